@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint setup
+
+demo: setup
+	@$(BIN)/python -m integration.demo
+
+test: setup
+	$(BIN)/pytest -n 2 $(ARGS)
+
+# The link lets mypy find cli/ under the name that it is installed as.
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	@mkdir -p build/names && ln -sfn ../../cli build/names/threadline_cli
+	MYPYPATH=build/names $(BIN)/mypy -p threadline -p threadline_cli
+	$(BIN)/lint-imports --no-logo
+
+setup: .venv/installed
+	@sh integration/system-packages.sh tmux git
+
+.venv/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || sh integration/system-packages.sh python3-venv
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@

@@ -1,0 +1,97 @@
+"""daemon, doctor and completion."""
+
+import click
+from click.shell_completion import get_completion_class
+
+from threadline.client import Client, DaemonStatus
+from threadline.home import Home
+from threadline.transport import Transport, Unreachable
+from threadline_cli.output import FAILED, Examples, Family, json_option, paint, report, tell
+
+_MARKS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "failed": ("✗", "red")}
+
+
+def _report(as_json: bool, status: DaemonStatus) -> None:
+    running = f"The daemon is running, as pid {status['pid']}."
+    report(as_json, status, running if status["running"] else "The daemon isn't running.")
+
+
+@click.group(cls=Family)
+def daemon() -> None:
+    """Control the daemon. It starts by itself when needed.
+
+    \b
+      threadline daemon status
+      threadline daemon stop    # the agents go on
+    """
+
+
+@daemon.command()
+@json_option
+def start(as_json: bool) -> None:
+    """Start it, and return once it listens. Safe to repeat."""
+    _report(as_json, Client().start_daemon())
+
+
+@daemon.command()
+@json_option
+def stop(as_json: bool) -> None:
+    """Stop it. Running turns go on, and the next daemon collects them."""
+    _report(as_json, Client().stop_daemon())
+
+
+@daemon.command()
+@json_option
+def status(as_json: bool) -> None:
+    """Say whether it runs."""
+    _report(as_json, Client().daemon_status())
+
+
+@daemon.command()
+@json_option
+def run(as_json: bool) -> None:
+    """Run it in the foreground."""
+    from threadline.daemon import server
+
+    home = Home()
+    server.run(home, lambda: tell(f"Listening on {home.socket}. The log is {home.log}."))
+
+
+@click.command(cls=Examples)
+@json_option
+def doctor(as_json: bool) -> int:
+    """Check tmux, git, claude, the account and the config.
+
+    \b
+      threadline doctor
+    """
+    home = Home()
+    try:
+        checks = Transport(home).ask("GET", "/v1/doctor")  # Its environment is what agents get.
+    except Unreachable:
+        from threadline.daemon.doctor import examine
+
+        checks = [check.model_dump() for check in examine(home)]
+    healthy = all(check["status"] != "failed" for check in checks)
+    report(as_json, {"ok": healthy, "checks": checks})
+    for check in () if as_json else checks:
+        mark = paint(*_MARKS[check["status"]])
+        click.echo(f"{mark} {check['name']:<9}{paint(check['message'])}")
+    return 0 if healthy else FAILED
+
+
+@click.command(cls=Examples)
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"], case_sensitive=False))
+@json_option
+@click.pass_context
+def completion(ctx: click.Context, shell: str, as_json: bool) -> None:
+    """Print the script that completes commands and names.
+
+    \b
+      eval "$(threadline completion bash)"    # in ~/.bashrc; likewise for zsh
+      threadline completion fish | source
+    """
+    kind = get_completion_class(shell)
+    assert kind
+    script = kind(ctx.find_root().command, {}, "threadline", "_THREADLINE_COMPLETE").source()
+    report(as_json, {"script": script}, script)

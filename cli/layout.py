@@ -1,0 +1,64 @@
+"""Tables, times and paths, laid out for people."""
+
+import os
+import shutil
+import sys
+import time
+import unicodedata
+from datetime import datetime
+
+import click
+
+from threadline.core.durations import format_duration
+from threadline.core.text import one_line
+from threadline_cli.output import paint
+
+Cell = tuple[str, str | None]  # Text and colour.
+
+
+def _width(text: str) -> int:
+    return sum(1 + (unicodedata.east_asian_width(character) in "WF") for character in text)
+
+
+def fit(text: str, width: int) -> str:
+    if _width(text) <= width:
+        return text
+    while text and _width(text) >= width:
+        text = text[:-1]
+    return f"{text}…"
+
+
+def table(headings: list[str], rows: list[list[Cell]]) -> None:
+    """On a terminal, the last column gives way so that each row stays on one line."""
+    lines = [[(one_line(text, 500), colour) for text, colour in row] for row in rows]
+    lines.insert(0, [(heading, None) for heading in headings])
+    widths = [max(_width(line[column][0]) for line in lines) for column in range(len(headings) - 1)]
+    columns = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+    room = max(columns - sum(widths) - 2 * len(widths), 12)
+    for number, line in enumerate(lines):
+        cells = [
+            text + " " * (width - _width(text))
+            for (text, _), width in zip(line, widths, strict=False)
+        ]
+        cells.append(fit(line[-1][0], room))
+        painted = (
+            paint(c, colour, dim=not number) for c, (_, colour) in zip(cells, line, strict=True)
+        )
+        click.echo("  ".join(painted).rstrip())
+
+
+def ago(timestamp: str) -> str:
+    seconds = time.time() - datetime.fromisoformat(timestamp).timestamp()
+    return "now" if seconds < 5 else f"{format_duration(seconds)} ago"
+
+
+def clock(timestamp: str) -> str:
+    moment = datetime.fromisoformat(timestamp).astimezone()
+    return (
+        f"{moment:%H:%M:%S}" if moment.date() == datetime.now().date() else f"{moment:%b %d %H:%M}"
+    )
+
+
+def short_path(path: str) -> str:
+    home = os.path.expanduser("~")
+    return "~" + path.removeprefix(home) if f"{path}/".startswith(f"{home}/") else path

@@ -1,0 +1,81 @@
+"""The entry point. Commands are imported on use, so that `send` starts fast."""
+
+import importlib
+import json
+import sys
+
+import click
+
+import threadline
+from threadline.client import ThreadlineError, UsageError
+from threadline.core.errors import did_you_mean
+from threadline_cli.output import FAILED, USAGE, Examples, tell
+
+# Each heading of the help, with its module and commands.
+SECTIONS = {
+    "Messages": ("messages", ["send", "wait", "cancel", "retry"]),
+    "Looking": ("views", ["threads", "show", "watch"]),
+    "Threads": ("threads", ["stop", "continue", "archive", "pin", "unpin", "delete"]),
+    "Agents": ("agents", ["agent"]),
+    "Set-up": ("daemon", ["daemon", "doctor", "completion"]),
+}
+
+
+class Commands(Examples, click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for _, names in SECTIONS.values() for name in names]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        for module, names in SECTIONS.values():
+            if cmd_name in names:
+                found = vars(importlib.import_module(f"threadline_cli.{module}")).values()
+                return next(c for c in found if isinstance(c, click.Command) and c.name == cmd_name)
+        if ctx.resilient_parsing:
+            return None
+        ctx.fail(
+            f"There is no command {cmd_name}.{did_you_mean(cmd_name, self.list_commands(ctx))}"
+        )
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for heading, (_, names) in SECTIONS.items():
+            commands = filter(None, (self.get_command(ctx, name) for name in names))
+            with formatter.section(heading):
+                formatter.write_dl([(f"{c.name:<10}", c.get_short_help_str(66)) for c in commands])
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(threadline.__version__, message="threadline %(version)s")
+def cli() -> None:
+    """Durable threads for coding agents.
+
+    \b
+      threadline send . "Remember the word teal" --thread demo --wait
+      threadline send demo "Which word?" --wait
+      threadline threads
+      threadline show demo
+    """
+
+
+def _fail(code: str, message: str, status: int) -> int:
+    arguments = sys.argv[1:]
+    if "--json" in arguments[: arguments.index("--") if "--" in arguments else None]:
+        click.echo(json.dumps({"error": {"code": code, "message": message}}))
+    else:
+        tell(message, fg="red")
+    return status
+
+
+def main() -> int:
+    try:
+        return int(cli.main(prog_name="threadline", standalone_mode=False) or 0)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return USAGE
+    except click.ClickException as error:
+        context = getattr(error, "ctx", None)
+        help_at = f" See: {context.command_path} --help" if context else ""
+        return _fail("bad_usage", error.format_message() + help_at, USAGE)
+    except ThreadlineError as error:
+        return _fail(error.code, error.message, USAGE if isinstance(error, UsageError) else FAILED)
+    except click.Abort:
+        return 130

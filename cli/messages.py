@@ -1,0 +1,188 @@
+"""send, wait, cancel and retry."""
+
+import codecs
+import sys
+from typing import BinaryIO
+
+import click
+
+from threadline.client import FINAL, Client, Receipt, UsageError, WaitTimeout
+from threadline.core.text import MAX_MESSAGE_BYTES, not_text, too_large
+from threadline_cli.output import (
+    FAILED,
+    TIMED_OUT,
+    Examples,
+    facts,
+    json_option,
+    names,
+    report,
+    say,
+    tell,
+    warnings,
+)
+
+wait_option = click.option("--wait", "-w", is_flag=True, help="Wait, and print the answer.")
+timeout_option = click.option(
+    "--timeout",
+    type=click.FloatRange(min=0),
+    metavar="SECONDS",
+    help="Wait this long at most, then exit with 3. The message lives on.",
+)
+
+
+def _read(source: BinaryIO) -> str:
+    limit = MAX_MESSAGE_BYTES + len(codecs.BOM_UTF8)
+    data = source.read(limit + 1)
+    if len(data) > limit:
+        raise too_large()
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise not_text() from None
+
+
+def _text(text: str | None, file: BinaryIO | None) -> str:
+    if file and text is not None:
+        raise UsageError("bad_usage", "Give the text or --file, not both.")
+    if file:
+        return _read(file).replace("\r\n", "\n")
+    if text is None:
+        raise UsageError("bad_usage", "Give the text, or - to read it from a pipe, or --file FILE.")
+    return _read(sys.stdin.buffer) if text == "-" else text
+
+
+def _wait(client: Client, message: str, timeout: float | None, as_json: bool) -> int:
+    from threadline_cli.progress import Progress
+
+    try:
+        with Progress(quiet=as_json) as progress:
+            receipt = client.wait(message, timeout, progress.update)
+    except WaitTimeout as late:
+        report(as_json, late.receipt)
+        if not as_json:
+            tell(late.message, "yellow")
+        return TIMED_OUT
+    except KeyboardInterrupt:
+        tell(f"The message lives on. See: threadline wait {message}, threadline cancel {message}")
+        return 130
+    report(as_json, receipt)
+    if not as_json:
+        if receipt["reply"] is not None:
+            say(receipt["reply"].removesuffix("\n"))
+        for warning in warnings(receipt):
+            tell(warning, "yellow")
+        if receipt["error"]:
+            tell(receipt["error"]["message"], "red")
+        tell(f"{facts(receipt)} · {receipt['id']} in thread {receipt['thread']}", dim=True)
+    return 0 if receipt["state"] == "answered" else FAILED
+
+
+def _sent(
+    client: Client, receipt: Receipt, wait: bool, timeout: float | None, as_json: bool
+) -> int:
+    if wait or timeout is not None:
+        return _wait(client, receipt["id"], timeout, as_json)
+    report(as_json, receipt, receipt["id"])
+    if not as_json:
+        why = f" {receipt['waiting_on']['message']}" if receipt["waiting_on"] else ""
+        tell(f"{receipt['state'].capitalize()} in thread {receipt['thread']}.{why}", dim=True)
+        tell(f"Get the answer with: threadline wait {receipt['id']}", dim=True)
+    return FAILED if receipt["state"] in FINAL - {"answered"} else 0
+
+
+@click.command(cls=Examples)
+@click.argument("target", required=False, shell_complete=names("threads", "agents"))
+@click.argument("text", required=False)
+@click.option("--continue", "-c", "latest", is_flag=True, help="Use this folder's latest thread.")
+@click.option("--file", "-f", type=click.File("rb"), help="Take the text from this file.")
+@click.option(
+    "--thread",
+    "-t",
+    metavar="NAME",
+    shell_complete=names("threads"),
+    help="Create this thread, or continue it.",
+)
+@click.option("--id", "key", metavar="ID", help="Make the send safe to repeat.")
+@wait_option
+@timeout_option
+@json_option
+def send(
+    target: str | None,
+    text: str | None,
+    latest: bool,
+    file: BinaryIO | None,
+    thread: str | None,
+    key: str | None,
+    wait: bool,
+    timeout: float | None,
+    as_json: bool,
+) -> int:
+    """Send a message to a thread, an agent or a folder.
+
+    \b
+      threadline send . "Why is login slow?" --thread login --wait
+      threadline send login "Fix it" --wait
+      threadline send -c "And add a test"
+      git diff | threadline send reviewer - --wait
+
+    An agent or a folder starts a new thread. Put -- before text that starts with a dash.
+    """
+    if latest:
+        if text is not None or thread:
+            raise UsageError("bad_usage", '-c takes only the text: threadline send -c "TEXT"')
+        target, text = ".", target
+    elif target is None:
+        raise UsageError("bad_usage", 'Say where to send it, as in: threadline send . "Hello"')
+    client = Client()
+    receipt = client.send(target, _text(text, file), thread=thread, id=key, latest=latest)
+    return _sent(client, receipt, wait, timeout, as_json)
+
+
+@click.command(cls=Examples)
+@click.argument("message")
+@timeout_option
+@json_option
+def wait(message: str, timeout: float | None, as_json: bool) -> int:
+    """Wait for a message's answer, and print it.
+
+    \b
+      id=$(threadline send login "Run the slow tests")
+      threadline wait $id --timeout 600
+    """
+    return _wait(Client(), message, timeout, as_json)
+
+
+@click.command(cls=Examples)
+@click.argument("message")
+@json_option
+def cancel(message: str, as_json: bool) -> int:
+    """Take a message out of the queue, or interrupt its turn.
+
+    \b
+      threadline cancel m-3f9a
+    """
+    receipt = Client().cancel(message)
+    if receipt["state"] == "cancelled":
+        report(as_json, receipt, f"Cancelled {receipt['id']}.")
+        return 0
+    if receipt["state"] in FINAL:
+        report(as_json, receipt, f"Too late: {receipt['id']} is already {receipt['state']}.")
+        return FAILED
+    why = receipt["waiting_on"]["message"] if receipt["waiting_on"] else ""
+    report(as_json, receipt, f"It will be cancelled once its turn can be interrupted. {why}")
+    return TIMED_OUT
+
+
+@click.command(cls=Examples)
+@click.argument("message")
+@wait_option
+@timeout_option
+@json_option
+def retry(message: str, wait: bool, timeout: float | None, as_json: bool) -> int:
+    """Send a finished message again, as a new message.
+
+    \b
+      threadline retry m-3f9a --wait
+    """
+    client = Client()
+    return _sent(client, client.retry(message), wait, timeout, as_json)

@@ -1,0 +1,99 @@
+"""What all commands share: printing, exit codes, common options and completion."""
+
+import json
+import os
+from collections.abc import Callable
+
+import click
+
+from threadline.core.errors import ThreadlineError
+from threadline.core.text import printable
+from threadline.home import Home
+from threadline.shapes import Cost, Receipt
+from threadline.transport import Transport
+
+FAILED, USAGE, TIMED_OUT = 1, 2, 3
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+class Examples(click.Command):
+    """Help that leads with the description and its examples, and only then gives the syntax."""
+
+    def format_help(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        self.format_help_text(ctx, formatter)
+        formatter.write_paragraph()
+        self.format_usage(ctx, formatter)
+        self.format_options(ctx, formatter)
+
+
+class Family(Examples, click.Group):
+    command_class = Examples
+
+
+def paint(text: str, fg: str | None = None, *, bold: bool = False, dim: bool = False) -> str:
+    """Everything printed passes through here, so only our own escape codes reach a terminal."""
+    text = printable(text)
+    if os.environ.get("NO_COLOR") or not (fg or bold or dim):
+        return text
+    return click.style(text, fg=fg, bold=bold or None, dim=dim or None)
+
+
+def say(text: str) -> None:
+    click.echo(paint(text))
+
+
+def tell(text: str, fg: str | None = None, *, dim: bool = False) -> None:
+    """To standard error."""
+    click.echo(paint(text, fg, dim=dim), err=True)
+
+
+def report(as_json: bool, value: object, text: str = "") -> None:
+    if as_json:
+        click.echo(json.dumps(value))
+    elif text:
+        say(text)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def price(cost: Cost | None) -> str:
+    if not cost or not cost["usd"]:
+        return ""
+    return f"${cost['usd']:.{2 if cost['usd'] >= 0.1 else 4}f}"
+
+
+def facts(receipt: Receipt) -> str:
+    """A receipt in one line."""
+    cost = receipt["cost"]
+    tokens = sum(v for k, v in (cost or {}).items() if k.endswith("_tokens") and isinstance(v, int))
+    parts = [receipt["state"], receipt["route"], tokens and plural(tokens, "token"), price(cost)]
+    return " · ".join(str(part) for part in parts if part)
+
+
+def warnings(receipt: Receipt) -> list[str]:
+    lines = [f"Denied: {call['tool']} {call['detail']}".strip() for call in receipt["denied"]]
+    if receipt["history_rebuilt"]:
+        lines.append("The session's transcript was lost, so it got this thread's log instead.")
+    return lines
+
+
+def names(*kinds: str) -> Callable[[click.Context, click.Parameter, str], list[str]]:
+    """Shell completion for the names of "threads", "agents" or both."""
+
+    def complete(ctx: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+        home = Home()
+        try:
+            known = (
+                Transport(home).call("GET", "/v1/names") if os.path.exists(home.database) else {}
+            )
+        except ThreadlineError:
+            return []
+        return [n for kind in kinds for n in known.get(kind, []) if n.startswith(typed.lower())]
+
+    return complete
+
+
+thread_argument = click.argument("thread", shell_complete=names("threads"))

@@ -1,0 +1,197 @@
+"""threads, show and watch."""
+
+import os
+import time
+from contextlib import suppress
+from datetime import date, datetime, timedelta
+
+import click
+
+from threadline.client import Client, Event, Thread, UsageError
+from threadline.core.durations import parse_duration
+from threadline.core.text import one_line
+from threadline.shapes import Message
+from threadline_cli.layout import Cell, ago, clock, short_path, table
+from threadline_cli.output import (
+    Examples,
+    facts,
+    json_option,
+    names,
+    paint,
+    plural,
+    price,
+    report,
+    say,
+    tell,
+    thread_argument,
+    warnings,
+)
+
+_COLOURS = {"working": "cyan", "waiting": "yellow", "idle": "green", "answered": "green"}
+
+
+def _moment(when: str) -> float:
+    word = when.strip().lower()
+    if word in ("today", "yesterday"):
+        word = str(date.today() - timedelta(days=word == "yesterday"))
+    with suppress(ValueError, OverflowError):
+        return datetime.fromisoformat(word.upper()).timestamp()
+    with suppress(ValueError):
+        return time.time() - parse_duration(word)
+    raise UsageError("bad_usage", "--since takes 30m, 2h, 7d, today, yesterday or 2026-12-25.")
+
+
+def _activity(thread: Thread) -> Cell:
+    word = "archived" if thread["archived"] else thread["activity"]
+    return word + (f" +{thread['queued']}" if thread["queued"] else ""), _COLOURS.get(word)
+
+
+def _row(thread: Thread) -> list[Cell]:
+    return [
+        ((thread["name"] or thread["id"]) + (" (pinned)" if thread["pinned"] else ""), None),
+        _activity(thread),
+        (f"● {thread['unread']}" if thread["unread"] else "", "magenta"),
+        (thread["agent"] or os.path.basename(thread["folder"]) + "/", None),
+        (price(thread["cost"]), None),
+        (ago(thread["updated_at"]), None),
+        (thread["title"], None),
+    ]
+
+
+@click.command(cls=Examples)
+@click.option("--here", is_flag=True, help="Only those in this folder.")
+@click.option("--tree", is_flag=True, help="Group them under their folders.")
+@click.option("--since", metavar="WHEN", help="Only those active since 2h, yesterday, 2026-12-25…")
+@click.option("--search", metavar="WORDS", help="Only those with all of these words, archived too.")
+@click.option("--all", "archived", is_flag=True, help="Take in archived threads.")
+@click.option("--limit", type=click.IntRange(min=1), default=200, help="At most so many (200).")
+@json_option
+def threads(
+    here: bool,
+    tree: bool,
+    since: str | None,
+    search: str | None,
+    archived: bool,
+    limit: int,
+    as_json: bool,
+) -> None:
+    """List threads, the most recently active first.
+
+    \b
+      threadline threads
+      threadline threads --here --since yesterday
+      threadline threads --search "login timeout"
+    """
+    found = Client().threads(
+        folder="." if here else None,
+        since=_moment(since) if since else None,
+        search=search,
+        archived=archived,
+        limit=limit + 1,
+    )
+    if found[limit:]:
+        tell(f"Only the latest {limit} are listed. Raise --limit for more.", "yellow")
+    found = found[:limit]
+    if as_json:
+        report(True, found)
+    elif found:
+        _list(found, tree)
+    elif here or since or search:
+        say("No thread matches.")
+    else:
+        say('No threads. Start one with: threadline send . "Hello" --wait')
+
+
+def _list(found: list[Thread], tree: bool) -> None:
+    rows = [] if tree else [_row(thread) for thread in found]
+    for folder in dict.fromkeys(thread["folder"] for thread in found) if tree else ():
+        inside = [_row(thread) for thread in found if thread["folder"] == folder]
+        for row in inside:
+            row[0] = ("└ " if row is inside[-1] else "├ ") + row[0][0], None
+        rows += [[(short_path(folder), "blue"), *[("", None)] * 6], *inside]
+    table(["THREAD", "STATE", "UNREAD", "AGENT", "COST", "ACTIVE", "TITLE"], rows)
+    for thread in found:
+        if thread["activity"] == "waiting" and thread["waiting_on"]:
+            why = f"{thread['name'] or thread['id']} is waiting: {thread['waiting_on']['message']}"
+            click.echo(paint(why, "yellow"))
+
+
+def _quote(text: str) -> None:
+    # Indented, so that no text can pass for one of our headings.
+    for line in paint(text).strip("\n").split("\n"):
+        click.echo(f"  {line}".rstrip())
+
+
+def _message(message: Message, agent: str) -> None:
+    sent = f"  {clock(message['created_at'])} · {message['id']}"
+    click.echo(f"\n{paint(message['sender'], 'blue', bold=True)}{paint(sent, dim=True)}")
+    _quote(message["text"])
+    colour = "red" if message["error"] else _COLOURS.get(message["state"], "yellow")
+    click.echo(
+        paint(agent, colour, bold=True)
+        + paint(f"  {clock(message['updated_at'])} · {facts(message)}", dim=True)
+        + (paint("  ● unread", "magenta") if message["unread"] else "")
+    )
+    if message["reply"]:
+        _quote(message["reply"])
+    for reason in filter(None, [message["waiting_on"], message["error"]]):
+        click.echo(paint(f"  {reason['message']}", colour))
+    for warning in warnings(message):
+        click.echo(paint(f"  {warning}", "yellow"))
+
+
+@click.command(cls=Examples)
+@thread_argument
+@json_option
+def show(thread: str, as_json: bool) -> None:
+    """Show a thread's conversation, and mark its answers read.
+
+    \b
+      threadline show login
+      threadline show login --json    # leaves them unread
+    """
+    shown = Client().show(thread, mark_read=not as_json)
+    if as_json:
+        return report(True, shown)
+    session = shown["session"]
+    click.echo(f"{paint(shown['name'] or shown['id'], bold=True)}  {paint(shown['title'])}")
+    about = [short_path(shown["folder"]), f"{shown['access']} access"]
+    about += [plural(shown["message_count"], "message"), price(shown["cost"])]
+    click.echo(paint(*_activity(shown)) + paint(" · ".join(["", *filter(None, about)]), dim=True))
+    ids = [f"thread {shown['id']}", session["id"] and f"session {session['id']}"]
+    ids.append(f"pid {session['pid']}" if session["pid"] else None)
+    click.echo(paint(" · ".join(filter(None, ids)), dim=True))
+    for message in shown["messages"]:
+        _message(message, shown["agent"] or shown["harness"])
+    return None
+
+
+def _describe(event: Event) -> str:
+    data = event["data"]
+    reason = data.get("error") or data.get("waiting_on") or {}
+    words = [data.get(key) for key in ("route", "tool", "detail", "text", "reply")]
+    return one_line(" ".join(filter(None, [*words, reason.get("message")])), 300)
+
+
+@click.command(cls=Examples)
+@click.argument("thread", required=False, shell_complete=names("threads"))
+@json_option
+def watch(thread: str | None, as_json: bool) -> None:
+    """Follow what happens, in one thread or in all, until Ctrl-C.
+
+    \b
+      threadline watch
+      threadline watch login --json    # one event a line
+    """
+    for event in Client().watch(thread):
+        if as_json:
+            report(True, event)
+            continue
+        colour = "red" if "error" in event["data"] else _COLOURS.get(event["kind"])
+        parts = [
+            paint(clock(event["at"]), dim=True),
+            paint(event["name"] or event["thread"], bold=True),
+            paint(f"{event['kind']:<9}", colour),
+            paint(_describe(event)),
+        ]
+        click.echo("  ".join(parts).rstrip())

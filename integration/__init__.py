@@ -1,0 +1,1 @@
+"""Tests against real tmux and the real `claude`, with only the model scripted."""

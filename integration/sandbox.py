@@ -1,0 +1,122 @@
+"""A throwaway world: its own home, tmux servers and dummy key, with the scripted model."""
+
+import importlib.util
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from integration.model_server import ModelServer
+
+KEY = "sk-dummy-000000000000000000000000"
+THREADLINE = Path(sys.executable).with_name("threadline")
+CLAUDE = Path(importlib.util.find_spec("claude_agent_sdk").origin).parent / "_bundled/claude"
+
+
+def until(condition, what="the condition", seconds=60):
+    """Waits for a true value, and returns it."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.02)
+    return value
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def tool(name, **arguments):
+    """The directive that makes the scripted model call a tool."""
+    return f"[[tool {name} {json.dumps(arguments)} ]]"
+
+
+class Sandbox:
+    def __init__(self, model=None):
+        # Under /tmp, because a socket's path must be short.
+        self.root = Path(tempfile.mkdtemp(prefix="tl-", dir="/tmp")).resolve()
+        self.user, self.folder, self.bin, runtime = (
+            self.root / name for name in ("user", "project", "bin", "runtime")
+        )
+        self.home = self.user / ".threadline"
+        self.claude_dir = self.user / ".claude"
+        for folder in (self.user, self.folder, self.bin, runtime, self.claude_dir):
+            folder.mkdir(mode=0o700)
+        programs = {"claude": CLAUDE, "tmux": shutil.which("tmux"), "git": shutil.which("git")}
+        for name, path in {**programs, "threadline": THREADLINE}.items():
+            (self.bin / name).symlink_to(path)
+        self.model = model or ModelServer()
+        self.env = {
+            "PATH": f"{self.bin}:/usr/bin:/bin",
+            "HOME": str(self.user),
+            "LANG": "C.UTF-8",
+            "TERM": "xterm-256color",
+            "TMPDIR": str(runtime),
+            "TMUX_TMPDIR": str(runtime),
+            "XDG_RUNTIME_DIR": str(runtime),
+            "ANTHROPIC_BASE_URL": self.model.url,
+            "ANTHROPIC_API_KEY": KEY,
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            "CLAUDE_CODE_MAX_RETRIES": "0",
+            "DISABLE_AUTOUPDATER": "1",
+        }
+        self.skip_first_run(self.user)
+
+    def skip_first_run(self, folder):
+        seen = {
+            "hasCompletedOnboarding": True,
+            "customApiKeyResponses": {"approved": [KEY[-20:]]},
+            "projects": {str(self.folder): {"hasTrustDialogAccepted": True}},
+        }
+        (folder / ".claude.json").write_text(json.dumps(seen))
+
+    def run(self, *command, env=None, cwd=None, input=b"", **options):
+        done = subprocess.run(
+            command,
+            env=self.env | (env or {}),
+            cwd=cwd or self.folder,
+            input=input,
+            capture_output=True,
+            timeout=150,
+            **options,
+        )
+        done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+        return done
+
+    def start(self, *command, env=None, **options):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        options = {**pipes, "text": True, "cwd": self.folder, **options}
+        return subprocess.Popen(command, env=self.env | (env or {}), **options)
+
+    def cli(self, *arguments, **options):
+        return self.run(THREADLINE, *arguments, **options)
+
+    def processes(self):
+        """Those that this sandbox started: only they have its home."""
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error, OSError):
+                if process.pid != os.getpid() and process.environ().get("HOME") == str(self.user):
+                    found.append(process)
+        return found
+
+    def close(self):
+        def all_gone():
+            for process in (left := self.processes()):
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            return not left
+
+        until(all_gone, "the sandbox's processes to end")
+        self.model.close()
+        until(lambda: shutil.rmtree(self.root, ignore_errors=True) or not self.root.exists())

@@ -1,0 +1,137 @@
+"""The sandbox as a test drives it."""
+
+import json
+import os
+import signal
+
+from integration.sandbox import Sandbox, is_running, until
+from threadline.client import Client
+from threadline.core.text import printable
+from threadline.harness.claude.screen import input_box
+
+
+class Screen:
+    """A person at a tmux pane."""
+
+    def __init__(self, world, socket, pane):
+        self.world, self.socket, self.pane = world, socket, pane
+
+    def tmux(self, command, *arguments):
+        done = self.world.run("tmux", "-u", "-S", self.socket, command, "-t", self.pane, *arguments)
+        return done.stdout
+
+    def styled(self):
+        return self.tmux("capture-pane", "-p", "-e", "-J")
+
+    def text(self):
+        return printable(self.styled())
+
+    def box(self):
+        return input_box(self.tmux("capture-pane", "-p", "-e").splitlines())
+
+    def shows(self, text):
+        until(lambda: text in self.text(), f"{text!r} on the screen")
+
+    def press(self, *keys):
+        self.tmux("send-keys", *keys)
+
+    def type(self, text):
+        until(lambda: self.box() == "", "an empty input box")
+        self.tmux("set-buffer", "--", text)
+        self.tmux("paste-buffer", "-p") if " " in text else self.press("-l", text)
+        until(lambda: self.box() == "".join(text.split()), "the typing to show")
+
+    def submit(self, text):
+        self.type(text)
+        self.press("Enter")
+
+
+class World(Sandbox):
+    """Its client starts the daemon from os.environ, which must be `env` by then."""
+
+    def __init__(self, model=None):
+        super().__init__(model)
+        self.client = Client(self.home)
+
+    def configure(self, toml):
+        self.home.mkdir(exist_ok=True)
+        (self.home / "config.toml").write_text(toml)
+
+    def claude_settings(self, **settings):
+        (self.claude_dir / "settings.json").write_text(json.dumps(settings))
+
+    def agent(self, kind, name="bot", **options):
+        """An agent that takes messages by the given way: headless, inbox or paste."""
+        if kind == "paste":
+            options.setdefault("access", "edit")  # A restricted session has no inbox.
+        self.client.add_agent(name, self.folder, interactive=kind != "headless", **options)
+        self.default = name
+
+    default = None
+
+    def send(self, text, thread="demo"):
+        target = self.default or str(self.folder)
+        return self.client.send(target, text, thread=thread)["id"]
+
+    def ask(self, text, thread="demo"):
+        return self.final(self.send(text, thread))
+
+    def final(self, message):
+        return self.client.wait(message, timeout=90)
+
+    def json(self, *arguments, **options):
+        return json.loads(self.cli(*arguments, "--json", **options).stdout)
+
+    def reaches(self, message, state):
+        until(lambda: self.client.receipt(message)["state"] == state, f"{message} to be {state}")
+
+    def waits_on(self, message, code):
+        def receipt():
+            now = self.client.receipt(message)
+            return now if (now["waiting_on"] or {}).get("code") == code else None
+
+        return until(receipt, f"{message} to wait on {code}")
+
+    def hold(self, text, thread="demo", gate="gate"):
+        """Starts a turn that the model doesn't answer until the gate is released."""
+        message = self.send(f"{text} [[hold {gate}]]", thread)
+        self.model_gets(text)
+        self.reaches(message, "delivered")
+        return message
+
+    def model_gets(self, text):
+        def request():
+            return next((r for r in reversed(self.model.requests) if text in r.turn), None)
+
+        return until(request, f"the model to get {text!r}")
+
+    @property
+    def last(self):
+        return self.model.requests[-1]
+
+    def session(self, thread="demo"):
+        return self.client.show(thread)["session"]
+
+    def screen(self, thread="demo"):
+        pane = until(lambda: self.session(thread)["tmux"], "a pane")
+        return Screen(self, pane["socket"], pane["pane"])
+
+    def terminal(self, *command, width=100):
+        """Runs a command on a tmux server of the user's own."""
+        socket = str(self.root / "user.sock")
+        done = self.run(
+            *("tmux", "-u", "-S", socket, "new-session", "-d", "-P", "-F", "#{pane_id}"),
+            *("-x", str(width), "-y", "40", *command),
+        )
+        return Screen(self, socket, done.stdout.strip())
+
+    def transcript(self, thread="demo"):
+        pattern = f"projects/*/{self.session(thread)['id']}.jsonl"
+        return until(lambda: next(self.claude_dir.glob(pattern), None), "a transcript")
+
+    def kill(self, pid):
+        os.kill(pid, signal.SIGKILL)
+        until(lambda: not is_running(pid), "the process to die")
+
+    def kill_daemon(self):
+        self.kill(self.client.daemon_status()["pid"])

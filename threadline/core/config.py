@@ -1,0 +1,69 @@
+"""The settings in `config.toml`."""
+
+import tomllib
+from typing import Annotated
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from threadline.core.durations import parse_duration
+from threadline.core.errors import ThreadlineError, did_you_mean
+from threadline.core.text import one_line
+
+Duration = Annotated[
+    float,
+    BeforeValidator(lambda value: parse_duration(value) if isinstance(value, str) else value),
+    Field(gt=0, allow_inf_nan=False),
+]
+Count = Annotated[int, Field(gt=0)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+
+
+class Sessions(Section):
+    max_warm: Count = 8
+    idle_timeout: Duration = 10 * 60
+
+
+class Turns(Section):
+    time_limit: Duration = 2 * 3600
+    retry_delay: Duration = 2
+    retry_for: Duration = 6 * 3600
+    login_retry: Duration = 10 * 60
+
+
+class Threads(Section):
+    max_queued: Count = 1000
+    history_limit: Count = 100_000
+    archive_after: Duration = 7 * 86400
+
+
+class Config(Section):
+    sessions: Sessions = Sessions()
+    turns: Turns = Turns()
+    threads: Threads = Threads()
+
+
+def keys() -> list[str]:
+    return [f"{name}.{key}" for name, section in Config() for key, _ in section]
+
+
+def parse_config(data: bytes, where: str) -> Config:
+    try:
+        return Config.model_validate(tomllib.loads(data.decode("utf-8-sig")))
+    except UnicodeDecodeError:
+        problem = "it isn't UTF-8 text. Save it as UTF-8."
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        problem = f"it isn't valid TOML: {error}."
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = one_line(".".join(map(str, first["loc"])), 80)
+        if first["type"] == "extra_forbidden":
+            hint = did_you_mean(key, [*Config.model_fields, *keys()]) or " Remove it."
+            problem = f"{key} isn't a setting.{hint}"
+        elif first["type"] == "model_type":
+            problem = f"{key} should be a section, written [{key}]."
+        else:
+            problem = f"{key} {first['msg'].removeprefix('Input ').removeprefix('Value error, ')}."
+    raise ThreadlineError("bad_config", f"In {where}, {problem}")

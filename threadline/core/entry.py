@@ -1,0 +1,47 @@
+"""The resume entry: what binds a thread to its session, and where that session stands."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from threadline.core.models import Reason
+from threadline.core.route import Route
+from threadline.core.turn import Turn
+
+
+class Process(BaseModel, frozen=True):
+    """A pid is reused in time; with its start time it names one process for good."""
+
+    pid: int
+    started: float
+
+
+class Pane(BaseModel, frozen=True):
+    socket: str
+    id: str
+
+
+class Launch(BaseModel):
+    """One process's run of a session. It is stored before the process starts."""
+
+    id: str
+    interactive: bool
+    at: float
+    route: Route | None  # For the first handoff; those after it are injected.
+    process: Process | None = None
+    pane: Pane | None = None
+    closing: bool = False
+    cursor: dict[str, Any] = {}  # The harness's read position in the process's output.
+
+
+class ResumeEntry(BaseModel):
+    session_id: str | None = None
+    transcript: str | None = None
+    config_dir: str | None = None
+    unusable: bool = False  # The harness refused to resume this session.
+    used: bool = False  # Some turn has ended, so a new session would have something to forget.
+    history_from: int | None = None  # The session is owed our log, from this message on.
+    active_at: float = 0
+    launch: Launch | None = None
+    turn: Turn | None = None
+    waiting_on: Reason | None = None

@@ -1,0 +1,64 @@
+"""What the model is sent.
+
+A body goes in unaltered. It can't close its envelope or open another, because the tag holds the
+handoff's random id, which is drawn after the body was stored.
+"""
+
+import html
+import secrets
+from collections.abc import Iterable
+
+from threadline.core.models import Message
+from threadline.core.turn import ENVELOPE_SIZE
+
+
+def new_handoff() -> str:
+    return secrets.token_hex(6)
+
+
+def wrap(handoff: str, body: str, fields: dict[str, str]) -> str:
+    tag = f"threadline-{handoff}"
+    attributes = " ".join(f'{name}="{html.escape(value)}"' for name, value in fields.items())
+    return f"<{tag} {attributes}>\n{body}\n</{tag}>"
+
+
+def note(handoff: str, body: str) -> str:
+    return wrap(handoff, body, {"from": "threadline"})
+
+
+def letters(handoff: str, thread: str, messages: Iterable[Message]) -> str:
+    return "\n".join(
+        wrap(handoff, m.text, {"from": m.sender, "thread": thread, "message": m.id})
+        for m in messages
+    )
+
+
+def go_on(handoff: str, dropped: list[str]) -> str:
+    skip = f" Leave out {', '.join(dropped)}: cancelled." if dropped else ""
+    return note(handoff, f"Your turn was cut short. Go on with it and give your full answer.{skip}")
+
+
+def history(handoff: str, newest_first: Iterable[Message], limit: int) -> str:
+    """Earlier messages and replies in about `limit` characters. The oldest give way."""
+    kept: list[str] = []
+    cut = False
+    for body, fields in (part for message in newest_first for part in _parts(message)):
+        limit -= ENVELOPE_SIZE
+        if limit > 0:
+            kept.append(wrap(handoff, body[-limit:], fields))
+        if len(body) > limit:
+            cut = True
+            break
+        limit -= len(body)
+    lead = "Part or all of this thread's session was lost."
+    if kept:
+        lead += " What follows, marked earlier, is from its log: context only, not to be redone."
+    if cut:
+        lead += " The oldest part is left out."
+    return "\n".join([note(handoff, lead), *reversed(kept)])
+
+
+def _parts(message: Message) -> Iterable[tuple[str, dict[str, str]]]:
+    if message.reply is not None:
+        yield message.reply, {"from": "you", "earlier": "reply"}
+    yield message.text, {"from": message.sender, "earlier": message.state}

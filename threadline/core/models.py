@@ -1,0 +1,103 @@
+"""Agents, threads and messages, as they are stored."""
+
+import secrets
+from typing import Literal, Self
+
+from pydantic import BaseModel
+
+from threadline.core.route import Route
+from threadline.core.states import State
+
+Access = Literal["read", "edit", "full"]
+
+OWNER = "owner"
+
+
+def new_id(kind: str, size: int = 8) -> str:
+    return f"{kind}-{secrets.token_hex(size)}"
+
+
+class Reason(BaseModel, frozen=True):
+    """Why something waits or failed."""
+
+    code: str
+    message: str
+
+
+class Denial(BaseModel, frozen=True):
+    tool: str
+    detail: str
+
+
+class Cost(BaseModel, frozen=True):
+    usd: float | None = None  # None where the harness reports no price.
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+
+    def __add__(self, other: Self) -> "Cost":
+        prices = [cost.usd for cost in (self, other) if cost.usd is not None]
+        tokens = {name: count + getattr(other, name) for name, count in self if name != "usd"}
+        return Cost(usd=round(sum(prices), 10) if prices else None, **tokens)
+
+    def share(self, index: int, among: int) -> "Cost":
+        """One message's part of a turn's cost. The parts add up to the whole."""
+        tokens = {name: (count + index) // among for name, count in self if name != "usd"}
+        return Cost(usd=None if self.usd is None else round(self.usd / among, 10), **tokens)
+
+
+class Profile(BaseModel):
+    """How an agent is run. A thread keeps its own copy."""
+
+    folder: str
+    harness: str = "claude"
+    interactive: bool = False
+    access: Access = "full"
+    model: str | None = None
+    env: dict[str, str] = {}
+    args: list[str] = []
+
+
+class Agent(BaseModel):
+    name: str
+    profile: Profile
+
+
+class Thread(BaseModel):
+    id: str
+    name: str | None
+    agent: str | None  # None for a thread that was started on a folder.
+    profile: Profile
+    title: str
+    archived: bool = False
+    pinned: bool = False
+    created_at: float
+    updated_at: float
+
+    @property
+    def label(self) -> str:
+        return self.name or self.id
+
+
+class Message(BaseModel):
+    seq: int = 0  # The order of acceptance; the store assigns it.
+    id: str
+    thread: str
+    sender: str
+    key: str | None = None
+    retry_of: str | None = None
+    state: State = "queued"
+    route: Route | None = None
+    session_id: str | None = None
+    turn: str | None = None
+    carrier: str | None = None  # The handoff in which the agent confirmed this text.
+    history_rebuilt: bool = False
+    error: Reason | None = None
+    cost: Cost | None = None
+    denied: list[Denial] = []
+    unread: bool = False
+    created_at: float
+    updated_at: float
+    reply: str | None = None
+    text: str

@@ -1,0 +1,34 @@
+"""Every state that a message can be in, and every way between them."""
+
+from typing import Literal
+
+State = Literal[
+    "held", "queued", "sent", "delivered", "answered", "failed", "cancelled", "rejected", "expired"
+]
+
+# sent -> queued: the agent provably never took the message, so it may go in again.
+# Nothing leads back from delivered: after that the agent is asked to go on instead.
+# answered follows only delivered: an answer belongs to a message that the agent confirmed.
+# expired and rejected mean that the message never ran, so they come only before sent.
+TRANSITIONS: dict[State, tuple[State, ...]] = {
+    "held": ("queued", "cancelled", "rejected", "expired"),
+    "queued": ("sent", "failed", "cancelled", "rejected", "expired"),
+    "sent": ("delivered", "queued", "failed", "cancelled"),
+    "delivered": ("answered", "failed", "cancelled"),
+    "answered": (),
+    "failed": (),
+    "cancelled": (),
+    "rejected": (),
+    "expired": (),
+}
+
+FINAL = frozenset(state for state, onward in TRANSITIONS.items() if not onward)
+
+
+class TransitionError(Exception):
+    """A fault of ours, never the user's."""
+
+
+def check_transition(old: State, new: State) -> None:
+    if new not in TRANSITIONS[old]:
+        raise TransitionError(f"a message can't go from {old} to {new}")

@@ -1,0 +1,70 @@
+"""What counts as a message or a name, and how other people's text is made safe to print."""
+
+import re
+
+from threadline.core.errors import UsageError
+
+MAX_MESSAGE_BYTES = 1024 * 1024
+MAX_NAME_LENGTH = 64
+
+# Whole CSI and OSC sequences first, so that their parameters don't stay behind as litter.
+_UNPRINTABLE = (
+    r"(?:\x1b\[|\x9b)[0-?]*[ -/]*[@-~]"
+    r"|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)"
+    r"|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+)
+
+
+def too_large() -> UsageError:
+    return UsageError(
+        "message_too_large", "The message is over 1 MiB. Put it in a file and name that file."
+    )
+
+
+def not_text() -> UsageError:
+    return UsageError("not_text", "The message isn't UTF-8 text. Save it as UTF-8 and send again.")
+
+
+def check_message(text: str) -> None:
+    try:
+        size = len(text.encode())
+    except UnicodeEncodeError:
+        raise not_text() from None
+    if size > MAX_MESSAGE_BYTES:
+        raise too_large()
+    if "\0" in text:
+        raise not_text()
+    if not text.strip():
+        raise UsageError("empty_message", "The message is empty. Give it some text.")
+
+
+def check_name(name: str) -> str:
+    """The name as it is stored: in lower case."""
+    if not re.fullmatch(rf"[A-Za-z0-9_-]{{1,{MAX_NAME_LENGTH}}}", name):
+        raise UsageError(
+            "bad_name",
+            f"{one_line(name, 70)!r} can't be a name. "
+            f"Use up to {MAX_NAME_LENGTH} letters, digits, - and _.",
+        )
+    if re.fullmatch(r"t-[0-9a-f]{12}", name.lower()):
+        raise UsageError("bad_name", f"{name} looks like a thread id. Choose another name.")
+    return name.lower()
+
+
+def is_folder(target: str) -> bool:
+    return target in (".", "..") or "/" in target
+
+
+def printable(text: str) -> str:
+    """The text without anything that a terminal would obey."""
+    return re.sub(_UNPRINTABLE, "", text)
+
+
+def one_line(text: str, width: int) -> str:
+    line = " ".join(printable(text.lstrip()[: width * 20]).split())
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def well_formed(text: str) -> str:
+    """JSON can carry half of a surrogate pair; UTF-8, and so the database, can't."""
+    return re.sub(r"[\ud800-\udfff]", "\ufffd", text)

@@ -1,0 +1,164 @@
+"""One turn: a batch of messages, from the queue to their final states.
+
+Each input given to the agent is a handoff, with an id of its own. The first, the carrier, holds
+the messages' text. After an error or a crash, later ones only ask the agent to go on.
+"""
+
+from collections.abc import Iterable
+
+from pydantic import BaseModel
+
+from threadline.core.config import Turns
+from threadline.core.durations import format_duration
+from threadline.core.events import Ended
+from threadline.core.models import Cost, Denial, Message, Reason
+from threadline.core.states import State
+from threadline.core.text import one_line
+
+MAX_BATCH = 200
+ENVELOPE_SIZE = 150
+CRASH_TRIES = 3
+MAX_BACKOFF = 300
+
+
+class Ending(BaseModel, frozen=True):
+    state: State
+    reply: str | None = None
+    error: Reason | None = None
+
+
+def failed(code: str, message: str) -> Ending:
+    return Ending(state="failed", error=Reason(code=code, message=message))
+
+
+def cancelled(code: str, message: str) -> Ending:
+    return Ending(state="cancelled", error=Reason(code=code, message=message))
+
+
+Endings = dict[str, Ending]  # By message id.
+
+
+def next_batch(queue: Iterable[Message], capacity: int) -> list[Message]:
+    """The head of the queue, and as much behind it from the same sender as fits."""
+    batch: list[Message] = []
+    for message in queue:
+        capacity -= len(message.text) + ENVELOPE_SIZE
+        if batch and (message.sender != batch[0].sender or capacity < 0 or len(batch) == MAX_BATCH):
+            break
+        batch.append(message)
+    return batch
+
+
+class Turn(BaseModel):
+    id: str
+    messages: list[str] = []  # Those that aren't final yet.
+    handoff: str | None = None  # The input that is with the agent now.
+    confirmed: bool = False
+    carrier: str | None = None
+    heard: bool = False  # The agent has confirmed the text, at some time.
+    ending: Endings = {}  # Asked for; takes effect once the agent has stopped.
+    dropped: list[str] = []  # Ended early, after the agent had read them.
+    paused: Reason | None = None
+    not_before: float = 0
+    errors: int = 0
+    errors_since: float = 0
+    crashes: int = 0
+    elapsed: float = 0
+    cost: Cost | None = None
+    denied: list[Denial] = []
+
+    @property
+    def begun(self) -> bool:
+        """Until then its messages are still queued, and the batch may change."""
+        return self.heard or self.carrier is not None
+
+    def hand_over(self, handoff: str) -> None:
+        self.handoff, self.confirmed, self.paused = handoff, False, None
+        self.carrier = self.carrier or handoff
+
+    def confirm(self) -> None:
+        self.confirmed = self.heard = True
+
+    def withdraw(self) -> None:
+        """The agent never took the handoff, and now never will."""
+        if self.carrier == self.handoff:
+            self.carrier = None
+        self.handoff = None
+
+    def recall(self, remembered: bool) -> None:
+        """Before a new process starts, the transcript settles whether the text got in."""
+        if remembered:
+            self.heard = True
+        else:
+            self.carrier = None
+
+    def end(self, ending: Ending, only: str | None = None) -> None:
+        """Asks for an early end, of one message or of all. The first request stands."""
+        for message in [only] if only else self.messages:
+            self.ending.setdefault(message, ending)
+
+    def settle(self) -> Endings:
+        """Grants the early ends, if the agent isn't working on the turn."""
+        if self.handoff:
+            return {}
+        endings, self.ending = self.ending, {}
+        self.messages = [message for message in self.messages if message not in endings]
+        if self.begun:
+            self.dropped += endings
+        return endings
+
+    def spend(self, seconds: float, limits: Turns) -> None:
+        self.elapsed += seconds
+        if self.elapsed > limits.time_limit:
+            why = f"The turn was stopped at its limit of {format_duration(limits.time_limit)}."
+            self.end(failed("turn_timeout", f"{why} Raise turns.time_limit to allow more."))
+
+    def ended(self, event: Ended, now: float, limits: Turns) -> Endings:
+        """The messages that this makes final. If any are left, the turn goes on."""
+        self.handoff = None
+        self.denied += event.denied
+        if event.cost:
+            self.cost = (self.cost or Cost()) + event.cost
+        said = one_line(event.text, 300).rstrip(".")
+        match event.outcome:
+            case "answered":
+                self.ending = {}  # Too late: the work is done, and the receipt must say so.
+                self.end(Ending(state="answered", reply=event.text))
+            case "interrupted" if not self.ending:
+                self.end(cancelled("interrupted", "The turn was interrupted at the keyboard."))
+            case "cut_short" if not self.ending:
+                return self.crashed(Reason(code="agent_exited", message="The agent stopped."), now)
+            case "taken_over":
+                why = "Someone else wrote into this turn, so its answer stays in the session."
+                self.end(failed("taken_over", why))
+            case "failed":
+                self.end(failed("api_error", f"{said}."))
+            case "login":
+                why = f"The agent can't use its account: {said}."
+                self._pause("login", why, now + limits.login_retry)
+            case "transient":
+                self._back_off(said, now, limits)
+        return self.settle()
+
+    def crashed(self, why: Reason, now: float) -> Endings:
+        self.handoff = None
+        self.crashes += 1
+        if self.crashes > CRASH_TRIES:
+            self.end(failed(why.code, f"{why.message} Gave up after {CRASH_TRIES} more tries."))
+        else:
+            self._pause("restarting", f"{why.message} Trying again.", now + (self.crashes - 1) / 2)
+        return self.settle()
+
+    def _back_off(self, said: str, now: float, limits: Turns) -> None:
+        if not self.errors:
+            self.errors_since = now
+        if now - self.errors_since >= limits.retry_for:
+            why = f"{said}. Gave up after {format_duration(limits.retry_for)}."
+            self.end(failed("api_error", why))
+            return
+        delay = min(limits.retry_delay * 2 ** min(self.errors, 20), MAX_BACKOFF)
+        self.errors += 1
+        self._pause("backoff", f"{said}. Trying again in {format_duration(delay)}.", now + delay)
+
+    def _pause(self, code: str, message: str, until: float) -> None:
+        self.paused, self.not_before = Reason(code=code, message=message), until

@@ -1,0 +1,1 @@
+"""Wires the parts together and serves the control API."""

@@ -1,0 +1,76 @@
+"""The API's conventions: one JSON value a line, and errors as `{error: {code, message}}`."""
+
+import json
+import logging
+from typing import TypeVar
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from pydantic import BaseModel, ValidationError
+from pydantic_core import to_json
+
+from threadline.core.errors import NotFoundError, ThreadlineError, UsageError
+from threadline.core.text import MAX_MESSAGE_BYTES, one_line, too_large
+from threadline.home import build
+
+log = logging.getLogger(__name__)
+
+M = TypeVar("M", bound=BaseModel)
+
+MAX_BODY = 6 * MAX_MESSAGE_BYTES + 65536  # JSON may spend six bytes on one.
+
+_BUILD = build()  # Of the code that is loaded, whatever is installed later.
+_STATUS = {UsageError: 400, NotFoundError: 404}
+_FOR_ANY_BUILD = {"/v1/daemon", "/v1/daemon/stop", "/v1/daemon/restart", "/v1/doctor", "/v1/names"}
+
+
+def line(value: object) -> bytes:
+    return to_json(value) + b"\n"
+
+
+def reply(value: object, status: int = 200) -> web.Response:
+    return web.Response(body=line(value), status=status, content_type="application/json")
+
+
+async def body(request: web.Request, model: type[M]) -> M:
+    return model.model_validate_json(await request.read() or b"{}")
+
+
+def query(request: web.Request, model: type[M]) -> M:
+    return model.model_validate(dict(request.query))
+
+
+async def stream(request: web.Request) -> web.StreamResponse:
+    response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
+    await response.prepare(request)
+    return response
+
+
+def _failure(error: ThreadlineError, status: int | None = None) -> web.Response:
+    status = status or _STATUS.get(type(error), 409)
+    return reply({"error": {"code": error.code, "message": error.message}}, status)
+
+
+@web.middleware
+async def conventions(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        theirs = json.loads(request.headers.get("Threadline-Build", "[]"))
+        if theirs > _BUILD and request.path not in _FOR_ANY_BUILD:
+            return _failure(ThreadlineError("daemon_outdated", "Restart the daemon."), 426)
+        return await handler(request)
+    except ThreadlineError as error:
+        return _failure(error)
+    except ValidationError as error:
+        first = error.errors()[0]
+        field = one_line(".".join(map(str, first["loc"])) or "request", 80)
+        return _failure(UsageError("bad_request", f"Bad {field}: {first['msg']}."))
+    except web.HTTPRequestEntityTooLarge:
+        return _failure(too_large())
+    except web.HTTPException as error:
+        return _failure(ThreadlineError("bad_request", f"{error.reason}."), error.status)
+    except ConnectionError:
+        raise
+    except Exception as error:
+        log.exception("request failed")
+        why = f"Threadline failed with {type(error).__name__}. Please report it, with daemon.log."
+        return _failure(ThreadlineError("internal", why), 500)

@@ -1,0 +1,1 @@
+"""The programs that run agents, behind the interface in `base`."""

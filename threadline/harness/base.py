@@ -1,0 +1,155 @@
+"""What the router needs from a harness. To add one, implement these and list it in `registry`."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+from threadline.core.entry import Launch, ResumeEntry
+from threadline.core.events import Event
+from threadline.core.models import Profile, Reason
+
+
+@dataclass(frozen=True)
+class Files:
+    """A launch's private files. They go when its process does."""
+
+    home: Path
+    launch: str
+
+    @property
+    def folder(self) -> Path:
+        return self.home / "run" / self.launch
+
+    @property
+    def spool(self) -> Path:
+        """The process appends here. All spools share a folder, so that one watch covers them."""
+        return self.home / "spool" / self.launch
+
+    @property
+    def outside(self) -> Path:
+        """May link to a folder of this launch's outside the home."""
+        return self.folder / "outside"
+
+    @property
+    def input(self) -> Path:
+        return self.folder / "input"
+
+    @property
+    def errors(self) -> Path:
+        return self.folder / "stderr"
+
+
+@dataclass(frozen=True)
+class Command:
+    """A headless one reads `Files.input`, a FIFO, and prints to the spool."""
+
+    argv: list[str]
+    env: dict[str, str]
+
+
+class Check(BaseModel):
+    name: str
+    status: Literal["ok", "warning", "failed"]
+    message: str
+
+
+class Cursor(BaseModel):
+    """Stored in the same commit as the effects of what was read, so nothing is read twice."""
+
+    offset: int = 0
+
+    def new_lines(self, spool: Path) -> list[bytes]:
+        with spool.open("rb") as file:
+            file.seek(self.offset)
+            data = file.read()
+        whole = data[: data.rfind(b"\n") + 1]  # The writer may be in the middle of a line.
+        self.offset += len(whole)
+        return [line for line in whole.split(b"\n") if line]
+
+
+class Session(ABC):
+    """One running process. A new daemon builds it again from the launch and its cursor."""
+
+    cursor: Cursor
+    capacity: int = 256_000  # Characters that a batch of messages should stay within.
+    busy: bool = False  # With work of its own, so that it mustn't be closed for being idle.
+    waiting_on: Reason | None = None  # Something that holds up the running turn.
+    recheck: float | None = None  # Seconds until it wants a look, for what no file reports.
+
+    def __init__(self, launch: Launch, files: Files) -> None:
+        self.launch, self.files = launch, files
+
+    @abstractmethod
+    def read(self, *, alive: bool) -> list[Event]:
+        """What has happened since the cursor."""
+
+    @abstractmethod
+    async def offer(self, handoff: str, text: str) -> Reason | None:
+        """Called again and again, by any daemon, until confirmed. The agent must take it once."""
+
+    @abstractmethod
+    async def interrupt(self) -> None:
+        """Called again and again until the run ends."""
+
+    def watched(self) -> list[Path]:
+        return [self.files.spool]
+
+    async def obstacle(self) -> Reason | None:
+        """Why nothing can be handed over now."""
+        return None
+
+    def withdraw(self, handoff: str) -> bool:
+        """True only if the agent hasn't taken the handoff, and now can't."""
+        return False
+
+    def outdated(self, entry: ResumeEntry) -> bool:
+        """Whether another process has added to the session behind this one's back."""
+        return False
+
+
+class Harness(ABC):
+    @abstractmethod
+    def without_identity(self, env: dict[str, str]) -> dict[str, str]:
+        """Drops what one of this harness's sessions sets for its own children."""
+
+    @abstractmethod
+    def validate(self, profile: Profile) -> None:
+        """Raises if this harness can never run the profile."""
+
+    @abstractmethod
+    def program(self, profile: Profile) -> str:
+        """The path of the program. Raises if it isn't installed."""
+
+    @abstractmethod
+    def config_dir(self, env: dict[str, str]) -> str:
+        """Where a session that starts in this environment is kept."""
+
+    @abstractmethod
+    def prepare(
+        self, profile: Profile, entry: ResumeEntry, files: Files, env: dict[str, str]
+    ) -> Command:
+        """Writes what `entry.launch` needs. May block."""
+
+    @abstractmethod
+    def session(self, entry: ResumeEntry, files: Files) -> Session: ...
+
+    @abstractmethod
+    def transcript(self, entry: ResumeEntry) -> str | None:
+        """Its path, if the session can be resumed."""
+
+    @abstractmethod
+    def remembers(self, transcript: str, handoff: str) -> bool: ...
+
+    @abstractmethod
+    def rival(self, entry: ResumeEntry) -> int | None:
+        """The pid of a process, not ours, that runs the session."""
+
+    @abstractmethod
+    def refused_to_resume(self, last_words: str) -> bool: ...
+
+    @abstractmethod
+    def diagnose(self, env: dict[str, str]) -> list[Check]:
+        """For `doctor`. May block."""

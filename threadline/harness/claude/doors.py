@@ -1,0 +1,135 @@
+"""The two ways into an interactive session. Either may be tried twice: the ticket lets one in."""
+
+import asyncio
+import json
+import re
+import time
+from pathlib import Path
+
+from threadline.core import envelope
+from threadline.core.models import Reason
+from threadline.harness.base import Files
+from threadline.harness.claude.hooks import Ticket, write_letter
+from threadline.harness.claude.prompts import Prompts
+from threadline.harness.claude.screen import input_box
+from threadline.tmux.panes import Keyboard
+
+COPY_MODE = Reason(code="copy_mode", message="The session's pane is in copy mode.")
+DIALOG = Reason(code="dialog", message="Claude has a dialog open.")
+DRAFT = Reason(code="draft", message="Someone has a half-typed line in the session.")
+
+
+def _by_file(files: Files, handoff: str, text: str) -> str:
+    path = write_letter(files, handoff, text)
+    return envelope.note(handoff, f"Your message is long. Read all of {path}, then answer it.")
+
+
+class Inbox:
+    """Claude's own socket. It acknowledges nothing, and drops what comes too fast."""
+
+    capacity = 256_000
+    LONGEST = 900_000  # Bytes in one line.
+    BURST, INTERVAL = 24, 2.1  # Under its loop guard: about 30 at once, then one every 2 s.
+    PATIENCE = 5.0
+
+    def __init__(self, files: Files, address: Path, prompts: Prompts) -> None:
+        self._files, self._prompts = files, prompts
+        self._token, _, self._socket = address.read_text().partition(" ")
+        self._posts: dict[str, tuple[int, float]] = {}
+
+    async def obstacle(self) -> Reason | None:
+        if self._prompts.inbox_busy_until - time.time() > self.BURST * self.INTERVAL:
+            why = "After a burst, Claude's inbox takes one message every 2 seconds."
+            return Reason(code="pacing", message=why)
+        return None
+
+    def in_flight(self, handoff: str) -> bool:
+        posts, at = self._posts.get(handoff, (0, 0))
+        return posts == 1 and time.monotonic() - at < self.PATIENCE
+
+    async def offer(self, handoff: str, text: str) -> Reason | None:
+        posts, at = self._posts.get(handoff, (0, 0))
+        # Ever more rarely, as an inbox that holds keeps every copy. Never by paste instead.
+        if not posts or time.monotonic() - at > min(self.PATIENCE * 3 ** (posts - 1), 3600):
+            self._posts = {handoff: (posts + 1, time.monotonic())}
+            await self._post(handoff, text)
+        if not posts:
+            return None
+        why = "Claude's inbox hasn't taken it; its crossSessionInbound setting may hold or refuse."
+        return Reason(code="inbox", message=why)
+
+    async def _post(self, handoff: str, text: str) -> None:
+        if len(json.dumps(text, ensure_ascii=False).encode()) > self.LONGEST:
+            text = _by_file(self._files, handoff, text)
+        Ticket(self._files, handoff).issue()
+        busy_until = max(self._prompts.inbox_busy_until, time.time()) + self.INTERVAL
+        self._prompts.inbox_busy_until = busy_until
+        lines = [
+            {"type": "auth", "token": self._token},
+            {"type": "user", "message": {"role": "user", "content": text}},
+        ]
+        try:
+            async with asyncio.timeout(self.PATIENCE):
+                _, writer = await asyncio.open_unix_connection(self._socket)
+                writer.writelines(f"{json.dumps(x, ensure_ascii=False)}\n".encode() for x in lines)
+                writer.close()
+                await writer.wait_closed()
+        except OSError:
+            pass  # No worse than a silent drop, and mended the same way.
+
+
+class Paste:
+    """Types one fixed line. The hook attaches the message, so its text is never a keystroke."""
+
+    capacity = 8_000
+    LONGEST = 9_000  # UTF-16 units; Claude cuts a hook's text at 10,000.
+    PATIENCE = 2.0
+    LINE = "[threadline-{}] See the attached message."
+    _OURS = re.compile(r"(?:\[threadline-[0-9a-f]{12}\]Seetheattachedmessage\.)*")
+
+    def __init__(self, files: Files, keyboard: Keyboard) -> None:
+        self._files, self._keyboard = files, keyboard
+        self._entered: dict[str, float] = {}
+
+    async def obstacle(self) -> Reason | None:
+        box = await self._box()
+        return box if isinstance(box, Reason) else None
+
+    def in_flight(self, handoff: str) -> bool:
+        at = self._entered.get(handoff)
+        return at is not None and time.monotonic() - at < self.PATIENCE
+
+    async def offer(self, handoff: str, text: str) -> Reason | None:
+        if len(text.encode("utf-16")) > 2 * self.LONGEST:
+            text = _by_file(self._files, handoff, text)
+        Ticket(self._files, handoff).issue(context=text)
+        line = self.LINE.format(handoff)
+        wanted = "".join(line.split())
+        acted_on: str | None = None
+        deadline = time.monotonic() + self.PATIENCE
+        # Each key follows a look at the screen. tmux has no event for a change there.
+        while time.monotonic() < deadline:
+            box = await self._box()
+            if isinstance(box, Reason):
+                return box
+            if box == wanted:
+                self._entered = {handoff: time.monotonic()}
+                await self._keyboard.press("Enter")
+                return None
+            if box != acted_on:
+                acted_on = box
+                if box:  # Escape puts an earlier line of ours back in the box.
+                    await self._keyboard.press("BSpace", len(line) * (len(box) // len(wanted)))
+                else:
+                    await self._keyboard.paste(line)
+        return None
+
+    async def _box(self) -> str | Reason:
+        """The box, if it is empty or holds only lines of ours."""
+        view = await self._keyboard.look()
+        box = input_box(view.lines)
+        if view.in_mode:
+            return COPY_MODE
+        if box is None:
+            return DIALOG
+        return box if self._OURS.fullmatch(box) else DRAFT

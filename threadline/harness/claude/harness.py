@@ -1,0 +1,77 @@
+"""Claude Code as a harness."""
+
+import os
+from pathlib import Path
+
+from threadline.core.entry import ResumeEntry
+from threadline.core.models import Profile
+from threadline.harness.base import Check, Command, Files, Harness, Session
+from threadline.harness.claude import access, hooks, install, running, transcripts
+from threadline.harness.claude.headless import Headless
+from threadline.harness.claude.interactive import Interactive
+
+_IDENTITY = (
+    *("AI_AGENT", "CLAUDECODE", "CLAUDE_PID", "CLAUDE_EFFORT", "CLAUDE_ENV_FILE"),
+    *("CLAUDE_PROJECT_DIR", "CLAUDE_PLUGIN_ROOT", "CLAUDE_PLUGIN_DATA", "CLAUDE_AGENT_SDK_VERSION"),
+    *("CLAUDE_CODE_ENTRYPOINT", "CLAUDE_CODE_EXECPATH", "CLAUDE_CODE_SSE_PORT"),
+    *("CLAUDE_CODE_CHILD_", "CLAUDE_CODE_MESSAGING_", "CLAUDE_CODE_SESSION_"),
+    *("CLAUDE_CODE_LAUNCHED_BY_", "CLAUDE_CODE_PERSONS_", "CLAUDE_CODE_STARTER_"),
+)
+_STREAM = ["-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"]
+
+
+class Claude(Harness):
+    def without_identity(self, env: dict[str, str]) -> dict[str, str]:
+        kept = {name: value for name, value in env.items() if not name.startswith(_IDENTITY)}
+        if "CLAUDECODE" in env and kept.get("GIT_EDITOR") == "true":
+            del kept["GIT_EDITOR"]
+        return kept
+
+    def validate(self, profile: Profile) -> None:
+        access.check_arguments(profile)
+
+    def program(self, profile: Profile) -> str:
+        return install.find(profile.env.get("PATH"))
+
+    def config_dir(self, env: dict[str, str]) -> str:
+        return install.config_dir(env)
+
+    def prepare(
+        self, profile: Profile, entry: ResumeEntry, files: Files, env: dict[str, str]
+    ) -> Command:
+        assert entry.launch and entry.session_id and entry.config_dir
+        program = self.program(profile)
+        install.require_version(program, env)
+        # Otherwise the transcript lags, and a kill could erase a turn that was already reported.
+        env = {**env, "CLAUDE_CODE_EAGER_FLUSH": "1"}
+        if install.config_dir(env) != entry.config_dir:
+            env.pop("CLAUDE_CONFIG_DIR", None)  # Set, even to the default, it moves .claude.json.
+            if install.config_dir(env) != entry.config_dir:
+                env["CLAUDE_CONFIG_DIR"] = entry.config_dir
+        argv = [program, *profile.args, *access.flags(profile, files, Path(entry.config_dir))]
+        argv += hooks.install(files) if entry.launch.interactive else _STREAM
+        argv += [f"--model={profile.model}"] if profile.model else []
+        argv += ["--resume" if entry.launch.route == "resume" else "--session-id", entry.session_id]
+        return Command(argv, env)
+
+    def session(self, entry: ResumeEntry, files: Files) -> Session:
+        assert entry.launch and entry.config_dir
+        if entry.launch.interactive:
+            return Interactive(entry.launch, files, Path(entry.config_dir))
+        return Headless(entry.launch, files)
+
+    def transcript(self, entry: ResumeEntry) -> str | None:
+        path = transcripts.find(entry)
+        return os.fspath(path) if path and transcripts.has_turns(path) else None
+
+    def remembers(self, transcript: str, handoff: str) -> bool:
+        return transcripts.position(Path(transcript), handoff) is not None
+
+    def rival(self, entry: ResumeEntry) -> int | None:
+        return running.rival(entry)
+
+    def refused_to_resume(self, last_words: str) -> bool:
+        return "No conversation found" in last_words or "Failed to resume" in last_words
+
+    def diagnose(self, env: dict[str, str]) -> list[Check]:
+        return install.diagnose(env)

@@ -1,0 +1,118 @@
+"""`claude -p` kept warm: stream-json in through a FIFO, and out into the spool."""
+
+import json
+import time
+from collections.abc import Iterator
+
+from threadline.core.entry import Launch, ResumeEntry
+from threadline.core.events import Confirmed, Ended, Event, Outcome, ToolUsed
+from threadline.core.models import Cost, Denial, Reason
+from threadline.core.text import well_formed
+from threadline.harness.base import Cursor, Files, Session
+from threadline.harness.claude import transcripts
+from threadline.harness.claude.transcripts import Row
+from threadline.harness.claude.vocabulary import error_outcome, tool_detail
+from threadline.system.fifo import write_fifo
+
+_UUID = "74687265-6164-4c69-ae65-"  # With a handoff's id, a whole UUID.
+
+
+class StreamCursor(Cursor):
+    running: bool = False
+    tasks: int = 0
+    error: str | None = None  # The kind of the last API error; the result doesn't repeat it.
+
+
+class Headless(Session):
+    cursor: StreamCursor
+
+    def __init__(self, launch: Launch, files: Files) -> None:
+        super().__init__(launch, files)
+        self.cursor = StreamCursor.model_validate(launch.cursor)
+        self._offered: str | None = None
+        self._interrupted = False
+
+    def read(self, *, alive: bool) -> list[Event]:
+        lines = transcripts.parse(self.cursor.new_lines(self.files.spool))
+        events = [event for line in lines for event in self._translate(line)]
+        self.busy = self.cursor.running or self.cursor.tasks > 0
+        return events
+
+    async def offer(self, handoff: str, text: str) -> Reason | None:
+        # A new daemon writes it again; Claude ignores a UUID that it has seen.
+        if self._offered != handoff:
+            self._offered, self._interrupted = handoff, False
+            await self._write(
+                type="user",
+                uuid=_UUID + handoff,
+                client_composed=True,  # Makes slash commands and @ mentions plain text.
+                message={"role": "user", "content": text},
+            )
+        return None
+
+    async def interrupt(self) -> None:
+        if not self._interrupted:
+            self._interrupted = True
+            request = {"subtype": "interrupt"}
+            await self._write(type="control_request", request_id=str(time.time()), request=request)
+
+    def outdated(self, entry: ResumeEntry) -> bool:
+        # Each answer of ours is also printed, so a later one is someone else's.
+        ours = self.files.spool.stat().st_mtime + 0.05  # File times are coarse.
+        path = None if self.launch.route else transcripts.find(entry)  # Just started: up to date.
+        return bool(path and path.stat().st_mtime > ours < transcripts.last_answered_at(path))
+
+    async def _write(self, **line: object) -> None:
+        await write_fifo(self.files.input, json.dumps(line, ensure_ascii=False).encode() + b"\n")
+
+    def _translate(self, line: Row) -> Iterator[Event]:
+        match line:
+            case {"type": "command_lifecycle", "state": "started", "command_uuid": str(uuid)}:
+                if uuid.startswith(_UUID):
+                    yield Confirmed(uuid.removeprefix(_UUID))
+            # A task that ends starts a run of its own.
+            case {"type": "system", "subtype": "init" | "task_notification"}:
+                self.cursor.running = True
+            case {"type": "system", "subtype": "background_tasks_changed", "tasks": list(tasks)}:
+                self.cursor.tasks = len(tasks)
+            case {"type": "assistant", "message": {"content": list(blocks)}}:
+                self.cursor.error = line.get("error")
+                for block in blocks:
+                    if block.get("type") == "tool_use":
+                        yield ToolUsed(block["name"], tool_detail(block.get("input")))
+            case {"type": "result"} if "startup_failure_reason" not in line:
+                yield self._ended(line)
+                self.cursor.running, self.cursor.error = False, None
+
+    def _ended(self, result: Row) -> Ended:
+        ours = [uuid for uuid in result.get("user_message_uuids", []) if uuid.startswith(_UUID)]
+        outcome: Outcome = "answered"
+        if str(result.get("terminal_reason")).startswith("aborted"):
+            outcome = "cut_short"
+        elif result.get("is_error") or result.get("subtype") != "success":
+            outcome = error_outcome(self.cursor.error)
+        text = result.get("result") or " ".join(map(str, result.get("errors", [])))
+        denied = [
+            Denial(tool=call["tool_name"], detail=tool_detail(call.get("tool_input")))
+            for call in result.get("permission_denials", [])
+        ]
+        handoff = ours[-1].removeprefix(_UUID) if ours else None
+        return Ended(handoff, outcome, well_formed(text), _cost(result), denied)
+
+
+def _cost(result: Row) -> Cost | None:
+    # Not total_cost_usd: whether that starts again on a resume depends on how the last run ended.
+    models = result.get("model_usage_since_last_result")
+    if models is None:
+        return None
+    parts = (
+        Cost(
+            usd=usage.get("costUSD"),
+            input_tokens=usage.get("inputTokens", 0),
+            output_tokens=usage.get("outputTokens", 0),
+            cache_read_tokens=usage.get("cacheReadInputTokens", 0),
+            cache_write_tokens=usage.get("cacheCreationInputTokens", 0),
+        )
+        for usage in models.values()
+    )
+    return sum(parts, Cost(usd=0))

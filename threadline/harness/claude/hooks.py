@@ -1,0 +1,70 @@
+"""Our side of `hook.sh`: the plugin that installs it, and the tickets that it honours."""
+
+import json
+import os
+import shlex
+import tempfile
+from importlib import resources
+from pathlib import Path
+
+from threadline.harness.base import Files
+from threadline.home import private_folder
+
+_EVENTS = ("SessionStart", "UserPromptSubmit", "PreToolUse", "Stop", "StopFailure", "SessionEnd")
+
+
+def install(files: Files) -> list[str]:
+    """As a plugin, because a second --settings would replace the user's own."""
+    plugin = files.folder / "plugin"
+    script = plugin / "hook.sh"  # A copy, so that an upgrade can't change it under the session.
+    command = shlex.join(["exec", "/bin/sh", str(script), str(files.folder), str(files.spool)])
+    hooks = [{"hooks": [{"type": "command", "command": command, "timeout": 30}]}]
+    for path, content in {
+        script: resources.files(__package__).joinpath("hook.sh").read_text(),
+        plugin / ".claude-plugin/plugin.json": json.dumps({"name": "threadline"}),
+        plugin / "hooks/hooks.json": json.dumps({"hooks": dict.fromkeys(_EVENTS, hooks)}),
+    }.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(content)
+    # Long messages wait outside the home, which a restricted session may not read.
+    outside = os.path.realpath(tempfile.mkdtemp(prefix="threadline-"))
+    files.outside.symlink_to(outside)
+    return ["--plugin-dir", str(plugin), "--add-dir", outside]
+
+
+def write_letter(files: Files, handoff: str, text: str) -> Path:
+    path = Path(private_folder(os.readlink(files.outside)), f"{handoff}.txt")
+    path.write_bytes(text.encode())
+    return path
+
+
+class Ticket:
+    """Leave for one handoff to enter the session once. The hook and we race for the claim."""
+
+    def __init__(self, files: Files, handoff: str) -> None:
+        self._folder = files.folder
+        self._ticket = files.folder / f"ticket.{handoff}"
+        self._claim = files.folder / f"claim.{handoff}"
+
+    @property
+    def claimed(self) -> bool:
+        return os.path.lexists(self._claim)
+
+    def issue(self, context: str | None = None) -> None:
+        """`context` is what the hook attaches to the prompt."""
+        if self._ticket.exists():
+            return
+        for old in [*self._folder.glob("ticket.*"), *self._folder.glob("claim.*")]:
+            old.unlink()
+        output = {"hookEventName": "UserPromptSubmit", "additionalContext": context}
+        draft = self._folder / "draft"
+        draft.write_text(json.dumps({"hookSpecificOutput": output}) if context else "")
+        draft.replace(self._ticket)
+
+    def withdraw(self) -> bool:
+        # Our claim is a link and the hook's is a file, so a new daemon can tell who won.
+        try:
+            self._claim.symlink_to("withdrawn")
+        except FileExistsError:
+            return self._claim.is_symlink()
+        return True

@@ -1,0 +1,109 @@
+"""Reads an interactive session's hook events, and works out whose turn each belongs to."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from threadline.core.events import Confirmed, Ended, Event, Opened, Outcome, ToolUsed
+from threadline.core.models import Cost, Denial
+from threadline.core.text import well_formed
+from threadline.harness.base import Cursor
+from threadline.harness.claude import transcripts
+from threadline.harness.claude.transcripts import Row
+from threadline.harness.claude.vocabulary import error_outcome, tool_detail
+
+
+class Prompts(Cursor):
+    pid: int | None = None  # Claude's own, which differs from the pane's behind a wrapper.
+    transcript: str | None = None
+    prompt: str | None = None  # The id of the running turn.
+    handoff: str | None = None  # Set while that turn is ours.
+    answer: str | None = None  # From Stop. The user's own Stop hook may yet prolong the turn.
+    foreign: bool = False  # The latest prompt wasn't ours.
+    inbox_busy_until: float = 0
+
+    def apply(self, hook: Row, handoff: str | None) -> Iterator[Event]:
+        prompt = hook.get("prompt_id")
+        match hook.get("hook_event_name"):
+            case "SessionStart":
+                if hook.get("source") != "compact":
+                    yield from self.conclude()
+                self.transcript = hook.get("transcript_path")
+                yield Opened(hook["session_id"], self.transcript)
+            case "UserPromptSubmit":
+                yield from self._submitted(prompt, handoff, hook.get("prompt", ""))
+            case "PreToolUse" if self.handoff and prompt == self.prompt:
+                self.answer = None
+                yield ToolUsed(hook["tool_name"], tool_detail(hook.get("tool_input")))
+            case "Stop" | "StopFailure" as name:
+                yield from self._stopped(hook, failed=name == "StopFailure")
+            # Any other reason is a signal or a closed terminal, and the turn should go on.
+            case "SessionEnd" if hook.get("reason") != "other":
+                yield from self.conclude()
+
+    def conclude(self) -> Iterator[Event]:
+        """The running turn is over. Escape fires no hook, so no answer means an interruption."""
+        if self.answer is not None:
+            yield from self._end("answered", self.answer)
+        else:
+            yield from self._end("interrupted")
+
+    def _submitted(self, prompt: str | None, handoff: str | None, text: str) -> Iterator[Event]:
+        joins = prompt == self.prompt
+        if joins and text.startswith("<task-notification"):
+            return
+        yield from self._end("taken_over") if joins else self.conclude()
+        self.prompt, self.handoff, self.foreign = prompt, handoff, handoff is None
+        if handoff:
+            yield Confirmed(handoff)
+            if joins:  # A person got in just ahead of it.
+                yield from self._end("taken_over")
+
+    def _stopped(self, hook: Row, *, failed: bool) -> Iterator[Event]:
+        text = well_formed(hook.get("last_assistant_message") or "")
+        if self.handoff and hook.get("prompt_id") == self.prompt:
+            if failed:
+                yield from self._end(error_outcome(hook.get("error")), text)
+                return
+            self.answer = text
+            if hook.get("background_tasks"):  # Then the session may not go idle for hours.
+                yield from self.conclude()
+        else:
+            yield from self.conclude()
+            yield Ended(None, "answered")  # What a person was told goes to nobody else.
+
+    def _end(self, outcome: Outcome, text: str = "") -> Iterator[Event]:
+        handoff, self.handoff, self.answer = self.handoff, None, None
+        if handoff:
+            rows = transcripts.since(Path(self.transcript), handoff) if self.transcript else []
+            if rows and rows[0].get("attachment", {}).get("type") == "queued_command":
+                outcome, text = (
+                    "taken_over",
+                    "",
+                )  # It was folded into a turn that no hook announced.
+            yield Ended(handoff, outcome, text, *_account(rows))
+
+
+def _account(rows: list[Row]) -> tuple[Cost, list[Denial]]:
+    """Tokens and denied tools, up to the end of the turn. Claude's screen reports no price."""
+    usages, calls, denied = {}, {}, []
+    for row in rows:
+        if row.get("subtype") == "turn_duration":
+            break
+        message = row.get("message") or {}
+        if "usage" in message:
+            usages[message.get("id")] = message["usage"]  # One reply may span several rows.
+        for block in message["content"] if isinstance(message.get("content"), list) else ():
+            if block.get("type") == "tool_use":
+                calls[block["id"]] = Denial(tool=block["name"], detail=tool_detail(block["input"]))
+            elif row.get("toolDenialKind") and block.get("tool_use_id") in calls:
+                denied.append(calls[block["tool_use_id"]])
+    costs = (
+        Cost(
+            input_tokens=usage.get("input_tokens") or 0,
+            output_tokens=usage.get("output_tokens") or 0,
+            cache_read_tokens=usage.get("cache_read_input_tokens") or 0,
+            cache_write_tokens=usage.get("cache_creation_input_tokens") or 0,
+        )
+        for usage in usages.values()
+    )
+    return sum(costs, Cost()), denied

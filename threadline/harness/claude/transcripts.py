@@ -1,0 +1,78 @@
+"""Claude's own record of a session: one JSON row a line. Answers are never taken from it."""
+
+import json
+import mmap
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from threadline.core.entry import ResumeEntry
+
+Row = dict[str, Any]
+
+
+def parse(lines: Iterable[bytes]) -> Iterator[Row]:
+    """Skips what isn't a JSON object, such as a line torn by a kill."""
+    for line in lines:
+        try:
+            row = json.loads(line)
+        except ValueError:
+            continue
+        if isinstance(row, dict):
+            yield row
+
+
+def find(entry: ResumeEntry) -> Path | None:
+    if entry.transcript and Path(entry.transcript).is_file():
+        return Path(entry.transcript)
+    if not (entry.config_dir and entry.session_id):
+        return None
+    return next(Path(entry.config_dir).glob(f"projects/*/{entry.session_id}.jsonl"), None)
+
+
+def has_turns(path: Path) -> bool:
+    with path.open("rb") as file:
+        return any(row.get("type") == "user" for row in parse(file))
+
+
+def _backwards(path: Path, needle: str) -> Iterator[tuple[int, Row]]:
+    """The rows that hold the text, last first, each with its offset. Quick on a huge file."""
+    # An empty file can't be mapped.
+    with (
+        suppress(FileNotFoundError, ValueError),
+        path.open("rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
+    ):
+        start = len(data)
+        while (hit := data.rfind(needle.encode(), 0, start)) >= 0:
+            start = data.rfind(b"\n", 0, hit) + 1
+            data.seek(start)
+            for row in parse([data.readline()]):
+                yield start, row
+
+
+def position(path: Path, handoff: str) -> int | None:
+    """Where the handoff entered the conversation. Other kinds of row only mention it."""
+    for offset, row in _backwards(path, handoff):
+        if row.get("type") in ("user", "attachment"):
+            return offset
+    return None
+
+
+def since(path: Path, handoff: str) -> list[Row]:
+    """The rows from the handoff on."""
+    offset = position(path, f"threadline-{handoff}")
+    if offset is None:
+        return []
+    with path.open("rb") as file:
+        file.seek(offset)
+        return list(parse(file))
+
+
+def last_answered_at(path: Path) -> float:
+    for _, row in _backwards(path, '"type":"assistant"'):
+        if row.get("type") == "assistant" and "timestamp" in row:
+            return datetime.fromisoformat(row["timestamp"]).timestamp()
+    return 0

@@ -1,0 +1,28 @@
+"""The harnesses, by name."""
+
+import os
+from collections.abc import Mapping
+
+from threadline.core.errors import UsageError
+from threadline.core.text import one_line
+from threadline.harness.base import Harness
+from threadline.harness.claude.harness import Claude
+from threadline.system.environment import without_shell
+
+HARNESSES: dict[str, Harness] = {"claude": Claude()}
+
+
+def harness_named(name: str) -> Harness:
+    if name not in HARNESSES:
+        known = ", ".join(HARNESSES)
+        raise UsageError(
+            "unknown_harness", f"There is no harness {one_line(name, 40)}. Use: {known}"
+        )
+    return HARNESSES[name]
+
+
+def agent_environment(source: Mapping[str, str] = os.environ) -> dict[str, str]:
+    env = without_shell(source)
+    for harness in HARNESSES.values():
+        env = harness.without_identity(env)
+    return env

@@ -1,0 +1,1 @@
+"""Takes messages in, and sees each one through to a final state."""

@@ -1,0 +1,42 @@
+"""What all of a daemon's workers share."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from threadline.core.config import Config, parse_config
+from threadline.core.slots import Slots
+from threadline.home import Home
+from threadline.store.store import Store
+from threadline.system.watcher import Watcher
+
+
+def load_config(home: Home) -> Config:
+    path = Path(home.config)
+    return parse_config(path.read_bytes(), home.config) if path.exists() else Config()
+
+
+class Hub:
+    def __init__(self, home: Home, umask: int, wake: Callable[[str], object]) -> None:
+        self.home = home
+        self.umask = umask  # The user's, for the agents.
+        self.config = load_config(home)
+        self.store = Store(Path(home.database))
+        self.slots = Slots(self.config.sessions.max_warm)
+        self.watcher = Watcher()
+        self._wake = wake
+        self._called: set[str] = set()
+
+    def reload_config(self) -> None:
+        self.config = load_config(self.home)
+        self.slots.cap = self.config.sessions.max_warm
+
+    def share_slots(self) -> None:
+        """Wakes the threads that have newly won or lost a slot."""
+        called = {*self.slots.admitted(), *self.slots.evicted()}
+        for thread in called - self._called:
+            self._wake(thread)
+        self._called = called
+
+    def close(self) -> None:
+        self.watcher.close()
+        self.store.close()

@@ -1,0 +1,188 @@
+"""One thread's stored state: its resume entry, and the receipts that follow from its turn."""
+
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from threadline.core import envelope
+from threadline.core.events import Confirmed, Ended, Event, Opened, ToolUsed
+from threadline.core.models import Message, Reason, Thread, new_id
+from threadline.core.route import Route
+from threadline.core.turn import Ending, Endings, Turn, next_batch
+from threadline.harness.base import Session
+from threadline.harness.registry import harness_named
+from threadline.router.hub import Hub
+
+_REMEDIES = {
+    "login": "Log in again or add credit, then run: threadline continue {}",
+    "dialog": "Answer it with: threadline attach {}",
+    "trust": "Answer it with: threadline attach {}",
+}
+
+
+class Ledger:
+    """Change `entry` only inside `commit`, and hold no part of it across an await."""
+
+    def __init__(self, hub: Hub, thread: Thread) -> None:
+        self.hub, self.store, self.thread = hub, hub.store, thread
+        self.harness = harness_named(thread.profile.harness)
+        self.entry = self.store.entry(thread.id)
+        self.session: Session | None = None
+
+    @contextmanager
+    def commit(self) -> Iterator[None]:
+        try:
+            with self.store.transaction():
+                yield
+                if self.session and self.entry.launch:
+                    self.entry.launch.cursor = self.session.cursor.model_dump()
+                self.store.save_entry(self.thread.id, self.entry)
+        except BaseException:
+            # Memory mustn't run ahead of the disk.
+            self.session = None
+            self.entry = self.store.entry(self.thread.id)
+            raise
+
+    def wait_for(self, reason: Reason | None) -> None:
+        if reason and reason.code in _REMEDIES:
+            remedy = _REMEDIES[reason.code].format(self.thread.label)
+            reason = Reason(code=reason.code, message=f"{reason.message} {remedy}")
+        if reason != self.entry.waiting_on:
+            with self.commit():
+                self.entry.waiting_on = reason
+                self.store.touch(self.thread.id)
+                if reason and reason.code != "starting":
+                    self.store.record(self.thread.id, "waiting", waiting_on=reason)
+
+    def next_turn(self) -> Turn | None:
+        """The open turn, or a new one if anything is queued."""
+        if not (self.entry.turn and self.entry.turn.begun):
+            queued = self.store.queue_length(self.thread.id)
+            self.entry.turn = (self.entry.turn or Turn(id=new_id("u"))) if queued else None
+        return self.entry.turn
+
+    def recall(self, transcript: str | None, config_dir: str) -> None:
+        """Before a launch: settles which session it runs, and what that session is owed."""
+        entry, thread = self.entry, self.thread.id
+        entry.transcript = transcript
+        if transcript is None:
+            entry.session_id, entry.config_dir = str(uuid.uuid4()), config_dir
+            entry.unusable = False
+            entry.history_from = 0 if entry.used or (entry.turn and entry.turn.heard) else None
+        else:
+            # The transcript may have lost its end, to a kill or to an older copy.
+            for message in self.store.history(thread):
+                assert message.carrier
+                if message.session_id != entry.session_id:
+                    break
+                if message.state == "answered":
+                    if self.harness.remembers(transcript, message.carrier):
+                        break
+                    if entry.history_from is None or message.seq < entry.history_from:
+                        entry.history_from = message.seq
+        if (turn := entry.turn) and turn.carrier:
+            turn.recall(bool(transcript and self.harness.remembers(transcript, turn.carrier)))
+            if turn.carrier:
+                self._delivered(turn)
+            elif not turn.begun:
+                self._requeue(turn)
+
+    def hand_over(self, route: Route, capacity: int) -> None:
+        entry, turn = self.entry, self.entry.turn
+        assert turn
+        if not turn.begun:
+            turn.messages = [m.id for m in next_batch(self.store.queue(self.thread.id), capacity)]
+        turn.hand_over(envelope.new_handoff())
+        if turn.handoff != turn.carrier:
+            return
+        for message in turn.messages:
+            self.store.move(
+                message,
+                "delivered" if turn.heard else "sent",
+                route=route,
+                session_id=entry.session_id,
+                turn=turn.id,
+                history_rebuilt=entry.history_from is not None,
+            )
+
+    def text(self) -> str:
+        """Of the present handoff. Any daemon builds the same."""
+        turn, thread = self.entry.turn, self.thread
+        assert turn and turn.handoff
+        parts = []
+        if self.entry.history_from is not None:
+            earlier = self.store.history(thread.id, self.entry.history_from)
+            limit = self.hub.config.threads.history_limit
+            parts.append(envelope.history(turn.handoff, earlier, limit))
+        if turn.handoff == turn.carrier:
+            parts.append(envelope.letters(turn.handoff, thread.label, self._messages(turn)))
+        else:
+            parts.append(envelope.go_on(turn.handoff, turn.dropped))
+        return "\n".join(parts)
+
+    def withdraw(self) -> None:
+        turn = self.entry.turn
+        assert turn
+        turn.withdraw()
+        self.finish(turn.settle())
+        if not turn.begun:
+            self._requeue(turn)
+
+    def apply(self, event: Event) -> None:
+        entry, turn, thread = self.entry, self.entry.turn, self.thread.id
+        match event:
+            case Opened():
+                entry.session_id, entry.transcript = event.session_id, event.transcript
+            case Confirmed() if turn and event.handoff == turn.handoff:
+                self._confirm(turn)
+            case ToolUsed():
+                self.store.record(thread, "tool", tool=event.tool, detail=event.detail)
+            case Ended():
+                entry.used, entry.active_at = True, time.time()
+                if turn and turn.handoff and event.handoff == turn.handoff:
+                    self._confirm(turn)
+                    self.finish(turn.ended(event, time.time(), self.hub.config.turns))
+                elif event.text and event.outcome == "answered":
+                    self.store.record(thread, "remark", text=event.text, cost=event.cost)
+
+    def crashed(self, why: Reason) -> None:
+        if (turn := self.entry.turn) is None:
+            return
+        if not turn.begun:  # If it gives up, it fails the messages that it was started for.
+            turn.messages = [m.id for m in next_batch(self.store.queue(self.thread.id), 256_000)]
+        self.finish(turn.crashed(why, time.time()))
+
+    def finish(self, endings: Endings) -> None:
+        turn = self.entry.turn
+        assert turn
+        last = not turn.messages  # Those that stay to the end share the cost.
+        for index, (message, ending) in enumerate(endings.items()):
+            cost = turn.cost.share(index, len(endings)) if turn.cost and last else None
+            self.close(message, ending, cost=cost, denied=turn.denied)
+        if last and endings:
+            self.entry.turn = None
+
+    def close(self, message: str, ending: Ending, **fields: object) -> None:
+        if ending.reply is not None:
+            fields["reply"] = ending.reply
+        unread = ending.state != "cancelled"
+        self.store.move(message, ending.state, error=ending.error, unread=unread, **fields)
+
+    def _messages(self, turn: Turn) -> Iterator[Message]:
+        return filter(None, map(self.store.message, turn.messages))
+
+    def _confirm(self, turn: Turn) -> None:
+        if not turn.confirmed:
+            turn.confirm()
+            self.entry.history_from = None
+            self._delivered(turn)
+
+    def _delivered(self, turn: Turn) -> None:
+        for message in turn.messages:
+            self.store.move(message, "delivered", carrier=turn.carrier)
+
+    def _requeue(self, turn: Turn) -> None:
+        for message in turn.messages:
+            self.store.move(message, "queued", route=None, session_id=None, turn=None)
+        turn.messages = []

@@ -1,0 +1,106 @@
+"""Stored state in the public shapes of `threadline.shapes`."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from threadline.core.entry import ResumeEntry
+from threadline.core.models import Agent, Message, Reason, Thread
+from threadline.core.states import FINAL
+from threadline.store.store import Store
+from threadline.store.tables import JournalEntry
+from threadline.system.process import is_alive
+
+Json = dict[str, Any]
+
+_BEHIND = Reason(code="turn", message="An earlier message has the session.")
+_NEXT = Reason(code="next", message="It is next in line.")
+_UNCONFIRMED = Reason(code="confirmation", message="The agent hasn't confirmed it yet.")
+_ENDING = Reason(code="ending", message="The agent has been asked to stop.")
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
+
+
+def _waiting_on(message: Message, entry: ResumeEntry) -> Reason | None:
+    if message.state in FINAL:
+        return None
+    if entry.waiting_on:
+        return entry.waiting_on
+    if entry.turn and message.id in entry.turn.ending:
+        return _ENDING
+    if message.state == "queued":
+        return _BEHIND if entry.turn and entry.turn.begun else _NEXT
+    return _UNCONFIRMED if message.state == "sent" else None
+
+
+def receipt(message: Message, entry: ResumeEntry) -> Json:
+    waiting_on = _waiting_on(message, entry)
+    return {
+        **message.model_dump(exclude={"seq", "sender", "key", "carrier", "unread", "text"}),
+        "waiting_on": waiting_on and waiting_on.model_dump(),
+        "changes": None,
+        "created_at": timestamp(message.created_at),
+        "updated_at": timestamp(message.updated_at),
+    }
+
+
+def summary(store: Store, thread: Thread) -> Json:
+    entry, profile = store.entry(thread.id), thread.profile
+    launch = entry.launch
+    if launch and not (launch.process and is_alive(launch.process)):
+        launch = None
+    count, unread, cost = store.totals(thread.id)
+    queued = store.queue_length(thread.id)
+    if entry.waiting_on and entry.waiting_on.code != "starting":
+        activity = "waiting"
+    else:
+        activity = "working" if entry.turn or queued else "idle" if launch else "stopped"
+    return {
+        **thread.model_dump(include={"id", "name", "title", "agent", "pinned", "archived"}),
+        **profile.model_dump(include={"folder", "access", "harness", "model"}),
+        "state": "archived" if thread.archived else "active",
+        "activity": activity,
+        "waiting_on": entry.waiting_on and entry.waiting_on.model_dump(),
+        "created_at": timestamp(thread.created_at),
+        "updated_at": timestamp(thread.updated_at),
+        "parent": None,
+        "children": [],
+        "message_count": count,
+        "queued": queued,
+        "unread": unread,
+        "cost": cost.model_dump(),
+        "session": {
+            "id": entry.session_id,
+            "alive": launch is not None,
+            "interactive": launch.interactive if launch else False,
+            "pid": launch.process.pid if launch and launch.process else None,
+            "tmux": {"socket": launch.pane.socket, "pane": launch.pane.id}
+            if launch and launch.pane
+            else None,
+        },
+    }
+
+
+def detail(store: Store, thread: Thread) -> Json:
+    entry = store.entry(thread.id)
+    messages = [
+        {**receipt(message, entry), **message.model_dump(include={"sender", "text", "unread"})}
+        for message in store.messages(thread.id)
+    ]
+    return {**summary(store, thread), "messages": messages}
+
+
+def event(store: Store, entry: JournalEntry) -> Json:
+    """With the message's text or reply, which the journal itself doesn't repeat."""
+    thread = store.thread(entry.thread)
+    shown = {**entry.model_dump(), "at": timestamp(entry.at), "name": thread and thread.name}
+    field = {"queued": "text", "answered": "reply"}.get(entry.kind)
+    if field and entry.message and (message := store.message(entry.message)):
+        shown["data"][field] = getattr(message, field)
+    return shown
+
+
+def agent(stored: Agent) -> Json:
+    """Only the names of its variables, since the values are often secrets."""
+    return {"name": stored.name, **stored.profile.model_dump(), "env": sorted(stored.profile.env)}

@@ -1,0 +1,199 @@
+"""Moves one thread forward. Each step reads where things stand and does the one thing that is
+due, so a new daemon carries on from any point with no recovery path of its own."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+
+from threadline.core.errors import ThreadlineError
+from threadline.core.models import Reason, Thread
+from threadline.core.route import decide
+from threadline.core.turn import Turn
+from threadline.harness.base import Session
+from threadline.router.hub import Hub
+from threadline.router.ledger import Ledger
+from threadline.router.runner import Runner
+from threadline.system.fifo import StuckError
+
+log = logging.getLogger(__name__)
+
+AGAIN = 0.0
+SWEEP = 5.0  # Catches what no event reports.
+REST = 60.0
+BLIND = 0.1  # When files can't be watched.
+OBEY = 10.0  # Seconds for a headless agent to heed an interrupt.
+
+STARTING = Reason(code="starting", message="The session is starting.")
+
+
+class Worker:
+    def __init__(self, hub: Hub, thread: Thread) -> None:
+        self.hub, self.id = hub, thread.id
+        self.ledger = Ledger(hub, thread)
+        self.runner = Runner(self.ledger, self.wake)
+        self.leaving = False
+        self._woken = asyncio.Event()
+        self._ticked = time.monotonic()
+        self._text: tuple[str, str] = ("", "")
+        self._interrupted: dict[str, float] = {}
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    async def run(self) -> None:
+        """Returns when the thread has no process and nothing to do, or the daemon is leaving."""
+        try:
+            while not self.leaving:
+                self._woken.clear()
+                delay = await self._guarded_step()
+                self.hub.share_slots()
+                if delay is None and not self._woken.is_set():
+                    return
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(delay):
+                        await self._woken.wait()
+        finally:
+            self.runner.detach()
+
+    async def _guarded_step(self) -> float | None:
+        try:
+            await self.runner.observe()
+            delay = await self._step()
+        except StuckError:
+            await self.runner.close()
+            return AGAIN
+        except Exception as error:  # A full disk, say. Nothing is lost by trying again.
+            log.exception("%s: step failed", self.id)
+            what = error.message if isinstance(error, ThreadlineError) else type(error).__name__
+            why = f"Threadline can't go on and keeps trying: {what} (see {self.hub.home.log})."
+            with suppress(ThreadlineError):
+                self.ledger.wait_for(Reason(code="fault", message=why))
+            return SWEEP
+        session = self.ledger.session
+        if delay and not self.runner.watching and self.ledger.entry.launch:
+            return min(delay, BLIND)
+        return min(delay, session.recheck) if delay and session and session.recheck else delay
+
+    async def _step(self) -> float | None:
+        ledger, session = self.ledger, self.ledger.session
+        with ledger.commit():
+            if turn := ledger.entry.turn:
+                self._tick(turn)
+                ledger.finish(turn.settle())
+            turn = ledger.next_turn()
+        launch = ledger.entry.launch
+        if launch and session is None:
+            ledger.wait_for(STARTING)
+            return 1.0
+        if launch and session:
+            due = bool(turn and time.time() >= turn.not_before)
+            # A session that was started for a turn gets that turn before it must make room.
+            idle = not (session.busy or (turn and turn.handoff) or (launch.route and due))
+            if not launch.interactive:
+                self.hub.slots.hold(self.id, idle=idle)
+            if launch.closing or (idle and not launch.interactive and self._should_close(due)):
+                await self.runner.close()
+                return AGAIN
+        if turn and turn.handoff:
+            assert session
+            return await self._attend(turn, session)
+        if turn and time.time() >= turn.not_before:
+            return await self._route()
+        return self._rest(turn)
+
+    def _tick(self, turn: Turn) -> None:
+        # Counted in steps of bounded length, so that a laptop's sleep costs the turn nothing.
+        last, self._ticked = self._ticked, time.monotonic()
+        if turn.handoff and not self.ledger.entry.waiting_on:
+            turn.spend(min(self._ticked - last, SWEEP + 1), self.hub.config.turns)
+
+    def _should_close(self, due: bool) -> bool:
+        entry = self.ledger.entry
+        logged_out = entry.turn and entry.turn.paused and entry.turn.paused.code == "login"
+        return (
+            self.id in self.hub.slots.evicted()
+            or bool(logged_out and not due)  # Only a new process is sure to see a new login.
+            or (not due and self._idle_time_left() <= 0)
+        )
+
+    def _idle_time_left(self) -> float:
+        return self.ledger.entry.active_at + self.hub.config.sessions.idle_timeout - time.time()
+
+    def _rest(self, turn: Turn | None) -> float | None:
+        self.ledger.wait_for(turn.paused if turn else None)
+        launch, session = self.ledger.entry.launch, self.ledger.session
+        delays = [turn.not_before - time.time()] if turn else []
+        if launch is None:
+            self.hub.slots.release(self.id)
+        elif launch.interactive or (session and session.busy):
+            delays.append(REST)
+        else:
+            delays.append(self._idle_time_left())
+        return max(0, min(REST, *delays)) if delays else None
+
+    async def _route(self) -> float:
+        ledger, session, entry = self.ledger, self.ledger.session, self.ledger.entry
+        rival = ledger.harness.rival(entry)
+        resumable = not (session or rival or entry.unusable)
+        transcript = ledger.harness.transcript(entry) if resumable else None
+        route = decide(alive=bool(session), rival=bool(rival), transcript=bool(transcript))
+        closable = session and not (session.launch.interactive or session.busy)
+        if session and closable and (rival or session.outdated(entry)):
+            # Its memory of the session is stale, or soon will be. A resume reads all of it.
+            await self.runner.close()
+            return AGAIN
+        if route is None:
+            if not session:
+                self.hub.slots.release(self.id)
+            why = f"Another process (pid {rival}) is running this session. Quit it to go on."
+            ledger.wait_for(Reason(code="session_in_use", message=why))
+            return 1.0
+        if session:
+            return await self._hand_over(session)
+        if not ledger.thread.profile.interactive and not self.hub.slots.take(self.id):
+            why = f"All {self.hub.slots.cap} session slots are in use (sessions.max_warm)."
+            ledger.wait_for(Reason(code="capacity", message=f"{why} It is in line for the next."))
+            return REST
+        ledger.wait_for(STARTING)
+        await self.runner.start(route, transcript)
+        return AGAIN
+
+    async def _hand_over(self, session: Session) -> float:
+        ledger = self.ledger
+        if obstacle := await session.obstacle():
+            ledger.wait_for(obstacle)
+            return SWEEP
+        with ledger.commit():
+            launch = ledger.entry.launch
+            assert launch
+            # Its messages may have been cancelled during the look at the session.
+            if (turn := ledger.next_turn()) and not turn.ending and not launch.closing:
+                ledger.hand_over(launch.route or "inject", session.capacity)
+                ledger.wait_for(None)
+                launch.route = None
+        return AGAIN
+
+    async def _attend(self, turn: Turn, session: Session) -> float:
+        ledger, handoff = self.ledger, turn.handoff
+        assert handoff
+        if turn.ending and not turn.confirmed and session.withdraw(handoff):
+            with ledger.commit():
+                ledger.withdraw()
+            return AGAIN
+        if turn.ending and not session.launch.interactive:
+            self._interrupted = {handoff: self._interrupted.get(handoff, time.monotonic())}
+            if time.monotonic() - self._interrupted[handoff] > OBEY:
+                await self.runner.close()
+                return AGAIN
+        time_left = max(self.hub.config.turns.time_limit - turn.elapsed, BLIND)
+        delay = 1.0 if turn.ending else min(SWEEP, time_left)
+        if turn.confirmed:
+            ledger.wait_for(session.waiting_on)
+            if turn.ending:
+                await session.interrupt()
+        else:
+            if self._text[0] != handoff:
+                self._text = handoff, ledger.text()
+            ledger.wait_for(await session.offer(*self._text))
+        return delay

@@ -1,0 +1,124 @@
+"""The JSON that the API, the client and `--json` return. Later versions may add keys."""
+
+from typing import Any, NotRequired, TypedDict
+
+from threadline.core.route import Route
+from threadline.core.states import State
+
+
+class Reason(TypedDict):
+    code: str
+    message: str
+
+
+class Cost(TypedDict):
+    usd: float | None
+    input_tokens: int
+    output_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+
+
+class Denial(TypedDict):
+    tool: str
+    detail: str
+
+
+class Receipt(TypedDict):
+    id: str
+    thread: str
+    state: State
+    route: Route | None
+    session_id: str | None
+    waiting_on: Reason | None
+    reply: str | None
+    error: Reason | None
+    changes: dict[str, Any] | None
+    cost: Cost | None
+    denied: list[Denial]
+    history_rebuilt: bool
+    turn: str | None
+    retry_of: str | None
+    created_at: str
+    updated_at: str
+
+
+class Message(Receipt):
+    sender: str
+    text: str
+    unread: bool
+
+
+class Pane(TypedDict):
+    socket: str
+    pane: str
+
+
+class Session(TypedDict):
+    id: str | None
+    alive: bool
+    interactive: bool
+    pid: int | None
+    tmux: Pane | None
+
+
+class Thread(TypedDict):
+    id: str
+    name: str | None
+    title: str
+    agent: str | None
+    folder: str
+    access: str
+    harness: str
+    model: str | None
+    state: str
+    activity: str
+    waiting_on: Reason | None
+    pinned: bool
+    archived: bool
+    created_at: str
+    updated_at: str
+    parent: str | None
+    children: list[str]
+    message_count: int
+    queued: int
+    unread: int
+    cost: Cost
+    session: Session
+
+
+class Conversation(Thread):
+    messages: list[Message]
+
+
+class Agent(TypedDict):
+    name: str
+    folder: str
+    harness: str
+    interactive: bool
+    access: str
+    model: str | None
+    env: list[str]
+    args: list[str]
+
+
+class Event(TypedDict):
+    seq: int
+    at: str
+    thread: str
+    name: str | None
+    message: str | None
+    kind: str
+    data: dict[str, Any]
+
+
+class DaemonStatus(TypedDict):
+    running: bool
+    pid: int | None
+    version: NotRequired[str]
+
+
+class Check(TypedDict):
+    name: str
+    status: str
+    message: str

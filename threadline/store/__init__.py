@@ -1,0 +1,1 @@
+"""SQLite: threads, messages, resume entries and the event journal."""

@@ -1,0 +1,174 @@
+"""Every query, by name."""
+
+import time
+from collections.abc import Iterator
+
+from threadline.core.entry import ResumeEntry
+from threadline.core.models import Agent, Cost, Message, Thread
+from threadline.core.states import State, check_transition
+from threadline.store.tables import Tables
+
+
+class Store(Tables):
+    # Agents and names
+
+    def agent(self, name: str) -> Agent | None:
+        return self.first(Agent, "SELECT * FROM agents WHERE name = ?", name)
+
+    def agents(self) -> list[Agent]:
+        return list(self.select(Agent, "SELECT * FROM agents ORDER BY name"))
+
+    def add_agent(self, agent: Agent) -> None:
+        self.insert("agents", agent)
+
+    def remove_agent(self, name: str) -> None:
+        self.run("DELETE FROM agents WHERE name = ?", name)
+
+    def thread_names(self) -> list[str]:
+        sql = "SELECT name FROM threads WHERE name IS NOT NULL ORDER BY name"
+        return [row[0] for row in self.rows(sql)]
+
+    # Threads
+
+    def thread(self, name_or_id: str) -> Thread | None:
+        return self.first(Thread, "SELECT * FROM threads WHERE id = ?1 OR name = ?1", name_or_id)
+
+    def threads_by_prefix(self, prefix: str) -> list[Thread]:
+        sql = "SELECT * FROM threads WHERE id >= ?1 AND id < ?1 || '~' LIMIT 4"
+        return list(self.select(Thread, sql, prefix))
+
+    def threads(
+        self,
+        limit: int,
+        *,
+        archived: bool,
+        folder: str | None = None,
+        since: float | None = None,
+        search: str | None = None,
+    ) -> list[Thread]:
+        """The most recently active first."""
+        where = ["true" if archived else "NOT archived"]
+        values: list[object] = []
+        if folder:
+            where.append("folder = ?")
+            values.append(folder)
+        if since:
+            where.append("updated_at >= ?")
+            values.append(since)
+        for word in (search or "").split():
+            where.append(
+                "(instr(lower(title || ' ' || coalesce(name, '')), lower(?)) OR id IN ("
+                " SELECT thread FROM messages WHERE seq IN ("
+                "  SELECT rowid FROM message_words WHERE message_words MATCH ?)))"
+            )
+            values += [word, '"{}"*'.format(word.replace('"', '""'))]
+        sql = f"SELECT * FROM threads WHERE {' AND '.join(where)} ORDER BY updated_at DESC LIMIT ?"
+        return list(self.select(Thread, sql, *values, limit))
+
+    def add_thread(self, thread: Thread) -> None:
+        self.insert("threads", thread)
+        self.run("INSERT INTO resume_entries VALUES (?, false, '{}')", thread.id)
+
+    def change_thread(self, thread: str, **fields: object) -> None:
+        self.update("threads", thread, fields)
+
+    def delete_thread(self, thread: str) -> None:
+        with self.transaction():
+            self.run("DELETE FROM threads WHERE id = ?", thread)
+            self.touch(thread)
+
+    def archive_idle(self, before: float) -> None:
+        with self.transaction():
+            for (thread,) in self.run(
+                "UPDATE threads SET archived = true"
+                " WHERE NOT archived AND NOT pinned AND name IS NULL AND updated_at < ?"
+                " AND id NOT IN (SELECT thread FROM resume_entries WHERE live)"
+                " AND id NOT IN (SELECT thread FROM messages WHERE state = 'queued') RETURNING id",
+                before,
+            ):
+                self.record(thread, "archived")
+
+    # Resume entries
+
+    def entry(self, thread: str) -> ResumeEntry:
+        rows = self.run("SELECT entry FROM resume_entries WHERE thread = ?", thread)
+        return ResumeEntry.model_validate_json(rows[0][0] if rows else "{}")
+
+    def save_entry(self, thread: str, entry: ResumeEntry) -> None:
+        self.run(
+            "UPDATE resume_entries SET live = ?1, entry = ?2 WHERE thread = ?3 AND entry != ?2",
+            *(bool(entry.launch or entry.turn), entry.model_dump_json(), thread),
+        )
+
+    def unfinished_threads(self) -> list[str]:
+        """Those with a process, a turn or a queue, in the order that their queues formed."""
+        sql = (
+            "SELECT thread FROM ("
+            " SELECT thread, NULL AS seq FROM resume_entries WHERE live UNION ALL"
+            " SELECT thread, seq FROM messages INDEXED BY messages_queued WHERE state = 'queued')"
+            " GROUP BY thread ORDER BY min(seq)"
+        )
+        return [row[0] for row in self.rows(sql)]
+
+    # Messages
+
+    def message(self, message: str) -> Message | None:
+        return self.first(Message, "SELECT * FROM messages WHERE id = ?", message)
+
+    def messages_by_prefix(self, prefix: str) -> list[Message]:
+        sql = "SELECT * FROM messages WHERE id >= ?1 AND id < ?1 || '~' LIMIT 4"
+        return list(self.select(Message, sql, prefix))
+
+    def message_by_key(self, sender: str, key: str) -> Message | None:
+        sql = "SELECT * FROM messages WHERE sender = ? AND key = ?"
+        return self.first(Message, sql, sender, key)
+
+    def messages(self, thread: str) -> list[Message]:
+        sql = "SELECT * FROM messages WHERE thread = ? ORDER BY seq"
+        return list(self.select(Message, sql, thread))
+
+    def queue(self, thread: str) -> Iterator[Message]:
+        sql = "SELECT * FROM messages WHERE thread = ? AND state = 'queued' ORDER BY seq"
+        return self.select(Message, sql, thread)
+
+    def queue_length(self, thread: str) -> int:
+        sql = "SELECT count(*) FROM messages WHERE thread = ? AND state = 'queued'"
+        return int(self.run(sql, thread)[0][0])
+
+    def history(self, thread: str, start: int = 0) -> Iterator[Message]:
+        """The finished messages that an agent has read, newest first."""
+        sql = (
+            "SELECT * FROM messages WHERE thread = ? AND seq >= ?"
+            " AND carrier IS NOT NULL AND state != 'delivered' ORDER BY seq DESC"
+        )
+        return self.select(Message, sql, thread, start)
+
+    def totals(self, thread: str) -> tuple[int, int, Cost]:
+        """How many messages, how many of them unread, and what they cost."""
+        sums = ", ".join(f"sum(json_extract(cost, '$.{name}'))" for name in Cost.model_fields)
+        sql = f"SELECT count(*), total(unread), {sums} FROM messages WHERE thread = ?"
+        count, unread, *spent = self.run(sql, thread)[0]
+        known = {k: v for k, v in zip(Cost.model_fields, spent, strict=True) if v is not None}
+        return count, int(unread), Cost() + Cost(**known)
+
+    def add_message(self, message: Message) -> None:
+        self.insert("messages", message)
+        self.change_thread(message.thread, archived=False, updated_at=message.created_at)
+        self.record(message.thread, message.state, message.id, sender=message.sender)
+
+    def move(self, message: str, state: State, **fields: object) -> None:
+        """The only way in which a message changes state. Given its present state, sets fields."""
+        with self.transaction():
+            thread, old = self.run("SELECT thread, state FROM messages WHERE id = ?", message)[0]
+            now = time.time()
+            if state != old:
+                check_transition(old, state)
+                told = {name: fields[name] for name in ("route", "error") if fields.get(name)}
+                self.record(thread, state, message, **told)
+            self.update("messages", message, {"state": state, "updated_at": now, **fields})
+            self.change_thread(thread, updated_at=now)
+
+    def mark_read(self, messages: list[str]) -> None:
+        with self.transaction():
+            for message in messages:
+                self.run("UPDATE messages SET unread = false WHERE id = ? AND unread", message)

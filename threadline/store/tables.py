@@ -1,0 +1,127 @@
+"""Models in and out of rows, in transactions, with a journal that can be waited on."""
+
+import asyncio
+import json
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+from pydantic_core import to_json
+
+from threadline.store.database import explain, migrations, open_database
+
+M = TypeVar("M", bound=BaseModel)
+
+_JSON_COLUMNS = {"profile", "error", "cost", "denied"}
+
+
+class JournalEntry(BaseModel):
+    seq: int
+    at: float
+    thread: str
+    message: str | None
+    kind: str
+    data: dict[str, Any]
+
+
+class Tables:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._db = open_database(path, migrations())
+        self._touched: set[str] = set()
+        self._waiters: dict[str | None, asyncio.Event] = {}
+
+    def close(self) -> None:
+        self._db.close()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """On disk when the outermost block ends. Never await inside one."""
+        if self._db.in_transaction:
+            yield
+            return
+        self.run("BEGIN")
+        try:
+            yield
+            self.run("COMMIT")
+        except BaseException:
+            self._db.rollback()
+            raise
+        finally:
+            touched, self._touched = self._touched, set()
+        for thread in (*touched, None) if touched else ():
+            if waiter := self._waiters.pop(thread, None):
+                waiter.set()
+
+    def run(self, sql: str, *values: object) -> list[sqlite3.Row]:
+        return list(self.rows(sql, *values))
+
+    def rows(self, sql: str, *values: object) -> Iterator[sqlite3.Row]:
+        try:
+            yield from self._db.execute(sql, values)
+        except sqlite3.Error as error:
+            problem = explain(error, self.path)
+            if problem.code == "database_damaged":
+                self._db.execute("PRAGMA query_only = ON")  # More writes would bury what is left.
+            raise problem from error
+
+    def select(self, model: type[M], sql: str, *values: object) -> Iterator[M]:
+        for row in self.rows(sql, *values):
+            fields = dict(row)
+            for name in _JSON_COLUMNS & fields.keys():
+                fields[name] = fields[name] and json.loads(fields[name])
+            yield model.model_validate(fields)
+
+    def first(self, model: type[M], sql: str, *values: object) -> M | None:
+        return next(self.select(model, f"{sql} LIMIT 1", *values), None)
+
+    def insert(self, table: str, model: BaseModel) -> None:
+        fields = {name: value for name, value in model if name != "seq"}
+        marks = ", ".join("?" * len(fields))
+        self.run(f"INSERT INTO {table} ({', '.join(fields)}) VALUES ({marks})", *_cells(fields))
+
+    def update(self, table: str, row_id: str, fields: dict[str, object]) -> None:
+        columns = ", ".join(f"{name} = ?" for name in fields)
+        self.run(f"UPDATE {table} SET {columns} WHERE id = ?", *_cells(fields), row_id)
+
+    def record(self, thread: str, kind: str, message: str | None = None, **data: object) -> None:
+        """Adds to the journal."""
+        with self.transaction():
+            self.run(
+                "INSERT INTO events (at, thread, message, kind, data) VALUES (?, ?, ?, ?, ?)",
+                *(time.time(), thread, message, kind, to_json(data).decode()),
+            )
+            self.touch(thread)
+
+    def touch(self, thread: str) -> None:
+        """Wakes those who wait on the thread, when the transaction commits."""
+        self._touched.add(thread)
+
+    def next_change(self, thread: str | None) -> asyncio.Event:
+        """Set at the next commit that touches the thread, or any thread. Take it before reading."""
+        return self._waiters.setdefault(thread, asyncio.Event())
+
+    def wake_all(self) -> None:
+        while self._waiters:
+            self._waiters.popitem()[1].set()
+
+    def journal_end(self) -> int:
+        return int(self.run("SELECT coalesce(max(seq), 0) FROM events")[0][0])
+
+    def journal(self, after: int, thread: str | None) -> list[JournalEntry]:
+        where, values = ("AND thread = ?", [thread]) if thread else ("", [])
+        rows = self.rows(
+            f"SELECT * FROM events WHERE seq > ? {where} ORDER BY seq LIMIT 500", after, *values
+        )
+        return [JournalEntry(**{**row, "data": json.loads(row["data"])}) for row in rows]
+
+
+def _cells(fields: dict[str, object]) -> list[object]:
+    return [
+        to_json(value).decode() if name in _JSON_COLUMNS and value is not None else value
+        for name, value in fields.items()
+    ]

@@ -1,0 +1,1 @@
+"""The operating system: processes, file events and environments."""

@@ -1,0 +1,48 @@
+"""What of a shell's environment belongs to the user, and what only to that shell."""
+
+import base64
+import json
+import os
+import shutil
+import zlib
+from collections.abc import Mapping
+from contextlib import suppress
+
+from threadline.core.errors import ThreadlineError
+
+_OF_THE_SHELL = {
+    *("_", "OLDPWD", "PWD", "SHLVL", "COLUMNS", "LINES"),
+    *("TERM", "TERM_PROGRAM", "TERM_PROGRAM_VERSION", "TMUX", "TMUX_PANE"),
+    *("VIRTUAL_ENV", "VIRTUAL_ENV_PROMPT", "THREADLINE_LAUNCH"),
+}
+
+
+def without_shell(environment: Mapping[str, str]) -> dict[str, str]:
+    """Undoes direnv and a virtualenv, and drops what describes the terminal."""
+    env = dict(environment)
+    venv = env.get("VIRTUAL_ENV")
+    if diff := env.get("DIRENV_DIFF"):
+        # direnv keeps the values from before it (p) and those that it set (n).
+        with suppress(ValueError, zlib.error):
+            change = json.loads(zlib.decompress(base64.urlsafe_b64decode(diff)))
+            env = {name: value for name, value in env.items() if name not in change["n"]}
+            env |= change["p"]
+    if venv and "PATH" in env:
+        scripts = os.path.join(venv, "bin")
+        env["PATH"] = os.pathsep.join(p for p in env["PATH"].split(os.pathsep) if p != scripts)
+    return {
+        name: value
+        for name, value in env.items()
+        if name not in _OF_THE_SHELL and not name.startswith("DIRENV_")
+    }
+
+
+def find_program(name: str, remedy: str, path: str | None = None) -> str:
+    found = shutil.which(name, path=path)
+    if found is None:
+        raise ThreadlineError(
+            f"no_{name}",
+            f"{name} isn't on the daemon's PATH. {remedy} "
+            "If your PATH has changed, run: threadline daemon stop",
+        )
+    return os.path.abspath(found)

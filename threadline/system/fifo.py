@@ -1,0 +1,38 @@
+"""Writing to a FIFO without blocking the event loop."""
+
+import asyncio
+import errno
+import os
+from pathlib import Path
+
+from threadline.core.errors import ThreadlineError
+
+PATIENCE = 60  # Seconds for the reader to make room.
+
+
+class StuckError(ThreadlineError):
+    def __init__(self) -> None:
+        super().__init__("agent_stuck", "The agent stopped reading its input.")
+
+
+async def write_fifo(path: Path, data: bytes) -> None:
+    """Returns quietly if the reader has gone, since its exit is noticed by other means."""
+    try:
+        with open(os.open(path, os.O_WRONLY | os.O_NONBLOCK), "wb", buffering=0) as fifo:
+            rest = memoryview(data)
+            while rest := rest[fifo.write(rest) or 0 :]:
+                await _room(fifo.fileno())
+    except TimeoutError:
+        raise StuckError from None
+    except OSError as error:
+        if error.errno not in (errno.ENXIO, errno.EPIPE):
+            raise
+
+
+async def _room(fd: int) -> None:
+    loop, room = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_writer(fd, room.set)
+    try:
+        await asyncio.wait_for(room.wait(), PATIENCE)
+    finally:
+        loop.remove_writer(fd)

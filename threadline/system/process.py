@@ -1,0 +1,135 @@
+"""Processes, known by pid and start time and never by name."""
+
+import asyncio
+import os
+import select
+import signal
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+import psutil
+
+from threadline.core.entry import Process
+
+GRACE = 5.0  # Seconds between SIGTERM and SIGKILL.
+_CLOCK_SLACK = 2.0  # The system reports its boot time in whole seconds.
+
+
+def _started(process: psutil.Process) -> float:
+    # On Linux, count from boot: the wall-clock form moves whenever the clock is set.
+    return process.create_time() - (psutil.boot_time() if sys.platform == "linux" else 0)
+
+
+def _running(pid: int) -> psutil.Process | None:
+    """Only proof of absence gives None. Any other failure raises: unknown isn't dead."""
+    try:
+        process = psutil.Process(pid)
+        return None if process.status() == psutil.STATUS_ZOMBIE else process
+    except psutil.NoSuchProcess:
+        return None
+
+
+def identify(pid: int, seen_at: float) -> Process | None:
+    """The process that had this pid at that time, if it still runs."""
+    process = _running(pid)
+    if process is None or process.create_time() > seen_at + _CLOCK_SLACK:
+        return None
+    return Process(pid=pid, started=_started(process))
+
+
+def _find(known: Process) -> psutil.Process | None:
+    process = _running(known.pid)
+    return process if process and abs(_started(process) - known.started) < _CLOCK_SLACK else None
+
+
+def is_alive(known: Process) -> bool:
+    return _find(known) is not None
+
+
+def is_suspended(known: Process) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(known.pid).status() == psutil.STATUS_STOPPED
+    return False
+
+
+def descends_from(pid: int, ancestor: int) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return pid == ancestor or any(p.pid == ancestor for p in psutil.Process(pid).parents())
+    return False
+
+
+def on_exit(pid: int, callback: Callable[[], object]) -> Callable[[], None]:
+    """Calls back when the process ends, where the system can tell us. Returns the way to stop."""
+    loop = asyncio.get_running_loop()
+    try:
+        fd = _exit_descriptor(pid)
+    except OSError:
+        loop.call_soon(callback)  # It is gone already, or left to the caller's sweep.
+        return lambda: None
+
+    def fire() -> None:
+        loop.remove_reader(fd)
+        callback()
+
+    def stop() -> None:
+        loop.remove_reader(fd)
+        os.close(fd)
+
+    loop.add_reader(fd, fire)
+    return stop
+
+
+def _exit_descriptor(pid: int) -> int:
+    if sys.platform == "darwin":
+        queue = select.kqueue()
+        queue.control([select.kevent(pid, select.KQ_FILTER_PROC, fflags=select.KQ_NOTE_EXIT)], 0)
+        return os.dup(queue.fileno())
+    else:
+        return os.pidfd_open(pid)
+
+
+async def terminate(known: Process, *, with_children: bool) -> None:
+    """Returns once the process is gone."""
+    process = _find(known)
+    if process is None:
+        return
+    children: list[psutil.Process] = []
+    woken = asyncio.Event()
+    stop = on_exit(known.pid, woken.set)
+    deadline = asyncio.get_running_loop().time() + GRACE
+    with suppress(psutil.NoSuchProcess):
+        children = process.children(recursive=True) if with_children else []
+        process.terminate()
+    try:
+        while is_alive(known):
+            if asyncio.get_running_loop().time() > deadline:
+                _kill([process])
+            with suppress(TimeoutError):
+                await asyncio.wait_for(woken.wait(), 0.5)
+            woken.clear()
+    finally:
+        stop()
+    _kill(children)
+
+
+def reap(group: int, mark: tuple[str, str], started_after: float | None) -> None:
+    """Kills what a dead agent left: its process group, and whatever it started after that time.
+
+    Each must carry the launch's mark in its environment, so a reused id harms no stranger.
+    """
+    name, value = mark
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            recent = started_after and process.create_time() > started_after - _CLOCK_SLACK
+            suspect = recent or os.getpgid(process.pid) == group
+            if suspect and process.environ().get(name) == value:
+                _kill([process])
+
+
+def _kill(processes: Iterable[psutil.Process]) -> None:
+    for process in processes:
+        # A daemon that an agent's command has just started is for a moment its descendant.
+        if process.pid != os.getpid():
+            with suppress(psutil.Error):
+                process.send_signal(signal.SIGKILL)

@@ -1,0 +1,1 @@
+"""Panes and paste, on libtmux."""

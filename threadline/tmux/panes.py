@@ -1,0 +1,109 @@
+"""Panes on a tmux server. libtmux blocks, so every call runs off the event loop."""
+
+import asyncio
+import secrets
+import sys
+from dataclasses import dataclass
+
+import libtmux
+
+from threadline.core.entry import Pane, Process
+from threadline.core.errors import ThreadlineError
+from threadline.system.environment import find_program
+from threadline.system.process import descends_from, is_alive
+
+OLDEST = (3, 2)  # For `remain-on-exit failed`.
+INSTALL = "Install it with: " + (
+    "brew install tmux." if sys.platform == "darwin" else "sudo apt-get install tmux."
+)
+
+
+class TmuxError(ThreadlineError):
+    def __init__(self, why: str) -> None:
+        super().__init__("tmux_failed", f"tmux failed: {why}.")
+
+
+def find_tmux() -> str:
+    return find_program("tmux", INSTALL)
+
+
+async def run(socket: str, *commands: tuple[str, ...]) -> list[str]:
+    """Runs the commands in one call, so that tmux handles nothing else in between."""
+    words = [word for command in commands for word in (";", *command)][1:]
+    server = libtmux.Server(socket_path=socket, config_file="/dev/null", tmux_bin=find_tmux())
+    # -u: without a UTF-8 locale, tmux would print other characters as underscores.
+    done = await asyncio.to_thread(server.cmd, "-u", *words)
+    if done.returncode:
+        raise TmuxError(" ".join(done.stderr))
+    return done.stdout
+
+
+async def open_pane(socket: str, name: str, command: list[str]) -> None:
+    """Runs the command in a session of its own, with no shell behind it."""
+    await run(
+        socket,
+        # A server that left with its last pane could race with the next launch.
+        ("set-option", "-s", "exit-empty", "off"),
+        ("set-option", "-s", "escape-time", "10"),
+        ("set-option", "-s", "focus-events", "on"),
+        ("set-option", "-g", "remain-on-exit", "failed"),  # So that its last words can be read.
+        ("new-session", "-d", "-s", name, "-x", "120", "-y", "40", "-c", "/", *command),
+    )
+
+
+async def let_exit(socket: str) -> None:
+    """Lets the server end with its last pane."""
+    await run(socket, ("set-option", "-s", "exit-empty", "on"))
+
+
+async def remove_dead(pane: Pane, pid: int) -> str:
+    """Removes the pane in which that process ended, and returns what was on its screen."""
+    for _ in range(200):  # tmux marks the pane dead once it has read the last output.
+        owner, dead, *screen = await run(
+            pane.socket,
+            ("display-message", "-p", "-t", pane.id, "#{pane_pid}\n#{pane_dead}"),
+            ("capture-pane", "-p", "-J", "-S", "-20", "-t", pane.id),
+        )
+        if owner != str(pid):
+            return ""
+        if dead == "1":
+            break
+    await run(pane.socket, ("kill-pane", "-t", pane.id))
+    return "\n".join(line for line in screen if not line.startswith("Pane is dead"))
+
+
+@dataclass(frozen=True)
+class View:
+    lines: list[str]  # With their colour codes.
+    in_mode: bool  # Copy mode or the like, in which keys go to tmux.
+
+
+class Keyboard:
+    """Reads and types in one process's pane, and never in whatever has taken its place."""
+
+    def __init__(self, pane: Pane, process: Process) -> None:
+        self._pane, self._process = pane, process
+
+    async def look(self) -> View:
+        owner, in_mode, *lines = await self._run(
+            ("display-message", "-p", "-t", self._pane.id, "#{pane_pid}\n#{pane_in_mode}"),
+            ("capture-pane", "-p", "-e", "-t", self._pane.id),
+        )
+        if not owner.isdigit() or not descends_from(self._process.pid, int(owner)):
+            raise TmuxError("the session's pane now holds another program")
+        return View(lines, in_mode != "0")
+
+    async def paste(self, line: str) -> None:
+        buffer = f"threadline-{secrets.token_hex(4)}"  # Its own, since pastes run side by side.
+        await self._run(
+            ("set-buffer", "-b", buffer, "--", line),
+            ("paste-buffer", "-p", "-d", "-b", buffer, "-t", self._pane.id),
+        )
+
+    async def press(self, key: str, times: int = 1) -> None:
+        await self._run(("send-keys", "-t", self._pane.id, *[key] * times))
+
+    async def _run(self, *commands: tuple[str, ...]) -> list[str]:
+        if not is_alive(self._process):
+            raise TmuxError("the session's process has ended")
+        return await run(self._pane.socket, *commands)

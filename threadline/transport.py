@@ -1,0 +1,148 @@
+"""Reaches the daemon, and starts it if need be.
+
+HTTP/1.0 is written by hand: importing http.client would take longer than a whole send.
+"""
+
+import fcntl
+import json
+import os
+import socket
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from threadline.core.errors import NotFoundError, ThreadlineError, UsageError
+from threadline.home import Home, build
+
+PATIENCE = 120  # Seconds for the daemon to answer, start or stop.
+TRIES = 10
+
+_ERRORS = {400: UsageError, 404: NotFoundError}
+
+
+class Unreachable(Exception):
+    """No daemon listens, or it died before it had answered."""
+
+
+class Transport:
+    def __init__(self, home: Home) -> None:
+        self.home = home
+        self._build = f"Threadline-Build: {json.dumps(build())}\r\n"
+
+    def call(self, method: str, path: str, body: object = None) -> Any:
+        """Repeats the request if the daemon dies, so the request must be safe to repeat."""
+        for _ in range(TRIES):
+            try:
+                return self.ask(method, path, body)
+            except Unreachable:
+                self.start()
+        raise ThreadlineError("no_daemon", f"The daemon keeps dying. See {self.home.log}.")
+
+    def ask(self, method: str, path: str, body: object = None) -> Any:
+        """Only of a daemon that already runs."""
+        try:
+            return next(self.lines(method, path, body, lambda: PATIENCE))
+        except TimeoutError:
+            raise self._stuck() from None
+
+    def lines(
+        self, method: str, path: str, body: object, patience: Callable[[], float | None]
+    ) -> Iterator[Any]:
+        """The response's JSON lines. The caller stops at the last; an early end is a death."""
+        data = b"" if body is None else json.dumps(body).encode()
+        head = f"{method} {path} HTTP/1.0\r\n{self._build}Content-Length: {len(data)}\r\n\r\n"
+        with self._connection() as connection, connection.makefile("rb") as response:
+            connection.sendall(head.encode() + data)
+            status = response.readline().split()[1:2]
+            while response.readline().strip():
+                pass
+            while (line := response.readline()).endswith(b"\n"):
+                if status == [b"426"]:
+                    self._replace()
+                    break
+                if status != [b"200"]:
+                    raise _ERRORS.get(int(status[0]), ThreadlineError)(**json.loads(line)["error"])
+                yield json.loads(line)
+                connection.settimeout(patience())
+        raise Unreachable
+
+    def listening(self) -> bool:
+        try:
+            with self._connection():
+                return True
+        except Unreachable:
+            return False
+
+    def start(self) -> None:
+        """Returns once a daemon listens."""
+        import subprocess
+
+        with self._usable_home(), open(self.home.join("start.lock"), "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # Of many first commands, one starts it.
+            if self.listening():
+                return
+            env = {**os.environ, "THREADLINE_HOME": self.home.path}
+            env.pop("THREADLINE_LAUNCH", None)  # Or it would be reaped with the calling agent.
+            # The daemon closes its output once it listens, or writes there why it can't.
+            done = subprocess.run(
+                [sys.executable, "-P", "-m", "threadline.daemon"],
+                env=env,
+                cwd="/",
+                input=b"",
+                capture_output=True,
+                start_new_session=True,
+            )
+        if done.stdout:
+            raise ThreadlineError(**json.loads(done.stdout))
+        if done.returncode:
+            why = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise ThreadlineError("no_daemon", f"The daemon can't start: {why}")
+
+    def wait_until(self, condition: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + PATIENCE
+        while not condition():
+            if time.monotonic() > deadline:
+                raise self._stuck()
+            time.sleep(0.02)
+
+    def holds_lock(self, pid: int) -> bool:
+        """Whether that daemon still has the home. Unlike its pid, a lock ends with it."""
+        with open(self.home.lock) as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return lock.read().strip() == str(pid)
+        return False
+
+    def _replace(self) -> None:
+        """An older daemon becomes this installation, keeping its pid and its environment."""
+        self._build = ""
+        pid = self.ask("POST", "/v1/daemon/restart", {"python": sys.executable})["pid"]
+        self.wait_until(lambda: self.listening() or not self.holds_lock(pid))
+
+    def _stuck(self) -> ThreadlineError:
+        why = f"The daemon doesn't answer. Kill it: its pid is in {self.home.lock}."
+        return ThreadlineError("no_daemon", why)
+
+    @contextmanager
+    def _connection(self) -> Iterator[socket.socket]:
+        with socket.socket(socket.AF_UNIX) as connection:
+            try:
+                connection.connect(self.home.socket)
+            except OSError:
+                raise Unreachable from None
+            connection.settimeout(PATIENCE)
+            try:
+                yield connection
+            except ConnectionError:
+                raise Unreachable from None
+
+    @contextmanager
+    def _usable_home(self) -> Iterator[None]:
+        try:
+            self.home.create()
+            yield
+        except OSError as error:
+            raise self.home.explain(error) from error

@@ -1,0 +1,85 @@
+-- Times are Unix seconds. Columns marked JSON hold the model of that name in threadline.core.
+
+CREATE TABLE agents (
+    name    TEXT PRIMARY KEY,
+    profile TEXT NOT NULL -- JSON
+) STRICT;
+
+CREATE TABLE threads (
+    id         TEXT PRIMARY KEY,
+    name       TEXT UNIQUE,
+    agent      TEXT,
+    profile    TEXT NOT NULL, -- JSON
+    folder     TEXT AS (json_extract(profile, '$.folder')) STORED,
+    title      TEXT NOT NULL,
+    archived   INTEGER NOT NULL,
+    pinned     INTEGER NOT NULL,
+    created_at REAL NOT NULL,
+    updated_at REAL NOT NULL
+) STRICT;
+CREATE INDEX threads_by_time ON threads (updated_at);
+CREATE INDEX threads_by_folder ON threads (folder, updated_at);
+CREATE INDEX threads_current ON threads (updated_at) WHERE NOT archived;
+CREATE INDEX threads_to_archive ON threads (updated_at)
+    WHERE NOT archived AND NOT pinned AND name IS NULL;
+
+CREATE TABLE resume_entries (
+    thread TEXT PRIMARY KEY REFERENCES threads ON DELETE CASCADE,
+    live   INTEGER NOT NULL, -- It has a process or a turn, so the daemon must attend to it.
+    entry  TEXT NOT NULL     -- JSON
+) STRICT;
+CREATE INDEX resume_entries_live ON resume_entries (thread) WHERE live;
+
+CREATE TABLE messages (
+    seq             INTEGER PRIMARY KEY AUTOINCREMENT,
+    id              TEXT NOT NULL UNIQUE,
+    thread          TEXT NOT NULL REFERENCES threads ON DELETE CASCADE,
+    sender          TEXT NOT NULL,
+    key             TEXT,
+    retry_of        TEXT,
+    state           TEXT NOT NULL,
+    route           TEXT,
+    session_id      TEXT,
+    turn            TEXT,
+    carrier         TEXT,
+    history_rebuilt INTEGER NOT NULL,
+    error           TEXT,          -- JSON
+    cost            TEXT,          -- JSON
+    denied          TEXT NOT NULL, -- JSON
+    unread          INTEGER NOT NULL,
+    created_at      REAL NOT NULL,
+    updated_at      REAL NOT NULL,
+    reply           TEXT,
+    text            TEXT NOT NULL,
+    UNIQUE (sender, key)
+) STRICT;
+CREATE INDEX messages_by_thread ON messages (thread, seq);
+CREATE INDEX messages_queued ON messages (thread, seq) WHERE state = 'queued';
+CREATE INDEX messages_unread ON messages (thread) WHERE unread;
+
+CREATE VIRTUAL TABLE message_words USING fts5 (
+    text, reply, content = messages, content_rowid = seq
+);
+CREATE TRIGGER message_added AFTER INSERT ON messages BEGIN
+    INSERT INTO message_words (rowid, text, reply) VALUES (new.seq, new.text, new.reply);
+END;
+CREATE TRIGGER message_answered AFTER UPDATE OF reply ON messages BEGIN
+    INSERT INTO message_words (message_words, rowid, text, reply)
+        VALUES ('delete', old.seq, old.text, old.reply);
+    INSERT INTO message_words (rowid, text, reply) VALUES (new.seq, new.text, new.reply);
+END;
+CREATE TRIGGER message_deleted AFTER DELETE ON messages BEGIN
+    INSERT INTO message_words (message_words, rowid, text, reply)
+        VALUES ('delete', old.seq, old.text, old.reply);
+END;
+
+-- The journal: what happened, in order. It is written in the same commit as the change itself.
+CREATE TABLE events (
+    seq     INTEGER PRIMARY KEY AUTOINCREMENT,
+    at      REAL NOT NULL,
+    thread  TEXT NOT NULL REFERENCES threads ON DELETE CASCADE,
+    message TEXT,
+    kind    TEXT NOT NULL,
+    data    TEXT NOT NULL -- a JSON object
+) STRICT;
+CREATE INDEX events_by_thread ON events (thread, seq);
