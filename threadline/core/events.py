@@ -44,6 +44,7 @@ class Ended:
     text: str = ""
     cost: Cost | None = None
     denied: list[Denial] = field(default_factory=list)
+    forgotten: bool = False  # The agent dropped the handoff from its conversation again.
 
 
 Event = Opened | Confirmed | ToolUsed | Ended

@@ -115,6 +115,8 @@ class Turn(BaseModel):
 
     def ended(self, event: Ended, now: float, limits: Turns) -> Endings:
         """The messages that this makes final. If any are left, the turn goes on."""
+        if event.forgotten and self.carrier == self.handoff:
+            self.carrier = None
         self.handoff = None
         self.denied += event.denied
         if event.cost:

@@ -29,11 +29,6 @@ class Files:
         return self.home / "spool" / self.launch
 
     @property
-    def outside(self) -> Path:
-        """May link to a folder of this launch's outside the home."""
-        return self.folder / "outside"
-
-    @property
     def input(self) -> Path:
         return self.folder / "input"
 

@@ -74,8 +74,6 @@ def forfeit(files: Files) -> bool:
 
 
 def remove_files(files: Files) -> None:
-    if files.outside.is_symlink():
-        shutil.rmtree(os.readlink(files.outside), ignore_errors=True)
     shutil.rmtree(files.folder, ignore_errors=True)
     files.spool.unlink(missing_ok=True)
 

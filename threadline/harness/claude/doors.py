@@ -9,7 +9,7 @@ from pathlib import Path
 from threadline.core import envelope
 from threadline.core.models import Reason
 from threadline.harness.base import Files
-from threadline.harness.claude.hooks import Ticket, write_letter
+from threadline.harness.claude.hooks import Ticket
 from threadline.harness.claude.prompts import Prompts
 from threadline.harness.claude.screen import input_box
 from threadline.tmux.panes import Keyboard
@@ -19,9 +19,12 @@ DIALOG = Reason(code="dialog", message="Claude has a dialog open.")
 DRAFT = Reason(code="draft", message="Someone has a half-typed line in the session.")
 
 
-def _by_file(files: Files, handoff: str, text: str) -> str:
-    path = write_letter(files, handoff, text)
-    return envelope.note(handoff, f"Your message is long. Read all of {path}, then answer it.")
+def _attachment(handoff: str, text: str) -> str:
+    """Claude saves a hook's text past 10,000 UTF-16 units to a file, and shows only its start."""
+    if len(text.encode("utf-16")) < 2 * 10_000:
+        return text
+    lead = "Your message is long. Read all of the saved file, then answer it."
+    return f"{envelope.note(handoff, lead)}\n{text}"
 
 
 class Inbox:
@@ -59,9 +62,11 @@ class Inbox:
         return Reason(code="inbox", message=why)
 
     async def _post(self, handoff: str, text: str) -> None:
+        context = None
         if len(json.dumps(text, ensure_ascii=False).encode()) > self.LONGEST:
-            text = _by_file(self._files, handoff, text)
-        Ticket(self._files, handoff).issue()
+            context = _attachment(handoff, text)
+            text = envelope.note(handoff, "See the attached message.")
+        Ticket(self._files, handoff).issue(context)
         busy_until = max(self._prompts.inbox_busy_until, time.time()) + self.INTERVAL
         self._prompts.inbox_busy_until = busy_until
         lines = [
@@ -82,7 +87,6 @@ class Paste:
     """Types one fixed line. The hook attaches the message, so its text is never a keystroke."""
 
     capacity = 8_000
-    LONGEST = 9_000  # UTF-16 units; Claude cuts a hook's text at 10,000.
     PATIENCE = 2.0
     LINE = "[threadline-{}] See the attached message."
     _OURS = re.compile(r"(?:\[threadline-[0-9a-f]{12}\]Seetheattachedmessage\.)*")
@@ -100,9 +104,7 @@ class Paste:
         return at is not None and time.monotonic() - at < self.PATIENCE
 
     async def offer(self, handoff: str, text: str) -> Reason | None:
-        if len(text.encode("utf-16")) > 2 * self.LONGEST:
-            text = _by_file(self._files, handoff, text)
-        Ticket(self._files, handoff).issue(context=text)
+        Ticket(self._files, handoff).issue(_attachment(handoff, text))
         line = self.LINE.format(handoff)
         wanted = "".join(line.split())
         acted_on: str | None = None

@@ -3,12 +3,10 @@
 import json
 import os
 import shlex
-import tempfile
 from importlib import resources
 from pathlib import Path
 
 from threadline.harness.base import Files
-from threadline.home import private_folder
 
 _EVENTS = ("SessionStart", "UserPromptSubmit", "PreToolUse", "Stop", "StopFailure", "SessionEnd")
 
@@ -26,16 +24,7 @@ def install(files: Files) -> list[str]:
     }.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(content)
-    # Long messages wait outside the home, which a restricted session may not read.
-    outside = os.path.realpath(tempfile.mkdtemp(prefix="threadline-"))
-    files.outside.symlink_to(outside)
-    return ["--plugin-dir", str(plugin), "--add-dir", outside]
-
-
-def write_letter(files: Files, handoff: str, text: str) -> Path:
-    path = Path(private_folder(os.readlink(files.outside)), f"{handoff}.txt")
-    path.write_bytes(text.encode())
-    return path
+    return ["--plugin-dir", str(plugin)]
 
 
 class Ticket:

@@ -39,23 +39,26 @@ class Interactive(Session):
         self._spent: list[Path] = []
 
     def watched(self) -> list[Path]:
-        return [self.files.spool, self._status_file()]
+        files = [self.files.spool, self._status_file()]
+        transcript = Path(self.cursor.transcript or "")
+        return [*files, transcript] if self.cursor.handoff and transcript.is_file() else files
 
     def read(self, *, alive: bool) -> list[Event]:
         self.recheck = None
         # Status first: once it says idle, the turn's Stop hook is already in the spool.
         self._status = status = running.read_status(self._status_file())
         events = self._read_hooks()
-        idle = bool(status and not status.occupied)
+        answered = self.cursor.answer is not None
+        idle = bool(status and not status.occupied) or (answered and self.cursor.tasks)
         if not self.cursor.handoff or not idle:
             self._idle_since = None
         elif self._idle_since is None or events:
             self._idle_since = time.monotonic()
-        if self.cursor.answer is not None and (idle or not alive):
+        if answered and not alive:
             events += self.cursor.conclude()
         elif self._idle_since is not None and alive:
             self.recheck = POLL
-            if self._escaped_at or time.monotonic() - self._idle_since > SILENCE:
+            if self.cursor.recorded() or time.monotonic() - self._idle_since > SILENCE:
                 events += self.cursor.conclude()
         if not self.cursor.handoff:
             self._escaped_at = None

@@ -18,6 +18,7 @@ class Prompts(Cursor):
     prompt: str | None = None  # The id of the running turn.
     handoff: str | None = None  # Set while that turn is ours.
     answer: str | None = None  # From Stop. The user's own Stop hook may yet prolong the turn.
+    tasks: bool = False  # Some ran on at Stop, so the session may not go idle for hours.
     foreign: bool = False  # The latest prompt wasn't ours.
     inbox_busy_until: float = 0
 
@@ -39,6 +40,13 @@ class Prompts(Cursor):
             # Any other reason is a signal or a closed terminal, and the turn should go on.
             case "SessionEnd" if hook.get("reason") != "other":
                 yield from self.conclude()
+
+    def recorded(self) -> bool:
+        """Whether the transcript, which lags the hooks, has reached the end of our turn."""
+        rows = self._rows()
+        if self.answer is None:
+            return any(map(_is_interruption, rows))
+        return any(row.get("subtype") == "stop_hook_summary" for row in rows)
 
     def conclude(self) -> Iterator[Event]:
         """The running turn is over. Escape fires no hook, so no answer means an interruption."""
@@ -64,23 +72,35 @@ class Prompts(Cursor):
             if failed:
                 yield from self._end(error_outcome(hook.get("error")), text)
                 return
-            self.answer = text
-            if hook.get("background_tasks"):  # Then the session may not go idle for hours.
-                yield from self.conclude()
+            self.answer, self.tasks = text, bool(hook.get("background_tasks"))
         else:
             yield from self.conclude()
             yield Ended(None, "answered")  # What a person was told goes to nobody else.
 
     def _end(self, outcome: Outcome, text: str = "") -> Iterator[Event]:
-        handoff, self.handoff, self.answer = self.handoff, None, None
-        if handoff:
-            rows = transcripts.since(Path(self.transcript), handoff) if self.transcript else []
-            if rows and rows[0].get("attachment", {}).get("type") == "queued_command":
-                outcome, text = (
-                    "taken_over",
-                    "",
-                )  # It was folded into a turn that no hook announced.
-            yield Ended(handoff, outcome, text, *_account(rows))
+        rows, handoff = self._rows(), self.handoff
+        self.handoff, self.answer, self.tasks = None, None, False
+        if not handoff:
+            return
+        # It was folded into a turn that no hook announced.
+        if rows and rows[0].get("attachment", {}).get("type") == "queued_command":
+            outcome, text = "taken_over", ""
+        # An Escape before any output takes a typed prompt out of the conversation again.
+        traces = (row.get("type") == "assistant" or _is_interruption(row) for row in rows)
+        forgotten = outcome == "interrupted" and bool(rows) and not any(traces)
+        yield Ended(handoff, outcome, text, *_account(rows), forgotten=forgotten)
+
+    def _rows(self) -> list[Row]:
+        if not (self.transcript and self.handoff):
+            return []
+        return transcripts.since(Path(self.transcript), self.handoff)
+
+
+def _is_interruption(row: Row) -> bool:
+    match row:
+        case {"type": "user", "message": {"content": [*_, {"text": str(text)}]}}:
+            return text.startswith("[Request interrupted")
+    return False
 
 
 def _account(rows: list[Row]) -> tuple[Cost, list[Denial]]:
