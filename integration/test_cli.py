@@ -1,0 +1,277 @@
+"""The commands, as a person or a script meets them."""
+
+import json
+import os
+import shlex
+import sys
+
+import pytest
+
+from integration.sandbox import THREADLINE, tool, until
+from threadline import shapes
+
+ESCAPES = "a\x1b]0;owned\x07b\x1b[2Jc\x9b31md\re\u202ef"
+
+
+def test_wait_prints_the_answer_alone_and_the_rest_on_standard_error(world):
+    done = world.cli("send", ".", "[[say two\nlines]]", "--thread", "Demo", "--wait")
+    assert (done.returncode, done.stdout) == (0, "two\nlines\n")
+    assert "answered · spawn · 110 tokens" in done.stderr
+    assert "\x1b" not in done.stderr
+    assert world.cli("send", "DEMO", "[[say same]]", "--wait").stdout == "same\n"
+
+
+def test_json_has_the_published_shapes(world):
+    receipt = world.json("send", ".", "hello", "--thread", "demo", "--wait")
+    shown, (listed,) = world.json("show", "demo"), world.json("threads")
+    agent = world.json("agent", "add", "bot", ".", "--env", "TOKEN=hunter2")
+    for value, shape in [
+        (receipt, shapes.Receipt),
+        (receipt["cost"], shapes.Cost),
+        (shown, shapes.Conversation),
+        (shown["messages"][0], shapes.Message),
+        (shown["session"], shapes.Session),
+        (listed, shapes.Thread),
+        (agent, shapes.Agent),
+        (next(world.client.watch(after=0)), shapes.Event),
+    ]:
+        assert value.keys() == shape.__required_keys__
+    assert os.path.exists(shown["session"]["tmux"]["socket"])
+    assert agent["env"] == ["TOKEN"]
+
+
+def test_exit_codes_tell_failure_from_a_time_out(world):
+    late = world.cli("send", ".", "[[hold gate]]", "--wait", "--timeout", "0.2", "--json")
+    assert late.returncode == 3
+    world.model.release("gate")
+    assert world.cli("wait", json.loads(late.stdout)["id"]).returncode == 0
+    failed = world.cli("send", ".", "[[fail 400]]", "--wait")
+    assert (failed.returncode, failed.stdout) == (1, "")
+    assert "400" in failed.stderr
+
+
+def test_continue_takes_this_folders_latest_thread(world):
+    assert world.json("send", "-c", "hello")["error"]["code"] == "unknown_thread"
+    world.ask("MK-old", "old")
+    world.ask("MK-new", "new")
+    world.cli("send", str(world.user), "MK-elsewhere", "--wait")
+    assert world.cli("send", "-c", "MK-next", "--wait").stdout == "seen: MK-new MK-next\n"
+
+
+def test_an_agent_or_a_folder_starts_a_new_thread_unless_one_is_named(world):
+    world.cli("agent", "add", "Bot", ".")
+    assert len({world.json("send", target, "x")["thread"] for target in ("bot", "BOT", ".")}) == 3
+    named = {world.json("send", "bot", "x", "-t", "job")["thread"] for _ in range(2)}
+    assert len(named) == 1
+    for clash in (["send", ".", "x", "-t", "job"], ["send", ".", "x", "-t", "bot"]):
+        assert world.json(*clash)["error"]["code"] == "name_taken"
+    assert world.json("agent", "add", "job", ".")["error"]["code"] == "name_taken"
+    assert "bot" in world.cli("agent", "list").stdout
+    world.cli("agent", "remove", "bot")
+    assert world.json("send", "job", "x", "--wait")["state"] == "answered"
+
+
+def test_a_prefix_matches_ids_and_never_names(world):
+    thread = world.ask("hello", "api-2")["thread"]
+    assert world.json("show", thread[:6].upper())["name"] == "api-2"
+    assert "Did you mean api-2?" in world.cli("send", "api", "x").stderr
+
+
+def test_a_file_with_a_bom_and_crlf_is_sent_like_a_clean_one(world):
+    (world.folder / "note.txt").write_bytes("\ufefffirst é\r\nsecond\r\n".encode())
+    world.cli("send", ".", "--file", "note.txt", "--wait")
+    assert ">\nfirst é\nsecond\n\n</" in world.last.turn
+    world.cli("send", ".", "-", "--wait", input=b"-a\r\nb")
+    assert ">\n-a\r\nb\n</" in world.last.turn
+
+
+BAD = {
+    "empty": (["send", ".", " \n"], b"", 2, "empty_message"),
+    "too large": (["send", ".", "-"], b"x" * (2**20 + 1), 2, "message_too_large"),
+    "endless": (["send", ".", "--file", "/dev/zero"], b"", 2, "message_too_large"),
+    "binary": (["send", ".", "-"], b"\x89PNG", 2, "not_text"),
+    "utf-16": (["send", ".", "-"], "hi".encode("utf-16-le"), 2, "not_text"),
+    "bytes in an argument": (["send", ".", b"caf\xe9"], b"", 2, "not_text"),
+    "no text": (["send", "."], b"", 2, "bad_usage"),
+    "no such file": (["send", ".", "--file", "nope"], b"", 2, "bad_usage"),
+    "no such flag": (["send", ".", "x", "--nope"], b"", 2, "bad_usage"),
+    "no such command": (["snd"], b"", 2, "bad_usage"),
+    "bad name": (["send", ".", "x", "--thread", "a.b:c"], b"", 2, "bad_name"),
+    "bad time": (["threads", "--since", "soon"], b"", 2, "bad_usage"),
+    "unknown target": (["send", "nobody", "x"], b"", 1, "unknown_target"),
+    "unknown message": (["wait", "m-0"], b"", 1, "unknown_message"),
+    "odd thread": (["show", "../é?#\x1b[2J"], b"", 1, "unknown_thread"),
+    "missing folder": (["send", "./nope", "x"], b"", 1, "no_folder"),
+}
+
+
+def test_bad_input_gets_one_clear_line_and_stores_nothing(world):
+    for case, (arguments, data, status, code) in BAD.items():
+        done = world.cli(*arguments, input=data)
+        assert (done.returncode, done.stdout, done.stderr.count("\n")) == (status, "", 1), case
+        assert world.json(*arguments, input=data)["error"]["code"] == code, case
+    assert world.client.threads(archived=True) == []
+
+
+def test_an_ambiguous_prefix_lists_what_it_matches(world):
+    threads = [world.json("send", ".", "x")["thread"] for _ in range(2)]
+    error = world.json("send", "t-", "x")["error"]
+    assert error["code"] == "ambiguous"
+    assert all(thread in error["message"] for thread in threads)
+
+
+@pytest.mark.parametrize("program", ["claude", "tmux"])
+def test_a_missing_program_is_named_with_its_remedy(world, program):
+    (world.bin / program).unlink()
+    bare = {"PATH": str(world.bin)}
+    done = world.cli("doctor", env=bare)
+    assert done.returncode == 1
+    assert f"✗ {program}" in done.stdout and "Install" in done.stdout
+    assert world.json("send", ".", "x", env=bare)["error"]["code"] == f"no_{program}"
+    assert world.client.threads() == []
+
+
+def test_a_claude_that_would_obey_a_messages_commands_is_not_run(world):
+    (world.bin / "claude").unlink()
+    (world.bin / "claude").write_text("#!/bin/sh\necho '2.1.100 (Claude Code)'\n")
+    (world.bin / "claude").chmod(0o755)
+    assert "claude update" in world.cli("doctor").stdout
+    assert world.ask("/clear")["error"]["code"] == "claude_too_old"
+
+
+@pytest.mark.parametrize("running", [False, True])
+def test_a_bad_config_names_the_key(world, running):
+    if running:
+        world.client.start_daemon()
+    world.configure("[sessions]\nmax_worm = 2")
+    done = world.cli("send", ".", "x")
+    assert done.returncode == 1
+    assert "sessions.max_worm isn't a setting. Did you mean sessions.max_warm?" in done.stderr
+    assert "sessions.max_worm" in world.cli("doctor").stdout
+    world.configure("")
+    assert world.client.threads() == []
+
+
+def test_a_full_queue_refuses_more(world):
+    world.configure("[threads]\nmax_queued = 1")
+    world.hold("running")
+    world.send("waits")
+    assert world.json("send", "demo", "one more")["error"]["code"] == "queue_full"
+    assert world.client.show("demo")["message_count"] == 2
+
+
+def test_doctor_says_which_account_the_daemon_spends(world):
+    world.client.start_daemon()
+    report = world.json("doctor", env={"ANTHROPIC_API_KEY": ""})
+    checks = {check["name"]: check for check in report["checks"]}
+    assert report["ok"] and checks.keys() >= {"tmux", "git", "claude", "config"}
+    assert "ANTHROPIC_API_KEY is set in the daemon's environment" in checks["account"]["message"]
+
+
+def test_answers_are_unread_until_they_are_shown_or_waited_for(world):
+    message = world.send("[[say news]]")
+    world.reaches(message, "answered")
+    assert "● 1" in world.cli("threads").stdout
+    assert world.json("show", "demo")["messages"][0]["unread"]
+    assert "● unread" in world.cli("show", "demo").stdout
+    assert "●" not in world.cli("show", "demo").stdout
+    world.ask("waited for")
+    until(lambda: "●" not in world.cli("threads").stdout)
+
+
+def test_threads_can_be_filtered(world):
+    world.ask("Fix the login\nIt times out [[say patched]]", "login")
+    world.cli("send", str(world.user), "Write docs", "-t", "docs", "--wait")
+    world.cli("archive", "docs")
+
+    def names(*options):
+        return [thread["name"] for thread in world.json("threads", *options)]
+
+    assert names() == names("--all", "--here") == names("--since", "1h") == ["login"]
+    assert names("--all") == ["docs", "login"]
+    assert names("--all", "--limit", "1") == names("--search", "WRITE") == ["docs"]
+    assert names("--search", "times patch") == ["login"]
+    assert names("--search", 'login" OR docs') == names("--since", "2999-01-01") == []
+    assert f"{world.folder}\n└ login" in world.cli("threads", "--tree").stdout
+
+
+def test_delete_removes_a_thread_but_not_while_it_has_work(world):
+    message = world.hold("secretword")
+    assert world.json("delete", "demo")["error"]["code"] == "thread_busy"
+    world.model.release("gate")
+    world.final(message)
+    assert world.cli("delete", "demo").returncode == 0
+    assert world.client.threads(search="secretword") == []
+    assert world.json("wait", message)["error"]["code"] == "unknown_message"
+    assert not [p for p in world.processes() if "--session-id" in p.cmdline()]
+
+
+def test_watch_follows_a_thread_across_a_daemon_restart(world):
+    world.ask("hello")
+    with world.start(THREADLINE, "watch", "demo", "--json") as watching:
+        os.set_blocking(watching.stdout.fileno(), False)
+        until(lambda: world.ask("ping") and watching.stdout.readline(), "the watch to begin")
+        os.set_blocking(watching.stdout.fileno(), True)
+        world.kill_daemon()
+        message = world.ask("[[say pong]]")["id"]
+        events = (json.loads(line) for line in watching.stdout)
+        mine = (event for event in events if event["message"] == message)
+        seen = [next(mine) for _ in range(4)]
+        watching.kill()
+    assert [event["kind"] for event in seen] == ["queued", "sent", "delivered", "answered"]
+    assert seen[-1]["data"]["reply"] == "pong"
+
+
+def test_escape_codes_never_reach_the_terminal_but_json_keeps_them(world):
+    text = f"{ESCAPES} [[say {ESCAPES}]]"
+    commands = [["send", ".", text, "-t", "demo", "--wait"], ["show", "demo"], ["threads"]]
+    for command in commands:
+        output = world.cli(*command).stdout
+        assert "abcdef" in output
+        assert not set(output) & set("\x1b\x07\x9b\r\u202e")
+    assert world.json("show", "demo")["messages"][0]["reply"] == ESCAPES
+    screen = world.terminal("sh", "-c", "threadline show demo; echo done; exec cat")
+    screen.shows("done")
+    assert "abcdef" in screen.text() and "full access" in screen.text()
+    assert "owned" not in screen.tmux("display-message", "-p", "#{pane_title}")
+
+
+def test_wait_shows_live_progress_on_a_terminal_and_then_clears_it(world):
+    world.agent("headless", args=["--allowedTools", "Bash"])
+    text = tool("Bash", command="until [ -e go ]; do sleep 0.05; done") + "[[say finished]]"
+    command = shlex.join(["threadline", "send", "bot", text, "--wait"])
+    screen = world.terminal("sh", "-c", f"{command}; exec cat")
+    screen.shows("Bash until [ -e go ]")
+    (world.folder / "go").touch()
+    screen.shows("answered · spawn")
+    assert screen.text().startswith("finished")
+
+
+def test_completion_knows_thread_and_agent_names(world):
+    world.ask("hello", "deploy")
+    world.cli("agent", "add", "dev", ".")
+    script = world.cli("completion", "bash").stdout
+
+    def complete(*words):
+        asked = f"COMP_WORDS=(threadline {' '.join(words)}); COMP_CWORD={len(words)}"
+        call = '_threadline_completion threadline; echo "${COMPREPLY[@]}"'
+        return world.run("bash", "-c", f"{script}\n{asked}\n{call}").stdout.split()
+
+    assert complete("send", "de") == ["deploy", "dev"]
+    assert complete("show", "de") == ["deploy"]
+    assert complete("sh") == ["show"]
+
+
+def test_help_leads_with_examples(world):
+    for command in ([], ["send"], ["threads"], ["agent", "add"]):
+        text = world.cli(*command, "--help").stdout
+        assert text.index("    threadline ") < text.index("Usage:")
+
+
+def test_send_imports_nothing_heavy(world):
+    world.client.start_daemon()
+    done = world.run(sys.executable, "-X", "importtime", THREADLINE, "send", ".", "x")
+    imported = {line.rpartition("| ")[2].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == 0 and "threadline.client" in imported
+    heavy = {"aiohttp", "asyncio", "http.client", "libtmux", "psutil", "pydantic", "sqlite3"}
+    assert not imported & heavy
