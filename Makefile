@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint setup
+.PHONY: demo test lint docs setup
 
 demo: setup
 	@$(BIN)/python -m integration.demo
@@ -16,6 +16,9 @@ lint: .venv/installed
 	@mkdir -p build/names && ln -sfn ../../cli build/names/threadline_cli
 	MYPYPATH=build/names $(BIN)/mypy -p threadline -p threadline_cli
 	$(BIN)/lint-imports --no-logo
+
+docs: .venv/installed
+	$(BIN)/python -m tests.reference > docs/commands.md
 
 setup: .venv/installed
 	@sh integration/system-packages.sh tmux git

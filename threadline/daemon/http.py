@@ -69,7 +69,7 @@ async def conventions(request: web.Request, handler: Handler) -> web.StreamRespo
     except web.HTTPException as error:
         return _failure(ThreadlineError("bad_request", f"{error.reason}."), error.status)
     except ConnectionError:
-        raise
+        return web.Response(status=499)  # The client left, so nobody reads this.
     except Exception as error:
         log.exception("request failed")
         why = f"Threadline failed with {type(error).__name__}. Please report it, with daemon.log."

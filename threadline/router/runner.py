@@ -29,6 +29,7 @@ class Runner:
         self.ledger, self.hub, self._wake = ledger, ledger.hub, wake
         self.watching = True  # False while some change in its files could go unreported.
         self._stop_watching_exit: Callable[[], None] | None = None
+        self._opened: str | None = None  # The launch whose pane this daemon opened.
 
     async def start(self, route: Route, transcript: str | None) -> None:
         ledger, profile = self.ledger, self.ledger.thread.profile
@@ -53,6 +54,7 @@ class Runner:
         try:
             command = await asyncio.to_thread(prepare)
             await panes.open_pane(self.hub.home.tmux_socket, launch.id, command)
+            self._opened = launch.id
         except ThreadlineError as error:
             self._abandon(files, Reason(code=error.code, message=error.message))
         except OSError as error:
@@ -107,11 +109,14 @@ class Runner:
         if claimed := launcher.claimant(files):
             with self.ledger.commit():
                 launch.process, launch.pane = claimed
+        elif launch.id != self._opened:
+            # A daemon died while starting it. That is no fault of the agent's.
+            self._abandon(files, None)
         elif abs(time.time() - launch.at) > CLAIM_TIME:
             self._abandon(files, Reason(code="launch_failed", message="The agent didn't start."))
         return claimed is not None
 
-    def _abandon(self, files: Files, why: Reason) -> None:
+    def _abandon(self, files: Files, why: Reason | None) -> None:
         if launcher.forfeit(files):
             self._end(files, why)
 
@@ -138,13 +143,13 @@ class Runner:
         why = f"The agent exited: {detail}." if detail else "The agent exited."
         self._end(files, Reason(code="agent_exited", message=why))
 
-    def _end(self, files: Files, why: Reason) -> None:
+    def _end(self, files: Files, why: Reason | None) -> None:
         ledger = self.ledger
         with ledger.commit():
             launch, turn = ledger.entry.launch, ledger.entry.turn
             assert launch
             ledger.entry.launch = ledger.session = None
-            if turn and (turn.handoff or (launch.route and not launch.closing)):
+            if why and turn and (turn.handoff or (launch.route and not launch.closing)):
                 ledger.crashed(why)
             ledger.store.record(ledger.thread.id, "closed")
         log.info("%s: %s ended", ledger.thread.id, launch.id)

@@ -4,7 +4,6 @@ import json
 import os
 import shlex
 from importlib import resources
-from pathlib import Path
 
 from threadline.harness.base import Files
 

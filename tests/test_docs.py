@@ -1,0 +1,46 @@
+"""The manual says what the code does."""
+
+import re
+import tomllib
+from pathlib import Path
+from unittest import mock
+
+from tests.reference import reference
+from threadline.core.config import Config, keys, parse_config
+from threadline.core.states import TRANSITIONS
+from threadline.daemon.api import Api
+
+DOCS = Path(__file__).parent.parent / "docs"
+
+
+def page(name):
+    return (DOCS / name).read_text(encoding="utf-8")
+
+
+def test_the_command_reference_is_current():
+    assert page("commands.md") == reference(), "run: make docs"
+
+
+def test_the_settings_are_listed_with_their_defaults():
+    toml = re.search(r"```toml\n(.*?)```", page("configuration.md"), re.S)[1]
+    assert parse_config(toml.encode(), "") == Config()
+    listed = [f"{name}.{key}" for name, section in tomllib.loads(toml).items() for key in section]
+    assert listed == keys()
+
+
+def test_the_table_of_states_is_the_codes():
+    for state, onward in TRANSITIONS.items():
+        row = rf"\| `{state}` \|.*\| {', '.join(f'`{name}`' for name in onward)} \|"
+        assert not onward or re.search(row, page("messages.md"))
+
+
+def test_every_route_is_listed():
+    routes = {f"{r.method} {r.resource.canonical}" for r in Api(mock.Mock()).app.router.routes()}
+    listed = re.findall(r"^\| `([A-Z]+ /\S+)`", page("api.md"), re.M)
+    assert set(listed) == {route for route in routes if not route.startswith("HEAD")}
+
+
+def test_links_lead_somewhere():
+    for path in [*DOCS.glob("*.md"), DOCS.parent / "README.md"]:
+        for target in re.findall(r"\]\((?!https:)([^)#]+)", path.read_text(encoding="utf-8")):
+            assert (path.parent / target).exists(), f"{path.name}: {target}"

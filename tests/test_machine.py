@@ -1,0 +1,182 @@
+"""A state machine over the core: no order of sends, cancels, errors and crashes breaks a promise.
+
+The ledger, the turn and the store are the real ones. The agent is a list of what it was sent.
+"""
+
+import re
+import shutil
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+
+from threadline.core.config import Config
+from threadline.core.events import Confirmed, Ended
+from threadline.core.models import Cost, Message, Profile, Reason
+from threadline.core.route import decide
+from threadline.core.states import FINAL
+from threadline.core.turn import cancelled
+from threadline.router.accept import open_thread
+from threadline.router.ledger import Ledger
+from threadline.store.store import Store
+
+LETTER = re.compile(r'<threadline-\w+ from="(\w+)" thread="\w+" message="([\w-]+)">')
+OUTCOMES = ["answered", "interrupted", "cut_short", "taken_over", "transient", "login", "failed"]
+
+
+class Agent:
+    def __init__(self):
+        self.alive = False
+        self.transcript = []  # What it was sent, in its present session.
+        self.unread = None  # A handoff that it has been offered and hasn't taken.
+        self.running = None
+        self.spool = []
+
+    def remembers(self, transcript, handoff):
+        return any(handoff in text for text in self.transcript)
+
+    def letters(self):
+        return [message for text in self.transcript for _, message in LETTER.findall(text)]
+
+
+class Thread(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.folder = tempfile.mkdtemp()
+        self.store = Store(Path(self.folder, "threadline.db"))
+        self.store.run("PRAGMA synchronous = OFF")
+        self.thread = open_thread(self.store, "demo", None, Profile(folder="/"), "")
+        self.agent = Agent()
+        self.accepted, self.finals, self.ever_read, self.answers = [], {}, set(), {}
+        self.restart_daemon()
+
+    @property
+    def turn(self):
+        return self.ledger.entry.turn
+
+    def messages(self):
+        return self.store.messages(self.thread.id)
+
+    # Senders
+
+    @rule(sender=st.sampled_from(["owner", "bob"]), size=st.sampled_from([1, 600]))
+    def send(self, sender, size):
+        name = f"m-{len(self.accepted)}"
+        self.accepted.append(name)
+        times = {"created_at": 0, "updated_at": 0}
+        with self.store.transaction():
+            self.store.add_message(
+                Message(id=name, thread=self.thread.id, sender=sender, text="x" * size, **times)
+            )
+
+    @precondition(lambda self: len(self.finals) < len(self.accepted))
+    @rule(which=st.integers(0, 3))
+    def cancel(self, which):
+        waiting = [message for message in self.messages() if message.state not in FINAL]
+        message, ending = waiting[which % len(waiting)], cancelled("cancelled", "")
+        with self.ledger.commit():
+            if message.state == "queued":
+                self.ledger.close(message.id, ending)
+            else:
+                self.turn.end(ending, only=message.id)
+
+    # The daemon
+
+    @rule()
+    def restart_daemon(self):
+        self.ledger = Ledger(SimpleNamespace(store=self.store, config=Config()), self.thread)
+        self.ledger.harness = self.agent
+
+    @rule()
+    def step(self):
+        ledger, agent = self.ledger, self.agent
+        with ledger.commit():
+            while agent.spool:
+                ledger.apply(agent.spool.pop(0))
+            if self.turn and self.turn.handoff and not agent.alive:
+                ledger.crashed(Reason(code="agent_exited", message=""))
+            if self.turn and self.turn.ending and agent.unread:
+                agent.unread = None
+                ledger.withdraw()
+            if self.turn:
+                ledger.finish(self.turn.settle())
+            if not ledger.next_turn() or self.turn.handoff:
+                return
+            route = decide(alive=agent.alive, rival=False, transcript=bool(agent.transcript))
+            if route != "inject":
+                ledger.recall("transcript" if route == "resume" else None, "/")
+                agent.alive = True
+            ledger.hand_over(route, capacity=1000)
+            agent.unread = self.turn.handoff, ledger.text()
+
+    # The agent
+
+    @precondition(lambda self: self.agent.unread)
+    @rule(tells=st.booleans())
+    def agent_reads(self, tells):
+        agent = self.agent
+        (agent.running, text), agent.unread = agent.unread, None
+        if self.ever_read & self.answers.keys() and not agent.transcript:
+            assert "session was lost" in text, "no silent amnesia"
+        assert len({sender for sender, _ in LETTER.findall(text)}) <= 1, "one sender a turn"
+        agent.transcript.append(text)
+        self.ever_read.update(agent.letters())
+        if tells:
+            agent.spool.append(Confirmed(agent.running))
+
+    @precondition(lambda self: self.agent.running)
+    @rule(outcome=st.sampled_from(OUTCOMES))
+    def agent_ends(self, outcome):
+        agent = self.agent
+        if outcome == "answered":
+            self.answers |= dict.fromkeys(self.turn.messages, agent.running)
+        agent.spool.append(Ended(agent.running, outcome, agent.running, Cost(input_tokens=7)))
+        agent.running = None
+
+    @precondition(lambda self: self.agent.alive)
+    @rule(loses_transcript=st.booleans())
+    def agent_dies(self, loses_transcript):
+        self.agent.alive, self.agent.unread, self.agent.running = False, None, None
+        if loses_transcript:
+            self.agent.transcript = []
+
+    # The promises
+
+    @invariant()
+    def a_session_reads_each_message_once_and_in_order(self):
+        read = self.agent.letters()
+        assert read == [message for message in self.accepted if message in read]
+
+    @invariant()
+    def receipts_are_true_and_final_ones_stay(self):
+        for message in self.messages():
+            if message.state in ("delivered", "answered"):
+                assert message.id in self.ever_read
+            assert message.reply == (
+                self.answers[message.id] if message.state == "answered" else None
+            )
+            if message.state in FINAL or message.id in self.finals:
+                assert self.finals.setdefault(message.id, message) == message
+
+    def teardown(self):
+        """Left in peace, every message becomes final."""
+        try:
+            for _ in range(2 * len(self.accepted) + 2):
+                self.step()
+                if self.agent.unread:
+                    self.agent_reads(tells=True)
+                if self.agent.running:
+                    self.agent_ends("answered")
+            assert all(message.state in FINAL for message in self.messages())
+            self.a_session_reads_each_message_once_and_in_order()
+            self.receipts_are_true_and_final_ones_stay()
+        finally:
+            self.store.close()
+            shutil.rmtree(self.folder)
+
+
+TestThread = Thread.TestCase
+TestThread.settings = settings(max_examples=120, stateful_step_count=60)

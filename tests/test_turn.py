@@ -1,0 +1,58 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from threadline.core.config import Turns
+from threadline.core.events import Ended
+from threadline.core.models import Cost, Reason
+from threadline.core.route import decide
+from threadline.core.states import TransitionError, check_transition
+from threadline.core.turn import MAX_BACKOFF, Turn, cancelled
+
+
+def running():
+    turn = Turn(id="u", messages=["m"])
+    turn.hand_over("h")
+    turn.confirm()
+    return turn
+
+
+@given(alive=st.booleans(), transcript=st.booleans())
+def test_nothing_is_started_beside_a_process_that_runs_the_session(alive, transcript):
+    assert decide(alive=alive, rival=True, transcript=transcript) is None
+    assert decide(alive=True, rival=False, transcript=transcript) == "inject"
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("delivered", "queued"), ("sent", "answered"), ("delivered", "expired")]
+)
+def test_a_move_that_would_make_a_receipt_lie_is_refused(old, new):
+    with pytest.raises(TransitionError):
+        check_transition(old, new)
+
+
+def test_back_off_doubles_up_to_a_ceiling():
+    turn, delays = running(), []
+    for _ in range(10):
+        assert turn.ended(Ended("h", "transient", "429"), 0, Turns()) == {}
+        delays.append(turn.not_before)
+    assert delays == [2, 4, 8, 16, 32, 64, 128, 256, MAX_BACKOFF, MAX_BACKOFF]
+
+
+def test_a_crashed_turn_gets_three_more_tries():
+    turn, why = running(), Reason(code="agent_exited", message="Gone.")
+    assert [turn.crashed(why, 0) for _ in range(3)] == [{}] * 3
+    assert turn.crashed(why, 0)["m"].state == "failed"
+
+
+def test_an_answer_that_beats_a_cancel_is_reported_as_an_answer():
+    turn = running()
+    turn.end(cancelled("cancelled", ""))
+    assert turn.ended(Ended("h", "answered", "done"), 0, Turns())["m"].reply == "done"
+
+
+@given(st.integers(0, 10**7), st.floats(0, 100), st.integers(1, 200))
+def test_the_shares_of_a_cost_add_up_to_the_whole(tokens, usd, among):
+    whole = Cost(usd=usd, input_tokens=tokens)
+    total = sum((whole.share(index, among) for index in range(among)), Cost())
+    assert (total.input_tokens, total.usd) == (tokens, pytest.approx(usd, abs=1e-7))
