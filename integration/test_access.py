@@ -14,6 +14,7 @@ def writes(world, *names):
 @pytest.mark.parametrize("kind", ["headless", "paste"])
 def test_read_access_reads_inside_the_folder_and_nothing_more(world, kind):
     world.agent(kind, access="read")
+    world.claude_settings(permissions={"allow": ["Read(//**)"]})  # For the owner's sessions only.
     (world.folder / "code.py").write_text("PUBLIC")
     (world.folder / "sub").mkdir()
     secrets = [world.folder / ".env", world.folder / "sub/.env.local", world.root / "outside"]

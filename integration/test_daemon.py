@@ -162,7 +162,7 @@ def test_the_log_rotates_and_holds_no_text_or_secret(world):
     world.client.threads(search="confidential")
     with socket.socket(socket.AF_UNIX) as connection:
         connection.connect(str(world.home / "daemon.sock"))
-        connection.sendall(b"confidential nonsense\r\n\r\n")
+        connection.sendall(b"GET / HTTP/1.1\r\nconfidential nonsense\r\n\r\n")
         assert b" 400 " in connection.recv(100)
     world.errors_expected = True
     logged = (world.home / "daemon.log").read_text()

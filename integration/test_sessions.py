@@ -127,8 +127,10 @@ def test_a_session_with_a_background_task_is_not_idle(world):
     world.configure("[sessions]\nidle_timeout = 0.2")
     world.agent("headless", args=["--allowedTools", "Bash"])
     world.ask(tool("Bash", command="until [ -e go ]; do sleep 0.05; done", run_in_background=True))
-    world.ask("a later thread, which idles out first", thread="other")
-    until(lambda: not world.session("other")["alive"])
+    for _ in range(2):
+        world.ask("a later thread, which idles out first", thread="other")
+        until(lambda: not world.session("other")["alive"])
+        world.client.continue_thread("demo")  # Makes its worker look again.
     assert world.session()["alive"]
     (world.folder / "go").touch()
     world.model_gets("task-notification")

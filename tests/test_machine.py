@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from threadline.core.config import Config
 from threadline.core.events import Confirmed, Ended
@@ -52,6 +52,11 @@ class Thread(RuleBasedStateMachine):
         self.agent = Agent()
         self.accepted, self.finals, self.ever_read, self.answers = [], {}, set(), {}
         self.restart_daemon()
+
+    @initialize(senders=st.lists(st.sampled_from(["owner", "bob"]), max_size=6))
+    def backlog(self, senders):
+        for sender in senders:
+            self.send(sender, 600)
 
     @property
     def turn(self):
@@ -136,6 +141,14 @@ class Thread(RuleBasedStateMachine):
         agent.spool.append(Ended(agent.running, outcome, agent.running, Cost(input_tokens=7)))
         agent.running = None
 
+    @rule()
+    def turn_goes_well(self):
+        self.step()
+        if self.agent.unread:
+            self.agent_reads(tells=True)
+        if self.agent.running:
+            self.agent_ends("answered")
+
     @precondition(lambda self: self.agent.alive)
     @rule(loses_transcript=st.booleans())
     def agent_dies(self, loses_transcript):
@@ -165,11 +178,7 @@ class Thread(RuleBasedStateMachine):
         """Left in peace, every message becomes final."""
         try:
             for _ in range(2 * len(self.accepted) + 2):
-                self.step()
-                if self.agent.unread:
-                    self.agent_reads(tells=True)
-                if self.agent.running:
-                    self.agent_ends("answered")
+                self.turn_goes_well()
             assert all(message.state in FINAL for message in self.messages())
             self.a_session_reads_each_message_once_and_in_order()
             self.receipts_are_true_and_final_ones_stay()
