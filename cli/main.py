@@ -15,6 +15,8 @@ from threadline_cli.output import FAILED, USAGE, Examples, tell
 SECTIONS = {
     "Messages": ("messages", ["send", "wait", "cancel", "retry"]),
     "Looking": ("views", ["threads", "show", "watch"]),
+    "At the keyboard": ("screens", ["claude", "attach"]),
+    "Approvals": ("approvals", ["approvals", "approve", "deny"]),
     "Threads": ("threads", ["stop", "continue", "archive", "pin", "unpin", "delete"]),
     "Agents": ("agents", ["agent"]),
     "Set-up": ("daemon", ["daemon", "doctor", "completion"]),

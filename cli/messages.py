@@ -55,7 +55,7 @@ def _wait(client: Client, message: str, timeout: float | None, as_json: bool) ->
     from threadline_cli.progress import Progress
 
     try:
-        with Progress(quiet=as_json) as progress:
+        with Progress(client, quiet=as_json) as progress:
             receipt = client.wait(message, timeout, progress.update)
     except WaitTimeout as late:
         report(as_json, late.receipt)

@@ -74,14 +74,18 @@ def facts(receipt: Receipt) -> str:
 
 
 def warnings(receipt: Receipt) -> list[str]:
-    lines = [f"Denied: {call['tool']} {call['detail']}".strip() for call in receipt["denied"]]
+    lines = [
+        f"Denied: {call['tool']} {call['detail']}".strip()
+        + (f" ({call['reason']['message'].rstrip('.')})" if call["reason"] else "")
+        for call in receipt["denied"]
+    ]
     if receipt["history_rebuilt"]:
         lines.append("The session's transcript was lost, so it got this thread's log instead.")
     return lines
 
 
 def names(*kinds: str) -> Callable[[click.Context, click.Parameter, str], list[str]]:
-    """Shell completion for the names of "threads", "agents" or both."""
+    """Shell completion for "threads", "agents" and "approvals"."""
 
     def complete(ctx: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
         home = Home()

@@ -5,11 +5,12 @@ import sys
 import threading
 import time
 from itertools import cycle
+from queue import SimpleQueue
 from typing import Self
 
 import click
 
-from threadline.client import Event, Receipt
+from threadline.client import Client, Event, Receipt
 from threadline.core.text import one_line
 from threadline_cli.layout import fit
 from threadline_cli.output import paint, tell
@@ -19,12 +20,13 @@ _ERASE = "\r\x1b[K"
 
 
 class Progress:
-    def __init__(self, *, quiet: bool) -> None:
-        self._quiet = quiet
+    def __init__(self, client: Client, *, quiet: bool, doing: str = "Sending") -> None:
+        self._client, self._quiet = client, quiet
         self._live = not quiet and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
-        self._doing = "Sending"
+        self._doing = doing
         self._told = ""
-        self._screen = threading.Lock()
+        self._asking: tuple[str, str] | None = None  # The thread, and what it says it waits for.
+        self._notes: SimpleQueue[str] = SimpleQueue()
         self._done = threading.Event()
         self._spinner = threading.Thread(target=self._spin, daemon=True)
 
@@ -41,7 +43,8 @@ class Progress:
 
     def update(self, receipt: Receipt, event: Event | None) -> None:
         waiting = receipt["waiting_on"]
-        if event:
+        asks = waiting and waiting["code"] == "approval"
+        if event and not asks:
             self._doing = f"{event['data']['tool']} {event['data']['detail']}"
         elif waiting is None:
             self._doing = "Working"
@@ -49,24 +52,44 @@ class Progress:
             self._doing = waiting["message"].rstrip(".")
         else:
             self._doing = "Waiting"
-            # On a line of its own, since it may hold a command to copy.
-            if waiting["message"] != self._told and not self._quiet:
-                with self._screen:
-                    self._erase()
-                    tell(f"Waiting: {waiting['message']}", "yellow")
+            if waiting["message"] != self._told:
+                self.note(f"Waiting: {waiting['message']}")
             self._told = waiting["message"]
+        self._asking = (receipt["thread"], self._told) if asks else None
+
+    def note(self, text: str) -> None:
+        """On a line of its own, since it may hold a command to copy."""
+        if self._live:
+            self._notes.put(text)  # Only the spinner writes to a terminal.
+        elif not self._quiet:
+            tell(text, "yellow")
 
     def _erase(self) -> None:
-        if self._live:
-            click.echo(_ERASE, nl=False, err=True)
+        click.echo(_ERASE, nl=False, err=True)
+
+    def _ask(self, asking: tuple[str, str]) -> None:
+        from threadline_cli.asking import ask
+
+        def still_wanted() -> bool:
+            return self._asking == asking and not self._done.is_set()
+
+        for approval in self._client.approvals():
+            if approval["id"] in asking[1] and approval["thread"] == asking[0]:
+                self._erase()
+                ask(self._client, approval, still_wanted)
 
     def _spin(self) -> None:
-        started = time.monotonic()
+        started, asked = time.monotonic(), None
         for frame in cycle("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"):
+            asking = self._asking
+            while not self._notes.empty():
+                self._erase()
+                tell(self._notes.get(), "yellow")
+            if asking and asking != asked:
+                self._ask(asked := asking)
             minutes, seconds = divmod(int(time.monotonic() - started), 60)
             width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
             line = fit(f"{frame} {minutes}:{seconds:02} {one_line(self._doing, width)}", width - 1)
-            with self._screen:
-                click.echo(_ERASE + paint(line, dim=True), nl=False, err=True)
+            click.echo(_ERASE + paint(line, dim=True), nl=False, err=True)
             if self._done.wait(0.1):
                 return

@@ -161,6 +161,8 @@ def show(thread: str, as_json: bool) -> None:
     ids = [f"thread {shown['id']}", session["id"] and f"session {session['id']}"]
     ids.append(f"pid {session['pid']}" if session["pid"] else None)
     click.echo(paint(" · ".join(filter(None, ids)), dim=True))
+    if shown["always_allowed"]:
+        click.echo(paint(f"always allowed: {', '.join(shown['always_allowed'])}", dim=True))
     for message in shown["messages"]:
         _message(message, shown["agent"] or shown["harness"])
     return None
@@ -169,7 +171,7 @@ def show(thread: str, as_json: bool) -> None:
 def _describe(event: Event) -> str:
     data = event["data"]
     reason = data.get("error") or data.get("waiting_on") or {}
-    words = [data.get(key) for key in ("route", "tool", "detail", "text", "reply")]
+    words = [data.get(key) for key in ("route", "state", "tool", "detail", "text", "reply")]
     return one_line(" ".join(filter(None, [*words, reason.get("message")])), 300)
 
 

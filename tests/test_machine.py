@@ -48,7 +48,7 @@ class Thread(RuleBasedStateMachine):
         self.folder = tempfile.mkdtemp()
         self.store = Store(Path(self.folder, "threadline.db"))
         self.store.run("PRAGMA synchronous = OFF")
-        self.thread = open_thread(self.store, "demo", None, Profile(folder="/"), "")
+        self.thread = open_thread(self.store, "demo", None, Profile(folder="/"))
         self.agent = Agent()
         self.accepted, self.finals, self.ever_read, self.answers = [], {}, set(), {}
         self.restart_daemon()

@@ -18,18 +18,29 @@ from threadline.core.errors import NotFoundError, ThreadlineError, UsageError
 from threadline.core.states import FINAL
 from threadline.core.text import check_message, is_folder
 from threadline.home import Home
-from threadline.shapes import Agent, Conversation, DaemonStatus, Event, Receipt, Thread
+from threadline.shapes import (
+    Agent,
+    Approval,
+    Conversation,
+    DaemonStatus,
+    Event,
+    Receipt,
+    Screen,
+    Thread,
+)
 from threadline.transport import Transport, Unreachable
 
 __all__ = [
     "FINAL",
     "Agent",
+    "Approval",
     "Client",
     "Conversation",
     "DaemonStatus",
     "Event",
     "NotFoundError",
     "Receipt",
+    "Screen",
     "Thread",
     "ThreadlineError",
     "UsageError",
@@ -186,6 +197,42 @@ class Client:
         """Removes the thread and its messages for good. Returns it as it was."""
         return cast(Thread, self._transport.call("DELETE", _path("threads", thread)))
 
+    # Screens
+
+    def attach(self, thread: str, *, own_pane: bool = False) -> Screen:
+        """Puts the thread on screen in tmux, once a headless turn has ended.
+
+        With `own_pane`, unless it is on screen already, run the returned command in your pane.
+        """
+        return self._open({"thread": thread, "own_pane": own_pane})
+
+    def claude(self, name: str, args: Sequence[str] = (), *, own_pane: bool = False) -> Screen:
+        """As `attach`. A new name starts Claude with this process's folder and environment."""
+        os.umask(umask := os.umask(0o077))  # It can only be read by setting it.
+        own = {"harness": "claude", "folder": _absolute("."), "args": list(args), "umask": umask}
+        return self._open(
+            {"thread": name, "own": {**own, "env": dict(os.environ)}, "own_pane": own_pane}
+        )
+
+    # Approvals
+
+    def approvals(self) -> list[Approval]:
+        """Those that wait, the oldest first."""
+        return cast(list[Approval], self._transport.call("GET", "/v1/approvals"))
+
+    def approve(self, approval: str, *, always: bool = False) -> Approval:
+        """With `always`, its `rules` are allowed in its thread from now on."""
+        path = _path("approvals", approval, "/approve")
+        return cast(Approval, self._transport.call("POST", path, {"always": always}))
+
+    def deny(self, approval: str, note: str | None = None) -> Approval:
+        path = _path("approvals", approval, "/deny")
+        return cast(Approval, self._transport.call("POST", path, {"note": note}))
+
+    def revoke(self, thread: str) -> Thread:
+        """Takes back all that `always` has allowed there."""
+        return self._act(thread, "revoke")
+
     # Agents
 
     def add_agent(
@@ -240,6 +287,9 @@ class Client:
     def _act(self, thread: str, action: str, **body: object) -> Thread:
         path = _path("threads", thread, f"/{action}")
         return cast(Thread, self._transport.call("POST", path, body))
+
+    def _open(self, body: dict[str, object]) -> Screen:
+        return cast(Screen, self._transport.call("POST", "/v1/screens", body, slow=True))
 
     def _follow(self, path: Callable[[], str], deadline: float | None) -> Iterator[dict[str, Any]]:
         """A stream's lines, across daemons. Raises TimeoutError at the deadline."""

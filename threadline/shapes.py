@@ -22,6 +22,7 @@ class Cost(TypedDict):
 class Denial(TypedDict):
     tool: str
     detail: str
+    reason: Reason | None
 
 
 class Receipt(TypedDict):
@@ -84,6 +85,7 @@ class Thread(TypedDict):
     queued: int
     unread: int
     cost: Cost
+    always_allowed: list[str]
     session: Session
 
 
@@ -100,6 +102,28 @@ class Agent(TypedDict):
     model: str | None
     env: list[str]
     args: list[str]
+
+
+class Approval(TypedDict):
+    id: str
+    kind: str
+    thread: str
+    name: str | None
+    message: str | None
+    tool: str
+    detail: str
+    input: dict[str, Any]
+    rules: list[str]
+    state: str
+    always: bool
+    note: str | None
+    created_at: str
+    expires_at: str
+
+
+class Screen(TypedDict):
+    thread: Thread
+    command: list[str] | None
 
 
 class Event(TypedDict):

@@ -31,30 +31,37 @@ class Transport:
         self.home = home
         self._build = f"Threadline-Build: {json.dumps(build())}\r\n"
 
-    def call(self, method: str, path: str, body: object = None) -> Any:
+    def call(self, method: str, path: str, body: object = None, *, slow: bool = False) -> Any:
         """Repeats the request if the daemon dies, so the request must be safe to repeat."""
         for _ in range(TRIES):
             try:
-                return self.ask(method, path, body)
+                return self.ask(method, path, body, slow=slow)
             except Unreachable:
                 self.start()
         raise ThreadlineError("no_daemon", f"The daemon keeps dying. See {self.home.log}.")
 
-    def ask(self, method: str, path: str, body: object = None) -> Any:
-        """Only of a daemon that already runs."""
+    def ask(self, method: str, path: str, body: object = None, *, slow: bool = False) -> Any:
+        """Only of a daemon that already runs. A slow request has no time limit."""
         try:
-            return next(self.lines(method, path, body, lambda: PATIENCE))
+            return next(self.lines(method, path, body, lambda: PATIENCE, slow=slow))
         except TimeoutError:
             raise self._stuck() from None
 
     def lines(
-        self, method: str, path: str, body: object, patience: Callable[[], float | None]
+        self,
+        method: str,
+        path: str,
+        body: object,
+        patience: Callable[[], float | None],
+        *,
+        slow: bool = False,
     ) -> Iterator[Any]:
         """The response's JSON lines. The caller stops at the last; an early end is a death."""
         data = b"" if body is None else json.dumps(body).encode()
         head = f"{method} {path} HTTP/1.0\r\n{self._build}Content-Length: {len(data)}\r\n\r\n"
         with self._connection() as connection, connection.makefile("rb") as response:
             connection.sendall(head.encode() + data)
+            connection.settimeout(None if slow else PATIENCE)
             status = response.readline().split()[1:2]
             while response.readline().strip():
                 pass

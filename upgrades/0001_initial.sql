@@ -24,10 +24,12 @@ CREATE INDEX threads_to_archive ON threads (updated_at)
     WHERE NOT archived AND NOT pinned AND name IS NULL;
 
 CREATE TABLE resume_entries (
-    thread TEXT PRIMARY KEY REFERENCES threads ON DELETE CASCADE,
-    live   INTEGER NOT NULL, -- It has a process or a turn, so the daemon must attend to it.
-    entry  TEXT NOT NULL     -- JSON
+    thread  TEXT PRIMARY KEY REFERENCES threads ON DELETE CASCADE,
+    live    INTEGER NOT NULL, -- It has a process or a turn, so the daemon must attend to it.
+    entry   TEXT NOT NULL,    -- JSON
+    session TEXT AS (json_extract(entry, '$.session_id'))
 ) STRICT;
+CREATE INDEX resume_entries_by_session ON resume_entries (session);
 CREATE INDEX resume_entries_live ON resume_entries (thread) WHERE live;
 
 CREATE TABLE messages (
@@ -72,6 +74,38 @@ CREATE TRIGGER message_deleted AFTER DELETE ON messages BEGIN
     INSERT INTO message_words (message_words, rowid, text, reply)
         VALUES ('delete', old.seq, old.text, old.reply);
 END;
+
+CREATE TABLE approvals (
+    id         TEXT PRIMARY KEY,
+    thread     TEXT NOT NULL REFERENCES threads ON DELETE CASCADE,
+    message    TEXT,
+    request    TEXT NOT NULL,
+    tool       TEXT NOT NULL,
+    detail     TEXT NOT NULL,
+    input      TEXT NOT NULL, -- a JSON object
+    rules      TEXT NOT NULL, -- a JSON list
+    state      TEXT NOT NULL,
+    always     INTEGER NOT NULL,
+    note       TEXT,
+    open       INTEGER NOT NULL,
+    created_at REAL NOT NULL,
+    expires_at REAL NOT NULL
+) STRICT;
+CREATE INDEX approvals_by_thread ON approvals (thread, open);
+CREATE INDEX approvals_pending ON approvals (created_at) WHERE state = 'pending';
+
+-- What the owner allowed for good, with approve --always.
+CREATE TABLE rules (
+    thread TEXT NOT NULL REFERENCES threads ON DELETE CASCADE,
+    rule   TEXT NOT NULL,
+    PRIMARY KEY (thread, rule)
+) STRICT;
+
+-- How far each follower of the journal has read.
+CREATE TABLE followers (
+    name TEXT PRIMARY KEY,
+    seq  INTEGER NOT NULL
+) STRICT;
 
 -- The journal: what happened, in order. It is written in the same commit as the change itself.
 CREATE TABLE events (

@@ -39,10 +39,20 @@ class Threads(Section):
     archive_after: Duration = 7 * 86400
 
 
+class Approvals(Section):
+    timeout: Duration = 30 * 60
+
+
+class Notify(Section):
+    command: str = ""
+
+
 class Config(Section):
     sessions: Sessions = Sessions()
     turns: Turns = Turns()
     threads: Threads = Threads()
+    approvals: Approvals = Approvals()
+    notify: Notify = Notify()
 
 
 def keys() -> list[str]:

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from threadline.core.models import Reason
+from threadline.core.models import Profile, Reason
 from threadline.core.route import Route
 from threadline.core.turn import Turn
 
@@ -28,6 +28,9 @@ class Launch(BaseModel):
     interactive: bool
     at: float
     route: Route | None  # For the first handoff; those after it are injected.
+    resumes: bool = False
+    profile: Profile | None = None  # Replaces the thread's, once the agent has started with it.
+    ready: bool = False  # Its screen has got past its opening questions.
     process: Process | None = None
     pane: Pane | None = None
     closing: bool = False
@@ -40,6 +43,8 @@ class ResumeEntry(BaseModel):
     config_dir: str | None = None
     unusable: bool = False  # The harness refused to resume this session.
     used: bool = False  # Some turn has ended, so a new session would have something to forget.
+    trusted: bool = False  # It has been on screen, where the harness asks about the folder.
+    mode: str | None = None  # The permission mode in which its screen was left.
     history_from: int | None = None  # The session is owed our log, from this message on.
     active_at: float = 0
     launch: Launch | None = None

@@ -1,7 +1,7 @@
 """What a running session tells the router, in words that fit every harness."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from threadline.core.models import Cost, Denial
 
@@ -22,6 +22,21 @@ class Opened:
 
     session_id: str
     transcript: str | None = None
+    folder: str | None = None
+
+
+@dataclass(frozen=True)
+class Left:
+    """The screen has closed. It was last in this permission mode, by the harness's name for it."""
+
+    mode: str
+
+
+@dataclass(frozen=True)
+class Declined:
+    """The session put the handoff to the person at its screen, who didn't let it in."""
+
+    handoff: str
 
 
 @dataclass(frozen=True)
@@ -36,6 +51,22 @@ class ToolUsed:
 
 
 @dataclass(frozen=True)
+class Asked:
+    """The agent waits for permission to use a tool."""
+
+    request: str
+    tool: str
+    detail: str
+    input: dict[str, Any]
+    rules: list[str]
+
+
+@dataclass(frozen=True)
+class Unasked:
+    request: str
+
+
+@dataclass(frozen=True)
 class Ended:
     """A run of the agent is over. `handoff` is None if no input of ours started it."""
 
@@ -47,4 +78,4 @@ class Ended:
     forgotten: bool = False  # The agent dropped the handoff from its conversation again.
 
 
-Event = Opened | Confirmed | ToolUsed | Ended
+Event = Opened | Left | Declined | Confirmed | ToolUsed | Asked | Unasked | Ended

@@ -1,7 +1,7 @@
 """Agents, threads and messages, as they are stored."""
 
 import secrets
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel
 
@@ -27,6 +27,7 @@ class Reason(BaseModel, frozen=True):
 class Denial(BaseModel, frozen=True):
     tool: str
     detail: str
+    reason: Reason | None = None  # Set if it was put to the owner.
 
 
 class Cost(BaseModel, frozen=True):
@@ -57,6 +58,7 @@ class Profile(BaseModel):
     model: str | None = None
     env: dict[str, str] = {}
     args: list[str] = []
+    personal: bool = False  # A person's own session: their settings decide what it may do.
 
 
 class Agent(BaseModel):
@@ -101,3 +103,25 @@ class Message(BaseModel):
     updated_at: float
     reply: str | None = None
     text: str
+
+
+Verdict = Literal["pending", "approved", "denied", "expired", "withdrawn"]
+
+
+class Approval(BaseModel):
+    """A tool call that waits for the owner."""
+
+    id: str
+    thread: str
+    message: str | None
+    request: str  # The harness's own id for it.
+    tool: str
+    detail: str
+    input: dict[str, Any]
+    rules: list[str]  # What `--always` would allow, in the harness's own words.
+    state: Verdict = "pending"
+    always: bool = False
+    note: str | None = None  # For the agent, with a refusal.
+    open: bool = True  # The agent still waits to be told.
+    created_at: float
+    expires_at: float

@@ -60,6 +60,11 @@ def printable(text: str) -> str:
     return re.sub(_UNPRINTABLE, "", text)
 
 
+def spelled_out(text: str) -> str:
+    """For what a person is asked to allow: nothing is dropped, and nothing is invisible."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
 def one_line(text: str, width: int) -> str:
     line = " ".join(printable(text.lstrip()[: width * 20]).split())
     return line if len(line) <= width else line[: width - 1] + "…"

@@ -12,15 +12,19 @@ from threadline.core.errors import UsageError
 from threadline.core.models import OWNER, Agent, Message, Thread
 from threadline.core.states import FINAL
 from threadline.daemon import doctor
+from threadline.daemon.callers import require_owner
 from threadline.daemon.http import MAX_BODY, body, conventions, line, query, reply, stream
 from threadline.router import views
 from threadline.router.accept import Send
 from threadline.router.router import Router
-from threadline.router.targets import find_message, find_thread
+from threadline.router.screens import Open
+from threadline.router.targets import find_approval, find_message, find_thread
 
 Request = web.Request
 Response = web.StreamResponse
 Number = Annotated[int, Field(ge=0, lt=2**63)]
+
+_ACTIONS = "stop|continue|archive|pin|unpin|revoke"
 
 
 class Retry(BaseModel):
@@ -48,6 +52,11 @@ class Watch(BaseModel):
     after: Number | None = None
 
 
+class Verdict(BaseModel):
+    always: bool = False
+    note: str | None = Field(None, max_length=10_000)
+
+
 class Restart(BaseModel):
     python: str
 
@@ -68,7 +77,10 @@ class Api:
                 web.get("/v1/threads", self.threads),
                 web.get("/v1/threads/{thread}", self.show),
                 web.delete("/v1/threads/{thread}", self.delete),
-                web.post("/v1/threads/{thread}/{action:stop|continue|archive|pin|unpin}", self.act),
+                web.post(f"/v1/threads/{{thread}}/{{action:{_ACTIONS}}}", self.act),
+                web.post("/v1/screens", self.open),
+                web.get("/v1/approvals", self.approvals),
+                web.post("/v1/approvals/{approval}/{action:approve|deny}", self.settle),
                 web.get("/v1/events", self.events),
                 web.get("/v1/agents", self.agents),
                 web.post("/v1/agents", self.add_agent),
@@ -153,6 +165,8 @@ class Api:
                 self.router.go_on(thread)
             case "archive":
                 await self.router.archive(thread)
+            case "revoke":
+                self.router.revoke(thread)
             case _:
                 self.router.pin(thread, pinned=action == "pin")
         return reply(views.summary(self.store, find_thread(self.store, thread.id)))
@@ -162,6 +176,12 @@ class Api:
         shown = views.summary(self.store, thread)
         await self.router.delete(thread)
         return reply(shown)
+
+    async def open(self, request: Request) -> Response:
+        require_owner(self.router, request)
+        thread, command = await self.router.open(await body(request, Open))
+        shown = views.summary(self.store, find_thread(self.store, thread.id))
+        return reply({"thread": shown, "command": command})
 
     async def events(self, request: Request) -> Response:
         asked = query(request, Watch)
@@ -183,6 +203,23 @@ class Api:
                 await changed.wait()
         return await self._goodbye(response)
 
+    # Approvals
+
+    async def approvals(self, request: Request) -> Response:
+        return reply([views.approval(self.store, one) for one in self.store.pending_approvals()])
+
+    async def settle(self, request: Request) -> Response:
+        require_owner(self.router, request)
+        verdict = await body(request, Verdict)
+        approval = find_approval(self.store, request.match_info["approval"])
+        if request.match_info["action"] == "approve":
+            approval.always |= verdict.always
+            self.router.settle(approval, "approved")
+        else:
+            approval.note = approval.note or verdict.note
+            self.router.settle(approval, "denied")
+        return reply(views.approval(self.store, approval))
+
     # Agents
 
     async def agents(self, request: Request) -> Response:
@@ -196,7 +233,8 @@ class Api:
 
     async def names(self, request: Request) -> Response:
         agents = [agent.name for agent in self.store.agents()]
-        return reply({"threads": self.store.thread_names(), "agents": agents})
+        waiting = [approval.id for approval in self.store.pending_approvals()]
+        return reply({"threads": self.store.thread_names(), "agents": agents, "approvals": waiting})
 
     # The daemon
 

@@ -14,6 +14,7 @@ import threadline
 from threadline.core.errors import ThreadlineError
 from threadline.daemon.api import Api
 from threadline.daemon.logs import log_to
+from threadline.daemon.notify import Notifier
 from threadline.home import Home
 from threadline.router.router import Router
 from threadline.transport import Transport
@@ -77,12 +78,14 @@ async def _serve(home: Home, umask: int, on_ready: Callable[[], None]) -> str | 
         asyncio.get_running_loop().add_signal_handler(number, api.leave)
     runner = web.AppRunner(api.app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
     await runner.setup()
+    notifier = asyncio.create_task(Notifier(router.hub).follow(), name="notifier")
     try:
         await web.UnixSite(runner, home.socket, backlog=1024).start()
         log.info("Threadline %s listens, as pid %d", threadline.__version__, os.getpid())
         on_ready()
         await api.leaving.wait()
     finally:
+        notifier.cancel()
         await runner.cleanup()
         await router.close()
         log.info("stopped")

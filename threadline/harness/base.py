@@ -1,7 +1,8 @@
 """What the router needs from a harness. To add one, implement these and list it in `registry`."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -9,7 +10,7 @@ from pydantic import BaseModel
 
 from threadline.core.entry import Launch, ResumeEntry
 from threadline.core.events import Event
-from threadline.core.models import Profile, Reason
+from threadline.core.models import Approval, Profile, Reason
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,27 @@ class Command:
     env: dict[str, str]
 
 
+@dataclass(frozen=True)
+class Invocation:
+    """A person's arguments for the harness, sorted by what they are for."""
+
+    lasting: list[str] = field(default_factory=list)  # For every later launch too.
+    once: list[str] = field(default_factory=list)  # Such as a first prompt.
+    session: str | None = None  # The id of a conversation to bring in.
+    latest: bool = False  # Bring in the folder's latest.
+    picks: bool = False  # With `once`, the harness picks the conversation itself.
+
+
+@dataclass(frozen=True)
+class Start:
+    profile: Profile
+    entry: ResumeEntry
+    files: Files
+    env: dict[str, str]
+    invocation: Invocation
+    history: str | None  # For a person who opens a session that has lost some.
+
+
 class Check(BaseModel):
     name: str
     status: Literal["ok", "warning", "failed"]
@@ -71,6 +93,7 @@ class Session(ABC):
     cursor: Cursor
     capacity: int = 256_000  # Characters that a batch of messages should stay within.
     busy: bool = False  # With work of its own, so that it mustn't be closed for being idle.
+    running: bool = False  # In a run, whoever started it.
     waiting_on: Reason | None = None  # Something that holds up the running turn.
     recheck: float | None = None  # Seconds until it wants a look, for what no file reports.
 
@@ -96,12 +119,20 @@ class Session(ABC):
         """Why nothing can be handed over now."""
         return None
 
+    async def answer(self, approval: Approval, refusal: Reason | None) -> None:
+        """Settles what it `Asked`. A new daemon may do so again."""
+        raise NotImplementedError
+
+    async def allow(self, rules: list[str]) -> None:
+        """Called at each step, with all that the owner has allowed for good."""
+        return
+
     def withdraw(self, handoff: str) -> bool:
         """True only if the agent hasn't taken the handoff, and now can't."""
         return False
 
     def outdated(self, entry: ResumeEntry) -> bool:
-        """Whether another process has added to the session behind this one's back."""
+        """Whether it needs a new process, as when another has added to the session meanwhile."""
         return False
 
 
@@ -123,13 +154,19 @@ class Harness(ABC):
         """Where a session that starts in this environment is kept."""
 
     @abstractmethod
-    def prepare(
-        self, profile: Profile, entry: ResumeEntry, files: Files, env: dict[str, str]
-    ) -> Command:
-        """Writes what `entry.launch` needs. May block."""
+    def invocation(self, args: list[str]) -> Invocation:
+        """Raises if they wouldn't give a screen that takes messages."""
 
     @abstractmethod
-    def session(self, entry: ResumeEntry, files: Files) -> Session: ...
+    def conversations(self, config_dir: str, folder: str) -> Iterator[str]:
+        """The ids of the folder's sessions, the one that a person would continue first."""
+
+    @abstractmethod
+    def prepare(self, start: Start) -> Command:
+        """Writes what `start.entry.launch` needs. May block."""
+
+    @abstractmethod
+    def session(self, profile: Profile, entry: ResumeEntry, files: Files) -> Session: ...
 
     @abstractmethod
     def transcript(self, entry: ResumeEntry) -> str | None:

@@ -1,7 +1,6 @@
 """The harnesses, by name."""
 
 import os
-from collections.abc import Mapping
 
 from threadline.core.errors import UsageError
 from threadline.core.text import one_line
@@ -21,8 +20,11 @@ def harness_named(name: str) -> Harness:
     return HARNESSES[name]
 
 
-def agent_environment(source: Mapping[str, str] = os.environ) -> dict[str, str]:
-    env = without_shell(source)
+def without_identity(env: dict[str, str]) -> dict[str, str]:
     for harness in HARNESSES.values():
         env = harness.without_identity(env)
     return env
+
+
+def agent_environment() -> dict[str, str]:
+    return without_identity(without_shell(os.environ))

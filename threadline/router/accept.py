@@ -59,6 +59,9 @@ def accept(hub: Hub, sender: str, send: Send, retry_of: str | None = None) -> Me
             updated_at=now,
         )
         store.add_message(message)
+        if not thread.title:
+            first_line = send.text.strip().partition("\n")[0]
+            store.change_thread(thread.id, title=one_line(first_line, TITLE_LENGTH))
     return message
 
 
@@ -95,13 +98,10 @@ def _thread_for(store: Store, send: Send) -> Thread:
                 f"Choose another name, or continue it with: threadline send {name} TEXT",
             )
         return thread
-    first_line = send.text.strip().partition("\n")[0]
-    return open_thread(store, name, agent, profile, one_line(first_line, TITLE_LENGTH))
+    return open_thread(store, name, agent, profile)
 
 
-def open_thread(
-    store: Store, name: str | None, agent: str | None, profile: Profile, title: str
-) -> Thread:
+def open_thread(store: Store, name: str | None, agent: str | None, profile: Profile) -> Thread:
     if name:
         check_name_is_free(store, name)
     now = time.time()
@@ -110,7 +110,7 @@ def open_thread(
         name=name,
         agent=agent,
         profile=profile,
-        title=title,
+        title="",
         created_at=now,
         updated_at=now,
     )

@@ -6,18 +6,31 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from threadline.core import envelope
-from threadline.core.events import Confirmed, Ended, Event, Opened, ToolUsed
-from threadline.core.models import Message, Reason, Thread, new_id
+from threadline.core.events import (
+    Asked,
+    Confirmed,
+    Declined,
+    Ended,
+    Event,
+    Left,
+    Opened,
+    ToolUsed,
+    Unasked,
+)
+from threadline.core.models import Approval, Message, Reason, Thread, new_id
 from threadline.core.route import Route
-from threadline.core.turn import Ending, Endings, Turn, next_batch
+from threadline.core.turn import Ending, Endings, Turn, failed, next_batch
 from threadline.harness.base import Session
 from threadline.harness.registry import harness_named
+from threadline.router import approvals
 from threadline.router.hub import Hub
 
 _REMEDIES = {
     "login": "Log in again or add credit, then run: threadline continue {}",
     "dialog": "Answer it with: threadline attach {}",
     "trust": "Answer it with: threadline attach {}",
+    "draft": "It goes in once that is sent or cleared. See: threadline attach {}",
+    "copy_mode": "Leave it by pressing q, after: threadline attach {}",
 }
 
 
@@ -29,6 +42,7 @@ class Ledger:
         self.harness = harness_named(thread.profile.harness)
         self.entry = self.store.entry(thread.id)
         self.session: Session | None = None
+        self.asking: Approval | None = None  # The oldest request that waits for the owner.
 
     @contextmanager
     def commit(self) -> Iterator[None]:
@@ -45,7 +59,9 @@ class Ledger:
             raise
 
     def wait_for(self, reason: Reason | None) -> None:
-        if reason and reason.code in _REMEDIES:
+        if self.asking:
+            reason = approvals.waiting_on(self.asking)
+        elif reason and reason.code in _REMEDIES:
             remedy = _REMEDIES[reason.code].format(self.thread.label)
             reason = Reason(code=reason.code, message=f"{reason.message} {remedy}")
         if reason != self.entry.waiting_on:
@@ -110,16 +126,18 @@ class Ledger:
         """Of the present handoff. Any daemon builds the same."""
         turn, thread = self.entry.turn, self.thread
         assert turn and turn.handoff
-        parts = []
-        if self.entry.history_from is not None:
-            earlier = self.store.history(thread.id, self.entry.history_from)
-            limit = self.hub.config.threads.history_limit
-            parts.append(envelope.history(turn.handoff, earlier, limit))
         if turn.handoff == turn.carrier:
-            parts.append(envelope.letters(turn.handoff, thread.label, self._messages(turn)))
+            text = envelope.letters(turn.handoff, thread.label, self._messages(turn))
         else:
-            parts.append(envelope.go_on(turn.handoff, turn.dropped))
-        return "\n".join(parts)
+            text = envelope.go_on(turn.handoff, turn.dropped)
+        return "\n".join(filter(None, [self.history(turn.handoff), text]))
+
+    def history(self, handoff: str) -> str | None:
+        """What the session is owed of our log."""
+        if self.entry.history_from is None:
+            return None
+        earlier = self.store.history(self.thread.id, self.entry.history_from)
+        return envelope.history(handoff, earlier, self.hub.config.threads.history_limit)
 
     def withdraw(self) -> None:
         turn = self.entry.turn
@@ -133,7 +151,15 @@ class Ledger:
         entry, turn, thread = self.entry, self.entry.turn, self.thread.id
         match event:
             case Opened():
-                entry.session_id, entry.transcript = event.session_id, event.transcript
+                self._opened(event)
+            case Left():
+                entry.mode = event.mode
+            case Asked():
+                approvals.ask(self.store, thread, turn, event, self.hub.config.approvals.timeout)
+            case Unasked():
+                approvals.withdraw(self.store, thread, event.request)
+            case Declined() if turn and event.handoff == turn.handoff:
+                turn.end(failed("declined", "The session held the message, and didn't let it in."))
             case Confirmed() if turn and event.handoff == turn.handoff:
                 self._confirm(turn)
             case ToolUsed():
@@ -168,6 +194,16 @@ class Ledger:
             fields["reply"] = ending.reply
         unread = ending.state != "cancelled"
         self.store.move(message, ending.state, error=ending.error, unread=unread, **fields)
+
+    def _opened(self, event: Opened) -> None:
+        entry, launch = self.entry, self.entry.launch
+        assert launch
+        entry.session_id, entry.transcript = event.session_id, event.transcript
+        entry.trusted = launch.ready = True
+        if launch.profile:  # Only now, so that a mistyped argument isn't kept.
+            launch.profile.folder = event.folder or launch.profile.folder
+            self.store.change_thread(self.thread.id, profile=launch.profile)
+            self.thread.profile, launch.profile = launch.profile, None
 
     def _messages(self, turn: Turn) -> Iterator[Message]:
         return filter(None, map(self.store.message, turn.messages))

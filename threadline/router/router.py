@@ -8,13 +8,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from threadline.core.errors import NotFoundError, ThreadlineError, did_you_mean
-from threadline.core.models import OWNER, Agent, Message, Thread
+from threadline.core.models import OWNER, Agent, Approval, Message, Thread, Verdict
 from threadline.core.states import FINAL
 from threadline.core.text import check_name, one_line
 from threadline.core.turn import cancelled
 from threadline.harness.registry import harness_named
 from threadline.home import Home
-from threadline.router import launcher
+from threadline.router import approvals, launcher, screens
 from threadline.router.accept import Send, accept, check_name_is_free
 from threadline.router.hub import Hub
 from threadline.router.ledger import Ledger
@@ -32,18 +32,15 @@ class Router:
         self.hub = Hub(home, umask, self._wake)
         self.store = self.hub.store
         self._workers: dict[str, tuple[Worker, asyncio.Task[None]]] = {}
-        launches = set()
         for thread in self.store.unfinished_threads():
-            if launch := self._worker(thread).ledger.entry.launch:
-                launches.add(launch.id)
-                if not launch.interactive:
-                    self.hub.slots.hold(thread, idle=False)
-        launcher.remove_strays(Path(home.path), launches)
-        self._archiver = asyncio.create_task(self._archive_idle(), name="archiver")
+            if (launch := self._worker(thread).ledger.entry.launch) and not launch.interactive:
+                self.hub.slots.hold(thread, idle=False)
+        launcher.remove_strays(Path(home.path), set(self.launches()))
+        self._tidier = asyncio.create_task(self._tidy(), name="tidier")
 
     async def close(self) -> None:
         """Lets each worker finish its step. The agents go on."""
-        self._archiver.cancel()
+        self._tidier.cancel()
         tasks = [task for _, task in self._workers.values()]
         for worker, _ in self._workers.values():
             worker.leaving = True
@@ -55,6 +52,11 @@ class Router:
         with suppress(ThreadlineError):
             await panes.let_exit(self.hub.home.tmux_socket)
         self.hub.close()
+
+    def launches(self) -> dict[str, Ledger]:
+        """The threads that have a process, by the id of its launch."""
+        ledgers = (worker.ledger for worker, _ in self._workers.values())
+        return {ledger.entry.launch.id: ledger for ledger in ledgers if ledger.entry.launch}
 
     async def send(self, sender: str, send: Send, retry_of: str | None = None) -> str:
         message = accept(self.hub, sender, send, retry_of)
@@ -104,6 +106,25 @@ class Router:
 
         await self._until(thread.id, gone)
 
+    async def open(self, asked: screens.Open) -> tuple[Thread, list[str] | None]:
+        """Returns once it is on screen, or with the command that puts it in the caller's pane."""
+        thread, terms = screens.plan(self.store, asked)
+        worker, opening = self._worker(thread.id), screens.Opening(terms)
+        worker.openings.append(opening)
+        worker.wake()
+        try:
+            return thread, await opening.command
+        finally:
+            worker.wake()
+
+    def settle(self, approval: Approval, verdict: Verdict) -> None:
+        with self._changing(approval.thread) as ledger:
+            approvals.settle(self.store, ledger.entry.turn, approval, verdict)
+
+    def revoke(self, thread: Thread) -> None:
+        with self._changing(thread.id):
+            self.store.remove_rules(thread.id)
+
     def go_on(self, thread: Thread) -> None:
         """Ends a pause or a back-off now."""
         with self._changing(thread.id) as ledger:
@@ -125,7 +146,7 @@ class Router:
         self.store.delete_thread(thread.id)
 
     def add_agent(self, agent: Agent) -> Agent:
-        agent.name = check_name(agent.name)
+        agent.name, agent.profile.personal = check_name(agent.name), False
         agent.profile.folder = find_folder(agent.profile.folder)
         harness_named(agent.profile.harness).validate(agent.profile)
         if self.store.agent(agent.name) != agent:  # The same again is no mistake.
@@ -186,8 +207,12 @@ class Router:
         finally:
             del self._workers[worker.id]
 
-    async def _archive_idle(self) -> None:
+    async def _tidy(self) -> None:
         while True:
+            # A pane whose launch was given up as it opened has no worker to remove it.
+            with suppress(ThreadlineError):  # There may be no server.
+                socket = self.hub.home.tmux_socket
+                await panes.remove_dead_panes(socket, lambda name: name in self.launches())
             age = self.hub.config.threads.archive_after
             try:
                 self.store.archive_idle(time.time() - age)

@@ -5,16 +5,18 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from threadline.core.entry import Launch
+from threadline.core.envelope import new_handoff
 from threadline.core.errors import ThreadlineError
-from threadline.core.models import Reason, new_id
+from threadline.core.models import Profile, Reason, new_id
 from threadline.core.route import Route
 from threadline.core.text import one_line
-from threadline.harness.base import Files
+from threadline.harness.base import Files, Invocation, Start
 from threadline.harness.registry import agent_environment
-from threadline.router import launcher
+from threadline.router import approvals, launcher
 from threadline.router.ledger import Ledger
 from threadline.system import process
 from threadline.tmux import panes
@@ -24,41 +26,70 @@ log = logging.getLogger(__name__)
 CLAIM_TIME = 10  # Seconds for a pane's shell to take up a launch.
 
 
+@dataclass(frozen=True)
+class Terms:
+    """How one process is to be run."""
+
+    profile: Profile
+    env: dict[str, str]
+    invocation: Invocation = field(default_factory=Invocation)
+    umask: int | None = None
+    own_pane: bool = False
+
+
 class Runner:
     def __init__(self, ledger: Ledger, wake: Callable[[], None]) -> None:
         self.ledger, self.hub, self._wake = ledger, ledger.hub, wake
         self.watching = True  # False while some change in its files could go unreported.
+        self.last_exit: Reason | None = None
         self._stop_watching_exit: Callable[[], None] | None = None
         self._opened: str | None = None  # The launch whose pane this daemon opened.
 
+    @property
+    def starts_on_screen(self) -> bool:
+        # Headless, a harness would skip what the person has yet to answer: whether to trust.
+        profile = self.ledger.thread.profile
+        return profile.interactive or (profile.personal and not self.ledger.entry.trusted)
+
     async def start(self, route: Route, transcript: str | None) -> None:
-        ledger, profile = self.ledger, self.ledger.thread.profile
-        env = agent_environment() | profile.env
-        launch = Launch(
-            id=new_id("l"), interactive=profile.interactive, at=time.time(), route=route
-        )
-        files = self._files(launch)
+        """For a message."""
+        profile, interactive = self.ledger.thread.profile, self.starts_on_screen
+        launch = Launch(id=new_id("l"), interactive=interactive, at=time.time(), route=route)
+        await self.launch(launch, transcript, Terms(profile, agent_environment() | profile.env))
+
+    async def launch(self, launch: Launch, transcript: str | None, terms: Terms) -> list[str]:
+        """Returns the command, for a person who runs it in their own pane."""
+        ledger, files = self.ledger, self._files(launch)
         with ledger.commit():  # Mint, store, then launch.
-            ledger.recall(transcript, ledger.harness.config_dir(env))
+            ledger.recall(transcript, ledger.harness.config_dir(terms.env))
+            launch.resumes = transcript is not None
             ledger.entry.launch, ledger.entry.active_at = launch, launch.at
         entry = ledger.entry.model_copy(deep=True)
+        history = None if launch.route else ledger.history(new_handoff())
+        start = Start(terms.profile, entry, files, terms.env, terms.invocation, history)
 
         def prepare() -> list[str]:
             launcher.make_files(files)
-            command = ledger.harness.prepare(profile, entry, files, env)
+            command = ledger.harness.prepare(start)
+            umask = self.hub.umask if terms.umask is None else terms.umask
             return launcher.write_script(
-                files, command, profile.folder, self.hub.umask, interactive=launch.interactive
+                files, command, terms.profile.folder, umask, interactive=launch.interactive
             )
 
-        log.info("%s: %s %s as %s", ledger.thread.id, route, entry.session_id, launch.id)
+        how = launch.route or "open"
+        log.info("%s: %s %s as %s", ledger.thread.id, how, entry.session_id, launch.id)
         try:
             command = await asyncio.to_thread(prepare)
-            await panes.open_pane(self.hub.home.tmux_socket, launch.id, command)
+            if not terms.own_pane:
+                socket = self.hub.home.tmux_socket
+                await panes.open_pane(socket, launch.id, ledger.thread.label, command)
             self._opened = launch.id
+            return command
         except ThreadlineError as error:
             self._abandon(files, Reason(code=error.code, message=error.message))
         except OSError as error:
             self._abandon(files, Reason(code="launch_failed", message=f"{error}."))
+        return []
 
     async def observe(self) -> None:
         """Brings the ledger up to date with the process."""
@@ -79,7 +110,9 @@ class Runner:
             await self._exited(files)
             return
         with ledger.commit():
-            ledger.session = session = ledger.session or ledger.harness.session(ledger.entry, files)
+            profile = ledger.thread.profile
+            session = ledger.session or ledger.harness.session(profile, ledger.entry, files)
+            ledger.session = session
             for event in session.read(alive=alive):
                 ledger.apply(event)
         if alive:
@@ -124,8 +157,9 @@ class Runner:
         ledger, launch = self.ledger, self.ledger.entry.launch
         assert launch and launch.process and launch.pane
         said = ""
-        with suppress(panes.TmuxError):  # The pane, or the whole server, may be gone too.
-            said = await panes.remove_dead(launch.pane, launch.process.pid)
+        if launch.pane.socket == self.hub.home.tmux_socket:  # A person's pane is theirs.
+            with suppress(panes.TmuxError):  # The pane, or the whole server, may be gone too.
+                said = await panes.remove_dead(launch.pane, launch.process.pid)
         if files.errors.exists():
             said = files.errors.read_bytes()[-2000:].decode(errors="replace")
         turn = ledger.entry.turn
@@ -137,8 +171,8 @@ class Runner:
         if starting and ledger.harness.refused_to_resume(said):
             with ledger.commit():
                 ledger.entry.unusable = True
-        # Once it has run a turn, its screen holds a conversation, which may be a person's.
-        quotable = launch.route is not None or not launch.interactive
+        # Once it is ready, its screen holds a conversation, which may be a person's.
+        quotable = not (launch.interactive and launch.ready)
         detail = one_line(said, 300).rstrip(".") if quotable else ""
         why = f"The agent exited: {detail}." if detail else "The agent exited."
         self._end(files, Reason(code="agent_exited", message=why))
@@ -148,11 +182,13 @@ class Runner:
         with ledger.commit():
             launch, turn = ledger.entry.launch, ledger.entry.turn
             assert launch
-            ledger.entry.launch = ledger.session = None
+            ledger.entry.launch = ledger.session = ledger.asking = None
+            approvals.withdraw(ledger.store, ledger.thread.id)
             if why and turn and (turn.handoff or (launch.route and not launch.closing)):
                 ledger.crashed(why)
             ledger.store.record(ledger.thread.id, "closed")
         log.info("%s: %s ended", ledger.thread.id, launch.id)
+        self.last_exit = why
         self.detach()
         self.hub.slots.release(ledger.thread.id)
         launcher.remove_files(files)

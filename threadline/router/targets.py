@@ -3,7 +3,7 @@
 import os
 
 from threadline.core.errors import NotFoundError, ThreadlineError, UsageError, did_you_mean
-from threadline.core.models import Agent, Message, Thread
+from threadline.core.models import Agent, Approval, Message, Thread
 from threadline.core.text import one_line
 from threadline.store.store import Store
 
@@ -46,6 +46,16 @@ def find_message(store: Store, word: str) -> Message:
     if not found:
         hint = "Message ids are listed by: threadline show THREAD"
         raise NotFoundError("unknown_message", f"There is no message {one_line(word, 70)}. {hint}")
+    return found[0]
+
+
+def find_approval(store: Store, word: str) -> Approval:
+    found = store.approvals_by_prefix(word.lower()) if word else []
+    if len(found) > 1:
+        raise _ambiguous(word, [approval.id for approval in found])
+    if not found:
+        why = f"There is no request {one_line(word, 70)}. List them with: threadline approvals"
+        raise NotFoundError("unknown_approval", why)
     return found[0]
 
 

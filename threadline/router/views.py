@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from threadline.core.entry import ResumeEntry
-from threadline.core.models import Agent, Message, Reason, Thread
+from threadline.core.models import Agent, Approval, Message, Reason, Thread
 from threadline.core.states import FINAL
 from threadline.store.store import Store
 from threadline.store.tables import JournalEntry
@@ -70,6 +70,7 @@ def summary(store: Store, thread: Thread) -> Json:
         "queued": queued,
         "unread": unread,
         "cost": cost.model_dump(),
+        "always_allowed": store.rules(thread.id),
         "session": {
             "id": entry.session_id,
             "alive": launch is not None,
@@ -103,4 +104,16 @@ def event(store: Store, entry: JournalEntry) -> Json:
 
 def agent(stored: Agent) -> Json:
     """Only the names of its variables, since the values are often secrets."""
-    return {"name": stored.name, **stored.profile.model_dump(), "env": sorted(stored.profile.env)}
+    profile = stored.profile.model_dump(exclude={"personal"})
+    return {"name": stored.name, **profile, "env": sorted(stored.profile.env)}
+
+
+def approval(store: Store, stored: Approval) -> Json:
+    thread = store.thread(stored.thread)
+    return {
+        **stored.model_dump(exclude={"request", "open"}),
+        "kind": "tool",
+        "name": thread and thread.name,
+        "created_at": timestamp(stored.created_at),
+        "expires_at": timestamp(stored.expires_at),
+    }

@@ -11,9 +11,11 @@ from threadline.core.models import Reason, Thread
 from threadline.core.route import decide
 from threadline.core.turn import Turn
 from threadline.harness.base import Session
+from threadline.router import approvals
 from threadline.router.hub import Hub
 from threadline.router.ledger import Ledger
 from threadline.router.runner import Runner
+from threadline.router.screens import Opening
 from threadline.system.fifo import StuckError
 
 log = logging.getLogger(__name__)
@@ -33,6 +35,7 @@ class Worker:
         self.ledger = Ledger(hub, thread)
         self.runner = Runner(self.ledger, self.wake)
         self.leaving = False
+        self.openings: list[Opening] = []
         self._woken = asyncio.Event()
         self._ticked = time.monotonic()
         self._text: tuple[str, str] = ("", "")
@@ -71,12 +74,16 @@ class Worker:
                 self.ledger.wait_for(Reason(code="fault", message=why))
             return SWEEP
         session = self.ledger.session
+        if delay and (asking := self.ledger.asking):
+            delay = max(min(delay, asking.expires_at - time.time()), BLIND)
         if delay and not self.runner.watching and self.ledger.entry.launch:
             return min(delay, BLIND)
         return min(delay, session.recheck) if delay and session and session.recheck else delay
 
     async def _step(self) -> float | None:
         ledger, session = self.ledger, self.ledger.session
+        if session:
+            await self._permit(session)
         with ledger.commit():
             if turn := ledger.entry.turn:
                 self._tick(turn)
@@ -89,18 +96,43 @@ class Worker:
         if launch and session:
             due = bool(turn and time.time() >= turn.not_before)
             # A session that was started for a turn gets that turn before it must make room.
-            idle = not (session.busy or (turn and turn.handoff) or (launch.route and due))
-            if not launch.interactive:
+            idle = not (
+                session.busy or ledger.asking or (turn and turn.handoff) or (launch.route and due)
+            )
+            if ledger.asking:
+                self.hub.slots.release(self.id)
+            elif not launch.interactive:
                 self.hub.slots.hold(self.id, idle=idle)
             if launch.closing or (idle and not launch.interactive and self._should_close(due)):
                 await self.runner.close()
                 return AGAIN
-        if turn and turn.handoff:
+        self.openings = [opening for opening in self.openings if not opening.command.done()]
+        if self.openings and not await self.openings[0].step(self.runner):
+            return AGAIN
+        if (turn := ledger.entry.turn) and turn.handoff:
             assert session
             return await self._attend(turn, session)
+        if self.openings:
+            ledger.wait_for(STARTING)
+            return SWEEP
         if turn and time.time() >= turn.not_before:
             return await self._route()
         return self._rest(turn)
+
+    async def _permit(self, session: Session) -> None:
+        """Passes on what the owner has decided, and decides what they have left too long."""
+        ledger, store = self.ledger, self.hub.store
+        with ledger.commit():
+            waiting = store.open_approvals(self.id)
+            for approval in waiting:
+                if approval.state == "pending" and approval.expires_at <= time.time():
+                    approvals.settle(store, ledger.entry.turn, approval, "expired")
+        ledger.asking = next((one for one in waiting if one.state == "pending"), None)
+        await session.allow(store.rules(self.id))
+        for approval in waiting:
+            if approval.state != "pending":
+                await session.answer(approval, approvals.refusal(approval))
+                approvals.withdraw(store, self.id, approval.request)
 
     def _tick(self, turn: Turn) -> None:
         # Counted in steps of bounded length, so that a laptop's sleep costs the turn nothing.
@@ -151,7 +183,7 @@ class Worker:
             return 1.0
         if session:
             return await self._hand_over(session)
-        if not ledger.thread.profile.interactive and not self.hub.slots.take(self.id):
+        if not self.runner.starts_on_screen and not self.hub.slots.take(self.id):
             why = f"All {self.hub.slots.cap} session slots are in use (sessions.max_warm)."
             ledger.wait_for(Reason(code="capacity", message=f"{why} It is in line for the next."))
             return REST

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 
 from threadline.core.entry import ResumeEntry
-from threadline.core.models import Agent, Cost, Message, Thread
+from threadline.core.models import Agent, Approval, Cost, Message, Thread
 from threadline.core.states import State, check_transition
 from threadline.store.tables import Tables
 
@@ -100,6 +100,10 @@ class Store(Tables):
             *(bool(entry.launch or entry.turn), entry.model_dump_json(), thread),
         )
 
+    def thread_of_session(self, session: str) -> Thread | None:
+        sql = "SELECT threads.* FROM threads JOIN resume_entries ON thread = id WHERE session = ?"
+        return self.first(Thread, sql, session)
+
     def unfinished_threads(self) -> list[str]:
         """Those with a process, a turn or a queue, in the order that their queues formed."""
         sql = (
@@ -172,3 +176,36 @@ class Store(Tables):
         with self.transaction():
             for message in messages:
                 self.run("UPDATE messages SET unread = false WHERE id = ? AND unread", message)
+
+    # Approvals
+
+    def approvals_by_prefix(self, prefix: str) -> list[Approval]:
+        sql = "SELECT * FROM approvals WHERE id >= ?1 AND id < ?1 || '~' LIMIT 4"
+        return list(self.select(Approval, sql, prefix))
+
+    def pending_approvals(self) -> list[Approval]:
+        sql = "SELECT * FROM approvals WHERE state = 'pending' ORDER BY created_at"
+        return list(self.select(Approval, sql))
+
+    def open_approvals(self, thread: str) -> list[Approval]:
+        sql = "SELECT * FROM approvals WHERE thread = ? AND open = 1 ORDER BY created_at"
+        return list(self.select(Approval, sql, thread))
+
+    def save_approval(self, approval: Approval) -> None:
+        with self.transaction():
+            old = self.run("DELETE FROM approvals WHERE id = ? RETURNING state", approval.id)
+            self.insert("approvals", approval)
+            if not old or old[0][0] != approval.state:
+                told = approval.model_dump(include={"id", "state", "tool", "detail", "note"})
+                self.record(approval.thread, "approval", approval.message, **told)
+
+    def rules(self, thread: str) -> list[str]:
+        sql = "SELECT rule FROM rules WHERE thread = ? ORDER BY rule"
+        return [row[0] for row in self.rows(sql, thread)]
+
+    def add_rules(self, thread: str, rules: list[str]) -> None:
+        for rule in rules:
+            self.run("REPLACE INTO rules VALUES (?, ?)", thread, rule)
+
+    def remove_rules(self, thread: str) -> None:
+        self.run("DELETE FROM rules WHERE thread = ?", thread)

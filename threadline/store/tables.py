@@ -16,7 +16,7 @@ from threadline.store.database import explain, migrations, open_database
 
 M = TypeVar("M", bound=BaseModel)
 
-_JSON_COLUMNS = {"profile", "error", "cost", "denied"}
+_JSON_COLUMNS = {"profile", "error", "cost", "denied", "input", "rules"}
 
 
 class JournalEntry(BaseModel):
@@ -111,6 +111,16 @@ class Tables:
 
     def journal_end(self) -> int:
         return int(self.run("SELECT coalesce(max(seq), 0) FROM events")[0][0])
+
+    def position(self, follower: str) -> int | None:
+        rows = self.run("SELECT seq FROM followers WHERE name = ?", follower)
+        return rows[0][0] if rows else None
+
+    def save_position(self, follower: str, seq: int | None) -> None:
+        if seq is None:
+            self.run("DELETE FROM followers WHERE name = ?", follower)
+        else:
+            self.run("REPLACE INTO followers VALUES (?, ?)", follower, seq)
 
     def journal(self, after: int, thread: str | None) -> list[JournalEntry]:
         where, values = ("AND thread = ?", [thread]) if thread else ("", [])

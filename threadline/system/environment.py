@@ -10,11 +10,15 @@ from contextlib import suppress
 
 from threadline.core.errors import ThreadlineError
 
-_OF_THE_SHELL = {
+_OF_THE_TERMINAL = {
     *("_", "OLDPWD", "PWD", "SHLVL", "COLUMNS", "LINES"),
     *("TERM", "TERM_PROGRAM", "TERM_PROGRAM_VERSION", "TMUX", "TMUX_PANE"),
-    *("VIRTUAL_ENV", "VIRTUAL_ENV_PROMPT", "THREADLINE_LAUNCH"),
+    "THREADLINE_LAUNCH",
 }
+
+
+def without_terminal(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if name not in _OF_THE_TERMINAL}
 
 
 def without_shell(environment: Mapping[str, str]) -> dict[str, str]:
@@ -32,8 +36,8 @@ def without_shell(environment: Mapping[str, str]) -> dict[str, str]:
         env["PATH"] = os.pathsep.join(p for p in env["PATH"].split(os.pathsep) if p != scripts)
     return {
         name: value
-        for name, value in env.items()
-        if name not in _OF_THE_SHELL and not name.startswith("DIRENV_")
+        for name, value in without_terminal(env).items()
+        if not name.startswith(("DIRENV_", "VIRTUAL_ENV"))
     }
 
 

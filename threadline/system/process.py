@@ -5,7 +5,7 @@ import os
 import select
 import signal
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 import psutil
@@ -57,6 +57,15 @@ def descends_from(pid: int, ancestor: int) -> bool:
     with suppress(psutil.NoSuchProcess):
         return pid == ancestor or any(p.pid == ancestor for p in psutil.Process(pid).parents())
     return False
+
+
+def lineage(pid: int, variable: str) -> Iterator[str]:
+    """The values of a variable in that process and in its ancestors, nearest first."""
+    process = psutil.Process(pid)
+    for relative in (process, *process.parents()):
+        with suppress(psutil.Error):  # Another user's, or gone.
+            if value := relative.environ().get(variable):
+                yield value
 
 
 def on_exit(pid: int, callback: Callable[[], object]) -> Callable[[], None]:

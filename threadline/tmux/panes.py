@@ -3,18 +3,33 @@
 import asyncio
 import secrets
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import libtmux
 
 from threadline.core.entry import Pane, Process
 from threadline.core.errors import ThreadlineError
+from threadline.core.models import Reason
 from threadline.system.environment import find_program
 from threadline.system.process import descends_from, is_alive
 
 OLDEST = (3, 2)  # For `remain-on-exit failed`.
 INSTALL = "Install it with: " + (
     "brew install tmux." if sys.platform == "darwin" else "sudo apt-get install tmux."
+)
+
+_STATUS = " Thread #{window_name}. Leave it running with Ctrl-b d; inside tmux, Ctrl-b Ctrl-b d."
+_NO_KEYS = {
+    "pane_in_mode": Reason(code="copy_mode", message="The session's pane is in copy mode."),
+    "pane_synchronized": Reason(
+        code="pane_setting", message="With synchronize-panes on, a key would reach other panes."
+    ),
+    "pane_input_off": Reason(code="pane_setting", message="The pane's input is switched off."),
+}
+# When a person last pressed a key, if this is the pane that their keys go to.
+_KEY_AT = (
+    "#{?#{&&:#{session_attached},#{&&:#{window_active},#{pane_active}}},#{session_activity},0}"
 )
 
 
@@ -38,7 +53,7 @@ async def run(socket: str, *commands: tuple[str, ...]) -> list[str]:
     return done.stdout
 
 
-async def open_pane(socket: str, name: str, command: list[str]) -> None:
+async def open_pane(socket: str, name: str, label: str, command: list[str]) -> None:
     """Runs the command in a session of its own, with no shell behind it."""
     await run(
         socket,
@@ -47,8 +62,32 @@ async def open_pane(socket: str, name: str, command: list[str]) -> None:
         ("set-option", "-s", "escape-time", "10"),
         ("set-option", "-s", "focus-events", "on"),
         ("set-option", "-g", "remain-on-exit", "failed"),  # So that its last words can be read.
-        ("new-session", "-d", "-s", name, "-x", "120", "-y", "40", "-c", "/", *command),
+        ("set-option", "-g", "status-format[0]", _STATUS),
+        (
+            "new-session",
+            "-d",
+            "-s",
+            name,
+            "-n",
+            label,
+            "-x",
+            "120",
+            "-y",
+            "40",
+            "-c",
+            "/",
+            *command,
+        ),
     )
+
+
+async def remove_dead_panes(socket: str, keep: Callable[[str], bool]) -> None:
+    """All but those in sessions whose names are kept."""
+    fields = "#{pane_dead} #{pane_id} #{session_name}"
+    for line in await run(socket, ("list-panes", "-a", "-F", fields)):
+        dead, pane, name = line.split(" ", 2)
+        if dead == "1" and not keep(name):
+            await run(socket, ("kill-pane", "-t", pane))
 
 
 async def let_exit(socket: str) -> None:
@@ -75,7 +114,8 @@ async def remove_dead(pane: Pane, pid: int) -> str:
 @dataclass(frozen=True)
 class View:
     lines: list[str]  # With their colour codes.
-    in_mode: bool  # Copy mode or the like, in which keys go to tmux.
+    obstacle: Reason | None  # Why a key wouldn't reach this pane, or not only this one.
+    key_at: float
 
 
 class Keyboard:
@@ -85,13 +125,16 @@ class Keyboard:
         self._pane, self._process = pane, process
 
     async def look(self) -> View:
-        owner, in_mode, *lines = await self._run(
-            ("display-message", "-p", "-t", self._pane.id, "#{pane_pid}\n#{pane_in_mode}"),
+        fields = ["#{pane_pid}", _KEY_AT, *(f"#{{{name}}}" for name in _NO_KEYS)]
+        facts, *lines = await self._run(
+            ("display-message", "-p", "-t", self._pane.id, ",".join(fields)),
             ("capture-pane", "-p", "-e", "-t", self._pane.id),
         )
+        owner, key_at, *flags = facts.split(",")
         if not owner.isdigit() or not descends_from(self._process.pid, int(owner)):
             raise TmuxError("the session's pane now holds another program")
-        return View(lines, in_mode != "0")
+        obstacles = (why for why, on in zip(_NO_KEYS.values(), flags, strict=True) if on != "0")
+        return View(lines, next(obstacles, None), float(key_at))
 
     async def paste(self, line: str) -> None:
         buffer = f"threadline-{secrets.token_hex(4)}"  # Its own, since pastes run side by side.

@@ -1,13 +1,14 @@
 """Access levels as Claude's own flags."""
 
 import json
-import re
 from pathlib import Path
 
 from threadline.core.errors import UsageError
 from threadline.core.models import Profile
-from threadline.harness.base import Files
+from threadline.harness.base import Files, Start
+from threadline.harness.claude import arguments
 from threadline.harness.claude.install import user_settings
+from threadline.harness.claude.vocabulary import path_rule
 
 # These would take the session, or its input and output, out of the router's hands.
 _OURS = {
@@ -16,6 +17,9 @@ _OURS = {
     *("--background", "--"),
 }
 _MODES = {"--permission-mode", "--dangerously-skip-permissions"}
+_BYPASS = "bypassPermissions"
+# Claude offers these tools to whoever answers its prompts, but a yes or no can't serve them.
+_ASK = ["--disallowedTools", "AskUserQuestion,EnterPlanMode", "--permission-prompt-tool", "stdio"]
 _WIDENING = {
     *_MODES,
     *("--allow-dangerously-skip-permissions", "--allowedTools", "--allowed-tools", "--tools"),
@@ -49,10 +53,39 @@ def check_arguments(profile: Profile) -> None:
         )
 
 
-def flags(profile: Profile, files: Files, config_dir: Path) -> list[str]:
-    if profile.access == "full":
-        # Always named, so that a settings file can't switch on bypass mode behind our back.
-        return [] if _given(profile) & _MODES else ["--permission-mode", "acceptEdits"]
+def flags(start: Start) -> list[str]:
+    """The profile's own arguments, with those that its access calls for."""
+    profile, entry = start.profile, start.entry
+    assert entry.launch and entry.config_dir
+    args, config_dir = profile.args, Path(entry.config_dir)
+    if profile.access != "full":
+        return [*args, *_restricted(profile, start.files, config_dir)]
+    # Unattended, the mode is always named, so that a settings file can't switch on bypass.
+    if not profile.personal:
+        args = args if _given(profile) & _MODES else [*args, "--permission-mode", "acceptEdits"]
+    elif not entry.launch.interactive:
+        mode = _personal_mode(profile, entry.mode, config_dir)
+        args = [*arguments.without(args, _MODES), "--permission-mode", mode]
+    answered = _given(profile) & {"--permission-prompt-tool", "--permission-prompts"}
+    return args if entry.launch.interactive or answered else [*args, *_ASK]
+
+
+def _personal_mode(profile: Profile, left_in: str | None, config_dir: Path) -> str:
+    """The mode that the person left their session in, or else the one that it began in."""
+    given = dict(arguments.options(profile.args))
+    typed = arguments.value(given.get("--permission-mode", [""]))
+    typed = _BYPASS if "--dangerously-skip-permissions" in given else typed
+    project = Path(profile.folder, ".claude")
+    settings = [user_settings(project, "settings.local.json"), user_settings(project)]
+    defaults = (
+        (found.get("permissions") or {}).get("defaultMode")
+        for found in (*settings, user_settings(config_dir))
+    )
+    mode: str = left_in or typed or next(filter(None, defaults), "default")
+    return "acceptEdits" if mode == _BYPASS != typed else mode
+
+
+def _restricted(profile: Profile, files: Files, config_dir: Path) -> list[str]:
     if profile.access == "read":
         chosen = ["--tools", "Read,Glob,Grep", "--permission-mode", "dontAsk"]
     else:
@@ -65,10 +98,9 @@ def flags(profile: Profile, files: Files, config_dir: Path) -> list[str]:
 def _write_settings(files: Files, config_dir: Path) -> Path:
     # --restricted drops the user's settings: those that a login needs, and their own deny rules.
     theirs = user_settings(config_dir)
-    home = re.sub(r"([\\*?\[\]])", r"\\\1", str(files.home))
     deny = [
         *(theirs.get("permissions") or {}).get("deny", []),
-        *("Read(**/.env*)", f"Read(/{home}/**)"),
+        *("Read(**/.env*)", path_rule("Read", str(files.home))),
         *(f"Edit(**/{pattern})" for pattern in _OBEYED),
     ]
     kept = {name: theirs[name] for name in _LOGIN_SETTINGS if name in theirs}

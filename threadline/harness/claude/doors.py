@@ -14,9 +14,9 @@ from threadline.harness.claude.prompts import Prompts
 from threadline.harness.claude.screen import input_box
 from threadline.tmux.panes import Keyboard
 
-COPY_MODE = Reason(code="copy_mode", message="The session's pane is in copy mode.")
 DIALOG = Reason(code="dialog", message="Claude has a dialog open.")
 DRAFT = Reason(code="draft", message="Someone has a half-typed line in the session.")
+TYPING = Reason(code="typing", message="Someone is typing in the session.")
 
 
 def _attachment(handoff: str, text: str) -> str:
@@ -52,20 +52,21 @@ class Inbox:
 
     async def offer(self, handoff: str, text: str) -> Reason | None:
         posts, at = self._posts.get(handoff, (0, 0))
-        # Ever more rarely, as an inbox that holds keeps every copy. Never by paste instead.
+        # Ever more rarely, as it may be refusing. Never by paste instead.
         if not posts or time.monotonic() - at > min(self.PATIENCE * 3 ** (posts - 1), 3600):
             self._posts = {handoff: (posts + 1, time.monotonic())}
-            await self._post(handoff, text)
+            await self._post(handoff, text, copy=posts)
         if not posts:
             return None
-        why = "Claude's inbox hasn't taken it; its crossSessionInbound setting may hold or refuse."
+        why = "Claude's inbox hasn't taken it; its crossSessionInbound setting may refuse it."
         return Reason(code="inbox", message=why)
 
-    async def _post(self, handoff: str, text: str) -> None:
+    async def _post(self, handoff: str, text: str, copy: int) -> None:
         context = None
         if len(json.dumps(text, ensure_ascii=False).encode()) > self.LONGEST:
             context = _attachment(handoff, text)
             text = envelope.note(handoff, "See the attached message.")
+        text += f"\n(copy {copy})" if copy else ""  # It drops an exact repeat.
         Ticket(self._files, handoff).issue(context)
         busy_until = max(self._prompts.inbox_busy_until, time.time()) + self.INTERVAL
         self._prompts.inbox_busy_until = busy_until
@@ -88,12 +89,14 @@ class Paste:
 
     capacity = 8_000
     PATIENCE = 2.0
+    QUIET = 2.0
     LINE = "[threadline-{}] See the attached message."
     _OURS = re.compile(r"(?:\[threadline-[0-9a-f]{12}\]Seetheattachedmessage\.)*")
 
     def __init__(self, files: Files, keyboard: Keyboard) -> None:
         self._files, self._keyboard = files, keyboard
         self._entered: dict[str, float] = {}
+        self._draft_at = 0.0
 
     async def obstacle(self) -> Reason | None:
         box = await self._box()
@@ -130,8 +133,11 @@ class Paste:
         """The box, if it is empty or holds only lines of ours."""
         view = await self._keyboard.look()
         box = input_box(view.lines)
-        if view.in_mode:
-            return COPY_MODE
-        if box is None:
-            return DIALOG
-        return box if self._OURS.fullmatch(box) else DRAFT
+        if view.obstacle or box is None:
+            return view.obstacle or DIALOG
+        if not self._OURS.fullmatch(box):
+            self._draft_at = time.time()
+            return DRAFT
+        # An empty box may be a pause between two keys, and the next would land in our line.
+        typing = time.time() - max(self._draft_at, view.key_at) < self.QUIET
+        return TYPING if typing and not box else box

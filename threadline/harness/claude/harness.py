@@ -1,12 +1,13 @@
 """Claude Code as a harness."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from threadline.core.entry import ResumeEntry
 from threadline.core.models import Profile
-from threadline.harness.base import Check, Command, Files, Harness, Session
-from threadline.harness.claude import access, hooks, install, running, transcripts
+from threadline.harness.base import Check, Command, Files, Harness, Invocation, Session, Start
+from threadline.harness.claude import access, arguments, hooks, install, running, transcripts
 from threadline.harness.claude.headless import Headless
 from threadline.harness.claude.interactive import Interactive
 
@@ -36,9 +37,14 @@ class Claude(Harness):
     def config_dir(self, env: dict[str, str]) -> str:
         return install.config_dir(env)
 
-    def prepare(
-        self, profile: Profile, entry: ResumeEntry, files: Files, env: dict[str, str]
-    ) -> Command:
+    def invocation(self, args: list[str]) -> Invocation:
+        return arguments.invocation(args)
+
+    def conversations(self, config_dir: str, folder: str) -> Iterator[str]:
+        return transcripts.of_folder(Path(config_dir), folder)
+
+    def prepare(self, start: Start) -> Command:
+        profile, entry, env = start.profile, start.entry, start.env
         assert entry.launch and entry.session_id and entry.config_dir
         program = self.program(profile)
         install.require_version(program, env)
@@ -48,17 +54,18 @@ class Claude(Harness):
             env.pop("CLAUDE_CONFIG_DIR", None)  # Set, even to the default, it moves .claude.json.
             if install.config_dir(env) != entry.config_dir:
                 env["CLAUDE_CONFIG_DIR"] = entry.config_dir
-        argv = [program, *profile.args, *access.flags(profile, files, Path(entry.config_dir))]
-        argv += hooks.install(files) if entry.launch.interactive else _STREAM
-        argv += [f"--model={profile.model}"] if profile.model else []
-        argv += ["--resume" if entry.launch.route == "resume" else "--session-id", entry.session_id]
-        return Command(argv, env)
+        argv = [program, *([f"--model={profile.model}"] if profile.model else [])]
+        argv += access.flags(start)
+        argv += hooks.install(start.files, start.history) if entry.launch.interactive else _STREAM
+        if not start.invocation.picks:
+            argv += ["--resume" if entry.launch.resumes else "--session-id", entry.session_id]
+        return Command([*argv, *start.invocation.once], env)
 
-    def session(self, entry: ResumeEntry, files: Files) -> Session:
+    def session(self, profile: Profile, entry: ResumeEntry, files: Files) -> Session:
         assert entry.launch and entry.config_dir
         if entry.launch.interactive:
             return Interactive(entry.launch, files, Path(entry.config_dir))
-        return Headless(entry.launch, files)
+        return Headless(entry.launch, files, profile.folder)
 
     def transcript(self, entry: ResumeEntry) -> str | None:
         path = transcripts.find(entry)

@@ -4,30 +4,36 @@ import json
 import time
 from collections.abc import Iterator
 
+from pydantic import Field
+
 from threadline.core.entry import Launch, ResumeEntry
-from threadline.core.events import Confirmed, Ended, Event, Outcome, ToolUsed
-from threadline.core.models import Cost, Denial, Reason
+from threadline.core.events import Asked, Confirmed, Ended, Event, Outcome, ToolUsed, Unasked
+from threadline.core.models import Approval, Cost, Denial, Reason
 from threadline.core.text import well_formed
 from threadline.harness.base import Cursor, Files, Session
 from threadline.harness.claude import transcripts
 from threadline.harness.claude.transcripts import Row
-from threadline.harness.claude.vocabulary import error_outcome, tool_detail
+from threadline.harness.claude.vocabulary import error_outcome, suggested_rules, tool_detail
 from threadline.system.fifo import write_fifo
 
 _UUID = "74687265-6164-4c69-ae65-"  # With a handoff's id, a whole UUID.
+_LONGEST_SPOOL = 8 * 1024 * 1024  # Only a new process starts a new one.
 
 
 class StreamCursor(Cursor):
     running: bool = False
     tasks: int = 0
     error: str | None = None  # The kind of the last API error; the result doesn't repeat it.
+    asked: list[str] = Field(default=[])  # The tool calls of this run that were put to the owner.
+    rules: list[str] = Field(default=[])  # Those that the process has been given.
 
 
 class Headless(Session):
     cursor: StreamCursor
 
-    def __init__(self, launch: Launch, files: Files) -> None:
+    def __init__(self, launch: Launch, files: Files, folder: str) -> None:
         super().__init__(launch, files)
+        self._folder = folder
         self.cursor = StreamCursor.model_validate(launch.cursor)
         self._offered: str | None = None
         self._interrupted = False
@@ -35,6 +41,7 @@ class Headless(Session):
     def read(self, *, alive: bool) -> list[Event]:
         lines = transcripts.parse(self.cursor.new_lines(self.files.spool))
         events = [event for line in lines for event in self._translate(line)]
+        self.running = self.cursor.running
         self.busy = self.cursor.running or self.cursor.tasks > 0
         return events
 
@@ -53,14 +60,32 @@ class Headless(Session):
     async def interrupt(self) -> None:
         if not self._interrupted:
             self._interrupted = True
-            request = {"subtype": "interrupt"}
-            await self._write(type="control_request", request_id=str(time.time()), request=request)
+            await self._control(subtype="interrupt")
+
+    async def answer(self, approval: Approval, refusal: Reason | None) -> None:
+        verdict = {"behavior": "allow"}
+        if refusal:
+            verdict = {"behavior": "deny", "message": refusal.message}
+        response = {"subtype": "success", "request_id": approval.request, "response": verdict}
+        await self._write(type="control_response", response=response)
+
+    async def allow(self, rules: list[str]) -> None:
+        # Not by argument, where a comma in a rule would start another; and not in their files.
+        if rules != self.cursor.rules:
+            settings = {"permissions": {"allow": rules}}
+            await self._control(subtype="apply_flag_settings", settings=settings)
+            self.cursor.rules = rules
 
     def outdated(self, entry: ResumeEntry) -> bool:
+        if self.cursor.offset > _LONGEST_SPOOL:
+            return True
         # Each answer of ours is also printed, so a later one is someone else's.
         ours = self.files.spool.stat().st_mtime + 0.05  # File times are coarse.
         path = None if self.launch.route else transcripts.find(entry)  # Just started: up to date.
         return bool(path and path.stat().st_mtime > ours < transcripts.last_answered_at(path))
+
+    async def _control(self, **request: object) -> None:
+        await self._write(type="control_request", request_id=str(time.time()), request=request)
 
     async def _write(self, **line: object) -> None:
         await write_fifo(self.files.input, json.dumps(line, ensure_ascii=False).encode() + b"\n")
@@ -80,9 +105,18 @@ class Headless(Session):
                 for block in blocks:
                     if block.get("type") == "tool_use":
                         yield ToolUsed(block["name"], tool_detail(block.get("input")))
+            case {"type": "control_request", "request": {"subtype": "can_use_tool"}}:
+                call = line["request"]
+                self.cursor.asked.append(call.get("tool_use_id", ""))
+                given = json.loads(well_formed(json.dumps(call["input"], ensure_ascii=False)))
+                suggestions = call.get("permission_suggestions") or []
+                rules = [*map(well_formed, suggested_rules(suggestions, self._folder))]
+                yield Asked(line["request_id"], call["tool_name"], tool_detail(given), given, rules)
+            case {"type": "control_cancel_request", "request_id": str(request)}:
+                yield Unasked(request)
             case {"type": "result"} if "startup_failure_reason" not in line:
                 yield self._ended(line)
-                self.cursor.running, self.cursor.error = False, None
+                self.cursor.running, self.cursor.error, self.cursor.asked = False, None, []
 
     def _ended(self, result: Row) -> Ended:
         ours = [uuid for uuid in result.get("user_message_uuids", []) if uuid.startswith(_UUID)]
@@ -95,6 +129,7 @@ class Headless(Session):
         denied = [
             Denial(tool=call["tool_name"], detail=tool_detail(call.get("tool_input")))
             for call in result.get("permission_denials", [])
+            if call.get("tool_use_id") not in self.cursor.asked  # The router knows more of those.
         ]
         handoff = ours[-1].removeprefix(_UUID) if ours else None
         return Ended(handoff, outcome, well_formed(text), _cost(result), denied)

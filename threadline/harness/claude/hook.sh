@@ -6,22 +6,38 @@ folder=$1
 input=$(cat)
 handoff=-
 
-# Inside a JSON string every quote is escaped, so a message's text can't match these.
+block() {
+    echo "{\"decision\":\"block\",\"reason\":\"$1\"}"
+    exit 0
+}
+
+# Inside a JSON string every quote is escaped, so a message's text can't match these patterns.
 case $input in
-*'"prompt":"<threadline-'* | *'"prompt":"[threadline-'????????????'] See the attached message."'*)
-    case $input in *'"hook_event_name":"UserPromptSubmit"'*)
+*'"hook_event_name":"UserPromptSubmit"'*)
+    case $input in *'"prompt":"<threadline-'* | \
+        *'"prompt":"[threadline-'????????????'] See the attached message."'*)
         handoff=$(printf %.12s "${input#*\"prompt\":\"?threadline-}")
     esac
+    case $handoff in *[!0-9a-f]*) handoff=- ;; esac
+    # A prompt that joins a running turn has that turn's id.
+    turn=$(printf %.36s "${input#*\"prompt_id\":\"}")
+    if [ "$handoff" = - ]; then
+        echo "$turn" >"$folder/theirs"
+    elif [ -f "$folder/theirs" ] && read -r theirs <"$folder/theirs" && [ "$turn" = "$theirs" ]; then
+        block "Threadline will deliver this message after the running turn."
+    fi
+    ;;
+*'"hook_event_name":"SessionStart"'*)
+    [ ! -f "$folder/greeting" ] || { cat "$folder/greeting" && rm "$folder/greeting"; }
+    ;;
 esac
-case $handoff in *[!0-9a-f]*) handoff=- ;; esac
 
 if [ "$handoff" != - ]; then
     set -C
     if [ -f "$folder/ticket.$handoff" ] && { true >"$folder/claim.$handoff"; } 2>/dev/null; then
         [ ! -s "$folder/ticket.$handoff" ] || cat "$folder/ticket.$handoff"
     else
-        echo '{"decision":"block","reason":"Threadline already delivered or withdrew this message."}'
-        exit 0
+        block "Threadline already delivered or withdrew this message."
     fi
     set +C
 fi

@@ -10,7 +10,7 @@ from threadline.harness.base import Files
 _EVENTS = ("SessionStart", "UserPromptSubmit", "PreToolUse", "Stop", "StopFailure", "SessionEnd")
 
 
-def install(files: Files) -> list[str]:
+def install(files: Files, history: str | None) -> list[str]:
     """As a plugin, because a second --settings would replace the user's own."""
     plugin = files.folder / "plugin"
     script = plugin / "hook.sh"  # A copy, so that an upgrade can't change it under the session.
@@ -23,6 +23,11 @@ def install(files: Files) -> list[str]:
     }.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(content)
+    if history:
+        output = {"hookEventName": "SessionStart", "additionalContext": history}
+        told = "Some of this thread's transcript was lost, so Claude has its log of messages."
+        greeting = {"systemMessage": told, "hookSpecificOutput": output}
+        (files.folder / "greeting").write_text(json.dumps(greeting))
     return ["--plugin-dir", str(plugin)]
 
 

@@ -35,10 +35,10 @@ def config_dir(env: dict[str, str]) -> str:
     return os.path.realpath(env.get("CLAUDE_CONFIG_DIR") or default)
 
 
-def user_settings(folder: Path) -> dict[str, Any]:
+def user_settings(folder: Path, name: str = "settings.json") -> dict[str, Any]:
     """Claude ignores a settings file that it can't read, and so do we."""
     try:
-        settings = json.loads((folder / "settings.json").read_bytes())
+        settings = json.loads((folder / name).read_bytes())
     except (OSError, ValueError):
         return {}
     return settings if isinstance(settings, dict) else {}

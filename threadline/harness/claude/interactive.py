@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 
 from threadline.core.entry import Launch
-from threadline.core.events import Event
+from threadline.core.events import Declined, Event, Left
 from threadline.core.models import Reason
 from threadline.core.text import one_line, printable
 from threadline.harness.base import Files, Session
@@ -20,6 +20,11 @@ SILENCE = 2.0  # Idle for so long with no Stop hook means Escape. StopFailure ca
 LULL = 0.3  # Claude is idle for an instant between two prompts that a person has queued.
 STARTUP = 1.0  # Only after this is a screen with no SessionStart worth a look.
 POLL = 0.25
+
+HELD = Reason(
+    code="inbox",
+    message='Claude holds the message. Set its crossSessionInbound setting to "accept".',
+)
 
 
 class Interactive(Session):
@@ -37,6 +42,7 @@ class Interactive(Session):
         self._idle_since: float | None = None
         self._escaped_at: float | None = None
         self._spent: list[Path] = []
+        self._review: tuple[str, float] | None = None  # A held handoff, and when last asked about.
 
     def watched(self) -> list[Path]:
         files = [self.files.spool, self._status_file()]
@@ -62,8 +68,11 @@ class Interactive(Session):
                 events += self.cursor.conclude()
         if not self.cursor.handoff:
             self._escaped_at = None
+        if not alive and self.cursor.transcript:
+            mode = transcripts.last_mode(Path(self.cursor.transcript)) or self.cursor.mode
+            events += [Left(mode)] if mode else []
         self.waiting_on = self._held_up()
-        return events
+        return events + self._reviewed()
 
     async def obstacle(self) -> Reason | None:
         self.recheck = POLL
@@ -77,7 +86,14 @@ class Interactive(Session):
     async def offer(self, handoff: str, text: str) -> Reason | None:
         self.recheck = POLL
         door = self._open_door()
-        if Ticket(self.files, handoff).claimed or door.in_flight(handoff):
+        if Ticket(self.files, handoff).claimed:
+            return None
+        if self.cursor.transcript and transcripts.held(Path(self.cursor.transcript), handoff):
+            if not self.waiting_on:
+                return HELD
+            self._review = handoff, time.monotonic()
+            return Reason(code="dialog", message="Claude asks whether to let this message in.")
+        if door.in_flight(handoff):
             return None
         try:
             return self._in_use() or await door.offer(handoff, text)
@@ -94,7 +110,7 @@ class Interactive(Session):
         working = self._status and self._status.status == "busy" and self.cursor.answer is None
         if due and working and not self.waiting_on:
             view = await self._keyboard.look()
-            if not view.in_mode and input_box(view.lines) is not None:
+            if not view.obstacle and input_box(view.lines) is not None:
                 self._escaped_at = time.monotonic()
                 await self._keyboard.press("Escape")
 
@@ -114,6 +130,16 @@ class Interactive(Session):
                 for hook in transcripts.parse([path.read_bytes()]):
                     events += self.cursor.apply(hook, None if handoff == "-" else handoff)
         return events
+
+    def _reviewed(self) -> list[Event]:
+        """The dialog about a held message has closed, and the message hasn't come in."""
+        handoff, asked_at = self._review or ("", 0)
+        if not handoff or (self._status and self._status.occupied):
+            return []
+        if time.monotonic() - asked_at < SILENCE:
+            return []
+        self._review = None
+        return [] if Ticket(self.files, handoff).claimed else [Declined(handoff)]
 
     def _open_door(self) -> Inbox | Paste:
         if self._door is None:

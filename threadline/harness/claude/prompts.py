@@ -20,16 +20,19 @@ class Prompts(Cursor):
     answer: str | None = None  # From Stop. The user's own Stop hook may yet prolong the turn.
     tasks: bool = False  # Some ran on at Stop, so the session may not go idle for hours.
     foreign: bool = False  # The latest prompt wasn't ours.
+    mode: str | None = None
     inbox_busy_until: float = 0
 
     def apply(self, hook: Row, handoff: str | None) -> Iterator[Event]:
         prompt = hook.get("prompt_id")
+        if "agent_id" not in hook:  # A subagent may have a mode of its own.
+            self.mode = hook.get("permission_mode", self.mode)
         match hook.get("hook_event_name"):
             case "SessionStart":
                 if hook.get("source") != "compact":
                     yield from self.conclude()
                 self.transcript = hook.get("transcript_path")
-                yield Opened(hook["session_id"], self.transcript)
+                yield Opened(hook["session_id"], self.transcript, hook.get("cwd"))
             case "UserPromptSubmit":
                 yield from self._submitted(prompt, handoff, hook.get("prompt", ""))
             case "PreToolUse" if self.handoff and prompt == self.prompt:

@@ -2,6 +2,7 @@
 
 import json
 import mmap
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
@@ -32,9 +33,28 @@ def find(entry: ResumeEntry) -> Path | None:
     return next(Path(entry.config_dir).glob(f"projects/*/{entry.session_id}.jsonl"), None)
 
 
-def has_turns(path: Path) -> bool:
+def _first_turn(path: Path) -> Row:
     with path.open("rb") as file:
-        return any(row.get("type") == "user" for row in parse(file))
+        return next((row for row in parse(file) if row.get("type") == "user"), {})
+
+
+def has_turns(path: Path) -> bool:
+    return bool(_first_turn(path))
+
+
+def of_folder(config_dir: Path, folder: str) -> Iterator[str]:
+    """Session ids, the latest first. Those of scripts come after all that a person started."""
+    # Claude's name for the folder is lossy, so each file is asked where it was made.
+    start = re.sub(r"[^A-Za-z0-9]", "-", re.split(r"[^ -~]", folder[:200])[0])
+    paths = config_dir.glob(f"projects/{start}*/*.jsonl")
+    scripted = []
+    for path in sorted(paths, key=lambda path: path.stat().st_mtime, reverse=True):
+        if (first := _first_turn(path)).get("cwd") == folder:
+            if first.get("entrypoint", "").startswith("sdk"):
+                scripted.append(path.stem)
+            else:
+                yield path.stem
+    yield from scripted
 
 
 def _backwards(path: Path, needle: str) -> Iterator[tuple[int, Row]]:
@@ -76,3 +96,15 @@ def last_answered_at(path: Path) -> float:
         if row.get("type") == "assistant" and "timestamp" in row:
             return datetime.fromisoformat(row["timestamp"]).timestamp()
     return 0
+
+
+def last_mode(path: Path) -> str | None:
+    """Claude notes the permission mode with each prompt, and again as it exits."""
+    rows = (row for _, row in _backwards(path, '"permissionMode"'))
+    return next((row["permissionMode"] for row in rows if "permissionMode" in row), None)
+
+
+def held(path: Path, handoff: str) -> bool:
+    """Whether the inbox keeps that handoff back for a person to review."""
+    rows = (row for _, row in _backwards(path, f"threadline-{handoff}"))
+    return any(str(row.get("content")).startswith("Held peer message") for row in rows)

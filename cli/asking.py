@@ -1,0 +1,60 @@
+"""Puts a request for permission to the person at the terminal."""
+
+import json
+import os
+import select
+import termios
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
+
+import click
+
+from threadline.client import Approval, Client, ThreadlineError
+from threadline.core.durations import format_duration
+from threadline.core.text import spelled_out
+from threadline_cli.output import paint, tell
+
+
+def describe(approval: Approval) -> str:
+    """All of the call, uncut: what isn't shown can't be judged."""
+    left = datetime.fromisoformat(approval["expires_at"]).timestamp() - time.time()
+    lines = [
+        paint(f"{approval['name'] or approval['thread']} asks to use {approval['tool']}", bold=True)
+        + paint(f"  {approval['id']} · denied in {format_duration(left)}", dim=True)
+    ]
+    for name, value in approval["input"].items():
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        lines.append(spelled_out(f"  {name}: {text}").replace("\n", "\n    | "))
+    if approval["rules"]:
+        rules = spelled_out(", ".join(approval["rules"])).replace("\n", r"\n")
+        lines.append(paint(f"  always would allow {rules}", dim=True))
+    return "\n".join(lines)
+
+
+def ask(client: Client, approval: Approval, still_wanted: Callable[[], bool]) -> None:
+    """Returns when it is answered, here or elsewhere, or at once if nobody is at the keyboard."""
+    # Not standard input, which may have held the message.
+    with suppress(OSError), open("/dev/tty", "rb", buffering=0) as keyboard:
+        if os.tcgetpgrp(keyboard.fileno()) != os.getpgrp():
+            return
+        termios.tcflush(keyboard, termios.TCIFLUSH)  # What was typed earlier is no answer to this.
+        click.echo(describe(approval), err=True)
+        answer = None
+        while answer not in ("y", "yes", "a", "always", "n", "no"):
+            always = " [a]lways," if approval["rules"] else ""
+            click.echo(paint(f"Allow it? [y]es,{always} [n]o: ", "yellow"), nl=False, err=True)
+            while not select.select([keyboard], [], [], 0.1)[0]:
+                if not still_wanted():
+                    return tell("settled elsewhere.")
+            if not (typed := keyboard.read(4096)):
+                return tell("")
+            answer = typed.decode(errors="replace").strip().lower()
+        try:
+            if answer[0] == "n":
+                client.deny(approval["id"])
+            else:
+                client.approve(approval["id"], always=answer[0] == "a")
+        except ThreadlineError as error:
+            tell(error.message, "red")

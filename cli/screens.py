@@ -1,0 +1,113 @@
+"""claude and attach."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
+
+import click
+
+from threadline.client import Client, NotFoundError, Screen, ThreadlineError, UsageError
+from threadline.shapes import Pane
+from threadline_cli.output import Examples, json_option, names, report, tell, thread_argument
+from threadline_cli.progress import Progress
+
+detach_option = click.option(
+    "--detach", "-d", is_flag=True, help="Open it in the background, and return. So does --json."
+)
+
+
+def _our_pane() -> Pane | None:
+    """TMUX_PANE alone may be inherited, as by an editor that was started from tmux."""
+    socket, pane = os.environ.get("TMUX", "").rsplit(",", 2)[0], os.environ.get("TMUX_PANE")
+    if socket and pane:
+        with suppress(OSError):
+            ask = ["tmux", "-S", socket, "display-message", "-p", "-t", pane, "#{pane_tty}"]
+            if subprocess.run(ask, capture_output=True, text=True).stdout.strip() == os.ttyname(0):
+                return {"socket": socket, "pane": pane}
+    return None
+
+
+def _become(command: list[str], env: dict[str, str]) -> NoReturn:
+    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # By Python, and exec would pass that on.
+        signal.signal(ignored, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], command, env)
+    except OSError as error:
+        raise ThreadlineError("no_tmux", f"Can't run {command[0]}: {error.strerror}.") from None
+
+
+def _follow_turn(client: Client, thread: str, progress: Progress) -> None:
+    """A headless turn ends first, and may need an approval to do so."""
+    with suppress(NotFoundError):
+        shown = client.show(thread)
+        running = [m["id"] for m in shown["messages"] if m["state"] in ("sent", "delivered")]
+        if running and not shown["session"]["interactive"]:
+            progress.note(f"Its turn ends first. To cut that short: threadline cancel {running[0]}")
+            following = (running[0], None, progress.update)
+            threading.Thread(target=client.wait, args=following, daemon=True).start()
+
+
+def _open(thread: str, ask: Callable[[Client, bool], Screen], detach: bool, as_json: bool) -> None:
+    detach = detach or as_json
+    if not (detach or (sys.stdin.isatty() and sys.stdout.isatty())):
+        raise UsageError("no_terminal", "This needs a terminal. Without one, add --detach.")
+    client, ours = Client(), None if detach else _our_pane()
+    with Progress(client, quiet=as_json, doing="Opening") as progress:
+        _follow_turn(client, thread, progress)
+        screen = ask(client, ours is not None)
+    env, shown = dict(os.environ), screen["thread"]
+    name, pane = shown["name"] or shown["id"], shown["session"]["tmux"]
+    if screen["command"]:
+        _become(screen["command"], env)
+    if pane is None:
+        raise ThreadlineError("agent_exited", f"The session of {name} ended as it opened.")
+    if detach:
+        report(as_json, shown, f"Thread {name} is open. See it with: threadline attach {name}")
+    elif pane == ours:
+        tell(f"Thread {name} is suspended in this pane. Bring it back with: fg")
+    else:
+        same_server = ours and ours["socket"] == pane["socket"]
+        if not same_server:
+            env.pop("TMUX", None)  # Or tmux refuses to nest.
+        verb = "switch-client" if same_server else "attach-session"
+        _become(["tmux", "-S", pane["socket"], verb, "-t", pane["pane"]], env)
+
+
+@click.command(cls=Examples)
+@click.argument("args", nargs=-1, metavar="[-- ARGS]")
+@click.option(
+    "--name", "-n", required=True, shell_complete=names("threads"), help="The thread's name."
+)
+@detach_option
+@json_option
+def claude(args: tuple[str, ...], name: str, detach: bool, as_json: bool) -> None:
+    """Start your own Claude Code as a thread that messages reach.
+
+    \b
+      threadline claude --name api
+      threadline claude --name api -- --model opus
+      threadline claude --name old -- --continue    # brings in a conversation
+
+    It runs in this tmux pane, or else in a new one. A name that exists reopens its thread.
+    """
+    _open(name, lambda client, here: client.claude(name, args, own_pane=here), detach, as_json)
+
+
+@click.command(cls=Examples)
+@thread_argument
+@detach_option
+@json_option
+def attach(thread: str, detach: bool, as_json: bool) -> None:
+    """Take over a thread at the keyboard. Messages keep arriving.
+
+    \b
+      threadline attach login
+
+    A headless session finishes its turn first.
+    """
+    _open(thread, lambda client, here: client.attach(thread, own_pane=here), detach, as_json)

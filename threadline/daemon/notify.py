@@ -1,0 +1,105 @@
+"""Runs the owner's notify command when an answer has come or something needs them."""
+
+import asyncio
+import json
+import logging
+import os
+import signal
+from contextlib import suppress
+from typing import Any
+
+from threadline.core.errors import ThreadlineError
+from threadline.core.text import one_line
+from threadline.harness.registry import agent_environment
+from threadline.router import views
+from threadline.router.hub import Hub
+
+log = logging.getLogger(__name__)
+
+NAME = "notify"
+TIME_LIMIT = 30
+# Waits that no amount of patience ends.
+_NEEDS_OWNER = {"login", "dialog", "trust", "no_hooks", "inbox", "session_in_use", "fault"}
+
+
+def _notice(event: dict[str, Any]) -> tuple[str, str] | None:
+    """Its kind and its text, if the event is worth telling."""
+    match event["kind"], event["data"]:
+        case "answered", {"reply": str(reply)}:
+            return "answered", reply
+        case "failed", {"error": {"message": str(why)}}:
+            return "failed", why
+        case "approval", {"state": "pending", "id": request, "tool": tool, "detail": detail}:
+            return "approval", f"{request}: {tool} {detail}"
+        case "waiting", {"waiting_on": {"code": code, "message": why}} if code in _NEEDS_OWNER:
+            return "waiting", why
+    return None
+
+
+class Notifier:
+    def __init__(self, hub: Hub) -> None:
+        self._hub, self._store = hub, hub.store
+        self._stored = self._store.position(NAME)  # None while no command is set.
+        self._after = self._store.journal_end() if self._stored is None else self._stored
+        self._last_turn: tuple[str, str | None] | None = None
+
+    async def follow(self) -> None:
+        while True:
+            changed = self._store.next_change(None)
+            try:
+                await self._catch_up()
+            except ThreadlineError:
+                log.exception("notifying failed")
+            await changed.wait()
+
+    async def _catch_up(self) -> None:
+        command = self._hub.config.notify.command
+        if not command:
+            self._after = self._store.journal_end()
+        if bool(command) == (self._stored is None):
+            self._save(self._after if command else None)
+        while command and (entries := self._store.journal(self._after, None)):
+            for entry in entries:
+                self._after = entry.seq
+                event = views.event(self._store, entry)
+                if (notice := _notice(event)) and not self._repeats(event):
+                    self._save(entry.seq)
+                    await _run(command, event, *notice)
+
+    def _repeats(self, event: dict[str, Any]) -> bool:
+        """The messages of one turn end together, and are one piece of news."""
+        message = self._store.message(event["message"] or "")
+        if message is None or event["kind"] == "approval":
+            return False
+        last, self._last_turn = self._last_turn, (event["kind"], message.turn or message.id)
+        return last == self._last_turn
+
+    def _save(self, seq: int | None) -> None:
+        self._store.save_position(NAME, seq)
+        self._stored = seq
+
+
+async def _run(command: str, event: dict[str, Any], kind: str, text: str) -> None:
+    # Only by variables and standard input: the agent's words never become part of the command.
+    thread = event["name"] or event["thread"]
+    told = {"THREADLINE_EVENT": kind, "THREADLINE_THREAD": thread}
+    told["THREADLINE_TEXT"] = one_line(f"{thread} {kind}: {text}", 300)
+    try:
+        process = await asyncio.create_subprocess_shell(
+            command,
+            env=agent_environment() | told,
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.DEVNULL,
+            stderr=asyncio.subprocess.DEVNULL,
+            start_new_session=True,
+        )
+    except (OSError, ValueError):
+        log.exception("the notify command can't start")
+        return
+    try:
+        await asyncio.wait_for(process.communicate(f"{json.dumps(event)}\n".encode()), TIME_LIMIT)
+    except TimeoutError:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+    if status := await process.wait():
+        log.warning("the notify command ended with status %d", status)

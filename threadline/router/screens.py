@@ -1,0 +1,160 @@
+"""Puts a thread's session on screen for a person: their own, or one that they take over."""
+
+import asyncio
+import time
+from dataclasses import replace
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from threadline.core.entry import Launch, ResumeEntry
+from threadline.core.errors import NotFoundError, ThreadlineError, UsageError
+from threadline.core.models import Profile, Thread, new_id
+from threadline.core.text import check_name
+from threadline.harness.base import Harness, Invocation
+from threadline.harness.registry import agent_environment, harness_named, without_identity
+from threadline.router.accept import check_runnable, open_thread
+from threadline.router.runner import Runner, Terms
+from threadline.router.targets import find_folder, find_thread
+from threadline.store.store import Store
+from threadline.system.environment import without_terminal
+
+
+class Own(BaseModel):
+    """What a person would have started the harness with."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    harness: str
+    folder: str
+    args: list[str] = []
+    env: dict[str, str]
+    umask: int | None = Field(None, ge=0, le=0o777)
+
+
+class Open(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    thread: str = Field(max_length=200)
+    own: Own | None = None  # With this, `thread` is a name, and is created if it is new.
+    own_pane: bool = False  # The caller will run the command itself.
+
+
+def plan(store: Store, asked: Open) -> tuple[Thread, Terms]:
+    """The thread, and how to run it. If this raises, nothing is stored."""
+    with store.transaction():
+        if asked.own:
+            thread, terms = _own(store, check_name(asked.thread), asked.own)
+        else:
+            thread = find_thread(store, asked.thread)
+            terms = Terms(thread.profile, agent_environment() | thread.profile.env)
+        check_runnable(terms.profile)
+        store.change_thread(thread.id, archived=False, updated_at=time.time())
+    return thread, replace(terms, own_pane=asked.own_pane)
+
+
+def _own(store: Store, name: str, own: Own) -> tuple[Thread, Terms]:
+    harness, usual = harness_named(own.harness), agent_environment()
+    given, env = harness.invocation(own.args), without_identity(own.env)
+    # Only what sets their shell apart is kept for later, since it may hold secrets.
+    apart = {k: v for k, v in without_terminal(env).items() if usual.get(k) != v}
+    profile = Profile(
+        folder=find_folder(own.folder), harness=own.harness, args=given.lasting, personal=True
+    )
+    thread = store.thread(name) or open_thread(store, name, None, profile)
+    entry, kept = store.entry(thread.id), thread.profile
+    if kept.harness != own.harness:
+        why = f"Thread {name} runs on {kept.harness}. Open it with: threadline attach {name}"
+        raise ThreadlineError("name_taken", why)
+    if entry.launch and entry.launch.interactive and (given.lasting or given.once):
+        why = f"Thread {name} is open already, so it can't take arguments. Leave them out, or first"
+        raise ThreadlineError("already_open", f"{why} run: threadline stop {name}")
+    if entry.used or entry.launch or entry.turn or harness.transcript(entry):
+        if given.picks or given.session not in (None, entry.session_id):
+            why = f"Thread {name} has a conversation already. Bring this in under another name."
+            raise ThreadlineError("name_taken", why)
+    elif given.latest or given.session:
+        config_dir = harness.config_dir(env)
+        store.save_entry(thread.id, _bring_in(store, harness, given, config_dir, kept.folder))
+    if not kept.personal:  # An agent's thread keeps its limits; the arguments are for this time.
+        profile = kept.model_copy(update={"args": [*kept.args, *given.lasting]})
+        harness.validate(profile)
+        return thread, Terms(profile, usual | kept.env, given)
+    args = given.lasting if given.lasting or not entry.trusted else kept.args
+    profile = kept.model_copy(update={"args": args, "env": apart})
+    if not entry.trusted:
+        store.change_thread(thread.id, profile=profile)
+    return thread, Terms(profile, env, given, own.umask)
+
+
+def _bring_in(
+    store: Store, harness: Harness, given: Invocation, config_dir: str, folder: str
+) -> ResumeEntry:
+    """Chosen here, not by the harness, so that it is never one that is running."""
+    free = (s for s in harness.conversations(config_dir, folder) if not store.thread_of_session(s))
+    session = given.session or next(free, None)
+    entry = ResumeEntry(session_id=session, config_dir=config_dir, used=True)
+    if session is None or not harness.transcript(entry):
+        what = f"conversation {session}" if session else f"conversation in {folder} but threads'"
+        raise NotFoundError("no_conversation", f"There is no {what}. Leave that argument out.")
+    if other := store.thread_of_session(session):
+        why = f"That conversation is thread {other.label}. Open it with: threadline attach"
+        raise UsageError("session_taken", f"{why} {other.label}")
+    if rival := harness.rival(entry):
+        raise _in_use(rival)
+    return entry
+
+
+def _in_use(pid: int) -> ThreadlineError:
+    why = f"Another process (pid {pid}) is running that conversation. Quit it first."
+    return ThreadlineError("session_in_use", why)
+
+
+class Opening:
+    """A person's wait for the screen. It isn't stored: it lasts only while they wait."""
+
+    def __init__(self, terms: Terms) -> None:
+        self.command: asyncio.Future[list[str] | None] = asyncio.Future()
+        self._terms, self._launched = terms, False
+
+    async def step(self, runner: Runner) -> bool:
+        """Returns whether it has to wait. A headless session first ends the run that it is in."""
+        ledger = runner.ledger
+        launch, session, turn = ledger.entry.launch, ledger.session, ledger.entry.turn
+        if launch is None:
+            await self._launch(runner)
+        elif session is None:
+            return True
+        elif launch.interactive:
+            # Until then it may yet exit, and a pane that closes takes the reason with it.
+            obstacle = None if launch.ready else await session.obstacle()
+            if obstacle and obstacle.code in ("starting", "tmux_failed"):
+                return True
+            self._finish(None)
+        elif session.running or (turn and turn.handoff):
+            return True
+        else:
+            await runner.close()
+        return False
+
+    async def _launch(self, runner: Runner) -> None:
+        ledger, terms = runner.ledger, self._terms
+        if self._launched:
+            why = runner.last_exit
+            self._finish(ThreadlineError(why.code, why.message) if why else None)
+        elif rival := ledger.harness.rival(ledger.entry):
+            self._finish(_in_use(rival))
+        else:
+            self._launched = True
+            transcript = None if ledger.entry.unusable else ledger.harness.transcript(ledger.entry)
+            launch = Launch(id=new_id("l"), interactive=True, at=time.time(), route=None)
+            launch.profile = terms.profile if terms.profile.personal else None
+            if (command := await runner.launch(launch, transcript, terms)) and terms.own_pane:
+                self._finish(command)
+
+    def _finish(self, outcome: list[str] | ThreadlineError | None) -> None:
+        if self.command.done():  # They gave up.
+            return
+        if isinstance(outcome, ThreadlineError):
+            self.command.set_exception(outcome)
+        else:
+            self.command.set_result(outcome)
