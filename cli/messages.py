@@ -21,10 +21,18 @@ from threadline_cli.output import (
     warnings,
 )
 
+
+def _seconds(ctx: click.Context, parameter: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not value >= 0:  # Written so, it refuses nan too.
+        raise click.BadParameter("it takes 0 or more seconds.")
+    return value
+
+
 wait_option = click.option("--wait", "-w", is_flag=True, help="Wait, and print the answer.")
 timeout_option = click.option(
     "--timeout",
-    type=click.FloatRange(min=0),
+    type=float,
+    callback=_seconds,
     metavar="SECONDS",
     help="Wait this long at most, then exit with 3. The message lives on.",
 )
@@ -51,6 +59,10 @@ def _text(text: str | None, file: BinaryIO | None) -> str:
     return _read(sys.stdin.buffer) if text == "-" else text
 
 
+def _thread(receipt: Receipt) -> str:
+    return receipt["thread_name"] or receipt["thread"]
+
+
 def _wait(client: Client, message: str, timeout: float | None, as_json: bool) -> int:
     from threadline_cli.progress import Progress
 
@@ -63,6 +75,8 @@ def _wait(client: Client, message: str, timeout: float | None, as_json: bool) ->
             tell(late.message, "yellow")
         return TIMED_OUT
     except KeyboardInterrupt:
+        if as_json:
+            report(True, client.receipt(message))
         tell(f"The message lives on. See: threadline wait {message}, threadline cancel {message}")
         return 130
     report(as_json, receipt)
@@ -73,7 +87,7 @@ def _wait(client: Client, message: str, timeout: float | None, as_json: bool) ->
             tell(warning, "yellow")
         if receipt["error"]:
             tell(receipt["error"]["message"], "red")
-        tell(f"{facts(receipt)} · {receipt['id']} in thread {receipt['thread']}", dim=True)
+        tell(f"{facts(receipt)} · {receipt['id']} in thread {_thread(receipt)}", dim=True)
     return 0 if receipt["state"] == "answered" else FAILED
 
 
@@ -85,7 +99,7 @@ def _sent(
     report(as_json, receipt, receipt["id"])
     if not as_json:
         why = f" {receipt['waiting_on']['message']}" if receipt["waiting_on"] else ""
-        tell(f"{receipt['state'].capitalize()} in thread {receipt['thread']}.{why}", dim=True)
+        tell(f"{receipt['state'].capitalize()} in thread {_thread(receipt)}.{why}", dim=True)
         tell(f"Get the answer with: threadline wait {receipt['id']}", dim=True)
     return FAILED if receipt["state"] in FINAL - {"answered"} else 0
 
@@ -169,6 +183,7 @@ def cancel(message: str, as_json: bool) -> int:
         report(as_json, receipt, f"Too late: {receipt['id']} is already {receipt['state']}.")
         return FAILED
     why = receipt["waiting_on"]["message"] if receipt["waiting_on"] else ""
+    why += f" To end it now: threadline stop {_thread(receipt)}"
     report(as_json, receipt, f"It will be cancelled once its turn can be interrupted. {why}")
     return TIMED_OUT
 

@@ -10,7 +10,7 @@ import click
 from threadline.client import Client, Event, Thread, UsageError
 from threadline.core.durations import parse_duration
 from threadline.core.text import one_line
-from threadline.shapes import Message
+from threadline.shapes import Message, Remark
 from threadline_cli.layout import Cell, ago, clock, short_path, table
 from threadline_cli.output import (
     Examples,
@@ -27,7 +27,13 @@ from threadline_cli.output import (
     warnings,
 )
 
-_COLOURS = {"working": "cyan", "waiting": "yellow", "idle": "green", "answered": "green"}
+_COLOURS = {
+    "working": "cyan",
+    "background": "cyan",
+    "waiting": "yellow",
+    "idle": "green",
+    "answered": "green",
+}
 
 
 def _moment(when: str) -> float:
@@ -37,7 +43,8 @@ def _moment(when: str) -> float:
     with suppress(ValueError, OverflowError):
         return datetime.fromisoformat(word.upper()).timestamp()
     with suppress(ValueError):
-        return time.time() - parse_duration(word)
+        if not word.isdigit():  # 2026 might be a year.
+            return time.time() - parse_duration(word)
     raise UsageError("bad_usage", "--since takes 30m, 2h, 7d, today, yesterday or 2026-12-25.")
 
 
@@ -122,16 +129,22 @@ def _quote(text: str) -> None:
         click.echo(f"  {line}".rstrip())
 
 
+def _byline(agent: str, colour: str, at: str, about: str, unread: bool) -> str:
+    line = paint(agent, colour, bold=True) + paint(f"  {clock(at)} · {about}", dim=True)
+    return line + (paint("  ● unread", "magenta") if unread else "")
+
+
+def _remark(remark: Remark, agent: str) -> None:
+    click.echo("\n" + _byline(agent, "green", remark["at"], "unasked", remark["unread"]))
+    _quote(remark["text"])
+
+
 def _message(message: Message, agent: str) -> None:
     sent = f"  {clock(message['created_at'])} · {message['id']}"
     click.echo(f"\n{paint(message['sender'], 'blue', bold=True)}{paint(sent, dim=True)}")
     _quote(message["text"])
     colour = "red" if message["error"] else _COLOURS.get(message["state"], "yellow")
-    click.echo(
-        paint(agent, colour, bold=True)
-        + paint(f"  {clock(message['updated_at'])} · {facts(message)}", dim=True)
-        + (paint("  ● unread", "magenta") if message["unread"] else "")
-    )
+    click.echo(_byline(agent, colour, message["updated_at"], facts(message), message["unread"]))
     if message["reply"]:
         _quote(message["reply"])
     for reason in filter(None, [message["waiting_on"], message["error"]]):
@@ -163,8 +176,13 @@ def show(thread: str, as_json: bool) -> None:
     click.echo(paint(" · ".join(filter(None, ids)), dim=True))
     if shown["always_allowed"]:
         click.echo(paint(f"always allowed: {', '.join(shown['always_allowed'])}", dim=True))
+    agent, remarks = shown["agent"] or shown["harness"], shown["remarks"]
     for message in shown["messages"]:
-        _message(message, shown["agent"] or shown["harness"])
+        while remarks and remarks[0]["at"] < message["created_at"]:
+            _remark(remarks.pop(0), agent)
+        _message(message, agent)
+    for remark in remarks:
+        _remark(remark, agent)
     return None
 
 

@@ -41,6 +41,11 @@ def tool(name, **arguments):
     return f"[[tool {name} {json.dumps(arguments)} ]]"
 
 
+def hooks(**commands):
+    """The `hooks` of a user's Claude settings."""
+    return {on: [{"hooks": [{"type": "command", "command": run}]}] for on, run in commands.items()}
+
+
 class Sandbox:
     def __init__(self, model=None):
         # Under /tmp, because a socket's path must be short.

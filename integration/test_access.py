@@ -58,6 +58,14 @@ def test_a_resumed_session_keeps_its_limits(world):
     assert writes(world, "new.txt") == []
 
 
+def test_an_agent_that_is_added_again_with_less_access_lowers_its_warm_threads(world):
+    world.agent("headless")
+    assert writes(world, "before.txt") == ["before.txt"]
+    world.client.remove_agent("bot")
+    world.agent("headless", access="read")
+    assert writes(world, "after.txt") == []
+
+
 def test_a_restricted_session_keeps_the_login_the_deny_rules_and_the_instructions(world):
     deny = ["Read(**/private.txt)"]
     world.claude_settings(env={"ANTHROPIC_API_KEY": KEY}, permissions={"deny": deny})
@@ -79,6 +87,7 @@ def test_full_access_accepts_edits_and_follows_the_owners_settings(world):
 
 def test_permissions_are_not_bypassed_for_a_settings_file(world):
     world.claude_settings(permissions={"defaultMode": "bypassPermissions"})
+    world.configure("[approvals]\ntimeout = 0.1")
     world.agent("headless", env={"IS_SANDBOX": "1"})  # Claude refuses bypass to root without it.
     receipt = world.ask(tool("Bash", command="sh -c 'touch ran'"))
     assert [call["tool"] for call in receipt["denied"]] == ["Bash"]
@@ -93,7 +102,13 @@ def test_the_owners_own_arguments_choose_the_permission_mode(world):
 
 @pytest.mark.parametrize(
     "arguments",
-    [["--access", "read", "--", "--tools=Bash"], ["--", "--resume", "x"], ["--harness", "nope"]],
+    [
+        ["--access", "read", "--", "--tools=Bash"],
+        ["--", "--resume", "x"],
+        ["--harness", "nope"],
+        ["read"],
+        ["--env", "a-b=1"],
+    ],
 )
 def test_arguments_that_would_break_a_promise_are_refused(world, arguments):
     assert world.cli("agent", "add", "bot", ".", *arguments).returncode == 2

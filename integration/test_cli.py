@@ -74,6 +74,7 @@ def test_an_agent_or_a_folder_starts_a_new_thread_unless_one_is_named(world):
 def test_a_prefix_matches_ids_and_never_names(world):
     thread = world.ask("hello", "api-2")["thread"]
     assert world.json("show", thread[:6].upper())["name"] == "api-2"
+    assert world.cli("delete", "t").returncode == 1
     assert "Did you mean api-2?" in world.cli("send", "api", "x").stderr
 
 
@@ -98,6 +99,9 @@ BAD = {
     "no such command": (["snd"], b"", 2, "bad_usage"),
     "bad name": (["send", ".", "x", "--thread", "a.b:c"], b"", 2, "bad_name"),
     "bad time": (["threads", "--since", "soon"], b"", 2, "bad_usage"),
+    "bad timeout": (["send", ".", "x", "--timeout", "nan"], b"", 2, "bad_usage"),
+    "empty id": (["wait", ""], b"", 2, "bad_usage"),
+    "bytes in a target": (["send", b"caf\xe9", "x"], b"", 2, "not_text"),
     "unknown target": (["send", "nobody", "x"], b"", 1, "unknown_target"),
     "unknown message": (["wait", "m-0"], b"", 1, "unknown_message"),
     "odd thread": (["show", "../é?#\x1b[2J"], b"", 1, "unknown_thread"),

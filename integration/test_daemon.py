@@ -232,3 +232,21 @@ def test_idle_threads_are_archived_unless_named_or_pinned_and_a_message_reopens_
     until(lambda: world.client.show(pinned)["state"] == "archived")
     assert world.final(world.client.send(plain, "back")["id"])["route"] == "resume"
     assert {thread["name"] or thread["id"] for thread in world.client.threads()} == {plain, "named"}
+
+
+def test_other_files_in_the_home_are_left_alone(world):
+    theirs = world.home / "run/experiment/results.csv"
+    theirs.parent.mkdir(parents=True)
+    theirs.touch()
+    world.client.start_daemon()
+    assert theirs.exists()
+
+
+def test_a_headless_agent_whose_database_is_gone_is_ended(world):
+    world.ask("hello")
+    pid = world.session()["pid"]
+    world.client.stop_daemon()
+    for path in world.home.glob("threadline.db*"):
+        path.unlink()
+    world.client.start_daemon()
+    until(lambda: not is_running(pid))

@@ -149,8 +149,11 @@ def test_an_answer_belongs_to_its_message_and_not_to_a_background_task(world):
     world.model_gets("task-notification")
     assert first["reply"] == "started"
     assert world.ask("[[say mine]]")["reply"] == "mine"
-    remark = next(e for e in world.client.watch("demo", after=0) if e["kind"] == "remark")
-    assert remark["data"]["text"] == "seen:"
+    shown = world.client.show("demo")
+    assert ([remark["text"] for remark in shown["remarks"]], shown["unread"]) == (["seen:"], 1)
+    assert shown["cost"]["input_tokens"] == 100 * len(world.model.requests)
+    assert "unasked" in world.cli("show", "demo").stdout
+    assert world.client.show("demo")["unread"] == 0
 
 
 def test_a_threads_folder_may_have_any_name(world):

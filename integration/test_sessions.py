@@ -60,6 +60,16 @@ def test_a_transcript_that_lost_its_end_is_given_what_is_missing(world):
     assert [world.last.inputs.count(f"{n} words") for n in ("first", "second")] == [1, 1]
 
 
+def test_a_transcript_that_lost_its_start_is_given_it_again_once(world, kind):
+    world.ask("first words")
+    world.transcript().unlink()
+    world.ask("second words")
+    for rebuilt in (True, False):
+        world.client.stop("demo")
+        assert world.ask("more")["history_rebuilt"] == rebuilt
+        assert world.last.inputs.count("first words") == 1
+
+
 def test_a_spawn_that_dies_after_using_its_id_is_resumed(world):
     message = world.hold("MK-a")
     world.kill(world.session()["pid"])
@@ -131,7 +141,7 @@ def test_a_session_with_a_background_task_is_not_idle(world):
         world.ask("a later thread, which idles out first", thread="other")
         until(lambda: not world.session("other")["alive"])
         world.client.continue_thread("demo")  # Makes its worker look again.
-    assert world.session()["alive"]
+    assert world.client.show("demo")["activity"] == "background"
     (world.folder / "go").touch()
     world.model_gets("task-notification")
     until(lambda: not world.session()["alive"])

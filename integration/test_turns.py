@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from integration.sandbox import is_running, tool, until
+from integration.sandbox import hooks, is_running, tool, until
 
 
 def test_a_rate_limit_is_waited_out_without_sending_the_text_again(world, kind):
@@ -75,7 +75,9 @@ def test_a_denied_tool_is_on_the_receipt(world, kind):
     world.agent(kind, access="read")
     (world.root / "outside.txt").write_text("private")
     receipt = world.ask(tool("Read", file_path=str(world.root / "outside.txt")))
-    assert receipt["denied"] == [{"tool": "Read", "detail": str(world.root / "outside.txt")}]
+    assert receipt["denied"] == [
+        {"tool": "Read", "detail": str(world.root / "outside.txt"), "reason": None}
+    ]
     assert receipt["cost"]["input_tokens"] == 200
 
 
@@ -129,12 +131,17 @@ def test_cancelling_one_message_of_a_turn_lets_the_others_go_on(world, kind):
     assert world.last.markers.count("MK-b") == 1
 
 
-def test_cancel_ends_a_back_off(world):
+def test_cancel_ends_a_back_off_and_the_model_is_told_to_leave_that_message(world):
     world.model.outage = 401
     message = world.send("hello")
     world.waits_on(message, "login")
     assert world.client.cancel(message)["state"] == "cancelled"
     until(lambda: world.client.show("demo")["activity"] in ("idle", "stopped"))
+    world.model.outage = None
+    world.ask("next")
+    assert f"not to be done unless asked again: {message}" in world.last.turn
+    world.ask("and the next")
+    assert message not in world.last.turn
 
 
 def test_cancel_of_an_answered_message_says_that_it_is_too_late(world):
@@ -173,3 +180,30 @@ def test_an_agent_that_cannot_start_fails_the_message_with_its_last_words(world,
     receipt = world.ask("hello")
     assert (receipt["state"], receipt["error"]["code"]) == ("failed", "agent_exited")
     assert "--no-such-flag" in receipt["error"]["message"]
+
+
+@pytest.mark.parametrize("kind", ["headless", "inbox"])
+def test_a_message_that_the_users_hook_blocks_fails_with_the_hooks_reason(world, kind):
+    refuse = "if grep -q SECRET; then echo no secrets >&2; exit 2; fi"
+    world.claude_settings(hooks=hooks(UserPromptSubmit=refuse))
+    world.agent(kind)
+    receipt = world.ask("SECRET")
+    assert (receipt["state"], receipt["reply"]) == ("failed", None)
+    assert receipt["error"]["code"] == "blocked" and "no secrets" in receipt["error"]["message"]
+    assert world.ask("fine")["state"] == "answered"
+    assert "SECRET" not in world.last.inputs
+
+
+def test_claudes_own_retries_show_on_the_receipt(world):
+    world.agent("headless", env={"CLAUDE_CODE_MAX_RETRIES": "10"})
+    world.model.outage = 529
+    message = world.send("MK-a")
+    assert "529" in world.waits_on(message, "backoff")["waiting_on"]["message"]
+    world.model.outage = None
+    assert world.final(message)["reply"] == "seen: MK-a"
+    assert "cut short" not in world.last.inputs
+
+
+def test_a_limit_that_the_agent_was_given_is_no_api_error(world):
+    world.agent("headless", args=["--max-turns", "1"])
+    assert world.ask(tool("Read", file_path="x") * 3)["error"]["code"] == "agent_limit"

@@ -24,7 +24,7 @@ from threadline.router.ledger import Ledger
 from threadline.store.store import Store
 
 LETTER = re.compile(r'<threadline-\w+ from="(\w+)" thread="\w+" message="([\w-]+)">')
-OUTCOMES = ["answered", "interrupted", "cut_short", "taken_over", "transient", "login", "failed"]
+OUTCOMES = ["answered", "interrupted", "cut_short", "taken_over", "transient", "login", "api_error"]
 
 
 class Agent:
@@ -35,8 +35,8 @@ class Agent:
         self.running = None
         self.spool = []
 
-    def remembers(self, transcript, handoff):
-        return any(handoff in text for text in self.transcript)
+    def remembered(self, transcript):
+        return set(re.findall(r"<threadline-(\w+)", "".join(self.transcript)))
 
     def letters(self):
         return [message for text in self.transcript for _, message in LETTER.findall(text)]
@@ -128,6 +128,9 @@ class Thread(RuleBasedStateMachine):
             assert "session was lost" in text, "no silent amnesia"
         assert len({sender for sender, _ in LETTER.findall(text)}) <= 1, "one sender a turn"
         agent.transcript.append(text)
+        for message in self.messages():
+            if message.id in agent.letters() and message.state == "cancelled":
+                assert re.search(rf"not to be done.*{message.id}\b", "\n".join(agent.transcript))
         self.ever_read.update(agent.letters())
         if tells:
             agent.spool.append(Confirmed(agent.running))
@@ -172,7 +175,8 @@ class Thread(RuleBasedStateMachine):
                 self.answers[message.id] if message.state == "answered" else None
             )
             if message.state in FINAL or message.id in self.finals:
-                assert self.finals.setdefault(message.id, message) == message
+                shown = message.model_dump(exclude={"carrier"})
+                assert self.finals.setdefault(message.id, shown) == shown
 
     def teardown(self):
         """Left in peace, every message becomes final."""

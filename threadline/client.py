@@ -63,6 +63,8 @@ class WaitTimeout(ThreadlineError):
 
 
 def _path(kind: str, word: str, action: str = "") -> str:
+    if not word:
+        raise UsageError("bad_usage", f"An empty word names no {kind[:-1]}. Give its id.")
     return f"/v1/{kind}/{quote(os.fsencode(word), safe='')}{action}"
 
 
@@ -106,7 +108,7 @@ class Client:
             "target": _absolute(target) if latest or is_folder(target) else target,
             "text": text,
             "thread": thread,
-            "key": os.urandom(16).hex() if id is None else id,  # So that our own retries are safe.
+            "id": os.urandom(16).hex() if id is None else id,  # So that our own retries are safe.
             "latest": latest,
         }
         return cast(Receipt, self._transport.call("POST", "/v1/messages", body))
@@ -142,7 +144,7 @@ class Client:
 
     def retry(self, message: str) -> Receipt:
         """Sends a finished message's text again, as a new message."""
-        path, body = _path("messages", message, "/retry"), {"key": os.urandom(16).hex()}
+        path, body = _path("messages", message, "/retry"), {"id": os.urandom(16).hex()}
         return cast(Receipt, self._transport.call("POST", path, body))
 
     # Threads

@@ -28,6 +28,7 @@ class Denial(TypedDict):
 class Receipt(TypedDict):
     id: str
     thread: str
+    thread_name: str | None
     state: State
     route: Route | None
     session_id: str | None
@@ -89,8 +90,16 @@ class Thread(TypedDict):
     session: Session
 
 
+class Remark(TypedDict):
+    at: str
+    text: str
+    cost: Cost | None
+    unread: bool
+
+
 class Conversation(Thread):
     messages: list[Message]
+    remarks: list[Remark]
 
 
 class Agent(TypedDict):

@@ -57,7 +57,11 @@ class Transport:
         slow: bool = False,
     ) -> Iterator[Any]:
         """The response's JSON lines. The caller stops at the last; an early end is a death."""
-        data = b"" if body is None else json.dumps(body).encode()
+        try:
+            data = b"" if body is None else json.dumps(body, ensure_ascii=False).encode()
+        except UnicodeEncodeError:
+            why = "A name, path, argument or variable isn't UTF-8 text. Rename or unset it."
+            raise UsageError("not_text", why) from None
         head = f"{method} {path} HTTP/1.0\r\n{self._build}Content-Length: {len(data)}\r\n\r\n"
         with self._connection() as connection, connection.makefile("rb") as response:
             connection.sendall(head.encode() + data)

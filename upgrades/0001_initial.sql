@@ -19,6 +19,7 @@ CREATE TABLE threads (
 ) STRICT;
 CREATE INDEX threads_by_time ON threads (updated_at);
 CREATE INDEX threads_by_folder ON threads (folder, updated_at);
+CREATE INDEX threads_by_agent ON threads (agent);
 CREATE INDEX threads_current ON threads (updated_at) WHERE NOT archived;
 CREATE INDEX threads_to_archive ON threads (updated_at)
     WHERE NOT archived AND NOT pinned AND name IS NULL;
@@ -74,6 +75,17 @@ CREATE TRIGGER message_deleted AFTER DELETE ON messages BEGIN
     INSERT INTO message_words (message_words, rowid, text, reply)
         VALUES ('delete', old.seq, old.text, old.reply);
 END;
+
+-- What a headless agent said that no message asked for, as when a background task ended.
+CREATE TABLE remarks (
+    seq    INTEGER PRIMARY KEY,
+    thread TEXT NOT NULL REFERENCES threads ON DELETE CASCADE,
+    at     REAL NOT NULL,
+    cost   TEXT, -- JSON
+    unread INTEGER NOT NULL,
+    text   TEXT NOT NULL
+) STRICT;
+CREATE INDEX remarks_by_thread ON remarks (thread);
 
 CREATE TABLE approvals (
     id         TEXT PRIMARY KEY,

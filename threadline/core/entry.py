@@ -33,6 +33,7 @@ class Launch(BaseModel):
     ready: bool = False  # Its screen has got past its opening questions.
     process: Process | None = None
     pane: Pane | None = None
+    busy: bool = False  # With work of its own, such as a background task.
     closing: bool = False
     cursor: dict[str, Any] = {}  # The harness's read position in the process's output.
 
@@ -46,6 +47,7 @@ class ResumeEntry(BaseModel):
     trusted: bool = False  # It has been on screen, where the harness asks about the folder.
     mode: str | None = None  # The permission mode in which its screen was left.
     history_from: int | None = None  # The session is owed our log, from this message on.
+    dropped: list[str] = []  # Messages that ended unanswered, which the session has yet to hear.
     active_at: float = 0
     launch: Launch | None = None
     turn: Turn | None = None

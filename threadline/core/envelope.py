@@ -33,9 +33,16 @@ def letters(handoff: str, thread: str, messages: Iterable[Message]) -> str:
     )
 
 
-def go_on(handoff: str, dropped: list[str]) -> str:
-    skip = f" Leave out {', '.join(dropped)}: cancelled." if dropped else ""
-    return note(handoff, f"Your turn was cut short. Go on with it and give your full answer.{skip}")
+def go_on(handoff: str) -> str:
+    return note(handoff, "Your turn was cut short. Go on with it and give your full answer.")
+
+
+def dropped(handoff: str, messages: list[str]) -> str:
+    """They still stand in the conversation, where they look like work to be done."""
+    return note(
+        handoff,
+        f"Cancelled or failed, so not to be done unless asked again: {', '.join(messages)}.",
+    )
 
 
 def history(handoff: str, newest_first: Iterable[Message], limit: int) -> str:

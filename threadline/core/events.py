@@ -12,7 +12,9 @@ Outcome = Literal[
     "taken_over",
     "transient",  # An API error that passes, such as a rate limit.
     "login",  # One that only the owner can mend.
-    "failed",
+    "api_error",  # Any other.
+    "agent_limit",  # One that the agent was started with.
+    "blocked",  # By a hook of the user's.
 ]
 
 

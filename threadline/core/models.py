@@ -1,7 +1,7 @@
 """Agents, threads and messages, as they are stored."""
 
 import secrets
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 from pydantic import BaseModel
 
@@ -11,6 +11,10 @@ from threadline.core.states import State
 Access = Literal["read", "edit", "full"]
 
 OWNER = "owner"
+
+
+def exceeds(one: Access, other: Access) -> bool:
+    return get_args(Access).index(one) > get_args(Access).index(other)
 
 
 def new_id(kind: str, size: int = 8) -> str:
@@ -102,6 +106,14 @@ class Message(BaseModel):
     created_at: float
     updated_at: float
     reply: str | None = None
+    text: str
+
+
+class Remark(BaseModel):
+    thread: str
+    at: float
+    cost: Cost | None
+    unread: bool = True
     text: str
 
 

@@ -40,11 +40,11 @@ def check_message(text: str) -> None:
 
 def check_name(name: str) -> str:
     """The name as it is stored: in lower case."""
-    if not re.fullmatch(rf"[A-Za-z0-9_-]{{1,{MAX_NAME_LENGTH}}}", name):
+    if not re.fullmatch(rf"(?!-)[A-Za-z0-9_-]{{1,{MAX_NAME_LENGTH}}}", name):
         raise UsageError(
             "bad_name",
             f"{one_line(name, 70)!r} can't be a name. "
-            f"Use up to {MAX_NAME_LENGTH} letters, digits, - and _.",
+            f"Use up to {MAX_NAME_LENGTH} letters, digits, _ and -, with no - first.",
         )
     if re.fullmatch(r"t-[0-9a-f]{12}", name.lower()):
         raise UsageError("bad_name", f"{name} looks like a thread id. Choose another name.")

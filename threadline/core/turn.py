@@ -57,7 +57,7 @@ class Turn(BaseModel):
     carrier: str | None = None
     heard: bool = False  # The agent has confirmed the text, at some time.
     ending: Endings = {}  # Asked for; takes effect once the agent has stopped.
-    dropped: list[str] = []  # Ended early, after the agent had read them.
+    history_from: int | None = None  # The confirmed handoff carried our log from there on.
     paused: Reason | None = None
     not_before: float = 0
     errors: int = 0
@@ -103,8 +103,6 @@ class Turn(BaseModel):
             return {}
         endings, self.ending = self.ending, {}
         self.messages = [message for message in self.messages if message not in endings]
-        if self.begun:
-            self.dropped += endings
         return endings
 
     def spend(self, seconds: float, limits: Turns) -> None:
@@ -133,8 +131,10 @@ class Turn(BaseModel):
             case "taken_over":
                 why = "Someone else wrote into this turn, so its answer stays in the session."
                 self.end(failed("taken_over", why))
-            case "failed":
-                self.end(failed("api_error", f"{said}."))
+            case "api_error" | "agent_limit" as code:
+                self.end(failed(code, f"{said}."))
+            case "blocked":
+                self.end(failed("blocked", f"A hook kept it from the model: {said}."))
             case "login":
                 why = f"The agent can't use its account: {said}."
                 self._pause("login", why, now + limits.login_retry)

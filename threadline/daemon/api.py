@@ -28,7 +28,7 @@ _ACTIONS = "stop|continue|archive|pin|unpin|revoke"
 
 
 class Retry(BaseModel):
-    key: str | None = None
+    id: str | None = None
 
 
 class Listing(BaseModel):
@@ -112,7 +112,7 @@ class Api:
         return reply(self._receipt(message.id))
 
     async def retry(self, request: Request) -> Response:
-        key = (await body(request, Retry)).key
+        key = (await body(request, Retry)).id
         return reply(self._receipt(await self.router.retry(self._message(request), key)))
 
     async def wait(self, request: Request) -> Response:
@@ -122,7 +122,7 @@ class Api:
             changed = self.store.next_change(message.thread)
             if (now := self.store.message(message.id)) is None:
                 return response  # Deleted. The client hears so when it asks again.
-            receipt = views.receipt(now, self.store.entry(now.thread))
+            receipt = self._shown(now)
             lines = [{"receipt": receipt}] if receipt != told else []
             for entry in self.store.journal(after, message.thread):
                 after = entry.seq
@@ -153,6 +153,7 @@ class Api:
         shown = views.detail(self.store, self._thread(request))
         if query(request, Show).mark_read:
             self.store.mark_read([m["id"] for m in shown["messages"] if m["unread"]])
+            self.store.mark_remarks_read(shown["id"])
         return reply(shown)
 
     async def act(self, request: Request) -> Response:
@@ -267,5 +268,8 @@ class Api:
         return find_thread(self.store, request.match_info["thread"])
 
     def _receipt(self, message_id: str) -> views.Json:
-        message = find_message(self.store, message_id)
-        return views.receipt(message, self.store.entry(message.thread))
+        return self._shown(find_message(self.store, message_id))
+
+    def _shown(self, message: Message) -> views.Json:
+        thread = find_thread(self.store, message.thread)
+        return views.receipt(message, thread, self.store.entry(thread.id))

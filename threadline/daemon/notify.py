@@ -27,6 +27,8 @@ def _notice(event: dict[str, Any]) -> tuple[str, str] | None:
     match event["kind"], event["data"]:
         case "answered", {"reply": str(reply)}:
             return "answered", reply
+        case "remark", {"text": str(text)}:
+            return "remark", text
         case "failed", {"error": {"message": str(why)}}:
             return "failed", why
         case "approval", {"state": "pending", "id": request, "tool": tool, "detail": detail}:

@@ -173,7 +173,8 @@ class Harness(ABC):
         """Its path, if the session can be resumed."""
 
     @abstractmethod
-    def remembers(self, transcript: str, handoff: str) -> bool: ...
+    def remembered(self, transcript: str) -> set[str]:
+        """The handoffs that are in it."""
 
     @abstractmethod
     def rival(self, entry: ResumeEntry) -> int | None:

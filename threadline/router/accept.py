@@ -22,7 +22,7 @@ class Send(BaseModel):
     target: str = Field(max_length=4096)
     text: str
     thread: str | None = None
-    key: str | None = Field(None, min_length=1, max_length=200)
+    id: str | None = Field(None, min_length=1, max_length=200)  # The sender's own, for repeats.
     latest: bool = False  # The target is a folder; continue its latest thread.
 
 
@@ -32,7 +32,7 @@ def accept(hub: Hub, sender: str, send: Send, retry_of: str | None = None) -> Me
     check_message(send.text)
     hub.reload_config()
     with store.transaction():
-        if send.key and (first := store.message_by_key(sender, send.key)):
+        if send.id and (first := store.message_by_key(sender, send.id)):
             if first.text != send.text:
                 raise ThreadlineError(
                     "id_conflict",
@@ -52,7 +52,7 @@ def accept(hub: Hub, sender: str, send: Send, retry_of: str | None = None) -> Me
             id=new_id("m"),
             thread=thread.id,
             sender=sender,
-            key=send.key,
+            key=send.id,
             retry_of=retry_of,
             text=send.text,
             created_at=now,

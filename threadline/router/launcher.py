@@ -1,7 +1,6 @@
 """Starts a command in a pane so that no crash can start it twice, and clears up after it."""
 
 import os
-import re
 import shlex
 import shutil
 from contextlib import suppress
@@ -9,13 +8,17 @@ from pathlib import Path
 
 from threadline.core.entry import Pane, Process
 from threadline.harness.base import Command, Files
-from threadline.system.process import identify
+from threadline.system.process import ask_to_end, identify
 
 MARK = "THREADLINE_LAUNCH"  # In the environment of the agent and of all that it starts.
 NEVER = -1e9  # The start time of a process that was gone before we could look.
 
 # Nothing of the tmux server's environment gets through, but for what describes the pane.
 _CLEAN = 'exec /usr/bin/env -i TERM="$TERM" TMUX="$TMUX" TMUX_PANE="$TMUX_PANE" /bin/sh "$0"'
+
+
+def is_variable(name: str) -> bool:
+    return name.isascii() and name.isidentifier()
 
 
 def make_files(files: Files) -> None:
@@ -38,11 +41,7 @@ def write_script(
         f"umask {umask:03o}",
         f"cd {quote(folder)} || exit",
         "unset OLDPWD" if interactive else "unset OLDPWD TMUX TMUX_PANE",
-        *(
-            f"export {name}={quote(value)}"
-            for name, value in env.items()
-            if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name)
-        ),
+        *(f"export {name}={quote(value)}" for name, value in env.items() if is_variable(name)),
         f"exec {shlex.join(command.argv)}",
     ]
     if not interactive:
@@ -80,8 +79,13 @@ def remove_files(files: Files) -> None:
 
 def remove_strays(home: Path, launches: set[str]) -> None:
     """What a daemon left when it died between ending a launch and clearing up."""
-    for name in {path.name for path in [*home.glob("run/*"), *home.glob("spool/*")]} - launches:
-        remove_files(Files(home, name))
+    ours = "l-" + "[0-9a-f]" * 16  # The home may be a folder that holds other things too.
+    found = {path.name for kind in ("run", "spool") for path in home.glob(f"{kind}/{ours}")}
+    for files in (Files(home, name) for name in found - launches):
+        # After a database was lost, a headless agent would run on with nobody to hear it.
+        if files.input.exists() and (stray := claimant(files)):
+            ask_to_end(stray[0])
+        remove_files(files)
 
 
 def _script(files: Files) -> Path:

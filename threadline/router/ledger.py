@@ -51,6 +51,7 @@ class Ledger:
                 yield
                 if self.session and self.entry.launch:
                     self.entry.launch.cursor = self.session.cursor.model_dump()
+                    self.entry.launch.busy = self.session.busy
                 self.store.save_entry(self.thread.id, self.entry)
         except BaseException:
             # Memory mustn't run ahead of the disk.
@@ -82,23 +83,20 @@ class Ledger:
         """Before a launch: settles which session it runs, and what that session is owed."""
         entry, thread = self.entry, self.thread.id
         entry.transcript = transcript
+        remembered = self.harness.remembered(transcript) if transcript else set()
         if transcript is None:
             entry.session_id, entry.config_dir = str(uuid.uuid4()), config_dir
             entry.unusable = False
             entry.history_from = 0 if entry.used or (entry.turn and entry.turn.heard) else None
         else:
-            # The transcript may have lost its end, to a kill or to an older copy.
-            for message in self.store.history(thread):
-                assert message.carrier
-                if message.session_id != entry.session_id:
-                    break
-                if message.state == "answered":
-                    if self.harness.remembers(transcript, message.carrier):
-                        break
-                    if entry.history_from is None or message.seq < entry.history_from:
-                        entry.history_from = message.seq
+            # Any part of it may be missing: its end after a kill, its start after a deletion.
+            for seq, carrier, with_history in self.store.carriers(thread, entry.session_id):
+                if carrier not in remembered:
+                    gap = 0 if with_history else seq
+                    owed = entry.history_from
+                    entry.history_from = gap if owed is None else min(gap, owed)
         if (turn := entry.turn) and turn.carrier:
-            turn.recall(bool(transcript and self.harness.remembers(transcript, turn.carrier)))
+            turn.recall(turn.carrier in remembered)
             if turn.carrier:
                 self._delivered(turn)
             elif not turn.begun:
@@ -129,8 +127,9 @@ class Ledger:
         if turn.handoff == turn.carrier:
             text = envelope.letters(turn.handoff, thread.label, self._messages(turn))
         else:
-            text = envelope.go_on(turn.handoff, turn.dropped)
-        return "\n".join(filter(None, [self.history(turn.handoff), text]))
+            text = envelope.go_on(turn.handoff)
+        dropped = envelope.dropped(turn.handoff, self.entry.dropped) if self.entry.dropped else None
+        return "\n".join(filter(None, [self.history(turn.handoff), dropped, text]))
 
     def history(self, handoff: str) -> str | None:
         """What the session is owed of our log."""
@@ -168,9 +167,13 @@ class Ledger:
                 entry.used, entry.active_at = True, time.time()
                 if turn and turn.handoff and event.handoff == turn.handoff:
                     self._confirm(turn)
+                    if event.forgotten:
+                        entry.history_from = turn.history_from
+                    else:
+                        entry.dropped = []
                     self.finish(turn.ended(event, time.time(), self.hub.config.turns))
                 elif event.text and event.outcome == "answered":
-                    self.store.record(thread, "remark", text=event.text, cost=event.cost)
+                    self.store.add_remark(thread, event.text, event.cost)
 
     def crashed(self, why: Reason) -> None:
         if (turn := self.entry.turn) is None:
@@ -185,7 +188,9 @@ class Ledger:
         last = not turn.messages  # Those that stay to the end share the cost.
         for index, (message, ending) in enumerate(endings.items()):
             cost = turn.cost.share(index, len(endings)) if turn.cost and last else None
-            self.close(message, ending, cost=cost, denied=turn.denied)
+            self.close(message, ending, cost=cost, denied=turn.denied, carrier=turn.carrier)
+            if turn.carrier and ending.error and ending.error.code != "taken_over":
+                self.entry.dropped.append(message)
         if last and endings:
             self.entry.turn = None
 
@@ -211,7 +216,9 @@ class Ledger:
     def _confirm(self, turn: Turn) -> None:
         if not turn.confirmed:
             turn.confirm()
-            self.entry.history_from = None
+            turn.history_from, self.entry.history_from = self.entry.history_from, None
+            if turn.history_from is not None:
+                self.store.recarry(self.thread.id, turn.history_from, turn.handoff)
             self._delivered(turn)
 
     def _delivered(self, turn: Turn) -> None:

@@ -7,8 +7,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from threadline.core.errors import NotFoundError, ThreadlineError, did_you_mean
-from threadline.core.models import OWNER, Agent, Approval, Message, Thread, Verdict
+from threadline.core.errors import NotFoundError, ThreadlineError, UsageError, did_you_mean
+from threadline.core.models import (
+    OWNER,
+    Agent,
+    Approval,
+    Message,
+    Profile,
+    Thread,
+    Verdict,
+    exceeds,
+)
 from threadline.core.states import FINAL
 from threadline.core.text import check_name, one_line
 from threadline.core.turn import cancelled
@@ -68,7 +77,7 @@ class Router:
         if message.state not in FINAL:
             why = f"Message {message.id} is still {message.state}. Wait for it, or cancel it first."
             raise ThreadlineError("not_final", why)
-        again = Send(target=message.thread, text=message.text, key=key)
+        again = Send(target=message.thread, text=message.text, id=key)
         return await self.send(OWNER, again, message.id)
 
     async def cancel(self, message: Message) -> None:
@@ -127,6 +136,7 @@ class Router:
 
     def go_on(self, thread: Thread) -> None:
         """Ends a pause or a back-off now."""
+        self.hub.reload_config()
         with self._changing(thread.id) as ledger:
             if ledger.entry.turn:
                 ledger.entry.turn.not_before = 0
@@ -148,10 +158,17 @@ class Router:
     def add_agent(self, agent: Agent) -> Agent:
         agent.name, agent.profile.personal = check_name(agent.name), False
         agent.profile.folder = find_folder(agent.profile.folder)
+        for name in filter(lambda name: not launcher.is_variable(name), agent.profile.env):
+            why = f"{one_line(name, 40)!r} can't name a variable. Use letters, digits and _."
+            raise UsageError("bad_usage", why)
         harness_named(agent.profile.harness).validate(agent.profile)
         if self.store.agent(agent.name) != agent:  # The same again is no mistake.
             check_name_is_free(self.store, agent.name)
-            self.store.add_agent(agent)
+            with self.store.transaction():
+                self.store.add_agent(agent)
+                for thread in self.store.threads_of_agent(agent.name):
+                    if exceeds(thread.profile.access, agent.profile.access):
+                        self._lower(thread, agent.profile)
         return agent
 
     def remove_agent(self, name: str) -> Agent:
@@ -160,6 +177,15 @@ class Router:
             raise NotFoundError("unknown_agent", f"There is no agent {one_line(name, 70)}.{hint}")
         self.store.remove_agent(agent.name)
         return agent
+
+    def _lower(self, thread: Thread, to: Profile) -> None:
+        """A running turn goes on in a new process, under the new limits."""
+        with self._changing(thread.id) as ledger:
+            profile = thread.profile.model_copy(update={"access": to.access, "args": to.args})
+            self.store.change_thread(thread.id, profile=profile)
+            ledger.thread.profile = profile
+            if ledger.entry.launch:
+                ledger.entry.launch.closing = True
 
     async def _quiesce(self, thread: Thread) -> None:
         """Returns with no process and no open message, even if one came during the stop."""

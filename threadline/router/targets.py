@@ -1,25 +1,28 @@
 """Finds what a word on the command line means."""
 
 import os
+from collections.abc import Callable
+from typing import TypeVar
 
 from threadline.core.errors import NotFoundError, ThreadlineError, UsageError, did_you_mean
 from threadline.core.models import Agent, Approval, Message, Thread
 from threadline.core.text import one_line
 from threadline.store.store import Store
 
+T = TypeVar("T", Thread, Message, Approval)
 
-def _ambiguous(word: str, ids: list[str]) -> ThreadlineError:
-    shown = ", ".join(ids[:3]) + (", …" if len(ids) > 3 else "")
-    return ThreadlineError("ambiguous", f"{word} is ambiguous: it starts {shown}. Type more of it.")
+
+def _by_prefix(word: str, search: Callable[[str], list[T]]) -> T | None:
+    found = search(word.lower()) if word else []
+    if len(found) > 1:
+        shown = ", ".join(one.id for one in found[:3]) + (", …" if len(found) > 3 else "")
+        why = f"{word} is ambiguous: it starts {shown}. Type more of it."
+        raise ThreadlineError("ambiguous", why)
+    return found[0] if found and len(word) > len("t-") else None  # A slip mustn't match.
 
 
 def _thread(store: Store, word: str) -> Thread | None:
-    if thread := store.thread(word):
-        return thread
-    found = store.threads_by_prefix(word) if word else []
-    if len(found) > 1:
-        raise _ambiguous(word, [thread.id for thread in found])
-    return found[0] if found else None
+    return store.thread(word) or _by_prefix(word, store.threads_by_prefix)
 
 
 def find_thread(store: Store, word: str) -> Thread:
@@ -40,23 +43,17 @@ def find_target(store: Store, word: str) -> Thread | Agent:
 
 
 def find_message(store: Store, word: str) -> Message:
-    found = store.messages_by_prefix(word.lower()) if word else []
-    if len(found) > 1:
-        raise _ambiguous(word, [message.id for message in found])
-    if not found:
+    if (found := _by_prefix(word, store.messages_by_prefix)) is None:
         hint = "Message ids are listed by: threadline show THREAD"
         raise NotFoundError("unknown_message", f"There is no message {one_line(word, 70)}. {hint}")
-    return found[0]
+    return found
 
 
 def find_approval(store: Store, word: str) -> Approval:
-    found = store.approvals_by_prefix(word.lower()) if word else []
-    if len(found) > 1:
-        raise _ambiguous(word, [approval.id for approval in found])
-    if not found:
+    if (found := _by_prefix(word, store.approvals_by_prefix)) is None:
         why = f"There is no request {one_line(word, 70)}. List them with: threadline approvals"
         raise NotFoundError("unknown_approval", why)
-    return found[0]
+    return found
 
 
 def find_folder(path: str) -> str:
@@ -65,7 +62,6 @@ def find_folder(path: str) -> str:
             "bad_request", f"The folder {one_line(path, 200)} must be an absolute path."
         )
     if not os.path.isdir(path):
-        raise NotFoundError(
-            "no_folder", f"There is no folder {one_line(path, 200)}. Check the path, or create it."
-        )
+        why = f"There is no folder {one_line(path, 200)}. Check the path; if it has moved, link it."
+        raise NotFoundError("no_folder", why)
     return os.path.realpath(path)

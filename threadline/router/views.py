@@ -34,11 +34,12 @@ def _waiting_on(message: Message, entry: ResumeEntry) -> Reason | None:
     return _UNCONFIRMED if message.state == "sent" else None
 
 
-def receipt(message: Message, entry: ResumeEntry) -> Json:
+def receipt(message: Message, thread: Thread, entry: ResumeEntry) -> Json:
     waiting_on = _waiting_on(message, entry)
     return {
         **message.model_dump(exclude={"seq", "sender", "key", "carrier", "unread", "text"}),
         "waiting_on": waiting_on and waiting_on.model_dump(),
+        "thread_name": thread.name,
         "changes": None,
         "created_at": timestamp(message.created_at),
         "updated_at": timestamp(message.updated_at),
@@ -54,8 +55,10 @@ def summary(store: Store, thread: Thread) -> Json:
     queued = store.queue_length(thread.id)
     if entry.waiting_on and entry.waiting_on.code != "starting":
         activity = "waiting"
+    elif entry.turn or queued:
+        activity = "working"
     else:
-        activity = "working" if entry.turn or queued else "idle" if launch else "stopped"
+        activity = "stopped" if not launch else "background" if launch.busy else "idle"
     return {
         **thread.model_dump(include={"id", "name", "title", "agent", "pinned", "archived"}),
         **profile.model_dump(include={"folder", "access", "harness", "model"}),
@@ -86,10 +89,17 @@ def summary(store: Store, thread: Thread) -> Json:
 def detail(store: Store, thread: Thread) -> Json:
     entry = store.entry(thread.id)
     messages = [
-        {**receipt(message, entry), **message.model_dump(include={"sender", "text", "unread"})}
+        {
+            **receipt(message, thread, entry),
+            **message.model_dump(include={"sender", "text", "unread"}),
+        }
         for message in store.messages(thread.id)
     ]
-    return {**summary(store, thread), "messages": messages}
+    remarks = [
+        {**remark.model_dump(exclude={"thread"}), "at": timestamp(remark.at)}
+        for remark in store.remarks(thread.id)
+    ]
+    return {**summary(store, thread), "messages": messages, "remarks": remarks}
 
 
 def event(store: Store, entry: JournalEntry) -> Json:

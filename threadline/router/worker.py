@@ -185,7 +185,8 @@ class Worker:
             return await self._hand_over(session)
         if not self.runner.starts_on_screen and not self.hub.slots.take(self.id):
             why = f"All {self.hub.slots.cap} session slots are in use (sessions.max_warm)."
-            ledger.wait_for(Reason(code="capacity", message=f"{why} It is in line for the next."))
+            why += " It is in line for the next; a session with background tasks keeps its slot."
+            ledger.wait_for(Reason(code="capacity", message=why))
             return REST
         ledger.wait_for(STARTING)
         await self.runner.start(route, transcript)

@@ -1,10 +1,11 @@
 """Every query, by name."""
 
+import sqlite3
 import time
 from collections.abc import Iterator
 
 from threadline.core.entry import ResumeEntry
-from threadline.core.models import Agent, Approval, Cost, Message, Thread
+from threadline.core.models import Agent, Approval, Cost, Message, Remark, Thread
 from threadline.core.states import State, check_transition
 from threadline.store.tables import Tables
 
@@ -32,6 +33,9 @@ class Store(Tables):
 
     def thread(self, name_or_id: str) -> Thread | None:
         return self.first(Thread, "SELECT * FROM threads WHERE id = ?1 OR name = ?1", name_or_id)
+
+    def threads_of_agent(self, agent: str) -> list[Thread]:
+        return list(self.select(Thread, "SELECT * FROM threads WHERE agent = ?", agent))
 
     def threads_by_prefix(self, prefix: str) -> list[Thread]:
         sql = "SELECT * FROM threads WHERE id >= ?1 AND id < ?1 || '~' LIMIT 4"
@@ -147,13 +151,30 @@ class Store(Tables):
         )
         return self.select(Message, sql, thread, start)
 
+    def carriers(self, thread: str, session: str | None) -> Iterator[sqlite3.Row]:
+        """Of what that session has answered: its seq, its carrier, and whether history came too."""
+        sql = (
+            "SELECT seq, carrier, history_rebuilt FROM messages"
+            " WHERE thread = ? AND session_id = ? AND state = 'answered'"
+        )
+        return self.rows(sql, thread, session)
+
+    def recarry(self, thread: str, start: int, handoff: str | None) -> None:
+        """The session has been given these messages again, as history."""
+        sql = "UPDATE messages SET carrier = ? WHERE thread = ? AND seq >= ? AND state = 'answered'"
+        self.run(sql, handoff, thread, start)
+
     def totals(self, thread: str) -> tuple[int, int, Cost]:
         """How many messages, how many of them unread, and what they cost."""
         sums = ", ".join(f"sum(json_extract(cost, '$.{name}'))" for name in Cost.model_fields)
-        sql = f"SELECT count(*), total(unread), {sums} FROM messages WHERE thread = ?"
+        sql = (
+            f"SELECT total(counts), total(unread), {sums} FROM ("
+            " SELECT 1 AS counts, unread, cost FROM messages WHERE thread = ?1 UNION ALL"
+            " SELECT 0, unread, cost FROM remarks WHERE thread = ?1)"
+        )
         count, unread, *spent = self.run(sql, thread)[0]
         known = {k: v for k, v in zip(Cost.model_fields, spent, strict=True) if v is not None}
-        return count, int(unread), Cost() + Cost(**known)
+        return int(count), int(unread), Cost() + Cost(**known)
 
     def add_message(self, message: Message) -> None:
         self.insert("messages", message)
@@ -176,6 +197,21 @@ class Store(Tables):
         with self.transaction():
             for message in messages:
                 self.run("UPDATE messages SET unread = false WHERE id = ? AND unread", message)
+
+    # Remarks
+
+    def remarks(self, thread: str) -> list[Remark]:
+        sql = "SELECT * FROM remarks WHERE thread = ? ORDER BY seq"
+        return list(self.select(Remark, sql, thread))
+
+    def add_remark(self, thread: str, text: str, cost: Cost | None) -> None:
+        remark = Remark(thread=thread, at=time.time(), cost=cost, text=text)
+        self.insert("remarks", remark)
+        self.change_thread(thread, updated_at=remark.at)
+        self.record(thread, "remark", text=text, cost=cost)
+
+    def mark_remarks_read(self, thread: str) -> None:
+        self.run("UPDATE remarks SET unread = false WHERE thread = ? AND unread", thread)
 
     # Approvals
 

@@ -98,6 +98,12 @@ def _exit_descriptor(pid: int) -> int:
         return os.pidfd_open(pid)
 
 
+def ask_to_end(known: Process) -> None:
+    with suppress(psutil.NoSuchProcess):
+        if process := _find(known):
+            process.terminate()
+
+
 async def terminate(known: Process, *, with_children: bool) -> None:
     """Returns once the process is gone."""
     process = _find(known)

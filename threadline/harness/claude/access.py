@@ -5,6 +5,7 @@ from pathlib import Path
 
 from threadline.core.errors import UsageError
 from threadline.core.models import Profile
+from threadline.core.text import one_line
 from threadline.harness.base import Files, Start
 from threadline.harness.claude import arguments
 from threadline.harness.claude.install import user_settings
@@ -44,6 +45,12 @@ def _given(profile: Profile) -> set[str]:
 
 
 def check_arguments(profile: Profile) -> None:
+    for name, words in arguments.options(profile.args):
+        if name is None and words:
+            why = (
+                f"{one_line(words[0], 40)!r} isn't an option, so claude would take it as a prompt."
+            )
+            raise UsageError("bad_argument", f"{why} For an access level, write --access LEVEL.")
     for flag in _given(profile) & _OURS:
         raise UsageError("bad_argument", f"Threadline decides {flag} for itself. Leave it out.")
     for flag in _given(profile) & _WIDENING if profile.access != "full" else ():

@@ -71,8 +71,8 @@ class Claude(Harness):
         path = transcripts.find(entry)
         return os.fspath(path) if path and transcripts.has_turns(path) else None
 
-    def remembers(self, transcript: str, handoff: str) -> bool:
-        return transcripts.position(Path(transcript), handoff) is not None
+    def remembered(self, transcript: str) -> set[str]:
+        return transcripts.handoffs(Path(transcript))
 
     def rival(self, entry: ResumeEntry) -> int | None:
         return running.rival(entry)

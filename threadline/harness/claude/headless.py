@@ -24,6 +24,8 @@ class StreamCursor(Cursor):
     running: bool = False
     tasks: int = 0
     error: str | None = None  # The kind of the last API error; the result doesn't repeat it.
+    retrying: Reason | None = None
+    blocked: str | None = None  # Why a hook refused this run's input.
     asked: list[str] = Field(default=[])  # The tool calls of this run that were put to the owner.
     rules: list[str] = Field(default=[])  # Those that the process has been given.
 
@@ -41,7 +43,7 @@ class Headless(Session):
     def read(self, *, alive: bool) -> list[Event]:
         lines = transcripts.parse(self.cursor.new_lines(self.files.spool))
         events = [event for line in lines for event in self._translate(line)]
-        self.running = self.cursor.running
+        self.running, self.waiting_on = self.cursor.running, self.cursor.retrying
         self.busy = self.cursor.running or self.cursor.tasks > 0
         return events
 
@@ -100,8 +102,15 @@ class Headless(Session):
                 self.cursor.running = True
             case {"type": "system", "subtype": "background_tasks_changed", "tasks": list(tasks)}:
                 self.cursor.tasks = len(tasks)
+            case {"type": "system", "subtype": "api_retry"}:
+                code = "login" if error_outcome(line.get("error")) == "login" else "backoff"
+                what = line.get("error_status") or "no connection"
+                why = f"The API fails ({what}), and Claude is trying again."
+                self.cursor.retrying = Reason(code=code, message=why)
+            case {"type": "system", "prompt_submit_outcome": {"reason": str(why)}}:
+                self.cursor.blocked = well_formed(why)
             case {"type": "assistant", "message": {"content": list(blocks)}}:
-                self.cursor.error = line.get("error")
+                self.cursor.error, self.cursor.retrying = line.get("error"), None
                 for block in blocks:
                     if block.get("type") == "tool_use":
                         yield ToolUsed(block["name"], tool_detail(block.get("input")))
@@ -117,22 +126,29 @@ class Headless(Session):
             case {"type": "result"} if "startup_failure_reason" not in line:
                 yield self._ended(line)
                 self.cursor.running, self.cursor.error, self.cursor.asked = False, None, []
+                self.cursor.retrying = self.cursor.blocked = None
 
     def _ended(self, result: Row) -> Ended:
         ours = [uuid for uuid in result.get("user_message_uuids", []) if uuid.startswith(_UUID)]
         outcome: Outcome = "answered"
+        text = result.get("result") or " ".join(map(str, result.get("errors", [])))
         if str(result.get("terminal_reason")).startswith("aborted"):
             outcome = "cut_short"
+        elif str(result.get("subtype")).startswith("error_max"):
+            outcome = "agent_limit"
         elif result.get("is_error") or result.get("subtype") != "success":
             outcome = error_outcome(self.cursor.error)
-        text = result.get("result") or " ".join(map(str, result.get("errors", [])))
+        elif ours and result.get("num_turns") == 0:  # Reported as a success, with a result.
+            outcome, text = "blocked", self.cursor.blocked or "it gave no reason"
         denied = [
             Denial(tool=call["tool_name"], detail=tool_detail(call.get("tool_input")))
             for call in result.get("permission_denials", [])
             if call.get("tool_use_id") not in self.cursor.asked  # The router knows more of those.
         ]
         handoff = ours[-1].removeprefix(_UUID) if ours else None
-        return Ended(handoff, outcome, well_formed(text), _cost(result), denied)
+        return Ended(
+            handoff, outcome, well_formed(text), _cost(result), denied, outcome == "blocked"
+        )
 
 
 def _cost(result: Row) -> Cost | None:

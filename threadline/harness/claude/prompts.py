@@ -48,13 +48,15 @@ class Prompts(Cursor):
         """Whether the transcript, which lags the hooks, has reached the end of our turn."""
         rows = self._rows()
         if self.answer is None:
-            return any(map(_is_interruption, rows))
+            return any(map(_is_interruption, rows)) or (not rows and bool(self._blocked()))
         return any(row.get("subtype") == "stop_hook_summary" for row in rows)
 
     def conclude(self) -> Iterator[Event]:
         """The running turn is over. Escape fires no hook, so no answer means an interruption."""
         if self.answer is not None:
             yield from self._end("answered", self.answer)
+        elif not self._rows() and (why := self._blocked()):
+            yield from self._end("blocked", well_formed(why))
         else:
             yield from self._end("interrupted")
 
@@ -91,7 +93,13 @@ class Prompts(Cursor):
         # An Escape before any output takes a typed prompt out of the conversation again.
         traces = (row.get("type") == "assistant" or _is_interruption(row) for row in rows)
         forgotten = outcome == "interrupted" and bool(rows) and not any(traces)
+        forgotten |= outcome == "blocked"
         yield Ended(handoff, outcome, text, *_account(rows), forgotten=forgotten)
+
+    def _blocked(self) -> str | None:
+        if not (self.transcript and self.handoff):
+            return None
+        return transcripts.blocked(Path(self.transcript), self.handoff)
 
     def _rows(self) -> list[Row]:
         if not (self.transcript and self.handoff):

@@ -13,6 +13,9 @@ from threadline.core.entry import ResumeEntry
 
 Row = dict[str, Any]
 
+# Other kinds of row may mention a handoff, but the model never sees them.
+_INPUTS = ("user", "attachment")
+
 
 def parse(lines: Iterable[bytes]) -> Iterator[Row]:
     """Skips what isn't a JSON object, such as a line torn by a kill."""
@@ -73,22 +76,19 @@ def _backwards(path: Path, needle: str) -> Iterator[tuple[int, Row]]:
                 yield start, row
 
 
-def position(path: Path, handoff: str) -> int | None:
-    """Where the handoff entered the conversation. Other kinds of row only mention it."""
-    for offset, row in _backwards(path, handoff):
-        if row.get("type") in ("user", "attachment"):
-            return offset
-    return None
+def handoffs(path: Path) -> set[str]:
+    rows = (row for _, row in _backwards(path, "threadline-") if row.get("type") in _INPUTS)
+    return {found for row in rows for found in re.findall(r"threadline-([0-9a-f]{12})", str(row))}
 
 
 def since(path: Path, handoff: str) -> list[Row]:
     """The rows from the handoff on."""
-    offset = position(path, f"threadline-{handoff}")
-    if offset is None:
-        return []
-    with path.open("rb") as file:
-        file.seek(offset)
-        return list(parse(file))
+    for offset, row in _backwards(path, f"threadline-{handoff}"):
+        if row.get("type") in _INPUTS:
+            with path.open("rb") as file:
+                file.seek(offset)
+                return list(parse(file))
+    return []
 
 
 def last_answered_at(path: Path) -> float:
@@ -108,3 +108,12 @@ def held(path: Path, handoff: str) -> bool:
     """Whether the inbox keeps that handoff back for a person to review."""
     rows = (row for _, row in _backwards(path, f"threadline-{handoff}"))
     return any(str(row.get("content")).startswith("Held peer message") for row in rows)
+
+
+def blocked(path: Path, handoff: str) -> str | None:
+    """The reason, if a hook other than ours refused that handoff."""
+    for _, row in _backwards(path, f"threadline-{handoff}"):
+        match row:
+            case {"promptSubmitEnding": {"ending": {"reason": str(why)}}}:
+                return None if why.startswith("Threadline ") else why
+    return None

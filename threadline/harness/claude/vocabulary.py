@@ -12,7 +12,7 @@ _TRANSIENT = {"rate_limit", "server_error", "overloaded"}
 
 
 def error_outcome(kind: str | None) -> Outcome:
-    return "login" if kind in _LOGIN else "transient" if kind in _TRANSIENT else "failed"
+    return "login" if kind in _LOGIN else "transient" if kind in _TRANSIENT else "api_error"
 
 
 def tool_detail(arguments: Any) -> str:
