@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs setup
+.PHONY: demo test soak lint docs setup
 
 demo: setup
 	@$(BIN)/python -m integration.demo
 
 test: setup
 	$(BIN)/pytest -n 2 $(ARGS)
+
+soak: setup
+	$(BIN)/python -m integration.soak $(ARGS)
 
 # The link lets mypy find cli/ under the name that it is installed as.
 lint: .venv/installed

@@ -1,9 +1,11 @@
 """daemon, doctor and completion."""
 
+import shlex
+
 import click
 from click.shell_completion import get_completion_class
 
-from threadline.client import Client, DaemonStatus
+from threadline.client import Client, DaemonStatus, ThreadlineError
 from threadline.home import Home
 from threadline.transport import Transport, Unreachable
 from threadline_cli.output import FAILED, Examples, Family, json_option, paint, report, tell
@@ -48,13 +50,50 @@ def status(as_json: bool) -> None:
 
 
 @daemon.command()
+@click.option("--replace", is_flag=True, help="Take the place of one that runs already.")
 @json_option
-def run(as_json: bool) -> None:
+def run(replace: bool, as_json: bool) -> None:
     """Run it in the foreground."""
     from threadline.daemon import server
 
     home = Home()
+    if replace:
+        Client().stop_daemon()
     server.run(home, lambda: tell(f"Listening on {home.socket}. The log is {home.log}."))
+
+
+@daemon.command()
+@json_option
+def install(as_json: bool) -> None:
+    """Have systemd or launchd start it at login, and after a crash."""
+    from threadline.daemon.service import left_behind, service_for
+
+    service, missed = service_for(Home()), left_behind()
+    try:
+        problem = service.install()
+    except OSError as error:
+        why = f"Can't write {service.path}: {error.strerror}."
+        raise ThreadlineError("install_failed", why) from None
+    result = {"path": str(service.path), "started": not problem, "variables_left_out": missed}
+    report(as_json, result, f"Wrote {service.path}{'' if problem else ', and started it'}.")
+    if problem:
+        commands = " && ".join(map(shlex.join, service.start))
+        tell(f"It couldn't be started ({problem}). From a login session, run: {commands}", "yellow")
+    if missed:
+        remedy = 'If agents need them, put them under "env" in Claude\'s settings.json.'
+        tell(f"The service doesn't get {', '.join(missed)}. {remedy}", "yellow")
+
+
+@daemon.command()
+@json_option
+def uninstall(as_json: bool) -> None:
+    """Undo install. It still starts by itself when needed."""
+    from threadline.daemon.service import service_for
+
+    service = service_for(Home())
+    removed = service.uninstall()
+    said = f"Removed {service.path}." if removed else "It isn't installed."
+    report(as_json, {"path": str(service.path), "removed": removed}, said)
 
 
 @click.command(cls=Examples)

@@ -20,12 +20,12 @@ THREADLINE = Path(sys.executable).with_name("threadline")
 CLAUDE = Path(importlib.util.find_spec("claude_agent_sdk").origin).parent / "_bundled/claude"
 
 
-def until(condition, what="the condition", seconds=60):
+def until(condition, what="the condition", seconds=60, pause=0.02):
     """Waits for a true value, and returns it."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.02)
+        time.sleep(pause)
     return value
 
 
@@ -76,6 +76,11 @@ class Sandbox:
             "DISABLE_AUTOUPDATER": "1",
         }
         self.skip_first_run(self.user)
+
+    def use(self, model):
+        self.model.close()
+        self.model = model
+        os.environ["ANTHROPIC_BASE_URL"] = self.env["ANTHROPIC_BASE_URL"] = model.url
 
     def skip_first_run(self, folder):
         seen = {

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 
 from integration.sandbox import Sandbox, is_running, until
@@ -19,6 +20,9 @@ class Screen:
     def tmux(self, command, *arguments):
         done = self.world.run("tmux", "-u", "-S", self.socket, command, "-t", self.pane, *arguments)
         return done.stdout
+
+    def run(self, *command):
+        return self.world.run("tmux", "-S", self.socket, *command).stdout
 
     def styled(self):
         return self.tmux("capture-pane", "-p", "-e", "-J")
@@ -44,6 +48,17 @@ class Screen:
     def submit(self, text):
         self.type(text)
         self.press("Enter")
+
+    def enter(self, command):
+        """At a shell."""
+        self.press("-l", f"{command}\r")
+
+    def choose(self, option):
+        """A dialog that has just opened ignores keys, so they are pressed until it obeys."""
+        chosen = re.compile(rf"\u276f (\d\. )?{option}")
+        self.shows(option)
+        until(lambda: chosen.search(self.text()) or self.press("Down"), pause=0.3)
+        until(lambda: not chosen.search(self.text()) or self.press("Enter"), pause=0.3)
 
 
 class World(Sandbox):
@@ -80,10 +95,14 @@ class World(Sandbox):
         return self.client.wait(message, timeout=90)
 
     def json(self, *arguments, **options):
-        return json.loads(self.cli(*arguments, "--json", **options).stdout)
+        end = arguments.index("--") if "--" in arguments else len(arguments)
+        return json.loads(self.cli(*arguments[:end], "--json", *arguments[end:], **options).stdout)
 
     def reaches(self, message, state):
         until(lambda: self.client.receipt(message)["state"] == state, f"{message} to be {state}")
+
+    def waiting_code(self, message):
+        return (self.client.receipt(message)["waiting_on"] or {}).get("code")
 
     def waits_on(self, message, code):
         def receipt():
@@ -116,14 +135,26 @@ class World(Sandbox):
         pane = until(lambda: self.session(thread)["tmux"], "a pane")
         return Screen(self, pane["socket"], pane["pane"])
 
-    def terminal(self, *command, width=100):
+    def terminal(self, *command, width=100, server="user"):
         """Runs a command on a tmux server of the user's own."""
-        socket = str(self.root / "user.sock")
+        socket = str(self.root / f"{server}.sock")
         done = self.run(
             *("tmux", "-u", "-S", socket, "new-session", "-d", "-P", "-F", "#{pane_id}"),
             *("-x", str(width), "-y", "40", *command),
         )
         return Screen(self, socket, done.stdout.strip())
+
+    def shell(self):
+        shell = self.terminal("env", "PS1=ready> ", "bash", "--norc", "--noprofile")
+        shell.shows("ready>")
+        return shell
+
+    def client_of(self, screen):
+        """A terminal in which a person is attached to that pane."""
+        attach = ("env", "-u", "TMUX", "tmux", "-S", screen.socket, "attach", "-t", screen.pane)
+        client = self.terminal(*attach, server="outer")
+        until(lambda: screen.run("list-clients"), "the client to attach")
+        return client
 
     def transcript(self, thread="demo"):
         pattern = f"projects/*/{self.session(thread)['id']}.jsonl"

@@ -6,13 +6,16 @@ import logging
 import os
 import signal
 from contextlib import suppress
+from itertools import groupby
 from typing import Any
 
 from threadline.core.errors import ThreadlineError
+from threadline.core.states import FINAL
 from threadline.core.text import one_line
 from threadline.harness.registry import agent_environment
 from threadline.router import views
 from threadline.router.hub import Hub
+from threadline.store.tables import JournalEntry
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +46,6 @@ class Notifier:
         self._hub, self._store = hub, hub.store
         self._stored = self._store.position(NAME)  # None while no command is set.
         self._after = self._store.journal_end() if self._stored is None else self._stored
-        self._last_turn: tuple[str, str | None] | None = None
 
     async def follow(self) -> None:
         while True:
@@ -61,20 +63,17 @@ class Notifier:
         if bool(command) == (self._stored is None):
             self._save(self._after if command else None)
         while command and (entries := self._store.journal(self._after, None)):
-            for entry in entries:
-                self._after = entry.seq
-                event = views.event(self._store, entry)
-                if (notice := _notice(event)) and not self._repeats(event):
-                    self._save(entry.seq)
+            for alike in [list(group) for _, group in groupby(entries, self._news)]:
+                self._after = alike[-1].seq
+                event = views.event(self._store, alike[0])
+                if notice := _notice(event):
+                    self._save(self._after)
                     await _run(command, event, *notice)
 
-    def _repeats(self, event: dict[str, Any]) -> bool:
+    def _news(self, entry: JournalEntry) -> object:
         """The messages of one turn end together, and are one piece of news."""
-        message = self._store.message(event["message"] or "")
-        if message is None or event["kind"] == "approval":
-            return False
-        last, self._last_turn = self._last_turn, (event["kind"], message.turn or message.id)
-        return last == self._last_turn
+        message = self._store.message(entry.message or "") if entry.kind in FINAL else None
+        return (entry.kind, message.turn) if message and message.turn else entry.seq
 
     def _save(self, seq: int | None) -> None:
         self._store.save_position(NAME, seq)

@@ -1,0 +1,196 @@
+"""`make soak`: messages through random kills and API errors, judged from the model's side.
+
+The seed fixes what is sent and what is killed. The moment at which a kill lands still varies.
+"""
+
+import json
+import os
+import random
+import re
+import threading
+import time
+from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from unittest import mock
+
+import click
+import psutil
+
+from integration.model_server import ModelServer, Request, newest_turn
+from integration.sandbox import until
+from integration.world import World
+
+KINDS = ["headless"] * 5 + ["inbox"] * 3 + ["paste"] * 2
+CONFIG = "[turns]\nretry_delay = 0.1\nlogin_retry = 0.2\n[sessions]\nmax_warm = {}"
+# A message as one to act on. In rebuilt history, its envelope has no message id.
+LETTER = re.compile(r'<threadline-(\w+) from="owner" thread="(\w+)" message="[\w-]+">\nMK-(\d+)\n')
+
+
+class Judge(ModelServer):
+    """Checks each conversation that it is sent, and fails one request in twenty."""
+
+    def __init__(self, seed):
+        super().__init__()
+        self.random, self.lock = random.Random(seed), threading.Lock()
+        self.handoffs = defaultdict(set)  # By thread and number.
+        self.newest = defaultdict(lambda: -1)
+        self.repeated, self.out_of_order, self.forgotten = set(), set(), set()
+        self.counts = Counter()
+
+    def answer(self, body):
+        if not body.get("tools"):
+            return super().answer(body)
+        with self.lock:
+            last = self.read(Request(0, body).inputs)
+            luck, pause = self.random.random(), self.random.uniform(0, 0.2)
+            status = self.random.choice([429, 500, 529, 529, 401]) if luck < 0.05 else None
+            self.counts.update(requests=1, api_errors=bool(status))
+        time.sleep(pause)  # So that kills land in the middle of turns.
+        if luck > 0.8 and not newest_turn(body["messages"])[1]:
+            call = {"name": "Read", "input": {"file_path": "notes.txt"}}
+            return {"type": "tool_use", "id": f"toolu_{os.urandom(8).hex()}", **call}
+        return status or {"type": "text", "text": f"Done up to {last}"}
+
+    def read(self, inputs):
+        letters = [(handoff, thread, int(n)) for handoff, thread, n in LETTER.findall(inputs)]
+        before, here = -1, set()
+        for handoff, thread, number in letters:
+            first_time = not self.handoffs[thread, number]
+            if number in here:
+                self.repeated.add((thread, number))
+            elif number < before or (first_time and number < self.newest[thread]):
+                self.out_of_order.add((thread, number))
+            self.handoffs[thread, number].add(handoff)
+            self.newest[thread] = max(self.newest[thread], number)
+            before = number
+            here.add(number)
+        if "session was lost" not in inputs:
+            known = (n for n in range(before) if self.handoffs[thread, n])
+            self.forgotten |= {(thread, n) for n in known if n not in here}
+        return f"{thread} {before}"
+
+
+class Soak:
+    def __init__(self, world, messages, kills, seed, max_warm):
+        self.world, self.each, self.seed = world, messages // len(KINDS), seed
+        self.total, self.random = self.each * len(KINDS), random.Random(seed)
+        self.due = sorted(self.random.randrange(self.total * 9 // 10) for _ in range(kills))
+        self.receipts, self.kills, self.memory = {}, Counter(), []
+        (world.folder / "notes.txt").write_text("Notes")
+        world.configure(CONFIG.format(max_warm))
+        for kind in set(KINDS):
+            world.agent(kind, name=kind)
+
+    def run(self):
+        started = time.monotonic()
+        with ThreadPoolExecutor(len(KINDS)) as pool:
+            senders = [pool.submit(self.converse, n, kind) for n, kind in enumerate(KINDS)]
+            self.wreck(lambda: all(sender.done() for sender in senders))
+        for sender in senders:
+            sender.result()
+        self.measure()
+        return {**self.verdict(), "seconds": round(time.monotonic() - started)}
+
+    def converse(self, index, kind):
+        client, thread, sent = self.world.client, f"t{index}", 0
+        chance = random.Random(f"{self.seed} {index}")
+        while sent < self.each:
+            burst = range(sent, sent := min(self.each, sent + chance.randint(1, 6)))
+            ids = [client.send(kind, f"MK-{n}", thread=thread)["id"] for n in burst]
+            for number, message in zip(burst, ids, strict=True):
+                self.receipts[thread, number] = client.wait(message, timeout=150)
+
+    def wreck(self, over):
+        for count, at in enumerate(self.due):
+            until(lambda at=at: len(self.receipts) >= at or over(), "progress", 600)
+            # One daemon lives through the second half, so that its memory can be watched.
+            early = len(self.receipts) < self.total // 2
+            if not early:
+                self.measure()
+            victims = ["daemon", "daemon", "agent", "tmux"] if early else ["agent"] * 4 + ["tmux"]
+            time.sleep(self.random.uniform(0, 0.3))
+            victim = victims[count % len(victims)]
+            until(lambda victim=victim: self.kill(victim) or over(), f"a {victim} to kill")
+
+    def kill(self, victim):
+        with suppress(psutil.Error):
+            if found := self.find(victim):
+                self.random.choice(found).kill()
+                self.kills[victim] += 1
+                return True
+        return False
+
+    def find(self, victim):
+        def is_one(process):
+            words = process.cmdline()
+            return {
+                "daemon": "threadline.daemon" in words,
+                "agent": "--session-id" in words or "--resume" in words,
+                "tmux": "new-session" in words and process.pid == os.getsid(process.pid),
+            }[victim]
+
+        with suppress(psutil.Error, OSError):
+            return list(filter(is_one, self.world.processes()))
+        return []
+
+    def measure(self):
+        daemon = psutil.Process(self.world.client.start_daemon()["pid"])
+        sample = len(self.receipts), round(daemon.memory_info().rss / 1e6, 1), daemon.num_fds()
+        self.memory.append(sample)
+
+    def verdict(self):
+        judge, receipts = self.world.model, self.receipts
+        last_of_turn = {receipt["turn"]: key for key, receipt in sorted(receipts.items())}
+        wrong = [
+            key
+            for key, receipt in receipts.items()
+            if receipt["reply"]
+            not in (None, "Done up to {} {}".format(*last_of_turn[receipt["turn"]]))
+        ]
+        return {
+            "faults": {
+                "lost": [key for key in receipts if not judge.handoffs[key]],
+                "repeated": sorted(judge.repeated),
+                "out of order": sorted(judge.out_of_order),
+                "silently forgotten": sorted(judge.forgotten),
+                "wrong answer": wrong,
+            },
+            "states": Counter(
+                r["state"] + (f" ({r['error']['code']})" if r["error"] else "")
+                for r in receipts.values()
+            ),
+            "given again to a session that had lost it": sum(
+                len(handoffs) > 1 for handoffs in judge.handoffs.values()
+            ),
+            "history rebuilt": sum(receipt["history_rebuilt"] for receipt in receipts.values()),
+            "turns": len(last_of_turn),
+            "model": judge.counts,
+            "kills": self.kills,
+            "daemon (messages done, MB, open files)": [
+                self.memory[index] for index in (0, len(self.memory) // 2, -1)
+            ],
+        }
+
+
+@click.command()
+@click.option("--messages", default=10_000)
+@click.option("--kills", default=240)
+@click.option("--seed", default=1)
+def main(messages, kills, seed):
+    world = World(Judge(seed))
+    try:
+        with mock.patch.dict(os.environ, world.env, clear=True):
+            report = Soak(world, messages, kills, seed, max_warm=8).run()
+        report["errors logged"] = sum(
+            log.read_text().count(" ERROR ") for log in world.home.glob("daemon.log*")
+        )
+    finally:
+        world.close()
+    for name, value in report.items():
+        click.echo(f"{name}: {json.dumps(value)}")
+    raise SystemExit(any(report["faults"].values()))
+
+
+if __name__ == "__main__":
+    main()

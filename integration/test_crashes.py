@@ -1,0 +1,85 @@
+"""Kills of the daemon, the agent and tmux, and what is left on disk afterwards."""
+
+import psutil
+import pytest
+
+from integration.sandbox import THREADLINE, is_running, until
+from integration.soak import Judge, Soak
+
+
+@pytest.mark.timeout(600)
+def test_300_messages_through_random_kills_and_api_errors(world):
+    world.use(Judge(seed=1))
+    report = Soak(world, messages=300, kills=20, seed=1, max_warm=4).run()
+    print(report)
+    assert not any(report["faults"].values())
+    assert report["states"].keys() <= {"answered", "failed (agent_exited)"}
+    assert report["states"].total() == 300
+    assert report["kills"].keys() == {"daemon", "agent", "tmux"}
+    assert report["model"]["api_errors"]
+
+
+def test_a_waiting_send_carries_on_when_the_daemon_is_killed(world):
+    with world.start(THREADLINE, "send", ".", "MK-a [[hold gate]]", "--wait") as waiting:
+        world.model_gets("MK-a")
+        world.kill_daemon()
+        world.model.release("gate")
+        assert waiting.stdout.read() == "seen: MK-a\n"
+    assert (waiting.returncode, len(world.model.requests)) == (0, 1)
+
+
+@pytest.mark.parametrize("victim", ["agent", "tmux"])
+def test_a_turn_goes_on_after_a_kill_without_its_text_being_sent_again(world, kind, victim):
+    message = world.hold("MK-a")
+    until(lambda: "MK-a" in world.transcript().read_text().partition('"type":"user"')[2])
+    agent = world.session()["pid"]
+    world.kill(agent if victim == "agent" else psutil.Process(agent).ppid())
+    world.model_gets("cut short")
+    world.model.release("gate")
+    assert world.final(message)["reply"] == "seen: MK-a"
+    assert not is_running(agent)
+    assert len({request.session for request in world.model.requests}) == 1
+
+
+def test_after_three_more_tries_the_message_fails_and_the_next_goes_in(world):
+    doomed, behind = world.hold("MK-a"), world.send("MK-b")
+    for tries in range(1, 5):
+        until(lambda tries=tries: len(world.model.requests) == tries)
+        world.kill(world.session()["pid"])
+    assert world.final(doomed)["error"]["code"] == "agent_exited"
+    world.model.release("gate")
+    assert world.final(behind)["reply"] == "seen: MK-a MK-b"
+
+
+def panes(world):
+    return world.run("tmux", "-S", world.home / "tmux.sock", "list-panes", "-a").stdout
+
+
+def test_an_ended_session_leaves_no_files_no_pane_and_no_watch(world, kind):
+    daemon = psutil.Process(world.client.start_daemon()["pid"])
+    world.ask("hello")
+    assert list(world.home.glob("spool/*")) and panes(world)
+    world.kill(world.session()["pid"])
+    until(lambda: not [*world.home.glob("run/*"), *world.home.glob("spool/*"), *panes(world)])
+    if psutil.LINUX:
+        fds = world.root.joinpath(f"/proc/{daemon.pid}/fd")
+        until(lambda: "inotify" not in world.run("ls", "-l", fds).stdout)
+
+
+def test_a_dead_pane_that_no_thread_knows_is_removed(world):
+    world.ask("hello")
+    world.client.stop_daemon()
+    world.run("tmux", "-S", world.home / "tmux.sock", "new-session", "-d", "false")
+    until(lambda: "(dead)" in panes(world))
+    world.client.start_daemon()
+    until(lambda: "(dead)" not in panes(world))
+    assert world.ask("again")["route"] == "inject"
+
+
+def test_a_warm_sessions_output_file_does_not_grow_for_ever(world):
+    first = world.ask("MK-a")
+    with next(world.home.glob("spool/*")).open("a") as spool:
+        spool.write(f'{{"type":"filler","text":"{"x" * 100_000}"}}\n' * 90)
+    second = world.ask("MK-b")
+    assert (second["reply"], second["session_id"]) == ("seen: MK-a MK-b", first["session_id"])
+    assert sum(spool.stat().st_size for spool in world.home.glob("spool/*")) < 100_000

@@ -1,0 +1,107 @@
+"""The daemon as a service of the user's: a systemd unit, or on macOS a launchd agent."""
+
+import hashlib
+import json
+import os
+import plistlib
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from threadline.harness.registry import agent_environment
+from threadline.home import Home
+
+# A service starts with a bare environment. It is given these, which hold no secret.
+_CARRIED = ("PATH", "LANG", "SHELL", "CLAUDE_CONFIG_DIR")
+_MISSED = ("ANTHROPIC_", "CLAUDE_CODE_", "AWS_", "HTTP_PROXY", "HTTPS_PROXY")
+_COMMAND = [sys.executable, "-P", "-m", "threadline_cli", "daemon", "run", "--replace"]
+
+_UNIT = """\
+[Unit]
+Description=Threadline, durable threads for coding agents
+
+[Service]
+ExecStart={command}
+Environment={environment}
+Restart=on-failure
+RestartSec=1
+# tmux and the agents outlive the daemon, and one that runs out of memory takes no other along.
+KillMode=process
+OOMPolicy=continue
+
+[Install]
+WantedBy=default.target
+"""
+
+
+@dataclass(frozen=True)
+class Service:
+    path: Path
+    content: bytes
+    start: list[list[str]]
+    stop: list[str]
+
+    def install(self) -> str | None:
+        """Returns why it couldn't be started, if so."""
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        if self.path.exists():
+            _run(self.stop)
+        self.path.write_bytes(self.content)
+        return next(filter(None, map(_run, self.start)), None)
+
+    def uninstall(self) -> bool:
+        if installed := self.path.exists():
+            _run(self.stop)
+            self.path.unlink()
+        return installed
+
+
+def service_for(home: Home, platform: str = sys.platform) -> Service:
+    name = "threadline"
+    if home.path != Home("~/.threadline").path:
+        name += f"-{hashlib.sha256(os.fsencode(home.path)).hexdigest()[:8]}"
+    env = {key: value for key, value in agent_environment().items() if key in _CARRIED}
+    env["THREADLINE_HOME"] = home.path
+    return _launchd(name, env) if platform == "darwin" else _systemd(name, env)
+
+
+def left_behind() -> list[str]:
+    """This shell's variables that agents may need, and that the service won't have."""
+    return sorted(name for name in agent_environment() if name.upper().startswith(_MISSED))
+
+
+def _systemd(name: str, env: dict[str, str]) -> Service:
+    def quoted(words: list[str]) -> str:
+        return " ".join(json.dumps(word, ensure_ascii=False) for word in words).replace("%", "%%")
+
+    folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "systemd/user")
+    unit, control = f"{name}.service", ["systemctl", "--user"]
+    assignments = quoted([f"{key}={value}" for key, value in env.items()])
+    content = _UNIT.format(command=quoted(_COMMAND), environment=assignments)
+    start = [[*control, "daemon-reload"], [*control, "enable", "--now", unit]]
+    return Service(folder / unit, os.fsencode(content), start, [*control, "disable", "--now", unit])
+
+
+def _launchd(name: str, env: dict[str, str]) -> Service:
+    label, domain = f"local.{name}", f"gui/{os.getuid()}"
+    path = Path.home() / "Library/LaunchAgents" / f"{label}.plist"
+    job = {
+        "Label": label,
+        "ProgramArguments": _COMMAND,
+        "EnvironmentVariables": env,
+        "RunAtLoad": True,
+        "KeepAlive": {"SuccessfulExit": False},
+        "AbandonProcessGroup": True,  # tmux and the agents outlive the daemon.
+        "ProcessType": "Interactive",  # Or the agents' builds would be throttled.
+    }
+    start = [["launchctl", "bootstrap", domain, str(path)]]
+    return Service(path, plistlib.dumps(job), start, ["launchctl", "bootout", f"{domain}/{label}"])
+
+
+def _run(command: list[str]) -> str | None:
+    try:
+        done = subprocess.run(command, capture_output=True, text=True)
+    except OSError as error:
+        return f"{command[0]}: {error.strerror}"
+    return (done.stderr.strip() or f"{command[0]} failed") if done.returncode else None
