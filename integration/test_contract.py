@@ -1,13 +1,14 @@
 """What the router leans on in Claude Code. After an update, a failure here says what moved."""
 
 import json
+import re
 import subprocess
 import uuid
 
 import pytest
 
 from integration.sandbox import CLAUDE, until
-from threadline.harness.claude import install, running
+from threadline.harness.claude import arguments, install, running
 
 
 class Bare:
@@ -88,3 +89,10 @@ def test_a_running_session_publishes_its_id_and_status(world, session):
 
 def test_a_missing_session_is_refused_in_known_words(world, session):
     assert "No conversation found" in world.run("claude", "-p", "--resume", session, "x").stderr
+
+
+def test_the_options_that_take_no_word_or_many_are_the_known_ones(world):
+    listed = re.findall(r"^  (-\S+(?:, -\S+)?)( [<\[]\S+)?", world.run("claude", "-h").stdout, re.M)
+    takes = {name: taken for names, taken in listed for name in names.split(", ")}
+    assert {name for name, taken in takes.items() if not taken} == arguments.SWITCHES
+    assert {name for name, taken in takes.items() if "..." in taken} == arguments.LISTS

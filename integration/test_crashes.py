@@ -43,6 +43,7 @@ def test_a_turn_goes_on_after_a_kill_without_its_text_being_sent_again(world, ki
 
 def test_after_three_more_tries_the_message_fails_and_the_next_goes_in(world):
     doomed, behind = world.hold("MK-a"), world.send("MK-b")
+    world.model.stall = "gate"
     for tries in range(1, 5):
         until(lambda tries=tries: len(world.model.requests) == tries)
         world.kill(world.session()["pid"])
@@ -56,14 +57,13 @@ def panes(world):
 
 
 def test_an_ended_session_leaves_no_files_no_pane_and_no_watch(world, kind):
-    daemon = psutil.Process(world.client.start_daemon()["pid"])
+    daemon = world.client.start_daemon()["pid"]
     world.ask("hello")
     assert list(world.home.glob("spool/*")) and panes(world)
     world.kill(world.session()["pid"])
     until(lambda: not [*world.home.glob("run/*"), *world.home.glob("spool/*"), *panes(world)])
     if psutil.LINUX:
-        fds = world.root.joinpath(f"/proc/{daemon.pid}/fd")
-        until(lambda: "inotify" not in world.run("ls", "-l", fds).stdout)
+        until(lambda: world.run("grep", "-r", "inotify wd", f"/proc/{daemon}/fdinfo").stdout == "")
 
 
 def test_a_dead_pane_that_no_thread_knows_is_removed(world):

@@ -1,13 +1,20 @@
 """The product as users get it: from a wheel, and as the demo."""
 
 import json
+import plistlib
+import shlex
 import shutil
 import subprocess
 import sys
 import sysconfig
 from pathlib import Path
 
+import psutil
 import pytest
+
+from integration.sandbox import KEY, until
+from threadline.daemon.service import service_for
+from threadline.home import Home
 
 PROJECT = Path(__file__).parent.parent
 
@@ -49,3 +56,50 @@ def test_the_demo_shows_the_three_routes_and_says_that_the_model_is_scripted(wor
     assert done.returncode == 0, done.stderr
     assert "The model is a script" in done.stdout
     assert "Routes: spawn, inject, resume. Sessions that the model saw: 1." in done.stdout
+
+
+def test_a_newer_command_replaces_an_older_daemon_and_no_turn_ends(installed, world):
+    package = next(installed.parent.parent.glob("lib/*/site-packages/threadline/__init__.py"))
+    package.write_text('__version__ = "99.0.0"')
+    message, agent = world.hold("MK-a"), world.session()["pid"]
+    with world.start("threadline", "wait", message) as waiting:
+        assert world.run(installed, "threads").returncode == 0
+        assert world.client.daemon_status()["version"] == "99.0.0"
+        world.model.release("gate")
+        assert waiting.stdout.read() == "seen: MK-a\n"
+    assert world.ask("from the older client")["route"] == "inject"
+    assert (world.session()["pid"], world.client.daemon_status()["version"]) == (agent, "99.0.0")
+
+
+def test_the_service_finds_its_programs_and_its_restart_leaves_the_agents_running(world):
+    """Runs what the installed file says, from a bare environment, as its manager would."""
+    for manager in ("systemctl", "launchctl"):  # Or the test would reach the user's own.
+        (world.bin / manager).symlink_to(shutil.which("false"))
+    done = world.cli("daemon", "install")
+    assert "couldn't be started" in done.stderr and "ANTHROPIC_API_KEY" in done.stderr
+    path = Path(world.json("daemon", "install")["path"])
+    assert KEY not in path.read_text()
+    if sys.platform == "linux":
+        unit = dict(line.split("=", 1) for line in path.read_text().splitlines() if "=" in line)
+        assert unit["KillMode"] == "process"
+        command, variables = shlex.split(unit["ExecStart"]), shlex.split(unit["Environment"])
+    job = plistlib.loads(service_for(Home(), "darwin").content)
+    assert job["AbandonProcessGroup"]
+    if sys.platform == "darwin":
+        command = job["ProgramArguments"]
+        variables = map("=".join, job["EnvironmentVariables"].items())
+    bare = ["env", "-i", f"HOME={world.user}", *variables, *command]
+    world.agent("headless", env={k: v for k, v in world.env.items() if k != "PATH"})
+
+    with world.start(*bare) as service:
+        until(lambda: world.client.daemon_status()["pid"] == service.pid, "it to take over")
+        message = world.hold("MK-a")
+        agent = psutil.Process(world.session()["pid"])
+        service.terminate()
+    with world.start(*bare) as service:
+        until(lambda: world.client.daemon_status()["pid"] == service.pid)
+        world.model.release("gate")
+        assert world.final(message)["reply"] == "seen: MK-a"
+        service.terminate()
+    assert (service.returncode, agent.is_running(), len(world.model.requests)) == (0, True, 1)
+    assert world.json("daemon", "uninstall")["removed"] and not path.exists()

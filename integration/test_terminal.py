@@ -99,10 +99,17 @@ def test_a_draft_is_neither_sent_nor_cleared(world, door, screen):
 
 def test_a_grey_suggestion_is_no_draft(world):
     world.agent("paste")
-    world.client.cancel(world.send("never mind"))
-    world.cli("attach", "demo", "--detach")
+    world.env["CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION"] = "1"
+    world.cli("claude", "--name", "demo", "--detach", "--", "--restricted")
     world.screen().shows('Try "')
-    arrives(world, world.send("MK-a"), "MK-a")
+    arrives(world, world.client.send("demo", "MK-a")["id"], "MK-a")
+
+
+def test_an_arrow_key_does_not_move_the_session_out_of_reach(world, screen):
+    screen.press("Left", "x")
+    until(lambda: screen.box() == "x")
+    screen.press("BSpace")
+    arrives(world, world.send("MK-a"), "MK-start", "MK-a")
 
 
 def test_nothing_is_pasted_between_two_keys_of_a_person(world, pasted):
@@ -174,10 +181,10 @@ def test_copy_mode_is_left_as_it_is(world, door, screen):
 
 
 def in_a_shell(world, door, shell=None):
-    shell = shell or world.shell()
+    shell, world.default = shell or world.shell(), "demo"
     shell.enter(f"threadline claude -n demo -- {'--restricted' * (door == 'paste')}")
     until(lambda: world.client.threads())
-    arrives(world, world.client.send("demo", "MK-start")["id"], "MK-start")
+    arrives(world, world.send("MK-start"), "MK-start")
     return shell
 
 

@@ -107,7 +107,7 @@ class Transport:
             )
         if done.stdout:
             raise ThreadlineError(**json.loads(done.stdout))
-        if done.returncode:
+        if done.returncode > 0:  # One that was killed as it started is simply started again.
             why = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             raise ThreadlineError("no_daemon", f"The daemon can't start: {why}")
 

@@ -51,7 +51,7 @@ class Watcher(events.FileSystemEventHandler):
 
     def forget(self, wake: Wake) -> None:
         self._wakes = {file: other for file, other in self._wakes.items() if other != wake}
-        # Each costs two threads and, on Linux, one of the user's 128 inotify instances.
+        # Each costs a thread, and folders come and go for weeks.
         needed = {os.path.dirname(file) for file in self._wakes}
         for folder in [folder for folder in self._folders if str(folder) not in needed]:
             self._observer.unschedule(self._folders.pop(folder))

@@ -1,6 +1,7 @@
 """Panes on a tmux server. libtmux blocks, so every call runs off the event loop."""
 
 import asyncio
+import re
 import secrets
 import sys
 from collections.abc import Callable
@@ -49,8 +50,8 @@ async def run(socket: str, *commands: tuple[str, ...]) -> list[str]:
     # -u: without a UTF-8 locale, tmux would print other characters as underscores.
     done = await asyncio.to_thread(server.cmd, "-u", *words)
     if done.returncode:
-        raise TmuxError(" ".join(done.stderr))
-    return done.stdout
+        raise TmuxError(" ".join(done.stderr) or f"status {done.returncode}")
+    return done.stdout or [""]
 
 
 async def open_pane(socket: str, name: str, label: str, command: list[str]) -> None:
@@ -85,9 +86,8 @@ async def remove_dead_panes(socket: str, keep: Callable[[str], bool]) -> None:
     """All but those in sessions whose names are kept."""
     fields = "#{pane_dead} #{pane_id} #{session_name}"
     for line in await run(socket, ("list-panes", "-a", "-F", fields)):
-        dead, pane, name = line.split(" ", 2)
-        if dead == "1" and not keep(name):
-            await run(socket, ("kill-pane", "-t", pane))
+        if (dead := re.fullmatch(r"1 (%\d+) (.*)", line)) and not keep(dead[2]):
+            await run(socket, ("kill-pane", "-t", dead[1]))
 
 
 async def let_exit(socket: str) -> None:
@@ -98,11 +98,12 @@ async def let_exit(socket: str) -> None:
 async def remove_dead(pane: Pane, pid: int) -> str:
     """Removes the pane in which that process ended, and returns what was on its screen."""
     for _ in range(200):  # tmux marks the pane dead once it has read the last output.
-        owner, dead, *screen = await run(
+        facts, *screen = await run(
             pane.socket,
-            ("display-message", "-p", "-t", pane.id, "#{pane_pid}\n#{pane_dead}"),
+            ("display-message", "-p", "-t", pane.id, "#{pane_pid},#{pane_dead}"),
             ("capture-pane", "-p", "-J", "-S", "-20", "-t", pane.id),
         )
+        owner, _, dead = facts.partition(",")
         if owner != str(pid):
             return ""
         if dead == "1":
@@ -130,8 +131,10 @@ class Keyboard:
             ("display-message", "-p", "-t", self._pane.id, ",".join(fields)),
             ("capture-pane", "-p", "-e", "-t", self._pane.id),
         )
+        if not re.fullmatch(r"\d+,\d+(,[01]){3}", facts):
+            raise TmuxError("its answer about the session's pane can't be read")
         owner, key_at, *flags = facts.split(",")
-        if not owner.isdigit() or not descends_from(self._process.pid, int(owner)):
+        if not descends_from(self._process.pid, int(owner)):
             raise TmuxError("the session's pane now holds another program")
         obstacles = (why for why, on in zip(_NO_KEYS.values(), flags, strict=True) if on != "0")
         return View(lines, next(obstacles, None), float(key_at))

@@ -27,6 +27,27 @@ def _attachment(handoff: str, text: str) -> str:
     return f"{envelope.note(handoff, lead)}\n{text}"
 
 
+class _Tries:
+    """How often the present handoff has gone in unconfirmed. Each wait is longer than the last."""
+
+    PATIENCE = 5.0
+
+    def __init__(self) -> None:
+        self._handoff, self._count, self._at = "", 0, 0.0
+
+    def count(self, handoff: str) -> int:
+        return self._count if handoff == self._handoff else 0
+
+    def due(self, handoff: str) -> bool:
+        count = self.count(handoff)
+        wait = min(self.PATIENCE * 3.0 ** min(count - 1, 9), 3600)
+        return not count or time.monotonic() - self._at > wait
+
+    def add(self, handoff: str) -> None:
+        self._count = self.count(handoff) + 1
+        self._handoff, self._at = handoff, time.monotonic()
+
+
 class Inbox:
     """Claude's own socket. It acknowledges nothing, and drops what comes too fast."""
 
@@ -38,7 +59,7 @@ class Inbox:
     def __init__(self, files: Files, address: Path, prompts: Prompts) -> None:
         self._files, self._prompts = files, prompts
         self._token, _, self._socket = address.read_text().partition(" ")
-        self._posts: dict[str, tuple[int, float]] = {}
+        self._posts = _Tries()
 
     async def obstacle(self) -> Reason | None:
         if self._prompts.inbox_busy_until - time.time() > self.BURST * self.INTERVAL:
@@ -47,14 +68,12 @@ class Inbox:
         return None
 
     def in_flight(self, handoff: str) -> bool:
-        posts, at = self._posts.get(handoff, (0, 0))
-        return posts == 1 and time.monotonic() - at < self.PATIENCE
+        return self._posts.count(handoff) == 1 and not self._posts.due(handoff)
 
     async def offer(self, handoff: str, text: str) -> Reason | None:
-        posts, at = self._posts.get(handoff, (0, 0))
-        # Ever more rarely, as it may be refusing. Never by paste instead.
-        if not posts or time.monotonic() - at > min(self.PATIENCE * 3 ** (posts - 1), 3600):
-            self._posts = {handoff: (posts + 1, time.monotonic())}
+        posts = self._posts.count(handoff)
+        if self._posts.due(handoff):  # Never by paste instead: it may be refusing.
+            self._posts.add(handoff)
             await self._post(handoff, text, copy=posts)
         if not posts:
             return None
@@ -97,6 +116,7 @@ class Paste:
         self._files, self._keyboard = files, keyboard
         self._entered: dict[str, float] = {}
         self._draft_at = 0.0
+        self._pastes = _Tries()
 
     async def obstacle(self) -> Reason | None:
         box = await self._box()
@@ -125,8 +145,11 @@ class Paste:
                 acted_on = box
                 if box:  # Escape puts an earlier line of ours back in the box.
                     await self._keyboard.press("BSpace", len(line) * (len(box) // len(wanted)))
-                else:
+                elif self._pastes.due(handoff):
+                    self._pastes.add(handoff)
                     await self._keyboard.paste(line)
+                else:  # The line went somewhere, such as to a subagent that is on screen.
+                    return Reason(code="confirmation", message="Claude hasn't confirmed it yet.")
         return None
 
     async def _box(self) -> str | Reason:

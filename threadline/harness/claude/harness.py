@@ -50,6 +50,8 @@ class Claude(Harness):
         install.require_version(program, env)
         # Otherwise the transcript lags, and a kill could erase a turn that was already reported.
         env = {**env, "CLAUDE_CODE_EAGER_FLUSH": "1"}
+        # The agent view, one arrow key away, forks the session into a process outside the pane.
+        env["CLAUDE_CODE_DISABLE_AGENT_VIEW"] = "1"
         if install.config_dir(env) != entry.config_dir:
             env.pop("CLAUDE_CONFIG_DIR", None)  # Set, even to the default, it moves .claude.json.
             if install.config_dir(env) != entry.config_dir:
