@@ -92,7 +92,9 @@ def test_a_missing_session_is_refused_in_known_words(world, session):
 
 
 def test_the_options_that_take_no_word_or_many_are_the_known_ones(world):
-    listed = re.findall(r"^  (-\S+(?:, -\S+)?)( [<\[]\S+)?", world.run("claude", "-h").stdout, re.M)
+    listed = re.findall(
+        r"^  (-[\w-]+(?:, -[\w-]+)?)( [<\[]\S+)?", world.run("claude", "-h").stdout, re.M
+    )
     takes = {name: taken for names, taken in listed for name in names.split(", ")}
     assert {name for name, taken in takes.items() if not taken} == arguments.SWITCHES
     assert {name for name, taken in takes.items() if "..." in taken} == arguments.LISTS

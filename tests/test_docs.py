@@ -44,3 +44,13 @@ def test_links_lead_somewhere():
     for path in [*DOCS.glob("*.md"), DOCS.parent / "README.md"]:
         for target in re.findall(r"\]\((?!https:)([^)#]+)", path.read_text(encoding="utf-8")):
             assert (path.parent / target).exists(), f"{path.name}: {target}"
+
+
+def test_every_code_is_listed():
+    sources = (
+        path for name in ("threadline", "cli") for path in (DOCS.parent / name).rglob("*.py")
+    )
+    made = r'(?:code=|Error\(|failed\(|cancelled\(|_pause\()\s*"([a-z_]+)",'
+    codes = {code for path in sources for code in re.findall(made, path.read_text("utf-8"))}
+    unseen = {"daemon_outdated", "tmux_too_old"}  # The client and doctor deal with these.
+    assert codes - unseen <= set(re.findall(r"`(\w+)`", page("codes.md")))
