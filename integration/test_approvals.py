@@ -157,9 +157,9 @@ def notices(world, count):
     return lines[::2], [json.loads(line) for line in lines[1::2]]
 
 
-def notify(world):
+def notify(world, more=""):
     command = f'{{ printf "%s\\n" "$THREADLINE_TEXT"; cat; }} >> {world.root}/notices'
-    world.configure(f"[notify]\ncommand = '{command}'")
+    world.configure(f"[notify]\ncommand = '{command}'\n{more}")
 
 
 def test_the_notify_command_hears_of_requests_and_answers_as_text(world):
@@ -186,3 +186,12 @@ def test_a_turn_is_told_of_once_even_across_a_restart(world):
     world.kill_daemon()
     world.ask("[[say last]]")
     assert [text.split()[-1] for text in notices(world, 3)[0]] == ["MK-a", "MK-c", "last"]
+
+
+def test_a_forgotten_draft_is_told_of(world):
+    notify(world, "patience = 0.2")
+    world.agent("paste")
+    world.ask("hello")
+    world.screen().type("half a thought")
+    world.send("behind the draft")
+    assert "half-typed line" in notices(world, 2)[0][1]

@@ -1,5 +1,7 @@
 """Kills of the daemon, the agent and tmux, and what is left on disk afterwards."""
 
+from itertools import takewhile
+
 import psutil
 import pytest
 
@@ -39,6 +41,24 @@ def test_a_turn_goes_on_after_a_kill_without_its_text_being_sent_again(world, ki
     assert world.final(message)["reply"] == "seen: MK-a"
     assert not is_running(agent)
     assert len({request.session for request in world.model.requests}) == 1
+
+
+@pytest.mark.parametrize(("kind", "size"), [("paste", 0), ("inbox", 1_000_000)])
+def test_a_kill_between_the_line_and_its_attachment_does_not_lose_the_text(world, kind, size):
+    world.agent(kind)
+    world.ask("MK-a")
+    transcript = world.transcript()
+    message = world.send(f"MK-b [[hold gate]] {'x' * size}")
+    world.model_gets("MK-b")
+    until(lambda: "MK-b" in transcript.read_text())
+    agent = world.session()["pid"]
+    world.client.stop_daemon()
+    world.kill(agent)
+    rows = transcript.read_text().splitlines(keepends=True)
+    transcript.write_text("".join(takewhile(lambda row: "MK-b" not in row, rows)))
+    assert "See the attached" in transcript.read_text()
+    world.model.release("gate")
+    assert "MK-b" in world.final(message)["reply"]
 
 
 def test_after_three_more_tries_the_message_fails_and_the_next_goes_in(world):

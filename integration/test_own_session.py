@@ -102,6 +102,46 @@ def test_headless_it_has_the_mode_that_it_was_left_in(world, prompted):
     assert "plan" in psutil.Process(world.session()["pid"]).cmdline()
 
 
+def test_after_a_kill_the_mode_is_unknown_and_so_it_asks(world):
+    screen = own(world, "--permission-mode", "acceptEdits")
+    says(world, screen, "MK-a")
+    screen.press("BTab")
+    screen.shows("plan mode on")
+    world.kill(world.session()["pid"])
+    world.waits_on(world.client.send("demo", write(world, "new"))["id"], "approval")
+
+
+def test_attach_reopens_it_in_the_mode_that_it_was_left_in(world):
+    screen = own(world, "--permission-mode", "acceptEdits")
+    says(world, screen, "MK-a")
+    screen.press("BTab")
+    screen.shows("plan mode on")
+    quit(world, screen)
+    world.cli("attach", "demo", "--detach")
+    world.screen().shows("plan mode on")
+
+
+def test_headless_it_has_their_variables_and_none_of_the_daemons(world):
+    world.cli("daemon", "start", env={"PRODUCTION_TOKEN": "x"})
+    world.env["THEIRS"] = "1"
+    quit(world, own(world))
+    send(world, "hello")
+    env = psutil.Process(world.session()["pid"]).environ()
+    assert env.keys() & {"PRODUCTION_TOKEN", "THEIRS"} == {"THEIRS"}
+
+
+def test_a_conversation_that_they_resume_is_no_longer_another_threads(world):
+    taken = world.ask("MK-other", thread="other")["session_id"]
+    world.client.stop("other")
+    screen = own(world)
+    screen.submit(f"/resume {taken}")
+    until(lambda: world.session()["id"] == taken)
+    says(world, screen, "MK-private")
+    receipt = world.ask("MK-b", thread="other")
+    assert receipt["history_rebuilt"] and "MK-other" in receipt["reply"]
+    assert "MK-private" not in world.last.inputs
+
+
 def test_bypass_from_a_settings_file_does_not_carry_over_to_headless(world):
     bypass = {"defaultMode": "bypassPermissions"}
     world.claude_settings(permissions=bypass, skipDangerousModePermissionPrompt=True)

@@ -152,6 +152,51 @@ def test_an_open_dialog_gets_no_key_and_the_message_says_what_it_waits_for(
     arrives(world, second, "MK-b")
 
 
+@pytest.mark.parametrize(
+    ("call", "option", "opens"),
+    [
+        (tool("Bash", command="sh -c 'touch ran'"), "Yes", "what to do next"),
+        (tool("Bash", command="sh -c 'touch ran'"), "No", "what to do differently"),
+        (tool("AskUserQuestion", questions=[ASK]), "Type something", "Type something"),
+    ],
+    ids=["yes", "no", "answer"],
+)
+def test_words_typed_into_a_dialog_take_the_turn_over(world, call, option, opens):
+    world.agent("inbox")
+    message = world.send(call)
+    world.waits_on(message, "dialog")
+    screen = world.screen()
+    screen.point_at(option)
+    until(lambda: opens in screen.text() or screen.press("Tab"), pause=0.5)
+    screen.press("-l", "MK-private")
+    screen.shows("MK-private")
+    until(lambda: len(world.model.requests) > 1 or screen.press("Enter"), pause=0.3)
+    receipt = world.final(message)
+    assert (receipt["error"]["code"], receipt["reply"]) == ("taken_over", None)
+
+
+def test_their_background_subagent_holds_no_message_up(world):
+    world.agent("inbox")
+    world.ask("MK-start")
+    task = tool("Agent", description="x", prompt="SUB", run_in_background=True)
+    world.screen().submit(task.replace("SUB", r"\u005b[hold gate]\u005d") + "[[say started]]")
+    world.screen().shows("● started")
+    assert world.ask("[[say mine]]")["reply"] == "mine"
+
+
+def test_a_line_of_ours_that_escape_put_back_is_erased_in_vim_mode_and_a_narrow_pane(world):
+    world.agent("inbox", args=["--restricted", "--settings", '{"editorMode":"vim"}'])
+    world.ask("MK-start")
+    screen = world.screen()
+    screen.submit("/rename fix the flaky login integration test on ci")
+    screen.tmux("resize-window", "-x", "46")
+    world.client.cancel(world.hold("MK-a"))
+    until(lambda: "threadline" in (screen.box() or ""))
+    screen.press("Home")
+    world.model.release("gate")
+    arrives(world, world.send("MK-b"), "MK-start", "MK-b")
+
+
 def test_a_menu_that_the_person_opened_gets_no_key(world, pasted):
     pasted.submit("/model")
     pasted.shows("Select model")

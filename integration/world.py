@@ -53,12 +53,17 @@ class Screen:
         """At a shell."""
         self.press("-l", f"{command}\r")
 
-    def choose(self, option):
+    def point_at(self, option):
         """A dialog that has just opened ignores keys, so they are pressed until it obeys."""
-        chosen = re.compile(rf"\u276f (\d\. )?{option}")
         self.shows(option)
-        until(lambda: chosen.search(self.text()) or self.press("Down"), pause=0.3)
-        until(lambda: not chosen.search(self.text()) or self.press("Enter"), pause=0.3)
+        until(lambda: self._at(option) or self.press("Down"), pause=0.3)
+
+    def choose(self, option):
+        self.point_at(option)
+        until(lambda: not self._at(option) or self.press("Enter"), pause=0.3)
+
+    def _at(self, option):
+        return re.search(rf"\u276f (\d\. )?{option}", self.text())
 
 
 class World(Sandbox):

@@ -35,8 +35,8 @@ class Keys:
     async def paste(self, line):
         self.typed.append(line)
 
-    async def press(self, key):
-        self.typed.append(key)
+    async def press(self, *keys):
+        self.typed += keys
 
 
 def submit(files, prompt, turn="a"):

@@ -45,6 +45,7 @@ class Approvals(Section):
 
 class Notify(Section):
     command: str = ""
+    patience: Duration = 60
 
 
 class Config(Section):

@@ -46,6 +46,7 @@ class ResumeEntry(BaseModel):
     used: bool = False  # Some turn has ended, so a new session would have something to forget.
     trusted: bool = False  # It has been on screen, where the harness asks about the folder.
     mode: str | None = None  # The permission mode in which its screen was left.
+    mode_sure: bool = True
     history_from: int | None = None  # The session is owed our log, from this message on.
     dropped: list[str] = []  # Messages that ended unanswered, which the session has yet to hear.
     active_at: float = 0

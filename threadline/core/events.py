@@ -24,14 +24,14 @@ class Opened:
 
     session_id: str
     transcript: str | None = None
-    folder: str | None = None
 
 
 @dataclass(frozen=True)
-class Left:
-    """The screen has closed. It was last in this permission mode, by the harness's name for it."""
+class Mode:
+    """The screen's permission mode, by the harness's name for it."""
 
-    mode: str
+    mode: str | None
+    sure: bool = True  # After a kill, the person may have changed it since.
 
 
 @dataclass(frozen=True)
@@ -80,4 +80,4 @@ class Ended:
     forgotten: bool = False  # The agent dropped the handoff from its conversation again.
 
 
-Event = Opened | Left | Declined | Confirmed | ToolUsed | Asked | Unasked | Ended
+Event = Opened | Mode | Declined | Confirmed | ToolUsed | Asked | Unasked | Ended

@@ -22,7 +22,9 @@ log = logging.getLogger(__name__)
 NAME = "notify"
 TIME_LIMIT = 30
 # Waits that no amount of patience ends.
-_NEEDS_OWNER = {"login", "dialog", "trust", "no_hooks", "inbox", "session_in_use", "fault"}
+_NEEDS_OWNER = {"login", "trust", "no_hooks", "inbox", "session_in_use", "fault"}
+# Waits that end by themselves, unless the person has walked away.
+_FORGOTTEN = {"dialog", "draft", "copy_mode", "suspended", "pane_setting", "tmux_failed"}
 
 
 def _notice(event: dict[str, Any]) -> tuple[str, str] | None:
@@ -46,6 +48,7 @@ class Notifier:
         self._hub, self._store = hub, hub.store
         self._stored = self._store.position(NAME)  # None while no command is set.
         self._after = self._store.journal_end() if self._stored is None else self._stored
+        self._reminders: dict[str, asyncio.Task[None]] = {}
 
     async def follow(self) -> None:
         while True:
@@ -69,6 +72,22 @@ class Notifier:
                 if notice := _notice(event):
                     self._save(self._after)
                     await _run(command, event, *notice)
+                elif event["kind"] == "waiting":
+                    self._remind(event)
+
+    def _remind(self, event: dict[str, Any]) -> None:
+        async def if_it_lasts() -> None:
+            await asyncio.sleep(self._hub.config.notify.patience)
+            del self._reminders[thread]
+            now, command = self._store.entry(thread).waiting_on, self._hub.config.notify.command
+            if command and now and now.code == reason["code"]:
+                await _run(command, event, "waiting", now.message)
+
+        thread, reason = event["thread"], event["data"]["waiting_on"]
+        if earlier := self._reminders.pop(thread, None):
+            earlier.cancel()
+        if reason["code"] in _FORGOTTEN:
+            self._reminders[thread] = asyncio.create_task(if_it_lasts())
 
     def _news(self, entry: JournalEntry) -> object:
         """The messages of one turn end together, and are one piece of news."""

@@ -3,6 +3,7 @@
 import os
 
 from threadline.core.errors import UsageError
+from threadline.core.models import Profile
 from threadline.core.text import one_line
 from threadline.harness.base import Harness
 from threadline.harness.claude.harness import Claude
@@ -28,3 +29,8 @@ def without_identity(env: dict[str, str]) -> dict[str, str]:
 
 def agent_environment() -> dict[str, str]:
     return without_identity(without_shell(os.environ))
+
+
+def environment_for(profile: Profile) -> dict[str, str]:
+    """A person's session never gets a variable that it didn't have."""
+    return dict(profile.env) if profile.personal else agent_environment() | profile.env

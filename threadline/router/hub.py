@@ -1,13 +1,18 @@
 """What all of a daemon's workers share."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from threadline.core.config import Config, parse_config
 from threadline.core.slots import Slots
 from threadline.home import Home
 from threadline.store.store import Store
 from threadline.system.watcher import Watcher
+
+if TYPE_CHECKING:
+    from threadline.router.ledger import Ledger
 
 
 def load_config(home: Home) -> Config:
@@ -16,7 +21,14 @@ def load_config(home: Home) -> Config:
 
 
 class Hub:
-    def __init__(self, home: Home, umask: int, wake: Callable[[str], object]) -> None:
+    def __init__(
+        self,
+        home: Home,
+        umask: int,
+        wake: Callable[[str], object],
+        changing: Callable[[str], AbstractContextManager["Ledger"]],
+    ) -> None:
+        self.changing = changing  # Another thread's ledger, in a commit; its worker is woken.
         self.home = home
         self.umask = umask  # The user's, for the agents.
         self.config = load_config(home)

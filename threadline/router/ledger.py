@@ -12,7 +12,7 @@ from threadline.core.events import (
     Declined,
     Ended,
     Event,
-    Left,
+    Mode,
     Opened,
     ToolUsed,
     Unasked,
@@ -151,8 +151,8 @@ class Ledger:
         match event:
             case Opened():
                 self._opened(event)
-            case Left():
-                entry.mode = event.mode
+            case Mode():
+                entry.mode, entry.mode_sure = event.mode or entry.mode, event.sure
             case Asked():
                 approvals.ask(self.store, thread, turn, event, self.hub.config.approvals.timeout)
             case Unasked():
@@ -203,10 +203,18 @@ class Ledger:
     def _opened(self, event: Opened) -> None:
         entry, launch = self.entry, self.entry.launch
         assert launch
+        other = self.store.thread_of_session(event.session_id)
+        if other and other.id != self.thread.id:
+            # A person has resumed it here. What they now say in it mustn't reach that thread.
+            with self.hub.changing(other.id) as ledger:
+                ledger.entry.session_id = ledger.entry.transcript = None
+                if ledger.entry.launch and not ledger.entry.launch.interactive:
+                    ledger.entry.launch.closing = True
         entry.session_id, entry.transcript = event.session_id, event.transcript
         entry.trusted = launch.ready = True
         if launch.profile:  # Only now, so that a mistyped argument isn't kept.
-            launch.profile.folder = event.folder or launch.profile.folder
+            if launch.profile.args != self.thread.profile.args:
+                entry.mode = None
             self.store.change_thread(self.thread.id, profile=launch.profile)
             self.thread.profile, launch.profile = launch.profile, None
 

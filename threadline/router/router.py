@@ -38,7 +38,7 @@ CANCEL_WAIT = 20  # Seconds. After that the request stands, and the receipt show
 
 class Router:
     def __init__(self, home: Home, umask: int) -> None:
-        self.hub = Hub(home, umask, self._wake)
+        self.hub = Hub(home, umask, self._wake, self._changing)
         self.store = self.hub.store
         self._workers: dict[str, tuple[Worker, asyncio.Task[None]]] = {}
         for thread in self.store.unfinished_threads():

@@ -15,7 +15,7 @@ from threadline.core.models import Profile, Reason, new_id
 from threadline.core.route import Route
 from threadline.core.text import one_line
 from threadline.harness.base import Files, Invocation, Start
-from threadline.harness.registry import agent_environment
+from threadline.harness.registry import environment_for
 from threadline.router import approvals, launcher
 from threadline.router.ledger import Ledger
 from threadline.system import process
@@ -55,7 +55,7 @@ class Runner:
         """For a message."""
         profile, interactive = self.ledger.thread.profile, self.starts_on_screen
         launch = Launch(id=new_id("l"), interactive=interactive, at=time.time(), route=route)
-        await self.launch(launch, transcript, Terms(profile, agent_environment() | profile.env))
+        await self.launch(launch, transcript, Terms(profile, environment_for(profile)))
 
     async def launch(self, launch: Launch, transcript: str | None, terms: Terms) -> list[str]:
         """Returns the command, for a person who runs it in their own pane."""

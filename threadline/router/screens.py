@@ -11,7 +11,7 @@ from threadline.core.errors import NotFoundError, ThreadlineError, UsageError
 from threadline.core.models import Profile, Thread, new_id
 from threadline.core.text import check_name
 from threadline.harness.base import Harness, Invocation
-from threadline.harness.registry import agent_environment, harness_named, without_identity
+from threadline.harness.registry import environment_for, harness_named, without_identity
 from threadline.router.accept import check_runnable, open_thread
 from threadline.router.runner import Runner, Terms
 from threadline.router.targets import find_folder, find_thread
@@ -46,17 +46,15 @@ def plan(store: Store, asked: Open) -> tuple[Thread, Terms]:
             thread, terms = _own(store, check_name(asked.thread), asked.own)
         else:
             thread = find_thread(store, asked.thread)
-            terms = Terms(thread.profile, agent_environment() | thread.profile.env)
+            terms = Terms(thread.profile, environment_for(thread.profile))
         check_runnable(terms.profile)
         store.change_thread(thread.id, archived=False, updated_at=time.time())
     return thread, replace(terms, own_pane=asked.own_pane)
 
 
 def _own(store: Store, name: str, own: Own) -> tuple[Thread, Terms]:
-    harness, usual = harness_named(own.harness), agent_environment()
+    harness = harness_named(own.harness)
     given, env = harness.invocation(own.args), without_identity(own.env)
-    # Only what sets their shell apart is kept for later, since it may hold secrets.
-    apart = {k: v for k, v in without_terminal(env).items() if usual.get(k) != v}
     profile = Profile(
         folder=find_folder(own.folder), harness=own.harness, args=given.lasting, personal=True
     )
@@ -78,9 +76,9 @@ def _own(store: Store, name: str, own: Own) -> tuple[Thread, Terms]:
     if not kept.personal:  # An agent's thread keeps its limits; the arguments are for this time.
         profile = kept.model_copy(update={"args": [*kept.args, *given.lasting]})
         harness.validate(profile)
-        return thread, Terms(profile, usual | kept.env, given)
+        return thread, Terms(profile, environment_for(kept), given)
     args = given.lasting if given.lasting or not entry.trusted else kept.args
-    profile = kept.model_copy(update={"args": args, "env": apart})
+    profile = kept.model_copy(update={"args": args, "env": without_terminal(env)})
     if not entry.trusted:
         store.change_thread(thread.id, profile=profile)
     return thread, Terms(profile, env, given, own.umask)

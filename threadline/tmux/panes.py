@@ -146,8 +146,8 @@ class Keyboard:
             ("paste-buffer", "-p", "-d", "-b", buffer, "-t", self._pane.id),
         )
 
-    async def press(self, key: str, times: int = 1) -> None:
-        await self._run(("send-keys", "-t", self._pane.id, *[key] * times))
+    async def press(self, *keys: str) -> None:
+        await self._run(("send-keys", "-t", self._pane.id, *keys))
 
     async def _run(self, *commands: tuple[str, ...]) -> list[str]:
         if not is_alive(self._process):

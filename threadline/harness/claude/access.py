@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from threadline.core.entry import ResumeEntry
 from threadline.core.errors import UsageError
 from threadline.core.models import Profile
 from threadline.core.text import one_line
@@ -71,13 +72,15 @@ def flags(start: Start) -> list[str]:
     if not profile.personal:
         args = args if _given(profile) & _MODES else [*args, "--permission-mode", "acceptEdits"]
     elif not entry.launch.interactive:
-        mode = _personal_mode(profile, entry.mode, config_dir)
+        mode = _unattended_mode(profile, entry, config_dir)
         args = [*arguments.without(args, _MODES), "--permission-mode", mode]
+    elif entry.mode and not start.invocation.lasting:  # Reopened, as it was left.
+        args = [*arguments.without(args, _MODES), "--permission-mode", entry.mode]
     answered = _given(profile) & {"--permission-prompt-tool", "--permission-prompts"}
     return args if entry.launch.interactive or answered else [*args, *_ASK]
 
 
-def _personal_mode(profile: Profile, left_in: str | None, config_dir: Path) -> str:
+def _unattended_mode(profile: Profile, entry: ResumeEntry, config_dir: Path) -> str:
     """The mode that the person left their session in, or else the one that it began in."""
     given = dict(arguments.options(profile.args))
     typed = arguments.value(given.get("--permission-mode", [""]))
@@ -88,8 +91,10 @@ def _personal_mode(profile: Profile, left_in: str | None, config_dir: Path) -> s
         (found.get("permissions") or {}).get("defaultMode")
         for found in (*settings, user_settings(config_dir))
     )
-    mode: str = left_in or typed or next(filter(None, defaults), "default")
-    return "acceptEdits" if mode == _BYPASS != typed else mode
+    mode: str = entry.mode or typed or next(filter(None, defaults), "default")
+    if not entry.mode_sure and mode not in ("plan", "dontAsk"):
+        return "default"
+    return "acceptEdits" if mode in (_BYPASS, "auto") and mode != typed else mode
 
 
 def _restricted(profile: Profile, files: Files, config_dir: Path) -> list[str]:

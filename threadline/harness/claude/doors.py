@@ -16,6 +16,7 @@ from threadline.tmux.panes import Keyboard
 
 DIALOG = Reason(code="dialog", message="Claude has a dialog open.")
 DRAFT = Reason(code="draft", message="Someone has a half-typed line in the session.")
+LEFTOVER = Reason(code="draft", message="An old line of Threadline's is stuck in the input box.")
 TYPING = Reason(code="typing", message="Someone is typing in the session.")
 
 
@@ -116,7 +117,7 @@ class Paste:
         self._files, self._keyboard = files, keyboard
         self._entered: dict[str, float] = {}
         self._draft_at = 0.0
-        self._pastes = _Tries()
+        self._pastes, self._erasures = _Tries(), _Tries()
 
     async def obstacle(self) -> Reason | None:
         box = await self._box()
@@ -144,7 +145,12 @@ class Paste:
             if box != acted_on:
                 acted_on = box
                 if box:  # Escape puts an earlier line of ours back in the box.
-                    await self._keyboard.press("BSpace", len(line) * (len(box) // len(wanted)))
+                    if not self._erasures.due(handoff):
+                        return LEFTOVER
+                    self._erasures.add(handoff)
+                    # These work in vim mode too. Each kills one row, to one side of the cursor.
+                    rows = len(box) // 10
+                    await self._keyboard.press("C-e", *["C-u"] * rows, *["C-k"] * rows)
                 elif self._pastes.due(handoff):
                     self._pastes.add(handoff)
                     await self._keyboard.paste(line)

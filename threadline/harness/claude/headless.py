@@ -131,7 +131,8 @@ class Headless(Session):
     def _ended(self, result: Row) -> Ended:
         ours = [uuid for uuid in result.get("user_message_uuids", []) if uuid.startswith(_UUID)]
         outcome: Outcome = "answered"
-        text = result.get("result") or " ".join(map(str, result.get("errors", [])))
+        errors = " ".join(map(str, result.get("errors", []))) if result.get("is_error") else ""
+        text = errors or result.get("result") or ""
         if str(result.get("terminal_reason")).startswith("aborted"):
             outcome = "cut_short"
         elif str(result.get("subtype")).startswith("error_max"):

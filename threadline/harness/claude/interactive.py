@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 
 from threadline.core.entry import Launch
-from threadline.core.events import Declined, Event, Left
+from threadline.core.events import Declined, Event, Mode
 from threadline.core.models import Reason
 from threadline.core.text import one_line, printable
 from threadline.harness.base import Files, Session
@@ -69,8 +69,8 @@ class Interactive(Session):
         if not self.cursor.handoff:
             self._escaped_at = None
         if not alive and self.cursor.transcript:
-            mode = transcripts.last_mode(Path(self.cursor.transcript)) or self.cursor.mode
-            events += [Left(mode)] if mode else []
+            noted = self.cursor.ended and transcripts.last_mode(Path(self.cursor.transcript))
+            events.append(Mode(noted or self.cursor.mode, sure=self.cursor.ended))
         self.waiting_on = self._held_up()
         return events + self._reviewed()
 
@@ -166,7 +166,7 @@ class Interactive(Session):
         if status is None:
             return Reason(code="starting", message="Claude hasn't said that it is ready.")
         lull = self.cursor.foreign and 0 <= time.time() - status.changed_ms / 1000 < LULL
-        if status.occupied or lull:
+        if (status.occupied and not self.cursor.resting) or lull:
             return Reason(code="busy", message="The session is in a turn that we didn't start.")
         return None
 

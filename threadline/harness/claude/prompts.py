@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from threadline.core.events import Confirmed, Ended, Event, Opened, Outcome, ToolUsed
+from threadline.core.events import Confirmed, Ended, Event, Mode, Opened, Outcome, ToolUsed
 from threadline.core.models import Cost, Denial
 from threadline.core.text import well_formed
 from threadline.harness.base import Cursor
@@ -20,19 +20,25 @@ class Prompts(Cursor):
     answer: str | None = None  # From Stop. The user's own Stop hook may yet prolong the turn.
     tasks: bool = False  # Some ran on at Stop, so the session may not go idle for hours.
     foreign: bool = False  # The latest prompt wasn't ours.
+    resting: bool = False  # A turn has stopped, and only its background tasks keep Claude busy.
     mode: str | None = None
+    ended: bool = False  # It said goodbye, and so has noted its last mode.
     inbox_busy_until: float = 0
 
     def apply(self, hook: Row, handoff: str | None) -> Iterator[Event]:
         prompt = hook.get("prompt_id")
         if "agent_id" not in hook:  # A subagent may have a mode of its own.
-            self.mode = hook.get("permission_mode", self.mode)
+            if hook.get("permission_mode", self.mode) != self.mode:
+                self.mode = hook["permission_mode"]
+                yield Mode(self.mode)
+            self.resting = bool(hook.get("background_tasks"))
+        self.ended = hook.get("hook_event_name") == "SessionEnd"
         match hook.get("hook_event_name"):
             case "SessionStart":
                 if hook.get("source") != "compact":
                     yield from self.conclude()
                 self.transcript = hook.get("transcript_path")
-                yield Opened(hook["session_id"], self.transcript, hook.get("cwd"))
+                yield Opened(hook["session_id"], self.transcript)
             case "UserPromptSubmit":
                 yield from self._submitted(prompt, handoff, hook.get("prompt", ""))
             case "PreToolUse" if self.handoff and prompt == self.prompt:
@@ -87,8 +93,9 @@ class Prompts(Cursor):
         self.handoff, self.answer, self.tasks = None, None, False
         if not handoff:
             return
-        # It was folded into a turn that no hook announced.
-        if rows and rows[0].get("attachment", {}).get("type") == "queued_command":
+        # No hook announces these ways for our message and a person's words to share a turn.
+        folded = rows and rows[0].get("attachment", {}).get("type") == "queued_command"
+        if folded or any(map(_has_a_persons_words, rows)):
             outcome, text = "taken_over", ""
         # An Escape before any output takes a typed prompt out of the conversation again.
         traces = (row.get("type") == "assistant" or _is_interruption(row) for row in rows)
@@ -111,6 +118,24 @@ def _is_interruption(row: Row) -> bool:
     match row:
         case {"type": "user", "message": {"content": [*_, {"text": str(text)}]}}:
             return text.startswith("[Request interrupted")
+    return False
+
+
+def _has_a_persons_words(row: Row) -> bool:
+    """Typed into a dialog. Only choosing one of its options isn't that."""
+    match row:
+        case {"toolUseResult": {"questions": list(questions), "answers": dict(answers)} as result}:
+            labels = ", ".join(one["label"] for asked in questions for one in asked["options"])
+            parts = {part for answer in answers.values() for part in str(answer).split(", ")}
+            notes = (one.get("notes") for one in (result.get("annotations") or {}).values())
+            return not parts <= set(labels.split(", ")) or any(notes)
+        case {"permissionDecision": {"source": str(by)}, "message": {"content": [result, *more]}}:
+            refused_with_words = result.get("is_error") and "the user said" in str(result)
+            return (
+                by.startswith("user")
+                and not _is_interruption(row)
+                and bool(more or refused_with_words)
+            )
     return False
 
 

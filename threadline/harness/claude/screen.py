@@ -12,7 +12,8 @@ _COLOUR = re.compile(r"[345]8;(?:5;\d+|2;\d+;\d+;\d+)")
 def input_box(lines: list[str]) -> str | None:
     """What has been typed, without white space. None if the box isn't there to type in."""
     plain = [printable(line) for line in lines]
-    rules = [number for number, line in enumerate(plain) if line.startswith("─" * 8)]
+    # The upper one may be nearly filled by the session's name.
+    rules = [n for n, line in enumerate(plain) if re.fullmatch(r"─.*─\s*| \S.* ─\s*", line)]
     if len(rules) < 2:
         return None
     top, bottom = rules[-2:]

@@ -77,8 +77,10 @@ def _backwards(path: Path, needle: str) -> Iterator[tuple[int, Row]]:
 
 
 def handoffs(path: Path) -> set[str]:
-    rows = (row for _, row in _backwards(path, "threadline-") if row.get("type") in _INPUTS)
-    return {found for row in rows for found in re.findall(r"threadline-([0-9a-f]{12})", str(row))}
+    """Those whose text is there. A kill may leave a line that only points to an attachment."""
+    whole = re.compile(r'<threadline-([0-9a-f]{12}) (?!from="threadline">\\nSee the attached)')
+    rows = (row for _, row in _backwards(path, "<threadline-") if row.get("type") in _INPUTS)
+    return {found for row in rows for found in whole.findall(str(row))}
 
 
 def since(path: Path, handoff: str) -> list[Row]:
