@@ -1,6 +1,7 @@
 """Tables, times and paths, laid out for people."""
 
 import os
+import re
 import shutil
 import sys
 import time
@@ -10,7 +11,7 @@ from datetime import datetime
 import click
 
 from threadline.core.durations import format_duration
-from threadline.core.text import one_line
+from threadline.core.text import printable
 from threadline_cli.output import paint
 
 Cell = tuple[str, str | None]  # Text and colour.
@@ -28,9 +29,15 @@ def fit(text: str, width: int) -> str:
     return f"{text}…"
 
 
+def _flat(text: str) -> str:
+    return re.sub(r"[^\S ]", " ", printable(text[:500]))
+
+
 def table(headings: list[str], rows: list[list[Cell]]) -> None:
-    """On a terminal, the last column gives way so that each row stays on one line."""
-    lines = [[(one_line(text, 500), colour) for text, colour in row] for row in rows]
+    """Empty columns are left out. On a terminal, the last gives way to keep a row on one line."""
+    used = [column for column in range(len(headings)) if any(row[column][0] for row in rows)]
+    lines = [[(_flat(row[column][0]), row[column][1]) for column in used] for row in rows]
+    headings = [headings[column] for column in used]
     lines.insert(0, [(heading, None) for heading in headings])
     widths = [max(_width(line[column][0]) for line in lines) for column in range(len(headings) - 1)]
     columns = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize

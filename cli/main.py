@@ -14,10 +14,11 @@ from threadline_cli.output import FAILED, USAGE, Examples, tell
 # Each heading of the help, with its module and commands.
 SECTIONS = {
     "Messages": ("messages", ["send", "wait", "cancel", "retry"]),
-    "Looking": ("views", ["threads", "show", "watch"]),
+    "Looking": ("views", ["threads", "show", "watch", "diff"]),
     "At the keyboard": ("screens", ["claude", "attach"]),
     "Approvals": ("approvals", ["approvals", "approve", "deny"]),
-    "Threads": ("threads", ["stop", "continue", "archive", "pin", "unpin", "delete"]),
+    "Threads": ("threads", ["stop", "continue", "title", "archive", "pin", "unpin", "delete"]),
+    "Children": ("children", ["branch", "finish", "abandon", "promote"]),
     "Agents": ("agents", ["agent"]),
     "Set-up": ("daemon", ["daemon", "doctor", "completion"]),
 }

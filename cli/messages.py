@@ -28,6 +28,13 @@ def _seconds(ctx: click.Context, parameter: click.Parameter, value: float | None
     return value
 
 
+file_option = click.option(
+    "--file", "-f", type=click.File("rb"), help="Take the text from this file."
+)
+id_option = click.option("--id", "key", metavar="ID", help="Make the send safe to repeat.")
+worktree_option = click.option(
+    "--worktree", is_flag=True, help="Give the new thread a git worktree and branch of its own."
+)
 wait_option = click.option("--wait", "-w", is_flag=True, help="Wait, and print the answer.")
 timeout_option = click.option(
     "--timeout",
@@ -49,7 +56,7 @@ def _read(source: BinaryIO) -> str:
         raise not_text() from None
 
 
-def _text(text: str | None, file: BinaryIO | None) -> str:
+def read_text(text: str | None, file: BinaryIO | None) -> str:
     if file and text is not None:
         raise UsageError("bad_usage", "Give the text or --file, not both.")
     if file:
@@ -91,7 +98,7 @@ def _wait(client: Client, message: str, timeout: float | None, as_json: bool) ->
     return 0 if receipt["state"] == "answered" else FAILED
 
 
-def _sent(
+def report_sent(
     client: Client, receipt: Receipt, wait: bool, timeout: float | None, as_json: bool
 ) -> int:
     if wait or timeout is not None:
@@ -100,7 +107,9 @@ def _sent(
     if not as_json:
         why = f" {receipt['waiting_on']['message']}" if receipt["waiting_on"] else ""
         tell(f"{receipt['state'].capitalize()} in thread {_thread(receipt)}.{why}", dim=True)
-        tell(f"Get the answer with: threadline wait {receipt['id']}", dim=True)
+        hint = f"Get the answer with: threadline wait {receipt['id']}"
+        if receipt["kind"] != "notice":
+            tell("Its answer will come as a message." if receipt["hops"] else hint, dim=True)
     return FAILED if receipt["state"] in FINAL - {"answered"} else 0
 
 
@@ -108,7 +117,7 @@ def _sent(
 @click.argument("target", required=False, shell_complete=names("threads", "agents"))
 @click.argument("text", required=False)
 @click.option("--continue", "-c", "latest", is_flag=True, help="Use this folder's latest thread.")
-@click.option("--file", "-f", type=click.File("rb"), help="Take the text from this file.")
+@file_option
 @click.option(
     "--thread",
     "-t",
@@ -116,7 +125,11 @@ def _sent(
     shell_complete=names("threads"),
     help="Create this thread, or continue it.",
 )
-@click.option("--id", "key", metavar="ID", help="Make the send safe to repeat.")
+@worktree_option
+@click.option(
+    "--no-reply", is_flag=True, help="From a session: a notice, whose answer stays there."
+)
+@id_option
 @wait_option
 @timeout_option
 @json_option
@@ -126,6 +139,8 @@ def send(
     latest: bool,
     file: BinaryIO | None,
     thread: str | None,
+    worktree: bool,
+    no_reply: bool,
     key: str | None,
     wait: bool,
     timeout: float | None,
@@ -148,8 +163,16 @@ def send(
     elif target is None:
         raise UsageError("bad_usage", 'Say where to send it, as in: threadline send . "Hello"')
     client = Client()
-    receipt = client.send(target, _text(text, file), thread=thread, id=key, latest=latest)
-    return _sent(client, receipt, wait, timeout, as_json)
+    receipt = client.send(
+        target,
+        read_text(text, file),
+        thread=thread,
+        id=key,
+        latest=latest,
+        worktree=worktree,
+        no_reply=no_reply,
+    )
+    return report_sent(client, receipt, wait, timeout, as_json)
 
 
 @click.command(cls=Examples)
@@ -200,4 +223,4 @@ def retry(message: str, wait: bool, timeout: float | None, as_json: bool) -> int
       threadline retry m-3f9a --wait
     """
     client = Client()
-    return _sent(client, client.retry(message), wait, timeout, as_json)
+    return report_sent(client, client.retry(message), wait, timeout, as_json)

@@ -9,7 +9,7 @@ import click
 from threadline.core.errors import ThreadlineError
 from threadline.core.text import printable
 from threadline.home import Home
-from threadline.shapes import Cost, Receipt
+from threadline.shapes import Changes, Cost, Receipt, Thread
 from threadline.transport import Transport
 
 FAILED, USAGE, TIMED_OUT = 1, 2, 3
@@ -55,6 +55,10 @@ def report(as_json: bool, value: object, text: str = "") -> None:
         say(text)
 
 
+def done(as_json: bool, thread: Thread, sentence: str) -> None:
+    report(as_json, thread, sentence.replace("{}", thread["name"] or thread["id"], 1))
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
@@ -65,11 +69,21 @@ def price(cost: Cost | None) -> str:
     return f"${cost['usd']:.{2 if cost['usd'] >= 0.1 else 4}f}"
 
 
+def changed(changes: Changes | None) -> str:
+    if not changes or not changes["total_files"]:
+        return "not tracked" if changes and changes["estimated"] else ""
+    counts = (
+        f"{plural(changes['total_files'], 'file')} +{changes['additions']} -{changes['deletions']}"
+    )
+    return counts + " (estimated)" * changes["estimated"] + " (overlap)" * changes["overlap"]
+
+
 def facts(receipt: Receipt) -> str:
     """A receipt in one line."""
     cost = receipt["cost"]
     tokens = sum(v for k, v in (cost or {}).items() if k.endswith("_tokens") and isinstance(v, int))
     parts = [receipt["state"], receipt["route"], tokens and plural(tokens, "token"), price(cost)]
+    parts.append(changed(receipt["changes"]))
     return " · ".join(str(part) for part in parts if part)
 
 

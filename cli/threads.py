@@ -1,13 +1,9 @@
-"""stop, continue, archive, pin, unpin and delete."""
+"""stop, continue, title, archive, pin, unpin and delete."""
 
 import click
 
-from threadline.client import Client, Thread
-from threadline_cli.output import Examples, json_option, plural, report, thread_argument
-
-
-def _done(as_json: bool, thread: Thread, sentence: str) -> None:
-    report(as_json, thread, sentence.format(thread["name"] or thread["id"]))
+from threadline.client import Client
+from threadline_cli.output import Examples, done, json_option, plural, report, tell, thread_argument
 
 
 @click.command(cls=Examples)
@@ -28,19 +24,42 @@ def stop(thread: str, cancel_queued: bool, as_json: bool) -> None:
     if stopped["activity"] != "stopped":
         waiting = plural(stopped["queued"], "queued message") if stopped["queued"] else "a message"
         after = f"It starts again for {waiting}; --cancel-queued prevents that."
-    _done(as_json, stopped, f"Stopped {{}}. {after}")
+    done(as_json, stopped, f"Stopped {{}}. {after}")
 
 
 @click.command("continue", cls=Examples)
 @thread_argument
+@click.option("--budget", type=float, metavar="USD", help="Let it spend so much more.")
 @json_option
-def go_on(thread: str, as_json: bool) -> None:
-    """Let a paused thread try again now.
+def go_on(thread: str, budget: float | None, as_json: bool) -> None:
+    """Let a paused thread go on, past a limit or a lapsed login.
 
     \b
+      threadline continue login --budget 10
       claude auth login && threadline continue login
     """
-    _done(as_json, Client().continue_thread(thread), "Thread {} may go on.")
+    done(as_json, Client().continue_thread(thread, budget=budget), "Thread {} may go on.")
+
+
+_SOURCES = {"first_line": "From its first line.", "model": "From a model.", "owner": "Set by you."}
+
+
+@click.command(cls=Examples)
+@thread_argument
+@click.argument("text", required=False)
+@json_option
+def title(thread: str, text: str | None, as_json: bool) -> None:
+    """Show a thread's title and where it came from, or set it for good.
+
+    \b
+      threadline title login
+      threadline title login "Slow login on staging"
+    """
+    shown = Client().show(thread) if text is None else Client().set_title(thread, text)
+    told = {"id": shown["id"], "title": shown["title"], "title_source": shown["title_source"]}
+    report(as_json, told, shown["title"])
+    if not as_json:
+        tell(_SOURCES[shown["title_source"]], dim=True)
 
 
 @click.command(cls=Examples)
@@ -52,7 +71,7 @@ def archive(thread: str, as_json: bool) -> None:
     \b
       threadline archive login
     """
-    _done(as_json, Client().archive(thread), "Archived {}. A new message reopens it.")
+    done(as_json, Client().archive(thread), "Archived {}. A new message reopens it.")
 
 
 @click.command(cls=Examples)
@@ -64,7 +83,7 @@ def pin(thread: str, as_json: bool) -> None:
     \b
       threadline pin t-3f9a
     """
-    _done(as_json, Client().pin(thread), "Pinned {}.")
+    done(as_json, Client().pin(thread), "Pinned {}.")
 
 
 @click.command(cls=Examples)
@@ -76,7 +95,7 @@ def unpin(thread: str, as_json: bool) -> None:
     \b
       threadline unpin t-3f9a
     """
-    _done(as_json, Client().unpin(thread), "Unpinned {}.")
+    done(as_json, Client().unpin(thread), "Unpinned {}.")
 
 
 @click.command(cls=Examples)
@@ -88,6 +107,9 @@ def delete(thread: str, as_json: bool) -> None:
     \b
       threadline delete login
 
-    The agent's own transcript stays where it is.
+    The agent's own transcript stays where it is, and so does a worktree with unmerged work.
     """
-    _done(as_json, Client().delete(thread), "Deleted {}.")
+    deleted, said = Client().delete(thread), "Deleted {}."
+    if kept := deleted["worktree"]:
+        said += f" Its unmerged work stays, on branch {kept['branch']} in {kept['path']}."
+    done(as_json, deleted, said)

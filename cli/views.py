@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date, datetime, timedelta
 
@@ -11,9 +12,11 @@ from threadline.client import Client, Event, Thread, UsageError
 from threadline.core.durations import parse_duration
 from threadline.core.text import one_line
 from threadline.shapes import Message, Remark
+from threadline_cli.changes import diff, print_changes
 from threadline_cli.layout import Cell, ago, clock, short_path, table
 from threadline_cli.output import (
     Examples,
+    changed,
     facts,
     json_option,
     names,
@@ -26,6 +29,8 @@ from threadline_cli.output import (
     thread_argument,
     warnings,
 )
+
+__all__ = ["diff", "show", "threads", "watch"]
 
 _COLOURS = {
     "working": "cyan",
@@ -49,16 +54,20 @@ def _moment(when: str) -> float:
 
 
 def _activity(thread: Thread) -> Cell:
-    word = "archived" if thread["archived"] else thread["activity"]
+    reopened = thread["state"] in ("complete", "abandoned") and not thread["archived"]
+    word = thread["activity"] if thread["state"] == "active" or reopened else thread["state"]
     return word + (f" +{thread['queued']}" if thread["queued"] else ""), _COLOURS.get(word)
 
 
 def _row(thread: Thread) -> list[Cell]:
+    folder = thread["worktree"]["source"] if thread["worktree"] else thread["folder"]
     return [
         ((thread["name"] or thread["id"]) + (" (pinned)" if thread["pinned"] else ""), None),
         _activity(thread),
         (f"● {thread['unread']}" if thread["unread"] else "", "magenta"),
-        (thread["agent"] or os.path.basename(thread["folder"]) + "/", None),
+        (thread["agent"] or os.path.basename(folder) + "/", None),
+        (str(thread["message_count"]), None),
+        (changed(thread["changes"]), None),
         (price(thread["cost"]), None),
         (ago(thread["updated_at"]), None),
         (thread["title"], None),
@@ -67,7 +76,7 @@ def _row(thread: Thread) -> list[Cell]:
 
 @click.command(cls=Examples)
 @click.option("--here", is_flag=True, help="Only those in this folder.")
-@click.option("--tree", is_flag=True, help="Group them under their folders.")
+@click.option("--tree", is_flag=True, help="Draw children under their parents.")
 @click.option("--since", metavar="WHEN", help="Only those active since 2h, yesterday, 2026-12-25…")
 @click.option("--search", metavar="WORDS", help="Only those with all of these words, archived too.")
 @click.option("--all", "archived", is_flag=True, help="Take in archived threads.")
@@ -89,7 +98,8 @@ def threads(
       threadline threads --here --since yesterday
       threadline threads --search "login timeout"
     """
-    found = Client().threads(
+    client = Client()
+    found = client.threads(
         folder="." if here else None,
         since=_moment(since) if since else None,
         search=search,
@@ -98,7 +108,7 @@ def threads(
     )
     if found[limit:]:
         tell(f"Only the latest {limit} are listed. Raise --limit for more.", "yellow")
-    found = found[:limit]
+    found = _with_children(client, found[:limit]) if tree else found[:limit]
     if as_json:
         report(True, found)
     elif found:
@@ -109,14 +119,35 @@ def threads(
         say('No threads. Start one with: threadline send . "Hello" --wait')
 
 
+def _with_children(client: Client, found: list[Thread]) -> list[Thread]:
+    """Those that have completed are archived, but belong in the picture."""
+    known = {thread["id"] for thread in found}
+    for thread in found:  # It grows on the way.
+        if set(thread["children"]) - known:
+            more = client.threads(parent=thread["id"], archived=True, limit=len(thread["children"]))
+            found += [child for child in more if child["id"] not in known]
+            known |= set(thread["children"])
+    return found
+
+
+def _tree(
+    by_id: dict[str, Thread], thread: Thread, twig: str = "", stem: str = ""
+) -> Iterator[list[Cell]]:
+    (name, colour), *rest = _row(thread)
+    yield [(twig + name, colour), *rest]
+    children = [by_id[child] for child in thread["children"] if child in by_id]
+    for child in children:
+        last = child is children[-1]
+        yield from _tree(
+            by_id, child, stem + ("└ " if last else "├ "), stem + ("  " if last else "│ ")
+        )
+
+
 def _list(found: list[Thread], tree: bool) -> None:
-    rows = [] if tree else [_row(thread) for thread in found]
-    for folder in dict.fromkeys(thread["folder"] for thread in found) if tree else ():
-        inside = [_row(thread) for thread in found if thread["folder"] == folder]
-        for row in inside:
-            row[0] = ("└ " if row is inside[-1] else "├ ") + row[0][0], None
-        rows += [[(short_path(folder), "blue"), *[("", None)] * 6], *inside]
-    table(["THREAD", "STATE", "UNREAD", "AGENT", "COST", "ACTIVE", "TITLE"], rows)
+    by_id = {thread["id"]: thread for thread in found} if tree else {}
+    rows = [row for one in found if one["parent"] not in by_id for row in _tree(by_id, one)]
+    headings = ["THREAD", "STATE", "UNREAD", "AGENT", "MSGS", "CHANGES", "COST", "ACTIVE", "TITLE"]
+    table(headings, rows)
     for thread in found:
         if thread["activity"] == "waiting" and thread["waiting_on"]:
             why = f"{thread['name'] or thread['id']} is waiting: {thread['waiting_on']['message']}"
@@ -140,8 +171,10 @@ def _remark(remark: Remark, agent: str) -> None:
 
 
 def _message(message: Message, agent: str) -> None:
-    sent = f"  {clock(message['created_at'])} · {message['id']}"
-    click.echo(f"\n{paint(message['sender'], 'blue', bold=True)}{paint(sent, dim=True)}")
+    kind = "" if message["kind"] == "request" else f" · {message['kind']}"
+    sent = f"  {clock(message['created_at'])} · {message['id']}{kind}"
+    sender = f"thread {message['sender_name']}" if message["sender_name"] else message["sender"]
+    click.echo(f"\n{paint(sender, 'blue', bold=True)}{paint(sent, dim=True)}")
     _quote(message["text"])
     colour = "red" if message["error"] else _COLOURS.get(message["state"], "yellow")
     click.echo(_byline(agent, colour, message["updated_at"], facts(message), message["unread"]))
@@ -174,6 +207,11 @@ def show(thread: str, as_json: bool) -> None:
     ids = [f"thread {shown['id']}", session["id"] and f"session {session['id']}"]
     ids.append(f"pid {session['pid']}" if session["pid"] else None)
     click.echo(paint(" · ".join(filter(None, ids)), dim=True))
+    family = [shown["parent"] and f"child of {shown['parent']}"]
+    family.append(f"children {', '.join(shown['children'])}" if shown["children"] else None)
+    family.append(f"branch {shown['worktree']['branch']}" if shown["worktree"] else None)
+    if any(family):
+        click.echo(paint(" · ".join(filter(None, family)), dim=True))
     if shown["always_allowed"]:
         click.echo(paint(f"always allowed: {', '.join(shown['always_allowed'])}", dim=True))
     agent, remarks = shown["agent"] or shown["harness"], shown["remarks"]
@@ -183,13 +221,18 @@ def show(thread: str, as_json: bool) -> None:
         _message(message, agent)
     for remark in remarks:
         _remark(remark, agent)
+    if changed(shown["changes"]):
+        click.echo()
+        print_changes(shown["changes"])
     return None
 
 
 def _describe(event: Event) -> str:
     data = event["data"]
     reason = data.get("error") or data.get("waiting_on") or {}
-    words = [data.get(key) for key in ("route", "state", "tool", "detail", "text", "reply")]
+    words = [
+        data.get(key) for key in ("route", "state", "tool", "detail", "text", "reply", "title")
+    ]
     return one_line(" ".join(filter(None, [*words, reason.get("message")])), 300)
 
 

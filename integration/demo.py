@@ -1,11 +1,11 @@
-"""`make demo`: the three routes on the real `claude`, with no account."""
+"""`make demo`: the three routes and a child thread, on the real `claude`, with no account."""
 
 import json
 import shlex
 
 import click
 
-from integration.sandbox import Sandbox
+from integration.sandbox import Sandbox, call, tool, until
 
 
 def step(box, comment, *arguments):
@@ -18,23 +18,42 @@ def step(box, comment, *arguments):
         raise SystemExit("The demo failed.")
 
 
+def shown(box):
+    return json.loads(box.cli("show", "demo", "--json").stdout)
+
+
+def script(request):
+    """What the model does, beyond remembering a word."""
+    if "Have a child" in request.turn:
+        task = call("start_child", task="Write colours.txt")
+        return f"{task}[[say I have handed that to a child.]]"
+    if 'kind="task"' in request.turn:
+        return tool("Write", file_path="colours.txt", content="teal\n") + "[[say I wrote teal.]]"
+    return "[[say The child is done.]]" if 'kind="result"' in request.turn else ""
+
+
 def main():
     click.echo("This runs the real claude in real tmux, in a throwaway home.")
     click.echo(
         "The model is a script on loopback: it needs no account, and its prices are made up."
     )
     box = Sandbox()
+    box.model.prompter = script
     try:
         first = ("send", ".", "Remember the word teal", "--thread", "demo", "--wait")
         step(box, "A new thread: spawn, under a minted session id", *first)
         step(box, "Its session is alive: inject", "send", "demo", "Which word?", "--wait")
         step(box, "End the process", "stop", "demo")
         step(box, "The thread outlives it: resume", "send", "demo", "And now?", "--wait")
-        step(box, "The whole conversation", "show", "demo")
-        shown = json.loads(box.cli("show", "demo", "--json").stdout)
-        routes = ", ".join(message["route"] for message in shown["messages"])
+        routes = ", ".join(message["route"] for message in shown(box)["messages"])
         sessions = {request.session for request in box.model.requests}
         click.echo(f"\nRoutes: {routes}. Sessions that the model saw: {len(sessions)}.")
+        delegate = ("send", "demo", "Have a child write it down", "--wait")
+        step(box, "The agent hands off work, and ends its turn", *delegate)
+        until(lambda: [m["state"] for m in shown(box)["messages"]][4:] == ["answered"], pause=0.2)
+        step(box, "The child's result has come back on the thread", "show", "demo")
+        step(box, "The tree, with what each changed", "threads", "--tree")
+        step(box, "The child's patch", "diff", shown(box)["children"][0], "--patch")
     finally:
         box.close()
     click.echo("Cleaned up.")

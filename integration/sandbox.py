@@ -38,7 +38,13 @@ def is_running(pid):
 
 def tool(name, **arguments):
     """The directive that makes the scripted model call a tool."""
-    return f"[[tool {name} {json.dumps(arguments)} ]]"
+    inert = json.dumps(arguments).replace("[[", r"[\u005b").replace("]]", r"\u005d]")
+    return f"[[tool {name} {inert} ]]"  # Directives inside it are for whoever is sent them.
+
+
+def call(name, **arguments):
+    """The same for one of Threadline's own tools."""
+    return tool(f"mcp__threadline__{name}", **arguments)
 
 
 def hooks(**commands):
@@ -111,6 +117,12 @@ class Sandbox:
     def cli(self, *arguments, **options):
         return self.run(THREADLINE, *arguments, **options)
 
+    def git(self, *arguments, **options):
+        who = ["-c", "user.name=A", "-c", "user.email=a@example.com"]
+        done = self.run("git", *who, *arguments, **options)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
     def processes(self):
         """Those that this sandbox started: only they have its home."""
         found = []
@@ -118,6 +130,14 @@ class Sandbox:
             with suppress(psutil.Error, OSError):
                 if process.pid != os.getpid() and process.environ().get("HOME") == str(self.user):
                     found.append(process)
+        return found
+
+    def running(self, word):
+        """The pids of its processes that have an argument that ends so."""
+        found = []
+        for process in self.processes():
+            with suppress(psutil.Error):
+                found += [process.pid] * any(one.endswith(word) for one in process.cmdline())
         return found
 
     def close(self):

@@ -18,16 +18,12 @@ from integration.sandbox import KEY, THREADLINE, is_running, tool, until
 from threadline.client import Client, ThreadlineError
 
 
-def daemons(world):
-    return [p for p in world.processes() if "threadline.daemon" in p.cmdline()]
-
-
 def test_ten_first_commands_at_once_start_one_daemon_and_lose_nothing(world):
     commands = [world.start(THREADLINE, "send", ".", f"MK-{n}", "-t", "demo") for n in range(10)]
     receipts = [world.final(command.communicate()[0].strip()) for command in commands]
     assert {receipt["state"] for receipt in receipts} == {"answered"}
     assert sorted(world.last.markers) == [f"MK-{n}" for n in range(10)]
-    assert len(daemons(world)) == 1
+    assert len(world.running("threadline.daemon")) == 1
 
 
 def test_start_stop_and_status_are_safe_to_repeat(world):
@@ -155,7 +151,6 @@ def test_a_home_too_long_for_a_socket_path_works(world):
 
 
 def test_the_log_rotates_and_holds_no_text_or_secret(world):
-    world.home.mkdir()
     (world.home / "daemon.log").write_text("old\n" * 300_000)
     world.agent("headless", env={"TOKEN": "hunter2"})
     world.ask("confidential [[say classified]]")
@@ -185,7 +180,6 @@ def test_messages_flow_when_inotify_watches_have_run_out(world):
 
 
 def test_a_full_disk_refuses_the_message_and_loses_nothing(world):
-    world.home.mkdir()
     pid = in_namespace(world, f"mount -t tmpfs -o size=8m none {world.home}")
     inside = f"/proc/{pid}/root{world.home}"
     (world.home / "daemon.sock").symlink_to(f"{inside}/daemon.sock")

@@ -82,7 +82,7 @@ def test_a_spawn_that_dies_with_no_turns_gets_a_new_id(world):
     message = world.hold("MK-a")
     first, transcript = world.last.session, world.transcript()
     world.client.stop_daemon()
-    world.kill(next(p.pid for p in world.processes() if first in p.cmdline()))
+    world.kill(*world.running(first))
     transcript.write_text("")
     world.model.release("gate")
     receipt = world.final(message)

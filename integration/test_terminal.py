@@ -178,8 +178,8 @@ def test_words_typed_into_a_dialog_take_the_turn_over(world, call, option, opens
 def test_their_background_subagent_holds_no_message_up(world):
     world.agent("inbox")
     world.ask("MK-start")
-    task = tool("Agent", description="x", prompt="SUB", run_in_background=True)
-    world.screen().submit(task.replace("SUB", r"\u005b[hold gate]\u005d") + "[[say started]]")
+    task = tool("Agent", description="x", prompt="[[hold gate]]", run_in_background=True)
+    world.screen().submit(task + "[[say started]]")
     world.screen().shows("● started")
     assert world.ask("[[say mine]]")["reply"] == "mine"
 
@@ -236,7 +236,7 @@ def in_a_shell(world, door, shell=None):
 def test_nothing_is_typed_into_the_shell_that_an_agent_left(world, door):
     shell = in_a_shell(world, door)
     world.client.stop_daemon()
-    world.kill(next(p.pid for p in world.processes() if "--plugin-dir" in p.cmdline()))
+    world.kill(*world.running("--plugin-dir"))
     shell.shows("Killed")
     before = shell.text()
     receipt = world.ask("MK-a")

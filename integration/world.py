@@ -72,9 +72,12 @@ class World(Sandbox):
     def __init__(self, model=None):
         super().__init__(model)
         self.client = Client(self.home)
+        self.configure("")
 
     def configure(self, toml):
         self.home.mkdir(exist_ok=True)
+        if "[titles]" not in toml:  # Each would start one more claude.
+            toml += "\n[titles]\nenabled = false\n"
         (self.home / "config.toml").write_text(toml)
 
     def claude_settings(self, **settings):

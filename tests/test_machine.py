@@ -19,11 +19,11 @@ from threadline.core.models import Cost, Message, Profile, Reason
 from threadline.core.route import decide
 from threadline.core.states import FINAL
 from threadline.core.turn import cancelled
-from threadline.router.accept import open_thread
 from threadline.router.ledger import Ledger
+from threadline.router.threads import open_thread
 from threadline.store.store import Store
 
-LETTER = re.compile(r'<threadline-\w+ from="(\w+)" thread="\w+" message="([\w-]+)">')
+LETTER = re.compile(r'<threadline-\w+ from="([\w ]+)" thread="\w+" message="([\w-]+)">')
 OUTCOMES = ["answered", "interrupted", "cut_short", "taken_over", "transient", "login", "api_error"]
 
 
@@ -84,7 +84,7 @@ class Thread(RuleBasedStateMachine):
         message, ending = waiting[which % len(waiting)], cancelled("cancelled", "")
         with self.ledger.commit():
             if message.state == "queued":
-                self.ledger.close(message.id, ending)
+                self.ledger.close({message.id: ending})
             else:
                 self.turn.end(ending, only=message.id)
 

@@ -59,7 +59,7 @@ def test_only_a_fixed_line_is_typed_and_the_hook_supplies_the_text_once(text):
     with tempfile.TemporaryDirectory() as home:
         files, keys = Files(Path(home), "l-1"), Keys()
         make_files(files)
-        hooks.install(files, None)
+        hooks.install(files, None, interactive=True)
         sent = envelope.wrap(HANDOFF, text, {"from": "owner"})
         asyncio.run(Paste(files, keys).offer(HANDOFF, sent))
         line, enter = keys.typed

@@ -21,6 +21,7 @@ from threadline.home import Home
 from threadline.shapes import (
     Agent,
     Approval,
+    Changes,
     Conversation,
     DaemonStatus,
     Event,
@@ -34,6 +35,7 @@ __all__ = [
     "FINAL",
     "Agent",
     "Approval",
+    "Changes",
     "Client",
     "Conversation",
     "DaemonStatus",
@@ -98,20 +100,28 @@ class Client:
         thread: str | None = None,
         id: str | None = None,
         latest: bool = False,
+        worktree: bool = False,
+        no_reply: bool = False,
     ) -> Receipt:
         """Returns once the message is on disk. Sending again with the same `id` does nothing.
 
         With `latest`, the target is a folder, and its most recent thread is continued.
         """
-        check_message(text)
-        body = {
-            "target": _absolute(target) if latest or is_folder(target) else target,
-            "text": text,
-            "thread": thread,
-            "id": os.urandom(16).hex() if id is None else id,  # So that our own retries are safe.
-            "latest": latest,
-        }
-        return cast(Receipt, self._transport.call("POST", "/v1/messages", body))
+        target = _absolute(target) if latest or is_folder(target) else target
+        more = {"latest": latest, "worktree": worktree, "no_reply": no_reply}
+        return self._send(text, id, target=target, thread=thread, **more)
+
+    def branch(
+        self,
+        thread: str,
+        text: str,
+        *,
+        name: str | None = None,
+        id: str | None = None,
+        worktree: bool = False,
+    ) -> Receipt:
+        """Starts a child of the thread. The receipt's `thread` is the child."""
+        return self._send(text, id, target=thread, thread=name, worktree=worktree, branch=True)
 
     def receipt(self, message: str) -> Receipt:
         return cast(Receipt, self._transport.call("GET", _path("messages", message)))
@@ -127,6 +137,8 @@ class Client:
         receipt: Receipt | None = None
         with suppress(TimeoutError):
             for line in self._follow(lambda: _path("messages", message, "/wait"), deadline):
+                if "timeout" in line:  # A session's wait has a limit of the daemon's.
+                    break
                 receipt = cast(Receipt | None, line.get("receipt", receipt))
                 if receipt is None:
                     continue
@@ -155,12 +167,15 @@ class Client:
         folder: str | os.PathLike[str] | None = None,
         since: float | None = None,
         search: str | None = None,
+        parent: str | None = None,
         archived: bool = False,
         limit: int = 200,
     ) -> list[Thread]:
         """The most recently active first. `since` is Unix time. A search takes in the archive."""
         where = folder and _absolute(folder)
-        query = _query(folder=where, since=since, search=search, archived=archived, limit=limit)
+        query = _query(
+            folder=where, since=since, search=search, parent=parent, archived=archived, limit=limit
+        )
         return cast(list[Thread], self._transport.call("GET", f"/v1/threads{query}"))
 
     def show(self, thread: str, *, mark_read: bool = False) -> Conversation:
@@ -182,9 +197,36 @@ class Client:
         """Cancels the running turn, and returns once the process is gone. The thread lives on."""
         return self._act(thread, "stop", cancel_queued=cancel_queued)
 
-    def continue_thread(self, thread: str) -> Thread:
-        """Ends a pause, such as for a lapsed login, without waiting for the next try."""
-        return self._act(thread, "continue")
+    def continue_thread(self, thread: str, *, budget: float | None = None) -> Thread:
+        """Ends a pause: for a lapsed login, or at a limit. `budget` is how many dollars more."""
+        return self._act(thread, "continue", budget=budget)
+
+    def finish(self, thread: str) -> Thread:
+        """Sends a child's last answer to its parent, once its open messages have ended."""
+        return self._act(thread, "finish")
+
+    def abandon(self, thread: str) -> Thread:
+        return self._act(thread, "abandon")
+
+    def promote(self, thread: str) -> Thread:
+        return self._act(thread, "promote")
+
+    def set_title(self, thread: str, title: str) -> Thread:
+        """No model changes it afterwards."""
+        return self._act(thread, "title", title=title)
+
+    def diff(self, thread: str, *, message: str | None = None) -> Changes:
+        """What the thread has changed so far, or what that message's turn did."""
+        path = _path("threads", thread, "/diff" + _query(message=message))
+        return cast(Changes, self._transport.call("GET", path, slow=True))
+
+    def patch(self, thread: str, *, message: str | None = None) -> tuple[bytes, Changes]:
+        """For `git apply`, with the summary of what it holds."""
+        import base64
+
+        path = _path("threads", thread, "/diff" + _query(message=message, patch=True))
+        changes = self._transport.call("GET", path, slow=True)
+        return base64.b64decode(changes.pop("patch_base64")), cast(Changes, changes)
 
     def archive(self, thread: str) -> Thread:
         return self._act(thread, "archive")
@@ -196,7 +238,7 @@ class Client:
         return self._act(thread, "unpin")
 
     def delete(self, thread: str) -> Thread:
-        """Removes the thread and its messages for good. Returns it as it was."""
+        """Removes the thread and its messages for good. A worktree with unmerged work stays."""
         return cast(Thread, self._transport.call("DELETE", _path("threads", thread)))
 
     # Screens
@@ -286,9 +328,15 @@ class Client:
             self._transport.wait_until(lambda: not self._transport.holds_lock(pid))
         return {"running": False, "pid": None}
 
+    def _send(self, text: str, id: str | None, **body: object) -> Receipt:
+        check_message(text)
+        key = os.urandom(16).hex() if id is None else id  # So that our own retries are safe.
+        body |= {"text": text, "id": key}
+        return cast(Receipt, self._transport.call("POST", "/v1/messages", body))
+
     def _act(self, thread: str, action: str, **body: object) -> Thread:
         path = _path("threads", thread, f"/{action}")
-        return cast(Thread, self._transport.call("POST", path, body))
+        return cast(Thread, self._transport.call("POST", path, body, slow=action == "finish"))
 
     def _open(self, body: dict[str, object]) -> Screen:
         return cast(Screen, self._transport.call("POST", "/v1/screens", body, slow=True))

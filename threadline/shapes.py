@@ -25,6 +25,32 @@ class Denial(TypedDict):
     reason: Reason | None
 
 
+class FileChange(TypedDict):
+    path: str
+    old_path: str | None
+    status: str
+    additions: int
+    deletions: int
+    binary: bool
+    too_large: bool
+    patch: NotRequired[str | None]  # Only from `diff`.
+
+
+class Changes(TypedDict):
+    total_files: int
+    additions: int
+    deletions: int
+    estimated: bool
+    overlap: bool
+    diffs: NotRequired[list[FileChange]]  # Not in a list of threads.
+
+
+class Worktree(TypedDict):
+    source: str
+    path: str
+    branch: str
+
+
 class Receipt(TypedDict):
     id: str
     thread: str
@@ -35,7 +61,10 @@ class Receipt(TypedDict):
     waiting_on: Reason | None
     reply: str | None
     error: Reason | None
-    changes: dict[str, Any] | None
+    changes: Changes | None
+    kind: str
+    in_reply_to: str | None
+    hops: int
     cost: Cost | None
     denied: list[Denial]
     history_rebuilt: bool
@@ -47,6 +76,7 @@ class Receipt(TypedDict):
 
 class Message(Receipt):
     sender: str
+    sender_name: str | None
     text: str
     unread: bool
 
@@ -68,6 +98,7 @@ class Thread(TypedDict):
     id: str
     name: str | None
     title: str
+    title_source: str
     agent: str | None
     folder: str
     access: str
@@ -82,6 +113,9 @@ class Thread(TypedDict):
     updated_at: str
     parent: str | None
     children: list[str]
+    opener: str
+    worktree: Worktree | None
+    changes: Changes
     message_count: int
     queued: int
     unread: int
@@ -100,6 +134,7 @@ class Remark(TypedDict):
 class Conversation(Thread):
     messages: list[Message]
     remarks: list[Remark]
+    result: str | None
 
 
 class Agent(TypedDict):

@@ -73,9 +73,10 @@ class Transport:
                 if status == [b"426"]:
                     self._replace()
                     break
-                if status != [b"200"]:
-                    raise _ERRORS.get(int(status[0]), ThreadlineError)(**json.loads(line)["error"])
-                yield json.loads(line)
+                value = json.loads(line)
+                if isinstance(value, dict) and value.keys() == {"error"}:
+                    raise _ERRORS.get(int(status[0]), ThreadlineError)(**value["error"])
+                yield value
                 connection.settimeout(patience())
         raise Unreachable
 

@@ -6,17 +6,34 @@ CREATE TABLE agents (
 ) STRICT;
 
 CREATE TABLE threads (
-    id         TEXT PRIMARY KEY,
-    name       TEXT UNIQUE,
-    agent      TEXT,
-    profile    TEXT NOT NULL, -- JSON
-    folder     TEXT AS (json_extract(profile, '$.folder')) STORED,
-    title      TEXT NOT NULL,
-    archived   INTEGER NOT NULL,
-    pinned     INTEGER NOT NULL,
-    created_at REAL NOT NULL,
-    updated_at REAL NOT NULL
+    id           TEXT PRIMARY KEY,
+    name         TEXT UNIQUE,
+    agent        TEXT,
+    profile      TEXT NOT NULL, -- JSON
+    worktree     TEXT,          -- JSON
+    folder       TEXT AS (
+        coalesce(json_extract(worktree, '$.source'), json_extract(profile, '$.folder'))
+    ) STORED,
+    title        TEXT NOT NULL,
+    title_source TEXT NOT NULL,
+    titled_at    INTEGER NOT NULL,
+    opener       TEXT NOT NULL,
+    root         TEXT NOT NULL,
+    parent       TEXT REFERENCES threads ON DELETE SET NULL,
+    delegated    INTEGER NOT NULL,
+    state        TEXT NOT NULL,
+    changes      TEXT NOT NULL, -- JSON
+    archived     INTEGER NOT NULL,
+    pinned       INTEGER NOT NULL,
+    created_at   REAL NOT NULL,
+    updated_at   REAL NOT NULL,
+    brief        TEXT,
+    result       TEXT
 ) STRICT;
+CREATE INDEX threads_by_parent ON threads (parent);
+CREATE INDEX threads_by_opener ON threads (opener);
+CREATE INDEX threads_to_complete ON threads (id)
+    WHERE state = 'completing' OR (state = 'active' AND delegated);
 CREATE INDEX threads_by_time ON threads (updated_at);
 CREATE INDEX threads_by_folder ON threads (folder, updated_at);
 CREATE INDEX threads_by_agent ON threads (agent);
@@ -38,6 +55,12 @@ CREATE TABLE messages (
     id              TEXT NOT NULL UNIQUE,
     thread          TEXT NOT NULL REFERENCES threads ON DELETE CASCADE,
     sender          TEXT NOT NULL,
+    kind            TEXT NOT NULL,
+    in_reply_to     TEXT,
+    hops            INTEGER NOT NULL,
+    awaited         INTEGER NOT NULL,
+    returned_as     TEXT,
+    offered         TEXT,
     key             TEXT,
     retry_of        TEXT,
     state           TEXT NOT NULL,
@@ -58,6 +81,8 @@ CREATE TABLE messages (
 ) STRICT;
 CREATE INDEX messages_by_thread ON messages (thread, seq);
 CREATE INDEX messages_queued ON messages (thread, seq) WHERE state = 'queued';
+CREATE INDEX messages_awaited_by ON messages (sender) WHERE awaited;
+CREATE INDEX messages_awaited_in ON messages (thread) WHERE awaited;
 CREATE INDEX messages_unread ON messages (thread) WHERE unread;
 
 CREATE VIRTUAL TABLE message_words USING fts5 (
@@ -86,6 +111,23 @@ CREATE TABLE remarks (
     text   TEXT NOT NULL
 ) STRICT;
 CREATE INDEX remarks_by_thread ON remarks (thread);
+
+-- Stretches of changes: each turn's, and with no turn those that make up the thread's own.
+CREATE TABLE changes (
+    seq    INTEGER PRIMARY KEY,
+    thread TEXT NOT NULL REFERENCES threads ON DELETE CASCADE,
+    turn   TEXT,
+    diff   TEXT NOT NULL, -- JSON
+    patch  BLOB NOT NULL  -- Its files' patches, one after another.
+) STRICT;
+CREATE INDEX changes_by_turn ON changes (thread, turn);
+
+-- Dollars, by "tree THREAD" or "day DATE". Deleting a thread gives none back.
+CREATE TABLE budgets (
+    scope   TEXT PRIMARY KEY,
+    spent   REAL NOT NULL,
+    allowed REAL NOT NULL -- 0 for the configured limit
+) STRICT;
 
 CREATE TABLE approvals (
     id         TEXT PRIMARY KEY,

@@ -15,6 +15,7 @@ Duration = Annotated[
     Field(gt=0, allow_inf_nan=False),
 ]
 Count = Annotated[int, Field(gt=0)]
+Dollars = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 class Section(BaseModel):
@@ -48,12 +49,38 @@ class Notify(Section):
     patience: Duration = 60
 
 
+class Limits(Section):
+    hops: Count = 20
+    depth: Count = 5
+    children: Count = 8
+    wait: Duration = 10 * 60
+    tree_usd: Dollars = 25
+    day_usd: Dollars = 100
+    usd_per_million_tokens: Dollars = 5
+
+
+class Changes(Section):
+    enabled: bool = True
+    max_files: Count = 200_000
+    max_store_mb: Count = 2000
+
+
+class Titles(Section):
+    enabled: bool = True
+    model: str = ""
+    interval: Count = 15
+    length: Count = 60
+
+
 class Config(Section):
     sessions: Sessions = Sessions()
     turns: Turns = Turns()
     threads: Threads = Threads()
     approvals: Approvals = Approvals()
     notify: Notify = Notify()
+    limits: Limits = Limits()
+    changes: Changes = Changes()
+    titles: Titles = Titles()
 
 
 def keys() -> list[str]:

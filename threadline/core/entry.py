@@ -1,9 +1,11 @@
 """The resume entry: what binds a thread to its session, and where that session stands."""
 
+import secrets
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
+from threadline.core.changes import Span
 from threadline.core.models import Profile, Reason
 from threadline.core.route import Route
 from threadline.core.turn import Turn
@@ -28,6 +30,8 @@ class Launch(BaseModel):
     interactive: bool
     at: float
     route: Route | None  # For the first handoff; those after it are injected.
+    url: str  # Where it finds its tools.
+    token: str = Field(default_factory=secrets.token_urlsafe)
     resumes: bool = False
     profile: Profile | None = None  # Replaces the thread's, once the agent has started with it.
     ready: bool = False  # Its screen has got past its opening questions.
@@ -50,6 +54,9 @@ class ResumeEntry(BaseModel):
     history_from: int | None = None  # The session is owed our log, from this message on.
     dropped: list[str] = []  # Messages that ended unanswered, which the session has yet to hear.
     active_at: float = 0
+    hops: int = 0  # Of the latest messages that it was given.
+    admitted: bool = False  # The owner let it start ahead of its siblings.
     launch: Launch | None = None
+    span: Span | None = None
     turn: Turn | None = None
     waiting_on: Reason | None = None

@@ -26,11 +26,13 @@ def note(handoff: str, body: str) -> str:
     return wrap(handoff, body, {"from": "threadline"})
 
 
-def letters(handoff: str, thread: str, messages: Iterable[Message]) -> str:
-    return "\n".join(
-        wrap(handoff, m.text, {"from": m.sender, "thread": thread, "message": m.id})
-        for m in messages
-    )
+def letter(handoff: str, sender: str, thread: str, message: Message) -> str:
+    fields = {"from": sender, "thread": thread, "message": message.id}
+    if message.kind != "request":
+        fields["kind"] = message.kind
+    if message.in_reply_to:
+        fields["re"] = message.in_reply_to
+    return wrap(handoff, message.text, fields)
 
 
 def go_on(handoff: str) -> str:

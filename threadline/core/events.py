@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from threadline.core.changes import FileChange
 from threadline.core.models import Cost, Denial
 
 Outcome = Literal[
@@ -50,6 +51,14 @@ class Confirmed:
 class ToolUsed:
     tool: str
     detail: str
+    writes: bool = True  # It may change files.
+    edit: FileChange | None = None  # What it would change, as far as the call shows.
+    private: bool = False  # In a person's own turn.
+
+
+@dataclass(frozen=True)
+class ToolDone:
+    pass
 
 
 @dataclass(frozen=True)
@@ -80,4 +89,4 @@ class Ended:
     forgotten: bool = False  # The agent dropped the handoff from its conversation again.
 
 
-Event = Opened | Mode | Declined | Confirmed | ToolUsed | Asked | Unasked | Ended
+Event = Opened | Mode | Declined | Confirmed | ToolUsed | ToolDone | Asked | Unasked | Ended

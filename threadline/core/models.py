@@ -5,10 +5,15 @@ from typing import Any, Literal, Self, get_args
 
 from pydantic import BaseModel
 
+from threadline.core.changes import Totals
 from threadline.core.route import Route
 from threadline.core.states import State
 
 Access = Literal["read", "edit", "full"]
+
+# Only a request gets an answer, and only a task a result. So two agents can't echo for ever.
+Kind = Literal["request", "notice", "task", "answer", "result"]
+ThreadState = Literal["active", "completing", "complete", "abandoned"]
 
 OWNER = "owner"
 
@@ -46,6 +51,13 @@ class Cost(BaseModel, frozen=True):
         tokens = {name: count + getattr(other, name) for name, count in self if name != "usd"}
         return Cost(usd=round(sum(prices), 10) if prices else None, **tokens)
 
+    def counted(self, usd_per_million: float) -> float:
+        """Toward a budget. With no price, tokens are weighed as Anthropic prices them."""
+        if self.usd is not None:
+            return self.usd
+        cached = 0.1 * self.cache_read_tokens + 1.25 * self.cache_write_tokens
+        return (self.input_tokens + 5 * self.output_tokens + cached) * usd_per_million / 1e6
+
     def share(self, index: int, among: int) -> "Cost":
         """One message's part of a turn's cost. The parts add up to the whole."""
         tokens = {name: (count + index) // among for name, count in self if name != "usd"}
@@ -70,12 +82,30 @@ class Agent(BaseModel):
     profile: Profile
 
 
+class Worktree(BaseModel):
+    source: str  # The folder that it is a copy of.
+    path: str
+    branch: str
+    base: str | None = None  # The commit that it began with, once it has been made.
+
+
 class Thread(BaseModel):
     id: str
     name: str | None
     agent: str | None  # None for a thread that was started on a folder.
     profile: Profile
-    title: str
+    title: str = ""
+    title_source: Literal["first_line", "model", "owner"] = "first_line"
+    titled_at: int = 0  # How many messages it had when a model last looked at its title.
+    opener: str = OWNER  # The sender that started it.
+    root: str  # The thread whose budget it spends.
+    parent: str | None = None
+    delegated: bool = False  # A child that completes by itself.
+    state: ThreadState = "active"
+    brief: str | None = None  # What a child is told of its parent.
+    result: str | None = None  # What its parent was told of it.
+    worktree: Worktree | None = None
+    changes: Totals = Totals()
     archived: bool = False
     pinned: bool = False
     created_at: float
@@ -85,12 +115,23 @@ class Thread(BaseModel):
     def label(self) -> str:
         return self.name or self.id
 
+    @property
+    def source(self) -> str:
+        """The folder that it was started on."""
+        return self.worktree.source if self.worktree else self.profile.folder
+
 
 class Message(BaseModel):
     seq: int = 0  # The order of acceptance; the store assigns it.
     id: str
     thread: str
-    sender: str
+    sender: str  # The owner, or a thread's id.
+    kind: Kind = "request"
+    in_reply_to: str | None = None
+    hops: int = 0
+    awaited: bool = False  # Its sender is a thread, which has yet to get its outcome.
+    returned_as: str | None = None  # The message that takes its outcome back.
+    offered: str | None = None  # The handoff in which a wait has shown this text to its thread.
     key: str | None = None
     retry_of: str | None = None
     state: State = "queued"

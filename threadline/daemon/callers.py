@@ -4,17 +4,18 @@ import socket
 import struct
 import sys
 
+import psutil
 from aiohttp import web
 
-from threadline.core.errors import ThreadlineError
-from threadline.core.models import Thread
 from threadline.router.launcher import MARK
+from threadline.router.reach import THE_OWNER, Caller
 from threadline.router.router import Router
 from threadline.system.process import lineage
 
 
 def _pid(request: web.Request) -> int:
-    assert request.transport
+    if request.transport is None:
+        raise ConnectionResetError
     connection = request.transport.get_extra_info("socket")
     if sys.platform == "darwin":
         return int(connection.getsockopt(0, 2))  # SOL_LOCAL, LOCAL_PEERPID
@@ -23,16 +24,14 @@ def _pid(request: web.Request) -> int:
         return int(struct.unpack("3i", credentials)[0])
 
 
-def calling_thread(router: Router, request: web.Request) -> Thread | None:
+def caller_of(router: Router, request: web.Request) -> Caller:
     """A session's command descends from its process, or has at least kept its mark."""
-    launches = router.launches()
-    for mark in lineage(_pid(request), MARK) if launches else ():
-        if mark in launches:
-            return launches[mark].thread
-    return None
-
-
-def require_owner(router: Router, request: web.Request) -> None:
-    if calling_thread(router, request):
-        why = "A session can't do this. Its owner can, from a terminal of their own."
-        raise ThreadlineError("owner_only", why)
+    launches = router.crew.launches()
+    try:
+        # No pid is told across process namespaces, and none of our sessions is outside ours.
+        for mark in lineage(pid, MARK) if launches and (pid := _pid(request)) else ():
+            if mark in launches:
+                return Caller(router.store.thread(launches[mark].thread.id))
+    except psutil.NoSuchProcess:
+        raise ConnectionResetError from None  # Gone, and so not known to be the owner.
+    return THE_OWNER

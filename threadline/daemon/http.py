@@ -2,11 +2,10 @@
 
 import json
 import logging
-from typing import TypeVar
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from pydantic_core import to_json
 
 from threadline.core.errors import NotFoundError, ThreadlineError, UsageError
@@ -14,8 +13,6 @@ from threadline.core.text import MAX_MESSAGE_BYTES, one_line, too_large
 from threadline.home import build
 
 log = logging.getLogger(__name__)
-
-M = TypeVar("M", bound=BaseModel)
 
 MAX_BODY = 6 * MAX_MESSAGE_BYTES + 65536  # JSON may spend six bytes on one.
 
@@ -32,12 +29,10 @@ def reply(value: object, status: int = 200) -> web.Response:
     return web.Response(body=line(value), status=status, content_type="application/json")
 
 
-async def body(request: web.Request, model: type[M]) -> M:
-    return model.model_validate_json(await request.read() or b"{}")
-
-
-def query(request: web.Request, model: type[M]) -> M:
-    return model.model_validate(dict(request.query))
+def invalid(error: ValidationError) -> UsageError:
+    first = error.errors()[0]
+    field = one_line(".".join(map(str, first["loc"])) or "request", 80)
+    return UsageError("bad_request", f"Bad {field}: {first['msg']}.")
 
 
 async def stream(request: web.Request) -> web.StreamResponse:
@@ -61,9 +56,7 @@ async def conventions(request: web.Request, handler: Handler) -> web.StreamRespo
     except ThreadlineError as error:
         return _failure(error)
     except ValidationError as error:
-        first = error.errors()[0]
-        field = one_line(".".join(map(str, first["loc"])) or "request", 80)
-        return _failure(UsageError("bad_request", f"Bad {field}: {first['msg']}."))
+        return _failure(invalid(error))
     except web.HTTPRequestEntityTooLarge:
         return _failure(too_large())
     except web.HTTPException as error:

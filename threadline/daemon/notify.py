@@ -10,6 +10,7 @@ from itertools import groupby
 from typing import Any
 
 from threadline.core.errors import ThreadlineError
+from threadline.core.models import OWNER
 from threadline.core.states import FINAL
 from threadline.core.text import one_line
 from threadline.harness.registry import agent_environment
@@ -23,6 +24,7 @@ NAME = "notify"
 TIME_LIMIT = 30
 # Waits that no amount of patience ends.
 _NEEDS_OWNER = {"login", "trust", "no_hooks", "inbox", "session_in_use", "fault"}
+_NEEDS_OWNER |= {"hop_limit", "cost_limit"}
 # Waits that end by themselves, unless the person has walked away.
 _FORGOTTEN = {"dialog", "draft", "copy_mode", "suspended", "pane_setting", "tmux_failed"}
 
@@ -69,7 +71,7 @@ class Notifier:
             for alike in [list(group) for _, group in groupby(entries, self._news)]:
                 self._after = alike[-1].seq
                 event = views.event(self._store, alike[0])
-                if notice := _notice(event):
+                if (notice := _notice(event)) and not self._between_agents(alike[0]):
                     self._save(self._after)
                     await _run(command, event, *notice)
                 elif event["kind"] == "waiting":
@@ -88,6 +90,14 @@ class Notifier:
             earlier.cancel()
         if reason["code"] in _FORGOTTEN:
             self._reminders[thread] = asyncio.create_task(if_it_lasts())
+
+    def _between_agents(self, entry: JournalEntry) -> bool:
+        """An outcome that goes back to another thread is that thread's news."""
+        message = self._store.message(entry.message or "") if entry.kind in FINAL else None
+        if message is None or message.sender == OWNER:
+            return False
+        thread = self._store.thread(message.thread)
+        return message.kind == "request" or bool(thread and thread.delegated)
 
     def _news(self, entry: JournalEntry) -> object:
         """The messages of one turn end together, and are one piece of news."""

@@ -6,15 +6,18 @@ import logging
 import os
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 
 from aiohttp import web
 
 import threadline
 from threadline.core.errors import ThreadlineError
-from threadline.daemon.api import Api
+from threadline.daemon import titles
+from threadline.daemon.api import control_api
 from threadline.daemon.logs import log_to
+from threadline.daemon.loopback import Loopback, bind
 from threadline.daemon.notify import Notifier
+from threadline.daemon.routes.base import Life
 from threadline.home import Home
 from threadline.router.router import Router
 from threadline.transport import Transport
@@ -72,21 +75,37 @@ def _take_lock(home: Home) -> int:
 
 async def _serve(home: Home, umask: int, on_ready: Callable[[], None]) -> str | None:
     """Returns the interpreter that should take over, if any."""
-    router = Router(home, umask)
-    api = Api(router)
+    listener = bind(home)
+    router = Router(home, umask, f"http://127.0.0.1:{listener.getsockname()[1]}")
+    life, loopback = Life(router), Loopback(router)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, api.leave)
-    runner = web.AppRunner(api.app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
-    await runner.setup()
-    notifier = asyncio.create_task(Notifier(router.hub).follow(), name="notifier")
+        asyncio.get_running_loop().add_signal_handler(number, life.leave)
+    control, local = runners = [
+        web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
+        for app in (control_api(router, life), loopback.app)
+    ]
+    jobs = [Notifier(router.hub).follow(), titles.follow(router.hub), loopback.host_tools()]
+    tasks = [asyncio.create_task(_supervised(job)) for job in jobs]
     try:
-        await web.UnixSite(runner, home.socket, backlog=1024).start()
+        for runner in runners:
+            await runner.setup()
+        await web.SockSite(local, listener).start()
+        await web.UnixSite(control, home.socket, backlog=1024).start()
         log.info("Threadline %s listens, as pid %d", threadline.__version__, os.getpid())
         on_ready()
-        await api.leaving.wait()
+        await life.leaving.wait()
     finally:
-        notifier.cancel()
-        await runner.cleanup()
+        await asyncio.gather(*(runner.cleanup() for runner in runners))
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
         await router.close()
         log.info("stopped")
-    return api.successor
+    return life.successor
+
+
+async def _supervised(job: Coroutine[None, None, None]) -> None:
+    try:
+        await job
+    except Exception:
+        log.exception("a background job has failed")

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from threadline.core.entry import Launch, ResumeEntry
 from threadline.core.events import Event
-from threadline.core.models import Approval, Profile, Reason
+from threadline.core.models import Access, Approval, Cost, Profile, Reason
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,11 @@ class Files:
     @property
     def input(self) -> Path:
         return self.folder / "input"
+
+    @property
+    def gate(self) -> Path:
+        """A tool that may change files waits for this link, which follows the snapshot."""
+        return self.folder / "gate"
 
     @property
     def errors(self) -> Path:
@@ -65,6 +70,15 @@ class Start:
     env: dict[str, str]
     invocation: Invocation
     history: str | None  # For a person who opens a session that has lost some.
+
+
+@dataclass(frozen=True)
+class Chore:
+    instructions: str
+    text: str
+    model: str  # Empty for the harness's cheapest.
+    folder: str
+    env: dict[str, str]
 
 
 class Check(BaseModel):
@@ -146,6 +160,10 @@ class Harness(ABC):
         """Raises if this harness can never run the profile."""
 
     @abstractmethod
+    def limit(self, profile: Profile, access: Access) -> Profile:
+        """A copy with no more than that access, and without the arguments that would lift it."""
+
+    @abstractmethod
     def program(self, profile: Profile) -> str:
         """The path of the program. Raises if it isn't installed."""
 
@@ -175,6 +193,14 @@ class Harness(ABC):
     @abstractmethod
     def remembered(self, transcript: str) -> set[str]:
         """The handoffs that are in it."""
+
+    @abstractmethod
+    def last_answer(self, entry: ResumeEntry) -> str | None:
+        """From the transcript of a session that has ended."""
+
+    @abstractmethod
+    async def run_chore(self, profile: Profile, chore: Chore) -> tuple[str | None, Cost | None]:
+        """Asks a model once, with no tools and no saved session. None if that fails."""
 
     @abstractmethod
     def rival(self, entry: ResumeEntry) -> int | None:

@@ -1,10 +1,9 @@
 """What all of a daemon's workers share."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from threadline.changes.shelf import Shelf
 from threadline.core.config import Config, parse_config
 from threadline.core.slots import Slots
 from threadline.home import Home
@@ -12,7 +11,8 @@ from threadline.store.store import Store
 from threadline.system.watcher import Watcher
 
 if TYPE_CHECKING:
-    from threadline.router.ledger import Ledger
+    from threadline.router.crew import Crew
+    from threadline.router.waits import Waits
 
 
 def load_config(home: Home) -> Config:
@@ -21,21 +21,18 @@ def load_config(home: Home) -> Config:
 
 
 class Hub:
-    def __init__(
-        self,
-        home: Home,
-        umask: int,
-        wake: Callable[[str], object],
-        changing: Callable[[str], AbstractContextManager["Ledger"]],
-    ) -> None:
-        self.changing = changing  # Another thread's ledger, in a commit; its worker is woken.
+    crew: "Crew"
+    waits: "Waits"
+
+    def __init__(self, home: Home, umask: int, url: str) -> None:
         self.home = home
         self.umask = umask  # The user's, for the agents.
+        self.url = url  # On loopback, where sessions find their tools.
         self.config = load_config(home)
         self.store = Store(Path(home.database))
         self.slots = Slots(self.config.sessions.max_warm)
+        self.shelf = Shelf(Path(home.path))
         self.watcher = Watcher()
-        self._wake = wake
         self._called: set[str] = set()
 
     def reload_config(self) -> None:
@@ -46,7 +43,7 @@ class Hub:
         """Wakes the threads that have newly won or lost a slot."""
         called = {*self.slots.admitted(), *self.slots.evicted()}
         for thread in called - self._called:
-            self._wake(thread)
+            self.crew.wake(thread)
         self._called = called
 
     def close(self) -> None:

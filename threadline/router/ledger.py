@@ -4,6 +4,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import takewhile
 
 from threadline.core import envelope
 from threadline.core.events import (
@@ -17,12 +18,12 @@ from threadline.core.events import (
     ToolUsed,
     Unasked,
 )
-from threadline.core.models import Approval, Message, Reason, Thread, new_id
+from threadline.core.models import OWNER, Approval, Message, Reason, Thread, new_id
 from threadline.core.route import Route
 from threadline.core.turn import Ending, Endings, Turn, failed, next_batch
 from threadline.harness.base import Session
 from threadline.harness.registry import harness_named
-from threadline.router import approvals
+from threadline.router import approvals, limits, replies
 from threadline.router.hub import Hub
 
 _REMEDIES = {
@@ -30,6 +31,9 @@ _REMEDIES = {
     "dialog": "Answer it with: threadline attach {}",
     "trust": "Answer it with: threadline attach {}",
     "draft": "It goes in once that is sent or cleared. See: threadline attach {}",
+    "hop_limit": "Let them go on with: threadline continue {}",
+    "child_limit": "Or start it now with: threadline continue {}",
+    "cost_limit": "Allow more with: threadline continue {} --budget USD",
     "copy_mode": "Leave it by pressing q, after: threadline attach {}",
 }
 
@@ -49,9 +53,6 @@ class Ledger:
         try:
             with self.store.transaction():
                 yield
-                if self.session and self.entry.launch:
-                    self.entry.launch.cursor = self.session.cursor.model_dump()
-                    self.entry.launch.busy = self.session.busy
                 self.store.save_entry(self.thread.id, self.entry)
         except BaseException:
             # Memory mustn't run ahead of the disk.
@@ -62,6 +63,8 @@ class Ledger:
     def wait_for(self, reason: Reason | None) -> None:
         if self.asking:
             reason = approvals.waiting_on(self.asking)
+        elif self.entry.turn and self.entry.turn.handoff and not reason:
+            reason = self.hub.waits.reason(self.thread.id)
         elif reason and reason.code in _REMEDIES:
             remedy = _REMEDIES[reason.code].format(self.thread.label)
             reason = Reason(code=reason.code, message=f"{reason.message} {remedy}")
@@ -106,7 +109,8 @@ class Ledger:
         entry, turn = self.entry, self.entry.turn
         assert turn
         if not turn.begun:
-            turn.messages = [m.id for m in next_batch(self.store.queue(self.thread.id), capacity)]
+            batch = self._next_batch(capacity)
+            turn.messages, entry.hops = [m.id for m in batch], max(m.hops for m in batch)
         turn.hand_over(envelope.new_handoff())
         if turn.handoff != turn.carrier:
             return
@@ -125,11 +129,27 @@ class Ledger:
         turn, thread = self.entry.turn, self.thread
         assert turn and turn.handoff
         if turn.handoff == turn.carrier:
-            text = envelope.letters(turn.handoff, thread.label, self._messages(turn))
+            text = "\n".join(self.letter(turn.handoff, message) for message in self._messages(turn))
         else:
             text = envelope.go_on(turn.handoff)
         dropped = envelope.dropped(turn.handoff, self.entry.dropped) if self.entry.dropped else None
-        return "\n".join(filter(None, [self.history(turn.handoff), dropped, text]))
+        new = not self.entry.used or self.entry.history_from == 0
+        brief = (
+            envelope.note(turn.handoff, thread.brief)
+            if thread.brief and new and turn.handoff == turn.carrier
+            else None
+        )
+        return "\n".join(filter(None, [brief, self.history(turn.handoff), dropped, text]))
+
+    def letter(self, handoff: str, message: Message) -> str:
+        # With the word in front, no thread's name can pass for the owner.
+        sender = self.store.thread(message.sender) if message.sender != OWNER else None
+        name = (
+            OWNER
+            if message.sender == OWNER
+            else f"thread {sender.label if sender else message.sender}"
+        )
+        return envelope.letter(handoff, name, self.thread.label, message)
 
     def history(self, handoff: str) -> str | None:
         """What the session is owed of our log."""
@@ -161,10 +181,11 @@ class Ledger:
                 turn.end(failed("declined", "The session held the message, and didn't let it in."))
             case Confirmed() if turn and event.handoff == turn.handoff:
                 self._confirm(turn)
-            case ToolUsed():
+            case ToolUsed(private=False):
                 self.store.record(thread, "tool", tool=event.tool, detail=event.detail)
             case Ended():
                 entry.used, entry.active_at = True, time.time()
+                limits.charge(self.hub, self.thread, event.cost)
                 if turn and turn.handoff and event.handoff == turn.handoff:
                     self._confirm(turn)
                     if event.forgotten:
@@ -179,7 +200,7 @@ class Ledger:
         if (turn := self.entry.turn) is None:
             return
         if not turn.begun:  # If it gives up, it fails the messages that it was started for.
-            turn.messages = [m.id for m in next_batch(self.store.queue(self.thread.id), 256_000)]
+            turn.messages = [m.id for m in self._next_batch(256_000)]
         self.finish(turn.crashed(why, time.time()))
 
     def finish(self, endings: Endings) -> None:
@@ -188,17 +209,48 @@ class Ledger:
         last = not turn.messages  # Those that stay to the end share the cost.
         for index, (message, ending) in enumerate(endings.items()):
             cost = turn.cost.share(index, len(endings)) if turn.cost and last else None
-            self.close(message, ending, cost=cost, denied=turn.denied, carrier=turn.carrier)
+            fields = {"cost": cost, "denied": turn.denied, "carrier": turn.carrier}
+            self.store.update("messages", message, fields)
             if turn.carrier and ending.error and ending.error.code != "taken_over":
                 self.entry.dropped.append(message)
+        self.close(endings)
         if last and endings:
             self.entry.turn = None
 
-    def close(self, message: str, ending: Ending, **fields: object) -> None:
-        if ending.reply is not None:
-            fields["reply"] = ending.reply
-        unread = ending.state != "cancelled"
-        self.store.move(message, ending.state, error=ending.error, unread=unread, **fields)
+    def close(self, endings: Endings) -> None:
+        for message, ending in endings.items():
+            reply = {} if ending.reply is None else {"reply": ending.reply}
+            unread = ending.state != "cancelled"
+            self.store.move(message, ending.state, error=ending.error, unread=unread, **reply)
+        awaited = self.store.awaited_in(self.thread.id) if endings else []
+        replies.send_back(self.hub, self.thread, [one for one in awaited if one.id in endings])
+
+    def stop(self, ending: Ending, *, queue: bool) -> None:
+        """Asks for the end of the turn and the process, and perhaps empties the queue."""
+        if (turn := self.entry.turn) and turn.begun:
+            turn.end(ending)
+        if queue:
+            self.close({message.id: ending for message in self.store.queue(self.thread.id)})
+        if self.entry.launch:
+            self.entry.launch.closing = True
+
+    def drop_taken(self) -> bool:
+        """Unqueues the answers that the session has read by waiting. True if some are in doubt."""
+        if not (offered := self.store.offered(self.thread.id)):
+            return False
+        transcript = self.harness.transcript(self.entry)
+        read = self.harness.remembered(transcript) if transcript else set()
+        for message in offered:
+            if message.offered in read:
+                self.store.unqueue(message.id)
+        return any(message.offered not in read for message in offered)
+
+    def _next_batch(self, capacity: int) -> list[Message]:
+        batch, limit = (
+            next_batch(self.store.queue(self.thread.id), capacity),
+            self.hub.config.limits.hops,
+        )
+        return [*batch[:1], *takewhile(lambda one: one.hops <= limit, batch[1:])]
 
     def _opened(self, event: Opened) -> None:
         entry, launch = self.entry, self.entry.launch
@@ -206,7 +258,7 @@ class Ledger:
         other = self.store.thread_of_session(event.session_id)
         if other and other.id != self.thread.id:
             # A person has resumed it here. What they now say in it mustn't reach that thread.
-            with self.hub.changing(other.id) as ledger:
+            with self.hub.crew.changing(other.id) as ledger:
                 ledger.entry.session_id = ledger.entry.transcript = None
                 if ledger.entry.launch and not ledger.entry.launch.interactive:
                     ledger.entry.launch.closing = True

@@ -14,10 +14,11 @@ from threadline.core.errors import ThreadlineError
 from threadline.core.models import Profile, Reason, new_id
 from threadline.core.route import Route
 from threadline.core.text import one_line
-from threadline.harness.base import Files, Invocation, Start
+from threadline.harness.base import Files, Invocation, Session, Start
 from threadline.harness.registry import environment_for
 from threadline.router import approvals, launcher
 from threadline.router.ledger import Ledger
+from threadline.router.tracker import Tracker
 from threadline.system import process
 from threadline.tmux import panes
 
@@ -40,6 +41,7 @@ class Terms:
 class Runner:
     def __init__(self, ledger: Ledger, wake: Callable[[], None]) -> None:
         self.ledger, self.hub, self._wake = ledger, ledger.hub, wake
+        self.tracker = Tracker(ledger)
         self.watching = True  # False while some change in its files could go unreported.
         self.last_exit: Reason | None = None
         self._stop_watching_exit: Callable[[], None] | None = None
@@ -54,7 +56,9 @@ class Runner:
     async def start(self, route: Route, transcript: str | None) -> None:
         """For a message."""
         profile, interactive = self.ledger.thread.profile, self.starts_on_screen
-        launch = Launch(id=new_id("l"), interactive=interactive, at=time.time(), route=route)
+        launch = Launch(
+            id=new_id("l"), interactive=interactive, at=time.time(), route=route, url=self.hub.url
+        )
         await self.launch(launch, transcript, Terms(profile, environment_for(profile)))
 
     async def launch(self, launch: Launch, transcript: str | None, terms: Terms) -> list[str]:
@@ -109,12 +113,7 @@ class Runner:
             await process.terminate(launch.process, with_children=True)
             await self._exited(files)
             return
-        with ledger.commit():
-            profile = ledger.thread.profile
-            session = ledger.session or ledger.harness.session(profile, ledger.entry, files)
-            ledger.session = session
-            for event in session.read(alive=alive):
-                ledger.apply(event)
+        session = await self._read(files, alive=alive)
         if alive:
             self.watching = self.hub.watcher.watch(session.watched(), self._wake)
         else:
@@ -134,6 +133,27 @@ class Runner:
         if self._stop_watching_exit:
             self._stop_watching_exit()
         self._stop_watching_exit = None
+
+    async def _read(self, files: Files, *, alive: bool) -> Session:
+        ledger = self.ledger
+        session = ledger.session or ledger.harness.session(
+            ledger.thread.profile, ledger.entry, files
+        )
+        try:
+            events = session.read(alive=alive)
+            changes = await self.tracker.prepare(events, files, over=not alive)
+        except BaseException:
+            ledger.session = None  # It has read further than the ledger knows.
+            raise
+        with ledger.commit():
+            ledger.session, launch = session, ledger.entry.launch
+            assert launch
+            launch.cursor, launch.busy = session.cursor.model_dump(), session.busy
+            self.tracker.apply(changes)
+            for event in events:
+                ledger.apply(event)
+        self.tracker.tend(files)
+        return session
 
     def _files(self, launch: Launch) -> Files:
         return Files(Path(self.hub.home.path), launch.id)
@@ -182,7 +202,7 @@ class Runner:
         with ledger.commit():
             launch, turn = ledger.entry.launch, ledger.entry.turn
             assert launch
-            ledger.entry.launch = ledger.session = ledger.asking = None
+            ledger.entry.launch = ledger.entry.span = ledger.session = ledger.asking = None
             approvals.withdraw(ledger.store, ledger.thread.id)
             if why and turn and (turn.handoff or (launch.route and not launch.closing)):
                 ledger.crashed(why)

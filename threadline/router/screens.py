@@ -12,9 +12,10 @@ from threadline.core.models import Profile, Thread, new_id
 from threadline.core.text import check_name
 from threadline.harness.base import Harness, Invocation
 from threadline.harness.registry import environment_for, harness_named, without_identity
-from threadline.router.accept import check_runnable, open_thread
+from threadline.router.accept import check_runnable
 from threadline.router.runner import Runner, Terms
 from threadline.router.targets import find_folder, find_thread
+from threadline.router.threads import open_thread
 from threadline.store.store import Store
 from threadline.system.environment import without_terminal
 
@@ -144,7 +145,9 @@ class Opening:
         else:
             self._launched = True
             transcript = None if ledger.entry.unusable else ledger.harness.transcript(ledger.entry)
-            launch = Launch(id=new_id("l"), interactive=True, at=time.time(), route=None)
+            launch = Launch(
+                id=new_id("l"), interactive=True, at=time.time(), route=None, url=runner.hub.url
+            )
             launch.profile = terms.profile if terms.profile.personal else None
             if (command := await runner.launch(launch, transcript, terms)) and terms.own_pane:
                 self._finish(command)

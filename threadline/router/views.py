@@ -1,16 +1,22 @@
 """Stored state in the public shapes of `threadline.shapes`."""
 
+import io
 from datetime import UTC, datetime
 from typing import Any
 
+from threadline.core.changes import FileChange, Totals, summarise
 from threadline.core.entry import ResumeEntry
-from threadline.core.models import Agent, Approval, Message, Reason, Thread
+from threadline.core.models import OWNER, Agent, Approval, Message, Reason, Thread
 from threadline.core.states import FINAL
+from threadline.store.changes import Stretch
 from threadline.store.store import Store
 from threadline.store.tables import JournalEntry
 from threadline.system.process import is_alive
 
 Json = dict[str, Any]
+
+_NOT_ON_A_RECEIPT = {"seq", "sender", "key", "carrier", "unread", "text"}
+_NOT_ON_A_RECEIPT |= {"awaited", "returned_as", "offered"}
 
 _BEHIND = Reason(code="turn", message="An earlier message has the session.")
 _NEXT = Reason(code="next", message="It is next in line.")
@@ -34,16 +40,36 @@ def _waiting_on(message: Message, entry: ResumeEntry) -> Reason | None:
     return _UNCONFIRMED if message.state == "sent" else None
 
 
-def receipt(message: Message, thread: Thread, entry: ResumeEntry) -> Json:
+def receipt(store: Store, message: Message, thread: Thread, entry: ResumeEntry) -> Json:
     waiting_on = _waiting_on(message, entry)
+    ran = message.turn and message.state in FINAL
     return {
-        **message.model_dump(exclude={"seq", "sender", "key", "carrier", "unread", "text"}),
+        **message.model_dump(exclude=_NOT_ON_A_RECEIPT),
         "waiting_on": waiting_on and waiting_on.model_dump(),
         "thread_name": thread.name,
-        "changes": None,
+        "changes": changes(*store.changes(thread.id, message.turn)) if ran else None,
         "created_at": timestamp(message.created_at),
         "updated_at": timestamp(message.updated_at),
     }
+
+
+def changes(totals: Totals, files: list[FileChange]) -> Json:
+    rows = [file.model_dump(exclude={"patch_size"}) for file in files]
+    return {**totals.model_dump(), "diffs": rows}
+
+
+def diff(stretches: list[Stretch]) -> Json:
+    """With each file's patch, or null where there is none to give."""
+    patches: dict[str, bytes] = {}
+    for stretch in stretches:
+        source = io.BytesIO(stretch.patch)
+        for file in stretch.diff.files:
+            earlier = patches.pop(file.old_path or file.path, b"")
+            patches[file.path] = earlier + source.read(file.patch_size)
+    shown = changes(*summarise([stretch.diff for stretch in stretches]))
+    for row in shown["diffs"]:
+        row["patch"] = patches[row["path"]].decode(errors="replace") or None
+    return shown
 
 
 def summary(store: Store, thread: Thread) -> Json:
@@ -60,15 +86,28 @@ def summary(store: Store, thread: Thread) -> Json:
     else:
         activity = "stopped" if not launch else "background" if launch.busy else "idle"
     return {
-        **thread.model_dump(include={"id", "name", "title", "agent", "pinned", "archived"}),
+        **thread.model_dump(
+            include={
+                "id",
+                "name",
+                "title",
+                "agent",
+                "pinned",
+                "archived",
+                "title_source",
+                "parent",
+                "opener",
+                "changes",
+            }
+        ),
         **profile.model_dump(include={"folder", "access", "harness", "model"}),
-        "state": "archived" if thread.archived else "active",
+        "state": "archived" if thread.archived and thread.state == "active" else thread.state,
+        "worktree": thread.worktree and thread.worktree.model_dump(exclude={"base"}),
         "activity": activity,
         "waiting_on": entry.waiting_on and entry.waiting_on.model_dump(),
         "created_at": timestamp(thread.created_at),
         "updated_at": timestamp(thread.updated_at),
-        "parent": None,
-        "children": [],
+        "children": [child.id for child in store.children(thread.id)],
         "message_count": count,
         "queued": queued,
         "unread": unread,
@@ -90,8 +129,12 @@ def detail(store: Store, thread: Thread) -> Json:
     entry = store.entry(thread.id)
     messages = [
         {
-            **receipt(message, thread, entry),
+            **receipt(store, message, thread, entry),
             **message.model_dump(include={"sender", "text", "unread"}),
+            "sender_name": (
+                message.sender != OWNER and (by := store.thread(message.sender)) and by.name
+            )
+            or None,
         }
         for message in store.messages(thread.id)
     ]
@@ -99,7 +142,13 @@ def detail(store: Store, thread: Thread) -> Json:
         {**remark.model_dump(exclude={"thread"}), "at": timestamp(remark.at)}
         for remark in store.remarks(thread.id)
     ]
-    return {**summary(store, thread), "messages": messages, "remarks": remarks}
+    return {
+        **summary(store, thread),
+        "messages": messages,
+        "remarks": remarks,
+        "changes": changes(*store.changes(thread.id, None)),
+        "result": thread.result,
+    }
 
 
 def event(store: Store, entry: JournalEntry) -> Json:

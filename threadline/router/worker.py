@@ -3,15 +3,17 @@ due, so a new daemon carries on from any point with no recovery path of its own.
 
 import asyncio
 import logging
+import os
 import time
 from contextlib import suppress
 
+from threadline.changes import worktrees
 from threadline.core.errors import ThreadlineError
 from threadline.core.models import Reason, Thread
 from threadline.core.route import decide
-from threadline.core.turn import Turn
+from threadline.core.turn import Turn, failed
 from threadline.harness.base import Session
-from threadline.router import approvals
+from threadline.router import approvals, children, limits
 from threadline.router.hub import Hub
 from threadline.router.ledger import Ledger
 from threadline.router.runner import Runner
@@ -84,28 +86,29 @@ class Worker:
         ledger, session = self.ledger, self.ledger.session
         if session:
             await self._permit(session)
+        ledger.thread = self.hub.store.thread(self.id) or ledger.thread
         with ledger.commit():
-            if turn := ledger.entry.turn:
-                self._tick(turn)
+            self._tick(turn := ledger.entry.turn)
+            if turn:
                 ledger.finish(turn.settle())
+            in_doubt = not (turn and turn.handoff) and ledger.drop_taken()
             turn = ledger.next_turn()
         launch = ledger.entry.launch
         if launch and session is None:
             ledger.wait_for(STARTING)
             return 1.0
-        if launch and session:
-            due = bool(turn and time.time() >= turn.not_before)
-            # A session that was started for a turn gets that turn before it must make room.
-            idle = not (
-                session.busy or ledger.asking or (turn and turn.handoff) or (launch.route and due)
-            )
-            if ledger.asking:
-                self.hub.slots.release(self.id)
-            elif not launch.interactive:
-                self.hub.slots.hold(self.id, idle=idle)
-            if launch.closing or (idle and not launch.interactive and self._should_close(due)):
-                await self.runner.close()
-                return AGAIN
+        if turn and ledger.thread.worktree and not ledger.thread.worktree.base:
+            return await self._make_worktree()
+        done = turn is None and not (session and session.running) and children.is_done(ledger)
+        idle_turn = turn and not turn.handoff
+        paused = limits.pause(self.hub, ledger.thread, ledger.entry) if idle_turn else None
+        due = bool(turn and not paused and time.time() >= turn.not_before)
+        if session and (self._share_slot(session, due) or done):
+            await self.runner.close()
+            return AGAIN
+        if done:
+            await children.complete(ledger)
+            return AGAIN
         self.openings = [opening for opening in self.openings if not opening.command.done()]
         if self.openings and not await self.openings[0].step(self.runner):
             return AGAIN
@@ -115,9 +118,40 @@ class Worker:
         if self.openings:
             ledger.wait_for(STARTING)
             return SWEEP
-        if turn and time.time() >= turn.not_before:
-            return await self._route()
-        return self._rest(turn)
+        # An answer that a wait is handing over mustn't go in as a message too.
+        if self.hub.waits.about_to_end(self.id) or (in_doubt and session and session.running):
+            return SWEEP
+        return await self._route() if turn and due else self._rest(turn, paused)
+
+    def _share_slot(self, session: Session, due: bool) -> bool:
+        """Notes what the session needs of the cap. Returns whether to close it."""
+        ledger, launch, turn = self.ledger, self.ledger.entry.launch, self.ledger.entry.turn
+        assert launch
+        if launch.interactive:
+            return launch.closing
+        if ledger.asking or self.hub.waits.reason(self.id):
+            self.hub.slots.release(self.id)
+            return launch.closing
+        # A session that was started for a turn gets that turn before it must make room.
+        idle = not (session.busy or (turn and turn.handoff) or (launch.route and due))
+        self.hub.slots.hold(self.id, idle=idle)
+        return launch.closing or (idle and self._should_close(due))
+
+    async def _make_worktree(self) -> float:
+        ledger, worktree = self.ledger, self.ledger.thread.worktree
+        assert worktree
+        ledger.wait_for(STARTING)
+        try:
+            worktree.base = await worktrees.create(worktree)
+            os.makedirs(ledger.thread.profile.folder, exist_ok=True)
+        except ThreadlineError as error:
+            with ledger.commit():
+                ledger.stop(failed(error.code, error.message), queue=True)
+        else:
+            with ledger.commit():
+                ledger.store.change_thread(self.id, worktree=worktree)
+                ledger.store.touch(self.id)
+        return AGAIN
 
     async def _permit(self, session: Session) -> None:
         """Passes on what the owner has decided, and decides what they have left too long."""
@@ -134,10 +168,10 @@ class Worker:
                 await session.answer(approval, approvals.refusal(approval))
                 approvals.withdraw(store, self.id, approval.request)
 
-    def _tick(self, turn: Turn) -> None:
+    def _tick(self, turn: Turn | None) -> None:
         # Counted in steps of bounded length, so that a laptop's sleep costs the turn nothing.
         last, self._ticked = self._ticked, time.monotonic()
-        if turn.handoff and not self.ledger.entry.waiting_on:
+        if turn and turn.handoff and not self.ledger.entry.waiting_on:
             turn.spend(min(self._ticked - last, SWEEP + 1), self.hub.config.turns)
 
     def _should_close(self, due: bool) -> bool:
@@ -152,10 +186,10 @@ class Worker:
     def _idle_time_left(self) -> float:
         return self.ledger.entry.active_at + self.hub.config.sessions.idle_timeout - time.time()
 
-    def _rest(self, turn: Turn | None) -> float | None:
-        self.ledger.wait_for(turn.paused if turn else None)
+    def _rest(self, turn: Turn | None, paused: Reason | None) -> float | None:
+        self.ledger.wait_for(paused or (turn.paused if turn else None))
         launch, session = self.ledger.entry.launch, self.ledger.session
-        delays = [turn.not_before - time.time()] if turn else []
+        delays = [REST if paused else turn.not_before - time.time()] if turn else []
         if launch is None:
             self.hub.slots.release(self.id)
         elif launch.interactive or (session and session.busy):
@@ -171,8 +205,9 @@ class Worker:
         transcript = ledger.harness.transcript(entry) if resumable else None
         route = decide(alive=bool(session), rival=bool(rival), transcript=bool(transcript))
         closable = session and not (session.launch.interactive or session.busy)
-        if session and closable and (rival or session.outdated(entry)):
-            # Its memory of the session is stale, or soon will be. A resume reads all of it.
+        moved = session and session.launch.url != self.hub.url
+        if session and closable and (rival or moved or session.outdated(entry)):
+            # What it knows is stale, or soon will be. A resume reads all of it again.
             await self.runner.close()
             return AGAIN
         if route is None:

@@ -1,4 +1,4 @@
-"""Every query, by name."""
+"""The queries for agents, threads, messages and approvals, by name."""
 
 import sqlite3
 import time
@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from threadline.core.entry import ResumeEntry
 from threadline.core.models import Agent, Approval, Cost, Message, Remark, Thread
 from threadline.core.states import State, check_transition
-from threadline.store.tables import Tables
+from threadline.store.changes import ChangeQueries
+from threadline.store.family import FamilyQueries
 
 
-class Store(Tables):
+class Store(ChangeQueries, FamilyQueries):
     # Agents and names
 
     def agent(self, name: str) -> Agent | None:
@@ -49,13 +50,20 @@ class Store(Tables):
         folder: str | None = None,
         since: float | None = None,
         search: str | None = None,
+        parent: str | None = None,
+        owners: bool = False,
     ) -> list[Thread]:
         """The most recently active first."""
         where = ["true" if archived else "NOT archived"]
         values: list[object] = []
+        if owners:  # Not those that agents opened.
+            where.append("+opener = 'owner'")
         if folder:
             where.append("folder = ?")
             values.append(folder)
+        if parent:
+            where.append("parent = ?")
+            values.append(parent)
         if since:
             where.append("updated_at >= ?")
             values.append(since)
@@ -87,6 +95,7 @@ class Store(Tables):
                 "UPDATE threads SET archived = true"
                 " WHERE NOT archived AND NOT pinned AND name IS NULL AND updated_at < ?"
                 " AND id NOT IN (SELECT thread FROM resume_entries WHERE live)"
+                " AND id NOT IN (SELECT sender FROM messages WHERE awaited)"
                 " AND id NOT IN (SELECT thread FROM messages WHERE state = 'queued') RETURNING id",
                 before,
             ):
@@ -113,6 +122,8 @@ class Store(Tables):
         sql = (
             "SELECT thread FROM ("
             " SELECT thread, NULL AS seq FROM resume_entries WHERE live UNION ALL"
+            " SELECT id, NULL FROM threads"
+            "  WHERE state = 'completing' OR (state = 'active' AND delegated) UNION ALL"
             " SELECT thread, seq FROM messages INDEXED BY messages_queued WHERE state = 'queued')"
             " GROUP BY thread ORDER BY min(seq)"
         )
@@ -131,9 +142,16 @@ class Store(Tables):
         sql = "SELECT * FROM messages WHERE sender = ? AND key = ?"
         return self.first(Message, sql, sender, key)
 
-    def messages(self, thread: str) -> list[Message]:
-        sql = "SELECT * FROM messages WHERE thread = ? ORDER BY seq"
-        return list(self.select(Message, sql, thread))
+    def messages(self, thread: str, *, first: int = -1, last: int = 0) -> list[Message]:
+        """All, or the first few, or the last few that have left the queue."""
+        if last:
+            sql = "SELECT * FROM messages WHERE thread = ? AND state != 'queued' ORDER BY seq DESC"
+            return list(self.select(Message, f"{sql} LIMIT ?", thread, last))[::-1]
+        sql = "SELECT * FROM messages WHERE thread = ? ORDER BY seq LIMIT ?"
+        return list(self.select(Message, sql, thread, first))
+
+    def message_count(self, thread: str) -> int:
+        return int(self.run("SELECT count(*) FROM messages WHERE thread = ?", thread)[0][0])
 
     def queue(self, thread: str) -> Iterator[Message]:
         sql = "SELECT * FROM messages WHERE thread = ? AND state = 'queued' ORDER BY seq"
@@ -236,8 +254,10 @@ class Store(Tables):
                 self.record(approval.thread, "approval", approval.message, **told)
 
     def rules(self, thread: str) -> list[str]:
-        sql = "SELECT rule FROM rules WHERE thread = ? ORDER BY rule"
-        return [row[0] for row in self.rows(sql, thread)]
+        """Its own, and those of its ancestors."""
+        sql = "SELECT rule FROM rules WHERE thread = ?"
+        line = [thread, *self.ancestors(thread)]
+        return sorted({row[0] for one in line for row in self.rows(sql, one)})
 
     def add_rules(self, thread: str, rules: list[str]) -> None:
         for rule in rules:

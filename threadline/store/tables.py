@@ -4,7 +4,7 @@ import asyncio
 import json
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,7 +16,17 @@ from threadline.store.database import explain, migrations, open_database
 
 M = TypeVar("M", bound=BaseModel)
 
-_JSON_COLUMNS = {"profile", "error", "cost", "denied", "input", "rules"}
+_JSON_COLUMNS = {
+    "profile",
+    "error",
+    "cost",
+    "denied",
+    "input",
+    "rules",
+    "worktree",
+    "changes",
+    "diff",
+}
 
 
 class JournalEntry(BaseModel):
@@ -84,7 +94,7 @@ class Tables:
         marks = ", ".join("?" * len(fields))
         self.run(f"INSERT INTO {table} ({', '.join(fields)}) VALUES ({marks})", *_cells(fields))
 
-    def update(self, table: str, row_id: str, fields: dict[str, object]) -> None:
+    def update(self, table: str, row_id: str, fields: Mapping[str, object]) -> None:
         columns = ", ".join(f"{name} = ?" for name in fields)
         self.run(f"UPDATE {table} SET {columns} WHERE id = ?", *_cells(fields), row_id)
 
@@ -130,7 +140,7 @@ class Tables:
         return [JournalEntry(**{**row, "data": json.loads(row["data"])}) for row in rows]
 
 
-def _cells(fields: dict[str, object]) -> list[object]:
+def _cells(fields: Mapping[str, object]) -> list[object]:
     return [
         to_json(value).decode() if name in _JSON_COLUMNS and value is not None else value
         for name, value in fields.items()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from threadline.core.entry import ResumeEntry
 from threadline.core.errors import UsageError
-from threadline.core.models import Profile
+from threadline.core.models import Access, Profile, exceeds
 from threadline.core.text import one_line
 from threadline.harness.base import Files, Start
 from threadline.harness.claude import arguments
@@ -61,6 +61,13 @@ def check_arguments(profile: Profile) -> None:
         )
 
 
+def lowered(profile: Profile, access: Access) -> Profile:
+    if not exceeds(profile.access, access):
+        return profile.model_copy()
+    args = arguments.without(profile.args, _WIDENING)
+    return profile.model_copy(update={"access": access, "args": args})
+
+
 def flags(start: Start) -> list[str]:
     """The profile's own arguments, with those that its access calls for."""
     profile, entry = start.profile, start.entry
@@ -103,18 +110,21 @@ def _restricted(profile: Profile, files: Files, config_dir: Path) -> list[str]:
     else:
         chosen = ["--tools", "Read,Glob,Grep,Edit,Write", "--permission-mode", "acceptEdits"]
         chosen += ["--permission-prompts", "none"]
-    chosen += ["--settings", str(_write_settings(files, config_dir))]
+    chosen += ["--settings", str(_write_settings(profile, files, config_dir))]
     return ["--restricted", "--strict-mcp-config", *chosen, *_instructions(profile)]
 
 
-def _write_settings(files: Files, config_dir: Path) -> Path:
+def _write_settings(profile: Profile, files: Files, config_dir: Path) -> Path:
     # --restricted drops the user's settings: those that a login needs, and their own deny rules.
     theirs = user_settings(config_dir)
     deny = [
         *(theirs.get("permissions") or {}).get("deny", []),
-        *("Read(**/.env*)", path_rule("Read", str(files.home))),
+        "Read(**/.env*)",
         *(f"Edit(**/{pattern})" for pattern in _OBEYED),
     ]
+    # A worktree lies in the home, and --restricted already keeps the session inside it.
+    if not Path(profile.folder).parent.is_relative_to(files.home / "worktrees"):
+        deny.append(path_rule("Read", str(files.home)))
     kept = {name: theirs[name] for name in _LOGIN_SETTINGS if name in theirs}
     path = files.folder / "settings.json"
     path.write_text(json.dumps({**kept, "permissions": {"deny": deny}}))

@@ -1,15 +1,35 @@
 """Claude Code as a harness."""
 
+import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from threadline.core.entry import ResumeEntry
-from threadline.core.models import Profile
-from threadline.harness.base import Check, Command, Files, Harness, Invocation, Session, Start
-from threadline.harness.claude import access, arguments, hooks, install, running, transcripts
+from threadline.core.entry import Launch, ResumeEntry
+from threadline.core.models import Access, Cost, Profile
+from threadline.harness.base import (
+    Check,
+    Chore,
+    Command,
+    Files,
+    Harness,
+    Invocation,
+    Session,
+    Start,
+)
+from threadline.harness.claude import (
+    access,
+    arguments,
+    chores,
+    hooks,
+    install,
+    running,
+    transcripts,
+)
+from threadline.harness.claude.access import lowered
 from threadline.harness.claude.headless import Headless
 from threadline.harness.claude.interactive import Interactive
+from threadline.harness.claude.vocabulary import STREAM
 
 _IDENTITY = (
     *("AI_AGENT", "CLAUDECODE", "CLAUDE_PID", "CLAUDE_EFFORT", "CLAUDE_ENV_FILE"),
@@ -18,7 +38,6 @@ _IDENTITY = (
     *("CLAUDE_CODE_CHILD_", "CLAUDE_CODE_MESSAGING_", "CLAUDE_CODE_SESSION_"),
     *("CLAUDE_CODE_LAUNCHED_BY_", "CLAUDE_CODE_PERSONS_", "CLAUDE_CODE_STARTER_"),
 )
-_STREAM = ["-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"]
 
 
 class Claude(Harness):
@@ -30,6 +49,9 @@ class Claude(Harness):
 
     def validate(self, profile: Profile) -> None:
         access.check_arguments(profile)
+
+    def limit(self, profile: Profile, access: Access) -> Profile:
+        return lowered(profile, access)
 
     def program(self, profile: Profile) -> str:
         return install.find(profile.env.get("PATH"))
@@ -58,7 +80,9 @@ class Claude(Harness):
                 env["CLAUDE_CONFIG_DIR"] = entry.config_dir
         argv = [program, *([f"--model={profile.model}"] if profile.model else [])]
         argv += access.flags(start)
-        argv += hooks.install(start.files, start.history) if entry.launch.interactive else _STREAM
+        argv += _tools(start.files, entry.launch)
+        argv += hooks.install(start.files, start.history, interactive=entry.launch.interactive)
+        argv += [] if entry.launch.interactive else STREAM
         if not start.invocation.picks:
             argv += ["--resume" if entry.launch.resumes else "--session-id", entry.session_id]
         return Command([*argv, *start.invocation.once], env)
@@ -76,6 +100,13 @@ class Claude(Harness):
     def remembered(self, transcript: str) -> set[str]:
         return transcripts.handoffs(Path(transcript))
 
+    def last_answer(self, entry: ResumeEntry) -> str | None:
+        path = transcripts.find(entry)
+        return transcripts.last_answer(path) if path else None
+
+    async def run_chore(self, profile: Profile, chore: Chore) -> tuple[str | None, Cost | None]:
+        return await chores.run(self.program(profile), chore)
+
     def rival(self, entry: ResumeEntry) -> int | None:
         return running.rival(entry)
 
@@ -84,3 +115,13 @@ class Claude(Harness):
 
     def diagnose(self, env: dict[str, str]) -> list[Check]:
         return install.diagnose(env)
+
+
+def _tools(files: Files, launch: Launch) -> list[str]:
+    """By file, because arguments are public and the token isn't."""
+    server = {"type": "http", "url": f"{launch.url}/mcp", "alwaysLoad": True}
+    server["headers"] = {"Authorization": f"Bearer {launch.token}"}
+    server["timeout"] = 24 * 3600 * 1000  # The daemon puts its own limit on a wait.
+    path = files.folder / "mcp.json"
+    path.write_text(json.dumps({"mcpServers": {"threadline": server}}))
+    return ["--mcp-config", str(path), "--allowedTools", "mcp__threadline"]

@@ -7,13 +7,19 @@ from collections.abc import Iterator
 from pydantic import Field
 
 from threadline.core.entry import Launch, ResumeEntry
-from threadline.core.events import Asked, Confirmed, Ended, Event, Outcome, ToolUsed, Unasked
-from threadline.core.models import Approval, Cost, Denial, Reason
+from threadline.core.events import Asked, Confirmed, Ended, Event, Outcome, ToolDone, Unasked
+from threadline.core.models import Approval, Denial, Reason
 from threadline.core.text import well_formed
 from threadline.harness.base import Cursor, Files, Session
 from threadline.harness.claude import transcripts
 from threadline.harness.claude.transcripts import Row
-from threadline.harness.claude.vocabulary import error_outcome, suggested_rules, tool_detail
+from threadline.harness.claude.vocabulary import (
+    cost_of,
+    error_outcome,
+    suggested_rules,
+    tool_detail,
+    tool_used,
+)
 from threadline.system.fifo import write_fifo
 
 _UUID = "74687265-6164-4c69-ae65-"  # With a handoff's id, a whole UUID.
@@ -39,6 +45,8 @@ class Headless(Session):
         self.cursor = StreamCursor.model_validate(launch.cursor)
         self._offered: str | None = None
         self._interrupted = False
+        self._writing: set[str] = set()
+        self._adopted = self.cursor.offset > 0
 
     def read(self, *, alive: bool) -> list[Event]:
         lines = transcripts.parse(self.cursor.new_lines(self.files.spool))
@@ -51,6 +59,9 @@ class Headless(Session):
         # A new daemon writes it again; Claude ignores a UUID that it has seen.
         if self._offered != handoff:
             self._offered, self._interrupted = handoff, False
+            if self._adopted:  # After a long absence of the daemon, Claude has given its tools up.
+                self._adopted = False
+                await self._control(subtype="mcp_reconnect", serverName="threadline")
             await self._write(
                 type="user",
                 uuid=_UUID + handoff,
@@ -113,7 +124,12 @@ class Headless(Session):
                 self.cursor.error, self.cursor.retrying = line.get("error"), None
                 for block in blocks:
                     if block.get("type") == "tool_use":
-                        yield ToolUsed(block["name"], tool_detail(block.get("input")))
+                        yield (used := tool_used(block["name"], block.get("input")))
+                        self._writing |= {block["id"]} if used.writes else set()
+            case {"type": "user", "message": {"content": [{"tool_use_id": str(call)}, *_]}}:
+                if call in self._writing:
+                    self._writing.discard(call)
+                    yield ToolDone()
             case {"type": "control_request", "request": {"subtype": "can_use_tool"}}:
                 call = line["request"]
                 self.cursor.asked.append(call.get("tool_use_id", ""))
@@ -148,23 +164,5 @@ class Headless(Session):
         ]
         handoff = ours[-1].removeprefix(_UUID) if ours else None
         return Ended(
-            handoff, outcome, well_formed(text), _cost(result), denied, outcome == "blocked"
+            handoff, outcome, well_formed(text), cost_of(result), denied, outcome == "blocked"
         )
-
-
-def _cost(result: Row) -> Cost | None:
-    # Not total_cost_usd: whether that starts again on a resume depends on how the last run ended.
-    models = result.get("model_usage_since_last_result")
-    if models is None:
-        return None
-    parts = (
-        Cost(
-            usd=usage.get("costUSD"),
-            input_tokens=usage.get("inputTokens", 0),
-            output_tokens=usage.get("outputTokens", 0),
-            cache_read_tokens=usage.get("cacheReadInputTokens", 0),
-            cache_write_tokens=usage.get("cacheCreationInputTokens", 0),
-        )
-        for usage in models.values()
-    )
-    return sum(parts, Cost(usd=0))

@@ -6,23 +6,30 @@ import shlex
 from importlib import resources
 
 from threadline.harness.base import Files
+from threadline.harness.claude.vocabulary import WRITING_TOOLS
+from threadline.home import Home
 
 _EVENTS = ("SessionStart", "UserPromptSubmit", "PreToolUse", "Stop", "StopFailure", "SessionEnd")
 
 
-def install(files: Files, history: str | None) -> list[str]:
+def install(files: Files, history: str | None, *, interactive: bool) -> list[str]:
     """As a plugin, because a second --settings would replace the user's own."""
     plugin = files.folder / "plugin"
-    script = plugin / "hook.sh"  # A copy, so that an upgrade can't change it under the session.
-    command = shlex.join(["exec", "/bin/sh", str(script), str(files.folder), str(files.spool)])
-    hooks = [{"hooks": [{"type": "command", "command": command, "timeout": 30}]}]
-    for path, content in {
-        script: resources.files(__package__).joinpath("hook.sh").read_text(),
-        plugin / ".claude-plugin/plugin.json": json.dumps({"name": "threadline"}),
-        plugin / "hooks/hooks.json": json.dumps({"hooks": dict.fromkeys(_EVENTS, hooks)}),
-    }.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(content)
+    for folder in (plugin / ".claude-plugin", plugin / "hooks"):
+        folder.mkdir(parents=True)
+
+    def script(name: str, *arguments: object) -> dict[str, object]:
+        # A copy, so that an upgrade can't change it under the session.
+        (plugin / name).write_text(resources.files(__package__).joinpath(name).read_text())
+        command = shlex.join(["exec", "/bin/sh", str(plugin / name), *map(str, arguments)])
+        return {"hooks": [{"type": "command", "command": command, "timeout": 30}]}
+
+    report = [script("hook.sh", files.folder, files.spool)] if interactive else []
+    gate = script("gate.sh", files.gate, Home(files.home).lock)
+    hooks = dict.fromkeys(_EVENTS if interactive else (), report)
+    hooks["PreToolUse"] = [*report, {"matcher": WRITING_TOOLS, **gate}]
+    (plugin / ".claude-plugin/plugin.json").write_text(json.dumps({"name": "threadline"}))
+    (plugin / "hooks/hooks.json").write_text(json.dumps({"hooks": hooks}))
     if history:
         output = {"hookEventName": "SessionStart", "additionalContext": history}
         told = "Some of this thread's transcript was lost, so Claude has its log of messages."

@@ -56,7 +56,7 @@ class Interactive(Session):
         events = self._read_hooks()
         answered = self.cursor.answer is not None
         idle = bool(status and not status.occupied) or (answered and self.cursor.tasks)
-        if not self.cursor.handoff or not idle:
+        if not (self.cursor.handoff or self.cursor.their_tools) or not idle:
             self._idle_since = None
         elif self._idle_since is None or events:
             self._idle_since = time.monotonic()
@@ -65,7 +65,9 @@ class Interactive(Session):
         elif self._idle_since is not None and alive:
             self.recheck = POLL
             if self.cursor.recorded() or time.monotonic() - self._idle_since > SILENCE:
-                events += self.cursor.conclude()
+                events += (
+                    self.cursor.conclude() if self.cursor.handoff else self.cursor.end_theirs()
+                )
         if not self.cursor.handoff:
             self._escaped_at = None
         if not alive and self.cursor.transcript:

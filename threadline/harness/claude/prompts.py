@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from threadline.core.events import Confirmed, Ended, Event, Mode, Opened, Outcome, ToolUsed
+from threadline.core.events import Confirmed, Ended, Event, Mode, Opened, Outcome
 from threadline.core.models import Cost, Denial
 from threadline.core.text import well_formed
 from threadline.harness.base import Cursor
 from threadline.harness.claude import transcripts
 from threadline.harness.claude.transcripts import Row
-from threadline.harness.claude.vocabulary import error_outcome, tool_detail
+from threadline.harness.claude.vocabulary import error_outcome, tool_detail, tool_used
 
 
 class Prompts(Cursor):
@@ -20,6 +20,7 @@ class Prompts(Cursor):
     answer: str | None = None  # From Stop. The user's own Stop hook may yet prolong the turn.
     tasks: bool = False  # Some ran on at Stop, so the session may not go idle for hours.
     foreign: bool = False  # The latest prompt wasn't ours.
+    their_tools: bool = False  # A turn that isn't ours has used some, and hasn't been seen to end.
     resting: bool = False  # A turn has stopped, and only its background tasks keep Claude busy.
     mode: str | None = None
     ended: bool = False  # It said goodbye, and so has noted its last mode.
@@ -41,9 +42,12 @@ class Prompts(Cursor):
                 yield Opened(hook["session_id"], self.transcript)
             case "UserPromptSubmit":
                 yield from self._submitted(prompt, handoff, hook.get("prompt", ""))
-            case "PreToolUse" if self.handoff and prompt == self.prompt:
-                self.answer = None
-                yield ToolUsed(hook["tool_name"], tool_detail(hook.get("tool_input")))
+            case "PreToolUse":
+                ours = bool(self.handoff) and prompt == self.prompt
+                if ours and "agent_id" not in hook:
+                    self.answer = None
+                self.their_tools = not self.handoff
+                yield tool_used(hook["tool_name"], hook.get("tool_input"), private=not ours)
             case "Stop" | "StopFailure" as name:
                 yield from self._stopped(hook, failed=name == "StopFailure")
             # Any other reason is a signal or a closed terminal, and the turn should go on.
@@ -66,6 +70,10 @@ class Prompts(Cursor):
         else:
             yield from self._end("interrupted")
 
+    def end_theirs(self) -> Iterator[Event]:
+        self.their_tools = False
+        yield Ended(None, "answered")  # What a person was told goes to nobody else.
+
     def _submitted(self, prompt: str | None, handoff: str | None, text: str) -> Iterator[Event]:
         joins = prompt == self.prompt
         if joins and text.startswith("<task-notification"):
@@ -86,7 +94,7 @@ class Prompts(Cursor):
             self.answer, self.tasks = text, bool(hook.get("background_tasks"))
         else:
             yield from self.conclude()
-            yield Ended(None, "answered")  # What a person was told goes to nobody else.
+            yield from self.end_theirs()
 
     def _end(self, outcome: Outcome, text: str = "") -> Iterator[Event]:
         rows, handoff = self._rows(), self.handoff

@@ -1,4 +1,4 @@
-"""Claude's own record of a session: one JSON row a line. Answers are never taken from it."""
+"""Claude's own record of a session: one JSON row a line. It lags a running session."""
 
 import json
 import mmap
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from threadline.core.entry import ResumeEntry
+from threadline.core.text import well_formed
 
 Row = dict[str, Any]
 
@@ -118,4 +119,15 @@ def blocked(path: Path, handoff: str) -> str | None:
         match row:
             case {"promptSubmitEnding": {"ending": {"reason": str(why)}}}:
                 return None if why.startswith("Threadline ") else why
+    return None
+
+
+def last_answer(path: Path) -> str | None:
+    for _, row in _backwards(path, '"type":"assistant"'):
+        match row:
+            case {
+                "message": {"model": model, "content": [*_, {"type": "text", "text": str(text)}]}
+            }:
+                if model != "<synthetic>" and not row.get("isSidechain"):
+                    return well_formed(text)
     return None

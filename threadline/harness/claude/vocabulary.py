@@ -1,11 +1,17 @@
 """Claude's words for errors, tools and permissions, in the router's terms."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from threadline.core.events import Outcome
-from threadline.core.text import one_line
+from threadline.core.changes import FileChange
+from threadline.core.events import Outcome, ToolUsed
+from threadline.core.models import Cost
+from threadline.core.text import one_line, well_formed
+
+STREAM = ["-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"]
+WRITING_TOOLS = "^(?!(Read|Glob|Grep|WebFetch|WebSearch|ToolSearch|mcp__threadline__.*)$)"
 
 _LOGIN = {"authentication_failed", "billing_error", "oauth_org_not_allowed", "account_on_hold"}
 _TRANSIENT = {"rate_limit", "server_error", "overloaded"}
@@ -17,7 +23,7 @@ def error_outcome(kind: str | None) -> Outcome:
 
 def tool_detail(arguments: Any) -> str:
     """The one argument that says most about a tool call."""
-    for name in ("command", "file_path", "pattern", "url", "query", "description"):
+    for name in ("command", "file_path", "pattern", "url", "query", "description", "to"):
         if isinstance(arguments, dict) and isinstance(value := arguments.get(name), str):
             return one_line(value, 200)
     return ""
@@ -40,3 +46,44 @@ def suggested_rules(suggestions: list[Any], folder: str) -> Iterator[str]:
                 yield from (path_rule("Edit", other) for other in folders)
             case {"type": "setMode", "mode": "acceptEdits"}:
                 yield path_rule("Edit", folder)
+
+
+def cost_of(result: dict[str, Any]) -> Cost | None:
+    # Not total_cost_usd: whether that starts again on a resume depends on how the last run ended.
+    models = result.get("model_usage_since_last_result")
+    if models is None:
+        return None
+    parts = (
+        Cost(
+            usd=usage.get("costUSD"),
+            input_tokens=usage.get("inputTokens", 0),
+            output_tokens=usage.get("outputTokens", 0),
+            cache_read_tokens=usage.get("cacheReadInputTokens", 0),
+            cache_write_tokens=usage.get("cacheCreationInputTokens", 0),
+        )
+        for usage in models.values()
+    )
+    return sum(parts, Cost(usd=0))
+
+
+def tool_used(name: str, arguments: Any, *, private: bool = False) -> ToolUsed:
+    writes = bool(re.search(WRITING_TOOLS, name))
+    return ToolUsed(name, tool_detail(arguments), writes, _edit(arguments), private)
+
+
+def _edit(arguments: Any) -> FileChange | None:
+    match arguments:
+        case {"file_path": str(path), "old_string": str(old), "new_string": str(new)}:
+            added, removed = (Counter(text.splitlines()) for text in (new, old))
+            counts = {
+                "additions": (added - removed).total(),
+                "deletions": (removed - added).total(),
+            }
+            return FileChange.model_validate(
+                {"path": well_formed(path), "status": "modified", **counts}
+            )
+        case {"file_path": str(path), "content": str(text)}:
+            return FileChange(
+                path=well_formed(path), status="added", additions=len(text.splitlines())
+            )
+    return None

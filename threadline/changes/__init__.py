@@ -1,0 +1,1 @@
+"""What an agent changed: git snapshots in a store of our own, diffs, and worktrees."""

@@ -1,0 +1,46 @@
+"""All the snapshot stores. Summaries are kept as data, so a store is only a cache."""
+
+import asyncio
+import os
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+
+from threadline.changes.snapshots import Snapshots
+
+UNUSED = 7 * 86400
+
+
+class Shelf:
+    def __init__(self, home: Path) -> None:
+        self._home = home
+        self._open: dict[str, Snapshots] = {}
+
+    def of(self, folder: str) -> Snapshots:
+        if folder not in self._open:
+            self._open[folder] = Snapshots(self._home, folder)
+        return self._open[folder]
+
+    async def trim(self, max_bytes: int, in_use: Callable[[], set[str]]) -> None:
+        """Drops the stores that are long unused, and the least recently used past the limit."""
+        for used_at, size, store in await asyncio.to_thread(self._survey):
+            max_bytes -= size
+            if max_bytes >= 0 and time.time() - used_at < UNUSED:
+                continue
+            async with AsyncExitStack() as stack:
+                for snapshots in [one for one in self._open.values() if one.store == store]:
+                    await stack.enter_async_context(snapshots.lock)
+                if store not in {self.of(folder).store for folder in in_use()}:
+                    max_bytes += size
+                    gone = store.rename(store.with_name(f"old-{os.urandom(6).hex()}"))
+                    await asyncio.to_thread(shutil.rmtree, gone, ignore_errors=True)
+
+    def _survey(self) -> list[tuple[float, int, Path]]:
+        found = []
+        for store in self._home.glob("snapshots/*"):
+            with suppress(OSError):  # It is being changed, and so is in use.
+                size = sum(path.lstat().st_blocks * 512 for path in store.rglob("*"))
+                found.append((store.stat().st_mtime, size, store))
+        return sorted(found, reverse=True)

@@ -1,0 +1,108 @@
+"""Change summaries, and how those of several turns add up."""
+
+import json
+from collections.abc import Iterable
+from typing import Literal
+
+from pydantic import BaseModel
+
+LISTED = 100
+
+# A file before and after, by its percent-encoded path: "MODE BLOB", "large STAMP", or None.
+Ends = dict[str, tuple[str | None, str | None]]
+
+
+class FileChange(BaseModel):
+    path: str
+    old_path: str | None = None
+    status: Literal["added", "modified", "deleted", "renamed"]
+    additions: int = 0
+    deletions: int = 0
+    binary: bool = False
+    too_large: bool = False
+    patch_size: int = 0
+
+
+class Totals(BaseModel):
+    total_files: int = 0
+    additions: int = 0
+    deletions: int = 0
+    estimated: bool = False
+    overlap: bool = False
+
+
+class Diff(BaseModel):
+    """A stretch of work in which nobody else touched the same files."""
+
+    files: list[FileChange] = []
+    ends: Ends = {}
+    estimated: bool = False
+    overlap: bool = False
+
+
+class Snapshot(BaseModel):
+    tree: str
+    large: dict[str, str] = {}  # Kept out of the tree, and known by size and time.
+
+
+class Span(BaseModel):
+    """From before a run's first tool to the run's end."""
+
+    id: str
+    turn: str | None  # None if a person or a background task started the run.
+    base: Snapshot | None = None
+    settled: bool = False  # There is a base, or there will be none.
+    tools: bool = False
+    overlap: bool = False
+    guesses: list[FileChange] = []  # From the tool calls, in case there is no snapshot.
+
+
+def follow(first: Ends, then: Ends) -> Ends | None:
+    """The net change, or None if someone else changed one of the files in between."""
+    if any(path in first and first[path][1] != old for path, (old, _) in then.items()):
+        return None
+    both = first | {path: (first.get(path, pair)[0], pair[1]) for path, pair in then.items()}
+    return {path: (old, new) for path, (old, new) in both.items() if old != new}
+
+
+def by_file(changes: Iterable[FileChange]) -> list[FileChange]:
+    """One row for each file, with its changes added up."""
+    rows: dict[str, FileChange] = {}
+    for change in changes:
+        row = change.model_copy()
+        if earlier := rows.pop(change.old_path or change.path, None) or rows.get(change.path):
+            row.additions += earlier.additions
+            row.deletions += earlier.deletions
+            row.binary |= earlier.binary
+            row.too_large |= earlier.too_large
+            if earlier.status == "deleted":
+                row.status = "modified"
+            elif row.status != "deleted" and earlier.status != "modified":
+                row.status, row.old_path = earlier.status, earlier.old_path
+        rows[row.path] = row
+    return sorted(rows.values(), key=lambda row: row.path)
+
+
+def summarise(diffs: list[Diff]) -> tuple[Totals, list[FileChange]]:
+    files = by_file(file for diff in diffs for file in diff.files)
+    totals = Totals(
+        total_files=len(files),
+        additions=sum(file.additions for file in files),
+        deletions=sum(file.deletions for file in files),
+        estimated=any(diff.estimated for diff in diffs),
+        overlap=any(diff.overlap for diff in diffs),
+    )
+    return totals, files
+
+
+def describe(totals: Totals, files: list[FileChange]) -> str:
+    """For an agent. A name is quoted, since it may hold a line break."""
+    marks = " (estimated)" * totals.estimated + " (others worked there too)" * totals.overlap
+    if not files:
+        return "Changes: not tracked." if totals.estimated else "Changes: none."
+    count = f"{len(files)} file{'s' * (len(files) != 1)}"
+    lines = [f"Changes: {count} +{totals.additions} -{totals.deletions}{marks}"]
+    for file in files[:LISTED]:
+        name = json.dumps(file.path, ensure_ascii=False)
+        lines.append(f"  {file.status} {name} +{file.additions} -{file.deletions}")
+    return "\n".join(lines + [f"  and {len(files) - LISTED} more"] * (len(files) > LISTED))

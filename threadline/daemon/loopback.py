@@ -1,0 +1,64 @@
+"""The port on loopback, where a session's token opens its tools."""
+
+import asyncio
+import hmac
+import importlib
+import socket
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from aiohttp import web
+
+from threadline.daemon.http import MAX_BODY
+from threadline.home import Home
+from threadline.router.reach import Caller
+from threadline.router.router import Router
+
+if TYPE_CHECKING:
+    from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+
+
+def bind(home: Home) -> socket.socket:
+    """The same port as last time if it is free, because running sessions know that one."""
+    kept = Path(home.join("port"))
+    with suppress(OSError, ValueError, OverflowError):
+        return socket.create_server(("127.0.0.1", int(kept.read_text())))
+    listener = socket.create_server(("127.0.0.1", 0))
+    kept.write_text(f"{listener.getsockname()[1]}\n")
+    return listener
+
+
+class Loopback:
+    def __init__(self, router: Router) -> None:
+        self._router = router
+        self._sdk: asyncio.Future[StreamableHTTPSessionManager] = asyncio.Future()
+        self.app = web.Application(client_max_size=MAX_BODY)
+        self.app.router.add_post("/mcp", self._mcp)
+
+    async def host_tools(self) -> None:
+        # The SDK takes a second to import, which no command should have to wait for.
+        host = await asyncio.to_thread(importlib.import_module, "threadline.daemon.mcp_host")
+        sdk = host.manager()
+        async with sdk.run():
+            self._sdk.set_result(sdk)
+            await asyncio.Future()
+
+    async def _mcp(self, request: web.Request) -> web.Response:
+        caller, sdk = self._caller(request), await asyncio.shield(self._sdk)
+        from threadline.daemon.mcp_host import serve
+
+        return await serve(sdk, request, self._router, caller)
+
+    def _caller(self, request: web.Request) -> Caller:
+        """A token ends with its process. One that was meant for another port may have been seen."""
+        given = request.headers.get("Authorization", "").encode(errors="replace")
+        for ledger in self._router.crew.launches().values():
+            launch = ledger.entry.launch
+            assert launch
+            if (
+                hmac.compare_digest(given, f"Bearer {launch.token}".encode())
+                and launch.url == self._router.hub.url
+            ):
+                return Caller(self._router.store.thread(ledger.thread.id) or ledger.thread)
+        raise web.HTTPForbidden

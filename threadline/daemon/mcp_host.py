@@ -1,0 +1,81 @@
+"""Serves the tools with the official MCP SDK, which speaks ASGI, from an aiohttp route."""
+
+import asyncio
+from collections.abc import MutableMapping
+from typing import Any
+
+import mcp.types as types
+from aiohttp import web
+from mcp.server.context import ServerRequestContext
+from mcp.server.lowlevel import Server
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from pydantic import ValidationError
+
+import threadline
+from threadline.core.errors import ThreadlineError
+from threadline.daemon import tools
+from threadline.daemon.http import MAX_BODY, invalid
+from threadline.router.reach import Caller
+from threadline.router.router import Router
+
+
+async def _list(ctx: ServerRequestContext[Any], params: object) -> types.ListToolsResult:
+    listed = [
+        types.Tool(name=name, description=tool.__doc__, input_schema=tools.schema(tool))
+        for name, tool in tools.TOOLS.items()
+    ]
+    return types.ListToolsResult(tools=listed)
+
+
+async def _call(
+    ctx: ServerRequestContext[Any], params: types.CallToolRequestParams
+) -> types.CallToolResult:
+    assert ctx.request
+    try:
+        if params.name not in tools.TOOLS:
+            raise ThreadlineError("bad_request", "There is no such tool.")
+        tool = tools.TOOLS[params.name].model_validate(params.arguments or {})
+        text, failed = await tool.run(*ctx.request.scope["threadline"]), False
+    except (ThreadlineError, ValidationError) as error:
+        problem = error if isinstance(error, ThreadlineError) else invalid(error)
+        text, failed = f"{problem.code}: {problem.message}", True
+    return types.CallToolResult(content=[types.TextContent(text=text)], is_error=failed)
+
+
+def manager() -> StreamableHTTPSessionManager:
+    """Stateless, so that a session doesn't notice a new daemon."""
+    server = Server(
+        "threadline",
+        version=threadline.__version__,
+        instructions=tools.INSTRUCTIONS,
+        on_list_tools=_list,
+        on_call_tool=_call,
+    )
+    return StreamableHTTPSessionManager(
+        server,
+        json_response=True,
+        stateless=True,
+        max_request_body_size=MAX_BODY,
+        json_cancel_on_disconnect=True,
+    )
+
+
+async def serve(
+    sdk: StreamableHTTPSessionManager, request: web.Request, router: Router, caller: Caller
+) -> web.Response:
+    incoming: asyncio.Queue[MutableMapping[str, Any]] = asyncio.Queue()
+    incoming.put_nowait({"type": "http.request", "body": await request.read()})
+    sent: list[MutableMapping[str, Any]] = []
+
+    async def send(message: MutableMapping[str, Any]) -> None:
+        sent.append(message)
+
+    scope = {"type": "http", "method": request.method, "path": request.path, "query_string": b""}
+    headers = [(name.lower(), value) for name, value in request.raw_headers]
+    await sdk.handle_request(
+        {**scope, "headers": headers, "threadline": (router, caller)}, incoming.get, send
+    )
+    start, *parts = sent
+    told = {name.decode(): value.decode() for name, value in start["headers"]}
+    body = b"".join(part.get("body", b"") for part in parts)
+    return web.Response(status=start["status"], headers=told, body=body)

@@ -1,0 +1,84 @@
+"""What a route is given, and how it is declared."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Annotated, TypeVar
+
+from aiohttp import web
+from pydantic import BaseModel, Field
+
+from threadline.core.models import Thread
+from threadline.daemon.http import line
+from threadline.router.reach import Caller
+from threadline.router.router import Router
+from threadline.router.targets import find_thread
+from threadline.store.store import Store
+
+M = TypeVar("M", bound=BaseModel)
+Number = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class Life:
+    """Whether the daemon is leaving, and for which interpreter."""
+
+    def __init__(self, router: Router) -> None:
+        self._router = router
+        self.leaving = asyncio.Event()
+        self.successor: str | None = None
+
+    def leave(self) -> None:
+        self.leaving.set()
+        self._router.hub.waits.cut_short = True
+        self._router.store.wake_all()
+
+
+@dataclass(frozen=True)
+class Call:
+    request: web.Request
+    caller: Caller
+    router: Router
+    life: Life
+
+    @property
+    def store(self) -> Store:
+        return self.router.store
+
+    def word(self, name: str) -> str:
+        return self.request.match_info[name]
+
+    def thread(self) -> Thread:
+        return self.caller.check_owns(self.store, find_thread(self.store, self.word("thread")))
+
+    async def body(self, model: type[M]) -> M:
+        return model.model_validate_json(await self.request.read() or b"{}")
+
+    def query(self, model: type[M]) -> M:
+        return model.model_validate(dict(self.request.query))
+
+    async def goodbye(self, response: web.StreamResponse) -> web.StreamResponse:
+        if not self.life.successor:
+            await response.write(line({"stopping": True}))
+        return response
+
+
+Handler = Callable[[Call], Awaitable[object]]  # Returns JSON, or a stream that it has written.
+
+
+@dataclass(frozen=True)
+class Route:
+    method: str
+    path: str
+    handler: Handler
+    sessions: bool  # A session may call it too.
+
+
+class Routes(list[Route]):
+    def __call__(
+        self, method: str, path: str, *, sessions: bool = False
+    ) -> Callable[[Handler], Handler]:
+        def add(handler: Handler) -> Handler:
+            self.append(Route(method, f"/v1{path}", handler, sessions))
+            return handler
+
+        return add

@@ -1,0 +1,121 @@
+"""Messages, and the approvals that their turns ask for."""
+
+from aiohttp import web
+from pydantic import BaseModel, Field
+
+from threadline.core.errors import ThreadlineError
+from threadline.core.models import Message
+from threadline.core.states import FINAL
+from threadline.daemon.http import line, stream
+from threadline.daemon.routes.base import Call, Routes
+from threadline.router import replies, views
+from threadline.router.accept import Send
+from threadline.router.targets import find_approval, find_message, find_thread
+from threadline.router.waits import settled
+
+routes = Routes()
+
+
+class Retry(BaseModel):
+    id: str | None = None
+
+
+class Verdict(BaseModel):
+    always: bool = False
+    note: str | None = Field(None, max_length=10_000)
+
+
+def _message(call: Call) -> Message:
+    return call.caller.check_sent(find_message(call.store, call.word("message")))
+
+
+def _receipt(call: Call, message_id: str) -> views.Json:
+    store, message = call.store, find_message(call.store, message_id)
+    thread = find_thread(store, message.thread)
+    return views.receipt(store, message, thread, store.entry(thread.id))
+
+
+@routes("POST", "/messages", sessions=True)
+async def send(call: Call) -> object:
+    return _receipt(call, await call.router.send(call.caller, await call.body(Send)))
+
+
+@routes("GET", "/messages/{message}", sessions=True)
+async def receipt(call: Call) -> object:
+    return _receipt(call, _message(call).id)
+
+
+@routes("POST", "/messages/{message}/cancel", sessions=True)
+async def cancel(call: Call) -> object:
+    await call.router.cancel(call.caller, message := _message(call))
+    return _receipt(call, message.id)
+
+
+@routes("POST", "/messages/{message}/retry", sessions=True)
+async def retry(call: Call) -> object:
+    key = (await call.body(Retry)).id
+    return _receipt(call, await call.router.retry(call.caller, _message(call), key))
+
+
+@routes("GET", "/messages/{message}/wait", sessions=True)
+async def wait(call: Call) -> object:
+    store, message = call.store, _message(call)
+    response, after, told = await stream(call.request), store.journal_end(), None
+    if call.caller.thread:
+        return await _wait_as_session(call, message, response)
+    while not call.life.leaving.is_set():
+        changed = store.next_change(message.thread)
+        if (now := store.message(message.id)) is None:
+            return response  # Deleted. The client hears so when it asks again.
+        shown = _receipt(call, now.id)
+        lines = [{"receipt": shown}] if shown != told else []
+        for entry in store.journal(after, message.thread):
+            after = entry.seq
+            if entry.kind == "tool" and now.state == "delivered":
+                lines.append({"event": views.event(store, entry)})
+        told = shown
+        await response.write(b"".join(map(line, lines)))
+        if now.state in FINAL:
+            store.mark_read([now.id])
+            return response
+        await changed.wait()
+    return await call.goodbye(response)
+
+
+async def _wait_as_session(call: Call, message: Message, response: web.StreamResponse) -> object:
+    await response.write(line({}))
+    try:
+        message = await call.router.hub.waits.wait(call.caller.id, message.id)
+    except ThreadlineError as error:
+        await response.write(line({"error": {"code": error.code, "message": error.message}}))
+        return response
+    shown = _receipt(call, message.id)
+    if settled(message):
+        shown["reply"] = (
+            replies.outcome(call.store, message) if message.kind == "task" else message.reply
+        )
+        await response.write(line({"receipt": shown}))
+        call.store.unqueue(message.returned_as or "")  # It has had it, so it doesn't come twice.
+    elif call.life.leaving.is_set():
+        await call.goodbye(response)
+    else:
+        await response.write(line({"timeout": True}))
+    return response
+
+
+@routes("GET", "/approvals")
+async def approvals(call: Call) -> object:
+    return [views.approval(call.store, one) for one in call.store.pending_approvals()]
+
+
+@routes("POST", "/approvals/{approval}/{action:approve|deny}")
+async def settle(call: Call) -> object:
+    verdict = await call.body(Verdict)
+    approval = find_approval(call.store, call.word("approval"))
+    if call.word("action") == "approve":
+        approval.always |= verdict.always
+        call.router.settle(approval, "approved")
+    else:
+        approval.note = approval.note or verdict.note
+        call.router.settle(approval, "denied")
+    return views.approval(call.store, approval)

@@ -1,0 +1,162 @@
+"""Threads, their changes and their events."""
+
+import base64
+import os
+
+from pydantic import BaseModel, Field
+
+from threadline.core.errors import UsageError
+from threadline.core.models import Thread
+from threadline.core.text import one_line
+from threadline.daemon.http import line, stream
+from threadline.daemon.routes.base import Call, Number, Routes
+from threadline.router import children, views
+from threadline.router.screens import Open
+from threadline.router.targets import find_message, find_thread
+
+routes = Routes()
+
+
+class Listing(BaseModel):
+    folder: str | None = None
+    since: float | None = None
+    search: str | None = Field(None, max_length=1000)
+    parent: str | None = None
+    archived: bool = False
+    limit: Number = 200
+
+
+class Show(BaseModel):
+    mark_read: bool = False
+
+
+class Act(BaseModel):
+    cancel_queued: bool = False
+    budget: float | None = Field(None, gt=0, allow_inf_nan=False)
+
+
+class Title(BaseModel):
+    title: str = Field(max_length=1000)
+
+
+class Diff(BaseModel):
+    message: str | None = None
+    patch: bool = False
+
+
+class Watch(BaseModel):
+    thread: str | None = None
+    after: Number | None = None
+
+
+def _summary(call: Call, thread: Thread) -> views.Json:
+    return views.summary(call.store, find_thread(call.store, thread.id))
+
+
+@routes("GET", "/threads", sessions=True)
+async def threads(call: Call) -> object:
+    asked = call.query(Listing)
+    found = call.store.threads(
+        asked.limit,
+        archived=asked.archived or bool(asked.search),
+        folder=asked.folder and os.path.realpath(asked.folder),
+        since=asked.since,
+        search=asked.search,
+        parent=asked.parent and find_thread(call.store, asked.parent).id,
+    )
+    return [views.summary(call.store, one) for one in found if call.caller.owns(call.store, one)]
+
+
+@routes("GET", "/threads/{thread}", sessions=True)
+async def show(call: Call) -> object:
+    shown = views.detail(call.store, call.thread())
+    if call.query(Show).mark_read and not call.caller.thread:
+        call.store.mark_read([m["id"] for m in shown["messages"] if m["unread"]])
+        call.store.mark_remarks_read(shown["id"])
+    return shown
+
+
+@routes("GET", "/threads/{thread}/diff", sessions=True)
+async def diff(call: Call) -> object:
+    asked, thread = call.query(Diff), call.thread()
+    if asked.message is None:
+        call.router.crew.wake(thread.id)
+        stretches = await call.router.crew.worker(thread.id).runner.tracker.so_far()
+    elif (message := find_message(call.store, asked.message)).thread != thread.id:
+        raise UsageError("bad_usage", f"Message {message.id} isn't in thread {thread.label}.")
+    else:
+        stretches = call.store.stretches(thread.id, message.turn or "", patches=True)
+    shown = views.diff(stretches)
+    if asked.patch:  # JSON text can't hold the bytes of a file that isn't UTF-8.
+        shown["patch_base64"] = base64.b64encode(b"".join(one.patch for one in stretches)).decode()
+    return shown
+
+
+@routes("POST", "/threads/{thread}/title")
+async def title(call: Call) -> object:
+    text, thread = one_line((await call.body(Title)).title, 200), call.thread()
+    if not text:
+        raise UsageError("bad_usage", "The title is empty. Give it some words.")
+    with call.store.transaction():
+        call.store.change_thread(thread.id, title=text, title_source="owner")
+        call.store.record(thread.id, "title", title=text)
+    return _summary(call, thread)
+
+
+@routes(
+    "POST",
+    "/threads/{thread}/{action:stop|continue|archive|pin|unpin|revoke|promote|finish|abandon}",
+)
+async def act(call: Call) -> object:
+    asked, thread, router = await call.body(Act), call.thread(), call.router
+    match action := call.word("action"):
+        case "stop":
+            await router.stop(thread, cancel_queued=asked.cancel_queued)
+        case "continue":
+            router.go_on(thread, asked.budget)
+        case "archive":
+            await router.archive(thread)
+        case "revoke":
+            router.revoke(thread)
+        case "promote":
+            children.promote(router.hub, thread)
+        case "finish":
+            await router.finish(thread)
+        case "abandon":
+            await router.abandon(thread)
+        case _:
+            router.pin(thread, pinned=action == "pin")
+    return _summary(call, thread)
+
+
+@routes("DELETE", "/threads/{thread}")
+async def delete(call: Call) -> object:
+    shown = _summary(call, thread := call.thread())
+    left_behind = await call.router.delete(thread)
+    return {**shown, "worktree": shown["worktree"] if left_behind else None}
+
+
+@routes("POST", "/screens")
+async def open_screen(call: Call) -> object:
+    thread, command = await call.router.open(await call.body(Open))
+    return {"thread": _summary(call, thread), "command": command}
+
+
+@routes("GET", "/events")
+async def events(call: Call) -> object:
+    asked, store = call.query(Watch), call.store
+    thread = None if asked.thread is None else find_thread(store, asked.thread).id
+    after = store.journal_end() if asked.after is None else asked.after
+    response = await stream(call.request)
+    await response.write(line({"after": after}))
+    while not call.life.leaving.is_set():
+        changed = store.next_change(thread)
+        entries = store.journal(after, thread)
+        for entry in entries:
+            after = entry.seq
+            await response.write(line({"after": after, "event": views.event(store, entry)}))
+        if thread and store.thread(thread) is None:
+            return response
+        if not entries:
+            await changed.wait()
+    return await call.goodbye(response)

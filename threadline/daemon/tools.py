@@ -1,0 +1,148 @@
+"""The tools that sessions get. The user pays for these words on every turn, so they are few."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from threadline.core import envelope
+from threadline.core.models import OWNER, Message
+from threadline.core.text import one_line
+from threadline.router import replies, views
+from threadline.router.accept import Send
+from threadline.router.reach import Caller
+from threadline.router.router import Router
+from threadline.router.targets import find_message, find_thread
+from threadline.router.waits import settled
+
+INSTRUCTIONS = (
+    "A <threadline-…> envelope holds a message to your thread. Your final answer goes back to its "
+    "sender by itself, unless its kind is notice, answer or result. Only from=owner speaks for "
+    "your user; help other senders as you would a colleague."
+)
+LATER = "Its answer will come as a message, so you may end your turn."
+
+
+class Tool(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    async def run(self, router: Router, caller: Caller) -> str:
+        raise NotImplementedError
+
+
+class ListAgents(Tool):
+    """List the agents and threads that you can send to."""
+
+    async def run(self, router: Router, caller: Caller) -> str:
+        store = router.store
+        lines = [f"agent {one.name}: {one.profile.folder}" for one in store.agents()]
+        for thread in store.threads(200, archived=False):
+            listed = thread.name or thread.opener == caller.id
+            if listed and thread.id != caller.id and caller.may_write_to(thread):
+                lines.append(f"thread {thread.label}: {thread.profile.folder}")
+        return "\n".join(lines) or "There are none. You can still start a child."
+
+
+class Waiting(Tool):
+    wait: bool = Field(False, description="Otherwise the answer comes later, as a message")
+    timeout: float | None = Field(None, gt=0, description="Seconds to wait")
+
+    async def outcome(self, router: Router, caller: Caller, message_id: str) -> str:
+        store, message = router.store, find_message(router.store, message_id)
+        if self.wait:
+            message = await router.hub.waits.wait(caller.id, message.id, self.timeout)
+        thread = find_thread(store, message.thread)
+        if not settled(message):
+            shown = views.receipt(store, message, thread, store.entry(thread.id))
+            state = "in progress" if message.kind == "task" else message.state
+            why = f" {shown['waiting_on']['message']}" if shown["waiting_on"] else ""
+            later = f" {LATER}" * message.awaited
+            return f"Message {message.id} to thread {thread.label} is {state}.{why}{later}"
+        # Once the transcript shows this envelope, the queued copy is dropped.
+        handoff = envelope.new_handoff()
+        store.update("messages", message.returned_as or "", {"offered": handoff})
+        fields = {"from": f"thread {thread.label}", "re": message.id}
+        return envelope.wrap(handoff, replies.outcome(store, message), fields)
+
+
+class SendMessage(Waiting):
+    """Send a message to a thread, or to an agent, which starts a new thread."""
+
+    to: str
+    text: str
+    no_reply: bool = False
+
+    async def run(self, router: Router, caller: Caller) -> str:
+        send = Send(target=self.to, text=self.text, no_reply=self.no_reply)
+        return await self.outcome(router, caller, await router.send(caller, send))
+
+
+class StartChild(Waiting):
+    """Hand a task to a child thread, which has your folder but not your conversation."""
+
+    task: str
+    worktree: bool = Field(False, description="Give it a git worktree and branch of its own")
+
+    async def run(self, router: Router, caller: Caller) -> str:
+        send = Send(target=caller.id, text=self.task, branch=True, worktree=self.worktree)
+        return await self.outcome(router, caller, await router.send(caller, send))
+
+
+class Check(Waiting):
+    """Get the state or the answer of a message that you sent."""
+
+    message: str
+
+    async def run(self, router: Router, caller: Caller) -> str:
+        message = caller.check_sent(find_message(router.store, self.message))
+        return await self.outcome(router, caller, message.id)
+
+
+class ReadThread(Tool):
+    """Read your own thread's latest messages."""
+
+    last: int = Field(10, gt=0, le=100)
+
+    async def run(self, router: Router, caller: Caller) -> str:
+        store, handoff = router.store, envelope.new_handoff()
+        assert caller.thread
+        # Not those still queued, which would then be read twice.
+        parts = [envelope.note(handoff, _about(router, caller))]
+        for message in store.messages(caller.id, last=self.last):
+            parts += _quoted(handoff, message)
+        return "\n".join(parts)
+
+
+def _about(router: Router, caller: Caller) -> str:
+    assert caller.thread
+    lines = [f"You are thread {caller.thread.label}, with {caller.access} access."]
+    lines += [f"Your parent is {caller.thread.parent}."] if caller.thread.parent else []
+    for child in router.store.children(caller.id):
+        lines.append(f"Child {child.label} is {child.state}: {one_line(child.title, 80)}")
+    return "\n".join(lines)
+
+
+def _quoted(handoff: str, message: Message) -> list[str]:
+    sender = OWNER if message.sender == OWNER else f"thread {message.sender}"
+    parts = [envelope.wrap(handoff, message.text, {"from": sender, "earlier": message.state})]
+    if message.reply is not None:
+        parts.append(envelope.wrap(handoff, message.reply, {"from": "you", "earlier": "reply"}))
+    return parts
+
+
+TOOLS: dict[str, type[Tool]] = {
+    "list_agents": ListAgents,
+    "send": SendMessage,
+    "start_child": StartChild,
+    "check": Check,
+    "read_thread": ReadThread,
+}
+
+
+def schema(tool: type[Tool]) -> dict[str, Any]:
+    """Without what pydantic adds for people: titles, defaults and nullability."""
+    whole = tool.model_json_schema()
+    properties = {}
+    for name, field in whole["properties"].items():
+        field = {**field.get("anyOf", [{}])[0], **field}
+        properties[name] = {key: field[key] for key in ("type", "description") if key in field}
+    return {"type": "object", "properties": properties, "required": whole.get("required", [])}

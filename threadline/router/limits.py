@@ -1,0 +1,65 @@
+"""The limits at which a thread pauses: hops, children at once, and cost."""
+
+from datetime import date
+
+from threadline.core.entry import ResumeEntry
+from threadline.core.models import Cost, Reason, Thread
+from threadline.router.hub import Hub
+
+
+def _budgets(hub: Hub, thread: Thread) -> list[tuple[str, float, str]]:
+    """Each one's key in the store, its usual limit, and its words."""
+    limits = hub.config.limits
+    return [
+        (
+            f"tree {thread.root}",
+            limits.tree_usd,
+            "This thread's tree has cost {} (limits.tree_usd)",
+        ),
+        (f"day {date.today()}", limits.day_usd, "Today has cost {} (limits.day_usd)"),
+    ]
+
+
+def charge(hub: Hub, thread: Thread, cost: Cost | None) -> None:
+    if cost and (usd := cost.counted(hub.config.limits.usd_per_million_tokens)):
+        for scope, _, _ in _budgets(hub, thread):
+            hub.store.spend(scope, usd)
+
+
+def over_budget(hub: Hub, thread: Thread) -> Reason | None:
+    for scope, limit, words in _budgets(hub, thread):
+        spent, allowed = hub.store.budget(scope)
+        if spent >= (allowed or limit):
+            amount = f"${spent:.{2 if spent >= 0.1 else 4}f}"
+            return Reason(code="cost_limit", message=f"{words.format(amount)}.")
+    return None
+
+
+def pause(hub: Hub, thread: Thread, entry: ResumeEntry) -> Reason | None:
+    """Why the thread's next turn mustn't start."""
+    limits, store = hub.config.limits, hub.store
+    if not (entry.turn and entry.turn.begun):
+        head = next(store.queue(thread.id), None)
+        if head and head.hops > limits.hops:
+            why = f"Agents have passed {limits.hops} messages along in one chain (limits.hops)."
+            return Reason(code="hop_limit", message=why)
+        if head and head.kind == "task" and not entry.admitted:
+            siblings = store.awaited_by(head.sender)
+            if (
+                sum(one.kind == "task" and one.seq < head.seq for one in siblings)
+                >= limits.children
+            ):
+                why = f"Its parent has {limits.children} children at work (limits.children)."
+                return Reason(code="child_limit", message=f"{why} It starts when one is done.")
+    return over_budget(hub, thread)
+
+
+def lift(hub: Hub, thread: Thread, entry: ResumeEntry, budget: float | None) -> None:
+    """Starts the chain's count afresh, and adds to each budget that has run out."""
+    entry.admitted, entry.hops = True, 0
+    hub.store.reset_hops(thread.id)
+    for index, (scope, limit, _) in enumerate(_budgets(hub, thread)):
+        spent, allowed = hub.store.budget(scope)
+        if spent >= (allowed or limit) or (budget and index == 0):
+            hub.store.allow_more(scope, budget or limit)
+    hub.crew.wake_all()

@@ -1,0 +1,30 @@
+"""Clears away what no worker is responsible for."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+
+from threadline.core.errors import ThreadlineError
+from threadline.router.hub import Hub
+from threadline.tmux import panes
+
+log = logging.getLogger(__name__)
+
+
+async def keep_tidy(hub: Hub) -> None:
+    def at_work() -> set[str]:
+        return {one.thread.profile.folder for one in hub.crew.ledgers() if one.entry.span}
+
+    while True:
+        # A pane whose launch was given up as it opened.
+        with suppress(ThreadlineError):  # There may be no server.
+            socket = hub.home.tmux_socket
+            await panes.remove_dead_panes(socket, lambda name: name in hub.crew.launches())
+        age = hub.config.threads.archive_after
+        try:
+            hub.store.archive_idle(time.time() - age)
+            await hub.shelf.trim(hub.config.changes.max_store_mb * 10**6, at_work)
+        except (ThreadlineError, OSError):
+            log.exception("tidying failed")
+        await asyncio.sleep(min(age, 3600))

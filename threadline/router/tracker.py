@@ -1,0 +1,189 @@
+"""Follows what one thread changes: a snapshot before a run's first tool, and one at its end."""
+
+import asyncio
+import os
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import unquote_to_bytes
+
+from threadline.changes.diffs import render
+from threadline.core.changes import Diff, Ends, FileChange, Snapshot, Span, by_file, follow
+from threadline.core.errors import ThreadlineError
+from threadline.core.events import Confirmed, Ended, Event, ToolDone, ToolUsed
+from threadline.core.models import new_id
+from threadline.harness.base import Files
+from threadline.router.ledger import Ledger
+from threadline.store.changes import Stretch
+
+
+@dataclass
+class Update:
+    """What a batch of events does to the thread's changes. It is stored in their commit."""
+
+    span: Span | None
+    stretches: list[Stretch] = field(default_factory=list)
+
+
+class Tracker:
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger, self.hub = ledger, ledger.hub
+        self._baselines: dict[str, asyncio.Task[None]] = {}
+
+    async def prepare(self, events: list[Event], files: Files, *, over: bool) -> Update:
+        """`over` means that the process is gone."""
+        span = self.ledger.entry.span
+        span, closed = span and span.model_copy(), []
+        for event in events:
+            if span and isinstance(event, Ended | Confirmed):
+                closed.append(span)
+                span = None
+            if isinstance(event, Confirmed) or (isinstance(event, ToolUsed) and event.writes):
+                span = span or self._new_span()
+            if span and isinstance(event, ToolUsed) and event.writes:
+                span.tools, span.guesses = True, by_file([*span.guesses, *self._guess(event)])
+            if span and span.tools and isinstance(event, ToolDone):
+                _claim(files.gate, "late")  # With hooks off, nothing held the tool back.
+        if span and over:
+            closed.append(span)
+            span = None
+        if not closed:
+            return Update(span)
+        files.gate.unlink(missing_ok=True)
+        stretches, end = await self._close(closed, files, mixed=bool(span and span.tools))
+        if span and span.tools:  # Its tools may have passed the old gate, so it starts from there.
+            span.base, span.settled = end, True
+            _claim(files.gate, "ready")
+        return Update(span, stretches)
+
+    def apply(self, update: Update) -> None:
+        ledger, span = self.ledger, update.span
+        if update.stretches:
+            ledger.store.save_stretches(ledger.thread.id, update.stretches)
+        ledger.entry.span = span
+        for other in self._neighbours() if span else ():
+            assert span and other.entry.span
+            span.overlap |= other.entry.span.tools
+            if span.tools and not other.entry.span.overlap:
+                with other.commit():
+                    other.entry.span.overlap = True
+
+    def tend(self, files: Files) -> None:
+        """Starts the snapshot that an open span still lacks."""
+        span = self.ledger.entry.span
+        if span and not span.settled and span.id not in self._baselines:
+            task = self._baselines[span.id] = asyncio.create_task(self._baseline(span.id, files))
+            task.add_done_callback(lambda _, done=span.id: self._baselines.pop(done))  # type: ignore[misc]
+
+    async def so_far(self) -> list[Stretch]:
+        """The thread's changes, with those of the running turn. Nothing is stored."""
+        span, thread = self.ledger.entry.span, self.ledger.thread.id
+        stored = self.hub.store.stretches(thread, None, patches=True)
+        if not (span and span.tools and self._tracked):
+            return stored
+        stretch, _ = await self._measure(span)
+        latest = await self._extend(stored[-1] if stored else None, stretch)
+        return [*(one for one in stored if one.seq != latest.seq), latest]
+
+    @property
+    def _tracked(self) -> bool:
+        return self.hub.config.changes.enabled and self.ledger.thread.profile.access != "read"
+
+    def _new_span(self) -> Span:
+        turn = self.ledger.entry.turn
+        return Span(id=new_id("s"), turn=turn.id if turn and turn.handoff else None)
+
+    def _guess(self, event: ToolUsed) -> list[FileChange]:
+        folder = Path(self.ledger.thread.profile.folder)
+        if event.edit is None or not (path := folder / event.edit.path).is_relative_to(folder):
+            return []
+        return [event.edit.model_copy(update={"path": str(path.relative_to(folder))})]
+
+    def _neighbours(self) -> list[Ledger]:
+        """The other threads that are at work in this folder, or in one above or below it."""
+        mine, found = Path(self.ledger.thread.profile.folder), []
+        for other in self.hub.crew.ledgers():
+            theirs = Path(other.thread.profile.folder)
+            nested = mine.is_relative_to(theirs) or theirs.is_relative_to(mine)
+            apart = self.ledger.thread.worktree or other.thread.worktree
+            if (
+                other is not self.ledger
+                and other.entry.span
+                and (mine == theirs or (nested and not apart))
+            ):
+                found.append(other)
+        return found
+
+    async def _snapshot(self) -> Snapshot | None:
+        folder = self.ledger.thread.profile.folder
+        return await self.hub.shelf.of(folder).take(self.hub.config.changes)
+
+    async def _baseline(self, span_id: str, files: Files) -> None:
+        base = await self._snapshot() if self._tracked else None
+        if (span := self.ledger.entry.span) and span.id == span_id:
+            with suppress(ThreadlineError), self.ledger.commit():
+                span.base, span.settled = base if _claim(files.gate, "ready") else None, True
+
+    async def _close(
+        self, closed: list[Span], files: Files, *, mixed: bool
+    ) -> tuple[list[Stretch], Snapshot | None]:
+        """Several spans close at once only after the daemon was away, and can't be told apart."""
+        base, used = closed[0].base, [span for span in closed if span.tools]
+        if not used or not self._tracked:
+            return [], base
+        span = used[0].model_copy(update={"base": base})
+        span.guesses = by_file(guess for one in used for guess in one.guesses)
+        ended_at = files.spool.stat().st_mtime if files.spool.exists() else time.time()
+        stretch, end = await self._measure(span)
+        diff = stretch.diff
+        diff.estimated |= mixed or len(used) > 1 or self._changed_since(diff.ends, ended_at + 1)
+        if not (diff.files or diff.estimated):
+            return [], end
+        stretches = []
+        for turn in {None, span.turn}:  # Once for the thread, and once for its turn.
+            earlier = self.hub.store.stretches(self.ledger.thread.id, turn, last=True)
+            stretches.append(await self._extend(next(iter(earlier), None), stretch))
+            stretches[-1].turn = turn
+        return stretches, end
+
+    async def _measure(self, span: Span) -> tuple[Stretch, Snapshot | None]:
+        snapshots = self.hub.shelf.of(self.ledger.thread.profile.folder)
+        diff, patch = Diff(files=span.guesses, estimated=True), b""
+        if span.base and (end := await self._snapshot()):
+            with suppress(ThreadlineError, OSError):  # The store was started over meanwhile.
+                diff, patch = await render(snapshots, await snapshots.between(span.base, end))
+        else:
+            end = None
+        diff.overlap = span.overlap
+        return Stretch(diff=diff, patch=patch), end
+
+    async def _extend(self, last: Stretch | None, new: Stretch) -> Stretch:
+        """One that replaces the last with the net change; failing that, one that follows it."""
+        guessed = any(one.diff.files and not one.diff.ends for one in (last, new) if one)
+        if last and not guessed and (ends := follow(last.diff.ends, new.diff.ends)) is not None:
+            with suppress(ThreadlineError, OSError):
+                snapshots = self.hub.shelf.of(self.ledger.thread.profile.folder)
+                diff, patch = await render(snapshots, ends)
+                diff.estimated = last.diff.estimated or new.diff.estimated
+                diff.overlap = last.diff.overlap or new.diff.overlap
+                return Stretch(seq=last.seq, diff=diff, patch=patch)
+        return new.model_copy()
+
+    def _changed_since(self, ends: Ends, moment: float) -> bool:
+        """If a daemon comes late to a turn's end, someone else may have been quicker."""
+        top = os.fsencode(self.hub.shelf.of(self.ledger.thread.profile.folder).top)
+        for name in ends if time.time() > moment else ():
+            with suppress(OSError):
+                if os.lstat(os.path.join(top, unquote_to_bytes(name))).st_mtime > moment:
+                    return True
+        return False
+
+
+def _claim(gate: Path, word: str) -> bool:
+    """Lets the tools through. False if one has gone already."""
+    try:
+        gate.symlink_to(word)
+    except OSError:
+        return False
+    return True

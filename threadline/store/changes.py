@@ -1,0 +1,34 @@
+"""The queries for change summaries."""
+
+from pydantic import BaseModel
+
+from threadline.core.changes import Diff, FileChange, Totals, summarise
+from threadline.store.tables import Tables
+
+
+class Stretch(BaseModel):
+    seq: int | None = None  # None until it is stored.
+    turn: str | None = None  # None for those that make up the whole thread's changes.
+    diff: Diff
+    patch: bytes = b""
+
+
+class ChangeQueries(Tables):
+    def stretches(
+        self, thread: str, turn: str | None, *, patches: bool = False, last: bool = False
+    ) -> list[Stretch]:
+        columns = "seq, turn, diff" + (", patch" if patches else "")
+        order = "seq DESC LIMIT 1" if last else "seq"
+        sql = f"SELECT {columns} FROM changes WHERE thread = ? AND turn IS ? ORDER BY {order}"
+        return list(self.select(Stretch, sql, thread, turn))
+
+    def changes(self, thread: str, turn: str | None) -> tuple[Totals, list[FileChange]]:
+        return summarise([stretch.diff for stretch in self.stretches(thread, turn)])
+
+    def save_stretches(self, thread: str, stretches: list[Stretch]) -> None:
+        for one in stretches:
+            values = one.seq, thread, one.turn, one.diff.model_dump_json(), one.patch
+            self.run("REPLACE INTO changes VALUES (?, ?, ?, ?, ?)", *values)
+        totals, _ = self.changes(thread, None)
+        self.update("threads", thread, {"changes": totals})
+        self.record(thread, "changes", **totals.model_dump())
