@@ -216,6 +216,12 @@ def test_two_agents_that_always_write_back_are_stopped_until_the_owner_says(worl
     until(lambda: len(world.model.requests) > so_far + 10)
 
 
+def test_answers_that_were_waited_for_count_as_hops(world, b):
+    world.configure("[limits]\nhops = 2")
+    world.send("Go\n" + call("send", to="b", text="Again?", wait=True) * 2, "a")
+    assert [thread["name"] for thread in paused(world, "hop_limit")] == ["b"]
+
+
 @pytest.mark.parametrize("limit", ["tree_usd", "day_usd"])
 def test_at_a_cost_limit_a_thread_pauses_across_restarts_until_it_is_given_more(world, limit):
     each = world.ask("first")["cost"]["usd"]

@@ -157,6 +157,15 @@ def test_an_edit_that_beats_a_late_daemon_to_the_end_of_a_turn_marks_the_summary
     assert world.final(message)["changes"]["estimated"]
 
 
+def test_files_that_stop_being_ignored_are_not_credited(world, repository):
+    (world.folder / ".gitignore").write_text("*.private\n")
+    (world.folder / "notes.private").write_text("theirs\n")
+    (world.folder / "tracked.private").write_bytes(b"x" * 3_000_000)
+    world.git("add", "--force", "tracked.private")
+    assert list(rows(world.ask(sh("touch new"))["changes"])) == ["new"]
+    assert list(rows(world.ask(sh("rm .gitignore"))["changes"])) == [".gitignore"]
+
+
 def test_a_submodule_gets_a_real_summary(world, repository):
     world.git("clone", world.folder, world.root / "library")
     world.git("-c", "protocol.file.allow=always", "submodule", "add", world.root / "library", "sub")

@@ -75,8 +75,8 @@ def test_a_child_completes_with_the_turn_that_took_in_its_last_result(world):
 
 def test_a_result_that_was_waited_for_does_not_come_again(world):
     world.configure("[sessions]\nmax_warm = 1")
-    world.ask("Go\n" + child("[[say MK-result]]", wait=True))
-    assert "is complete" in world.last.tool_results[-1]
+    world.ask("Go\n" + child(f"[[say {'long ' * 30_000}MK-end]]", wait=True))
+    assert "is complete" in world.last.tool_results[-1] and "MK-end" in world.last.tool_results[-1]
     world.ask("later")
     assert world.client.show("demo")["message_count"] == 2
 
@@ -87,6 +87,22 @@ def test_a_child_that_runs_out_of_time_flows_back(world):
     world.configure("[turns]\ntime_limit = 2")
     world.client.continue_thread(children(world)[0]["id"])
     assert "stopped at its limit" in results(world, 1)[0]
+
+
+def test_a_cancelled_child_does_not_go_on_with_a_result_that_waits_for_it(world):
+    for_ever = tool("Bash", command="until false; do sleep 1; done")
+    world.claude_settings(permissions={"allow": ["Bash"]})
+    world.ask("Go\n" + child(child("[[say deep]]") + for_ever))
+    until(lambda: children(world)[0]["queued"] and children(world)[0]["children"])
+    world.client.cancel(children(world)[0]["messages"][0]["id"])
+    assert "ended as cancelled" in results(world, 1)[0]
+    assert not any("\n\ndeep\n" in request.turn for request in world.model.requests)
+
+
+def test_waiting_for_a_child_whose_place_is_held_by_one_that_needs_you_is_refused(world):
+    world.configure("[limits]\nchildren = 1")
+    world.ask("Go\n" + child(call("send", to="demo", text="Which?")) + child("second", wait=True))
+    assert len(results(world, 2)) == 2
 
 
 def test_a_result_is_no_hop(world):
@@ -221,20 +237,27 @@ def test_a_worktree_goes_with_its_thread_only_once_its_work_is_merged(world, rep
         world.cli("send", ".", text, "--thread", name, "--worktree", "--wait")
         return Path(world.client.show(name)["folder"])
 
+    (world.folder / ".env").write_text("SECRET")
+    only_copy = worked("wip", "hello")
+    assert "work stays" in world.cli("delete", "wip").stdout
+    assert (only_copy / "untracked.txt").exists() and not (only_copy / ".env").exists()
+    world.git("stash", "--include-untracked")
     unused, uncommitted = worked("unused", "hello"), worked("uncommitted", write("a"))
     unmerged, merged = worked("unmerged", write("b")), worked("merged", write("c"))
     assert len(world.json("threads", "--here")) == 4
     for folder in (unmerged, merged):
         world.git("add", ".", cwd=folder)
         world.git("commit", "-m", "work", cwd=folder)
-    world.git("stash", "--include-untracked")
     world.git("merge", world.client.show("merged")["worktree"]["branch"])
     for name in ("unused", "uncommitted", "unmerged", "merged"):
         assert ("work stays" in world.cli("delete", name).stdout) == name.startswith(("unc", "unm"))
     assert [one.exists() for one in (unused, uncommitted, unmerged, merged)] == [0, 1, 1, 0]
-    assert world.git("branch", "--list", "threadline/*").count("\n") == 2
+    assert world.git("branch", "--list", "threadline/*").count("\n") == 3
 
 
 def test_a_worktree_needs_a_repository(world):
     assert world.json("send", ".", "x", "--worktree")["error"]["code"] == "no_repository"
     assert world.client.threads() == []
+    world.git("init", cwd=world.root)
+    (world.root / ".gitignore").write_text("*\n")
+    assert "ignores" in world.json("send", ".", "x", "--worktree")["error"]["message"]

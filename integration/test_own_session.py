@@ -7,6 +7,8 @@ import pytest
 
 from integration.sandbox import hooks, is_running, tool, until
 
+NO_AUTO = {"disableAutoMode": "disable"}  # Or Claude opens with a dialog that offers it.
+
 
 def opened(world, thread="demo"):
     def session():
@@ -90,7 +92,8 @@ def test_headless_it_keeps_their_limits_and_asks_where_they_were_asked(world):
 @pytest.mark.parametrize("prompted", [True, False])
 def test_headless_it_has_the_mode_that_it_was_left_in(world, prompted):
     world.configure("[approvals]\ntimeout = 0.1")
-    world.claude_settings(permissions={"defaultMode": "acceptEdits" if prompted else "plan"})
+    mode = "acceptEdits" if prompted else "plan"
+    world.claude_settings(permissions={"defaultMode": mode, **NO_AUTO})
     screen = own(world)
     if prompted:
         says(world, screen, "MK-a")
@@ -143,7 +146,7 @@ def test_a_conversation_that_they_resume_is_no_longer_another_threads(world):
 
 
 def test_bypass_from_a_settings_file_does_not_carry_over_to_headless(world):
-    bypass = {"defaultMode": "bypassPermissions"}
+    bypass = {"defaultMode": "bypassPermissions", **NO_AUTO}
     world.claude_settings(permissions=bypass, skipDangerousModePermissionPrompt=True)
     world.env["IS_SANDBOX"] = "1"  # Claude refuses bypass to root without it.
     screen = own(world)

@@ -93,7 +93,7 @@ def test_a_draft_is_neither_sent_nor_cleared(world, door, screen):
     assert screen.box() == "halfathought"
     assert "half a" not in world.last.inputs
     screen.press("Enter")
-    assert world.model_gets("half a thought").turn.count("threadline") == 0
+    assert world.model_gets("half a thought").turn.count("message=") == 0
     arrives(world, message, "MK-start", "MK-a")
 
 

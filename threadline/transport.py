@@ -131,7 +131,12 @@ class Transport:
     def _replace(self) -> None:
         """An older daemon becomes this installation, keeping its pid and its environment."""
         self._build = ""
-        pid = self.ask("POST", "/v1/daemon/restart", {"python": sys.executable})["pid"]
+        try:
+            pid = self.ask("POST", "/v1/daemon/restart", {"python": sys.executable})["pid"]
+        except ThreadlineError as error:
+            if error.code == "owner_only":  # A session makes do with the older one.
+                return
+            raise
         self.wait_until(lambda: self.listening() or not self.holds_lock(pid))
 
     def _stuck(self) -> ThreadlineError:

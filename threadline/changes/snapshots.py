@@ -11,7 +11,7 @@ import stat
 import time
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import quote_from_bytes
+from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 from threadline.changes.git import GitError, git, words
 from threadline.core.changes import Ends, Snapshot
@@ -51,6 +51,7 @@ class Snapshots:
         self._home = home
         self._excludes: list[str] | None = None
         self._tree: str | None = None  # That of the index.
+        self._large: list[str] = []
         self._resting_until = 0.0
 
     async def take(self, limits: Changes) -> Snapshot | None:
@@ -83,6 +84,18 @@ class Snapshots:
                 sides.setdefault(name, [None, None])[side] = f"large {stamp}"
         return {name: (before, after) for name, (before, after) in sides.items() if before != after}
 
+    def stat(self, name: str) -> os.stat_result | None:
+        with suppress(OSError):
+            return os.lstat(os.path.join(os.fsencode(self.top), unquote_to_bytes(name)))
+        return None
+
+    def unignored(self, ends: Ends, since: float) -> set[str]:
+        """The files that only seem new, because a changed .gitignore has brought them into view."""
+        if not any(os.path.basename(name) == ".gitignore" for name in ends):
+            return set()
+        added = (name for name, (before, _) in ends.items() if before is None)
+        return {name for name in added if (found := self.stat(name)) and found.st_ctime < since}
+
     async def discard(self) -> None:
         self._tree = self._excludes = None
         await asyncio.to_thread(shutil.rmtree, self.store, ignore_errors=True)
@@ -103,7 +116,9 @@ class Snapshots:
         if not self.store.exists():
             self._tree = self._excludes = None
         paths = [] if self._excludes is not None else await self._prepare()
+        paths += map(unquote_to_bytes, self._large)  # git won't list one that it ignores.
         os.utime(self.store)
+        at = self.store.stat().st_mtime  # By the clock that stamps the files.
         (self.store / "index.lock").unlink(missing_ok=True)  # Left by a git that was killed.
         large: dict[str, str] = {}
         entered: set[bytes] = set()
@@ -120,7 +135,8 @@ class Snapshots:
             await self.git("update-index", "-z", "--index-info", feed=b"".join(seeds))
             paths, entered = [], entered | nested
         self._tree = self._tree or (await self.git("write-tree")).decode().strip()
-        return Snapshot(tree=self._tree, large=large)
+        self._large = list(large)
+        return Snapshot(tree=self._tree, at=at, large=large)
 
     async def _changed(self) -> list[bytes]:
         assert self._excludes is not None

@@ -18,6 +18,9 @@ async def _say(*args: str, cwd: str, env: dict[str, str] | None = None) -> str:
 async def create(worktree: Worktree) -> str:
     """Returns the commit that it starts from, which holds the source's files as they are now."""
     top, ref = await _say("rev-parse", "--show-toplevel", cwd=worktree.source), worktree.branch
+    at_top = os.path.samefile(top, worktree.source)
+    if not at_top and await _say("check-ignore", ".", cwd=worktree.source):
+        raise GitError("its repository ignores this folder, so a worktree would lack it")
     Path(worktree.path).parent.mkdir(exist_ok=True)
     base = await _commit_files(top, f"{worktree.path}.index", "Work in progress before " + ref)
     # No agent has run in it yet, so whatever is there is a first try of ours.
@@ -36,16 +39,16 @@ async def commit(worktree: Worktree, title: str) -> str:
 
 
 async def remove_if_merged(worktree: Worktree) -> bool:
-    """Only if it holds nothing but what it began with, or what the source has merged."""
+    """Only if the source has all that it holds, down to the work in progress that it began with."""
     path, source = worktree.path, worktree.source
     try:
-        merged = await _say("rev-parse", "--quiet", "--verify", "HEAD", cwd=source)
-        known = [f"^{commit}" for commit in (worktree.base, merged) if commit]
-        if await _say("rev-list", "-1", "HEAD", worktree.branch, *known, "--", cwd=path):
+        merged = await _say("rev-parse", "HEAD", cwd=source)
+        ahead = await _say("rev-list", "-1", "HEAD", worktree.branch, f"^{merged}", "--", cwd=path)
+        if ahead or await _say("status", "--porcelain", "--ignored", "-unormal", cwd=path):
             return False
-        await git("-c", "status.showUntrackedFiles=all", "worktree", "remove", path, cwd=source)
+        await git("worktree", "remove", path, cwd=source)
         await git("branch", "-D", worktree.branch, cwd=source)
-    except GitError:  # It refuses one with changes.
+    except GitError:
         return False
     return True
 
@@ -57,7 +60,8 @@ async def _commit_files(top: str, index: str, message: str) -> str:
     try:
         Path(f"{index}.lock").unlink(missing_ok=True)
         await git("read-tree", head or "--empty", cwd=top, env=env)
-        await git("add", "--all", cwd=top, env=env)
+        await git("add", "--update", cwd=top, env=env)
+        await git("add", "--all", "--", ":(exclude,glob)**/.env*", cwd=top, env=env)
         tree = await _say("write-tree", cwd=top, env=env)
     finally:
         Path(index).unlink(missing_ok=True)

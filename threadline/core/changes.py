@@ -42,6 +42,7 @@ class Diff(BaseModel):
 
 class Snapshot(BaseModel):
     tree: str
+    at: float
     large: dict[str, str] = {}  # Kept out of the tree, and known by size and time.
 
 

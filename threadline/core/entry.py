@@ -55,6 +55,7 @@ class ResumeEntry(BaseModel):
     dropped: list[str] = []  # Messages that ended unanswered, which the session has yet to hear.
     active_at: float = 0
     hops: int = 0  # Of the latest messages that it was given.
+    took_in: str | None = None  # The latest turn that got an answer by waiting.
     admitted: bool = False  # The owner let it start ahead of its siblings.
     launch: Launch | None = None
     span: Span | None = None

@@ -38,7 +38,10 @@ class Loopback:
 
     async def host_tools(self) -> None:
         # The SDK takes a second to import, which no command should have to wait for.
-        host = await asyncio.to_thread(importlib.import_module, "threadline.daemon.mcp_host")
+        try:
+            host = await asyncio.to_thread(importlib.import_module, "threadline.daemon.mcp_host")
+        finally:
+            self._router.hub.tools_ready.set()
         sdk = host.manager()
         async with sdk.run():
             self._sdk.set_result(sdk)

@@ -18,10 +18,15 @@ from threadline.daemon.http import MAX_BODY, invalid
 from threadline.router.reach import Caller
 from threadline.router.router import Router
 
+# Or Claude would show only the start of a long answer.
+_WHOLE = {"anthropic/maxResultSizeChars": 500_000}
+
 
 async def _list(ctx: ServerRequestContext[Any], params: object) -> types.ListToolsResult:
     listed = [
-        types.Tool(name=name, description=tool.__doc__, input_schema=tools.schema(tool))
+        types.Tool(
+            name=name, description=tool.__doc__, input_schema=tools.schema(tool), _meta=_WHOLE
+        )
         for name, tool in tools.TOOLS.items()
     ]
     return types.ListToolsResult(tools=listed)

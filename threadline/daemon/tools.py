@@ -59,6 +59,7 @@ class Waiting(Tool):
             return f"Message {message.id} to thread {thread.label} is {state}.{why}{later}"
         # Once the transcript shows this envelope, the queued copy is dropped.
         handoff = envelope.new_handoff()
+        replies.taken(router.hub, message)
         store.update("messages", message.returned_as or "", {"offered": handoff})
         fields = {"from": f"thread {thread.label}", "re": message.id}
         return envelope.wrap(handoff, replies.outcome(store, message), fields)

@@ -14,16 +14,28 @@ from threadline.router.hub import Hub
 from threadline.router.ledger import Ledger
 
 _OWN_WORK = "kind IN ('task', 'answer', 'result')"
+_FAILED = f"{_OWN_WORK} AND error NOT NULL AND json_extract(error, '$.code') != 'abandoned'"
+
+
+def give_up_if_failed(ledger: Ledger) -> None:
+    """One turn of its own work that ends unanswered ends a delegated child."""
+    hub, thread, store = ledger.hub, ledger.thread, ledger.store
+    if thread.state == "active" and thread.delegated and store.latest(thread.id, _FAILED):
+        _move(hub, thread, "completing")
+        _abandon_children(hub, thread)
+        replies.release(hub, store.awaited_by(thread.id))
+        ending = cancelled("abandoned", "The child ended before it came to this.")
+        ledger.close(
+            {m.id: ending for m in store.queue(thread.id) if m.kind in ("answer", "result")}
+        )
 
 
 def is_done(ledger: Ledger) -> bool:
     """Asked of a thread with no turn and no queue."""
     thread, store = ledger.thread, ledger.store
-    if thread.state == "active" and thread.delegated:
-        last = store.latest(thread.id, _OWN_WORK)
-        if last and (last.state != "answered" or not store.awaited_by(thread.id)):
-            with store.transaction():
-                _move(ledger.hub, thread, "completing")
+    if thread.state == "active" and thread.delegated and not store.awaited_by(thread.id):
+        with store.transaction():
+            _move(ledger.hub, thread, "completing")
     return thread.state == "completing"
 
 
@@ -47,7 +59,7 @@ async def complete(ledger: Ledger) -> None:
     count = store.message_count(thread.id)
     name = f"{thread.id} ({thread.name})" if thread.name else thread.id
     head = f"Child {name} {verdict}, after {count} message{'s' * (count != 1)} and {took}."
-    changed = describe(*store.changes(thread.id, None)) if hub.config.changes.enabled else None
+    changed = describe(*store.changes(thread.id, None))
     result = "\n".join([*filter(None, [head, changed, branch]), "", said])
     with store.transaction():
         tasks = [message for message in store.awaited_in(thread.id) if message.kind == "task"]
@@ -59,7 +71,8 @@ async def complete(ledger: Ledger) -> None:
 def _outcome(ledger: Ledger) -> tuple[str, str]:
     thread, store = ledger.thread, ledger.store
     if thread.delegated:
-        last = store.latest(thread.id, _OWN_WORK)
+        took_in = f"({_OWN_WORK} OR turn = ?)", ledger.entry.took_in
+        last = store.latest(thread.id, _FAILED) or store.latest(thread.id, *took_in)
         assert last
         if last.reply is None:
             return f"ended as {last.state}", last.error.message if last.error else ""
@@ -115,11 +128,16 @@ def _check(thread: Thread, wanted: ThreadState) -> bool:
 
 def _end(hub: Hub, thread: Thread, state: ThreadState, **fields: object) -> None:
     _move(hub, thread, state, archived=True, **fields)
-    for child in hub.store.children(thread.id):  # Nobody is left to take their results.
-        if child.delegated and child.state in ("active", "completing"):
-            abandon(hub, child)
+    _abandon_children(hub, thread)
     for sibling in hub.store.awaited_by(thread.parent or ""):  # One may have waited for a place.
         hub.crew.wake(sibling.thread)
+
+
+def _abandon_children(hub: Hub, thread: Thread) -> None:
+    """Nobody is left to take their results."""
+    for child in hub.store.children(thread.id):
+        if child.delegated and child.state in ("active", "completing"):
+            abandon(hub, child)
 
 
 def _move(hub: Hub, thread: Thread, state: ThreadState, **fields: object) -> None:

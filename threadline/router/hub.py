@@ -1,5 +1,6 @@
 """What all of a daemon's workers share."""
 
+import asyncio
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -32,6 +33,7 @@ class Hub:
         self.store = Store(Path(home.database))
         self.slots = Slots(self.config.sessions.max_warm)
         self.shelf = Shelf(Path(home.path))
+        self.tools_ready = asyncio.Event()
         self.watcher = Watcher()
         self._called: set[str] = set()
 

@@ -29,7 +29,7 @@ def charge(hub: Hub, thread: Thread, cost: Cost | None) -> None:
 def over_budget(hub: Hub, thread: Thread) -> Reason | None:
     for scope, limit, words in _budgets(hub, thread):
         spent, allowed = hub.store.budget(scope)
-        if spent >= (allowed or limit):
+        if spent >= max(allowed, limit):
             amount = f"${spent:.{2 if spent >= 0.1 else 4}f}"
             return Reason(code="cost_limit", message=f"{words.format(amount)}.")
     return None
@@ -60,6 +60,6 @@ def lift(hub: Hub, thread: Thread, entry: ResumeEntry, budget: float | None) -> 
     hub.store.reset_hops(thread.id)
     for index, (scope, limit, _) in enumerate(_budgets(hub, thread)):
         spent, allowed = hub.store.budget(scope)
-        if spent >= (allowed or limit) or (budget and index == 0):
-            hub.store.allow_more(scope, budget or limit)
+        if spent >= max(allowed, limit) or (budget and index == 0):
+            hub.store.allow(scope, max(spent, allowed, limit) + (budget or limit))
     hub.crew.wake_all()

@@ -31,13 +31,23 @@ def post(hub: Hub, source: Thread, to: str, kind: Kind, text: str, asked: list[M
         updated_at=now,
     )
     asker = store.thread(to)
-    wanted = asker and not (asker.archived and asker.state != "active")
+    ended = asker and asker.archived and asker.state != "active"
+    wanted = asker and (kind == "result" or not ended)
     if wanted:
         store.add_message(answer)
         hub.crew.wake(to)
     for message in asked:
         fields = {"awaited": False, "returned_as": answer.id if wanted else None, "unread": False}
         store.update("messages", message.id, fields)
+
+
+def taken(hub: Hub, message: Message) -> None:
+    """Its sender has had the outcome by waiting, which counts as if it had come as a message."""
+    if (answer := hub.store.message(message.returned_as or "")) and answer.state == "queued":
+        with hub.crew.changing(answer.thread) as ledger:
+            entry = ledger.entry
+            entry.hops = max(entry.hops, answer.hops if answer.kind == "answer" else 0)
+            entry.took_in = entry.turn.id if entry.turn and entry.turn.handoff else entry.took_in
 
 
 def release(hub: Hub, asked: list[Message]) -> None:
@@ -59,4 +69,4 @@ def outcome(store: Store, message: Message) -> str:
     if said is None:
         said = f"No answer: it is {message.state}. {message.error.message if message.error else ''}"
     totals, files = store.changes(message.thread, message.turn or "")
-    return f"{said}\n\n{describe(totals, files)}" if files else said
+    return f"{said}\n\n{describe(totals, files)}" if files or totals.estimated else said

@@ -150,10 +150,10 @@ class Router:
         with self.store.transaction():
             replies.release(self.hub, self.store.awaited_in(thread.id))
             self.store.delete_thread(thread.id)
-        made = thread.worktree and thread.worktree.base
-        return bool(
-            thread.worktree and made and not await worktrees.remove_if_merged(thread.worktree)
-        )
+        if not (thread.worktree and thread.worktree.base):
+            return False
+        shared = self.store.works_in(thread.worktree.path)  # As a child of it does.
+        return shared or not await worktrees.remove_if_merged(thread.worktree)
 
     def _is_final(self, message: Message) -> bool:
         return (now := self.store.message(message.id)) is None or now.state in FINAL

@@ -84,6 +84,10 @@ class Runner:
         log.info("%s: %s %s as %s", ledger.thread.id, how, entry.session_id, launch.id)
         try:
             command = await asyncio.to_thread(prepare)
+            if launch.interactive:  # A screen would take its first message without its tools.
+                await self.hub.tools_ready.wait()
+                with ledger.commit():
+                    launch.at = time.time()
             if not terms.own_pane:
                 socket = self.hub.home.tmux_socket
                 await panes.open_pane(socket, launch.id, ledger.thread.label, command)

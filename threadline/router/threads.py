@@ -71,6 +71,8 @@ def _brief(store: Store, parent: Thread, caller: Caller) -> str:
 
 def plan_worktree(hub: Hub, thread: Thread) -> Thread:
     """Its worker makes it, so that a crash can't leave a worktree without a thread."""
+    if thread.profile.access == "read":
+        raise UsageError("bad_usage", "A thread with read access has no use for a worktree.")
     folder = Path(thread.profile.folder)
     top = next((one for one in (folder, *folder.parents) if os.path.exists(one / ".git")), None)
     if top is None:

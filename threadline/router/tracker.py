@@ -6,7 +6,6 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import unquote_to_bytes
 
 from threadline.changes.diffs import render
 from threadline.core.changes import Diff, Ends, FileChange, Snapshot, Span, by_file, follow
@@ -88,7 +87,7 @@ class Tracker:
 
     @property
     def _tracked(self) -> bool:
-        return self.hub.config.changes.enabled and self.ledger.thread.profile.access != "read"
+        return self.ledger.thread.profile.access != "read"
 
     def _new_span(self) -> Span:
         turn = self.ledger.entry.turn
@@ -116,8 +115,8 @@ class Tracker:
         return found
 
     async def _snapshot(self) -> Snapshot | None:
-        folder = self.ledger.thread.profile.folder
-        return await self.hub.shelf.of(folder).take(self.hub.config.changes)
+        folder, config = self.ledger.thread.profile.folder, self.hub.config.changes
+        return await self.hub.shelf.of(folder).take(config) if config.enabled else None
 
     async def _baseline(self, span_id: str, files: Files) -> None:
         base = await self._snapshot() if self._tracked else None
@@ -152,7 +151,16 @@ class Tracker:
         diff, patch = Diff(files=span.guesses, estimated=True), b""
         if span.base and (end := await self._snapshot()):
             with suppress(ThreadlineError, OSError):  # The store was started over meanwhile.
-                diff, patch = await render(snapshots, await snapshots.between(span.base, end))
+                ends = await snapshots.between(span.base, end)
+                old = snapshots.unignored(ends, span.base.at)
+                diff, patch = await render(
+                    snapshots, {k: v for k, v in ends.items() if k not in old}
+                )
+                # One that was also edited can't be told from a new one.
+                freed = (
+                    f.deletions for f in diff.files if os.path.basename(f.path) == ".gitignore"
+                )
+                diff.estimated = bool(old) or (any(freed) and len(diff.files) > 1)
         else:
             end = None
         diff.overlap = span.overlap
@@ -172,12 +180,9 @@ class Tracker:
 
     def _changed_since(self, ends: Ends, moment: float) -> bool:
         """If a daemon comes late to a turn's end, someone else may have been quicker."""
-        top = os.fsencode(self.hub.shelf.of(self.ledger.thread.profile.folder).top)
-        for name in ends if time.time() > moment else ():
-            with suppress(OSError):
-                if os.lstat(os.path.join(top, unquote_to_bytes(name))).st_mtime > moment:
-                    return True
-        return False
+        snapshots = self.hub.shelf.of(self.ledger.thread.profile.folder)
+        found = map(snapshots.stat, ends if time.time() > moment else ())
+        return any(one and one.st_mtime > moment for one in found)
 
 
 def _claim(gate: Path, word: str) -> bool:

@@ -57,7 +57,12 @@ class Waits:
         """Whether it can't be settled until the asker's turn has ended."""
         if settled(message) or message.id in seen:
             return False
-        seen.add(message.id)
+        seen = {*seen, message.id}
+        reason = self._store.entry(message.thread).waiting_on
+        if reason and reason.code == "child_limit":  # It needs a sibling to be done.
+            tasks = (one for one in self._store.awaited_by(message.sender) if one.kind == "task")
+            at_work = list(tasks)[: self._hub.config.limits.children]
+            return all(self._needs(one, asker, seen) for one in at_work)
         ahead = self._awaited(message.thread)
         if message.kind == "task":
             ahead += self._store.awaited_by(message.thread)

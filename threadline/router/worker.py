@@ -91,6 +91,7 @@ class Worker:
             self._tick(turn := ledger.entry.turn)
             if turn:
                 ledger.finish(turn.settle())
+            children.give_up_if_failed(ledger)
             in_doubt = not (turn and turn.handoff) and ledger.drop_taken()
             turn = ledger.next_turn()
         launch = ledger.entry.launch

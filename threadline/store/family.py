@@ -18,6 +18,11 @@ class FamilyQueries(Tables):
         )
         return [row[0] for row in self.rows(sql, thread)]
 
+    def works_in(self, path: str) -> bool:
+        return bool(
+            self.run("SELECT 1 FROM threads WHERE folder >= ?1 AND folder < ?1 || '0'", path)
+        )
+
     def make_root(self, thread: str) -> None:
         """It, and all that stems from it, now have a budget of their own."""
         self.run(
@@ -37,9 +42,9 @@ class FamilyQueries(Tables):
             self.select(Message, "SELECT * FROM messages WHERE thread = ? AND awaited", thread)
         )
 
-    def latest(self, thread: str, condition: str) -> Message | None:
+    def latest(self, thread: str, condition: str, *values: object) -> Message | None:
         sql = f"SELECT * FROM messages WHERE thread = ? AND {condition} ORDER BY seq DESC"
-        return self.first(Message, sql, thread)
+        return self.first(Message, sql, thread, *values)
 
     def offered(self, thread: str) -> list[Message]:
         sql = "SELECT * FROM messages WHERE thread = ? AND state = 'queued' AND offered NOT NULL"
@@ -62,6 +67,6 @@ class FamilyQueries(Tables):
         sql = "INSERT INTO budgets VALUES (?1, ?2, 0) ON CONFLICT DO UPDATE SET spent = spent + ?2"
         self.run(sql, scope, usd)
 
-    def allow_more(self, scope: str, usd: float) -> None:
+    def allow(self, scope: str, usd: float) -> None:
         self.spend(scope, 0)
-        self.run("UPDATE budgets SET allowed = spent + ? WHERE scope = ?", usd, scope)
+        self.run("UPDATE budgets SET allowed = ? WHERE scope = ?", usd, scope)

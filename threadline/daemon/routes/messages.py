@@ -95,6 +95,7 @@ async def _wait_as_session(call: Call, message: Message, response: web.StreamRes
             replies.outcome(call.store, message) if message.kind == "task" else message.reply
         )
         await response.write(line({"receipt": shown}))
+        replies.taken(call.router.hub, message)
         call.store.unqueue(message.returned_as or "")  # It has had it, so it doesn't come twice.
     elif call.life.leaving.is_set():
         await call.goodbye(response)

@@ -61,8 +61,7 @@ async def stop(call: Call) -> object:
     return await status(call)
 
 
-# A session's command may be the first to run after an upgrade.
-@routes("POST", "/daemon/restart", sessions=True)
+@routes("POST", "/daemon/restart")
 async def restart(call: Call) -> object:
     python = (await call.body(Restart)).python
     if not (os.path.isfile(python) and os.access(python, os.X_OK)):
