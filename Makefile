@@ -7,6 +7,7 @@ demo: setup
 	@$(BIN)/python -m integration.demo
 
 test: setup
+	@sh integration/system-packages.sh postgresql
 	$(BIN)/pytest -n 2 $(ARGS)
 
 soak: setup

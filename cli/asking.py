@@ -20,8 +20,9 @@ from threadline_cli.output import paint, tell
 def describe(approval: Approval) -> str:
     """All of the call, uncut: what isn't shown can't be judged."""
     left = datetime.fromisoformat(approval["expires_at"]).timestamp() - time.time()
+    what = f"asks to use {approval['tool']}" if approval["kind"] == "tool" else "has a held message"
     lines = [
-        paint(f"{approval['name'] or approval['thread']} asks to use {approval['tool']}", bold=True)
+        paint(f"{approval['name'] or approval['thread']} {what}", bold=True)
         + paint(f"  {approval['id']} · denied in {format_duration(left)}", dim=True)
     ]
     for name, value in approval["input"].items():

@@ -20,6 +20,7 @@ SECTIONS = {
     "Threads": ("threads", ["stop", "continue", "title", "archive", "pin", "unpin", "delete"]),
     "Children": ("children", ["branch", "finish", "abandon", "promote"]),
     "Agents": ("agents", ["agent"]),
+    "Peers": ("peers", ["relay", "invite", "join", "peers", "peer"]),
     "Set-up": ("daemon", ["daemon", "doctor", "completion"]),
 }
 

@@ -114,7 +114,7 @@ def report_sent(
 
 
 @click.command(cls=Examples)
-@click.argument("target", required=False, shell_complete=names("threads", "agents"))
+@click.argument("target", required=False, shell_complete=names("threads", "agents", "addresses"))
 @click.argument("text", required=False)
 @click.option("--continue", "-c", "latest", is_flag=True, help="Use this folder's latest thread.")
 @file_option
@@ -146,7 +146,7 @@ def send(
     timeout: float | None,
     as_json: bool,
 ) -> int:
-    """Send a message to a thread, an agent or a folder.
+    """Send a message to a thread, an agent, a folder or agent@peer.
 
     \b
       threadline send . "Why is login slow?" --thread login --wait

@@ -15,7 +15,7 @@ from threadline.core.text import one_line
 from threadline_cli.layout import fit
 from threadline_cli.output import paint, tell
 
-_ROUTINE = {"starting", "next", "confirmation", "answer", "child"}
+_ROUTINE = {"starting", "next", "confirmation", "answer", "child", "peer"}
 _ERASE = "\r\x1b[K"
 
 

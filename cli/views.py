@@ -61,11 +61,12 @@ def _activity(thread: Thread) -> Cell:
 
 def _row(thread: Thread) -> list[Cell]:
     folder = thread["worktree"]["source"] if thread["worktree"] else thread["folder"]
+    guest = f" for {thread['peer']}" if thread["peer"] and folder else ""
     return [
         ((thread["name"] or thread["id"]) + (" (pinned)" if thread["pinned"] else ""), None),
         _activity(thread),
         (f"● {thread['unread']}" if thread["unread"] else "", "magenta"),
-        (thread["agent"] or os.path.basename(folder) + "/", None),
+        ((thread["agent"] or os.path.basename(folder) + "/") + guest, None),
         (str(thread["message_count"]), None),
         (changed(thread["changes"]), None),
         (price(thread["cost"]), None),
@@ -173,7 +174,8 @@ def _remark(remark: Remark, agent: str) -> None:
 def _message(message: Message, agent: str) -> None:
     kind = "" if message["kind"] == "request" else f" · {message['kind']}"
     sent = f"  {clock(message['created_at'])} · {message['id']}{kind}"
-    sender = f"thread {message['sender_name']}" if message["sender_name"] else message["sender"]
+    what = "peer" if message["sender"].startswith("p-") else "thread"
+    sender = f"{what} {message['sender_name']}" if message["sender_name"] else message["sender"]
     click.echo(f"\n{paint(sender, 'blue', bold=True)}{paint(sent, dim=True)}")
     _quote(message["text"])
     colour = "red" if message["error"] else _COLOURS.get(message["state"], "yellow")
@@ -201,7 +203,8 @@ def show(thread: str, as_json: bool) -> None:
         return report(True, shown)
     session = shown["session"]
     click.echo(f"{paint(shown['name'] or shown['id'], bold=True)}  {paint(shown['title'])}")
-    about = [short_path(shown["folder"]), f"{shown['access']} access"]
+    about = [short_path(shown["folder"]), f"{shown['access']} access"] if shown["folder"] else []
+    about += [f"with peer {shown['peer']}"] if shown["peer"] else []
     about += [plural(shown["message_count"], "message"), price(shown["cost"])]
     click.echo(paint(*_activity(shown)) + paint(" · ".join(["", *filter(None, about)]), dim=True))
     ids = [f"thread {shown['id']}", session["id"] and f"session {session['id']}"]

@@ -4,6 +4,9 @@ set -eu
 
 missing=
 for name in "$@"; do
+    if [ "$name" = postgresql ]; then # Debian keeps its programs off the PATH.
+        { command -v initdb || ls /usr/lib/postgresql/*/bin/initdb; } >/dev/null 2>&1 && continue
+    fi
     command -v "$name" >/dev/null || missing="$missing $name"
 done
 [ -n "$missing" ] || exit 0

@@ -34,7 +34,9 @@ def test_the_table_of_states_is_the_codes():
 
 
 def test_every_route_is_listed():
-    routes = {f"{r.method} {r.resource.canonical}" for r in control_api(None, None).router.routes()}
+    routes = {
+        f"{r.method} {r.resource.canonical}" for r in control_api(None, None, None).router.routes()
+    }
     listed = re.findall(r"^\| `([A-Z]+ /\S+)`", page("api.md"), re.M)
     assert set(listed) == {route for route in routes if not route.startswith("HEAD")}
 

@@ -114,6 +114,7 @@ class Thread(TypedDict):
     parent: str | None
     children: list[str]
     opener: str
+    peer: str | None
     worktree: Worktree | None
     changes: Changes
     message_count: int
@@ -162,6 +163,32 @@ class Approval(TypedDict):
     always: bool
     note: str | None
     created_at: str
+    expires_at: str
+
+
+class Peer(TypedDict):
+    id: str | None
+    name: str
+    state: str
+    fingerprint: str | None
+    relay: str | None
+    reachable: bool | None
+    heard_at: str | None
+    addresses: dict[str, str]  # What you can send to, with your access there.
+    shares: dict[str, str]  # What they can send to.
+    hold: bool
+    rate: int
+    day_usd: float
+
+
+class Relay(TypedDict):
+    url: str | None
+    fingerprint: str | None
+    error: Reason | None
+
+
+class Invitation(TypedDict):
+    code: str
     expires_at: str
 
 

@@ -18,6 +18,9 @@ CREATE TABLE threads (
     title_source TEXT NOT NULL,
     titled_at    INTEGER NOT NULL,
     opener       TEXT NOT NULL,
+    origin       TEXT NOT NULL,
+    handle       TEXT,
+    remote       TEXT,          -- JSON
     root         TEXT NOT NULL,
     parent       TEXT REFERENCES threads ON DELETE SET NULL,
     delegated    INTEGER NOT NULL,
@@ -31,7 +34,8 @@ CREATE TABLE threads (
     result       TEXT
 ) STRICT;
 CREATE INDEX threads_by_parent ON threads (parent);
-CREATE INDEX threads_by_opener ON threads (opener);
+CREATE UNIQUE INDEX threads_by_opener ON threads (opener, handle);
+CREATE INDEX threads_by_origin ON threads (origin);
 CREATE INDEX threads_to_complete ON threads (id)
     WHERE state = 'completing' OR (state = 'active' AND delegated);
 CREATE INDEX threads_by_time ON threads (updated_at);
@@ -69,6 +73,7 @@ CREATE TABLE messages (
     turn            TEXT,
     carrier         TEXT,
     history_rebuilt INTEGER NOT NULL,
+    waiting_on      TEXT,          -- JSON
     error           TEXT,          -- JSON
     cost            TEXT,          -- JSON
     denied          TEXT NOT NULL, -- JSON
@@ -83,6 +88,10 @@ CREATE INDEX messages_by_thread ON messages (thread, seq);
 CREATE INDEX messages_queued ON messages (thread, seq) WHERE state = 'queued';
 CREATE INDEX messages_awaited_by ON messages (sender) WHERE awaited;
 CREATE INDEX messages_awaited_in ON messages (thread) WHERE awaited;
+CREATE INDEX messages_open_in ON messages (thread, seq)
+    WHERE state IN ('held', 'queued', 'sent', 'delivered');
+CREATE INDEX messages_open_from ON messages (sender)
+    WHERE state IN ('held', 'queued', 'sent', 'delivered');
 CREATE INDEX messages_unread ON messages (thread) WHERE unread;
 
 CREATE VIRTUAL TABLE message_words USING fts5 (
@@ -122,7 +131,8 @@ CREATE TABLE changes (
 ) STRICT;
 CREATE INDEX changes_by_turn ON changes (thread, turn);
 
--- Dollars, by "tree THREAD" or "day DATE". Deleting a thread gives none back.
+-- Dollars, by "tree THREAD", "day DATE" or "peer PEER DATE"; messages, by "rate PEER HOUR".
+-- Deleting a thread gives none back.
 CREATE TABLE budgets (
     scope   TEXT PRIMARY KEY,
     spent   REAL NOT NULL,
@@ -131,6 +141,7 @@ CREATE TABLE budgets (
 
 CREATE TABLE approvals (
     id         TEXT PRIMARY KEY,
+    kind       TEXT NOT NULL,
     thread     TEXT NOT NULL REFERENCES threads ON DELETE CASCADE,
     message    TEXT,
     request    TEXT NOT NULL,
@@ -154,6 +165,48 @@ CREATE TABLE rules (
     rule   TEXT NOT NULL,
     PRIMARY KEY (thread, rule)
 ) STRICT;
+
+CREATE TABLE settings (
+    name  TEXT PRIMARY KEY,
+    value TEXT
+) STRICT;
+
+CREATE TABLE invitations (
+    name       TEXT PRIMARY KEY,
+    ticket     TEXT NOT NULL,
+    trust      TEXT NOT NULL, -- JSON
+    expires_at REAL NOT NULL
+) STRICT;
+
+CREATE TABLE peers (
+    id        TEXT PRIMARY KEY,
+    name      TEXT UNIQUE,
+    state     TEXT NOT NULL,
+    trust     TEXT NOT NULL, -- JSON
+    key       TEXT NOT NULL,
+    card      BLOB NOT NULL,
+    relay     TEXT NOT NULL,
+    link      TEXT NOT NULL,
+    code      TEXT,
+    offers    TEXT NOT NULL, -- a JSON object
+    announced TEXT NOT NULL,
+    written   INTEGER NOT NULL,
+    tried     INTEGER NOT NULL,
+    confirmed INTEGER NOT NULL,
+    received  INTEGER NOT NULL,
+    heard_at  REAL
+) STRICT;
+
+-- Frames for peers, until they confirm them.
+CREATE TABLE outbox (
+    peer     TEXT NOT NULL,
+    place    INTEGER NOT NULL,
+    message  TEXT UNIQUE,
+    deadline REAL,
+    body     BLOB NOT NULL,
+    PRIMARY KEY (peer, place)
+) STRICT;
+CREATE INDEX outbox_by_deadline ON outbox (deadline) WHERE deadline NOT NULL;
 
 -- How far each follower of the journal has read.
 CREATE TABLE followers (

@@ -51,6 +51,7 @@ class Span(BaseModel):
 
     id: str
     turn: str | None  # None if a person or a background task started the run.
+    read_only: bool = False
     base: Snapshot | None = None
     settled: bool = False  # There is a base, or there will be none.
     tools: bool = False

@@ -72,6 +72,13 @@ class Titles(Section):
     length: Count = 60
 
 
+class Peers(Section):
+    rate: Count = 3600
+    day_usd: Dollars = 5
+    max_open: Count = 5000
+    keep: Duration = 7 * 86400
+
+
 class Config(Section):
     sessions: Sessions = Sessions()
     turns: Turns = Turns()
@@ -81,6 +88,7 @@ class Config(Section):
     limits: Limits = Limits()
     changes: Changes = Changes()
     titles: Titles = Titles()
+    peers: Peers = Peers()
 
 
 def keys() -> list[str]:

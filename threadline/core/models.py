@@ -89,6 +89,14 @@ class Worktree(BaseModel):
     base: str | None = None  # The commit that it began with, once it has been made.
 
 
+class Remote(BaseModel):
+    """Where a thread's agent is, if it isn't here."""
+
+    via: str  # The courier.
+    peer: str
+    agent: str
+
+
 class Thread(BaseModel):
     id: str
     name: str | None
@@ -98,6 +106,9 @@ class Thread(BaseModel):
     title_source: Literal["first_line", "model", "owner"] = "first_line"
     titled_at: int = 0  # How many messages it had when a model last looked at its title.
     opener: str = OWNER  # The sender that started it.
+    origin: str = OWNER  # The owner or the peer on whose behalf it works.
+    handle: str | None = None  # The word by which the peer that opened it knows it.
+    remote: Remote | None = None
     root: str  # The thread whose budget it spends.
     parent: str | None = None
     delegated: bool = False  # A child that completes by itself.
@@ -125,7 +136,7 @@ class Message(BaseModel):
     seq: int = 0  # The order of acceptance; the store assigns it.
     id: str
     thread: str
-    sender: str  # The owner, or a thread's id.
+    sender: str  # The owner, or the id of a thread or a peer.
     kind: Kind = "request"
     in_reply_to: str | None = None
     hops: int = 0
@@ -140,6 +151,7 @@ class Message(BaseModel):
     turn: str | None = None
     carrier: str | None = None  # The handoff in which the agent confirmed this text.
     history_rebuilt: bool = False
+    waiting_on: Reason | None = None  # Only in a remote thread; a local one's entry says.
     error: Reason | None = None
     cost: Cost | None = None
     denied: list[Denial] = []
@@ -162,9 +174,10 @@ Verdict = Literal["pending", "approved", "denied", "expired", "withdrawn"]
 
 
 class Approval(BaseModel):
-    """A tool call that waits for the owner."""
+    """A tool call, or a peer's message, that waits for the owner."""
 
     id: str
+    kind: Literal["tool", "message"] = "tool"
     thread: str
     message: str | None
     request: str  # The harness's own id for it.

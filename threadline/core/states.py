@@ -7,12 +7,13 @@ State = Literal[
 ]
 
 # sent -> queued: the agent provably never took the message, so it may go in again.
+# queued -> held: it was for a peer, who holds it.
 # Nothing leads back from delivered: after that the agent is asked to go on instead.
 # answered follows only delivered: an answer belongs to a message that the agent confirmed.
 # expired and rejected mean that the message never ran, so they come only before sent.
 TRANSITIONS: dict[State, tuple[State, ...]] = {
     "held": ("queued", "cancelled", "rejected", "expired"),
-    "queued": ("sent", "failed", "cancelled", "rejected", "expired"),
+    "queued": ("sent", "held", "failed", "cancelled", "rejected", "expired"),
     "sent": ("delivered", "queued", "failed", "cancelled"),
     "delivered": ("answered", "failed", "cancelled"),
     "answered": (),
@@ -32,3 +33,11 @@ class TransitionError(Exception):
 def check_transition(old: State, new: State) -> None:
     if new not in TRANSITIONS[old]:
         raise TransitionError(f"a message can't go from {old} to {new}")
+
+
+def way_to(old: State, new: State) -> list[State]:
+    """The steps by which a mirror catches up with a peer's receipt. It never goes back."""
+    order: list[State] = ["held", "queued", "sent", "delivered", "answered"]
+    if new in TRANSITIONS[old] or new not in order:
+        return [new]
+    return order[order.index(old) + 1 : order.index(new) + 1]

@@ -19,6 +19,7 @@ from threadline.daemon.loopback import Loopback, bind
 from threadline.daemon.notify import Notifier
 from threadline.daemon.routes.base import Life
 from threadline.home import Home
+from threadline.peers.exchange import Exchange
 from threadline.router.router import Router
 from threadline.transport import Transport
 
@@ -77,14 +78,19 @@ async def _serve(home: Home, umask: int, on_ready: Callable[[], None]) -> str | 
     """Returns the interpreter that should take over, if any."""
     listener = bind(home)
     router = Router(home, umask, f"http://127.0.0.1:{listener.getsockname()[1]}")
-    life, loopback = Life(router), Loopback(router)
+    life, loopback, exchange = Life(router), Loopback(router), Exchange(router)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, life.leave)
     control, local = runners = [
         web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
-        for app in (control_api(router, life), loopback.app)
+        for app in (control_api(router, exchange, life), loopback.app)
     ]
-    jobs = [Notifier(router.hub).follow(), titles.follow(router.hub), loopback.host_tools()]
+    jobs = [
+        Notifier(router.hub).follow(),
+        titles.follow(router.hub),
+        exchange.run(),
+        loopback.host_tools(),
+    ]
     tasks = [asyncio.create_task(_supervised(job)) for job in jobs]
     try:
         for runner in runners:

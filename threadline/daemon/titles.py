@@ -49,7 +49,12 @@ async def follow(hub: Hub) -> None:
 
 async def _consider(hub: Hub, thread: Thread | None) -> None:
     store, config = hub.store, hub.config.titles
-    if not thread or thread.title_source == "owner" or limits.over_budget(hub, thread):
+    if (
+        not thread
+        or thread.remote
+        or thread.title_source == "owner"
+        or limits.over_budget(hub, thread)
+    ):
         return
     count = store.message_count(thread.id)
     if thread.titled_at and count // config.interval <= thread.titled_at // config.interval:

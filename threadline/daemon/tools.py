@@ -34,11 +34,14 @@ class ListAgents(Tool):
 
     async def run(self, router: Router, caller: Caller) -> str:
         store = router.store
-        lines = [f"agent {one.name}: {one.profile.folder}" for one in store.agents()]
+        agents = (one for one in store.agents() if caller.access_to(store, one.name))
+        lines = [f"agent {one.name}: {one.profile.folder}" for one in agents]
+        for peer in store.peers() if caller.origin == OWNER else ():
+            lines += [f"agent {agent}@{peer.label}: someone else's" for agent in peer.offers]
         for thread in store.threads(200, archived=False):
             listed = thread.name or thread.opener == caller.id
-            if listed and thread.id != caller.id and caller.may_write_to(thread):
-                lines.append(f"thread {thread.label}: {thread.profile.folder}")
+            if listed and thread.id != caller.id and caller.may_write_to(store, thread):
+                lines.append(f"thread {thread.label}: {thread.profile.folder or thread.agent}")
         return "\n".join(lines) or "There are none. You can still start a child."
 
 
@@ -61,7 +64,7 @@ class Waiting(Tool):
         handoff = envelope.new_handoff()
         replies.taken(router.hub, message)
         store.update("messages", message.returned_as or "", {"offered": handoff})
-        fields = {"from": f"thread {thread.label}", "re": message.id}
+        fields = {"from": store.sender_words(thread.id), "re": message.id}
         return envelope.wrap(handoff, replies.outcome(store, message), fields)
 
 
@@ -94,7 +97,7 @@ class Check(Waiting):
     message: str
 
     async def run(self, router: Router, caller: Caller) -> str:
-        message = caller.check_sent(find_message(router.store, self.message))
+        message = caller.sent_message(router.store, self.message)
         return await self.outcome(router, caller, message.id)
 
 
@@ -109,7 +112,7 @@ class ReadThread(Tool):
         # Not those still queued, which would then be read twice.
         parts = [envelope.note(handoff, _about(router, caller))]
         for message in store.messages(caller.id, last=self.last):
-            parts += _quoted(handoff, message)
+            parts += _quoted(handoff, store.sender_words(message.sender), message)
         return "\n".join(parts)
 
 
@@ -122,8 +125,7 @@ def _about(router: Router, caller: Caller) -> str:
     return "\n".join(lines)
 
 
-def _quoted(handoff: str, message: Message) -> list[str]:
-    sender = OWNER if message.sender == OWNER else f"thread {message.sender}"
+def _quoted(handoff: str, sender: str, message: Message) -> list[str]:
     parts = [envelope.wrap(handoff, message.text, {"from": sender, "earlier": message.state})]
     if message.reply is not None:
         parts.append(envelope.wrap(handoff, message.reply, {"from": "you", "earlier": "reply"}))

@@ -5,12 +5,13 @@ import time
 from pydantic import BaseModel, ConfigDict, Field
 
 from threadline.core.errors import NotFoundError, ThreadlineError, UsageError
-from threadline.core.models import Agent, Kind, Message, Profile, Thread, new_id
+from threadline.core.models import OWNER, Agent, Kind, Message, Profile, Thread, new_id
 from threadline.core.text import check_message, check_name, is_folder, one_line
 from threadline.harness.registry import harness_named
+from threadline.router import trust
 from threadline.router.hub import Hub
 from threadline.router.reach import Caller
-from threadline.router.targets import find_folder, find_target, find_thread
+from threadline.router.targets import find_folder, find_target
 from threadline.router.threads import open_child, open_thread, plan_worktree
 from threadline.store.store import Store
 from threadline.tmux.panes import find_tmux
@@ -29,8 +30,13 @@ class Send(BaseModel):
     no_reply: bool = False
 
 
-def accept(hub: Hub, caller: Caller, send: Send, retry_of: str | None = None) -> Message:
-    """Once this returns, the message is on disk. If it raises, nothing is."""
+def accept(
+    hub: Hub, caller: Caller, send: Send, retry_of: str | None = None, *, handle: str | None = None
+) -> Message:
+    """Once this returns, the message is on disk. If it raises, nothing is.
+
+    A peer says by `handle` which of its own threads it means.
+    """
     store = hub.store
     check_message(send.text)
     hub.reload_config()
@@ -42,7 +48,11 @@ def accept(hub: Hub, caller: Caller, send: Send, retry_of: str | None = None) ->
                     f"That id was used for other text, in message {first.id}. Use a new id.",
                 )
             return first
-        thread = _thread_for(hub, caller, send)
+        thread = store.thread_by_handle(caller.id, handle) if handle else None
+        if thread is None:
+            thread = _thread_for(hub, caller, send)
+            if handle:
+                store.change_thread(thread.id, handle=handle)
         _check_room(hub, caller, thread)
         kind: Kind = "notice" if send.no_reply else "request"
         kind = "task" if send.branch and caller.thread else kind
@@ -51,6 +61,7 @@ def accept(hub: Hub, caller: Caller, send: Send, retry_of: str | None = None) ->
             id=new_id("m"),
             thread=thread.id,
             sender=caller.id,
+            state="held" if caller.peer and caller.peer.trust.hold else "queued",
             kind=kind,
             hops=_hops(store, caller),
             awaited=caller.thread is not None and kind != "notice",
@@ -61,6 +72,10 @@ def accept(hub: Hub, caller: Caller, send: Send, retry_of: str | None = None) ->
             updated_at=now,
         )
         store.add_message(message)
+        if thread.remote:
+            hub.couriers[thread.remote.via].post(thread, message)
+        elif caller.peer and message.state == "held":
+            trust.hold(hub, caller.peer, message)
         if not thread.title:
             first_line = send.text.strip().partition("\n")[0]
             store.change_thread(thread.id, title=one_line(first_line, hub.config.titles.length))
@@ -74,13 +89,19 @@ def check_runnable(profile: Profile, folder: str | None = None) -> None:
 
 
 def _check_room(hub: Hub, caller: Caller, thread: Thread) -> None:
-    if not caller.may_write_to(thread):
-        why = f"Thread {thread.label} has more access than this session, so it can't be messaged."
-        hint = "If it asked you something, your final answer goes back to it by itself."
-        raise ThreadlineError("not_allowed", f"{why} {hint}")
+    if not caller.access_to(hub.store, thread.agent):
+        raise _not_shared(hub.store, caller)
+    if not caller.may_write_to(hub.store, thread):
+        why = "That thread has more access than its sender, so it can't be messaged."
+        hint = " If it asked you something, your final answer goes back to it by itself."
+        raise ThreadlineError("not_allowed", why + hint * (caller.peer is None))
+    if thread.remote:
+        return
     unmade = thread.worktree and not thread.worktree.base
     check_runnable(thread.profile, thread.source if unmade else None)
-    if hub.store.queue_length(thread.id) >= (limit := hub.config.threads.max_queued):
+    if caller.peer:
+        trust.admit(hub, caller.peer)
+    elif hub.store.queue_length(thread.id) >= (limit := hub.config.threads.max_queued):
         raise ThreadlineError(
             "queue_full",
             f"The queue of thread {thread.label} is full ({limit} messages). "
@@ -90,7 +111,7 @@ def _check_room(hub: Hub, caller: Caller, thread: Thread) -> None:
 
 def _hops(store: Store, caller: Caller) -> int:
     if caller.thread is None:
-        return 0
+        return caller.hops
     entry = store.entry(caller.thread.id)
     typed = entry.launch and entry.launch.interactive and not (entry.turn and entry.turn.handoff)
     return 1 if typed else entry.hops + 1
@@ -99,17 +120,54 @@ def _hops(store: Store, caller: Caller) -> int:
 def _thread_for(hub: Hub, caller: Caller, send: Send) -> Thread:
     store, name = hub.store, None if send.thread is None else check_name(send.thread)
     if send.branch:
-        thread = open_child(hub, caller, find_thread(store, send.target), name)
-    elif isinstance(found := _resolve(store, caller, send, name), Thread):
+        thread = open_child(hub, caller, caller.own_thread(store, send.target), name)
+        return plan_worktree(hub, thread) if send.worktree else thread
+    found: Thread | tuple[str | None, Profile]
+    if caller.origin != OWNER:
+        found = _resolve_for_peer(store, caller, send)
+    else:
+        found = _remote(hub, caller, send, name) or _resolve(store, caller, send, name)
+    if isinstance(found, Thread):
         if send.worktree and not found.worktree:
-            why = f"Thread {found.label} exists already. --worktree goes with a new thread."
+            why = f"Thread {found.label} can't have one. --worktree goes with a new thread here."
             raise UsageError("bad_usage", why)
         return found
-    else:
-        agent, profile = found
-        profile = harness_named(profile.harness).limit(profile, caller.access)
-        thread = open_thread(store, name, agent, profile, caller)
+    agent, profile = found
+    profile = harness_named(profile.harness).limit(
+        profile, caller.access_to(store, agent) or "read"
+    )
+    thread = open_thread(store, name, agent, profile, caller)
     return plan_worktree(hub, thread) if send.worktree else thread
+
+
+def _not_shared(store: Store, caller: Caller) -> ThreadlineError:
+    shared = [one.name for one in store.agents() if caller.access_to(store, one.name)]
+    reach = f"You can reach: {', '.join(shared)}." if shared else "Nothing is."
+    return ThreadlineError("not_shared", f"That isn't shared with you. {reach}")
+
+
+def _resolve_for_peer(store: Store, caller: Caller, send: Send) -> Thread | tuple[str, Profile]:
+    """For a peer, or a session that works for one. All else gets one refusal, whatever exists."""
+    word = send.target.lower()
+    if (agent := store.agent(word)) and caller.access_to(store, word):
+        return agent.name, agent.profile
+    if caller.thread and (thread := store.thread(word)) and caller.sees(thread):
+        return thread
+    raise _not_shared(store, caller)
+
+
+def _remote(hub: Hub, caller: Caller, send: Send, name: str | None) -> Thread | None:
+    addresses = (courier.address(send.target) for courier in hub.couriers.values())
+    if (found := next(filter(None, addresses), None)) is None:
+        return None
+    address, remote = found
+    if name and (thread := hub.store.thread(name)) and thread.remote == remote:
+        return thread
+    profile = Profile(folder="", harness=remote.via, access=caller.access)
+    thread = open_thread(hub.store, name, address, profile, caller)
+    thread.remote = remote
+    hub.store.change_thread(thread.id, remote=remote)
+    return thread
 
 
 def _resolve(

@@ -1,9 +1,10 @@
 """Adds and removes agents."""
 
 from threadline.core.errors import NotFoundError, UsageError, did_you_mean
-from threadline.core.models import Agent, exceeds
+from threadline.core.models import Agent
 from threadline.core.text import check_name, one_line
 from threadline.harness.registry import harness_named
+from threadline.router import trust
 from threadline.router.hub import Hub
 from threadline.router.launcher import is_variable
 from threadline.router.targets import find_folder
@@ -24,13 +25,7 @@ def add(hub: Hub, agent: Agent) -> Agent:
     with store.transaction():
         store.add_agent(agent)
         for thread in store.threads_of_agent(agent.name):
-            if exceeds(thread.profile.access, profile.access):
-                lower = harness_named(thread.profile.harness).limit(thread.profile, profile.access)
-                store.change_thread(thread.id, profile=lower)
-                # A running turn goes on in a new process, under the new limits.
-                with hub.crew.changing(thread.id) as ledger:
-                    if ledger.entry.launch:
-                        ledger.entry.launch.closing = True
+            trust.lower(hub, thread, profile.access)
     return agent
 
 
@@ -38,5 +33,13 @@ def remove(hub: Hub, name: str) -> Agent:
     if (agent := hub.store.agent(name.lower())) is None:
         hint = did_you_mean(name, (agent.name for agent in hub.store.agents()))
         raise NotFoundError("unknown_agent", f"There is no agent {one_line(name, 70)}.{hint}")
-    hub.store.remove_agent(agent.name)
+    with hub.store.transaction():
+        hub.store.remove_agent(agent.name)
+        for peer in hub.store.peers():  # Or a later agent of that name would be shared unasked.
+            if peer.trust.shares.pop(agent.name, None):
+                hub.store.update("peers", peer.id, {"trust": peer.trust})
+                trust.enforce(hub, peer)
+        for invitation in hub.store.invitations():
+            if agent.name in invitation.trust.shares:
+                hub.store.remove_invitation(invitation.name)
     return agent

@@ -8,6 +8,7 @@ from threadline.changes.shelf import Shelf
 from threadline.core.config import Config, parse_config
 from threadline.core.slots import Slots
 from threadline.home import Home
+from threadline.router.couriers import Courier
 from threadline.store.store import Store
 from threadline.system.watcher import Watcher
 
@@ -35,6 +36,7 @@ class Hub:
         self.shelf = Shelf(Path(home.path))
         self.tools_ready = asyncio.Event()
         self.watcher = Watcher()
+        self.couriers: dict[str, Courier] = {}
         self._called: set[str] = set()
 
     def reload_config(self) -> None:

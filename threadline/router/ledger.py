@@ -4,6 +4,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from itertools import takewhile
 
 from threadline.core import envelope
@@ -18,10 +19,10 @@ from threadline.core.events import (
     ToolUsed,
     Unasked,
 )
-from threadline.core.models import OWNER, Approval, Message, Reason, Thread, new_id
+from threadline.core.models import Approval, Message, Reason, Thread, new_id
 from threadline.core.route import Route
 from threadline.core.turn import Ending, Endings, Turn, failed, next_batch
-from threadline.harness.base import Session
+from threadline.harness.base import Harness, Session
 from threadline.harness.registry import harness_named
 from threadline.router import approvals, limits, replies
 from threadline.router.hub import Hub
@@ -43,10 +44,14 @@ class Ledger:
 
     def __init__(self, hub: Hub, thread: Thread) -> None:
         self.hub, self.store, self.thread = hub, hub.store, thread
-        self.harness = harness_named(thread.profile.harness)
         self.entry = self.store.entry(thread.id)
         self.session: Session | None = None
         self.asking: Approval | None = None  # The oldest request that waits for the owner.
+
+    @cached_property
+    def harness(self) -> Harness:
+        """A remote thread has none."""
+        return harness_named(self.thread.profile.harness)
 
     @contextmanager
     def commit(self) -> Iterator[None]:
@@ -142,14 +147,8 @@ class Ledger:
         return "\n".join(filter(None, [brief, self.history(turn.handoff), dropped, text]))
 
     def letter(self, handoff: str, message: Message) -> str:
-        # With the word in front, no thread's name can pass for the owner.
-        sender = self.store.thread(message.sender) if message.sender != OWNER else None
-        name = (
-            OWNER
-            if message.sender == OWNER
-            else f"thread {sender.label if sender else message.sender}"
-        )
-        return envelope.letter(handoff, name, self.thread.label, message)
+        sender = self.store.sender_words(message.sender)
+        return envelope.letter(handoff, sender, self.thread.label, message)
 
     def history(self, handoff: str) -> str | None:
         """What the session is owed of our log."""
@@ -222,6 +221,9 @@ class Ledger:
             reply = {} if ending.reply is None else {"reply": ending.reply}
             unread = ending.state != "cancelled"
             self.store.move(message, ending.state, error=ending.error, unread=unread, **reply)
+        for approval in self.store.holds(self.thread.id) if endings else ():
+            if approval.message in endings:
+                self.store.save_approval(approval.model_copy(update={"state": "withdrawn"}))
         awaited = self.store.awaited_in(self.thread.id) if endings else []
         replies.send_back(self.hub, self.thread, [one for one in awaited if one.id in endings])
 
@@ -229,8 +231,13 @@ class Ledger:
         """Asks for the end of the turn and the process, and perhaps empties the queue."""
         if (turn := self.entry.turn) and turn.begun:
             turn.end(ending)
-        if queue:
-            self.close({message.id: ending for message in self.store.queue(self.thread.id)})
+        found = self.store.open_messages(self.thread.id)
+        waiting = [message for message in found if message.state in ("held", "queued")]
+        if remote := self.thread.remote:
+            for message in reversed(found if queue else [m for m in found if m not in waiting]):
+                self.hub.couriers[remote.via].cancel(self.thread, message)
+        elif queue:
+            self.close({message.id: ending for message in waiting})
         if self.entry.launch:
             self.entry.launch.closing = True
 

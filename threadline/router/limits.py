@@ -4,12 +4,13 @@ from datetime import date
 
 from threadline.core.entry import ResumeEntry
 from threadline.core.models import Cost, Reason, Thread
+from threadline.core.peers import Peer
 from threadline.router.hub import Hub
 
 
 def _budgets(hub: Hub, thread: Thread) -> list[tuple[str, float, str]]:
     """Each one's key in the store, its usual limit, and its words."""
-    limits = hub.config.limits
+    limits, peer = hub.config.limits, hub.store.peer(thread.origin)
     return [
         (
             f"tree {thread.root}",
@@ -17,7 +18,19 @@ def _budgets(hub: Hub, thread: Thread) -> list[tuple[str, float, str]]:
             "This thread's tree has cost {} (limits.tree_usd)",
         ),
         (f"day {date.today()}", limits.day_usd, "Today has cost {} (limits.day_usd)"),
+        *([_peers_budget(hub, peer)] if peer else []),
     ]
+
+
+def _peers_budget(hub: Hub, peer: Peer) -> tuple[str, float, str]:
+    limit = peer.trust.day_usd or hub.config.peers.day_usd
+    return f"peer {peer.id} {date.today()}", limit, f"Today, {peer.label} has cost {{}}"
+
+
+def peer_is_spent(hub: Hub, peer: Peer) -> bool:
+    scope, limit, _ = _peers_budget(hub, peer)
+    spent, allowed = hub.store.budget(scope)
+    return spent >= max(allowed, limit)
 
 
 def charge(hub: Hub, thread: Thread, cost: Cost | None) -> None:

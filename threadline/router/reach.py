@@ -4,43 +4,70 @@ from dataclasses import dataclass
 
 from threadline.core.errors import ThreadlineError
 from threadline.core.models import OWNER, Access, Message, Thread, exceeds
+from threadline.core.peers import Peer
+from threadline.router.targets import find_message, find_thread
 from threadline.store.store import Store
 
 
 @dataclass(frozen=True)
 class Caller:
-    thread: Thread | None = None  # The session that calls; None for the owner.
+    thread: Thread | None = None  # The session that calls; with no peer either, the owner.
+    peer: Peer | None = None
+    cap: Access = "full"  # What the peer's own sender may do.
+    hops: int = 0  # How far the peer says that its message has come.
 
     @property
     def id(self) -> str:
-        return self.thread.id if self.thread else OWNER
+        return self.thread.id if self.thread else self.peer.id if self.peer else OWNER
+
+    @property
+    def origin(self) -> str:
+        return self.thread.origin if self.thread else self.id
 
     @property
     def access(self) -> Access:
-        return self.thread.profile.access if self.thread else "full"
+        return self.thread.profile.access if self.thread else self.cap
+
+    def access_to(self, store: Store, agent: str | None) -> Access | None:
+        """The most that it may have in that agent's threads; None if it may not reach them."""
+        if self.origin == OWNER:
+            return self.access
+        peer = store.peer(self.origin)
+        shared = peer.trust.shares.get(agent or "") if peer else None
+        return shared and (self.access if exceeds(shared, self.access) else shared)
+
+    def sees(self, thread: Thread) -> bool:
+        """On a peer's behalf, no other thread is even known to exist."""
+        return self.origin in (OWNER, thread.origin)
 
     def require_owner(self, what: str = "do this") -> None:
-        if self.thread:
+        if self.id != OWNER:
             why = f"A session can't {what}. Its owner can, from a terminal of their own."
             raise ThreadlineError("owner_only", why)
 
-    def may_write_to(self, thread: Thread) -> bool:
-        return not exceeds(thread.profile.access, self.access)
+    def may_write_to(self, store: Store, thread: Thread) -> bool:
+        allowed = self.access_to(store, thread.agent)
+        return bool(self.sees(thread) and allowed and not exceeds(thread.profile.access, allowed))
 
     def owns(self, store: Store, thread: Thread) -> bool:
         """A session owns its thread, those that it opened, and its descendants."""
         mine = self.id in (OWNER, thread.id, thread.opener)
         return mine or self.id in store.ancestors(thread.id)
 
-    def check_owns(self, store: Store, thread: Thread) -> Thread:
-        if not self.owns(store, thread):
-            raise ThreadlineError("not_allowed", "That thread isn't this session's own.")
-        return thread
+    def own_thread(self, store: Store, word: str) -> Thread:
+        """A session gets the same refusal whether or not there is such a thread."""
+        if self.id == OWNER:
+            return find_thread(store, word)
+        if (thread := store.thread(word.lower())) and self.owns(store, thread):
+            return thread
+        raise ThreadlineError("not_allowed", "This session has no thread of that name or id.")
 
-    def check_sent(self, message: Message) -> Message:
-        if self.id not in (OWNER, message.sender):
-            raise ThreadlineError("not_allowed", "This session didn't send that message.")
-        return message
+    def sent_message(self, store: Store, word: str) -> Message:
+        if self.id == OWNER:
+            return find_message(store, word)
+        if (message := store.message(word.lower())) and message.sender == self.id:
+            return message
+        raise ThreadlineError("not_allowed", "This session sent no message with that id.")
 
 
 THE_OWNER = Caller()

@@ -7,8 +7,8 @@ from pathlib import Path
 from threadline.changes import worktrees
 from threadline.core.errors import ThreadlineError
 from threadline.core.models import Approval, Message, Thread, Verdict
-from threadline.core.states import FINAL
-from threadline.core.turn import cancelled
+from threadline.core.states import FINAL, State
+from threadline.core.turn import Ending, cancelled
 from threadline.home import Home
 from threadline.router import approvals, children, launcher, limits, replies, screens
 from threadline.router.accept import Send, accept
@@ -67,23 +67,37 @@ class Router:
         return await self.send(caller, again, message.id)
 
     async def cancel(self, caller: Caller, message: Message) -> None:
+        self.ask_to_cancel(caller, message)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(CANCEL_WAIT):
+                await self.crew.until(message.thread, lambda: self._is_final(message))
+
+    def ask_to_cancel(self, caller: Caller, message: Message) -> None:
         if message.state in FINAL:
             return
         ending = cancelled("cancelled", "The message was cancelled.")
         with self.crew.changing(message.thread) as ledger:
             if caller.id == message.sender and message.kind == "request" and message.awaited:
                 replies.release(self.hub, [message])
-            if message.state == "queued":
+            if remote := ledger.thread.remote:
+                self.hub.couriers[remote.via].cancel(ledger.thread, message)
+            elif message.state in ("held", "queued"):
                 ledger.close({message.id: ending})
             elif ledger.entry.turn:
                 ledger.entry.turn.end(ending, only=message.id)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(CANCEL_WAIT):
-                await self.crew.until(message.thread, lambda: self._is_final(message))
 
     def settle(self, approval: Approval, verdict: Verdict) -> None:
         with self.crew.changing(approval.thread) as ledger:
-            approvals.settle(self.store, ledger.entry.turn, approval, verdict)
+            held = approval.kind == "message" and approval.state == "pending"
+            turn = ledger.entry.turn if approval.kind == "tool" else None
+            approvals.settle(self.store, turn, approval, verdict)
+            if held and approval.message and verdict == "approved":
+                self.store.move(approval.message, "queued")
+            elif held and approval.message:
+                state: State = "expired" if verdict == "expired" else "rejected"
+                ledger.close(
+                    {approval.message: Ending(state=state, error=approvals.refusal(approval))}
+                )
         self.crew.wake_all()  # Its children share its rules.
 
     # Threads
@@ -172,7 +186,7 @@ class Router:
         """Returns with no process and no open message, even if one came during the stop."""
         while True:
             entry = self.store.entry(thread.id)
-            if self.store.queue_length(thread.id) or (entry.turn and entry.turn.begun):
+            if self.store.open_count(thread.id):
                 raise ThreadlineError(
                     "thread_busy",
                     f"Thread {thread.label} has unfinished messages. Wait for them, or run: "

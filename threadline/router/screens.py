@@ -15,7 +15,7 @@ from threadline.harness.registry import environment_for, harness_named, without_
 from threadline.router.accept import check_runnable
 from threadline.router.runner import Runner, Terms
 from threadline.router.targets import find_folder, find_thread
-from threadline.router.threads import open_thread
+from threadline.router.threads import check_local, open_thread
 from threadline.store.store import Store
 from threadline.system.environment import without_terminal
 
@@ -46,7 +46,7 @@ def plan(store: Store, asked: Open) -> tuple[Thread, Terms]:
         if asked.own:
             thread, terms = _own(store, check_name(asked.thread), asked.own)
         else:
-            thread = find_thread(store, asked.thread)
+            check_local(thread := find_thread(store, asked.thread))
             terms = Terms(thread.profile, environment_for(thread.profile))
         check_runnable(terms.profile)
         store.change_thread(thread.id, archived=False, updated_at=time.time())

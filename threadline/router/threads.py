@@ -17,10 +17,17 @@ def check_name_is_free(store: Store, name: str) -> None:
         raise ThreadlineError("name_taken", f"{name} already names {owner}. Choose another name.")
 
 
+def check_local(thread: Thread) -> None:
+    if thread.remote:
+        raise UsageError("bad_usage", f"Thread {thread.label} runs elsewhere, on {thread.agent}.")
+
+
 def open_thread(
     store: Store, name: str | None, agent: str | None, profile: Profile, opener: Caller = THE_OWNER
 ) -> Thread:
     if name:
+        if opener.origin != OWNER:  # Names are the owner's, and a clash would show what exists.
+            raise ThreadlineError("not_allowed", "This session can't name threads.")
         check_name_is_free(store, name)
     now, thread_id = time.time(), new_id("t", 6)
     thread = Thread(
@@ -29,6 +36,7 @@ def open_thread(
         agent=agent,
         profile=profile,
         opener=opener.id,
+        origin=opener.origin,
         root=opener.thread.root if opener.thread else thread_id,
         created_at=now,
         updated_at=now,
@@ -41,6 +49,7 @@ def open_child(hub: Hub, caller: Caller, parent: Thread, name: str | None) -> Th
     store, limits = hub.store, hub.config.limits
     if caller.id not in (OWNER, parent.id):
         raise ThreadlineError("not_allowed", "A session can start children of its own thread only.")
+    check_local(parent)
     if len(store.ancestors(parent.id)) >= limits.depth:
         why = (
             f"Children may be {limits.depth} deep (limits.depth), and {parent.label} is that deep."
@@ -50,7 +59,12 @@ def open_child(hub: Hub, caller: Caller, parent: Thread, name: str | None) -> Th
         raise ThreadlineError("queue_full", f"{parent.label} has too many children that wait.")
     profile = parent.profile.model_copy(update={"interactive": False})
     child = open_thread(store, name, parent.agent, profile, caller)
-    fields = {"parent": parent.id, "root": parent.root, "delegated": caller.thread is not None}
+    fields = {
+        "parent": parent.id,
+        "root": parent.root,
+        "origin": parent.origin,
+        "delegated": caller.thread is not None,
+    }
     store.change_thread(child.id, brief=_brief(store, parent, caller), **fields)
     # A child of a person's own session has that session's permission mode.
     inherited = store.entry(parent.id).model_dump(include={"trusted", "mode", "mode_sure"})
@@ -71,6 +85,7 @@ def _brief(store: Store, parent: Thread, caller: Caller) -> str:
 
 def plan_worktree(hub: Hub, thread: Thread) -> Thread:
     """Its worker makes it, so that a crash can't leave a worktree without a thread."""
+    check_local(thread)
     if thread.profile.access == "read":
         raise UsageError("bad_usage", "A thread with read access has no use for a worktree.")
     folder = Path(thread.profile.folder)

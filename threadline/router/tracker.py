@@ -40,7 +40,7 @@ class Tracker:
                 span = None
             if isinstance(event, Confirmed) or (isinstance(event, ToolUsed) and event.writes):
                 span = span or self._new_span()
-            if span and isinstance(event, ToolUsed) and event.writes:
+            if span and not span.read_only and isinstance(event, ToolUsed) and event.writes:
                 span.tools, span.guesses = True, by_file([*span.guesses, *self._guess(event)])
             if span and span.tools and isinstance(event, ToolDone):
                 _claim(files.gate, "late")  # With hooks off, nothing held the tool back.
@@ -72,26 +72,25 @@ class Tracker:
         """Starts the snapshot that an open span still lacks."""
         span = self.ledger.entry.span
         if span and not span.settled and span.id not in self._baselines:
-            task = self._baselines[span.id] = asyncio.create_task(self._baseline(span.id, files))
-            task.add_done_callback(lambda _, done=span.id: self._baselines.pop(done))  # type: ignore[misc]
+            self._baselines[span.id] = asyncio.create_task(self._baseline(span, files))
 
     async def so_far(self) -> list[Stretch]:
         """The thread's changes, with those of the running turn. Nothing is stored."""
         span, thread = self.ledger.entry.span, self.ledger.thread.id
         stored = self.hub.store.stretches(thread, None, patches=True)
-        if not (span and span.tools and self._tracked):
+        if not (span and span.tools):
             return stored
         stretch, _ = await self._measure(span)
         latest = await self._extend(stored[-1] if stored else None, stretch)
         return [*(one for one in stored if one.seq != latest.seq), latest]
 
-    @property
-    def _tracked(self) -> bool:
-        return self.ledger.thread.profile.access != "read"
-
     def _new_span(self) -> Span:
         turn = self.ledger.entry.turn
-        return Span(id=new_id("s"), turn=turn.id if turn and turn.handoff else None)
+        return Span(
+            id=new_id("s"),
+            turn=turn.id if turn and turn.handoff else None,
+            read_only=self.ledger.thread.profile.access == "read",
+        )
 
     def _guess(self, event: ToolUsed) -> list[FileChange]:
         folder = Path(self.ledger.thread.profile.folder)
@@ -118,9 +117,10 @@ class Tracker:
         folder, config = self.ledger.thread.profile.folder, self.hub.config.changes
         return await self.hub.shelf.of(folder).take(config) if config.enabled else None
 
-    async def _baseline(self, span_id: str, files: Files) -> None:
-        base = await self._snapshot() if self._tracked else None
-        if (span := self.ledger.entry.span) and span.id == span_id:
+    async def _baseline(self, wanted: Span, files: Files) -> None:
+        base = None if wanted.read_only else await self._snapshot()
+        del self._baselines[wanted.id]
+        if (span := self.ledger.entry.span) and span.id == wanted.id:
             with suppress(ThreadlineError), self.ledger.commit():
                 span.base, span.settled = base if _claim(files.gate, "ready") else None, True
 
@@ -129,7 +129,7 @@ class Tracker:
     ) -> tuple[list[Stretch], Snapshot | None]:
         """Several spans close at once only after the daemon was away, and can't be told apart."""
         base, used = closed[0].base, [span for span in closed if span.tools]
-        if not used or not self._tracked:
+        if not used:
             return [], base
         span = used[0].model_copy(update={"base": base})
         span.guesses = by_file(guess for one in used for guess in one.guesses)

@@ -19,6 +19,7 @@ _NOT_ON_A_RECEIPT = {"seq", "sender", "key", "carrier", "unread", "text"}
 _NOT_ON_A_RECEIPT |= {"awaited", "returned_as", "offered"}
 
 _BEHIND = Reason(code="turn", message="An earlier message has the session.")
+_HELD = Reason(code="approval", message="It waits for the owner. See: threadline approvals")
 _NEXT = Reason(code="next", message="It is next in line.")
 _UNCONFIRMED = Reason(code="confirmation", message="The agent hasn't confirmed it yet.")
 _ENDING = Reason(code="ending", message="The agent has been asked to stop.")
@@ -31,6 +32,8 @@ def timestamp(seconds: float) -> str:
 def _waiting_on(message: Message, entry: ResumeEntry) -> Reason | None:
     if message.state in FINAL:
         return None
+    if message.state == "held":
+        return _HELD
     if entry.waiting_on:
         return entry.waiting_on
     if entry.turn and message.id in entry.turn.ending:
@@ -41,7 +44,8 @@ def _waiting_on(message: Message, entry: ResumeEntry) -> Reason | None:
 
 
 def receipt(store: Store, message: Message, thread: Thread, entry: ResumeEntry) -> Json:
-    waiting_on = _waiting_on(message, entry)
+    remote = message.waiting_on if message.state not in FINAL else None
+    waiting_on = remote if thread.remote else _waiting_on(message, entry)
     ran = message.turn and message.state in FINAL
     return {
         **message.model_dump(exclude=_NOT_ON_A_RECEIPT),
@@ -79,9 +83,11 @@ def summary(store: Store, thread: Thread) -> Json:
         launch = None
     count, unread, cost = store.totals(thread.id)
     queued = store.queue_length(thread.id)
-    if entry.waiting_on and entry.waiting_on.code != "starting":
+    peer = store.peer(thread.remote.peer if thread.remote else thread.origin)
+    waiting_on = entry.waiting_on or (_HELD if store.holds(thread.id) else None)
+    if waiting_on and waiting_on.code != "starting":
         activity = "waiting"
-    elif entry.turn or queued:
+    elif entry.turn or store.open_count(thread.id):
         activity = "working"
     else:
         activity = "stopped" if not launch else "background" if launch.busy else "idle"
@@ -104,7 +110,8 @@ def summary(store: Store, thread: Thread) -> Json:
         "state": "archived" if thread.archived and thread.state == "active" else thread.state,
         "worktree": thread.worktree and thread.worktree.model_dump(exclude={"base"}),
         "activity": activity,
-        "waiting_on": entry.waiting_on and entry.waiting_on.model_dump(),
+        "waiting_on": waiting_on and waiting_on.model_dump(),
+        "peer": peer and peer.label,
         "created_at": timestamp(thread.created_at),
         "updated_at": timestamp(thread.updated_at),
         "children": [child.id for child in store.children(thread.id)],
@@ -131,10 +138,7 @@ def detail(store: Store, thread: Thread) -> Json:
         {
             **receipt(store, message, thread, entry),
             **message.model_dump(include={"sender", "text", "unread"}),
-            "sender_name": (
-                message.sender != OWNER and (by := store.thread(message.sender)) and by.name
-            )
-            or None,
+            "sender_name": None if message.sender == OWNER else store.speaker(message.sender)[1],
         }
         for message in store.messages(thread.id)
     ]
@@ -171,7 +175,6 @@ def approval(store: Store, stored: Approval) -> Json:
     thread = store.thread(stored.thread)
     return {
         **stored.model_dump(exclude={"request", "open"}),
-        "kind": "tool",
         "name": thread and thread.name,
         "created_at": timestamp(stored.created_at),
         "expires_at": timestamp(stored.expires_at),

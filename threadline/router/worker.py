@@ -84,6 +84,8 @@ class Worker:
 
     async def _step(self) -> float | None:
         ledger, session = self.ledger, self.ledger.session
+        if ledger.thread.remote:  # Its courier moves it.
+            return None
         if session:
             await self._permit(session)
         ledger.thread = self.hub.store.thread(self.id) or ledger.thread

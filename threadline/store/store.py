@@ -5,13 +5,14 @@ import time
 from collections.abc import Iterator
 
 from threadline.core.entry import ResumeEntry
-from threadline.core.models import Agent, Approval, Cost, Message, Remark, Thread
+from threadline.core.models import OWNER, Agent, Approval, Cost, Message, Remark, Thread
 from threadline.core.states import State, check_transition
 from threadline.store.changes import ChangeQueries
 from threadline.store.family import FamilyQueries
+from threadline.store.peers import OPEN, PeerQueries
 
 
-class Store(ChangeQueries, FamilyQueries):
+class Store(ChangeQueries, FamilyQueries, PeerQueries):
     # Agents and names
 
     def agent(self, name: str) -> Agent | None:
@@ -96,7 +97,7 @@ class Store(ChangeQueries, FamilyQueries):
                 " WHERE NOT archived AND NOT pinned AND name IS NULL AND updated_at < ?"
                 " AND id NOT IN (SELECT thread FROM resume_entries WHERE live)"
                 " AND id NOT IN (SELECT sender FROM messages WHERE awaited)"
-                " AND id NOT IN (SELECT thread FROM messages WHERE state = 'queued') RETURNING id",
+                f" AND id NOT IN (SELECT thread FROM messages WHERE {OPEN}) RETURNING id",
                 before,
             ):
                 self.record(thread, "archived")
@@ -143,9 +144,9 @@ class Store(ChangeQueries, FamilyQueries):
         return self.first(Message, sql, sender, key)
 
     def messages(self, thread: str, *, first: int = -1, last: int = 0) -> list[Message]:
-        """All, or the first few, or the last few that have left the queue."""
+        """All, or the first few, or the last few that the agent has read."""
         if last:
-            sql = "SELECT * FROM messages WHERE thread = ? AND state != 'queued' ORDER BY seq DESC"
+            sql = "SELECT * FROM messages WHERE thread = ? AND carrier NOT NULL ORDER BY seq DESC"
             return list(self.select(Message, f"{sql} LIMIT ?", thread, last))[::-1]
         sql = "SELECT * FROM messages WHERE thread = ? ORDER BY seq LIMIT ?"
         return list(self.select(Message, sql, thread, first))
@@ -194,6 +195,22 @@ class Store(ChangeQueries, FamilyQueries):
         known = {k: v for k, v in zip(Cost.model_fields, spent, strict=True) if v is not None}
         return int(count), int(unread), Cost() + Cost(**known)
 
+    def speaker(self, sender: str) -> tuple[str, str | None]:
+        """What kind of sender it is, and its name if it has one."""
+        if peer := self.peer(sender):
+            return "peer", peer.name
+        thread = self.thread(sender)
+        if thread and thread.remote:
+            return "outside agent", thread.agent
+        return "thread", thread.name if thread else None
+
+    def sender_words(self, sender: str) -> str:
+        """With the kind in front, no name can pass for the owner."""
+        if sender == OWNER:
+            return OWNER
+        kind, name = self.speaker(sender)
+        return f"{kind} {name or sender}"
+
     def add_message(self, message: Message) -> None:
         self.insert("messages", message)
         self.change_thread(message.thread, archived=False, updated_at=message.created_at)
@@ -240,6 +257,10 @@ class Store(ChangeQueries, FamilyQueries):
     def pending_approvals(self) -> list[Approval]:
         sql = "SELECT * FROM approvals WHERE state = 'pending' ORDER BY created_at"
         return list(self.select(Approval, sql))
+
+    def holds(self, thread: str) -> list[Approval]:
+        sql = "SELECT * FROM approvals WHERE thread = ? AND state = 'pending' AND kind = 'message'"
+        return list(self.select(Approval, sql, thread))
 
     def open_approvals(self, thread: str) -> list[Approval]:
         sql = "SELECT * FROM approvals WHERE thread = ? AND open = 1 ORDER BY created_at"

@@ -17,15 +17,8 @@ from threadline.store.database import explain, migrations, open_database
 M = TypeVar("M", bound=BaseModel)
 
 _JSON_COLUMNS = {
-    "profile",
-    "error",
-    "cost",
-    "denied",
-    "input",
-    "rules",
-    "worktree",
-    "changes",
-    "diff",
+    *("profile", "error", "cost", "denied", "input", "rules", "worktree", "changes", "diff"),
+    *("remote", "waiting_on", "trust", "offers"),
 }
 
 

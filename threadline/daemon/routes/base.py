@@ -10,9 +10,9 @@ from pydantic import BaseModel, Field
 
 from threadline.core.models import Thread
 from threadline.daemon.http import line
+from threadline.peers.exchange import Exchange
 from threadline.router.reach import Caller
 from threadline.router.router import Router
-from threadline.router.targets import find_thread
 from threadline.store.store import Store
 
 M = TypeVar("M", bound=BaseModel)
@@ -38,6 +38,7 @@ class Call:
     request: web.Request
     caller: Caller
     router: Router
+    exchange: Exchange
     life: Life
 
     @property
@@ -48,7 +49,7 @@ class Call:
         return self.request.match_info[name]
 
     def thread(self) -> Thread:
-        return self.caller.check_owns(self.store, find_thread(self.store, self.word("thread")))
+        return self.caller.own_thread(self.store, self.word("thread"))
 
     async def body(self, model: type[M]) -> M:
         return model.model_validate_json(await self.request.read() or b"{}")

@@ -26,7 +26,7 @@ class Verdict(BaseModel):
 
 
 def _message(call: Call) -> Message:
-    return call.caller.check_sent(find_message(call.store, call.word("message")))
+    return call.caller.sent_message(call.store, call.word("message"))
 
 
 def _receipt(call: Call, message_id: str) -> views.Json:

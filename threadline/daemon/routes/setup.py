@@ -22,7 +22,8 @@ class Restart(BaseModel):
 @routes("GET", "/agents", sessions=True)
 async def list_agents(call: Call) -> object:
     hidden: dict[str, list[str]] = {"args": [], "env": []} if call.caller.thread else {}
-    return [views.agent(agent) | hidden for agent in call.store.agents()]
+    reached = (one for one in call.store.agents() if call.caller.access_to(call.store, one.name))
+    return [views.agent(agent) | hidden for agent in reached]
 
 
 @routes("POST", "/agents")
@@ -40,6 +41,8 @@ async def names(call: Call) -> object:
     return {
         "threads": call.store.thread_names(),
         "agents": [agent.name for agent in call.store.agents()],
+        "peers": [peer.label for peer in call.store.peers()],
+        "addresses": [f"{one}@{peer.label}" for peer in call.store.peers() for one in peer.offers],
         "approvals": [approval.id for approval in call.store.pending_approvals()],
     }
 

@@ -62,7 +62,7 @@ async def threads(call: Call) -> object:
         folder=asked.folder and os.path.realpath(asked.folder),
         since=asked.since,
         search=asked.search,
-        parent=asked.parent and find_thread(call.store, asked.parent).id,
+        parent=asked.parent and call.caller.own_thread(call.store, asked.parent).id,
     )
     return [views.summary(call.store, one) for one in found if call.caller.owns(call.store, one)]
 

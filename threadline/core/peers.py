@@ -1,0 +1,51 @@
+"""Peers and invitations, as they are stored."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from threadline.core.models import Access
+
+
+class Trust(BaseModel):
+    """What the owner lets a peer do here."""
+
+    shares: dict[str, Access] = {}  # By agent.
+    hold: bool = False
+    rate: int | None = Field(None, gt=0)  # Messages an hour; None for the configured number.
+    day_usd: float | None = Field(None, gt=0, allow_inf_nan=False)
+
+
+class Invitation(BaseModel):
+    name: str
+    ticket: str  # The public half of the key that its code stands for.
+    trust: Trust
+    expires_at: float
+
+
+class Peer(BaseModel):
+    id: str  # From its key. The name is only the owner's word for it.
+    name: str | None
+    state: Literal["joining", "active", "revoked", "left"]
+    trust: Trust = Trust()
+    key: str
+    card: bytes
+    relay: str
+    link: str
+    code: str | None = None  # Kept until the inviter has answered.
+    offers: dict[str, Access] = {}  # What it shares with us.
+    announced: str = ""  # What it was last told of our relay and shares.
+    # Places in the order of our mail to it, and of its mail to us.
+    written: int = 0
+    tried: int = 0  # Up to here, a relay may have it.
+    confirmed: int = 0
+    received: int = 0
+    heard_at: float | None = None
+
+    @property
+    def label(self) -> str:
+        return self.name or self.id
+
+    @property
+    def ended(self) -> bool:
+        return self.state in ("revoked", "left")

@@ -1,0 +1,1 @@
+"""Other people's Threadlines: identity, sealing, trust and delivery. See docs/protocol.md."""

@@ -1,0 +1,197 @@
+"""What the owner does about peers: choose a relay, invite, join, share and revoke."""
+
+import asyncio
+import os
+import time
+from contextlib import suppress
+
+from threadline.core.errors import NotFoundError, ThreadlineError, UsageError, did_you_mean
+from threadline.core.peers import Invitation, Peer, Trust
+from threadline.core.text import check_name, one_line
+from threadline.peers import identity, reports
+from threadline.peers.asking import find_peer
+from threadline.peers.bodies import Bye
+from threadline.peers.codes import Code, check_relay, link_of, parse_code
+from threadline.peers.exchange import Exchange
+from threadline.peers.relays import RelayError
+from threadline.router import trust
+from threadline.store.store import Store
+
+PING_WAIT = 3
+
+
+async def use_relay(exchange: Exchange, url: str, token: str | None) -> None:
+    url, store = check_relay(url), exchange.store
+    if token is None and url == store.setting("relay"):
+        token = store.setting("admission")
+    try:
+        await exchange.register(url, token)
+    except RelayError as error:
+        if error.kind != "not_admitted":
+            raise
+        raise ThreadlineError("not_admitted", f"{error.message} Give it with --token.") from None
+    with store.transaction():
+        if store.position(reports.NAME) is None:
+            store.save_position(reports.NAME, store.journal_end())
+        store.save_setting("relay", url)
+        store.save_setting("admission", token)
+        exchange.refresh()
+
+
+async def invite(exchange: Exchange, name: str, granted: Trust, lasts: float) -> Code:
+    """An earlier invitation under that name stops working."""
+    store, name = exchange.store, _free_name(exchange.store, name)
+    granted.shares = {_agent(store, agent): access for agent, access in granted.shares.items()}
+    relay, expires_at = exchange.relay, int(time.time() + lasts)
+    code = Code(exchange.identity.key, os.urandom(16), expires_at, relay)
+    with store.transaction():
+        store.remove_invitation(name)
+        store.run("DELETE FROM invitations WHERE expires_at < ?", time.time())
+        invitation = Invitation(name=name, ticket=code.ticket, trust=granted, expires_at=expires_at)
+        store.insert("invitations", invitation)
+    try:
+        await exchange.register(relay, store.setting("admission"))
+    except ThreadlineError:
+        store.remove_invitation(name)
+        raise
+    return code
+
+
+async def join(exchange: Exchange, text: str, name: str, token: str | None, wait: float) -> Peer:
+    """Returns when the inviter has answered, or with the peer still joining."""
+    store, code = exchange.store, parse_code(text)
+    peer_id, link = f"p-{identity.fingerprint(code.inviter)}", link_of(code.ticket)
+    known = store.peer(peer_id)
+    if not (known and known.state == "joining" and known.link == link):
+        if known and known.link == link:
+            raise _spent()
+        await _start_joining(exchange, code, peer_id, name, token)
+    with suppress(TimeoutError):
+        async with asyncio.timeout(wait):
+            while not ((peer := exchange.channel(peer_id).peer).received or peer.ended):
+                await store.next_change(None).wait()
+    return exchange.channel(peer_id).peer
+
+
+async def _start_joining(
+    exchange: Exchange, code: Code, peer_id: str, name: str, token: str | None
+) -> None:
+    store = exchange.store
+    if time.time() > code.expires_at:
+        raise _spent()
+    if code.inviter == exchange.identity.key:
+        raise UsageError("bad_code", "That is your own invitation. Give it to the other person.")
+    known = store.peer(peer_id)
+    name = _free_name(store, name, known)
+    try:
+        card = await exchange.relays.card(code.relay, code.inviter)
+        identity.check_card(code.inviter, card)
+        # An empty post shows whether the code still opens the mailbox.
+        await exchange.relays.post(code.relay, code.signer, code.inviter, [])
+    except identity.Forged:
+        raise RelayError(code.relay, "gave a key that isn't the inviter's.") from None
+    except RelayError as error:
+        raise _spent() if error.kind == "not_a_sender" else error from None
+    if not store.setting("relay"):
+        await use_relay(exchange, code.relay, token)
+    peer = Peer(
+        id=peer_id,
+        name=_free_name(store, name, known),
+        state="joining",
+        trust=known.trust if known else Trust(),
+        key=code.inviter,
+        card=card,
+        relay=code.relay,
+        link=link_of(code.ticket),
+        code=str(code),
+    )
+    exchange.begin(peer)
+    await exchange.register(exchange.relay, store.setting("admission"))  # Before they answer.
+
+
+def share(exchange: Exchange, name: str, change: Trust, removed: list[str]) -> Peer:
+    """Only the fields that `change` was given are changed."""
+    store, peer = exchange.store, find_peer(exchange.store, name)
+    if peer.ended:
+        raise ThreadlineError(
+            "revoked", f"The link with {peer.label} has ended. Invite them again."
+        )
+    shares = peer.trust.shares | {
+        _agent(store, one): access for one, access in change.shares.items()
+    }
+    for agent in removed:
+        if shares.pop(agent.lower(), None) is None:
+            why = f"{one_line(agent, 70)} isn't shared with {peer.label}."
+            raise NotFoundError("unknown_agent", why + did_you_mean(agent, shares))
+    given = change.model_dump(exclude_unset=True)
+    peer.trust = peer.trust.model_copy(update={**given, "shares": shares})
+    with store.transaction():
+        store.update("peers", peer.id, {"trust": peer.trust})
+        trust.enforce(exchange.hub, peer)
+    return peer
+
+
+def revoke(exchange: Exchange, name: str) -> Peer | Invitation:
+    store = exchange.store
+    with store.transaction():
+        for invitation in store.invitations():
+            if invitation.name == name.lower():
+                store.remove_invitation(invitation.name)
+                exchange.refresh()
+                return invitation
+        if not (peer := find_peer(store, name)).ended:
+            exchange.end(peer, "revoked")
+            exchange.channel(peer.id).write(Bye(received=peer.received))
+    return find_peer(store, name)
+
+
+async def reset(exchange: Exchange) -> None:
+    """A new key. No peer knows it, so every link ends."""
+    store = exchange.store
+    with store.transaction():
+        for peer in store.peers():
+            exchange.end(peer, "revoked")
+        store.run("DELETE FROM invitations")
+    exchange.key_file.unlink(missing_ok=True)
+    exchange.identity = identity.load(exchange.key_file, create=True)
+    exchange.asking.refresh()
+
+
+async def reachable(exchange: Exchange, peer: Peer) -> bool:
+    """Whether its daemon answers now, all the way there and back."""
+    if peer.state != "active":
+        return False
+    pongs, nonce = exchange.inbound.pongs, os.urandom(8).hex()
+    pongs[nonce] = asyncio.Event()
+    try:
+        exchange.channel(peer.id).acknowledge("ping", ping=nonce)
+        exchange.channel(peer.id).hurry()
+        return await asyncio.wait_for(pongs[nonce].wait(), PING_WAIT)
+    except TimeoutError:
+        return False
+    finally:
+        del pongs[nonce]
+
+
+def _spent() -> ThreadlineError:
+    return ThreadlineError(
+        "code_spent", "That code has been used or has expired. Ask for a new one."
+    )
+
+
+def _free_name(store: Store, name: str, same: Peer | None = None) -> str:
+    other = store.peer_named(name := check_name(name))
+    if other and not other.ended and not (same and same.id == other.id):
+        why = f"{name} names a peer already. Choose another name, or first run:"
+        raise ThreadlineError("name_taken", f"{why} threadline peer revoke {name}")
+    if any(one.name == name for one in store.invitations()):
+        store.remove_invitation(name)
+    return name
+
+
+def _agent(store: Store, name: str) -> str:
+    if agent := store.agent(name.lower()):
+        return agent.name
+    hint = did_you_mean(name, (one.name for one in store.agents()))
+    hint = hint or " Add it with: threadline agent add NAME DIR"
+    raise NotFoundError("unknown_agent", f"There is no agent {one_line(name, 70)}.{hint}")

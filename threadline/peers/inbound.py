@@ -1,0 +1,177 @@
+"""Mail from peers: opened, put in order, and acted on once."""
+
+import asyncio
+import logging
+import time
+from collections import defaultdict
+from typing import TYPE_CHECKING
+
+from threadline.core.errors import ThreadlineError
+from threadline.core.models import Reason
+from threadline.core.peers import Invitation, Peer
+from threadline.core.states import State
+from threadline.peers import bodies
+from threadline.peers.bodies import Ack, Ask, Body, Bye, Cancel, Join, Offer, Receipt, Waiting
+from threadline.peers.channel import WINDOW
+from threadline.peers.codes import link_of
+from threadline.peers.identity import Forged, Frame, check_card, fingerprint
+from threadline.relay.protocol import Stored, verifies
+from threadline.router.accept import Send, accept
+from threadline.router.reach import Caller
+
+if TYPE_CHECKING:
+    from threadline.peers.exchange import Exchange
+
+log = logging.getLogger(__name__)
+
+EARLY_BYTES = 16 * 1024 * 1024  # Held for one peer, of frames that came ahead of their turn.
+# Refusals that say nothing about this machine.
+_TOLD = {"not_shared", "not_allowed", "thread_gone", "rate_limit", "queue_full", "cost_limit"}
+_TOLD |= {"id_conflict", "empty_message", "message_too_large", "not_text"}
+_PASSING = {"disk_full", "database_damaged", "database_error", "bad_config"}
+
+
+class Inbound:
+    def __init__(self, exchange: "Exchange") -> None:
+        self._exchange, self._hub, self._store = exchange, exchange.hub, exchange.store
+        self._early: defaultdict[str, dict[int, bytes]] = defaultdict(dict)  # By link.
+        self.pongs: dict[str, asyncio.Event] = {}
+
+    async def take(self, mail: list[Stored]) -> None:
+        heard: dict[str, bool] = {}  # Whether each peer sent anything that wants confirming.
+        peers = {peer.key: peer for peer in self._store.peers() if not peer.ended}
+        invited = {one.ticket: one for one in self._store.invitations()}
+        acks: list[tuple[Peer, Ack]] = []
+        for letter in mail:
+            try:
+                if letter.sender not in peers and letter.sender not in invited:
+                    raise Forged
+                frame = self._exchange.identity.unseal(letter.sender, letter.id, letter.data)
+                if invitation := invited.pop(letter.sender, None):
+                    self._join(invitation, frame)
+                elif frame.link == (peer := peers[letter.sender]).link:
+                    heard[peer.id] = heard.get(peer.id, False) or frame.seq > 0
+                    if frame.seq:
+                        self._keep(peer, frame)
+                    elif isinstance(body := bodies.parse_body(frame.body), Ack):
+                        acks.append((peer, body))
+            except (Forged, UnicodeError):
+                log.warning("refused an envelope that no peer sealed for us")
+        for peer_id, ordered in heard.items():
+            await self._catch_up(peer_id, confirm=ordered)
+        for peer, ack in acks:
+            self._acknowledged(peer, ack)
+
+    def _keep(self, peer: Peer, frame: Frame) -> None:
+        early = self._early[peer.link]
+        fits = sum(map(len, early.values())) + len(frame.body) <= EARLY_BYTES
+        if frame.seq == peer.received + 1 or (0 < frame.seq - peer.received <= WINDOW and fits):
+            early[frame.seq] = frame.body
+
+    async def _catch_up(self, peer_id: str, *, confirm: bool) -> None:
+        channel = self._exchange.channel(peer_id)
+        with self._store.transaction():
+            state = "active" if (peer := channel.peer).state == "joining" else peer.state
+            fields = {"heard_at": time.time(), "state": state, "code": None}
+            self._store.update("peers", peer_id, fields)
+            if state != peer.state:
+                self._exchange.refresh()
+        early = self._early[peer.link]
+        while (body := early.get((now := channel.peer).received + 1)) is not None:
+            # One that never confirms our answers isn't given more of them to pile up.
+            backlog = now.written - now.confirmed > 4 * self._hub.config.peers.max_open
+            if now.ended or now.link != peer.link or backlog:
+                break
+            self._act_once(now, bodies.parse_body(body))
+            del early[now.received + 1]
+            if now.received % 20 == 0:
+                await asyncio.sleep(0)
+        if confirm:
+            channel.acknowledge(resend=bool(early))
+        self._store.wake_all()
+
+    def _acknowledged(self, peer: Peer, ack: Ack) -> None:
+        channel = self._exchange.channel(peer.id)
+        if channel.peer.link == peer.link:
+            with self._store.transaction():
+                channel.acknowledged(ack)
+            if ack.ping:
+                channel.acknowledge("pong", pong=ack.ping)
+            if ack.pong in self.pongs:
+                self.pongs[ack.pong].set()
+
+    def _act_once(self, peer: Peer, body: Body) -> None:
+        """Its effect and its place are one commit."""
+        store, place = self._store, {"received": peer.received + 1}
+        try:
+            with store.transaction():
+                store.update("peers", peer.id, place)
+                self._act(peer, body)
+        except Exception as error:
+            known = isinstance(error, ThreadlineError)
+            if isinstance(error, ThreadlineError) and error.code in _PASSING:
+                raise
+            if not known:
+                log.exception("a frame from %s can't be acted on, and is skipped", peer.id)
+            with store.transaction():
+                store.update("peers", peer.id, place)
+                if isinstance(body, Ask):
+                    self._refuse(peer, body, "rejected", _reason(error))
+
+    def _act(self, peer: Peer, body: Body) -> None:
+        exchange, store = self._exchange, self._store
+        match body:
+            case Ask() if body.deadline < time.time():
+                self._refuse(
+                    peer, body, "expired", Reason(code="expired", message="It came too late.")
+                )
+            case Ask():
+                caller = Caller(peer=peer, cap=body.access, hops=body.hops)
+                send = Send(target=body.agent, text=body.text, id=body.id, no_reply=body.notice)
+                if body.continues and not store.thread_by_handle(peer.id, body.thread):
+                    raise ThreadlineError(
+                        "thread_gone", "That thread was deleted. Start a new one."
+                    )
+                self._hub.crew.wake(accept(self._hub, caller, send, handle=body.thread).thread)
+            case Cancel() if message := store.message_by_key(peer.id, body.id):
+                exchange.router.ask_to_cancel(Caller(peer=peer), message)
+            case Receipt():
+                exchange.asking.receipt(peer, body)
+            case Waiting():
+                exchange.asking.waiting(peer, body)
+            case Offer():
+                store.update("peers", peer.id, {"relay": body.relay, "offers": body.agents})
+                exchange.channel(peer.id).hurry()
+            case Bye():
+                exchange.end(peer, "left", body.received)
+
+    def _refuse(self, peer: Peer, ask: Ask, state: State, why: Reason) -> None:
+        log.info("%s: a message is %s: %s", peer.id, state, why.code)
+        self._exchange.channel(peer.id).write(Receipt(ids=[ask.id], state=state, error=why))
+
+    def _join(self, invitation: Invitation, frame: Frame) -> None:
+        me, link = self._exchange.identity.key, link_of(invitation.ticket)
+        join = bodies.parse_body(frame.body)
+        if not isinstance(join, Join) or time.time() > invitation.expires_at or join.key == me:
+            raise Forged
+        check_card(join.key, join.card)
+        if not verifies(join.key, join.proof, bodies.proof_of(link, me)):
+            raise Forged
+        peer = Peer(
+            id=f"p-{fingerprint(join.key)}",
+            name=invitation.name,
+            state="active",
+            trust=invitation.trust,
+            link=link,
+            heard_at=time.time(),
+            **join.model_dump(include={"key", "card", "relay"}),
+        )
+        with self._store.transaction():
+            self._store.remove_invitation(invitation.name)
+            self._exchange.begin(peer)
+
+
+def _reason(error: Exception) -> Reason:
+    if isinstance(error, ThreadlineError) and error.code in _TOLD:
+        return Reason(code=error.code, message=error.message)
+    return Reason(code="unavailable", message="That agent can't be run just now.")

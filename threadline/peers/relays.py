@@ -1,0 +1,120 @@
+"""Talks to relays. Nothing that one says is believed."""
+
+import math
+import time
+from typing import TypeVar
+
+import aiohttp
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from threadline.core.errors import ThreadlineError
+from threadline.core.models import Reason
+from threadline.core.text import one_line
+from threadline.relay import protocol
+from threadline.relay.protocol import Fetch, Fetched, Letter, Mailbox, Post, Posted, Stored, Wire
+
+W = TypeVar("W", bound=Wire)
+
+POLL = 20  # Seconds; under the idle limit of ordinary proxies.
+PATIENCE = 10
+LONGEST_PAUSE = 8.0
+
+
+class Problem(Wire):
+    error: Reason
+
+
+class RelayError(ThreadlineError):
+    def __init__(self, url: str, why: str, kind: str = "", retry_after: float = 0) -> None:
+        super().__init__("relay_failed", f"The relay at {url} {why}")
+        self.kind, self.retry_after = kind, retry_after
+
+    def pause(self, failures: int) -> float:
+        return max(min(self.retry_after, 600), min(0.1 * 2.0 ** min(failures, 10), LONGEST_PAUSE))
+
+
+class Relays:
+    def __init__(self) -> None:
+        self._http: aiohttp.ClientSession | None = None
+
+    async def close(self) -> None:
+        if self._http:
+            await self._http.close()
+
+    async def register(
+        self, url: str, signer: Ed25519PrivateKey, mailbox: Mailbox, token: str | None
+    ) -> None:
+        headers = {"Threadline-Admission": token} if token else {}
+        await self._signed(url, signer, "PUT", protocol.key_of(signer), mailbox, Wire, headers)
+
+    async def card(self, url: str, key: str) -> bytes:
+        return await self._call(url, "GET", f"/v1/mailboxes/{key}/card", b"", {}, 0)
+
+    async def post(self, url: str, signer: Ed25519PrivateKey, to: str, mail: list[Letter]) -> int:
+        return (
+            await self._signed(url, signer, "POST", f"{to}/mail", Post(mail=mail), Posted, {})
+        ).new
+
+    async def fetch(self, url: str, signer: Ed25519PrivateKey, done: list[str]) -> list[Stored]:
+        path, asked = f"{protocol.key_of(signer)}/fetch", Fetch(done=done, wait=POLL)
+        return (await self._signed(url, signer, "POST", path, asked, Fetched, {})).mail
+
+    async def _signed(
+        self,
+        url: str,
+        signer: Ed25519PrivateKey,
+        method: str,
+        place: str,
+        asked: Wire,
+        answer: type[W],
+        headers: dict[str, str],
+    ) -> W:
+        path, body = f"/v1/mailboxes/{place}", asked.model_dump_json().encode()
+        at, wait = int(time.time() * 1000), asked.wait if isinstance(asked, Fetch) else 0
+        headers["Authorization"] = protocol.authorization(signer, method, path, at, body)
+        try:
+            return answer.model_validate_json(
+                await self._call(url, method, path, body, headers, wait)
+            )
+        except ValueError:
+            raise RelayError(url, "doesn't answer as a Threadline relay does.") from None
+
+    async def _call(
+        self, url: str, method: str, path: str, body: bytes, headers: dict[str, str], wait: float
+    ) -> bytes:
+        self._http = self._http or aiohttp.ClientSession(trust_env=True, auto_decompress=False)
+        slack = PATIENCE + len(body) / 20_000  # For a slow upload.
+        timeout = aiohttp.ClientTimeout(total=900, sock_connect=PATIENCE, sock_read=wait + slack)
+        headers |= {"Content-Type": "application/json", "Accept-Encoding": "identity"}
+        try:
+            async with self._http.request(
+                method,
+                url + path,
+                data=body,
+                headers=headers,
+                timeout=timeout,
+                allow_redirects=False,
+            ) as response:
+                data = bytearray()
+                async for chunk in response.content.iter_any():
+                    data += chunk
+                    if len(data) > protocol.MAX_BODY:
+                        raise RelayError(url, "sends too much.")
+        except aiohttp.ClientConnectorError as error:
+            why = one_line(str(error.strerror or error.os_error), 100)
+            raise RelayError(url, f"can't be reached: {why}.", "unsent") from None
+        except (aiohttp.ClientError, TimeoutError, ValueError):
+            raise RelayError(url, "doesn't answer.") from None
+        if response.status != 200:
+            raise _refusal(url, response, bytes(data))
+        return bytes(data)
+
+
+def _refusal(url: str, response: aiohttp.ClientResponse, data: bytes) -> RelayError:
+    try:
+        reason = Problem.model_validate_json(data).error
+        retry_after = float(response.headers.get("Retry-After", 0))
+    except ValueError:
+        return RelayError(url, f"answers with status {response.status}.", str(response.status))
+    wait = retry_after if math.isfinite(retry_after) else 0
+    return RelayError(url, f"says: {one_line(reason.message, 200)}", reason.code, wait)

@@ -1,0 +1,145 @@
+"""SQLite or PostgreSQL, behind the little that the mailboxes need of either."""
+
+import asyncio
+import logging
+import sqlite3
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any, Protocol
+
+from threadline.core.errors import ThreadlineError
+
+log = logging.getLogger(__name__)
+
+Run = Callable[..., Awaitable[Sequence[Any]]]  # SQL with $1, $2…, and the values.
+Wake = Callable[[str | None], None]  # A mailbox, or None for all.
+
+_SCHEMA = [
+    "CREATE TABLE IF NOT EXISTS mailboxes"
+    " (key TEXT PRIMARY KEY, card {bytes} NOT NULL, signed_at BIGINT NOT NULL)",
+    "CREATE TABLE IF NOT EXISTS senders (mailbox TEXT, sender TEXT, PRIMARY KEY (mailbox, sender))",
+    "CREATE TABLE IF NOT EXISTS mail (seq {serial} PRIMARY KEY, mailbox TEXT NOT NULL,"
+    " sender TEXT NOT NULL, id TEXT NOT NULL, receipt TEXT NOT NULL, at BIGINT NOT NULL,"
+    " size INTEGER NOT NULL, data {bytes} NOT NULL, UNIQUE (mailbox, sender, id))",
+    "CREATE INDEX IF NOT EXISTS mail_in_order ON mail (mailbox, seq)",
+    "CREATE INDEX IF NOT EXISTS mail_by_receipt ON mail (mailbox, receipt)",
+]
+
+
+class StoreDown(ThreadlineError):
+    def __init__(self, error: BaseException) -> None:
+        super().__init__("store_down", f"The relay's database fails: {error or type(error)}")
+
+
+class Database(Protocol):
+    def transaction(self, mailbox: str = "") -> AbstractAsyncContextManager[Run]:
+        """With a mailbox, no other such transaction on it runs meanwhile."""
+
+    async def announce(self, run: Run, mailbox: str) -> None:
+        """Wakes its waiters on every relay, when the transaction commits."""
+
+    async def close(self) -> None: ...
+
+
+async def connect(url: str, wake: Wake) -> Database:
+    database: Database
+    if url.startswith(("postgresql://", "postgres://")):
+        database, types = await Postgres.connect(url, wake), ("BYTEA", "BIGSERIAL")
+    else:
+        database, types = Sqlite(url.removeprefix("sqlite://"), wake), ("BLOB", "INTEGER")
+    async with database.transaction("schema") as run:
+        for statement in _SCHEMA:
+            await run(statement.format(bytes=types[0], serial=types[1]))
+    return database
+
+
+class Sqlite:
+    """Nothing in a transaction suspends, so each runs alone."""
+
+    def __init__(self, path: str, wake: Wake) -> None:
+        self._wake = wake
+        try:
+            self._db = sqlite3.connect(path, isolation_level=None)
+            # Senders keep their mail until its recipient confirms, so a commit needn't be synced.
+            self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
+        except sqlite3.Error as error:
+            raise StoreDown(error) from error
+
+    @asynccontextmanager
+    async def transaction(self, mailbox: str = "") -> AsyncIterator[Run]:
+        async def run(sql: str, *values: object) -> Sequence[Any]:
+            return self._db.execute(sql.replace("$", "?"), values).fetchall()
+
+        try:
+            with self._db:
+                self._db.execute("BEGIN")
+                yield run
+        except sqlite3.Error as error:
+            raise StoreDown(error) from error
+
+    async def announce(self, run: Run, mailbox: str) -> None:
+        self._wake(mailbox)
+
+    async def close(self) -> None:
+        self._db.close()
+
+
+class Postgres:
+    def __init__(
+        self, url: str, pool: Any, wake: Wake, errors: tuple[type[Exception], ...]
+    ) -> None:
+        self._url, self._pool, self._wake, self._errors = url, pool, wake, errors
+        self._listener = asyncio.create_task(self._listen())
+
+    @classmethod
+    async def connect(cls, url: str, wake: Wake) -> "Postgres":
+        try:
+            import asyncpg
+        except ImportError:
+            why = (
+                "PostgreSQL needs an extra. In Threadline's folder, run: pip install '.[postgres]'"
+            )
+            raise ThreadlineError("no_postgres", why) from None
+        errors = (
+            asyncpg.PostgresError,
+            asyncpg.InterfaceError,
+            asyncpg.InternalClientError,
+            OSError,
+        )
+        try:
+            pool = await asyncpg.create_pool(url, min_size=1, timeout=5, command_timeout=30)
+        except (*errors, ValueError) as error:
+            raise StoreDown(error) from error
+        return cls(url, pool, wake, errors)
+
+    @asynccontextmanager
+    async def transaction(self, mailbox: str = "") -> AsyncIterator[Run]:
+        try:
+            async with self._pool.acquire(timeout=10) as connection, connection.transaction():
+                if mailbox:
+                    await connection.execute("SELECT pg_advisory_xact_lock(hashtext($1))", mailbox)
+                yield connection.fetch
+        except self._errors as error:
+            raise StoreDown(error) from error
+
+    async def announce(self, run: Run, mailbox: str) -> None:
+        await run("SELECT pg_notify('threadline_mail', $1)", mailbox)
+
+    async def close(self) -> None:
+        self._listener.cancel()
+        self._pool.terminate()
+
+    async def _listen(self) -> None:
+        import asyncpg
+
+        while True:
+            lost = asyncio.Event()
+            try:
+                connection = await asyncpg.connect(self._url, timeout=5)
+                connection.add_termination_listener(lambda _, lost=lost: lost.set())
+                await connection.add_listener("threadline_mail", lambda *told: self._wake(told[-1]))
+                self._wake(None)  # Mail may have come while nobody listened.
+                await lost.wait()
+            except self._errors:
+                log.warning("can't listen to PostgreSQL; trying again")
+                await asyncio.sleep(1)

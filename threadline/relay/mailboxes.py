@@ -1,0 +1,121 @@
+"""Mailboxes and their quotas, the same on either database."""
+
+import secrets
+import time
+from dataclasses import dataclass
+
+from threadline.relay.databases import Database
+from threadline.relay.protocol import KEEP, MAX_BATCH, MAX_ENVELOPE, Letter, Mailbox, Stored
+
+UNUSED = 30 * 86400
+
+
+@dataclass(frozen=True)
+class Limits:
+    mailboxes: int = 10_000
+    letters: int = 1000  # From one sender in one mailbox, so that no sender can crowd another out.
+    megabytes: int = 64  # Likewise.
+    total_megabytes: int = 10_000
+    rate: float = 200  # Requests a second for one key, at one relay.
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, code: str, message: str, retry_after: int = 0) -> None:
+        self.status, self.code, self.message, self.retry_after = status, code, message, retry_after
+
+
+def _no_mailbox() -> Refusal:
+    return Refusal(404, "no_mailbox", "There is no such mailbox here.")
+
+
+class Mailboxes:
+    def __init__(self, database: Database, limits: Limits) -> None:
+        self._db, self._limits = database, limits
+        self.counts = {
+            "mailboxes": 0,
+            "letters": 0,
+            "bytes": 0,
+        }  # At the last sweep, plus new mail.
+
+    async def register(self, key: str, mailbox: Mailbox, signed_at: int) -> None:
+        async with self._db.transaction(key) as run:
+            known = await run("SELECT signed_at FROM mailboxes WHERE key = $1", key)
+            if known and known[0][0] > signed_at:  # A replay mustn't let a revoked sender back in.
+                raise Refusal(409, "outdated", "The mailbox has a newer list of senders.", 1)
+            if (
+                not known
+                and (await run("SELECT count(*) FROM mailboxes"))[0][0] >= self._limits.mailboxes
+            ):
+                raise Refusal(429, "relay_full", "The relay has no room for another mailbox.", 600)
+            await run("DELETE FROM mailboxes WHERE key = $1", key)
+            await run("INSERT INTO mailboxes VALUES ($1, $2, $3)", key, mailbox.card, signed_at)
+            await run("DELETE FROM senders WHERE mailbox = $1", key)
+            for sender in set(mailbox.senders):
+                await run("INSERT INTO senders VALUES ($1, $2)", key, sender)
+
+    async def card(self, key: str) -> bytes:
+        async with self._db.transaction() as run:
+            for (card,) in await run("SELECT card FROM mailboxes WHERE key = $1", key):
+                return bytes(card)
+        raise _no_mailbox()
+
+    async def put(self, key: str, sender: str, mail: list[Letter]) -> int:
+        """All or none. Returns how many weren't there already."""
+        limits, size, new = self._limits, sum(len(letter.data) for letter in mail), 0
+        async with self._db.transaction(key) as run:
+            pair = "WHERE mailbox = $1 AND sender = $2"
+            if not await run(f"SELECT 1 FROM senders {pair}", key, sender):
+                if not await run("SELECT 1 FROM mailboxes WHERE key = $1", key):
+                    raise _no_mailbox()
+                raise Refusal(403, "not_a_sender", "That mailbox takes no mail from this key.")
+            if self.counts["bytes"] + size > limits.total_megabytes * 2**20:
+                raise Refusal(429, "relay_full", "The relay is full.", 60)
+            for letter in mail:
+                sql = f"DELETE FROM mail {pair} AND id = $3 RETURNING 1"
+                new += not await run(sql, key, sender, letter.id)
+                await run(
+                    "INSERT INTO mail (mailbox, sender, id, receipt, at, size, data)"
+                    " VALUES ($1, $2, $3, $4, $5, $6, $7)",
+                    *(key, sender, letter.id, secrets.token_hex(8), int(time.time())),
+                    *(len(letter.data), letter.data),
+                )
+            count, used = (await run(f"SELECT count(*), sum(size) FROM mail {pair}", key, sender))[
+                0
+            ]
+            if count > limits.letters or (used or 0) > limits.megabytes * 2**20:
+                raise Refusal(429, "mailbox_full", "This sender's share of the mailbox is full.", 5)
+            await self._db.announce(run, key)
+        self.counts["bytes"] += size
+        return new
+
+    async def take(self, key: str, done: list[str]) -> list[Stored]:
+        """Removes what its owner is done with, and returns the oldest of the rest."""
+        async with self._db.transaction(key if done else "") as run:
+            for receipt in done:
+                await run("DELETE FROM mail WHERE mailbox = $1 AND receipt = $2", key, receipt)
+            sql = "SELECT seq, size FROM mail WHERE mailbox = $1 ORDER BY seq LIMIT $2"
+            last, room, count = 0, MAX_ENVELOPE, 0
+            for seq, size in await run(sql, key, MAX_BATCH):
+                if (room := room - size) >= 0:
+                    last, count = seq, count + 1
+            if not count and not await run("SELECT 1 FROM mailboxes WHERE key = $1", key):
+                raise _no_mailbox()
+            sql = "SELECT receipt, sender, id, data FROM mail WHERE mailbox = $1 AND seq <= $2"
+            rows = await run(f"{sql} ORDER BY seq LIMIT $3", key, last, count) if count else []
+        return [Stored(receipt=row[0], sender=row[1], id=row[2], data=row[3]) for row in rows]
+
+    async def check(self) -> None:
+        async with self._db.transaction() as run:
+            await run("SELECT 1 FROM mailboxes LIMIT 1")
+
+    async def sweep(self) -> None:
+        """An owner whose mailbox was swept makes it again at the next fetch."""
+        async with self._db.transaction("sweep") as run:
+            await run("DELETE FROM mail WHERE at < $1", int(time.time() - KEEP))
+            await run(
+                "DELETE FROM mailboxes WHERE signed_at < $1", int((time.time() - UNUSED) * 1000)
+            )
+            await run("DELETE FROM senders WHERE mailbox NOT IN (SELECT key FROM mailboxes)")
+            letters, size = (await run("SELECT count(*), sum(size) FROM mail"))[0]
+            mailboxes = (await run("SELECT count(*) FROM mailboxes"))[0][0]
+        self.counts = {"mailboxes": mailboxes, "letters": letters, "bytes": size or 0}
