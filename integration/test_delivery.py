@@ -6,7 +6,9 @@ import ipaddress
 import random
 import re
 import shutil
+import sqlite3
 import ssl
+from contextlib import closing
 
 import pytest
 from cryptography import x509
@@ -42,6 +44,16 @@ def test_2000_messages_come_through_kills_and_a_wipe_and_no_plaintext_shows(
             shutil.rmtree(world.root / "relay")
             relays[0].start()
 
+    def wipe_uncollected():
+        def letters():
+            if postgres:
+                return int(postgres.sql(url, "SELECT count(*) FROM mail"))
+            with closing(sqlite3.connect(world.root / "relay/relay.db")) as db:
+                return db.execute("SELECT count(*) FROM mail").fetchone()[0]
+
+        until(lambda: letters() >= 100, "mail for Alice to pile up")
+        wipe()
+
     def alice_back():
         world.client.start_daemon()
 
@@ -50,7 +62,7 @@ def test_2000_messages_come_through_kills_and_a_wipe_and_no_plaintext_shows(
         300: relays[0].start,
         500: bob.kill_daemon,
         700: world.kill_daemon,
-        900: wipe,  # With mail in it that Alice hasn't collected.
+        900: wipe_uncollected,
         1000: alice_back,
         1300: lambda: (world.kill_daemon(), alice_back()),
         1600: wipe,
