@@ -1,0 +1,54 @@
+"""The Python way in. It needs only the standard library, and starts the daemon when needed.
+
+from threadline.client import Client
+
+client = Client()
+receipt = client.send(".", "Which tests are slow?", thread="speed")
+print(client.wait(receipt["id"])["reply"])
+"""
+
+from threadline.client.messages import Messages, WaitTimeout
+from threadline.client.peers import Peers
+from threadline.client.setup import Setup
+from threadline.client.threads import Threads
+from threadline.core.errors import NotFoundError, ThreadlineError, UsageError
+from threadline.core.states import FINAL
+from threadline.shapes import (
+    Agent,
+    Approval,
+    Changes,
+    Conversation,
+    DaemonStatus,
+    Event,
+    Invitation,
+    Peer,
+    Receipt,
+    Relay,
+    Screen,
+    Thread,
+)
+
+__all__ = [
+    "FINAL",
+    "Agent",
+    "Approval",
+    "Changes",
+    "Client",
+    "Conversation",
+    "DaemonStatus",
+    "Event",
+    "Invitation",
+    "NotFoundError",
+    "Peer",
+    "Receipt",
+    "Relay",
+    "Screen",
+    "Thread",
+    "ThreadlineError",
+    "UsageError",
+    "WaitTimeout",
+]
+
+
+class Client(Messages, Threads, Peers, Setup):
+    """Any method may raise ThreadlineError. A thread is given by name, id or prefix of an id."""
