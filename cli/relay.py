@@ -30,7 +30,7 @@ def relay() -> None:
 @token_option
 @json_option
 def use(url: str, token: str | None, as_json: bool) -> None:
-    """Have your mail wait at this relay. Your peers are told."""
+    """Have your mail wait at this relay. Your peers are told, and open invitations end."""
     chosen = Client().use_relay(url, token=token)
     report(as_json, chosen, f"Using {chosen['url']}. Your fingerprint is {chosen['fingerprint']}.")
 

@@ -222,3 +222,37 @@ def test_a_lost_key_is_named_and_has_a_way_out(world, bob, relay):
     pair(world, bob, relay.url)
     assert bob.ask("MK-new", "new")["reply"] == "seen: MK-new"
     assert bob.json("send", "demo", "x", "--wait")["error"]["code"] == "thread_gone"
+
+
+def test_a_revoke_gets_through_an_outage_and_ends_a_held_message(world, bob, relay):
+    pair(world, bob, relay.url, hold=True)
+    bob.reaches(held := bob.send("x"), "held")
+    relay.kill()
+    world.client.share("bob", ["api"], "edit")
+    world.client.revoke_peer("bob")
+    relay.start()
+    assert bob.final(held)["state"] == "failed"
+    assert bob.client.peers()[0]["state"] == "left" and world.client.approvals() == []
+
+
+def test_both_can_leave_a_dead_relay_for_a_new_one_with_a_small_quota(world, bob, relay):
+    pair(world, bob, relay.url)
+    relay.kill()
+    sent = [bob.send(f"MK-{n}") for n in range(12)]
+    second = Relay(bob, "--letters", "8")
+    for home in (world, bob):
+        home.client.use_relay(second.url)
+    assert bob.final(sent[-1])["reply"].count("MK-") == 12
+
+
+def test_a_home_that_was_restored_from_a_backup_ends_the_link_and_loses_nothing_silently(
+    world, bob, relay
+):
+    pair(world, bob, relay.url)
+    bob.client.stop_daemon()
+    backup = (bob.home / "threadline.db").read_bytes()
+    for text in "abc":
+        bob.ask(text)
+    bob.client.stop_daemon()
+    (bob.home / "threadline.db").write_bytes(backup)
+    until(lambda: bob.client.peers()[0]["state"] == "left")

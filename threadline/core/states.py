@@ -38,6 +38,8 @@ def check_transition(old: State, new: State) -> None:
 def way_to(old: State, new: State) -> list[State]:
     """The steps by which a mirror catches up with a peer's receipt. It never goes back."""
     order: list[State] = ["held", "queued", "sent", "delivered", "answered"]
-    if new in TRANSITIONS[old] or new not in order:
+    if new in TRANSITIONS[old]:
         return [new]
+    if new not in order:
+        return ["queued", new] if old == "held" else [new]
     return order[order.index(old) + 1 : order.index(new) + 1]

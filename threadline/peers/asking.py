@@ -120,17 +120,20 @@ class Asking:
             ledger.close({message.id: ending for message in messages})
 
     async def keep_deadlines(self) -> None:
+        """A round behind the clock, so that after a start or a sleep, mail is collected first."""
         while True:
-            keep = self._hub.config.peers.keep
+            keep, then = self._hub.config.peers.keep, time.time()
+            await asyncio.sleep(max(min(keep / 4, 60), 1))
             try:
-                self._expire(time.time(), keep)
-            except ThreadlineError:
+                self._expire(then, keep)
+            except Exception:
                 log.exception("expiring failed")
-            await asyncio.sleep(min(keep / 4, 60))
 
     def _expire(self, now: float, keep: float) -> None:
         for row in self._store.overdue(now - min(keep, GRACE)):
             peer, message = self._store.peer(row.peer), self._store.message(row.message or "")
+            if peer and peer.ended:
+                self._exchange.channel(peer.id).forget()
             if peer and message and message.state not in FINAL:
                 why = f"{peer.label} didn't confirm it within {format_duration(keep)}"
                 ending = failed("outcome_unknown", f"{why}. It won't be accepted there now.")

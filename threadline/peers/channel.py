@@ -34,7 +34,7 @@ class Channel:
         self._woken = asyncio.Event()
         self._hurry = asyncio.Event()
         self._acks: dict[str, Ack] = {}  # By their ids at the relay, where each replaces the last.
-        self._posted = 0
+        self._posted, self._batch = 0, MAX_BATCH
         self._rewound_at = 0.0
         self._patience, self._probe_at = FIRST_PROBE, 0.0
         self.task = asyncio.create_task(self._run(), name=peer_id)
@@ -59,7 +59,9 @@ class Channel:
 
     def acknowledged(self, ack: Ack) -> None:
         peer, now = self.peer, time.monotonic()
-        if peer.confirmed < ack.received <= peer.written:
+        if ack.received > peer.written:  # This home was restored from a backup.
+            self._exchange.end(peer, "left")
+        elif peer.confirmed < ack.received <= peer.written:
             self._store.update("peers", self._id, {"confirmed": ack.received})
             self._store.clear_outbox(self._id, ack.received)
             self._expect(FIRST_PROBE)
@@ -68,6 +70,12 @@ class Channel:
         elif ack.resend:
             self._expect(FIRST_PROBE)
         self.hurry()
+
+    def forget(self) -> None:
+        """Nothing more is to be posted."""
+        written = self.peer.written
+        self._store.update("peers", self._id, {"confirmed": written})
+        self._store.clear_outbox(self._id, written)
 
     def hurry(self) -> None:
         """There is reason to think that it would work now."""
@@ -98,7 +106,9 @@ class Channel:
                 idle = peer.confirmed == peer.written and peer.state != "joining"
                 delay = 0 if more else None if idle else self._probe_at - time.monotonic()
                 waker = self._woken
-            except ThreadlineError as error:
+            except Exception as error:
+                if not isinstance(error, ThreadlineError):
+                    log.exception("%s: posting failed", self._id)
                 failures += 1
                 delay = error.pause(failures) if isinstance(error, RelayError) else 5
                 waker = self._hurry
@@ -127,13 +137,11 @@ class Channel:
             self._posted = 0 if lost and self.peer.confirmed == peer.confirmed else self._posted
             self._expect(min(self._patience * 2, LAST_PROBE))
             return True
-        room = min(MAX_BATCH, peer.confirmed + WINDOW - self._posted)
+        room = min(self._batch, peer.confirmed + WINDOW - self._posted)
         if room <= 0 or self._posted >= peer.written:
             return False
         await self._post_frames(peer, self._posted, room)
         self._expect(self._patience)
-        if peer.ended:  # It can no longer confirm anything.
-            self.acknowledged(Ack(received=self._posted))
         return True
 
     async def _post_frames(self, peer: Peer, after: int, most: int) -> int:
@@ -153,7 +161,12 @@ class Channel:
         except RelayError as error:
             if error.kind == "unsent":
                 self._store.update("peers", peer.id, {"tried": tried})
+            elif error.kind == "not_a_sender" and peer.ended:  # So it has heard our farewell.
+                self.forget()
+            elif error.kind in ("413", "mailbox_full") and len(frames) > 1:
+                self._batch, error.retry_after = len(frames) // 2, 0
             raise
+        self._batch = min(self._batch + 1, MAX_BATCH)
         if rewound_at == self._rewound_at:
             self._posted = max(self._posted, last)
         return new
@@ -168,7 +181,7 @@ class Channel:
         ]
         before = self.waiting_on()
         try:
-            new = await self._exchange.relays.post(peer.relay, signer, peer.key, mail)
+            new = await self._deliver(peer, mail)
             self.problem = None
         except RelayError as error:
             self.problem = error
@@ -179,11 +192,29 @@ class Channel:
                 self._store.explain_outbox(peer.id, now)
         return new
 
+    async def _deliver(self, peer: Peer, mail: list[Letter]) -> int:
+        exchange, signer = self._exchange, self._exchange.identity.signer
+        try:
+            return await exchange.relays.post(peer.relay, signer, peer.key, mail)
+        except RelayError as error:
+            if error.kind != "unsent" or peer.relay == exchange.relay:
+                raise
+            # If a relay that both used has died, both may have moved to the same new one.
+            try:
+                return await exchange.relays.post(exchange.relay, signer, peer.key, mail)
+            except RelayError as second:
+                error.kind = (
+                    "unsent" if second.kind in ("unsent", "no_mailbox", "not_a_sender") else ""
+                )
+                raise error from None
+
     async def join(self, peer: Peer) -> None:
         """Under the code's key, which is the only one of ours that the inviter's mailbox knows."""
         exchange, code = self._exchange, codes.parse_code(peer.code or "")
         self._expect(min(self._patience * 2, LAST_PROBE))
-        if time.time() > code.expires_at + LAST_PROBE:
+        if (
+            time.time() > code.expires_at and self._patience == LAST_PROBE
+        ):  # No answer is on its way.
             exchange.end(peer, "left")
             return
         identity = exchange.identity

@@ -33,6 +33,8 @@ async def use_relay(exchange: Exchange, url: str, token: str | None) -> None:
     with store.transaction():
         if store.position(reports.NAME) is None:
             store.save_position(reports.NAME, store.journal_end())
+        if url != store.setting("relay"):
+            store.run("DELETE FROM invitations")  # Their codes name the old one.
         store.save_setting("relay", url)
         store.save_setting("admission", token)
         exchange.refresh()
@@ -141,7 +143,9 @@ def revoke(exchange: Exchange, name: str) -> Peer | Invitation:
                 return invitation
         if not (peer := find_peer(store, name)).ended:
             exchange.end(peer, "revoked")
-            exchange.channel(peer.id).write(Bye(received=peer.received))
+            exchange.channel(peer.id).write(
+                Bye(received=peer.received), deadline=time.time() + exchange.hub.config.peers.keep
+            )
     return find_peer(store, name)
 
 
@@ -151,6 +155,7 @@ async def reset(exchange: Exchange) -> None:
     with store.transaction():
         for peer in store.peers():
             exchange.end(peer, "revoked")
+            exchange.channel(peer.id).forget()
         store.run("DELETE FROM invitations")
     exchange.key_file.unlink(missing_ok=True)
     exchange.identity = identity.load(exchange.key_file, create=True)
@@ -162,11 +167,11 @@ async def reachable(exchange: Exchange, peer: Peer) -> bool:
     if peer.state != "active":
         return False
     pongs, nonce = exchange.inbound.pongs, os.urandom(8).hex()
-    pongs[nonce] = asyncio.Event()
+    pongs[nonce] = asyncio.Event(), peer.confirmed
     try:
         exchange.channel(peer.id).acknowledge("ping", ping=nonce)
         exchange.channel(peer.id).hurry()
-        return await asyncio.wait_for(pongs[nonce].wait(), PING_WAIT)
+        return await asyncio.wait_for(pongs[nonce][0].wait(), PING_WAIT)
     except TimeoutError:
         return False
     finally:

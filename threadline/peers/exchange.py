@@ -71,6 +71,7 @@ class Exchange:
         with self.store.transaction():
             if earlier := self.store.peer(peer.id):
                 self._give_up_on(earlier)
+                self.store.clear_outbox(earlier.id, earlier.written)
             if channel := self._channels.pop(peer.id, None):
                 channel.task.cancel()
             self.store.save_peer(peer)
@@ -79,21 +80,21 @@ class Exchange:
     def end(
         self, peer: Peer, state: Literal["revoked", "left"], received: int | None = None
     ) -> None:
+        """What is still in its outbox stays, for a farewell to follow."""
         with self.store.transaction():
             self._give_up_on(peer, received)
             peer.trust.shares = {}
-            fields: dict[str, object] = {
-                "state": state,
-                "trust": peer.trust,
-                "offers": {},
-                "code": None,
-            }
-            self.store.update("peers", peer.id, {**fields, "confirmed": peer.written})
+            fields: dict[str, object] = {"trust": peer.trust, "offers": {}, "code": None}
+            self.store.update("peers", peer.id, {**fields, "state": state})
+            if state == "left":
+                self.channel(peer.id).forget()
             trust.enforce(self.hub, peer)
 
     async def register(self, url: str, token: str | None) -> None:
         async with self._registering:
-            invited = [one.ticket for one in self.store.invitations()]
+            invited = [
+                one.ticket for one in self.store.invitations() if one.expires_at > time.time()
+            ]
             senders = [*(peer.key for peer in self.store.peers() if not peer.ended), *invited]
             wanted = (url, token, self.identity.key, senders)
             if wanted != self._registered[0] or time.time() - self._registered[1] > REGISTER_EVERY:
@@ -132,8 +133,13 @@ class Exchange:
                         self.channel(peer.id).acknowledge("hello", resend=True)
                         self.channel(peer.id).hurry()
                 done, failures = await self._fetch(url, done), 0
-            except ThreadlineError as error:
-                if not self.problem:
+            except Exception as error:
+                if not isinstance(error, ThreadlineError):
+                    log.exception("collecting failed")
+                    error = ThreadlineError(
+                        "internal", f"Collecting mail fails. See {self.hub.home.log}."
+                    )
+                elif not self.problem:
                     log.info("the mailbox is out of reach: %s", error.code)
                 self.problem, self._registered, greeted = error, (None, 0), None
                 failures += 1
@@ -174,4 +180,3 @@ class Exchange:
                 why = f"The link with {peer.label} ended before it was collected."
                 ending = failed("revoked", why).model_copy(update={"state": "rejected"})
             self.asking.close([message], ending)
-        self.store.clear_outbox(peer.id, peer.written)

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 EARLY_BYTES = 16 * 1024 * 1024  # Held for one peer, of frames that came ahead of their turn.
+BACKLOG = 50_000  # A peer that confirms nothing is sent no refusals past this.
 # Refusals that say nothing about this machine.
 _TOLD = {"not_shared", "not_allowed", "thread_gone", "rate_limit", "queue_full", "cost_limit"}
 _TOLD |= {"id_conflict", "empty_message", "message_too_large", "not_text"}
@@ -35,7 +36,7 @@ class Inbound:
     def __init__(self, exchange: "Exchange") -> None:
         self._exchange, self._hub, self._store = exchange, exchange.hub, exchange.store
         self._early: defaultdict[str, dict[int, bytes]] = defaultdict(dict)  # By link.
-        self.pongs: dict[str, asyncio.Event] = {}
+        self.pongs: dict[str, tuple[asyncio.Event, int]] = {}  # With what it had confirmed by then.
 
     async def take(self, mail: list[Stored]) -> None:
         heard: dict[str, bool] = {}  # Whether each peer sent anything that wants confirming.
@@ -78,14 +79,16 @@ class Inbound:
                 self._exchange.refresh()
         early = self._early[peer.link]
         while (body := early.get((now := channel.peer).received + 1)) is not None:
-            # One that never confirms our answers isn't given more of them to pile up.
-            backlog = now.written - now.confirmed > 4 * self._hub.config.peers.max_open
-            if now.ended or now.link != peer.link or backlog:
+            if now.ended or now.link != peer.link:
                 break
             self._act_once(now, bodies.parse_body(body))
             del early[now.received + 1]
             if now.received % 20 == 0:
                 await asyncio.sleep(0)
+        # It can't hear of a gap any more, so its farewell counts wherever it stands.
+        last = bodies.parse_body(early[max(early)]) if early else None
+        if isinstance(last, Bye) and not (now := channel.peer).ended and now.link == peer.link:
+            self._exchange.end(now, "left", last.received)
         if confirm:
             channel.acknowledge(resend=bool(early))
         self._store.wake_all()
@@ -97,8 +100,10 @@ class Inbound:
                 channel.acknowledged(ack)
             if ack.ping:
                 channel.acknowledge("pong", pong=ack.ping)
-            if ack.pong in self.pongs:
-                self.pongs[ack.pong].set()
+            if ack.pong in self.pongs and ack.received < self.pongs[ack.pong][1]:
+                self._exchange.end(channel.peer, "left")  # That home was restored from a backup.
+            elif ack.pong in self.pongs:
+                self.pongs[ack.pong][0].set()
 
     def _act_once(self, peer: Peer, body: Body) -> None:
         """Its effect and its place are one commit."""
@@ -147,7 +152,8 @@ class Inbound:
 
     def _refuse(self, peer: Peer, ask: Ask, state: State, why: Reason) -> None:
         log.info("%s: a message is %s: %s", peer.id, state, why.code)
-        self._exchange.channel(peer.id).write(Receipt(ids=[ask.id], state=state, error=why))
+        if peer.written - peer.confirmed < BACKLOG:
+            self._exchange.channel(peer.id).write(Receipt(ids=[ask.id], state=state, error=why))
 
     def _join(self, invitation: Invitation, frame: Frame) -> None:
         me, link = self._exchange.identity.key, link_of(invitation.ticket)

@@ -7,7 +7,6 @@ from itertools import groupby
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
-from threadline.core.errors import ThreadlineError
 from threadline.core.models import Message, Reason, Thread
 from threadline.core.peers import Peer
 from threadline.core.states import FINAL
@@ -51,7 +50,7 @@ class Reports:
                     self._after = entries[-1].seq
                 with self._store.transaction():
                     self._report_waits()
-            except ThreadlineError:
+            except Exception:
                 log.exception("reporting to peers failed")
             await changed.wait()
 
