@@ -143,17 +143,12 @@ def test_without_git_or_without_the_daemon_the_summary_is_an_estimate(world):
 def test_an_edit_that_beats_a_late_daemon_to_the_end_of_a_turn_marks_the_summary(world):
     message = world.send(sh("touch new; until [ -e ../go ]; do sleep 0.02; done") + "[[say done]]")
     until((world.folder / "new").exists)
-    transcript = world.transcript()
     world.client.stop_daemon()
     (world.root / "go").touch()
-    until(lambda: '"text":"done"' in transcript.read_text())
-    until(
-        lambda: (
-            "result" in (spool := next(world.home.glob("spool/*"))).read_text()[-3000:] and spool
-        )
-    )
+    spool = next(world.home.glob("spool/*"))
+    until(lambda: '"state":"completed"' in spool.read_text(), "the turn's last line")
     (world.folder / "theirs").touch()
-    os.utime(next(world.home.glob("spool/*")), (0, 0))  # As if it had been away for long.
+    os.utime(spool, (0, 0))  # As if it had been away for long.
     assert world.final(message)["changes"]["estimated"]
 
 
