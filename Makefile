@@ -6,7 +6,7 @@ BIN := .venv/bin
 demo: setup
 	@$(BIN)/python -m integration.demo
 
-test: setup
+test: setup integration/node_modules/installed
 	@sh integration/system-packages.sh postgresql
 	$(BIN)/pytest -n 2 $(ARGS)
 
@@ -32,4 +32,9 @@ setup: .venv/installed
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || sh integration/system-packages.sh python3-venv
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@
+
+integration/node_modules/installed: integration/package.json
+	@sh integration/system-packages.sh npm
+	cd integration && npm install --no-package-lock --no-audit --no-fund --ignore-scripts --silent
 	@touch $@

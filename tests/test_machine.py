@@ -115,7 +115,7 @@ class Thread(RuleBasedStateMachine):
                 ledger.recall("transcript" if route == "resume" else None, "/")
                 agent.alive = True
             ledger.hand_over(route, capacity=1000)
-            agent.unread = self.turn.handoff, ledger.text()
+            agent.unread = self.turn.handoff, ledger.handoff().text
 
     # The agent
 

@@ -80,6 +80,10 @@ CREATE TABLE messages (
     unread          INTEGER NOT NULL,
     created_at      REAL NOT NULL,
     updated_at      REAL NOT NULL,
+    needs_input     INTEGER NOT NULL,
+    artifacts       TEXT NOT NULL, -- JSON
+    parts           TEXT,          -- JSON
+    metadata        TEXT,          -- a JSON object
     reply           TEXT,
     text            TEXT NOT NULL,
     UNIQUE (sender, key)

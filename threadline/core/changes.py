@@ -55,6 +55,7 @@ class Span(BaseModel):
     base: Snapshot | None = None
     settled: bool = False  # There is a base, or there will be none.
     tools: bool = False
+    ahead_of: str | None = None  # The handoff that waited for its base.
     overlap: bool = False
     guesses: list[FileChange] = []  # From the tool calls, in case there is no snapshot.
 

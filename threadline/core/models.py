@@ -6,6 +6,7 @@ from typing import Any, Literal, Self, get_args
 from pydantic import BaseModel
 
 from threadline.core.changes import Totals
+from threadline.core.parts import Artifact, Part
 from threadline.core.route import Route
 from threadline.core.states import State
 
@@ -158,6 +159,10 @@ class Message(BaseModel):
     unread: bool = False
     created_at: float
     updated_at: float
+    needs_input: bool = False  # The reply is a question.
+    artifacts: list[Artifact] = []
+    parts: list[Part] | None = None  # As it came by A2A, where `text` is made from these.
+    metadata: dict[str, Any] | None = None
     reply: str | None = None
     text: str
 

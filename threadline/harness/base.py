@@ -9,8 +9,9 @@ from typing import Literal
 from pydantic import BaseModel
 
 from threadline.core.entry import Launch, ResumeEntry
+from threadline.core.errors import UsageError
 from threadline.core.events import Event
-from threadline.core.models import Access, Approval, Cost, Profile, Reason
+from threadline.core.models import Access, Approval, Cost, Message, Profile, Reason
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,19 @@ class Start:
     env: dict[str, str]
     invocation: Invocation
     history: str | None  # For a person who opens a session that has lost some.
+    attachments: Path | None  # A folder of files from its sender, which it must be able to read.
+
+
+@dataclass(frozen=True)
+class Handoff:
+    """One input for the agent."""
+
+    id: str
+    text: str  # All of it, for a model.
+    notes: str  # The part of that which isn't the messages, such as lost history.
+    messages: list[Message]
+    sender: str
+    again: bool  # It has had these messages, and is only asked to go on.
 
 
 @dataclass(frozen=True)
@@ -106,6 +120,7 @@ class Session(ABC):
 
     cursor: Cursor
     capacity: int = 256_000  # Characters that a batch of messages should stay within.
+    gated: bool = True  # Its tools wait for `Files.gate`. If not, its input waits instead.
     busy: bool = False  # With work of its own, so that it mustn't be closed for being idle.
     running: bool = False  # In a run, whoever started it.
     waiting_on: Reason | None = None  # Something that holds up the running turn.
@@ -119,7 +134,7 @@ class Session(ABC):
         """What has happened since the cursor."""
 
     @abstractmethod
-    async def offer(self, handoff: str, text: str) -> Reason | None:
+    async def offer(self, handoff: Handoff) -> Reason | None:
         """Called again and again, by any daemon, until confirmed. The agent must take it once."""
 
     @abstractmethod
@@ -152,16 +167,12 @@ class Session(ABC):
 
 class Harness(ABC):
     @abstractmethod
-    def without_identity(self, env: dict[str, str]) -> dict[str, str]:
-        """Drops what one of this harness's sessions sets for its own children."""
-
-    @abstractmethod
     def validate(self, profile: Profile) -> None:
         """Raises if this harness can never run the profile."""
 
     @abstractmethod
     def limit(self, profile: Profile, access: Access) -> Profile:
-        """A copy with no more than that access, and without the arguments that would lift it."""
+        """A copy with no more than that access. Raises `unenforceable` if there can be none."""
 
     @abstractmethod
     def program(self, profile: Profile) -> str:
@@ -170,14 +181,6 @@ class Harness(ABC):
     @abstractmethod
     def config_dir(self, env: dict[str, str]) -> str:
         """Where a session that starts in this environment is kept."""
-
-    @abstractmethod
-    def invocation(self, args: list[str]) -> Invocation:
-        """Raises if they wouldn't give a screen that takes messages."""
-
-    @abstractmethod
-    def conversations(self, config_dir: str, folder: str) -> Iterator[str]:
-        """The ids of the folder's sessions, the one that a person would continue first."""
 
     @abstractmethod
     def prepare(self, start: Start) -> Command:
@@ -194,21 +197,38 @@ class Harness(ABC):
     def remembered(self, transcript: str) -> set[str]:
         """The handoffs that are in it."""
 
-    @abstractmethod
-    def last_answer(self, entry: ResumeEntry) -> str | None:
-        """From the transcript of a session that has ended."""
+    # What only some harnesses have.
 
-    @abstractmethod
-    async def run_chore(self, profile: Profile, chore: Chore) -> tuple[str | None, Cost | None]:
-        """Asks a model once, with no tools and no saved session. None if that fails."""
+    def without_identity(self, env: dict[str, str]) -> dict[str, str]:
+        """Drops what one of this harness's sessions sets for its own children."""
+        return env
 
-    @abstractmethod
     def rival(self, entry: ResumeEntry) -> int | None:
         """The pid of a process, not ours, that runs the session."""
+        return None
 
-    @abstractmethod
-    def refused_to_resume(self, last_words: str) -> bool: ...
+    def refused_to_resume(self, last_words: str) -> bool:
+        return False
 
-    @abstractmethod
+    async def run_chore(self, profile: Profile, chore: Chore) -> tuple[str | None, Cost | None]:
+        """Asks a model once, with no tools and no saved session. None if that fails."""
+        return None, None
+
     def diagnose(self, env: dict[str, str]) -> list[Check]:
         """For `doctor`. May block."""
+        return []
+
+    # For one with a screen that takes messages.
+
+    def invocation(self, args: list[str]) -> Invocation:
+        """Raises if they wouldn't give such a screen."""
+        why = "That harness runs only headless. Follow its threads with: threadline watch"
+        raise UsageError("no_screen", why)
+
+    def conversations(self, config_dir: str, folder: str) -> Iterator[str]:
+        """The ids of the folder's sessions, the one that a person would continue first."""
+        return iter(())
+
+    def last_answer(self, entry: ResumeEntry) -> str | None:
+        """From the transcript of a session that has ended."""
+        return None

@@ -22,7 +22,7 @@ from threadline.core.events import (
 from threadline.core.models import Approval, Message, Reason, Thread, new_id
 from threadline.core.route import Route
 from threadline.core.turn import Ending, Endings, Turn, failed, next_batch
-from threadline.harness.base import Harness, Session
+from threadline.harness.base import Handoff, Harness, Session
 from threadline.harness.registry import harness_named
 from threadline.router import approvals, limits, replies
 from threadline.router.hub import Hub
@@ -129,22 +129,21 @@ class Ledger:
                 history_rebuilt=entry.history_from is not None,
             )
 
-    def text(self) -> str:
-        """Of the present handoff. Any daemon builds the same."""
-        turn, thread = self.entry.turn, self.thread
+    def handoff(self) -> Handoff:
+        """The present one. Any daemon builds the same."""
+        turn, thread, entry = self.entry.turn, self.thread, self.entry
         assert turn and turn.handoff
-        if turn.handoff == turn.carrier:
-            text = "\n".join(self.letter(turn.handoff, message) for message in self._messages(turn))
-        else:
-            text = envelope.go_on(turn.handoff)
-        dropped = envelope.dropped(turn.handoff, self.entry.dropped) if self.entry.dropped else None
-        new = not self.entry.used or self.entry.history_from == 0
-        brief = (
-            envelope.note(turn.handoff, thread.brief)
-            if thread.brief and new and turn.handoff == turn.carrier
-            else None
-        )
-        return "\n".join(filter(None, [brief, self.history(turn.handoff), dropped, text]))
+        messages, again = list(self._messages(turn)), turn.handoff != turn.carrier
+        notes = [self.history(turn.handoff)]
+        if thread.brief and not again and (not entry.used or entry.history_from == 0):
+            notes.insert(0, envelope.note(turn.handoff, thread.brief))
+        if entry.dropped:
+            notes.append(envelope.dropped(turn.handoff, entry.dropped))
+        letters = [self.letter(turn.handoff, message) for message in messages]
+        body = [envelope.go_on(turn.handoff)] if again else letters
+        said, text = ("\n".join(filter(None, lines)) for lines in (notes, notes + body))
+        sender = self.store.sender_words(messages[0].sender)
+        return Handoff(turn.handoff, text, said, messages, sender, again)
 
     def letter(self, handoff: str, message: Message) -> str:
         sender = self.store.sender_words(message.sender)

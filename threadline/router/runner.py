@@ -16,7 +16,7 @@ from threadline.core.route import Route
 from threadline.core.text import one_line
 from threadline.harness.base import Files, Invocation, Session, Start
 from threadline.harness.registry import environment_for
-from threadline.router import approvals, launcher
+from threadline.router import approvals, attachments, launcher
 from threadline.router.ledger import Ledger
 from threadline.router.tracker import Tracker
 from threadline.system import process
@@ -70,7 +70,8 @@ class Runner:
             ledger.entry.launch, ledger.entry.active_at = launch, launch.at
         entry = ledger.entry.model_copy(deep=True)
         history = None if launch.route else ledger.history(new_handoff())
-        start = Start(terms.profile, entry, files, terms.env, terms.invocation, history)
+        attached = attachments.readable(self.hub, ledger.thread)
+        start = Start(terms.profile, entry, files, terms.env, terms.invocation, history, attached)
 
         def prepare() -> list[str]:
             launcher.make_files(files)

@@ -47,7 +47,8 @@ def plan(store: Store, asked: Open) -> tuple[Thread, Terms]:
             thread, terms = _own(store, check_name(asked.thread), asked.own)
         else:
             check_local(thread := find_thread(store, asked.thread))
-            terms = Terms(thread.profile, environment_for(thread.profile))
+            given = harness_named(thread.profile.harness).invocation([])
+            terms = Terms(thread.profile, environment_for(thread.profile), given)
         check_runnable(terms.profile)
         store.change_thread(thread.id, archived=False, updated_at=time.time())
     return thread, replace(terms, own_pane=asked.own_pane)

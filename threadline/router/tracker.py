@@ -16,6 +16,8 @@ from threadline.harness.base import Files
 from threadline.router.ledger import Ledger
 from threadline.store.changes import Stretch
 
+PATIENCE = 10  # Seconds that a message waits for a snapshot.
+
 
 @dataclass
 class Update:
@@ -35,6 +37,8 @@ class Tracker:
         span = self.ledger.entry.span
         span, closed = span and span.model_copy(), []
         for event in events:
+            if span and isinstance(event, Confirmed) and event.handoff == span.ahead_of:
+                continue
             if span and isinstance(event, Ended | Confirmed):
                 closed.append(span)
                 span = None
@@ -73,6 +77,19 @@ class Tracker:
         span = self.ledger.entry.span
         if span and not span.settled and span.id not in self._baselines:
             self._baselines[span.id] = asyncio.create_task(self._baseline(span, files))
+
+    async def get_ahead_of(self, handoff: str) -> bool:
+        """Takes the first snapshot for a session that has no gate. False if it has it already."""
+        if (span := self.ledger.entry.span) and span.ahead_of == handoff:
+            return False
+        span = self._new_span()
+        span.ahead_of, span.settled, span.tools = handoff, True, not span.read_only
+        if span.tools:
+            with suppress(TimeoutError):  # It goes on, so that the next one is quick.
+                span.base = await asyncio.wait_for(asyncio.shield(self._snapshot()), PATIENCE)
+        with self.ledger.commit():
+            self.apply(Update(span))
+        return True
 
     async def so_far(self) -> list[Stretch]:
         """The thread's changes, with those of the running turn. Nothing is stored."""

@@ -16,7 +16,7 @@ from threadline.system.process import is_alive
 Json = dict[str, Any]
 
 _NOT_ON_A_RECEIPT = {"seq", "sender", "key", "carrier", "unread", "text"}
-_NOT_ON_A_RECEIPT |= {"awaited", "returned_as", "offered"}
+_NOT_ON_A_RECEIPT |= {"awaited", "returned_as", "offered", "parts", "metadata"}
 
 _BEHIND = Reason(code="turn", message="An earlier message has the session.")
 _HELD = Reason(code="approval", message="It waits for the owner. See: threadline approvals")

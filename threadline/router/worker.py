@@ -12,7 +12,7 @@ from threadline.core.errors import ThreadlineError
 from threadline.core.models import Reason, Thread
 from threadline.core.route import decide
 from threadline.core.turn import Turn, failed
-from threadline.harness.base import Session
+from threadline.harness.base import Handoff, Session
 from threadline.router import approvals, children, limits
 from threadline.router.hub import Hub
 from threadline.router.ledger import Ledger
@@ -40,7 +40,7 @@ class Worker:
         self.openings: list[Opening] = []
         self._woken = asyncio.Event()
         self._ticked = time.monotonic()
-        self._text: tuple[str, str] = ("", "")
+        self._handoff: Handoff | None = None
         self._interrupted: dict[str, float] = {}
 
     def wake(self) -> None:
@@ -263,8 +263,10 @@ class Worker:
             ledger.wait_for(session.waiting_on)
             if turn.ending:
                 await session.interrupt()
+        elif not session.gated and await self.runner.tracker.get_ahead_of(handoff):
+            return AGAIN
         else:
-            if self._text[0] != handoff:
-                self._text = handoff, ledger.text()
-            ledger.wait_for(await session.offer(*self._text))
+            if not (self._handoff and self._handoff.id == handoff):
+                self._handoff = ledger.handoff()
+            ledger.wait_for(await session.offer(self._handoff))
         return delay

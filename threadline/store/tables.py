@@ -18,7 +18,7 @@ M = TypeVar("M", bound=BaseModel)
 
 _JSON_COLUMNS = {
     *("profile", "error", "cost", "denied", "input", "rules", "worktree", "changes", "diff"),
-    *("remote", "waiting_on", "trust", "offers"),
+    *("remote", "waiting_on", "trust", "offers", "artifacts", "parts", "metadata"),
 }
 
 

@@ -10,7 +10,7 @@ from threadline.core.entry import Launch, ResumeEntry
 from threadline.core.events import Asked, Confirmed, Ended, Event, Outcome, ToolDone, Unasked
 from threadline.core.models import Approval, Denial, Reason
 from threadline.core.text import well_formed
-from threadline.harness.base import Cursor, Files, Session
+from threadline.harness.base import Cursor, Files, Handoff, Session
 from threadline.harness.claude import transcripts
 from threadline.harness.claude.transcripts import Row
 from threadline.harness.claude.vocabulary import (
@@ -55,18 +55,18 @@ class Headless(Session):
         self.busy = self.cursor.running or self.cursor.tasks > 0
         return events
 
-    async def offer(self, handoff: str, text: str) -> Reason | None:
+    async def offer(self, handoff: Handoff) -> Reason | None:
         # A new daemon writes it again; Claude ignores a UUID that it has seen.
-        if self._offered != handoff:
-            self._offered, self._interrupted = handoff, False
+        if self._offered != handoff.id:
+            self._offered, self._interrupted = handoff.id, False
             if self._adopted:  # After a long absence of the daemon, Claude has given its tools up.
                 self._adopted = False
                 await self._control(subtype="mcp_reconnect", serverName="threadline")
             await self._write(
                 type="user",
-                uuid=_UUID + handoff,
+                uuid=_UUID + handoff.id,
                 client_composed=True,  # Makes slash commands and @ mentions plain text.
-                message={"role": "user", "content": text},
+                message={"role": "user", "content": handoff.text},
             )
         return None
 

@@ -7,7 +7,7 @@ from threadline.core.entry import Launch
 from threadline.core.events import Declined, Event, Mode
 from threadline.core.models import Reason
 from threadline.core.text import one_line, printable
-from threadline.harness.base import Files, Session
+from threadline.harness.base import Files, Handoff, Session
 from threadline.harness.claude import running, transcripts
 from threadline.harness.claude.doors import Inbox, Paste
 from threadline.harness.claude.hooks import Ticket
@@ -85,7 +85,10 @@ class Interactive(Session):
         except TmuxError as error:
             return Reason(code=error.code, message=error.message)
 
-    async def offer(self, handoff: str, text: str) -> Reason | None:
+    async def offer(self, handoff: Handoff) -> Reason | None:
+        return await self._offer(handoff.id, handoff.text)
+
+    async def _offer(self, handoff: str, text: str) -> Reason | None:
         self.recheck = POLL
         door = self._open_door()
         if Ticket(self.files, handoff).claimed:

@@ -1,0 +1,57 @@
+"""What a message or an artifact is made of, where it is more than text."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from pydantic import BaseModel
+
+
+class Part(BaseModel):
+    """It has one of the first five. A file is `raw` until it is stored, and then has a `path`."""
+
+    text: str | None = None
+    data: Any = None
+    url: str | None = None
+    raw: bytes | None = None
+    path: str | None = None
+    filename: str | None = None
+    media_type: str | None = None
+    metadata: dict[str, Any] | None = None
+
+
+class Artifact(BaseModel):
+    id: str
+    name: str | None = None
+    parts: list[Part]
+
+
+def stored_name(part: Part) -> str:
+    """With the digest in front, it is never hidden, a path, or a name that a harness obeys."""
+    safe = re.sub(r"[^A-Za-z0-9._-]+", "_", re.split(r"[/\\]", part.filename or "")[-1])
+    return f"{hashlib.sha256(part.raw or b'').hexdigest()[:16]}-{safe[-80:] or 'file'}"
+
+
+def as_text(parts: Iterable[Part]) -> str:
+    """For a model. Text and data are as they came."""
+    return "\n".join(map(_as_text, parts))
+
+
+def _as_text(part: Part) -> str:
+    if part.text is not None:
+        return part.text
+    if part.url is not None:
+        return f"Attached link: {part.url}"
+    if part.path or part.raw is not None:
+        return f"Attached file: {part.path or stored_name(part)}"
+    return json.dumps(part.data, ensure_ascii=False)
+
+
+def with_artifact(artifacts: list[Artifact], new: Artifact, *, append: bool) -> list[Artifact]:
+    """It replaces, or continues, the one with its id."""
+    by_id = {one.id: one for one in artifacts}
+    if append and (old := by_id.get(new.id)):
+        new = old.model_copy(update={"parts": [*old.parts, *new.parts]})
+    return list((by_id | {new.id: new}).values())
