@@ -21,7 +21,7 @@ def agent() -> None:
 @click.argument("name")
 @click.argument("folder", metavar="DIR", type=click.Path(readable=False))
 @click.argument("args", nargs=-1, metavar="[-- ARGS]")
-@click.option("--harness", default="claude", help="The program that runs it (claude).")
+@click.option("--harness", default="claude", help="What runs it: claude (the default) or command.")
 @click.option("--interactive", is_flag=True, help="Run its own screen in the pane.")
 @click.option(
     "--access",
@@ -48,6 +48,7 @@ def add(
     \b
       threadline agent add reviewer . --access read --model sonnet
       threadline agent add api ~/src/api -- --allowedTools "Bash(make *)"
+      threadline agent add notes . --harness command -- python3 notes.py
     """
     if not all("=" in pair for pair in env):
         raise UsageError("bad_usage", "--env takes NAME=VALUE.")

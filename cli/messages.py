@@ -12,6 +12,7 @@ from threadline_cli.output import (
     FAILED,
     TIMED_OUT,
     Examples,
+    artifacts,
     facts,
     json_option,
     names,
@@ -90,8 +91,12 @@ def _wait(client: Client, message: str, timeout: float | None, as_json: bool) ->
     if not as_json:
         if receipt["reply"] is not None:
             say(receipt["reply"].removesuffix("\n"))
+        for line in artifacts(receipt):
+            tell(line)
         for warning in warnings(receipt):
             tell(warning, "yellow")
+        if receipt["needs_input"]:
+            tell(f'It needs your input: threadline send {_thread(receipt)} "…"', "yellow")
         if receipt["error"]:
             tell(receipt["error"]["message"], "red")
         tell(f"{facts(receipt)} · {receipt['id']} in thread {_thread(receipt)}", dim=True)

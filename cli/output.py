@@ -87,6 +87,16 @@ def facts(receipt: Receipt) -> str:
     return " · ".join(str(part) for part in parts if part)
 
 
+def artifacts(receipt: Receipt) -> list[str]:
+    lines = []
+    for artifact in receipt["artifacts"]:
+        lines.append(f"Artifact {artifact['name'] or artifact['id']}:")
+        for part in artifact["parts"]:
+            said = part.get("text", part.get("path", part.get("url")))
+            lines.append(json.dumps(part["data"], ensure_ascii=False) if said is None else said)
+    return lines
+
+
 def warnings(receipt: Receipt) -> list[str]:
     lines = [
         f"Denied: {call['tool']} {call['detail']}".strip()

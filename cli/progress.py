@@ -45,7 +45,8 @@ class Progress:
         waiting = receipt["waiting_on"]
         asks = waiting and waiting["code"] == "approval"
         if event and not asks:
-            self._doing = f"{event['data']['tool']} {event['data']['detail']}"
+            data = event["data"]
+            self._doing = data["text"] if "text" in data else f"{data['tool']} {data['detail']}"
         elif waiting is None:
             self._doing = "Working"
         elif waiting["code"] in _ROUTINE:

@@ -16,6 +16,7 @@ from threadline_cli.changes import diff, print_changes
 from threadline_cli.layout import Cell, ago, clock, short_path, table
 from threadline_cli.output import (
     Examples,
+    artifacts,
     changed,
     facts,
     json_option,
@@ -182,6 +183,8 @@ def _message(message: Message, agent: str) -> None:
     click.echo(_byline(agent, colour, message["updated_at"], facts(message), message["unread"]))
     if message["reply"]:
         _quote(message["reply"])
+    for line in artifacts(message):
+        _quote(line)
     for reason in filter(None, [message["waiting_on"], message["error"]]):
         click.echo(paint(f"  {reason['message']}", colour))
     for warning in warnings(message):

@@ -4,11 +4,20 @@ import json
 import os
 import re
 import signal
+import sys
+from pathlib import Path
 
 from integration.sandbox import Sandbox, is_running, until
 from threadline.client import Client
 from threadline.core.text import printable
 from threadline.harness.claude.screen import input_box
+
+COMMAND_AGENT = Path(__file__).with_name("command_agent.py")
+
+
+def script(*steps):
+    """A message that the command agent plays."""
+    return json.dumps(steps)
 
 
 class Screen:
@@ -84,10 +93,12 @@ class World(Sandbox):
         (self.claude_dir / "settings.json").write_text(json.dumps(settings))
 
     def agent(self, kind, name="bot", **options):
-        """An agent that takes messages by the given way: headless, inbox or paste."""
+        """An agent that takes messages by the given way: headless, inbox, paste or command."""
+        if kind == "command":
+            options = {"harness": kind, "args": [sys.executable, str(COMMAND_AGENT)], **options}
         if kind == "paste":
             options.setdefault("access", "edit")  # A restricted session has no inbox.
-        self.client.add_agent(name, self.folder, interactive=kind != "headless", **options)
+        self.client.add_agent(name, self.folder, interactive=kind in ("inbox", "paste"), **options)
         self.default = name
 
     default = None

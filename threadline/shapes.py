@@ -51,6 +51,24 @@ class Worktree(TypedDict):
     branch: str
 
 
+class Part(TypedDict, total=False):
+    """It has one of the first four."""
+
+    text: str
+    data: Any
+    url: str
+    path: str
+    filename: str
+    media_type: str
+    metadata: dict[str, Any]
+
+
+class Artifact(TypedDict):
+    id: str
+    name: str | None
+    parts: list[Part]
+
+
 class Receipt(TypedDict):
     id: str
     thread: str
@@ -60,6 +78,8 @@ class Receipt(TypedDict):
     session_id: str | None
     waiting_on: Reason | None
     reply: str | None
+    needs_input: bool
+    artifacts: list[Artifact]
     error: Reason | None
     changes: Changes | None
     kind: str

@@ -81,6 +81,7 @@ CREATE TABLE messages (
     created_at      REAL NOT NULL,
     updated_at      REAL NOT NULL,
     needs_input     INTEGER NOT NULL,
+    direct          INTEGER NOT NULL,
     artifacts       TEXT NOT NULL, -- JSON
     parts           TEXT,          -- JSON
     metadata        TEXT,          -- a JSON object
@@ -135,8 +136,8 @@ CREATE TABLE changes (
 ) STRICT;
 CREATE INDEX changes_by_turn ON changes (thread, turn);
 
--- Dollars, by "tree THREAD", "day DATE" or "peer PEER DATE"; messages, by "rate PEER HOUR".
--- Deleting a thread gives none back.
+-- Dollars, by "tree THREAD", "day DATE" or "peer PEER DATE"; messages, by "rate PEER HOUR";
+-- bytes, by "files PEER DATE". Deleting a thread gives none back.
 CREATE TABLE budgets (
     scope   TEXT PRIMARY KEY,
     spent   REAL NOT NULL,
@@ -185,6 +186,7 @@ CREATE TABLE invitations (
 CREATE TABLE peers (
     id        TEXT PRIMARY KEY,
     name      TEXT UNIQUE,
+    via       TEXT NOT NULL,
     state     TEXT NOT NULL,
     trust     TEXT NOT NULL, -- JSON
     key       TEXT NOT NULL,
@@ -200,6 +202,39 @@ CREATE TABLE peers (
     received  INTEGER NOT NULL,
     heard_at  REAL
 ) STRICT;
+CREATE INDEX peers_by_key ON peers (key);
+
+CREATE TABLE outsiders (
+    name  TEXT PRIMARY KEY,
+    url   TEXT NOT NULL UNIQUE,
+    token TEXT
+) STRICT;
+
+-- An A2A task has its first message's id. Each later message is in reply to the one before.
+CREATE TABLE tasks (
+    id           TEXT PRIMARY KEY,
+    client       TEXT NOT NULL,
+    agent        TEXT NOT NULL,
+    context      TEXT NOT NULL,
+    thread       TEXT NOT NULL REFERENCES threads ON DELETE CASCADE,
+    latest       TEXT NOT NULL,
+    dismissed_at REAL -- When it was cancelled while it waited for input.
+) STRICT;
+CREATE INDEX tasks_by_client ON tasks (client, agent, context);
+CREATE INDEX tasks_by_thread ON tasks (thread);
+
+CREATE TABLE pushes (
+    task          TEXT NOT NULL REFERENCES tasks ON DELETE CASCADE,
+    id            TEXT NOT NULL,
+    url           TEXT NOT NULL,
+    token         TEXT NOT NULL,
+    scheme        TEXT NOT NULL,
+    credentials   TEXT NOT NULL,
+    legacy        INTEGER NOT NULL,
+    after         INTEGER, -- Its place in the journal, until it has told of the task's end.
+    PRIMARY KEY (task, id)
+) STRICT;
+CREATE INDEX pushes_pending ON pushes (task) WHERE after NOT NULL;
 
 -- Frames for peers, until they confirm them.
 CREATE TABLE outbox (

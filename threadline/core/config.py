@@ -1,13 +1,14 @@
 """The settings in `config.toml`."""
 
+import ipaddress
 import tomllib
 from typing import Annotated
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from threadline.core.durations import parse_duration
 from threadline.core.errors import ThreadlineError, did_you_mean
-from threadline.core.text import one_line
+from threadline.core.text import is_url, one_line
 
 Duration = Annotated[
     float,
@@ -79,6 +80,35 @@ class Peers(Section):
     keep: Duration = 7 * 86400
 
 
+def _address(text: str) -> str:
+    host, _, port = text.rpartition(":")
+    if text and not (host and port.isascii() and port.isdigit() and 0 < int(port) < 65536):
+        raise ValueError('should be HOST:PORT, such as "127.0.0.1:7411"')
+    return text
+
+
+def _url(text: str) -> str:
+    if text and not is_url(text):
+        raise ValueError("should start with https:// or http://")
+    return text.rstrip("/")
+
+
+def _network(text: str) -> str:
+    try:
+        return str(ipaddress.ip_network(text, strict=False))
+    except ValueError:
+        raise ValueError('should be an address or a network, such as "10.0.0.0/8"') from None
+
+
+class A2A(Section):
+    listen: Annotated[str, AfterValidator(_address)] = ""
+    url: Annotated[str, AfterValidator(_url)] = ""
+    root_agent: Annotated[str, AfterValidator(str.lower)] = ""
+    push_networks: list[Annotated[str, AfterValidator(_network)]] = []
+    push_for: Duration = 86400
+    day_mb: Count = 500
+
+
 class Config(Section):
     sessions: Sessions = Sessions()
     turns: Turns = Turns()
@@ -89,6 +119,7 @@ class Config(Section):
     changes: Changes = Changes()
     titles: Titles = Titles()
     peers: Peers = Peers()
+    a2a: A2A = A2A()
 
 
 def keys() -> list[str]:

@@ -42,6 +42,16 @@ class Launch(BaseModel):
     cursor: dict[str, Any] = {}  # The harness's read position in the process's output.
 
 
+class Errand(BaseModel):
+    """Where a conversation with an A2A agent stands."""
+
+    context: str | None = None
+    task: str | None = None  # Set while it runs, or waits for input.
+    message: str | None = None  # The latest of ours that the task is known to have.
+    seen: list[str] = []  # Digests of what the task has said in answer to earlier ones.
+    cancel: str | None = None
+
+
 class ResumeEntry(BaseModel):
     session_id: str | None = None
     transcript: str | None = None
@@ -59,5 +69,6 @@ class ResumeEntry(BaseModel):
     admitted: bool = False  # The owner let it start ahead of its siblings.
     launch: Launch | None = None
     span: Span | None = None
+    errand: Errand | None = None
     turn: Turn | None = None
     waiting_on: Reason | None = None

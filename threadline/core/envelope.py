@@ -9,6 +9,7 @@ import secrets
 from collections.abc import Iterable
 
 from threadline.core.models import Message
+from threadline.core.parts import as_text
 from threadline.core.turn import ENVELOPE_SIZE
 
 
@@ -32,7 +33,7 @@ def letter(handoff: str, sender: str, thread: str, message: Message) -> str:
         fields["kind"] = message.kind
     if message.in_reply_to:
         fields["re"] = message.in_reply_to
-    return wrap(handoff, message.text, fields)
+    return wrap(handoff, _body(message), fields)
 
 
 def go_on(handoff: str) -> str:
@@ -67,7 +68,11 @@ def history(handoff: str, newest_first: Iterable[Message], limit: int) -> str:
     return "\n".join([note(handoff, lead), *reversed(kept)])
 
 
+def _body(message: Message) -> str:
+    return as_text(message.parts) if message.parts else message.text
+
+
 def _parts(message: Message) -> Iterable[tuple[str, dict[str, str]]]:
     if message.reply is not None:
         yield message.reply, {"from": "you", "earlier": "reply"}
-    yield message.text, {"from": message.sender, "earlier": message.state}
+    yield _body(message), {"from": message.sender, "earlier": message.state}

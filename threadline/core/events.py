@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from threadline.core.changes import FileChange
 from threadline.core.models import Cost, Denial
+from threadline.core.parts import Artifact
 
 Outcome = Literal[
     "answered",
@@ -16,6 +17,8 @@ Outcome = Literal[
     "api_error",  # Any other.
     "agent_limit",  # One that the agent was started with.
     "blocked",  # By a hook of the user's.
+    "agent_failed",  # It says so itself.
+    "bad_output",
 ]
 
 
@@ -62,6 +65,20 @@ class ToolDone:
 
 
 @dataclass(frozen=True)
+class Progress:
+    """The agent's word to the sender of the running turn."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Produced:
+    artifact: Artifact
+    append: bool
+    last: bool
+
+
+@dataclass(frozen=True)
 class Asked:
     """The agent waits for permission to use a tool."""
 
@@ -87,6 +104,20 @@ class Ended:
     cost: Cost | None = None
     denied: list[Denial] = field(default_factory=list)
     forgotten: bool = False  # The agent dropped the handoff from its conversation again.
+    needs_input: bool = False
+    direct: bool = False
 
 
-Event = Opened | Mode | Declined | Confirmed | ToolUsed | ToolDone | Asked | Unasked | Ended
+Event = (
+    Opened
+    | Mode
+    | Declined
+    | Confirmed
+    | ToolUsed
+    | ToolDone
+    | Progress
+    | Produced
+    | Asked
+    | Unasked
+    | Ended
+)

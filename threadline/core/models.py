@@ -160,6 +160,7 @@ class Message(BaseModel):
     created_at: float
     updated_at: float
     needs_input: bool = False  # The reply is a question.
+    direct: bool = False  # An A2A client gets the reply as a message, with no task around it.
     artifacts: list[Artifact] = []
     parts: list[Part] | None = None  # As it came by A2A, where `text` is made from these.
     metadata: dict[str, Any] | None = None

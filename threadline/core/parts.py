@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 
 class Part(BaseModel):
-    """It has one of the first five. A file is `raw` until it is stored, and then has a `path`."""
+    """With none of the other four, it is `data`. A file is `raw` until it has a `path`."""
 
     text: str | None = None
     data: Any = None
@@ -21,11 +21,18 @@ class Part(BaseModel):
     media_type: str | None = None
     metadata: dict[str, Any] | None = None
 
+    def shown(self) -> dict[str, Any]:
+        fields = {name: value for name, value in self if value is not None}
+        return fields if fields.keys() & {"text", "url", "path"} else {"data": None, **fields}
+
 
 class Artifact(BaseModel):
     id: str
     name: str | None = None
     parts: list[Part]
+
+    def shown(self) -> dict[str, Any]:
+        return {"id": self.id, "name": self.name, "parts": [part.shown() for part in self.parts]}
 
 
 def stored_name(part: Part) -> str:
@@ -55,3 +62,13 @@ def with_artifact(artifacts: list[Artifact], new: Artifact, *, append: bool) -> 
     if append and (old := by_id.get(new.id)):
         new = old.model_copy(update={"parts": [*old.parts, *new.parts]})
     return list((by_id | {new.id: new}).values())
+
+
+def describe_artifacts(artifacts: list[Artifact], *, files: bool = True) -> str:
+    """To follow a reply. On another machine, a file's path would be of no use."""
+    left = Part(text="(A file, which stays on the agent's machine.)")
+    return "".join(
+        f"\n\nArtifact {json.dumps(one.name or one.id, ensure_ascii=False)}:\n"
+        + as_text(left if part.path and not files else part for part in one.parts)
+        for one in artifacts
+    )

@@ -1,4 +1,4 @@
-"""Peers and invitations, as they are stored."""
+"""Peers, invitations and outside agents, as they are stored."""
 
 from typing import Literal
 
@@ -23,15 +23,24 @@ class Invitation(BaseModel):
     expires_at: float
 
 
+class Outsider(BaseModel):
+    """An A2A agent that the owner has added."""
+
+    name: str
+    url: str
+    token: str | None = None
+
+
 class Peer(BaseModel):
     id: str  # From its key. The name is only the owner's word for it.
     name: str | None
+    via: Literal["relay", "a2a"] = "relay"
     state: Literal["joining", "active", "revoked", "left"]
     trust: Trust = Trust()
-    key: str
-    card: bytes
-    relay: str
-    link: str
+    key: str  # For an A2A client, the digest of its token.
+    card: bytes = b""
+    relay: str = ""
+    link: str = ""
     code: str | None = None  # Kept until the inviter has answered.
     offers: dict[str, Access] = {}  # What it shares with us.
     announced: str = ""  # What it was last told of our relay and shares.

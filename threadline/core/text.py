@@ -51,8 +51,12 @@ def check_name(name: str) -> str:
     return name.lower()
 
 
+def is_url(target: str) -> bool:
+    return target.lower().startswith(("http://", "https://"))
+
+
 def is_folder(target: str) -> bool:
-    return target in (".", "..") or "/" in target
+    return target in (".", "..") or ("/" in target and not is_url(target))
 
 
 def printable(text: str) -> str:

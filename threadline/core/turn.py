@@ -25,6 +25,8 @@ class Ending(BaseModel, frozen=True):
     state: State
     reply: str | None = None
     error: Reason | None = None
+    needs_input: bool = False
+    direct: bool = False
 
 
 def failed(code: str, message: str) -> Ending:
@@ -44,6 +46,8 @@ def next_batch(queue: Iterable[Message], capacity: int) -> list[Message]:
     for message in queue:
         capacity -= len(message.text) + ENVELOPE_SIZE
         if batch and (message.sender != batch[0].sender or capacity < 0 or len(batch) == MAX_BATCH):
+            break
+        if batch and message.parts:  # An A2A task has an answer of its own.
             break
         batch.append(message)
     return batch
@@ -123,7 +127,8 @@ class Turn(BaseModel):
         match event.outcome:
             case "answered":
                 self.ending = {}  # Too late: the work is done, and the receipt must say so.
-                self.end(Ending(state="answered", reply=event.text))
+                manner = {"needs_input": event.needs_input, "direct": event.direct}
+                self.end(Ending(state="answered", reply=event.text, **manner))
             case "interrupted" if not self.ending:
                 self.end(cancelled("interrupted", "The turn was interrupted at the keyboard."))
             case "cut_short" if not self.ending:
@@ -131,7 +136,7 @@ class Turn(BaseModel):
             case "taken_over":
                 why = "Someone else wrote into this turn, so its answer stays in the session."
                 self.end(failed("taken_over", why))
-            case "api_error" | "agent_limit" as code:
+            case "api_error" | "agent_limit" | "agent_failed" | "bad_output" as code:
                 self.end(failed(code, f"{said}."))
             case "blocked":
                 self.end(failed("blocked", f"A hook kept it from the model: {said}."))

@@ -82,6 +82,7 @@ class Handoff:
     text: str  # All of it, for a model.
     notes: str  # The part of that which isn't the messages, such as lost history.
     messages: list[Message]
+    thread: str
     sender: str
     again: bool  # It has had these messages, and is only asked to go on.
 
@@ -209,6 +210,10 @@ class Harness(ABC):
 
     def refused_to_resume(self, last_words: str) -> bool:
         return False
+
+    def forget(self, entry: ResumeEntry) -> None:
+        """Removes what it keeps for a deleted thread in Threadline's home."""
+        return
 
     async def run_chore(self, profile: Profile, chore: Chore) -> tuple[str | None, Cost | None]:
         """Asks a model once, with no tools and no saved session. None if that fails."""

@@ -7,9 +7,10 @@ from threadline.core.models import Profile
 from threadline.core.text import one_line
 from threadline.harness.base import Harness
 from threadline.harness.claude.harness import Claude
+from threadline.harness.command.harness import Program
 from threadline.system.environment import without_shell
 
-HARNESSES: dict[str, Harness] = {"claude": Claude()}
+HARNESSES: dict[str, Harness] = {"claude": Claude(), "command": Program()}
 
 
 def harness_named(name: str) -> Harness:

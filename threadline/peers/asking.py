@@ -13,9 +13,10 @@ from threadline.core.errors import NotFoundError, ThreadlineError, did_you_mean
 from threadline.core.models import Message, Reason, Remote, Thread
 from threadline.core.peers import Peer
 from threadline.core.states import FINAL, State, way_to
-from threadline.core.text import check_name, is_folder, one_line
+from threadline.core.text import check_name, one_line
 from threadline.core.turn import Ending, cancelled, failed
 from threadline.peers.bodies import Ask, Cancel, Receipt, Skip, Waiting
+from threadline.router import discretion
 from threadline.store.changes import Stretch
 from threadline.store.store import Store
 
@@ -26,12 +27,6 @@ log = logging.getLogger(__name__)
 
 GRACE = 600  # For a confirmation that is on its way, and for clocks that differ.
 _SKIP = Skip().model_dump_json().encode()
-_WAITS = {
-    "approval": "its owner to allow a tool",
-    "capacity": "a free session",
-    "backoff": "its API to recover",
-    "cost_limit": "its owner to allow more spending",
-}
 
 
 def find_peer(store: Store, name: str) -> Peer:
@@ -49,9 +44,12 @@ class Asking:
 
     def address(self, target: str) -> tuple[str, Remote] | None:
         agent, at, name = target.partition("@")
-        if not at or is_folder(target):
+        if not at or "/" in target:
             return None
         peer, agent = find_peer(self._store, name), check_name(agent)
+        if peer.via != "relay":
+            why = f"{peer.label} is an A2A client, which has no agents. See: threadline a2a add -h"
+            raise NotFoundError("unknown_peer", why)
         return f"{agent}@{peer.label}", Remote(via="peer", peer=peer.id, agent=agent)
 
     def post(self, thread: Thread, message: Message) -> None:
@@ -102,7 +100,7 @@ class Asking:
 
     def waiting(self, peer: Peer, waiting: Waiting) -> None:
         if self._leads_to(peer, waiting.thread):
-            what = _WAITS.get(waiting.code or "", "its owner")
+            what = discretion.waits_for(waiting.code or "")
             why = f"The agent of {peer.label} waits for {what}."
             reason = Reason(code="peer_waiting", message=why) if waiting.code else None
             self._store.explain_thread(waiting.thread, reason)
@@ -142,9 +140,6 @@ class Asking:
                         state="expired", error=Reason(code="expired", message=f"{why}.")
                     )
                 self.close([message], ending)
-        for approval in self._store.pending_approvals():
-            if approval.kind == "message" and approval.expires_at < now:
-                self._exchange.router.settle(approval, "expired")
 
     def _leads_to(self, peer: Peer, thread_id: str) -> bool:
         thread = self._store.thread(thread_id)
@@ -182,7 +177,8 @@ class Asking:
                 ]
                 store.save_stretches(thread, stretches)
             if state == "answered":
-                self.close(messages, Ending(state=state, reply=receipt.reply or ""))
+                reply, asks = receipt.reply or "", receipt.needs_input
+                self.close(messages, Ending(state=state, reply=reply, needs_input=asks))
             elif state in FINAL:
                 error = receipt.error or Reason(code=state, message="It gave no reason.")
                 said = f"From {peer.label}: {one_line(error.message, 400)}"

@@ -72,6 +72,7 @@ class Receipt(Wire):
     turn: Id | None = None
     history_rebuilt: bool = False
     reply: str | None = None
+    needs_input: bool = False
     error: Reason | None = None
     denied: list[Denial] = Field(default=[])
     changes: list[Summary] = Field(default=[], max_length=100)

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from threadline.core.errors import NotFoundError, ThreadlineError, UsageError, did_you_mean
 from threadline.core.peers import Invitation, Peer, Trust
-from threadline.core.text import check_name, one_line
+from threadline.core.text import one_line
 from threadline.peers import identity, reports
 from threadline.peers.asking import find_peer
 from threadline.peers.bodies import Bye
@@ -15,7 +15,6 @@ from threadline.peers.codes import Code, check_relay, link_of, parse_code
 from threadline.peers.exchange import Exchange
 from threadline.peers.relays import RelayError
 from threadline.router import trust
-from threadline.store.store import Store
 
 PING_WAIT = 3
 
@@ -42,8 +41,8 @@ async def use_relay(exchange: Exchange, url: str, token: str | None) -> None:
 
 async def invite(exchange: Exchange, name: str, granted: Trust, lasts: float) -> Code:
     """An earlier invitation under that name stops working."""
-    store, name = exchange.store, _free_name(exchange.store, name)
-    granted.shares = {_agent(store, agent): access for agent, access in granted.shares.items()}
+    store, name = exchange.store, trust.free_name(exchange.store, name)
+    granted.shares = trust.check_shares(store, granted.shares)
     relay, expires_at = exchange.relay, int(time.time() + lasts)
     code = Code(exchange.identity.key, os.urandom(16), expires_at, relay)
     with store.transaction():
@@ -84,7 +83,7 @@ async def _start_joining(
     if code.inviter == exchange.identity.key:
         raise UsageError("bad_code", "That is your own invitation. Give it to the other person.")
     known = store.peer(peer_id)
-    name = _free_name(store, name, known)
+    name = trust.free_name(store, name, known)
     try:
         card = await exchange.relays.card(code.relay, code.inviter)
         identity.check_card(code.inviter, card)
@@ -98,7 +97,7 @@ async def _start_joining(
         await use_relay(exchange, code.relay, token)
     peer = Peer(
         id=peer_id,
-        name=_free_name(store, name, known),
+        name=trust.free_name(store, name, known),
         state="joining",
         trust=known.trust if known else Trust(),
         key=code.inviter,
@@ -118,9 +117,7 @@ def share(exchange: Exchange, name: str, change: Trust, removed: list[str]) -> P
         raise ThreadlineError(
             "revoked", f"The link with {peer.label} has ended. Invite them again."
         )
-    shares = peer.trust.shares | {
-        _agent(store, one): access for one, access in change.shares.items()
-    }
+    shares = peer.trust.shares | trust.check_shares(store, change.shares)
     for agent in removed:
         if shares.pop(agent.lower(), None) is None:
             why = f"{one_line(agent, 70)} isn't shared with {peer.label}."
@@ -143,9 +140,9 @@ def revoke(exchange: Exchange, name: str) -> Peer | Invitation:
                 return invitation
         if not (peer := find_peer(store, name)).ended:
             exchange.end(peer, "revoked")
-            exchange.channel(peer.id).write(
-                Bye(received=peer.received), deadline=time.time() + exchange.hub.config.peers.keep
-            )
+            if peer.via == "relay":
+                deadline = time.time() + exchange.hub.config.peers.keep
+                exchange.channel(peer.id).write(Bye(received=peer.received), deadline=deadline)
     return find_peer(store, name)
 
 
@@ -153,7 +150,7 @@ async def reset(exchange: Exchange) -> None:
     """A new key. No peer knows it, so every link ends."""
     store = exchange.store
     with store.transaction():
-        for peer in store.peers():
+        for peer in store.linked_peers():
             exchange.end(peer, "revoked")
             exchange.channel(peer.id).forget()
         store.run("DELETE FROM invitations")
@@ -164,7 +161,7 @@ async def reset(exchange: Exchange) -> None:
 
 async def reachable(exchange: Exchange, peer: Peer) -> bool:
     """Whether its daemon answers now, all the way there and back."""
-    if peer.state != "active":
+    if peer.state != "active" or peer.via != "relay":
         return False
     pongs, nonce = exchange.inbound.pongs, os.urandom(8).hex()
     pongs[nonce] = asyncio.Event(), peer.confirmed
@@ -182,21 +179,3 @@ def _spent() -> ThreadlineError:
     return ThreadlineError(
         "code_spent", "That code has been used or has expired. Ask for a new one."
     )
-
-
-def _free_name(store: Store, name: str, same: Peer | None = None) -> str:
-    other = store.peer_named(name := check_name(name))
-    if other and not other.ended and not (same and same.id == other.id):
-        why = f"{name} names a peer already. Choose another name, or first run:"
-        raise ThreadlineError("name_taken", f"{why} threadline peer revoke {name}")
-    if any(one.name == name for one in store.invitations()):
-        store.remove_invitation(name)
-    return name
-
-
-def _agent(store: Store, name: str) -> str:
-    if agent := store.agent(name.lower()):
-        return agent.name
-    hint = did_you_mean(name, (one.name for one in store.agents()))
-    hint = hint or " Add it with: threadline agent add NAME DIR"
-    raise NotFoundError("unknown_agent", f"There is no agent {one_line(name, 70)}.{hint}")

@@ -59,7 +59,7 @@ class Exchange:
     def refresh(self) -> None:
         """Tells the peers of any change in our relay or our shares, and the relay of our peers."""
         with self.store.transaction():
-            for peer in self.store.peers():
+            for peer in self.store.linked_peers():
                 offer = Offer(relay=self.relay, agents=peer.trust.shares)
                 if peer.state == "active" and (told := offer.model_dump_json()) != peer.announced:
                     self.channel(peer.id).write(offer)
@@ -95,7 +95,10 @@ class Exchange:
             invited = [
                 one.ticket for one in self.store.invitations() if one.expires_at > time.time()
             ]
-            senders = [*(peer.key for peer in self.store.peers() if not peer.ended), *invited]
+            senders = [
+                *(peer.key for peer in self.store.linked_peers() if not peer.ended),
+                *invited,
+            ]
             wanted = (url, token, self.identity.key, senders)
             if wanted != self._registered[0] or time.time() - self._registered[1] > REGISTER_EVERY:
                 mailbox = Mailbox(card=self.identity.card, senders=senders[:1000])
@@ -108,7 +111,7 @@ class Exchange:
             while not self.store.setting("relay"):
                 await self._changed.wait()
                 self._changed.clear()
-            for peer in self.store.peers():
+            for peer in self.store.linked_peers():
                 self.channel(peer.id)
             async with asyncio.TaskGroup() as jobs:
                 jobs.create_task(Reports(self).follow())
@@ -129,7 +132,7 @@ class Exchange:
                 self.problem = None
                 if greeted != url:  # Whatever they sent meanwhile may have been lost.
                     greeted, done = url, []
-                    for peer in self.store.peers():
+                    for peer in self.store.linked_peers():
                         self.channel(peer.id).acknowledge("hello", resend=True)
                         self.channel(peer.id).hurry()
                 done, failures = await self._fetch(url, done), 0

@@ -16,6 +16,7 @@ from threadline.peers.channel import WINDOW
 from threadline.peers.codes import link_of
 from threadline.peers.identity import Forged, Frame, check_card, fingerprint
 from threadline.relay.protocol import Stored, verifies
+from threadline.router import discretion
 from threadline.router.accept import Send, accept
 from threadline.router.reach import Caller
 
@@ -26,9 +27,6 @@ log = logging.getLogger(__name__)
 
 EARLY_BYTES = 16 * 1024 * 1024  # Held for one peer, of frames that came ahead of their turn.
 BACKLOG = 50_000  # A peer that confirms nothing is sent no refusals past this.
-# Refusals that say nothing about this machine.
-_TOLD = {"not_shared", "not_allowed", "thread_gone", "rate_limit", "queue_full", "cost_limit"}
-_TOLD |= {"id_conflict", "empty_message", "message_too_large", "not_text"}
 _PASSING = {"disk_full", "database_damaged", "database_error", "bad_config"}
 
 
@@ -40,7 +38,7 @@ class Inbound:
 
     async def take(self, mail: list[Stored]) -> None:
         heard: dict[str, bool] = {}  # Whether each peer sent anything that wants confirming.
-        peers = {peer.key: peer for peer in self._store.peers() if not peer.ended}
+        peers = {peer.key: peer for peer in self._store.linked_peers() if not peer.ended}
         invited = {one.ticket: one for one in self._store.invitations()}
         acks: list[tuple[Peer, Ack]] = []
         for letter in mail:
@@ -121,7 +119,7 @@ class Inbound:
             with store.transaction():
                 store.update("peers", peer.id, place)
                 if isinstance(body, Ask):
-                    self._refuse(peer, body, "rejected", _reason(error))
+                    self._refuse(peer, body, "rejected", discretion.refusal(error))
 
     def _act(self, peer: Peer, body: Body) -> None:
         exchange, store = self._exchange, self._store
@@ -175,9 +173,3 @@ class Inbound:
         with self._store.transaction():
             self._store.remove_invitation(invitation.name)
             self._exchange.begin(peer)
-
-
-def _reason(error: Exception) -> Reason:
-    if isinstance(error, ThreadlineError) and error.code in _TOLD:
-        return Reason(code=error.code, message=error.message)
-    return Reason(code="unavailable", message="That agent can't be run just now.")

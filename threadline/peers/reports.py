@@ -8,10 +8,12 @@ from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
 from threadline.core.models import Message, Reason, Thread
+from threadline.core.parts import describe_artifacts
 from threadline.core.peers import Peer
 from threadline.core.states import FINAL
 from threadline.peers.bodies import Receipt, Summary, Waiting
 from threadline.peers.channel import MAX_BODY
+from threadline.router import discretion
 from threadline.store.tables import JournalEntry
 
 if TYPE_CHECKING:
@@ -20,17 +22,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 NAME = "peers"
-# Other errors may quote paths, settings or the agent's last words, so only their codes go out.
-_TOLD = {
-    "cancelled",
-    "stopped",
-    "interrupted",
-    "unshared",
-    "owner_denied",
-    "approval_timeout",
-    "taken_over",
-}
-_ROUTINE = {"starting", "restarting", "answer", "child", "pacing", "confirmation"}
 
 
 class Reports:
@@ -79,9 +70,9 @@ class Reports:
     def _report_waits(self) -> None:
         for thread_id, told in list(self._waiting.items()):
             thread, reason = self._store.thread(thread_id), self._store.entry(thread_id).waiting_on
-            code = reason.code if reason and reason.code not in _ROUTINE else None
+            code = discretion.wait_code(reason)
             peer = self._store.peer(thread.opener) if thread else None
-            if thread and thread.handle and peer and peer.state == "active" and code != told:
+            if thread and thread.handle and peer and peer.link and not peer.ended and code != told:
                 self._exchange.channel(peer.id).write(Waiting(thread=thread.handle, code=code))
             self._waiting[thread_id] = code
             if not (code and peer):
@@ -96,16 +87,16 @@ class Reports:
             "turn",
             "history_rebuilt",
             "reply",
+            "needs_input",
             "error",
             "denied",
         }
         receipt = Receipt(
             ids=[message.key or "" for message in alike], **first.model_dump(include=facts)
         )
-        if first.error and first.error.code not in _TOLD:
-            receipt.error = Reason(
-                code=first.error.code, message="Its turn failed. Its owner can see why."
-            )
+        receipt.error = first.error and discretion.ending(first.error)
+        if receipt.reply is not None:
+            receipt.reply += describe_artifacts(first.artifacts, files=False)
         if first.turn and first.state in FINAL:
             patches = peer.trust.shares.get(thread.agent or "") in ("edit", "full")
             receipt.changes = list(self._summaries(thread, first.turn, patches=patches))

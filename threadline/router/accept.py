@@ -1,14 +1,17 @@
 """The one way in for a message: check it, then commit it."""
 
 import time
+from dataclasses import dataclass
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from threadline.core.errors import NotFoundError, ThreadlineError, UsageError
 from threadline.core.models import OWNER, Agent, Kind, Message, Profile, Thread, new_id
+from threadline.core.parts import Part
 from threadline.core.text import check_message, check_name, is_folder, one_line
 from threadline.harness.registry import harness_named
-from threadline.router import trust
+from threadline.router import attachments, trust
 from threadline.router.hub import Hub
 from threadline.router.reach import Caller
 from threadline.router.targets import find_folder, find_target
@@ -30,8 +33,23 @@ class Send(BaseModel):
     no_reply: bool = False
 
 
+@dataclass(frozen=True)
+class Content:
+    """What an A2A message has besides its text."""
+
+    parts: list[Part]
+    metadata: dict[str, Any] | None
+    follows: str | None
+
+
 def accept(
-    hub: Hub, caller: Caller, send: Send, retry_of: str | None = None, *, handle: str | None = None
+    hub: Hub,
+    caller: Caller,
+    send: Send,
+    retry_of: str | None = None,
+    *,
+    handle: str | None = None,
+    content: Content | None = None,
 ) -> Message:
     """Once this returns, the message is on disk. If it raises, nothing is.
 
@@ -71,6 +89,9 @@ def accept(
             created_at=now,
             updated_at=now,
         )
+        if content:
+            message.parts = attachments.take_in(hub, thread, content.parts)
+            message.metadata, message.in_reply_to = content.metadata, content.follows
         store.add_message(message)
         if thread.remote:
             hub.couriers[thread.remote.via].post(thread, message)
@@ -157,6 +178,8 @@ def _resolve_for_peer(store: Store, caller: Caller, send: Send) -> Thread | tupl
 
 
 def _remote(hub: Hub, caller: Caller, send: Send, name: str | None) -> Thread | None:
+    if send.latest:
+        return None
     addresses = (courier.address(send.target) for courier in hub.couriers.values())
     if (found := next(filter(None, addresses), None)) is None:
         return None

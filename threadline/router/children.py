@@ -7,6 +7,7 @@ from threadline.core.changes import describe
 from threadline.core.durations import format_duration
 from threadline.core.errors import ThreadlineError
 from threadline.core.models import Message, Thread, ThreadState
+from threadline.core.parts import describe_artifacts
 from threadline.core.states import FINAL
 from threadline.core.turn import cancelled
 from threadline.router import replies
@@ -76,7 +77,7 @@ def _outcome(ledger: Ledger) -> tuple[str, str]:
         assert last
         if last.reply is None:
             return f"ended as {last.state}", last.error.message if last.error else ""
-        return "is complete", last.reply
+        return "is complete", last.reply + describe_artifacts(last.artifacts)
     # A person who finishes it may have had its last answer on screen.
     said = ledger.harness.last_answer(ledger.entry) if ledger.entry.trusted else None
     last = store.latest(thread.id, "reply NOT NULL")

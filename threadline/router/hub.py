@@ -35,12 +35,15 @@ class Hub:
         self.slots = Slots(self.config.sessions.max_warm)
         self.shelf = Shelf(Path(home.path))
         self.tools_ready = asyncio.Event()
+        self.reconfigured = asyncio.Event()
         self.watcher = Watcher()
         self.couriers: dict[str, Courier] = {}
         self._called: set[str] = set()
 
     def reload_config(self) -> None:
-        self.config = load_config(self.home)
+        before, self.config = self.config, load_config(self.home)
+        if self.config != before:
+            self.reconfigured.set()
         self.slots.cap = self.config.sessions.max_warm
 
     def share_slots(self) -> None:

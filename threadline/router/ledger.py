@@ -16,6 +16,8 @@ from threadline.core.events import (
     Event,
     Mode,
     Opened,
+    Produced,
+    Progress,
     ToolUsed,
     Unasked,
 )
@@ -24,7 +26,7 @@ from threadline.core.route import Route
 from threadline.core.turn import Ending, Endings, Turn, failed, next_batch
 from threadline.harness.base import Handoff, Harness, Session
 from threadline.harness.registry import harness_named
-from threadline.router import approvals, limits, replies
+from threadline.router import approvals, attachments, limits, replies
 from threadline.router.hub import Hub
 
 _REMEDIES = {
@@ -143,7 +145,7 @@ class Ledger:
         body = [envelope.go_on(turn.handoff)] if again else letters
         said, text = ("\n".join(filter(None, lines)) for lines in (notes, notes + body))
         sender = self.store.sender_words(messages[0].sender)
-        return Handoff(turn.handoff, text, said, messages, sender, again)
+        return Handoff(turn.handoff, text, said, messages, thread.label, sender, again)
 
     def letter(self, handoff: str, message: Message) -> str:
         sender = self.store.sender_words(message.sender)
@@ -181,6 +183,10 @@ class Ledger:
                 self._confirm(turn)
             case ToolUsed(private=False):
                 self.store.record(thread, "tool", tool=event.tool, detail=event.detail)
+            case Progress() if turn and turn.handoff:
+                self.store.record(thread, "progress", turn.messages[0], text=event.text)
+            case Produced() if turn and turn.handoff:
+                attachments.add_artifact(self.hub, turn.messages[0], event)
             case Ended():
                 entry.used, entry.active_at = True, time.time()
                 limits.charge(self.hub, self.thread, event.cost)
@@ -217,7 +223,7 @@ class Ledger:
 
     def close(self, endings: Endings) -> None:
         for message, ending in endings.items():
-            reply = {} if ending.reply is None else {"reply": ending.reply}
+            reply = ending.model_dump(exclude={"state", "error"}, exclude_defaults=True)
             unread = ending.state != "cancelled"
             self.store.move(message, ending.state, error=ending.error, unread=unread, **reply)
         for approval in self.store.holds(self.thread.id) if endings else ():

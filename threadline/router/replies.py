@@ -5,6 +5,7 @@ from itertools import groupby
 
 from threadline.core.changes import describe
 from threadline.core.models import Kind, Message, Thread, new_id
+from threadline.core.parts import describe_artifacts
 from threadline.router.hub import Hub
 from threadline.store.store import Store
 
@@ -68,5 +69,7 @@ def outcome(store: Store, message: Message) -> str:
     said = message.reply
     if said is None:
         said = f"No answer: it is {message.state}. {message.error.message if message.error else ''}"
+    said += describe_artifacts(message.artifacts)
+    said += "\n\nIt needs your input. Send that to its thread." * message.needs_input
     totals, files = store.changes(message.thread, message.turn or "")
     return f"{said}\n\n{describe(totals, files)}" if files or totals.estimated else said

@@ -1,6 +1,8 @@
 """Carries out commands on messages and threads."""
 
 import asyncio
+import logging
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,15 +11,18 @@ from threadline.core.errors import ThreadlineError
 from threadline.core.models import Approval, Message, Thread, Verdict
 from threadline.core.states import FINAL, State
 from threadline.core.turn import Ending, cancelled
+from threadline.harness.registry import harness_named
 from threadline.home import Home
-from threadline.router import approvals, children, launcher, limits, replies, screens
-from threadline.router.accept import Send, accept
+from threadline.router import approvals, attachments, children, launcher, limits, replies, screens
+from threadline.router.accept import Content, Send, accept
 from threadline.router.crew import Crew
 from threadline.router.hub import Hub
 from threadline.router.reach import Caller
 from threadline.router.tidy import keep_tidy
 from threadline.router.waits import Waits
 from threadline.tmux import panes
+
+log = logging.getLogger(__name__)
 
 CANCEL_WAIT = 20  # Seconds. After that the request stands, and the receipt shows it pending.
 
@@ -33,10 +38,11 @@ class Router:
             if launch and not launch.interactive:
                 hub.slots.hold(thread, idle=False)
         launcher.remove_strays(Path(home.path), set(self.crew.launches()))
-        self._tidier = asyncio.create_task(keep_tidy(hub), name="tidier")
+        self._jobs = [asyncio.create_task(job) for job in (keep_tidy(hub), self._expire_holds())]
 
     async def close(self) -> None:
-        self._tidier.cancel()
+        for job in self._jobs:
+            job.cancel()
         await self.crew.close()
         with suppress(ThreadlineError):
             await panes.let_exit(self.hub.home.tmux_socket)
@@ -44,8 +50,14 @@ class Router:
 
     # Messages
 
-    async def send(self, caller: Caller, send: Send, retry_of: str | None = None) -> str:
-        message = accept(self.hub, caller, send, retry_of)
+    async def send(
+        self,
+        caller: Caller,
+        send: Send,
+        retry_of: str | None = None,
+        content: Content | None = None,
+    ) -> str:
+        message = accept(self.hub, caller, send, retry_of, content=content)
         self.crew.wake(message.thread)
         await asyncio.sleep(0)  # Gives the worker its turn, so that the receipt says what is next.
 
@@ -64,7 +76,8 @@ class Router:
             raise ThreadlineError("not_final", why)
         no_reply = message.kind == "notice"
         again = Send(target=message.thread, text=message.text, id=key, no_reply=no_reply)
-        return await self.send(caller, again, message.id)
+        content = Content(message.parts, message.metadata, None) if message.parts else None
+        return await self.send(caller, again, message.id, content)
 
     async def cancel(self, caller: Caller, message: Message) -> None:
         self.ask_to_cancel(caller, message)
@@ -99,6 +112,16 @@ class Router:
                     {approval.message: Ending(state=state, error=approvals.refusal(approval))}
                 )
         self.crew.wake_all()  # Its children share its rules.
+
+    async def _expire_holds(self) -> None:
+        while True:
+            await asyncio.sleep(max(min(self.hub.config.peers.keep / 4, 60), 1))
+            try:
+                for approval in self.store.pending_approvals():
+                    if approval.kind == "message" and approval.expires_at < time.time():
+                        self.settle(approval, "expired")
+            except ThreadlineError:
+                log.exception("expiring failed")
 
     # Threads
 
@@ -161,9 +184,13 @@ class Router:
                 why = f"Thread {thread.label} has an active child, {child.label}."
                 raise ThreadlineError("thread_busy", f"{why} Finish, abandon or promote it first.")
         await self._quiesce(thread)
+        entry = self.store.entry(thread.id)
         with self.store.transaction():
             replies.release(self.hub, self.store.awaited_in(thread.id))
             self.store.delete_thread(thread.id)
+        attachments.remove(self.hub, thread.id)
+        if not thread.remote:
+            harness_named(thread.profile.harness).forget(entry)
         if not (thread.worktree and thread.worktree.base):
             return False
         shared = self.store.works_in(thread.worktree.path)  # As a child of it does.

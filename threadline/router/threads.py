@@ -13,7 +13,8 @@ from threadline.store.store import Store
 
 
 def check_name_is_free(store: Store, name: str) -> None:
-    if owner := "an agent" if store.agent(name) else "a thread" if store.thread(name) else None:
+    agent = store.agent(name) or store.outsider(name)
+    if owner := "an agent" if agent else "a thread" if store.thread(name) else None:
         raise ThreadlineError("name_taken", f"{name} already names {owner}. Choose another name.")
 
 

@@ -1,15 +1,37 @@
 """What a peer may do here, checked before anything is spawned or spent."""
 
 import time
+from contextlib import suppress
 
-from threadline.core.errors import ThreadlineError
+from threadline.core.errors import NotFoundError, ThreadlineError, UsageError, did_you_mean
 from threadline.core.models import Access, Approval, Message, Thread, exceeds, new_id
 from threadline.core.peers import Peer
-from threadline.core.text import one_line
+from threadline.core.text import check_name, one_line
 from threadline.core.turn import cancelled
 from threadline.harness.registry import harness_named
 from threadline.router import limits
 from threadline.router.hub import Hub
+from threadline.store.store import Store
+
+
+def free_name(store: Store, name: str, same: Peer | None = None) -> str:
+    """For a new peer. An invitation under that name stops working."""
+    other = store.peer_named(name := check_name(name))
+    if other and not other.ended and not (same and same.id == other.id):
+        why = f"{name} names a peer already. Choose another name, or first run:"
+        raise ThreadlineError("name_taken", f"{why} threadline peer revoke {name}")
+    store.remove_invitation(name)
+    return name
+
+
+def check_shares(store: Store, shares: dict[str, Access]) -> dict[str, Access]:
+    for name, access in shares.items():
+        if (agent := store.agent(name.lower())) is None:
+            hint = did_you_mean(name, (one.name for one in store.agents()))
+            hint = hint or " Add it with: threadline agent add NAME DIR"
+            raise NotFoundError("unknown_agent", f"There is no agent {one_line(name, 70)}.{hint}")
+        harness_named(agent.profile.harness).limit(agent.profile, access)
+    return {name.lower(): access for name, access in shares.items()}
 
 
 def admit(hub: Hub, peer: Peer) -> None:
@@ -47,20 +69,25 @@ def hold(hub: Hub, peer: Peer, message: Message) -> None:
 def enforce(hub: Hub, peer: Peer) -> None:
     """Brings all that it has started into line with what it may do now."""
     for thread in hub.store.threads_from(peer.id):
-        if allowed := peer.trust.shares.get(thread.agent or ""):
-            lower(hub, thread, allowed)
-        elif hub.store.open_count(thread.id) or hub.store.entry(thread.id).launch:
+        allowed = peer.trust.shares.get(thread.agent or "")
+        if allowed and lower(hub, thread, allowed):
+            continue
+        if hub.store.open_count(thread.id) or hub.store.entry(thread.id).launch:
             with hub.crew.changing(thread.id) as ledger:
                 ledger.stop(cancelled("unshared", "That agent is no longer shared."), queue=True)
     for courier in hub.couriers.values():
         courier.refresh()
 
 
-def lower(hub: Hub, thread: Thread, access: Access) -> None:
-    """A running turn goes on in a new process, under the new limits."""
-    if exceeds(thread.profile.access, access):
+def lower(hub: Hub, thread: Thread, access: Access) -> bool:
+    """A running turn goes on in a new process. False if its harness can't enforce the level."""
+    if not exceeds(thread.profile.access, access):
+        return True
+    with suppress(UsageError):
         profile = harness_named(thread.profile.harness).limit(thread.profile, access)
         hub.store.change_thread(thread.id, profile=profile)
         with hub.crew.changing(thread.id) as ledger:
             if ledger.entry.launch:
                 ledger.entry.launch.closing = True
+        return True
+    return False

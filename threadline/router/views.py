@@ -16,7 +16,15 @@ from threadline.system.process import is_alive
 Json = dict[str, Any]
 
 _NOT_ON_A_RECEIPT = {"seq", "sender", "key", "carrier", "unread", "text"}
-_NOT_ON_A_RECEIPT |= {"awaited", "returned_as", "offered", "parts", "metadata"}
+_NOT_ON_A_RECEIPT |= {
+    "awaited",
+    "returned_as",
+    "offered",
+    "parts",
+    "metadata",
+    "direct",
+    "artifacts",
+}
 
 _BEHIND = Reason(code="turn", message="An earlier message has the session.")
 _HELD = Reason(code="approval", message="It waits for the owner. See: threadline approvals")
@@ -51,6 +59,7 @@ def receipt(store: Store, message: Message, thread: Thread, entry: ResumeEntry) 
         **message.model_dump(exclude=_NOT_ON_A_RECEIPT),
         "waiting_on": waiting_on and waiting_on.model_dump(),
         "thread_name": thread.name,
+        "artifacts": [artifact.shown() for artifact in message.artifacts],
         "changes": changes(*store.changes(thread.id, message.turn)) if ran else None,
         "created_at": timestamp(message.created_at),
         "updated_at": timestamp(message.updated_at),

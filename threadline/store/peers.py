@@ -31,6 +31,10 @@ class PeerQueries(Tables):
     def peers(self) -> list[Peer]:
         return list(self.select(Peer, "SELECT * FROM peers WHERE name NOT NULL ORDER BY name"))
 
+    def linked_peers(self) -> list[Peer]:
+        """Not the A2A clients."""
+        return [peer for peer in self.peers() if peer.via == "relay"]
+
     def peer(self, peer_id: str) -> Peer | None:
         return self.first(Peer, "SELECT * FROM peers WHERE id = ?", peer_id)
 

@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from threadline.core.entry import ResumeEntry
 from threadline.core.models import OWNER, Agent, Approval, Cost, Message, Remark, Thread
 from threadline.core.states import State, check_transition
+from threadline.store.a2a import A2AQueries
 from threadline.store.changes import ChangeQueries
 from threadline.store.family import FamilyQueries
 from threadline.store.peers import OPEN, PeerQueries
 
 
-class Store(ChangeQueries, FamilyQueries, PeerQueries):
+class Store(A2AQueries, ChangeQueries, FamilyQueries, PeerQueries):
     # Agents and names
 
     def agent(self, name: str) -> Agent | None:

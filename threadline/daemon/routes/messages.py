@@ -71,7 +71,7 @@ async def wait(call: Call) -> object:
         lines = [{"receipt": shown}] if shown != told else []
         for entry in store.journal(after, message.thread):
             after = entry.seq
-            if entry.kind == "tool" and now.state == "delivered":
+            if entry.kind in ("tool", "progress") and now.state == "delivered":
                 lines.append({"event": views.event(store, entry)})
         told = shown
         await response.write(b"".join(map(line, lines)))

@@ -7,7 +7,7 @@ from threadline.core.entry import ResumeEntry
 from threadline.core.errors import UsageError
 from threadline.core.models import Access, Profile, exceeds
 from threadline.core.text import one_line
-from threadline.harness.base import Files, Start
+from threadline.harness.base import Start
 from threadline.harness.claude import arguments
 from threadline.harness.claude.install import user_settings
 from threadline.harness.claude.vocabulary import path_rule
@@ -73,8 +73,9 @@ def flags(start: Start) -> list[str]:
     profile, entry = start.profile, start.entry
     assert entry.launch and entry.config_dir
     args, config_dir = profile.args, Path(entry.config_dir)
+    args = [*args, f"--add-dir={start.attachments}"] if start.attachments else args
     if profile.access != "full":
-        return [*args, *_restricted(profile, start.files, config_dir)]
+        return [*args, *_restricted(start, config_dir)]
     # Unattended, the mode is always named, so that a settings file can't switch on bypass.
     if not profile.personal:
         args = args if _given(profile) & _MODES else [*args, "--permission-mode", "acceptEdits"]
@@ -104,17 +105,19 @@ def _unattended_mode(profile: Profile, entry: ResumeEntry, config_dir: Path) -> 
     return "acceptEdits" if mode in (_BYPASS, "auto") and mode != typed else mode
 
 
-def _restricted(profile: Profile, files: Files, config_dir: Path) -> list[str]:
+def _restricted(start: Start, config_dir: Path) -> list[str]:
+    profile = start.profile
     if profile.access == "read":
         chosen = ["--tools", "Read,Glob,Grep", "--permission-mode", "dontAsk"]
     else:
         chosen = ["--tools", "Read,Glob,Grep,Edit,Write", "--permission-mode", "acceptEdits"]
         chosen += ["--permission-prompts", "none"]
-    chosen += ["--settings", str(_write_settings(profile, files, config_dir))]
+    chosen += ["--settings", str(_write_settings(start, config_dir))]
     return ["--restricted", "--strict-mcp-config", *chosen, *_instructions(profile)]
 
 
-def _write_settings(profile: Profile, files: Files, config_dir: Path) -> Path:
+def _write_settings(start: Start, config_dir: Path) -> Path:
+    profile, files = start.profile, start.files
     # --restricted drops the user's settings: those that a login needs, and their own deny rules.
     theirs = user_settings(config_dir)
     deny = [
@@ -122,8 +125,10 @@ def _write_settings(profile: Profile, files: Files, config_dir: Path) -> Path:
         "Read(**/.env*)",
         *(f"Edit(**/{pattern})" for pattern in _OBEYED),
     ]
-    # A worktree lies in the home, and --restricted already keeps the session inside it.
-    if not Path(profile.folder).parent.is_relative_to(files.home / "worktrees"):
+    # Attachments and worktrees lie in the home. --restricted keeps the session out of the rest.
+    if start.attachments:
+        deny.append(path_rule("Edit", str(start.attachments)))
+    elif not Path(profile.folder).parent.is_relative_to(files.home / "worktrees"):
         deny.append(path_rule("Read", str(files.home)))
     kept = {name: theirs[name] for name in _LOGIN_SETTINGS if name in theirs}
     path = files.folder / "settings.json"

@@ -1,0 +1,72 @@
+"""A program as a harness. Its session is a folder, in which it may keep what it likes."""
+
+import os
+import shutil
+from pathlib import Path
+
+from threadline.core.entry import ResumeEntry
+from threadline.core.errors import ThreadlineError, UsageError
+from threadline.core.models import Access, Profile
+from threadline.core.text import one_line
+from threadline.harness.base import Command, Files, Harness, Session, Start
+from threadline.harness.command.lines import Lines
+from threadline.harness.feed import Feed
+from threadline.home import Home
+
+
+def _record(entry: ResumeEntry) -> Path:
+    """Of the handoffs that it has confirmed. It is lost with the program's own memory."""
+    assert entry.config_dir and entry.session_id
+    return Path(entry.config_dir, entry.session_id, ".confirmed")
+
+
+class Program(Harness):
+    def validate(self, profile: Profile) -> None:
+        if not profile.args:
+            why = "Name the program after --, as in: --harness command -- python3 agent.py"
+            raise UsageError("bad_argument", why)
+        if profile.interactive or profile.model:
+            why = "A command agent has no --interactive or --model. Leave it out."
+            raise UsageError("bad_argument", why)
+        self.program(self.limit(profile, profile.access))
+
+    def limit(self, profile: Profile, access: Access) -> Profile:
+        if access != "full":
+            why = f"A command agent does what its program does, so it can't be held to {access}."
+            raise UsageError("unenforceable", f"{why} It takes --access full.")
+        return profile.model_copy()
+
+    def program(self, profile: Profile) -> str:
+        name = profile.args[0]
+        path = os.path.join(profile.folder, name) if "/" in name else name
+        found = shutil.which(path, path=profile.env.get("PATH"))
+        if not found and os.path.isdir(profile.folder):  # A worktree may be yet to be made.
+            where = "the agent's folder" if "/" in name else "the daemon's PATH"
+            why = f"{one_line(name, 200)} isn't a program that can be run from {where}."
+            raise ThreadlineError("no_program", f"{why} Check its path and its x bit.")
+        return found or path
+
+    def config_dir(self, env: dict[str, str]) -> str:
+        return Home().join("sessions")
+
+    def prepare(self, start: Start) -> Command:
+        (folder := _record(start.entry).parent).mkdir(parents=True, exist_ok=True)
+        env = {"THREADLINE_SESSION": folder.name, "THREADLINE_SESSION_DIR": str(folder)}
+        argv = [self.program(start.profile), *start.profile.args[1:]]
+        return Command(Feed(start.files).wrap(argv), {"PYTHONUNBUFFERED": "1", **start.env, **env})
+
+    def without_identity(self, env: dict[str, str]) -> dict[str, str]:
+        return {k: v for k, v in env.items() if not k.startswith("THREADLINE_SESSION")}
+
+    def session(self, profile: Profile, entry: ResumeEntry, files: Files) -> Session:
+        return Lines(entry, files, _record(entry))
+
+    def transcript(self, entry: ResumeEntry) -> str | None:
+        return str(_record(entry)) if entry.session_id and _record(entry).exists() else None
+
+    def remembered(self, transcript: str) -> set[str]:
+        return set(Path(transcript).read_text(errors="replace").split())
+
+    def forget(self, entry: ResumeEntry) -> None:
+        if entry.session_id:
+            shutil.rmtree(_record(entry).parent, ignore_errors=True)

@@ -1,0 +1,138 @@
+"""One running program: a message goes in as a line, and lines with its id come out."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from threadline.core.entry import ResumeEntry
+from threadline.core.events import Confirmed, Ended, Event, Produced, Progress, ToolUsed
+from threadline.core.models import Cost, Reason
+from threadline.core.parts import Artifact, Part, as_text
+from threadline.core.text import one_line, well_formed
+from threadline.harness.base import Cursor, Files, Handoff, Session
+from threadline.harness.feed import Feed
+
+_LONGEST_SPOOL = 8 * 1024 * 1024  # Only a new process starts a new one.
+
+
+class Given(Part):
+    model_config = ConfigDict(extra="forbid")
+
+    raw: Base64Bytes | None = None
+
+    @model_validator(mode="after")
+    def _has_one(self) -> "Given":
+        if self.path or len(self.model_fields_set & {"text", "data", "url", "raw"}) != 1:
+            raise ValueError("a part has one of text, data, url and raw")
+        return self
+
+
+class Line(BaseModel):
+    model_config = ConfigDict(extra="forbid")  # A misspelt key mustn't give an empty answer.
+
+    id: str
+    type: Literal["confirm", "progress", "artifact", "ask", "answer", "fail"]
+    text: str = ""
+    usd: float | None = Field(None, ge=0, allow_inf_nan=False)
+    direct: bool = False
+    name: str = Field("artifact", min_length=1, max_length=200)
+    parts: list[Given] = []
+    append: bool = False
+    last: bool = True
+
+
+class Lines(Session):
+    capacity = 0  # One message at a time.
+    gated = False
+
+    def __init__(self, entry: ResumeEntry, files: Files, record: Path) -> None:
+        assert entry.launch
+        super().__init__(entry.launch, files)
+        self.cursor = Cursor.model_validate(entry.launch.cursor)
+        self._feed, self._record = Feed(files), record
+        turn = entry.turn
+        self._handoff, self._confirmed = (turn.handoff, turn.confirmed) if turn else (None, False)
+        self._message = turn.messages[0] if turn and turn.handoff else None
+
+    def read(self, *, alive: bool) -> list[Event]:
+        events: list[Event] = []
+        stray = b""
+        for raw in self.cursor.new_lines(self.files.spool):
+            if said := self._ours(raw):
+                events += self._translate(said)
+            else:
+                stray = raw
+        if detail := one_line(stray.decode(errors="replace"), 200):  # For its author to see.
+            events.append(ToolUsed("printed", detail, writes=False))
+        self.running = self._message is not None
+        return events
+
+    async def offer(self, handoff: Handoff) -> Reason | None:
+        message = handoff.messages[0]
+        self._handoff, self._message, self._confirmed = handoff.id, message.id, False
+        parts = message.parts or [Part(text=message.text)]
+        line = {
+            "type": "continue" if handoff.again else "message",
+            **message.model_dump(include={"id", "key", "kind", "in_reply_to", "metadata"}),
+            "thread": handoff.thread,
+            "sender": handoff.sender,
+            "text": as_text(parts),
+            "parts": [part.shown() for part in parts],
+            "notes": handoff.notes,
+        }
+        await self._feed.give(handoff.id, line)
+        return None
+
+    async def interrupt(self) -> None:
+        await self._feed.give(f"cancel-{self._handoff}", {"type": "cancel", "id": self._message})
+
+    def withdraw(self, handoff: str) -> bool:
+        return self._feed.withdraw(handoff)
+
+    def outdated(self, entry: ResumeEntry) -> bool:
+        return self.cursor.offset > _LONGEST_SPOOL
+
+    def _ours(self, raw: bytes) -> dict[str, Any] | None:
+        """If it is about the running turn's message."""
+        with suppress(ValueError, RecursionError):
+            said = json.loads(raw.decode("utf-8-sig", errors="replace"))
+            if self._message and isinstance(said, dict) and said.get("id") == self._message:
+                return said
+        return None
+
+    def _translate(self, said: dict[str, Any]) -> Iterator[Event]:
+        assert self._handoff
+        if not self._confirmed:
+            self._confirmed = True
+            with suppress(FileNotFoundError), self._record.open("a") as record:
+                record.write(f"{self._handoff}\n")
+            yield Confirmed(self._handoff)
+        try:
+            line = Line.model_validate_json(well_formed(json.dumps(said, ensure_ascii=False)))
+        except ValidationError as error:
+            first, self._message = error.errors()[0], None
+            where = ".".join(map(str, first["loc"])) or "it"
+            why = f"The program wrote a line that isn't in the protocol: {where}: {first['msg']}"
+            yield Ended(self._handoff, "bad_output", why)
+            return
+        if line.type == "progress":
+            yield Progress(line.text[:1000])
+        elif line.type == "artifact":
+            parts = [Part(**dict(part)) for part in line.parts] or [Part(text=line.text)]
+            yield Produced(
+                Artifact(id=line.name, name=line.name, parts=parts), line.append, line.last
+            )
+        elif line.type != "confirm":
+            self._message = None
+            cost = None if line.usd is None else Cost(usd=line.usd)
+            if line.type == "fail":
+                yield Ended(self._handoff, "agent_failed", line.text or "The agent failed", cost)
+            else:
+                asks = line.type == "ask"
+                yield Ended(
+                    self._handoff, "answered", line.text, cost, needs_input=asks, direct=line.direct
+                )

@@ -1,0 +1,36 @@
+"""What a peer is told of a failure or a wait. Our own words may quote paths and settings."""
+
+from threadline.core.errors import ThreadlineError
+from threadline.core.models import Reason
+
+_REFUSALS = {"not_shared", "not_allowed", "thread_gone", "rate_limit", "queue_full", "cost_limit"}
+_REFUSALS |= {"id_conflict", "empty_message", "message_too_large", "not_text", "no_files"}
+_REFUSALS |= {"unenforceable"}
+_ENDINGS = {"cancelled", "stopped", "interrupted", "unshared", "owner_denied", "approval_timeout"}
+_ENDINGS |= {"taken_over", "agent_failed"}
+_ROUTINE = {"starting", "restarting", "answer", "child", "pacing", "confirmation"}
+_WAITS = {
+    "approval": "its owner to allow a tool",
+    "capacity": "a free session",
+    "backoff": "its API to recover",
+    "cost_limit": "its owner to allow more spending",
+}
+
+
+def refusal(error: Exception) -> Reason:
+    if isinstance(error, ThreadlineError) and error.code in _REFUSALS:
+        return Reason(code=error.code, message=error.message)
+    return Reason(code="unavailable", message="That agent can't be run just now.")
+
+
+def ending(error: Reason) -> Reason:
+    vague = Reason(code=error.code, message="Its turn failed. Its owner can see why.")
+    return error if error.code in _ENDINGS else vague
+
+
+def wait_code(reason: Reason | None) -> str | None:
+    return reason.code if reason and reason.code not in _ROUTINE else None
+
+
+def waits_for(code: str) -> str:
+    return _WAITS.get(code, "its owner")
