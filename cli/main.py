@@ -21,6 +21,7 @@ SECTIONS = {
     "Children": ("children", ["branch", "finish", "abandon", "promote"]),
     "Agents": ("agents", ["agent"]),
     "Peers": ("peers", ["relay", "invite", "join", "peers", "peer"]),
+    "A2A": ("a2a", ["a2a"]),
     "Set-up": ("daemon", ["daemon", "doctor", "completion"]),
 }
 

@@ -119,7 +119,9 @@ def report_sent(
 
 
 @click.command(cls=Examples)
-@click.argument("target", required=False, shell_complete=names("threads", "agents", "addresses"))
+@click.argument(
+    "target", required=False, shell_complete=names("threads", "agents", "addresses", "outsiders")
+)
 @click.argument("text", required=False)
 @click.option("--continue", "-c", "latest", is_flag=True, help="Use this folder's latest thread.")
 @file_option
@@ -151,7 +153,7 @@ def send(
     timeout: float | None,
     as_json: bool,
 ) -> int:
-    """Send a message to a thread, an agent, a folder or agent@peer.
+    """Send a message to a thread, an agent, a folder, agent@peer or a URL.
 
     \b
       threadline send . "Why is login slow?" --thread login --wait

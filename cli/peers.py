@@ -29,7 +29,7 @@ peer_argument = click.argument("name", shell_complete=names("peers"))
 agent_option = click.option(
     "--agent", "agents", multiple=True, shell_complete=names("agents"), help="May be repeated."
 )
-_SHELL = "Full access amounts to a shell on this machine."
+SHELL = "Full access amounts to a shell on this machine."
 
 
 def trust_options(command: F) -> F:
@@ -85,7 +85,7 @@ def invite(
             f"Give it to {name} in private. They run: threadline join CODE --as YOURNAME", dim=True
         )
     if access == "full":
-        tell(_SHELL, "yellow")
+        tell(SHELL, "yellow")
 
 
 @click.command(cls=Examples)
@@ -114,7 +114,9 @@ def join(code: str, name: str, token: str | None, timeout: float, as_json: bool)
 
 def _row(one: Peer) -> list[Cell]:
     state: Cell = (one["state"], None)
-    if one["state"] == "active":
+    if one["state"] == "active" and one["via"] == "a2a":
+        state = ("A2A client", None)
+    elif one["state"] == "active":
         state = ("reachable", "green") if one["reachable"] else ("unreachable", "yellow")
     shared = _listed(one["shares"]) + ", held" * one["hold"]
     heard = ago(one["heard_at"]) if one["heard_at"] else ""
@@ -185,7 +187,7 @@ def share(
         Client().share(name, agents, access or "read", hold=hold, rate=rate, day_usd=day_usd),
     )
     if access == "full":
-        tell(_SHELL, "yellow")
+        tell(SHELL, "yellow")
 
 
 @peer.command()

@@ -175,7 +175,7 @@ def _remark(remark: Remark, agent: str) -> None:
 def _message(message: Message, agent: str) -> None:
     kind = "" if message["kind"] == "request" else f" · {message['kind']}"
     sent = f"  {clock(message['created_at'])} · {message['id']}{kind}"
-    what = "peer" if message["sender"].startswith("p-") else "thread"
+    what = "peer" if message["sender"].startswith(("p-", "c-")) else "thread"
     sender = f"{what} {message['sender_name']}" if message["sender_name"] else message["sender"]
     click.echo(f"\n{paint(sender, 'blue', bold=True)}{paint(sent, dim=True)}")
     _quote(message["text"])

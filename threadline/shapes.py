@@ -189,6 +189,7 @@ class Approval(TypedDict):
 class Peer(TypedDict):
     id: str | None
     name: str
+    via: str  # "relay", or "a2a" for the holder of a token.
     state: str
     fingerprint: str | None
     relay: str | None
@@ -199,6 +200,30 @@ class Peer(TypedDict):
     hold: bool
     rate: int
     day_usd: float
+
+
+class A2AServer(TypedDict):
+    url: str | None  # None while it is off.
+    agents: dict[str, str]  # The address of each.
+    error: Reason | None
+
+
+class A2AAgent(TypedDict):
+    name: str
+    url: str
+    origin: str  # Where its card leads.
+    has_token: bool
+
+
+class A2AStatus(TypedDict):
+    server: A2AServer
+    added: list[A2AAgent]
+
+
+class A2AToken(TypedDict):
+    name: str
+    token: str
+    server: A2AServer
 
 
 class Relay(TypedDict):

@@ -205,9 +205,10 @@ CREATE TABLE peers (
 CREATE INDEX peers_by_key ON peers (key);
 
 CREATE TABLE outsiders (
-    name  TEXT PRIMARY KEY,
-    url   TEXT NOT NULL UNIQUE,
-    token TEXT
+    name   TEXT PRIMARY KEY,
+    url    TEXT NOT NULL UNIQUE,
+    token  TEXT,
+    origin TEXT NOT NULL
 ) STRICT;
 
 -- An A2A task has its first message's id. Each later message is in reply to the one before.

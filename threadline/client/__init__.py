@@ -7,6 +7,7 @@ receipt = client.send(".", "Which tests are slow?", thread="speed")
 print(client.wait(receipt["id"])["reply"])
 """
 
+from threadline.client.a2a import A2A
 from threadline.client.messages import Messages, WaitTimeout
 from threadline.client.peers import Peers
 from threadline.client.setup import Setup
@@ -14,6 +15,9 @@ from threadline.client.threads import Threads
 from threadline.core.errors import NotFoundError, ThreadlineError, UsageError
 from threadline.core.states import FINAL
 from threadline.shapes import (
+    A2AAgent,
+    A2AStatus,
+    A2AToken,
     Agent,
     Approval,
     Changes,
@@ -30,6 +34,9 @@ from threadline.shapes import (
 
 __all__ = [
     "FINAL",
+    "A2AAgent",
+    "A2AStatus",
+    "A2AToken",
     "Agent",
     "Approval",
     "Changes",
@@ -50,5 +57,5 @@ __all__ = [
 ]
 
 
-class Client(Messages, Threads, Peers, Setup):
+class Client(Messages, Threads, Peers, A2A, Setup):
     """Any method may raise ThreadlineError. A thread is given by name, id or prefix of an id."""

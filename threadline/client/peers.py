@@ -11,7 +11,7 @@ from threadline.shapes import (
 )
 
 
-def _trust(
+def trust_of(
     agents: Sequence[str], access: str, hold: bool | None, rate: int | None, day_usd: float | None
 ) -> dict[str, object]:
     trust = {
@@ -43,7 +43,7 @@ class Peers(Base):
     ) -> Invitation:
         body = {
             "name": name,
-            "trust": _trust(agents, access, hold, rate, day_usd),
+            "trust": trust_of(agents, access, hold, rate, day_usd),
             "expires": expires,
         }
         return cast(Invitation, self._transport.call("POST", "/v1/invitations", body))
@@ -68,7 +68,7 @@ class Peers(Base):
         day_usd: float | None = None,
     ) -> Peer:
         """What isn't given stays as it is."""
-        body = {"trust": _trust(agents, access, hold, rate, day_usd)}
+        body = {"trust": trust_of(agents, access, hold, rate, day_usd)}
         return cast(Peer, self._transport.call("POST", path_of("peers", peer, "/share"), body))
 
     def unshare(self, peer: str, agents: Sequence[str]) -> Peer:

@@ -29,6 +29,7 @@ class Outsider(BaseModel):
     name: str
     url: str
     token: str | None = None
+    origin: str = ""  # Of the endpoint that its card named then.
 
 
 class Peer(BaseModel):

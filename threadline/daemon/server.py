@@ -17,9 +17,8 @@ from threadline.daemon.api import control_api
 from threadline.daemon.logs import log_to
 from threadline.daemon.loopback import Loopback, bind
 from threadline.daemon.notify import Notifier
-from threadline.daemon.routes.base import Life
+from threadline.daemon.routes.base import Life, Services
 from threadline.home import Home
-from threadline.peers.exchange import Exchange
 from threadline.router.router import Router
 from threadline.transport import Transport
 
@@ -78,17 +77,20 @@ async def _serve(home: Home, umask: int, on_ready: Callable[[], None]) -> str | 
     """Returns the interpreter that should take over, if any."""
     listener = bind(home)
     router = Router(home, umask, f"http://127.0.0.1:{listener.getsockname()[1]}")
-    life, loopback, exchange = Life(router), Loopback(router), Exchange(router)
+    life, loopback, services = Life(router), Loopback(router), Services(router)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, life.leave)
     control, local = runners = [
         web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
-        for app in (control_api(router, exchange, life), loopback.app)
+        for app in (control_api(router, services, life), loopback.app)
     ]
+    await services.listener.sync()
     jobs = [
         Notifier(router.hub).follow(),
         titles.follow(router.hub),
-        exchange.run(),
+        services.exchange.run(),
+        services.listener.run(),
+        services.courier.run(),
         loopback.host_tools(),
     ]
     tasks = [asyncio.create_task(_supervised(job)) for job in jobs]

@@ -38,6 +38,8 @@ class ListAgents(Tool):
         lines = [f"agent {one.name}: {one.profile.folder}" for one in agents]
         for peer in store.peers() if caller.origin == OWNER else ():
             lines += [f"agent {agent}@{peer.label}: someone else's" for agent in peer.offers]
+        for outsider in store.outsiders() if caller.origin == OWNER else ():
+            lines.append(f"agent {outsider.name}: someone else's, at {outsider.url}")
         for thread in store.threads(200, archived=False):
             listed = thread.name or thread.opener == caller.id
             if listed and thread.id != caller.id and caller.may_write_to(store, thread):

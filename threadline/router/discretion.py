@@ -11,6 +11,7 @@ _ENDINGS |= {"taken_over", "agent_failed"}
 _ROUTINE = {"starting", "restarting", "answer", "child", "pacing", "confirmation"}
 _WAITS = {
     "approval": "its owner to allow a tool",
+    "hold": "its owner to approve the message",
     "capacity": "a free session",
     "backoff": "its API to recover",
     "cost_limit": "its owner to allow more spending",

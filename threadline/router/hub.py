@@ -1,6 +1,7 @@
 """What all of a daemon's workers share."""
 
 import asyncio
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,9 +18,12 @@ if TYPE_CHECKING:
     from threadline.router.waits import Waits
 
 
+_parse = lru_cache(maxsize=1)(parse_config)
+
+
 def load_config(home: Home) -> Config:
     path = Path(home.config)
-    return parse_config(path.read_bytes(), home.config) if path.exists() else Config()
+    return _parse(path.read_bytes() if path.exists() else b"", home.config)
 
 
 class Hub:
@@ -42,7 +46,7 @@ class Hub:
 
     def reload_config(self) -> None:
         before, self.config = self.config, load_config(self.home)
-        if self.config != before:
+        if self.config is not before:
             self.reconfigured.set()
         self.slots.cap = self.config.sessions.max_warm
 

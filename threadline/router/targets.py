@@ -35,7 +35,8 @@ def find_thread(store: Store, word: str) -> Thread:
 def find_target(store: Store, word: str) -> Thread | Agent:
     if target := store.agent(word.lower()) or _thread(store, word.lower()):
         return target
-    names = [*store.thread_names(), *(agent.name for agent in store.agents())]
+    names = [*store.thread_names(), *(one.name for one in store.agents())]
+    names += [one.name for one in store.outsiders()]
     hint = did_you_mean(word, names) or " A folder is written . or with a /, as in ./api"
     raise NotFoundError(
         "unknown_target", f"There is no thread or agent {one_line(word, 70)}.{hint}"

@@ -78,7 +78,10 @@ class A2AQueries(Tables):
         return list(self.select(Message, sql, last))
 
     def last_event(self, thread: str, message: str) -> int:
-        sql = "SELECT seq FROM events WHERE thread = ? AND message = ? ORDER BY seq DESC LIMIT 1"
+        sql = (
+            "SELECT seq FROM events WHERE thread = ? AND message = ? AND kind != 'approval'"
+            " ORDER BY seq DESC LIMIT 1"
+        )
         return int(self.run(sql, thread, message)[0][0])
 
     def pushes(self, task: str) -> list[Push]:

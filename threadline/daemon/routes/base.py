@@ -8,6 +8,8 @@ from typing import Annotated, TypeVar
 from aiohttp import web
 from pydantic import BaseModel, Field
 
+from threadline.a2a.courier import Courier
+from threadline.a2a.listener import Listener
 from threadline.core.models import Thread
 from threadline.daemon.http import line
 from threadline.peers.exchange import Exchange
@@ -33,13 +35,26 @@ class Life:
         self._router.store.wake_all()
 
 
+class Services:
+    """What runs beside the router."""
+
+    def __init__(self, router: Router) -> None:
+        self.exchange = Exchange(router)
+        self.listener = Listener(router)
+        self.courier = Courier(router.hub)
+
+
 @dataclass(frozen=True)
 class Call:
     request: web.Request
     caller: Caller
     router: Router
-    exchange: Exchange
+    services: Services
     life: Life
+
+    @property
+    def exchange(self) -> Exchange:
+        return self.services.exchange
 
     @property
     def store(self) -> Store:

@@ -52,11 +52,14 @@ def _shown(call: Call, peer: Peer | Invitation, reachable: bool | None = None) -
     }
     if isinstance(peer, Invitation):
         nothing = dict.fromkeys(("id", "fingerprint", "relay", "heard_at"))
-        return {**shown, **nothing, "state": "invited", "addresses": {}}
+        return {**shown, **nothing, "via": "relay", "state": "invited", "addresses": {}}
+    linked = peer.via == "relay"
     return {
         **shown,
-        **peer.model_dump(include={"id", "state", "relay"}),
-        "fingerprint": _spaced(fingerprint(peer.key)),
+        **peer.model_dump(include={"id", "via", "state"}),
+        "relay": peer.relay or None,
+        "reachable": reachable if linked else None,
+        "fingerprint": _spaced(fingerprint(peer.key)) if linked else None,
         "addresses": {f"{agent}@{peer.label}": access for agent, access in peer.offers.items()},
         "heard_at": peer.heard_at and timestamp(peer.heard_at),
     }

@@ -10,6 +10,7 @@ from threadline.core.errors import UsageError
 from threadline.core.models import Agent
 from threadline.daemon import doctor
 from threadline.daemon.routes.base import Call, Routes
+from threadline.harness.base import Check
 from threadline.router import agents, views
 
 routes = Routes()
@@ -43,13 +44,19 @@ async def names(call: Call) -> object:
         "agents": [agent.name for agent in call.store.agents()],
         "peers": [peer.label for peer in call.store.peers()],
         "addresses": [f"{one}@{peer.label}" for peer in call.store.peers() for one in peer.offers],
+        "outsiders": [agent.name for agent in call.store.outsiders()],
         "approvals": [approval.id for approval in call.store.pending_approvals()],
     }
 
 
 @routes("GET", "/doctor", sessions=True)
 async def examine(call: Call) -> object:
-    return await asyncio.to_thread(doctor.examine, call.router.hub.home)
+    checks = await asyncio.to_thread(doctor.examine, call.router.hub.home)
+    if (listener := call.services.listener).problem:
+        checks.append(Check(name="a2a", status="failed", message=listener.problem.message))
+    elif listener.url:
+        checks.append(Check(name="a2a", status="ok", message=listener.url))
+    return checks
 
 
 @routes("GET", "/daemon", sessions=True)
