@@ -9,9 +9,9 @@ import aiohttp
 from threadline.router.hub import Hub
 
 
-def allowed(hub: Hub, host: str) -> bool:
+def allowed(host: str, networks: list[str]) -> bool:
     address = ip_address(host.partition("%")[0])
-    if any(address in ip_network(network) for network in hub.config.a2a.push_networks):
+    if any(address in ip_network(network) for network in networks):
         return True
     # These can stand for any IPv4 address, or are private without Python saying so.
     if address.version == 6 and (address.ipv4_mapped or address.sixtofour or address.is_site_local):
@@ -24,7 +24,7 @@ def session(hub: Hub) -> aiohttp.ClientSession:
 
     def open_socket(info: aiohttp.AddrInfoType) -> socket.socket:
         family, kind, protocol, _, address = info
-        if not allowed(hub, address[0]):
+        if not allowed(address[0], hub.config.a2a.push_networks):
             raise OSError(errno.EACCES, "a private address")
         return socket.socket(family, kind, protocol)
 

@@ -44,7 +44,7 @@ def of_task(task: wire.Task, seen: list[str]) -> Outcome | None:
     if not (said or texts) and task.history and task.history[-1].role == "ROLE_AGENT":
         said = task.history[-1]
     reply = "\n\n".join(dict.fromkeys(filter(None, [*texts, words(said)])))
-    why = f": {one_line(words(said), 400).rstrip('.')}." if words(said) else "."
+    why = f": {one_line(words(said), 400)}" if words(said) else "."
     ending = {
         wire.CANCELED: cancelled("cancelled", f"The task was cancelled{why}"),
         wire.FAILED: failed("agent_failed", f"The task failed{why}"),

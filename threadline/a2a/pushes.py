@@ -43,7 +43,8 @@ class Pusher:
             if url.scheme in ("http", "https") and url.raw_host and "@" not in url.raw_authority:
                 resolve = asyncio.get_running_loop().getaddrinfo
                 found = await resolve(url.raw_host, url.port, type=socket.SOCK_STREAM)
-                if any(guard.allowed(self._hub, str(one[4][0])) for one in found):
+                networks = self._hub.config.a2a.push_networks
+                if any(guard.allowed(str(one[4][0]), networks) for one in found):
                     return
         why = "A push URL is http or https, has no user name, and leads to a public address."
         raise A2AError("INVALID_PARAMS", f"{why} The owner can allow more with a2a.push_networks.")
