@@ -3,6 +3,7 @@
 HTTP/1.0 is written by hand: importing http.client would take longer than a whole send.
 """
 
+import errno
 import fcntl
 import json
 import os
@@ -10,7 +11,7 @@ import socket
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from threadline.core.errors import NotFoundError, ThreadlineError, UsageError
@@ -145,10 +146,15 @@ class Transport:
 
     @contextmanager
     def _connection(self) -> Iterator[socket.socket]:
-        with socket.socket(socket.AF_UNIX) as connection:
+        with ExitStack() as opened:
             try:
+                connection = opened.enter_context(socket.socket(socket.AF_UNIX))
                 connection.connect(self.home.socket)
-            except OSError:
+            except OSError as error:
+                if error.errno == errno.EPERM:  # Starting a daemon wouldn't help.
+                    why = f"A sandbox keeps this command from {self.home.socket}."
+                    remedy = "Run it outside the sandbox, or use Threadline's MCP tools."
+                    raise ThreadlineError("no_daemon", f"{why} {remedy}") from None
                 raise Unreachable from None
             connection.settimeout(PATIENCE)
             try:
