@@ -21,7 +21,7 @@ def agent() -> None:
 @click.argument("name")
 @click.argument("folder", metavar="DIR", type=click.Path(readable=False))
 @click.argument("args", nargs=-1, metavar="[-- ARGS]")
-@click.option("--harness", default="claude", help="What runs it: claude (the default) or command.")
+@click.option("--harness", default="claude", help="What runs it: claude (default), codex, command.")
 @click.option("--interactive", is_flag=True, help="Run its own screen in the pane.")
 @click.option(
     "--access",

@@ -4,10 +4,11 @@ import shutil
 
 import pytest
 
+from integration import codex
 from integration.sandbox import is_running, tool, until
 
 
-@pytest.fixture(params=["claude", "command"], autouse=True)
+@pytest.fixture(params=["claude", "codex", "command"], autouse=True)
 def harness(request, world):
     world.agent("headless" if request.param == "claude" else request.param)
     return request.param
@@ -83,7 +84,11 @@ def test_an_error_is_no_answer(world):
 def test_a_lost_session_is_given_the_history(world):
     before = world.ask("MK-a [[say noted]]")
     world.client.stop("demo")
-    for kept in (world.claude_dir / "projects", world.home / "sessions"):
+    for kept in (
+        world.claude_dir / "projects",
+        codex.home(world) / "sessions",
+        world.home / "sessions",
+    ):
         shutil.rmtree(kept, ignore_errors=True)
     after = world.ask("MK-b")
     assert (after["route"], after["history_rebuilt"]) == ("spawn", True)
@@ -91,10 +96,11 @@ def test_a_lost_session_is_given_the_history(world):
     assert world.last.markers == ["MK-a", "MK-b"]
 
 
-def test_a_turn_comes_with_its_changes_alone(world):
+def test_a_turn_comes_with_its_changes_alone(world, harness):
     world.ask("Hello")
     (world.folder / "mine.txt").write_text("by a person\n")
     write = tool("Write", file_path=str(world.folder / "new.txt"), content="a\nb\n")
+    write = codex.write("new.txt", "a\nb") if harness == "codex" else write
     changes = world.ask(write)["changes"]
     assert [(one["path"], one["additions"]) for one in changes["diffs"]] == [("new.txt", 2)]
     assert not changes["estimated"]

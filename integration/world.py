@@ -7,6 +7,7 @@ import signal
 import sys
 from pathlib import Path
 
+from integration import codex
 from integration.sandbox import Sandbox, is_running, until
 from threadline.client import Client
 from threadline.core.text import printable
@@ -93,9 +94,12 @@ class World(Sandbox):
         (self.claude_dir / "settings.json").write_text(json.dumps(settings))
 
     def agent(self, kind, name="bot", **options):
-        """An agent that takes messages by the given way: headless, inbox, paste or command."""
+        """An agent that takes messages that way: headless, inbox, paste, codex or command."""
         if kind == "command":
             options = {"harness": kind, "args": [sys.executable, str(COMMAND_AGENT)], **options}
+        if kind == "codex":
+            codex.install(self)
+            options["harness"] = kind
         if kind == "paste":
             options.setdefault("access", "edit")  # A restricted session has no inbox.
         self.client.add_agent(name, self.folder, interactive=kind in ("inbox", "paste"), **options)

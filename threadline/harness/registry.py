@@ -7,10 +7,11 @@ from threadline.core.models import Profile
 from threadline.core.text import one_line
 from threadline.harness.base import Harness
 from threadline.harness.claude.harness import Claude
+from threadline.harness.codex.harness import Codex
 from threadline.harness.command.harness import Program
 from threadline.system.environment import without_shell
 
-HARNESSES: dict[str, Harness] = {"claude": Claude(), "command": Program()}
+HARNESSES: dict[str, Harness] = {"claude": Claude(), "codex": Codex(), "command": Program()}
 
 
 def harness_named(name: str) -> Harness:

@@ -1,0 +1,68 @@
+"""Codex as a harness."""
+
+from pathlib import Path
+
+from threadline.core.entry import ResumeEntry
+from threadline.core.errors import UsageError
+from threadline.core.models import Access, Profile, exceeds
+from threadline.harness.base import Check, Command, Files, Harness, Session, Start
+from threadline.harness.codex import access, install, rollouts
+from threadline.harness.codex.server import FENCE, AppServer
+from threadline.harness.codex.stream import UNRESUMABLE
+from threadline.harness.feed import Feed
+
+_IDENTITY = (
+    *("CODEX_THREAD_ID", "CODEX_SESSION_ID", "CODEX_CI", "CODEX_VERSION"),
+    *("CODEX_SANDBOX", "CODEX_PERMISSION_PROFILE", "CODEX_MANAGED_"),
+)
+
+
+class Codex(Harness):
+    def without_identity(self, env: dict[str, str]) -> dict[str, str]:
+        return {name: value for name, value in env.items() if not name.startswith(_IDENTITY)}
+
+    def validate(self, profile: Profile) -> None:
+        if profile.interactive:
+            why = "Codex runs only headless. Leave out --interactive, and use threadline watch."
+            raise UsageError("no_screen", why)
+        access.check_arguments(profile)
+
+    def limit(self, profile: Profile, access: Access) -> Profile:
+        lower = exceeds(profile.access, access)
+        return profile.model_copy(update={"access": access, "args": []} if lower else {})
+
+    def program(self, profile: Profile) -> str:
+        return install.find(profile.env.get("PATH"))
+
+    def config_dir(self, env: dict[str, str]) -> str:
+        return install.config_dir(env)
+
+    def prepare(self, start: Start) -> Command:
+        env, config_dir = start.env, start.entry.config_dir
+        assert config_dir
+        if install.config_dir(env) != config_dir:
+            env = {**env, "CODEX_HOME": config_dir}
+        if start.profile.access != "full":
+            (start.files.folder / FENCE).write_text(access.fence(start).model_dump_json())
+        argv = [self.program(start.profile), "app-server", *start.profile.args]
+        return Command(Feed(start.files).wrap(argv), env)
+
+    def session(self, profile: Profile, entry: ResumeEntry, files: Files) -> Session:
+        return AppServer(profile, entry, files)
+
+    def transcript(self, entry: ResumeEntry) -> str | None:
+        path = rollouts.find(entry)
+        return str(path) if path and any(rollouts.handoffs(path)) else None
+
+    def remembered(self, transcript: str) -> set[str]:
+        return set(rollouts.handoffs(Path(transcript)))
+
+    def rival(self, entry: ResumeEntry) -> int | None:
+        # Ours holds the lock while it runs.
+        return None if entry.launch else rollouts.writer(entry)
+
+    def refused_to_resume(self, last_words: str) -> bool:
+        return last_words == UNRESUMABLE
+
+    def diagnose(self, env: dict[str, str]) -> list[Check]:
+        return install.diagnose(env)

@@ -1,0 +1,92 @@
+"""An MCP server that reads files. Codex reads only by commands, and below `full` it has none."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from fnmatch import fnmatch
+from itertools import islice
+from pathlib import Path
+
+from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+
+from threadline.core.text import well_formed
+from threadline.harness.codex.fence import Fence
+
+_PAGE = 30_000  # Characters. Codex would cut the middle out of much more.
+_LINE = 2000
+
+
+class Reader:
+    def __init__(self, fence: Fence) -> None:
+        self._fence = fence
+
+    def read(self, path: str, first_line: int = 1) -> str:
+        """Read a text file, with line numbers."""
+        try:
+            lines = islice(_lines(self._allowed(path)), max(first_line - 1, 0), None)
+            return _page(f"{number}\t{line[:_LINE]}" for number, line in lines)
+        except OSError as error:
+            raise ToolError(error.strerror) from None
+
+    def find(self, path: str = ".", name: str = "*") -> str:
+        """List the files under a folder whose names match a shell pattern."""
+        return _page(map(self._shown, self._files(path, name)))
+
+    def grep(self, pattern: str, path: str = ".", name: str = "*") -> str:
+        """Search those files for a Python regular expression."""
+        try:
+            return _page(self._matches(re.compile(pattern), self._files(path, name)))
+        except re.error as error:
+            raise ToolError(str(error)) from None
+
+    def _matches(self, pattern: re.Pattern[str], files: Iterable[Path]) -> Iterator[str]:
+        for file in files:
+            with suppress(OSError, ToolError):
+                for number, line in _lines(file):
+                    if pattern.search(line):
+                        yield f"{self._shown(file)}:{number}:{line[:_LINE]}"
+
+    def _files(self, path: str, name: str) -> Iterator[Path]:
+        if not (top := self._allowed(path)).is_dir():
+            yield from [top] if top.exists() else []
+        for parent, folders, files in os.walk(top):
+            folders[:] = sorted(set(folders) - {".git", "node_modules", ".venv"})
+            found = (Path(parent, file) for file in sorted(files) if fnmatch(file, name))
+            yield from filter(self._fence.may_read, found)
+
+    def _allowed(self, path: str) -> Path:
+        if not self._fence.may_read(path):
+            raise ToolError("Your access doesn't reach that path.")
+        return self._fence.folder / path
+
+    def _shown(self, file: Path) -> str:
+        return str(file).removeprefix(f"{self._fence.folder}/")
+
+
+def _lines(path: Path) -> Iterator[tuple[int, str]]:
+    if not path.is_file():  # A pipe would block.
+        raise ToolError("There is no such file.")
+    with path.open("rb") as file:
+        if b"\0" in file.peek():
+            raise ToolError("It isn't a text file.")
+        for number, line in enumerate(file, 1):
+            yield number, line.decode(errors="replace").rstrip("\r\n")
+
+
+def _page(lines: Iterable[str]) -> str:
+    text = ""
+    for line in map(well_formed, lines):
+        if len(text) + len(line) > _PAGE:
+            return f"{text}[There is more. Start at a later line, or narrow the search.]"
+        text += f"{line}\n"
+    return text or "[Nothing.]"
+
+
+if __name__ == "__main__":
+    reader, server = Reader(Fence.model_validate_json(sys.argv[1])), MCPServer("files")
+    for tool in (reader.read, reader.find, reader.grep):
+        server.add_tool(tool, structured_output=False)
+    server.run()

@@ -1,0 +1,63 @@
+"""Codex's own record of a session, one JSON row a line, and the lock of its one writer."""
+
+import fcntl
+import json
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from threadline.core.entry import ResumeEntry
+
+Row = dict[str, Any]
+
+
+def parse(lines: Iterable[bytes]) -> Iterator[Row]:
+    """Skips what isn't a JSON object, such as a line torn by a kill."""
+    for line in lines:
+        with suppress(ValueError, RecursionError):
+            if isinstance(row := json.loads(line), dict):
+                yield row
+
+
+def find(entry: ResumeEntry) -> Path | None:
+    if entry.transcript and Path(entry.transcript).is_file():
+        return Path(entry.transcript)
+    if not (entry.config_dir and entry.session_id):
+        return None
+    return next(Path(entry.config_dir).glob(f"sessions/*/*/*/*-{entry.session_id}.jsonl"), None)
+
+
+def handoffs(path: Path) -> Iterator[str]:
+    """Those that the model has been given whole."""
+    with path.open("rb") as file:
+        for row in parse(line for line in file if b"<threadline-" in line):
+            match row:
+                case {"type": "response_item", "payload": {"role": "user", "content": said}}:
+                    pass
+                # An answer that a wait has shown. Codex cuts the middle out of a long one.
+                case {"type": "response_item", "payload": {"output": said}}:
+                    if re.search(r"…\d+ \w+ truncated…", str(said)):
+                        continue
+                case _:
+                    continue
+            yield from re.findall(r"<threadline-([0-9a-f]{12}) ", str(said))
+
+
+def writer(entry: ResumeEntry) -> int | None:
+    """The pid that holds the session's lock. If we miss one, Codex itself refuses to resume."""
+    lock = Path(entry.config_dir or "", "thread-writer-locks", f"{entry.session_id}.lock")
+    try:
+        with lock.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if "codex" in process.name() and str(lock) in (f[0] for f in process.open_files()):
+                    return process.pid
+    except OSError:
+        pass
+    return None

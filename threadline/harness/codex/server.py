@@ -1,0 +1,115 @@
+"""One running `codex app-server`. Each request has a name, and the feed gives a name once."""
+
+import json
+
+import threadline
+from threadline.core.entry import ResumeEntry
+from threadline.core.events import Event
+from threadline.core.models import Approval, Profile, Reason
+from threadline.core.text import one_line
+from threadline.harness.base import Files, Handoff, Session
+from threadline.harness.codex import access, rollouts, vocabulary
+from threadline.harness.codex.fence import Fence
+from threadline.harness.codex.stream import Stream
+from threadline.harness.feed import Feed
+from threadline.system.process import terminate
+
+FENCE = "fence.json"
+
+_LONGEST_SPOOL = 8 * 1024 * 1024  # Only a new process starts a new one.
+_UNWANTED = [
+    *("item/agentMessage/delta", "item/plan/delta", "item/commandExecution/outputDelta"),
+    *("item/reasoning/textDelta", "item/reasoning/summaryTextDelta", "turn/diff/updated"),
+]
+
+
+class AppServer(Session):
+    cursor: Stream
+    gated = False
+
+    def __init__(self, profile: Profile, entry: ResumeEntry, files: Files) -> None:
+        assert entry.launch
+        super().__init__(entry.launch, files)
+        self.cursor = Stream.model_validate(entry.launch.cursor)
+        self._profile, self._session, self._feed = profile, entry.session_id, Feed(files)
+        fence = files.folder / FENCE
+        self._fence = Fence.model_validate_json(fence.read_bytes()) if fence.exists() else None
+
+    def read(self, *, alive: bool) -> list[Event]:
+        seen = self.cursor
+        lines = rollouts.parse(seen.new_lines(self.files.spool))
+        events = [event for line in lines for event in seen.take(line, self.launch.id, self._fence)]
+        self.running, self.waiting_on = bool(seen.run), seen.run.retrying if seen.run else None
+        self.busy = bool(seen.run or seen.turns or seen.commands)
+        return events
+
+    async def obstacle(self) -> Reason | None:
+        """Opens the thread first, so that a message is sent under Codex's own id for it."""
+        seen = self.cursor
+        if seen.run:  # An input would join that turn, and share its answer.
+            return Reason(code="turn", message="Codex is in a turn that it started itself.")
+        if seen.thread:
+            return None
+        client = {"name": "threadline", "version": threadline.__version__}
+        wishes = {"experimentalApi": True, "optOutNotificationMethods": _UNWANTED}
+        await self._call("greet", "initialize", clientInfo=client, capabilities=wishes)
+        if seen.greeted:
+            await self._feed.give("greeted", {"method": "initialized"})
+            folder = None if self._fence else self._profile.folder  # Whose settings count too.
+            await self._call("config", "config/read", cwd=folder)
+        if seen.theirs:
+            settings = access.settings(self._profile, self.launch, seen.theirs, self._fence)
+            if self.launch.resumes:
+                settings |= {"threadId": self._session, "excludeTurns": True}
+            method = "thread/resume" if self.launch.resumes else "thread/start"
+            await self._call("open", method, **settings)
+        return Reason(code="starting", message="The session is starting.")
+
+    async def offer(self, handoff: Handoff) -> Reason | None:
+        skills = self.cursor.skills.get(handoff.id) if "$" in handoff.text else []
+        if skills is None:
+            folders = [self._profile.folder]
+            await self._call(f"skills-{handoff.id}", "skills/list", cwds=folders, forceReload=True)
+        else:
+            await self._call(
+                f"turn-{handoff.id}",
+                "turn/start",
+                threadId=self.cursor.thread,
+                clientUserMessageId=handoff.id,
+                input=vocabulary.as_input(handoff.text, skills),
+            )
+        return None
+
+    def withdraw(self, handoff: str) -> bool:
+        return self._feed.withdraw(f"turn-{handoff}")
+
+    async def interrupt(self) -> None:
+        seen = self.cursor
+        for thread, turn in seen.turns.items():
+            await self._call(f"interrupt-{turn}", "turn/interrupt", threadId=thread, turnId=turn)
+
+    async def answer(self, approval: Approval, refusal: Reason | None) -> None:
+        result = vocabulary.verdict(approval.tool, allowed=refusal is None)
+        await self._reply({"id": json.loads(approval.request), "result": result})
+
+    async def allow(self, rules: list[str]) -> None:
+        """Also does what reading has shown to be due, as this alone is called at each step."""
+        self.cursor.rules = rules
+        while self.cursor.replies:
+            await self._reply(self.cursor.replies[0])
+            del self.cursor.replies[0]
+        if self.cursor.failure:
+            # Codex would run on with no thread. The reason stands in for its last words.
+            assert self.launch.process
+            self.files.errors.unlink(missing_ok=True)
+            self.files.errors.write_text(one_line(self.cursor.failure, 1000))
+            await terminate(self.launch.process, with_children=True)
+
+    def outdated(self, entry: ResumeEntry) -> bool:
+        return self.cursor.offset > _LONGEST_SPOOL
+
+    async def _call(self, name: str, method: str, **params: object) -> None:
+        await self._feed.give(name, {"id": name, "method": method, "params": params})
+
+    async def _reply(self, reply: rollouts.Row) -> None:
+        await self._feed.give(f"reply-{str(reply['id']).encode().hex()}", reply)

@@ -1,0 +1,174 @@
+"""What the app server has printed: as events, and as the state that a new daemon needs."""
+
+import json
+from collections.abc import Iterator
+
+from pydantic import BaseModel, Field
+
+from threadline.core.events import Confirmed, Ended, Event, Opened, Progress, ToolDone, Unasked
+from threadline.core.models import Cost, Denial, Reason
+from threadline.harness.base import Cursor
+from threadline.harness.codex import access, install, vocabulary
+from threadline.harness.codex.fence import Fence
+from threadline.harness.codex.rollouts import Row
+
+UNRESUMABLE = "Codex can't read the session's rollout."
+
+
+class Run(BaseModel):
+    """The turn that our thread is in."""
+
+    id: str
+    handoff: str | None = None
+    confirmed: bool = False
+    answer: str = ""
+    partial: bool = False  # The next message goes on with the answer.
+    blocked: str = ""
+    retrying: Reason | None = None
+    denied: list[Denial] = []
+
+
+class Stream(Cursor):
+    greeted: bool = False
+    theirs: access.Theirs | None = None
+    thread: str | None = None
+    failure: str | None = None  # Why the thread can't be opened.
+    # Their names, as of the latest handoff.
+    skills: dict[str, list[str]] = Field(default_factory=dict)
+    run: Run | None = None
+    # The running one of each thread: ours, and its sub-agents'.
+    turns: dict[str, str] = Field(default_factory=dict)
+    # The turn and the process of those that still run.
+    commands: dict[str, tuple[str, str]] = Field(default_factory=dict)
+    # A request to apply one doesn't say what is in it.
+    patches: dict[str, list[Row]] = Field(default_factory=dict)
+    # Ours, to requests that aren't the owner's to answer.
+    replies: list[Row] = Field(default_factory=list)
+    rules: list[str] = Field(default_factory=list)
+    # Each thread's total, by which a repeated report is known.
+    tokens: dict[str, int] = Field(default_factory=dict)
+    cost: Cost | None = None
+
+    def take(self, line: Row, launch: str, fence: Fence | None) -> Iterator[Event]:
+        match line:
+            case {"method": str(), "id": _}:
+                yield from self._request(line, fence)
+            case {"method": str(method), "params": {"threadId": str(thread)} as params}:
+                yield from self._from_any_thread(method, thread, params)
+                if thread == self.thread:
+                    yield from self._from_ours(method, params)
+            case {"id": str(name), "result": dict(result)}:
+                yield from self._result(name, result, launch, fence)
+            case {"id": str(name), "error": {"message": str(why)}}:
+                yield from self._refusal(name, why)
+
+    def _result(self, name: str, result: Row, launch: str, fence: Fence | None) -> Iterator[Event]:
+        match name.split("-"):
+            case ["greet"]:
+                self.greeted = install.is_recent(result["userAgent"])
+                self.failure = None if self.greeted else install.TOO_OLD
+            case ["config"]:
+                self.theirs = access.Theirs.of(result)
+            case ["open"] if fence and not access.took_hold(launch, result):
+                self.failure = "Codex overruled the settings of this access level."
+            case ["open"]:
+                self.thread = result["thread"]["id"]
+                yield Opened(result["thread"]["id"], result["thread"]["path"])
+            case ["skills", handoff]:
+                found = (skill["name"] for one in result["data"] for skill in one["skills"])
+                self.skills = {handoff: list(found)}
+            case ["turn", handoff]:
+                self._run(result["turn"]["id"]).handoff = handoff
+
+    def _refusal(self, name: str, why: str) -> Iterator[Event]:
+        match name.split("-"):
+            case ["open"] if why.startswith(("no rollout found", "failed to read thread")):
+                self.failure = UNRESUMABLE
+            case ["greet" | "config" | "open"] | ["skills", _]:
+                self.failure = why
+            case ["turn", handoff]:
+                yield Ended(handoff, "api_error", why, forgotten=True)
+
+    def _request(self, request: Row, fence: Fence | None) -> Iterator[Event]:
+        changes = self.patches.get((request.get("params") or {}).get("itemId", ""), [])
+        if (asked := vocabulary.question(request, changes)) is None:
+            error = {"code": -32601, "message": "Nobody is here to answer that."}
+            self.replies.append({"id": request["id"], "error": error})
+            return
+        if fence:
+            assert self.theirs
+            paths, obeyed = vocabulary.paths_of(changes), self.theirs.instruction_files
+            allowed = bool(paths) and all(fence.may_write(path, obeyed) for path in paths)
+            if self.run and not allowed:
+                self.run.denied.append(Denial(tool=asked.tool, detail=asked.detail))
+        elif not (allowed := any(rule in self.rules for rule in asked.rules)):
+            yield asked
+            return
+        result = vocabulary.verdict(asked.tool, allowed=allowed)
+        self.replies.append({"id": request["id"], "result": result})
+
+    def _from_any_thread(self, method: str, thread: str, params: Row) -> Iterator[Event]:
+        match method, params:
+            case "turn/started", _:
+                self.turns[thread] = params["turn"]["id"]
+            case "turn/completed", _:
+                self.turns.pop(thread, None)
+            case "item/started", {"item": item}:
+                yield from vocabulary.tools_used(item)
+                if item["type"] == "fileChange":
+                    self.patches[item["id"]] = item["changes"]
+                elif item.get("processId"):
+                    self.commands[item["id"]] = params["turnId"], item["processId"]
+            case "item/completed", {"item": {"type": "fileChange" | "commandExecution"} as item}:
+                self.patches.pop(item["id"], None)
+                self.commands.pop(item["id"], None)
+                yield ToolDone()
+            case "serverRequest/resolved", _:
+                yield Unasked(json.dumps(params["requestId"]))
+            case "thread/tokenUsage/updated", {"tokenUsage": usage}:
+                # The last report is made again on a resume, and after an error.
+                total = usage["total"]["totalTokens"]
+                if self.turns.get(thread) == params["turnId"] and total != self.tokens.get(thread):
+                    self.cost = (self.cost or Cost()) + vocabulary.cost_of(usage["last"])
+                self.tokens[thread] = total
+
+    def _from_ours(self, method: str, params: Row) -> Iterator[Event]:
+        run = self._run(params["turn"]["id"]) if method == "turn/started" else self.run
+        if run is None:
+            return
+        match method, params:
+            case "item/started", _:
+                run.retrying = None
+            case "item/completed", {"item": {"type": "userMessage", "clientId": str(handoff)}}:
+                run.handoff, run.confirmed = handoff, True
+                yield Confirmed(handoff)
+            case "item/completed", {"item": {"type": "agentMessage", "text": str(text)} as item}:
+                if item.get("delivery"):  # Meant for the sender, while the work goes on.
+                    yield Progress(text[:1000])
+                if not (run.answer and (item.get("delivery") or item["phase"] == "commentary")):
+                    run.answer = f"{run.answer}\n\n{text}" if run.partial else text
+                    run.partial = item["phase"] == "partial_answer"
+            case "hook/completed", {"run": {"status": "blocked" | "stopped", "entries": said}}:
+                run.blocked = " ".join(entry["text"] for entry in said)
+            case "error", {"willRetry": True, "error": error}:
+                code = "login" if vocabulary.error_outcome(error) == "login" else "backoff"
+                why = "The API fails, and Codex is trying again."
+                run.retrying = Reason(code=code, message=why)
+            case "turn/completed", {"turn": turn} if turn["id"] == run.id:
+                yield self._ended(run, turn)
+                self.run = self.cost = None
+
+    def _run(self, turn: str) -> Run:
+        self.run = self.run if self.run and self.run.id == turn else Run(id=turn)
+        return self.run
+
+    def _ended(self, run: Run, turn: Row) -> Ended:
+        rest = self.cost, run.denied, not run.confirmed
+        if turn["status"] == "interrupted":
+            return Ended(run.handoff, "cut_short", "", *rest)
+        if turn["status"] != "completed" or turn.get("error"):
+            error = turn.get("error") or {"message": "The turn failed"}
+            return Ended(run.handoff, vocabulary.error_outcome(error), error["message"], *rest)
+        if run.handoff and not run.confirmed:  # Reported as a success.
+            return Ended(run.handoff, "blocked", run.blocked or "it gave no reason", *rest)
+        return Ended(run.handoff, "answered", run.answer, *rest)

@@ -1,0 +1,114 @@
+"""Codex's words for errors, tools and permissions, in the router's terms."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from threadline.core.changes import FileChange
+from threadline.core.events import Asked, Outcome, ToolUsed
+from threadline.core.models import Cost
+from threadline.core.text import one_line
+from threadline.harness.codex.rollouts import Row
+
+SHELL, PATCH = "exec_command", "apply_patch"
+
+_TRANSIENT = {
+    *("rateLimitExceeded", "usageLimitExceeded", "serverOverloaded", "internalServerError"),
+    *("flexUnavailable", "policyCapacityUnavailable"),
+}
+
+
+def error_outcome(error: Row) -> Outcome:
+    kind, said = error.get("codexErrorInfo") or "other", error["message"]
+    if isinstance(kind, dict):
+        match list(kind.values()):
+            case [{"httpStatusCode": 401 | 402 | 403}]:
+                return "login"
+            case [{"httpStatusCode": status}] if status in (None, 408, 429) or status >= 500:
+                return "transient"
+        return "api_error"
+    # Two that Codex has no kind for.
+    no_key, cut = said.startswith("Missing environment variable"), said.startswith("stream discon")
+    if no_key or kind == "unauthorized" or kind.endswith("SpendLimitExceeded"):
+        return "login"
+    if cut or kind in _TRANSIENT:
+        return "transient"
+    return "agent_limit" if kind == "sessionBudgetExceeded" else "api_error"
+
+
+def cost_of(usage: Row) -> Cost:
+    """Codex counts cached tokens among the input, and names no price."""
+    read, written = usage["cachedInputTokens"], usage.get("cacheWriteInputTokens", 0)
+    return Cost(
+        input_tokens=max(usage["inputTokens"] - read - written, 0),
+        output_tokens=usage["outputTokens"],
+        cache_read_tokens=read,
+        cache_write_tokens=written,
+    )
+
+
+def as_input(text: str, skills: list[str]) -> list[Row]:
+    """Codex loads the file of a skill that is mentioned, unless the mention spans two pieces."""
+    names = "".join(rf"|(?<=\$)(?={re.escape(name)}(?![A-Za-z0-9_-]))" for name in skills)
+    pieces = re.split(rf"(?<=\[[$@])(?=[\w:.@-]+\]\s*\(){names}", text)
+    return [{"type": "text", "text": piece} for piece in pieces]
+
+
+def paths_of(changes: list[Row]) -> list[str]:
+    return [path for one in changes for path in (one["path"], one["kind"].get("move_path")) if path]
+
+
+def tools_used(item: Row) -> Iterator[ToolUsed]:
+    match item:
+        case {"type": "commandExecution", "command": str(command)}:
+            yield ToolUsed(SHELL, one_line(command, 200))
+        case {"type": "fileChange", "changes": list(changes)}:
+            for change in changes:
+                yield ToolUsed(PATCH, one_line(change["path"], 200), edit=_edit(change))
+        case {"type": "mcpToolCall", "server": str(server), "tool": str(tool)}:
+            ours = server in ("threadline", "threadline_files")
+            yield ToolUsed(f"mcp__{server}__{tool}", _detail(item["arguments"]), writes=not ours)
+        case {"type": "webSearch" | "imageView" | "collabAgentToolCall" as kind}:
+            yield ToolUsed(item.get("tool") or kind, _detail(item), writes=False)
+
+
+def question(request: Row, changes: list[Row]) -> Asked | None:
+    """If a yes or a no can answer it."""
+    key, params = json.dumps(request["id"]), request.get("params") or {}
+    match request["method"], params:
+        case "item/commandExecution/requestApproval", _:
+            wider = ("networkApprovalContext", "additionalPermissions")
+            shown = {k: params[k] for k in ("command", "cwd", "reason", *wider) if params.get(k)}
+            plain = params.get("kind", "command") == "command" and not shown.keys() & wider
+            rules = [f"{SHELL}({shown['command']})"] if plain and "command" in shown else []
+            return Asked(key, SHELL, _detail(shown), shown, rules)
+        case "item/fileChange/requestApproval", _ if changes:
+            detail = one_line(" ".join(paths_of(changes)), 200)
+            return Asked(key, PATCH, detail, {"changes": changes}, [])
+        case _, {"_meta": {"codex_approval_kind": "mcp_tool_call", "tool_name": str(name)} as meta}:
+            tool, given = f"mcp__{params['serverName']}__{name}", meta.get("tool_params") or {}
+            return Asked(key, tool, _detail(given), given, [tool])
+    return None
+
+
+def verdict(tool: str, *, allowed: bool) -> Row:
+    """Never one of Codex's lasting kinds, which it would write into the owner's files."""
+    return {"decision" if tool in (SHELL, PATCH) else "action": "accept" if allowed else "decline"}
+
+
+def _detail(given: object) -> str:
+    for name in ("command", "pattern", "path", "query", "to", "reason"):
+        if isinstance(given, dict) and isinstance(value := given.get(name), str):
+            return one_line(value, 200)
+    return ""
+
+
+def _edit(change: Row) -> FileChange:
+    path, lines = change["path"], change["diff"].splitlines()
+    match change["kind"]["type"]:
+        case "add":
+            return FileChange(path=path, status="added", additions=len(lines))
+        case "delete":
+            return FileChange(path=path, status="deleted", deletions=len(lines))
+    added, removed = (sum(line.startswith(sign) for line in lines) for sign in "+-")
+    return FileChange(path=path, status="modified", additions=added, deletions=removed)
