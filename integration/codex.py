@@ -8,7 +8,6 @@ from integration.sandbox import KEY, tool
 
 PROGRAM = Path(__file__).with_name("node_modules") / "@openai/codex/bin/codex.js"
 NODE = shutil.which("node")
-NO_TMP = "sandbox_workspace_write.exclude_slash_tmp = true"  # The whole sandbox is under /tmp.
 
 
 def home(world):
@@ -16,7 +15,7 @@ def home(world):
 
 
 def configure(world, toml="", retries=0):
-    """The user's config.toml: this, with what keeps Codex on loopback."""
+    """The user's config.toml: this, with what keeps Codex on loopback and out of /tmp."""
     provider = "model_providers.scripted"
     (home(world) / "config.toml").write_text(f"""
         model_provider = "scripted"
@@ -29,6 +28,7 @@ def configure(world, toml="", retries=0):
         analytics.enabled = false
         features.plugins = false
         features.apps = false
+        sandbox_workspace_write.exclude_slash_tmp = true
         {toml}
     """)
 

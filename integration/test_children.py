@@ -256,6 +256,7 @@ def test_a_worktree_goes_with_its_thread_only_once_its_work_is_merged(world, rep
 
 
 def test_a_worktree_needs_a_repository(world):
+    (world.folder / ".git").mkdir()
     assert world.json("send", ".", "x", "--worktree")["error"]["code"] == "no_repository"
     assert world.client.threads() == []
     world.git("init", cwd=world.root)

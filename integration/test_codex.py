@@ -162,7 +162,7 @@ def test_a_sandboxed_command_is_told_at_once_that_it_cannot_reach_the_daemon(wor
 
 def test_full_access_is_codexs_sandbox_whatever_a_settings_file_says(world):
     world.agent("codex")
-    codex.configure(world, "sandbox_mode = 'danger-full-access'\n" + codex.NO_TMP)
+    codex.configure(world, "sandbox_mode = 'danger-full-access'")
     world.ask(codex.run(f"touch here {world.user}/there"))
     assert (world.folder / "here").exists()
     assert not (world.user / "there").exists()

@@ -84,13 +84,18 @@ def _brief(store: Store, parent: Thread, caller: Caller) -> str:
     return "\n".join(lines)
 
 
+def _is_checkout(folder: Path) -> bool:
+    """A sandbox can leave an empty .git behind."""
+    return os.path.isfile(folder / ".git") or os.path.exists(folder / ".git/HEAD")
+
+
 def plan_worktree(hub: Hub, thread: Thread) -> Thread:
     """Its worker makes it, so that a crash can't leave a worktree without a thread."""
     check_local(thread)
     if thread.profile.access == "read":
         raise UsageError("bad_usage", "A thread with read access has no use for a worktree.")
     folder = Path(thread.profile.folder)
-    top = next((one for one in (folder, *folder.parents) if os.path.exists(one / ".git")), None)
+    top = next(filter(_is_checkout, (folder, *folder.parents)), None)
     if top is None:
         why = f"A worktree needs a git repository, and {one_line(str(folder), 200)} isn't in one."
         raise UsageError("no_repository", f"{why} Run git init there, or do without.")
