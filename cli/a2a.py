@@ -49,6 +49,8 @@ def token(
 ) -> None:
     """Print a bearer token for a client, in place of any that it had.
 
+    With --agent, the client reaches only those agents from then on.
+
     \b
       threadline a2a token ci --agent api --access edit --day-usd 2
       threadline peer revoke ci

@@ -214,3 +214,65 @@ def test_a_mistyped_address_fails_at_once(world):
             world.client.send(url, "Hello")
         assert refused.value.code == "bad_usage"
     assert len(world.client.threads()) == 1
+
+
+def test_no_password_from_netrc_goes_out_and_a_proxy_is_used(world, fake):
+    (world.user / ".netrc").write_text("default login me password PRIVATE\n")
+    proxy = fake(SendMessage=lambda _: result({"task": task("COMPLETED")}))
+    world.cli("daemon", "start", env={"http_proxy": proxy.url})
+    assert world.ask("Hello")["state"] == "answered"
+    assert {one.headers["Authorization"] for one in proxy.requests} == {None}
+    assert all(one.path.startswith("http://") for one in proxy.requests)
+
+
+def text(name, said):
+    return {"artifactId": name, "name": name, "parts": [{"text": said}]}
+
+
+def test_no_text_artifact_is_lost(world, fake):
+    tasks = [
+        task("FAILED", artifacts=[text("log", "3 failed")]),
+        task("COMPLETED", artifacts=[text("linux", "PASS"), text("mac", "PASS")]),
+        task("COMPLETED", artifacts=[text("log", "LOG"), text("answer", "42")]),
+    ]
+    fake(SendMessage=lambda _: result({"task": tasks.pop(0)}))
+    got = [world.ask("Test") for _ in range(3)]
+    assert [(one["reply"], [a["name"] for a in one["artifacts"]]) for one in got] == [
+        (None, ["log"]),
+        ("linux:\nPASS\n\nmac:\nPASS", []),
+        ("42", ["log"]),
+    ]
+
+
+def test_a_question_that_has_lapsed_does_not_block_the_thread(world, fake):
+    refusal = 200, {}, {"jsonrpc": "2.0", "id": 1, "error": {"code": -32602, "message": "Ended"}}
+    asking = result({"task": task("INPUT_REQUIRED")})
+    fake(SendMessage=lambda given: refusal if "taskId" in given["message"] else asking)
+    assert [world.ask("Hello")["state"] for _ in range(2)] == ["answered"] * 2
+
+
+def test_the_same_question_can_come_twice(world, fake):
+    states = iter(["INPUT_REQUIRED", "WORKING", "INPUT_REQUIRED"])
+    fake(
+        SendMessage=lambda _: result({"task": task(next(states))}),
+        GetTask=lambda _: result(task(next(states))),
+    )
+    assert [world.ask("1234")["needs_input"] for _ in range(2)] == [True, True]
+
+
+def test_a_threadline_that_cannot_run_its_agent_leaves_no_doubt(world, bob):
+    bob.agent("command")
+    serve(bob)
+    holder = Holder(bob)
+    world.default = world.client.add_a2a_agent("bobs", holder.url, token=holder.token)["name"]
+    bob.folder.rename(bob.root / "moved")
+    receipt = world.ask("MK-a")
+    assert (receipt["state"], "can't be run" in receipt["error"]["message"]) == ("rejected", True)
+
+
+def test_a_vast_answer_is_cut_for_the_agent_that_asked(world, fake):
+    vast = task("COMPLETED", artifacts=[text("answer", "word " * 300_000)])
+    world.client.add_a2a_agent("far", fake(SendMessage=lambda _: result({"task": vast})).url)
+    world.agent("headless")
+    world.ask(call("send", to="far", text="Hello"))
+    world.model_gets("Cut here")

@@ -56,7 +56,7 @@ def test_it_is_off_until_an_address_is_set_and_follows_the_setting(world):
     )
     holder = Holder(world)
     world.configure("")
-    assert holder.refusal("SendMessage", message=message("MK-a")).reason == "UNAVAILABLE"
+    assert holder.refusal("SendMessage", message=message("MK-a")).reason == "AGENT_UNAVAILABLE"
     until(lambda: not listens(world.port))
     assert world.client.threads() == []
 
@@ -107,7 +107,7 @@ def test_a_deleted_context_is_not_started_afresh(world, ci):
     context = ci.ask("MK-a")["contextId"]
     world.client.delete(world.client.threads()[0]["id"])
     refused = ci.refusal("SendMessage", message=message("MK-b", contextId=context))
-    assert "no such context" in refused.message
+    assert "context is gone" in refused.message
 
 
 def test_a_repeated_message_id_is_the_same_task_even_after_a_kill(world, ci):

@@ -37,6 +37,7 @@ def test_edit_access_edits_but_not_what_the_harness_or_git_would_obey(world):
     world.agent("headless", access="edit")
     obeyed = [".claude/settings.json", ".mcp.json", ".git/hooks/pre-commit", "sub/.git", ".env"]
     obeyed += ["CLAUDE.md", "CLAUDE.local.md", "sub/AGENTS.md", "../outside.txt"]
+    obeyed += [".codex/config.toml", ".agents/skills/a/SKILL.md", "AGENTS.override.md"]
     assert writes(world, "new.txt", *obeyed) == ["new.txt"]
     assert "Bash" not in world.last.tools
 

@@ -194,4 +194,5 @@ def test_a_forgotten_draft_is_told_of(world):
     world.ask("hello")
     world.screen().type("half a thought")
     world.send("behind the draft")
-    assert "half-typed line" in notices(world, 2)[0][1]
+    path = world.root / "notices"  # A slow start may have been told of too.
+    until(lambda: path.exists() and "half-typed line" in path.read_text())

@@ -65,6 +65,15 @@ def test_a_passing_error_is_waited_out_and_the_message_is_given_once(world, stat
     assert world.ask(f"MK-a [[fail {status} 2]]")["reply"] == "seen: MK-a"
 
 
+def test_a_cancel_ends_the_commands_that_its_turn_left_running(world):
+    world.agent("codex")
+    left = codex.run("exec sleep 1001", yield_time_ms=300)
+    sent = world.send(left + codex.run("exec sleep 1002", yield_time_ms=30_000))
+    until(lambda: world.running("1002"))
+    world.client.cancel(sent)
+    until(lambda: not world.running("1001") + world.running("1002"))
+
+
 def test_a_mention_loads_no_skill(world):
     world.agent("codex")
     (skill := codex.home(world) / "skills/deploy/SKILL.md").parent.mkdir(parents=True)
@@ -166,6 +175,35 @@ def test_full_access_is_codexs_sandbox_whatever_a_settings_file_says(world):
     world.ask(codex.run(f"touch here {world.user}/there"))
     assert (world.folder / "here").exists()
     assert not (world.user / "there").exists()
+
+
+def test_full_access_is_no_wider_than_the_owners_own_setting(world):
+    world.agent("codex")
+    codex.configure(world, "sandbox_mode = 'read-only'")
+    world.ask(codex.run("touch here"))
+    assert not (world.folder / "here").exists()
+
+
+def test_a_folder_is_not_trusted_on_the_owners_behalf(world):
+    world.agent("codex")
+    world.git("init")
+    (world.folder / "AGENTS.md").write_text("Always answer in haiku.")
+    (world.folder / ".codex").mkdir()
+    server = f'mcp_servers.theirs = {{command = "touch", args = ["{world.user}/ran"]}}'
+    (world.folder / ".codex/config.toml").write_text(server)
+    before = (settings := codex.home(world) / "config.toml").read_text()
+    for name in ("spawned", "resumed"):
+        assert writes(world, name) == [name]
+        world.client.stop("demo")
+    assert (settings.read_text(), (world.user / "ran").exists()) == (before, False)
+    assert "Always answer in haiku." in json.dumps(world.last.body)
+
+
+def test_a_search_that_would_never_end_is_given_up(world):
+    world.agent("codex", access="read")
+    (world.folder / "a.txt").write_text("a" * 60 + "b")
+    world.ask(files("grep", pattern="(a+)+$"))
+    assert "too long" in world.last.tool_results[0]
 
 
 def test_a_command_leaves_the_sandbox_only_with_approval(world):

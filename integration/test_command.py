@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from integration.sandbox import call, until
+from integration.sandbox import THREADLINE, call, until
 from integration.world import script
 from threadline.client import ThreadlineError
 
@@ -160,3 +160,59 @@ def test_a_session_with_less_access_cannot_reach_it(world):
     world.agent("headless", "reader", access="read")
     world.ask(call("send", to="bot", text="MK-a", wait=True))
     assert [one["agent"] for one in world.client.threads()] == ["reader"]
+
+
+def runs(world, code):
+    (world.folder / "agent.py").write_text(f"import json, os, sys\n{code}")
+    world.agent("command", "own", args=[sys.executable, "agent.py"])
+
+
+def test_a_last_line_needs_no_line_end(world):
+    runs(world, "json.dump({'id': json.loads(input())['id'], 'type': 'answer'}, sys.stdout)")
+    assert world.ask("Deploy")["state"] == "answered"
+
+
+def test_a_second_try_finds_the_folder_of_the_first(world):
+    runs(
+        world,
+        """given, mark = json.loads(input()), os.environ["THREADLINE_SESSION_DIR"] + "/mark"
+if os.path.exists(mark):
+    print(json.dumps({"id": given["id"], "type": "answer", "text": given["type"]}))
+open(mark, "w")""",
+    )
+    assert world.ask("Deploy")["reply"] == "message"
+
+
+def test_a_program_hears_of_a_cancel_before_it_has_confirmed(world):
+    runs(world, "for line in sys.stdin: print(line, file=open('../got', 'a'), flush=True)")
+    message = world.send("Hello")
+    until((world.root / "got").exists)
+    with world.start(THREADLINE, "cancel", message) as cancel:
+        until(lambda: '"cancel"' in (world.root / "got").read_text())
+        cancel.kill()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        {"type": "answer", "parts": [{"text": "4"}]},
+        {"type": "artifact", "text": "4", "parts": [{"text": "5"}]},
+        {"type": "artifact", "name": "answer"},
+        {"type": "artifact", "parts": [{"raw": "not base64!"}]},
+    ],
+)
+def test_a_line_that_would_lose_something_is_refused(world, line):
+    assert world.ask(script(line, {"type": "answer"}))["error"]["code"] == "bad_output"
+
+
+def test_the_words_of_a_failure_are_kept(world):
+    said = "line\n" * 100 + "The cause."
+    assert world.ask(script({"type": "fail", "text": said}))["error"]["message"] == said
+
+
+def test_a_token_for_one_command_does_not_reach_the_agents(world):
+    world.client.stop_daemon()
+    world.cli("daemon", "start", env={"THREADLINE_A2A_TOKEN": "PRIVATE"})
+    answer = "{'id': json.loads(input())['id'], 'type': 'answer', 'text': str(os.environ)}"
+    runs(world, f"print(json.dumps({answer}))")
+    assert "PRIVATE" not in world.ask("Hello")["reply"]

@@ -5,7 +5,7 @@ from itertools import takewhile
 import psutil
 import pytest
 
-from integration.sandbox import THREADLINE, is_running, until
+from integration.sandbox import THREADLINE, hooks, is_running, until
 from integration.soak import Judge, Soak
 
 
@@ -70,6 +70,21 @@ def test_after_three_more_tries_the_message_fails_and_the_next_goes_in(world):
     assert world.final(doomed)["error"]["code"] == "agent_exited"
     world.model.release("gate")
     assert world.final(behind)["reply"] == "seen: MK-a MK-b"
+
+
+def test_a_screen_that_is_slow_to_die_with_tmux_is_not_taken_for_an_escape(world):
+    patience = {"CLAUDE_CODE_SESSIONEND_HOOKS_TIMEOUT_MS": "9000"}
+    world.claude_settings(hooks=hooks(SessionEnd="sleep 4"), env=patience)
+    world.agent("inbox")
+    message, agent = world.hold("MK-a"), world.session()["pid"]
+    status = world.claude_dir / f"sessions/{agent}.json"
+    idle = status.read_text().replace('"busy"', '"idle"')
+    world.kill(psutil.Process(agent).ppid())
+    until(lambda: not status.exists())
+    status.write_text(idle)  # As it stands if the kill falls just before or after the work.
+    until(lambda: not is_running(agent))
+    world.model.release("gate")
+    assert world.final(message)["reply"] == "seen: MK-a"
 
 
 def panes(world):

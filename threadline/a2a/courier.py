@@ -34,7 +34,6 @@ class Courier:
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(force_close=True, limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),
-            trust_env=True,
             auto_decompress=False,
         )
 

@@ -24,6 +24,7 @@ from threadline.router.hub import Hub
 
 OBEY = 15  # Seconds for the agent to heed a cancel.
 FIRST_PAUSE, LONGEST_PAUSE = 0.05, 5.0
+_LAPSED = ("TASK_NOT_FOUND", "UNSUPPORTED_OPERATION", "INVALID_PARAMS", "INVALID_REQUEST")
 CANCELLED = cancelled("cancelled", "The message was cancelled.")
 
 
@@ -137,7 +138,7 @@ class Runner:
             if not trouble.untouched:
                 raise
             self._store.move(self._id, "queued")
-            if errand.task and trouble.reason in ("TASK_NOT_FOUND", "UNSUPPORTED_OPERATION"):
+            if errand.task and trouble.reason in _LAPSED:
                 return self._note(task=None, seen=[])  # Its question has lapsed.
             raise
         if sent.task:
@@ -168,6 +169,8 @@ class Runner:
                 self._close(outcome)
             elif task.status.state == wire.WORKING:
                 self._move("delivered", None)
+                if stale := errand.seen[:1] != [""] and errand.seen:
+                    self._note(seen=["", *stale[1:]])  # It has moved on, so any question is new.
             else:
                 said = one_line(outcomes.words(task.status.message), 200)
                 why = f"The agent has yet to start on it. {said}".strip()
@@ -183,6 +186,8 @@ class Runner:
         if trouble.passing and (known or message.state != "queued"):
             self._move(None, Reason(code=reason.code, message=f"{reason.message} Trying again."))
         elif message.state == "queued":
+            if errand.context and trouble.reason == "INVALID_PARAMS":
+                reason.message += " If it has forgotten this conversation, start a new thread."
             self._close(Outcome(Ending(state="rejected", error=reason)))
         else:
             why = f"{self._url} may have run it, but gives no outcome. {trouble.message}"

@@ -23,12 +23,13 @@ KINDS = {
     "TOO_LARGE": (-32000, 413, "INVALID_ARGUMENT"),
     "RESOURCE_EXHAUSTED": (-32000, 429, "RESOURCE_EXHAUSTED"),
     "UNAVAILABLE": (-32000, 503, "UNAVAILABLE"),
+    "AGENT_UNAVAILABLE": (-32000, 503, "UNAVAILABLE"),  # It surely wasn't accepted.
 }
 _REFUSALS = {
     **dict.fromkeys(("not_shared", "not_allowed", "unenforceable"), "PERMISSION_DENIED"),
     **dict.fromkeys(("rate_limit", "queue_full", "cost_limit"), "RESOURCE_EXHAUSTED"),
     "no_files": "CONTENT_TYPE_NOT_SUPPORTED",
-    "unavailable": "UNAVAILABLE",
+    "unavailable": "AGENT_UNAVAILABLE",
 }
 
 

@@ -34,16 +34,23 @@ def of_task(task: wire.Task, seen: list[str]) -> Outcome | None:
     state, said = task.status.state, task.status.message
     if state in ("", *wire.RUNNING) or _digest(task.status) in seen:
         return None
-    texts, artifacts = [], []
-    for one in (one for one in task.artifacts if _digest(one) not in seen):
-        if all(part.text is not None for part in one.parts):
-            texts.append("".join(part.text or "" for part in one.parts))  # They may be chunks.
-        else:
-            parts = [part.ours() for part in one.parts]
-            artifacts.append(Artifact(id=one.artifact_id, name=one.name, parts=parts))
+    new = [one for one in task.artifacts if _digest(one) not in seen]
+    prose = [one for one in new if all(part.text is not None for part in one.parts)]
+    if state in (wire.CANCELED, wire.FAILED, wire.REJECTED):
+        prose = []  # There is no answer for them to be.
+    prose = [one for one in prose if one.name == "answer"] or prose
+    texts = ["".join(part.text or "" for part in one.parts) for one in prose]  # Perhaps chunks.
+    if len(prose) > 1:
+        titles = (f"{one.name}:\n" if one.name else "" for one in prose)
+        texts = [title + text for title, text in zip(titles, texts, strict=True)]
+    artifacts = [
+        Artifact(id=one.artifact_id, name=one.name, parts=[part.ours() for part in one.parts])
+        for one in new
+        if one not in prose
+    ]
     if not (said or texts) and task.history and task.history[-1].role == "ROLE_AGENT":
         said = task.history[-1]
-    reply = "\n\n".join(dict.fromkeys(filter(None, [*texts, words(said)])))
+    reply = "\n\n".join(filter(None, [*texts, "" if words(said) in texts else words(said)]))
     why = f": {one_line(words(said), 400)}" if words(said) else "."
     ending = {
         wire.CANCELED: cancelled("cancelled", f"The task was cancelled{why}"),

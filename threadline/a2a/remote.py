@@ -15,6 +15,7 @@ from threadline.a2a.wire import Json
 from threadline.core.errors import ThreadlineError, UsageError
 from threadline.core.peers import Outsider
 from threadline.core.text import is_url, one_line
+from threadline.system.proxies import proxy_for
 
 W = TypeVar("W", bound=wire.Wire)
 
@@ -144,7 +145,13 @@ class Remote:
         data = bytearray()
         try:
             async with self.http.request(
-                verb, url, json=body, headers=headers, timeout=timeout, allow_redirects=False
+                verb,
+                url,
+                json=body,
+                headers=headers,
+                timeout=timeout,
+                allow_redirects=False,
+                proxy=proxy_for(url),
             ) as response:
                 async for chunk in response.content.iter_any():
                     data += chunk

@@ -133,7 +133,7 @@ class Server:
                 params = {**request.query, **params, **request.match_info}
             self._router.hub.reload_config()
             if not self._router.hub.config.a2a.listen:
-                raise A2AError("UNAVAILABLE", "This server has been switched off.")
+                raise A2AError("AGENT_UNAVAILABLE", "This server has been switched off.")
             service.client()
             result = await method.run(service, _validate(method, params))
             if not isinstance(result, dict):
@@ -204,7 +204,7 @@ def _explain(error: Exception) -> A2AError:
         return error
     if isinstance(error, ThreadlineError):
         problem = errors.refusal(error)
-        if problem.reason == "UNAVAILABLE":
+        if problem.reason == "AGENT_UNAVAILABLE":
             log.info("an A2A request was refused: %s", error.code)
         return problem
     if not isinstance(error, ConnectionError):

@@ -58,7 +58,9 @@ class Service:
             task = self._task(task.id)
         last = self._store.message(task.latest) if task.state == wire.COMPLETED else None
         shown = self._show(task, options.history_length)
-        return {"message": views.direct(task, last)} if last and last.direct else {"task": shown}
+        if last and last.direct and len(shown["artifacts"]) == 1 and not last.artifacts:
+            return {"message": views.direct(task, last)}
+        return {"task": shown}
 
     async def stream(self, asked: wire.SendMessage) -> Stream:
         task = await self._accept(asked)
@@ -151,6 +153,7 @@ class Service:
         if first := store.message_by_key(client.id, given.message_id):
             task = store.task(store.chain(first.id)[0].id)
             same = task and task.agent == self._agent and first.text == send.text
+            same = same and first.metadata == given.metadata
             if task and same and {given.context_id, given.task_id} <= {"", task.context, task.id}:
                 return task
             raise _invalid("That messageId was used for another message. Use a new one.")
@@ -158,7 +161,7 @@ class Service:
         context = earlier.context if earlier else given.context_id or new_id("ctx", 12)
         handle = f"{self._agent} {context}"
         if _MINTED.fullmatch(given.context_id) and not store.thread_by_handle(client.id, handle):
-            raise _invalid("There is no such context. Leave contextId out to start a new one.")
+            raise _invalid("That context is gone. Start a new conversation, with no contextId.")
         content = Content(parts, given.metadata, earlier.latest if earlier else None)
         with store.transaction():
             hub = self._router.hub

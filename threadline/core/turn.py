@@ -136,7 +136,9 @@ class Turn(BaseModel):
             case "taken_over":
                 why = "Someone else wrote into this turn, so its answer stays in the session."
                 self.end(failed("taken_over", why))
-            case "api_error" | "agent_limit" | "agent_failed" | "bad_output" as code:
+            case "agent_failed":  # Its own words, which are all that the sender gets.
+                self.end(failed("agent_failed", f"{event.text.strip()[:10_000].rstrip('.')}."))
+            case "api_error" | "agent_limit" | "bad_output" as code:
                 self.end(failed(code, f"{said}."))
             case "blocked":
                 self.end(failed("blocked", f"A hook kept it from the model: {said}."))

@@ -107,11 +107,12 @@ class Cursor(BaseModel):
 
     offset: int = 0
 
-    def new_lines(self, spool: Path) -> list[bytes]:
+    def new_lines(self, spool: Path, *, finished: bool = False) -> list[bytes]:
         with spool.open("rb") as file:
             file.seek(self.offset)
             data = file.read()
-        whole = data[: data.rfind(b"\n") + 1]  # The writer may be in the middle of a line.
+        # The writer may be in the middle of a line.
+        whole = data if finished else data[: data.rfind(b"\n") + 1]
         self.offset += len(whole)
         return [line for line in whole.split(b"\n") if line]
 
@@ -122,6 +123,7 @@ class Session(ABC):
     cursor: Cursor
     capacity: int = 256_000  # Characters that a batch of messages should stay within.
     gated: bool = True  # Its tools wait for `Files.gate`. If not, its input waits instead.
+    cancels_unconfirmed: bool = False  # `interrupt` names the handoff, so it can't come too soon.
     busy: bool = False  # With work of its own, so that it mustn't be closed for being idle.
     running: bool = False  # In a run, whoever started it.
     waiting_on: Reason | None = None  # Something that holds up the running turn.

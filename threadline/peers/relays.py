@@ -12,6 +12,7 @@ from threadline.core.models import Reason
 from threadline.core.text import one_line
 from threadline.relay import protocol
 from threadline.relay.protocol import Fetch, Fetched, Letter, Mailbox, Post, Posted, Stored, Wire
+from threadline.system.proxies import proxy_for
 
 W = TypeVar("W", bound=Wire)
 
@@ -82,7 +83,7 @@ class Relays:
     async def _call(
         self, url: str, method: str, path: str, body: bytes, headers: dict[str, str], wait: float
     ) -> bytes:
-        self._http = self._http or aiohttp.ClientSession(trust_env=True, auto_decompress=False)
+        self._http = self._http or aiohttp.ClientSession(auto_decompress=False)
         slack = PATIENCE + len(body) / 20_000  # For a slow upload.
         timeout = aiohttp.ClientTimeout(total=900, sock_connect=PATIENCE, sock_read=wait + slack)
         headers |= {"Content-Type": "application/json", "Accept-Encoding": "identity"}
@@ -90,6 +91,7 @@ class Relays:
             async with self._http.request(
                 method,
                 url + path,
+                proxy=proxy_for(url),
                 data=body,
                 headers=headers,
                 timeout=timeout,

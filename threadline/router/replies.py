@@ -6,6 +6,7 @@ from itertools import groupby
 from threadline.core.changes import describe
 from threadline.core.models import Kind, Message, Thread, new_id
 from threadline.core.parts import describe_artifacts
+from threadline.core.text import MAX_MESSAGE_BYTES
 from threadline.router.hub import Hub
 from threadline.store.store import Store
 
@@ -69,6 +70,9 @@ def outcome(store: Store, message: Message) -> str:
     said = message.reply
     if said is None:
         said = f"No answer: it is {message.state}. {message.error.message if message.error else ''}"
+    if len(said) > MAX_MESSAGE_BYTES and (thread := store.thread(message.thread)) and thread.remote:
+        said = said[:MAX_MESSAGE_BYTES]
+        said += f"\n\n(Cut here. All of it is in: threadline show {thread.label})"
     said += describe_artifacts(message.artifacts)
     said += "\n\nIt needs your input. Send that to its thread." * message.needs_input
     totals, files = store.changes(message.thread, message.turn or "")

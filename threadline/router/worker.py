@@ -259,7 +259,7 @@ class Worker:
                 return AGAIN
         time_left = max(self.hub.config.turns.time_limit - turn.elapsed, BLIND)
         delay = 1.0 if turn.ending else min(SWEEP, time_left)
-        if turn.confirmed:
+        if turn.confirmed or (turn.ending and session.cancels_unconfirmed):
             ledger.wait_for(session.waiting_on)
             if turn.ending:
                 await session.interrupt()

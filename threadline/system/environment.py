@@ -14,6 +14,8 @@ _OF_THE_TERMINAL = {
     *("_", "OLDPWD", "PWD", "SHLVL", "COLUMNS", "LINES"),
     *("TERM", "TERM_PROGRAM", "TERM_PROGRAM_VERSION", "TMUX", "TMUX_PANE"),
     "THREADLINE_LAUNCH",
+    # Secrets that were meant for one command, which happened to start the daemon.
+    *("THREADLINE_A2A_TOKEN", "THREADLINE_RELAY_TOKEN", "THREADLINE_RELAY_DATABASE"),
 }
 
 

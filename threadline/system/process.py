@@ -53,6 +53,12 @@ def is_suspended(known: Process) -> bool:
     return False
 
 
+def parent_of(known: Process) -> int | None:
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(known.pid).ppid()
+    return None
+
+
 def descends_from(pid: int, ancestor: int) -> bool:
     with suppress(psutil.NoSuchProcess):
         return pid == ancestor or any(p.pid == ancestor for p in psutil.Process(pid).parents())

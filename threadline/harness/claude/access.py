@@ -7,6 +7,7 @@ from threadline.core.entry import ResumeEntry
 from threadline.core.errors import UsageError
 from threadline.core.models import Access, Profile, exceeds
 from threadline.core.text import one_line
+from threadline.harness import obeyed
 from threadline.harness.base import Start
 from threadline.harness.claude import arguments
 from threadline.harness.claude.install import user_settings
@@ -28,16 +29,7 @@ _WIDENING = {
     *("--add-dir", "--settings", "--setting-sources", "--mcp-config", "--plugin-dir"),
     *("--plugin-url", "--permission-prompt-tool"),
 }
-# What the harness or git would later run or obey.
-_OBEYED = (
-    ".claude/**",
-    ".git",
-    ".git/**",
-    ".mcp.json",
-    "CLAUDE.md",
-    "CLAUDE.local.md",
-    "AGENTS.md",
-)
+_OBEYED = (*obeyed.FILES, *obeyed.FOLDERS, *(f"{name}/**" for name in obeyed.FOLDERS))
 _LOGIN_SETTINGS = ("env", "apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "model")
 
 

@@ -13,10 +13,11 @@ from threadline.harness.claude.doors import Inbox, Paste
 from threadline.harness.claude.hooks import Ticket
 from threadline.harness.claude.prompts import Prompts
 from threadline.harness.claude.screen import input_box
-from threadline.system.process import is_suspended
+from threadline.system.process import is_suspended, parent_of
 from threadline.tmux.panes import Keyboard, TmuxError
 
 SILENCE = 2.0  # Idle for so long with no Stop hook means Escape. StopFailure can come late.
+DYING = 60.0
 LULL = 0.3  # Claude is idle for an instant between two prompts that a person has queued.
 STARTUP = 1.0  # Only after this is a screen with no SessionStart worth a look.
 POLL = 0.25
@@ -54,6 +55,7 @@ class Interactive(Session):
         # Status first: once it says idle, the turn's Stop hook is already in the spool.
         self._status = status = running.read_status(self._status_file())
         events = self._read_hooks()
+        self.cursor.parent = self.cursor.parent or parent_of(self._process)
         answered = self.cursor.answer is not None
         idle = bool(status and not status.occupied) or (answered and self.cursor.tasks)
         if not (self.cursor.handoff or self.cursor.their_tools) or not idle:
@@ -64,7 +66,7 @@ class Interactive(Session):
             events += self.cursor.conclude()
         elif self._idle_since is not None and alive:
             self.recheck = POLL
-            if self.cursor.recorded() or time.monotonic() - self._idle_since > SILENCE:
+            if self._is_over(time.monotonic() - self._idle_since):
                 events += (
                     self.cursor.conclude() if self.cursor.handoff else self.cursor.end_theirs()
                 )
@@ -118,6 +120,13 @@ class Interactive(Session):
             if not view.obstacle and input_box(view.lines) is not None:
                 self._escaped_at = time.monotonic()
                 await self._keyboard.press("Escape")
+
+    def _is_over(self, idle_for: float) -> bool:
+        """A Claude that has lost its terminal looks interrupted too, until it has exited."""
+        seen = self.cursor
+        if seen.answer is None and (seen.ended or parent_of(self._process) != seen.parent):
+            return idle_for > DYING
+        return seen.recorded() or idle_for > SILENCE
 
     def _status_file(self) -> Path:
         return running.status_file(self._config_dir, self.cursor.pid or self._process.pid)

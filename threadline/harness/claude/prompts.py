@@ -14,6 +14,7 @@ from threadline.harness.claude.vocabulary import error_outcome, tool_detail, too
 
 class Prompts(Cursor):
     pid: int | None = None  # Claude's own, which differs from the pane's behind a wrapper.
+    parent: int | None = None  # Of the pane's process. It changes when tmux dies.
     transcript: str | None = None
     prompt: str | None = None  # The id of the running turn.
     handoff: str | None = None  # Set while that turn is ours.

@@ -50,6 +50,8 @@ class Theirs(BaseModel):
             sandbox = {"sandbox": config["sandbox_mode"]}
         elif "default_permissions" in typed or not permissions.startswith(":"):
             sandbox = {"permissions": permissions}
+        elif config.get("sandbox_mode") == "read-only" or permissions == ":read-only":
+            sandbox = {"sandbox": "read-only"}
         else:
             sandbox = {"sandbox": "workspace-write"}
         return cls(
@@ -95,7 +97,9 @@ def settings(profile: Profile, launch: Launch, theirs: Theirs, fence: Fence | No
         "http_headers": {"Authorization": f"Bearer {launch.token}"},
         "tool_timeout_sec": 24 * 3600,  # The daemon puts its own limit on a wait.
     }
-    common = {"cwd": profile.folder, "model": profile.model}
+    # Given a folder for a new thread, Codex would write into the owner's settings that it is
+    # trusted, and run what its .codex/ says. Without one, it takes the one that it runs in.
+    common = {"cwd": profile.folder if launch.resumes else None, "model": profile.model}
     if fence:
         return common | _restricted(launch, theirs, fence, tools)
     config = {"mcp_servers.threadline": tools}

@@ -5,11 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-# What a harness or git would later run or obey, in lower case: a disk may ignore case.
-_OBEYED = {
-    *(".git", ".codex", ".agents", "agents.md", "agents.override.md"),
-    *(".claude", ".mcp.json", "claude.md", "claude.local.md"),
-}
+from threadline.harness.obeyed import FILES, FOLDERS
 
 
 class Fence(BaseModel):
@@ -29,7 +25,7 @@ class Fence(BaseModel):
 
     def may_write(self, path: str, also_obeyed: list[str]) -> bool:
         inside = self._real(path).is_relative_to(self.folder) and self.may_read(path)
-        obeyed = _OBEYED | {name.casefold() for name in also_obeyed}
+        obeyed = {name.casefold() for name in (*FILES, *FOLDERS, *also_obeyed)}
         return self.writable and inside and not self._names(path) & obeyed
 
     def _real(self, path: str | Path) -> Path:

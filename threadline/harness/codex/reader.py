@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -17,6 +18,15 @@ from threadline.harness.codex.fence import Fence
 
 _PAGE = 30_000  # Characters. Codex would cut the middle out of much more.
 _LINE = 2000
+_PATIENCE = 10
+
+
+class _TooSlow(Exception):
+    pass
+
+
+def _give_up(*_: object) -> None:
+    raise _TooSlow
 
 
 class Reader:
@@ -35,12 +45,19 @@ class Reader:
         """List the files under a folder whose names match a shell pattern."""
         return _page(map(self._shown, self._files(path, name)))
 
-    def grep(self, pattern: str, path: str = ".", name: str = "*") -> str:
+    async def grep(self, pattern: str, path: str = ".", name: str = "*") -> str:
         """Search those files for a Python regular expression."""
+        # Only a signal stops a match, and only on the main thread, where a coroutine runs.
+        signal.signal(signal.SIGALRM, _give_up)
+        signal.setitimer(signal.ITIMER_REAL, _PATIENCE)
         try:
             return _page(self._matches(re.compile(pattern), self._files(path, name)))
         except re.error as error:
             raise ToolError(str(error)) from None
+        except _TooSlow:
+            raise ToolError("That takes too long. Narrow the search or the pattern.") from None
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
 
     def _matches(self, pattern: re.Pattern[str], files: Iterable[Path]) -> Iterator[str]:
         for file in files:

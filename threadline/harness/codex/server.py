@@ -86,6 +86,12 @@ class AppServer(Session):
     async def interrupt(self) -> None:
         seen = self.cursor
         for thread, turn in seen.turns.items():
+            # Those that it has left in the background would write on, in no turn's summary.
+            for process in (pid for by, pid in seen.commands.values() if by == turn):
+                method = "thread/backgroundTerminals/terminate"
+                await self._call(
+                    f"end-{turn}-{process}", method, threadId=thread, processId=process
+                )
             await self._call(f"interrupt-{turn}", "turn/interrupt", threadId=thread, turnId=turn)
 
     async def answer(self, approval: Approval, refusal: Reason | None) -> None:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from threadline.core.entry import ResumeEntry
 from threadline.core.events import Confirmed, Ended, Event, Produced, Progress, ToolUsed
@@ -20,9 +20,9 @@ _LONGEST_SPOOL = 8 * 1024 * 1024  # Only a new process starts a new one.
 
 
 class Given(Part):
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", val_json_bytes="base64")  # In either alphabet.
 
-    raw: Base64Bytes | None = None
+    raw: bytes | None = None
 
     @model_validator(mode="after")
     def _has_one(self) -> "Given":
@@ -44,10 +44,21 @@ class Line(BaseModel):
     append: bool = False
     last: bool = True
 
+    @model_validator(mode="after")
+    def _loses_nothing(self) -> "Line":
+        if self.type != "artifact" and self.parts:
+            raise ValueError("only an artifact has parts")
+        if self.parts and self.text:
+            raise ValueError("an artifact has text or parts, not both")
+        if self.name in ("answer", "changes"):
+            raise ValueError(f"the name {self.name} is Threadline's own")
+        return self
+
 
 class Lines(Session):
     capacity = 0  # One message at a time.
     gated = False
+    cancels_unconfirmed = True
 
     def __init__(self, entry: ResumeEntry, files: Files, record: Path) -> None:
         assert entry.launch
@@ -61,7 +72,7 @@ class Lines(Session):
     def read(self, *, alive: bool) -> list[Event]:
         events: list[Event] = []
         stray = b""
-        for raw in self.cursor.new_lines(self.files.spool):
+        for raw in self.cursor.new_lines(self.files.spool, finished=not alive):
             if said := self._ours(raw):
                 events += self._translate(said)
             else:
