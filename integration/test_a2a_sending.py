@@ -270,6 +270,16 @@ def test_a_threadline_that_cannot_run_its_agent_leaves_no_doubt(world, bob):
     assert (receipt["state"], "can't be run" in receipt["error"]["message"]) == ("rejected", True)
 
 
+def test_a_forgotten_context_comes_with_the_way_out(world, bob):
+    bob.agent("command")
+    serve(bob)
+    holder = Holder(bob)
+    world.default = world.client.add_a2a_agent("bobs", holder.url, token=holder.token)["name"]
+    world.ask("MK-a")
+    bob.client.delete(bob.client.threads()[0]["id"])
+    assert "start a new thread" in world.ask("MK-b")["error"]["message"]
+
+
 def test_a_vast_answer_is_cut_for_the_agent_that_asked(world, fake):
     vast = task("COMPLETED", artifacts=[text("answer", "word " * 300_000)])
     world.client.add_a2a_agent("far", fake(SendMessage=lambda _: result({"task": vast})).url)

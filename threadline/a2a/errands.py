@@ -187,7 +187,8 @@ class Runner:
             self._move(None, Reason(code=reason.code, message=f"{reason.message} Trying again."))
         elif message.state == "queued":
             if errand.context and trouble.reason == "INVALID_PARAMS":
-                reason.message += " If it has forgotten this conversation, start a new thread."
+                hint = "If it has forgotten this conversation, start a new thread."
+                reason = Reason(code=reason.code, message=f"{reason.message} {hint}")
             self._close(Outcome(Ending(state="rejected", error=reason)))
         else:
             why = f"{self._url} may have run it, but gives no outcome. {trouble.message}"
