@@ -189,10 +189,9 @@ def test_a_turn_is_told_of_once_even_across_a_restart(world):
 
 
 def test_a_forgotten_draft_is_told_of(world):
-    notify(world, "patience = 0.2")
     world.agent("paste")
     world.ask("hello")
+    notify(world, "patience = 0.2")  # Only now, or a slow start could be told of too.
     world.screen().type("half a thought")
     world.send("behind the draft")
-    path = world.root / "notices"  # A slow start may have been told of too.
-    until(lambda: path.exists() and "half-typed line" in path.read_text())
+    assert "half-typed line" in notices(world, 1)[0][0]

@@ -169,8 +169,8 @@ class Runner:
                 self._close(outcome)
             elif task.status.state == wire.WORKING:
                 self._move("delivered", None)
-                if stale := errand.seen[:1] != [""] and errand.seen:
-                    self._note(seen=["", *stale[1:]])  # It has moved on, so any question is new.
+                if (seen := outcomes.moved_on(errand.seen)) != errand.seen:
+                    self._note(seen=seen)
             else:
                 said = one_line(outcomes.words(task.status.message), 200)
                 why = f"The agent has yet to start on it. {said}".strip()

@@ -8,6 +8,8 @@ from threadline.core.parts import Artifact, as_text
 from threadline.core.text import one_line
 from threadline.core.turn import Ending, cancelled, failed
 
+_STATUS = "status "
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -17,7 +19,12 @@ class Outcome:
 
 def digests(task: wire.Task) -> list[str]:
     """A task that asks for input goes on showing all this for a while after it has had it."""
-    return [_digest(one) for one in (task.status, *task.artifacts)]
+    return [f"{_STATUS}{_digest(task.status)}", *map(_digest, task.artifacts)]
+
+
+def moved_on(seen: list[str]) -> list[str]:
+    """Once it has been at work again, even the same question is a new one."""
+    return [one for one in seen if not one.startswith(_STATUS)]
 
 
 def words(message: wire.Message | None) -> str:
@@ -32,17 +39,11 @@ def of_message(message: wire.Message) -> Outcome:
 def of_task(task: wire.Task, seen: list[str]) -> Outcome | None:
     """None while it is at work."""
     state, said = task.status.state, task.status.message
-    if state in ("", *wire.RUNNING) or _digest(task.status) in seen:
+    if state in ("", *wire.RUNNING) or f"{_STATUS}{_digest(task.status)}" in seen:
         return None
     new = [one for one in task.artifacts if _digest(one) not in seen]
-    prose = [one for one in new if all(part.text is not None for part in one.parts)]
-    if state in (wire.CANCELED, wire.FAILED, wire.REJECTED):
-        prose = []  # There is no answer for them to be.
-    prose = [one for one in prose if one.name == "answer"] or prose
-    texts = ["".join(part.text or "" for part in one.parts) for one in prose]  # Perhaps chunks.
-    if len(prose) > 1:
-        titles = (f"{one.name}:\n" if one.name else "" for one in prose)
-        texts = [title + text for title, text in zip(titles, texts, strict=True)]
+    prose = [] if state in (wire.CANCELED, wire.FAILED, wire.REJECTED) else _answer_among(new)
+    texts = [_text(one, titled=len(prose) > 1) for one in prose]
     artifacts = [
         Artifact(id=one.artifact_id, name=one.name, parts=[part.ours() for part in one.parts])
         for one in new
@@ -58,6 +59,16 @@ def of_task(task: wire.Task, seen: list[str]) -> Outcome | None:
         wire.REJECTED: failed("agent_failed", f"The agent rejected the task{why}"),
     }.get(state, Ending(state="answered", reply=reply, needs_input=state != wire.COMPLETED))
     return Outcome(ending, artifacts + _files(said))
+
+
+def _answer_among(artifacts: list[wire.Artifact]) -> list[wire.Artifact]:
+    prose = [one for one in artifacts if all(part.text is not None for part in one.parts)]
+    return [one for one in prose if one.name == "answer"] or prose
+
+
+def _text(artifact: wire.Artifact, *, titled: bool) -> str:
+    title = f"{artifact.name}:\n" if titled and artifact.name else ""
+    return title + "".join(part.text or "" for part in artifact.parts)  # They may be chunks.
 
 
 def _files(message: wire.Message | None) -> list[Artifact]:

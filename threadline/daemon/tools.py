@@ -1,5 +1,6 @@
 """The tools that sessions get. The user pays for these words on every turn, so they are few."""
 
+from abc import abstractmethod
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -25,8 +26,8 @@ LATER = "Its answer will come as a message, so you may end your turn."
 class Tool(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    async def run(self, router: Router, caller: Caller) -> str:
-        raise NotImplementedError
+    @abstractmethod
+    async def run(self, router: Router, caller: Caller) -> str: ...
 
 
 class ListAgents(Tool):

@@ -13,6 +13,8 @@ from threadline.core.errors import UsageError
 from threadline.core.events import Event
 from threadline.core.models import Access, Approval, Cost, Message, Profile, Reason
 
+_LONGEST_SPOOL = 8 * 1024 * 1024  # Only a new process starts a new one.
+
 
 @dataclass(frozen=True)
 class Files:
@@ -152,7 +154,7 @@ class Session(ABC):
         return None
 
     async def answer(self, approval: Approval, refusal: Reason | None) -> None:
-        """Settles what it `Asked`. A new daemon may do so again."""
+        """Settles what it `Asked`, so only one that asks has this. A new daemon may repeat it."""
         raise NotImplementedError
 
     async def allow(self, rules: list[str]) -> None:
@@ -165,7 +167,7 @@ class Session(ABC):
 
     def outdated(self, entry: ResumeEntry) -> bool:
         """Whether it needs a new process, as when another has added to the session meanwhile."""
-        return False
+        return self.cursor.offset > _LONGEST_SPOOL
 
 
 class Harness(ABC):

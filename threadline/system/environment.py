@@ -43,6 +43,12 @@ def without_shell(environment: Mapping[str, str]) -> dict[str, str]:
     }
 
 
+def settings_folder(env: Mapping[str, str], variable: str, name: str) -> str:
+    """The one that the variable names, or else the one of that name in the user's home."""
+    default = os.path.join(env.get("HOME") or os.path.expanduser("~"), name)
+    return os.path.realpath(env.get(variable) or default)
+
+
 def find_program(name: str, remedy: str, path: str | None = None) -> str:
     found = shutil.which(name, path=path)
     if found is None:

@@ -5,8 +5,8 @@ import json
 from contextlib import suppress
 
 from threadline.core.models import Cost
+from threadline.harness import rows
 from threadline.harness.base import Chore
-from threadline.harness.claude import transcripts
 from threadline.harness.claude.vocabulary import STREAM, cost_of
 
 CHEAPEST = "haiku"
@@ -30,7 +30,7 @@ async def run(program: str, chore: Chore) -> tuple[str | None, Cost | None]:
     finally:
         with suppress(ProcessLookupError):
             process.kill()
-    for row in transcripts.parse(output.split(b"\n")):
+    for row in rows.parse(output.split(b"\n")):
         if row.get("type") == "result":
             answered = row.get("num_turns") and not row.get("is_error")
             return row.get("result") if answered else None, cost_of(row)

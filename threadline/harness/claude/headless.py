@@ -10,9 +10,9 @@ from threadline.core.entry import Launch, ResumeEntry
 from threadline.core.events import Asked, Confirmed, Ended, Event, Outcome, ToolDone, Unasked
 from threadline.core.models import Approval, Denial, Reason
 from threadline.core.text import well_formed
+from threadline.harness import rows
 from threadline.harness.base import Cursor, Files, Handoff, Session
 from threadline.harness.claude import transcripts
-from threadline.harness.claude.transcripts import Row
 from threadline.harness.claude.vocabulary import (
     cost_of,
     error_outcome,
@@ -20,10 +20,10 @@ from threadline.harness.claude.vocabulary import (
     tool_detail,
     tool_used,
 )
+from threadline.harness.rows import Row
 from threadline.system.fifo import write_fifo
 
 _UUID = "74687265-6164-4c69-ae65-"  # With a handoff's id, a whole UUID.
-_LONGEST_SPOOL = 8 * 1024 * 1024  # Only a new process starts a new one.
 
 
 class StreamCursor(Cursor):
@@ -49,7 +49,7 @@ class Headless(Session):
         self._adopted = self.cursor.offset > 0
 
     def read(self, *, alive: bool) -> list[Event]:
-        lines = transcripts.parse(self.cursor.new_lines(self.files.spool))
+        lines = rows.parse(self.cursor.new_lines(self.files.spool))
         events = [event for line in lines for event in self._translate(line)]
         self.running, self.waiting_on = self.cursor.running, self.cursor.retrying
         self.busy = self.cursor.running or self.cursor.tasks > 0
@@ -90,7 +90,7 @@ class Headless(Session):
             self.cursor.rules = rules
 
     def outdated(self, entry: ResumeEntry) -> bool:
-        if self.cursor.offset > _LONGEST_SPOOL:
+        if super().outdated(entry):
             return True
         # Each answer of ours is also printed, so a later one is someone else's.
         ours = self.files.spool.stat().st_mtime + 0.05  # File times are coarse.

@@ -10,7 +10,7 @@ from typing import Any
 
 from threadline.core.errors import ThreadlineError
 from threadline.harness.base import Check
-from threadline.system.environment import find_program
+from threadline.system.environment import find_program, settings_folder
 
 OLDEST = "2.1.248"  # Before this, a message's slash commands and @ mentions can't be made inert.
 TESTED = "2.1.358"
@@ -31,8 +31,7 @@ def find(path: str | None = None) -> str:
 
 
 def config_dir(env: dict[str, str]) -> str:
-    default = os.path.join(env.get("HOME") or os.path.expanduser("~"), ".claude")
-    return os.path.realpath(env.get("CLAUDE_CONFIG_DIR") or default)
+    return settings_folder(env, "CLAUDE_CONFIG_DIR", ".claude")
 
 
 def user_settings(folder: Path, name: str = "settings.json") -> dict[str, Any]:

@@ -7,6 +7,7 @@ from threadline.core.entry import Launch
 from threadline.core.events import Declined, Event, Mode
 from threadline.core.models import Reason
 from threadline.core.text import one_line, printable
+from threadline.harness import rows
 from threadline.harness.base import Files, Handoff, Session
 from threadline.harness.claude import running, transcripts
 from threadline.harness.claude.doors import Inbox, Paste
@@ -17,7 +18,7 @@ from threadline.system.process import is_suspended, parent_of
 from threadline.tmux.panes import Keyboard, TmuxError
 
 SILENCE = 2.0  # Idle for so long with no Stop hook means Escape. StopFailure can come late.
-DYING = 60.0
+DYING = 60.0  # The same, for a Claude that is on its way out.
 LULL = 0.3  # Claude is idle for an instant between two prompts that a person has queued.
 STARTUP = 1.0  # Only after this is a screen with no SessionStart worth a look.
 POLL = 0.25
@@ -141,7 +142,7 @@ class Interactive(Session):
             self._spent.append(path)
             self.cursor.pid = self.cursor.pid or int(pid)
             if int(pid) == self.cursor.pid:  # Not a claude that this one started.
-                for hook in transcripts.parse([path.read_bytes()]):
+                for hook in rows.parse([path.read_bytes()]):
                     events += self.cursor.apply(hook, None if handoff == "-" else handoff)
         return events
 

@@ -8,8 +8,8 @@ from threadline.core.models import Cost, Denial
 from threadline.core.text import well_formed
 from threadline.harness.base import Cursor
 from threadline.harness.claude import transcripts
-from threadline.harness.claude.transcripts import Row
 from threadline.harness.claude.vocabulary import error_outcome, tool_detail, tool_used
+from threadline.harness.rows import Row
 
 
 class Prompts(Cursor):

@@ -1,40 +1,22 @@
 """Claude's own record of a session: one JSON row a line. It lags a running session."""
 
-import json
 import mmap
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 from threadline.core.entry import ResumeEntry
 from threadline.core.text import well_formed
-
-Row = dict[str, Any]
+from threadline.harness.rows import Row, find_transcript, parse
 
 # Other kinds of row may mention a handoff, but the model never sees them.
 _INPUTS = ("user", "attachment")
 
 
-def parse(lines: Iterable[bytes]) -> Iterator[Row]:
-    """Skips what isn't a JSON object, such as a line torn by a kill."""
-    for line in lines:
-        try:
-            row = json.loads(line)
-        except ValueError:
-            continue
-        if isinstance(row, dict):
-            yield row
-
-
 def find(entry: ResumeEntry) -> Path | None:
-    if entry.transcript and Path(entry.transcript).is_file():
-        return Path(entry.transcript)
-    if not (entry.config_dir and entry.session_id):
-        return None
-    return next(Path(entry.config_dir).glob(f"projects/*/{entry.session_id}.jsonl"), None)
+    return find_transcript(entry, f"projects/*/{entry.session_id}.jsonl")
 
 
 def _first_turn(path: Path) -> Row:

@@ -8,7 +8,8 @@ from typing import Any
 from threadline.core.changes import FileChange
 from threadline.core.events import Outcome, ToolUsed
 from threadline.core.models import Cost
-from threadline.core.text import one_line, well_formed
+from threadline.core.text import well_formed
+from threadline.harness.rows import first_text
 
 STREAM = ["-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"]
 WRITING_TOOLS = "^(?!(Read|Glob|Grep|WebFetch|WebSearch|ToolSearch|mcp__threadline__.*)$)"
@@ -23,10 +24,9 @@ def error_outcome(kind: str | None) -> Outcome:
 
 def tool_detail(arguments: Any) -> str:
     """The one argument that says most about a tool call."""
-    for name in ("command", "file_path", "pattern", "url", "query", "description", "to"):
-        if isinstance(arguments, dict) and isinstance(value := arguments.get(name), str):
-            return one_line(value, 200)
-    return ""
+    return first_text(
+        arguments, ("command", "file_path", "pattern", "url", "query", "description", "to")
+    )
 
 
 def path_rule(tool: str, folder: str) -> str:

@@ -12,7 +12,7 @@ from threadline.core.models import Profile
 from threadline.core.text import one_line
 from threadline.harness.base import Start
 from threadline.harness.codex.fence import Fence
-from threadline.harness.codex.rollouts import Row
+from threadline.harness.rows import Row
 
 _OPTIONS = ("-c", "--config", "--enable", "--disable")
 # On by default, and each a way to run a program or to reach beyond the folder.

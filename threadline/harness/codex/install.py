@@ -1,13 +1,12 @@
 """The user's installation: its program, version and home."""
 
-import os
 import re
 import shutil
 import subprocess
 from contextlib import suppress
 
 from threadline.harness.base import Check
-from threadline.system.environment import find_program
+from threadline.system.environment import find_program, settings_folder
 
 OLDEST = "0.177.0"  # The app server's protocol moves fast, and no earlier one has been tried.
 TOO_OLD = f"Threadline needs Codex {OLDEST} or later. Run: codex update"
@@ -18,8 +17,7 @@ def find(path: str | None) -> str:
 
 
 def config_dir(env: dict[str, str]) -> str:
-    default = os.path.join(env.get("HOME") or os.path.expanduser("~"), ".codex")
-    return os.path.realpath(env.get("CODEX_HOME") or default)
+    return settings_folder(env, "CODEX_HOME", ".codex")
 
 
 def is_recent(said: str) -> bool:

@@ -1,34 +1,19 @@
 """Codex's own record of a session, one JSON row a line, and the lock of its one writer."""
 
 import fcntl
-import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import psutil
 
 from threadline.core.entry import ResumeEntry
-
-Row = dict[str, Any]
-
-
-def parse(lines: Iterable[bytes]) -> Iterator[Row]:
-    """Skips what isn't a JSON object, such as a line torn by a kill."""
-    for line in lines:
-        with suppress(ValueError, RecursionError):
-            if isinstance(row := json.loads(line), dict):
-                yield row
+from threadline.harness.rows import find_transcript, parse
 
 
 def find(entry: ResumeEntry) -> Path | None:
-    if entry.transcript and Path(entry.transcript).is_file():
-        return Path(entry.transcript)
-    if not (entry.config_dir and entry.session_id):
-        return None
-    return next(Path(entry.config_dir).glob(f"sessions/*/*/*/*-{entry.session_id}.jsonl"), None)
+    return find_transcript(entry, f"sessions/*/*/*/*-{entry.session_id}.jsonl")
 
 
 def handoffs(path: Path) -> Iterator[str]:

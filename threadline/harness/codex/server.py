@@ -7,8 +7,9 @@ from threadline.core.entry import ResumeEntry
 from threadline.core.events import Event
 from threadline.core.models import Approval, Profile, Reason
 from threadline.core.text import one_line
+from threadline.harness import rows
 from threadline.harness.base import Files, Handoff, Session
-from threadline.harness.codex import access, rollouts, vocabulary
+from threadline.harness.codex import access, vocabulary
 from threadline.harness.codex.fence import Fence
 from threadline.harness.codex.stream import Stream
 from threadline.harness.feed import Feed
@@ -16,7 +17,6 @@ from threadline.system.process import terminate
 
 FENCE = "fence.json"
 
-_LONGEST_SPOOL = 8 * 1024 * 1024  # Only a new process starts a new one.
 _UNWANTED = [
     *("item/agentMessage/delta", "item/plan/delta", "item/commandExecution/outputDelta"),
     *("item/reasoning/textDelta", "item/reasoning/summaryTextDelta", "turn/diff/updated"),
@@ -37,7 +37,7 @@ class AppServer(Session):
 
     def read(self, *, alive: bool) -> list[Event]:
         seen = self.cursor
-        lines = rollouts.parse(seen.new_lines(self.files.spool))
+        lines = rows.parse(seen.new_lines(self.files.spool))
         events = [event for line in lines for event in seen.take(line, self.launch.id, self._fence)]
         self.running, self.waiting_on = bool(seen.run), seen.run.retrying if seen.run else None
         self.busy = bool(seen.run or seen.turns or seen.commands)
@@ -111,11 +111,8 @@ class AppServer(Session):
             self.files.errors.write_text(one_line(self.cursor.failure, 1000))
             await terminate(self.launch.process, with_children=True)
 
-    def outdated(self, entry: ResumeEntry) -> bool:
-        return self.cursor.offset > _LONGEST_SPOOL
-
     async def _call(self, name: str, method: str, **params: object) -> None:
         await self._feed.give(name, {"id": name, "method": method, "params": params})
 
-    async def _reply(self, reply: rollouts.Row) -> None:
+    async def _reply(self, reply: rows.Row) -> None:
         await self._feed.give(f"reply-{str(reply['id']).encode().hex()}", reply)

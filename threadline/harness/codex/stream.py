@@ -10,7 +10,7 @@ from threadline.core.models import Cost, Denial, Reason
 from threadline.harness.base import Cursor
 from threadline.harness.codex import access, install, vocabulary
 from threadline.harness.codex.fence import Fence
-from threadline.harness.codex.rollouts import Row
+from threadline.harness.rows import Row
 
 UNRESUMABLE = "Codex can't read the session's rollout."
 

@@ -8,7 +8,7 @@ from threadline.core.changes import FileChange
 from threadline.core.events import Asked, Outcome, ToolUsed
 from threadline.core.models import Cost
 from threadline.core.text import one_line
-from threadline.harness.codex.rollouts import Row
+from threadline.harness.rows import Row, first_text
 
 SHELL, PATCH = "exec_command", "apply_patch"
 
@@ -97,10 +97,7 @@ def verdict(tool: str, *, allowed: bool) -> Row:
 
 
 def _detail(given: object) -> str:
-    for name in ("command", "pattern", "path", "query", "to", "reason"):
-        if isinstance(given, dict) and isinstance(value := given.get(name), str):
-            return one_line(value, 200)
-    return ""
+    return first_text(given, ("command", "pattern", "path", "query", "to", "reason"))
 
 
 def _edit(change: Row) -> FileChange:

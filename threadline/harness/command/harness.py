@@ -50,8 +50,9 @@ class Program(Harness):
         return Home().join("sessions")
 
     def prepare(self, start: Start) -> Command:
-        (folder := _record(start.entry).parent).mkdir(parents=True, exist_ok=True)
-        _record(start.entry).touch()  # A second try gets the same folder, confirmed or not.
+        record = _record(start.entry)
+        (folder := record.parent).mkdir(parents=True, exist_ok=True)
+        record.touch()  # A second try gets the same folder, confirmed or not.
         env = {"THREADLINE_SESSION": folder.name, "THREADLINE_SESSION_DIR": str(folder)}
         argv = [self.program(start.profile), *start.profile.args[1:]]
         return Command(Feed(start.files).wrap(argv), {"PYTHONUNBUFFERED": "1", **start.env, **env})

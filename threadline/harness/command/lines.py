@@ -16,13 +16,9 @@ from threadline.core.text import one_line, well_formed
 from threadline.harness.base import Cursor, Files, Handoff, Session
 from threadline.harness.feed import Feed
 
-_LONGEST_SPOOL = 8 * 1024 * 1024  # Only a new process starts a new one.
-
 
 class Given(Part):
     model_config = ConfigDict(extra="forbid", val_json_bytes="base64")  # In either alphabet.
-
-    raw: bytes | None = None
 
     @model_validator(mode="after")
     def _has_one(self) -> "Given":
@@ -103,9 +99,6 @@ class Lines(Session):
 
     def withdraw(self, handoff: str) -> bool:
         return self._feed.withdraw(handoff)
-
-    def outdated(self, entry: ResumeEntry) -> bool:
-        return self.cursor.offset > _LONGEST_SPOOL
 
     def _ours(self, raw: bytes) -> dict[str, Any] | None:
         """If it is about the running turn's message."""
