@@ -3,6 +3,8 @@
 import base64
 import json
 import subprocess
+import time
+from functools import partial
 
 import pytest
 
@@ -72,6 +74,17 @@ def test_a_cancel_ends_the_commands_that_its_turn_left_running(world):
     until(lambda: world.running("1002"))
     world.client.cancel(sent)
     until(lambda: not world.running("1001") + world.running("1002"))
+
+
+def test_a_cancel_ends_a_command_that_is_only_just_starting(world):
+    world.agent("codex")
+    for moment in range(12):
+        word = str(2000 + moment)
+        sent = world.send(codex.run(f"exec sleep {word}", yield_time_ms=30_000))
+        until(partial(world.running, word), pause=0.001)
+        time.sleep(moment * 0.015)  # Steps through the time before Codex tells of it.
+        world.client.cancel(sent)
+        until(lambda word=word: not world.running(word))
 
 
 def test_a_mention_loads_no_skill(world):

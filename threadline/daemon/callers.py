@@ -7,10 +7,9 @@ import sys
 import psutil
 from aiohttp import web
 
-from threadline.router.launcher import MARK
 from threadline.router.reach import THE_OWNER, Caller
 from threadline.router.router import Router
-from threadline.system.process import lineage
+from threadline.system.process import MARK, lineage
 
 
 def _pid(request: web.Request) -> int:

@@ -8,9 +8,8 @@ from pathlib import Path
 
 from threadline.core.entry import Pane, Process
 from threadline.harness.base import Command, Files
-from threadline.system.process import ask_to_end, identify
+from threadline.system.process import MARK, ask_to_end, identify
 
-MARK = "THREADLINE_LAUNCH"  # In the environment of the agent and of all that it starts.
 NEVER = -1e9  # The start time of a process that was gone before we could look.
 
 # Nothing of the tmux server's environment gets through, but for what describes the pane.

@@ -190,8 +190,7 @@ class Runner:
         turn = ledger.entry.turn
         # Commands of a broken turn would otherwise run on beside its second try.
         broken_at = time.time() - turn.elapsed if turn and turn.handoff else None
-        mark = (launcher.MARK, launch.id)
-        await asyncio.to_thread(process.reap, launch.process.pid, mark, broken_at)
+        await asyncio.to_thread(process.reap, launch.process.pid, launch.id, broken_at)
         starting = launch.route is not None or not (turn and turn.confirmed)
         if starting and ledger.harness.refused_to_resume(said):
             with ledger.commit():

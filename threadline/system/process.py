@@ -12,6 +12,7 @@ import psutil
 
 from threadline.core.entry import Process
 
+MARK = "THREADLINE_LAUNCH"  # In the environment of the agent and of all that it starts.
 GRACE = 5.0  # Seconds between SIGTERM and SIGKILL.
 _CLOCK_SLACK = 2.0  # The system reports its boot time in whole seconds.
 
@@ -134,18 +135,26 @@ async def terminate(known: Process, *, with_children: bool) -> None:
     _kill(children)
 
 
-def reap(group: int, mark: tuple[str, str], started_after: float | None) -> None:
+def reap(group: int, launch: str, started_after: float | None) -> None:
     """Kills what a dead agent left: its process group, and whatever it started after that time.
 
     Each must carry the launch's mark in its environment, so a reused id harms no stranger.
     """
-    name, value = mark
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
             recent = started_after and process.create_time() > started_after - _CLOCK_SLACK
             suspect = recent or os.getpgid(process.pid) == group
-            if suspect and process.environ().get(name) == value:
+            if suspect and process.environ().get(MARK) == launch:
                 _kill([process])
+
+
+def reap_orphans(agent: int, launch: str, program: str) -> None:
+    """Kills the copies of a program that a living agent has started and lost."""
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            ours = process.cmdline()[:1] == [program] and process.environ().get(MARK) == launch
+            if ours and not descends_from(process.pid, agent):
+                _kill([process, *process.children(recursive=True)])
 
 
 def _kill(processes: Iterable[psutil.Process]) -> None:

@@ -1,6 +1,8 @@
 """One running `codex app-server`. Each request has a name, and the feed gives a name once."""
 
+import asyncio
 import json
+import time
 
 import threadline
 from threadline.core.entry import ResumeEntry
@@ -13,9 +15,10 @@ from threadline.harness.codex import access, vocabulary
 from threadline.harness.codex.fence import Fence
 from threadline.harness.codex.stream import Stream
 from threadline.harness.feed import Feed
-from threadline.system.process import terminate
+from threadline.system.process import reap_orphans, terminate
 
 FENCE = "fence.json"
+_SWEEPS = (0, 0.5, 2, 10)  # Seconds after an interrupt. No event reports a lost command.
 
 _UNWANTED = [
     *("item/agentMessage/delta", "item/plan/delta", "item/commandExecution/outputDelta"),
@@ -34,6 +37,8 @@ class AppServer(Session):
         self._profile, self._session, self._feed = profile, entry.session_id, Feed(files)
         fence = files.folder / FENCE
         self._fence = Fence.model_validate_json(fence.read_bytes()) if fence.exists() else None
+        self._swept: dict[str, str] = {}
+        self._sweeps: list[float] = []
 
     def read(self, *, alive: bool) -> list[Event]:
         seen = self.cursor
@@ -84,15 +89,27 @@ class AppServer(Session):
         return self._feed.withdraw(f"turn-{handoff}")
 
     async def interrupt(self) -> None:
-        seen = self.cursor
-        for thread, turn in seen.turns.items():
-            # Those that it has left in the background would write on, in no turn's summary.
-            for process in (pid for by, pid in seen.commands.values() if by == turn):
-                method = "thread/backgroundTerminals/terminate"
-                await self._call(
-                    f"end-{turn}-{process}", method, threadId=thread, processId=process
-                )
+        for thread, turn in self.cursor.turns.items():
+            await self._end_commands("end", thread, turn)
             await self._call(f"interrupt-{turn}", "turn/interrupt", threadId=thread, turnId=turn)
+
+    async def _end_commands(self, name: str, thread: str, turn: str) -> None:
+        """An interrupt leaves them in the background, to write on in no turn's summary."""
+        method = "thread/backgroundTerminals/terminate"
+        for process in (pid for by, pid in self.cursor.commands.values() if by == turn):
+            await self._call(f"{name}-{turn}-{process}", method, threadId=thread, processId=process)
+
+    async def _tidy_after_interrupts(self) -> None:
+        """Codex tells late of a command that had only just started, or loses its sandbox."""
+        interrupted, agent, now = self.cursor.interrupted, self.launch.process, time.monotonic()
+        if interrupted != self._swept:
+            self._swept, self._sweeps = dict(interrupted), [now + delay for delay in _SWEEPS]
+        if agent and self._sweeps and self._sweeps[0] <= now:
+            del self._sweeps[0]
+            for thread, turn in interrupted.items():
+                await self._end_commands(f"late{len(self._sweeps)}", thread, turn)
+            await asyncio.to_thread(reap_orphans, agent.pid, self.launch.id, "codex-linux-sandbox")
+        self.recheck = max(self._sweeps[0] - now, 0.01) if self._sweeps else None
 
     async def answer(self, approval: Approval, refusal: Reason | None) -> None:
         result = vocabulary.verdict(approval.tool, allowed=refusal is None)
@@ -104,6 +121,7 @@ class AppServer(Session):
         while self.cursor.replies:
             await self._reply(self.cursor.replies[0])
             del self.cursor.replies[0]
+        await self._tidy_after_interrupts()
         if self.cursor.failure:
             # Codex would run on with no thread. The reason stands in for its last words.
             assert self.launch.process

@@ -38,6 +38,8 @@ class Stream(Cursor):
     run: Run | None = None
     # The running one of each thread: ours, and its sub-agents'.
     turns: dict[str, str] = Field(default_factory=dict)
+    # The latest of each thread that was interrupted.
+    interrupted: dict[str, str] = Field(default_factory=dict)
     # The turn and the process of those that still run.
     commands: dict[str, tuple[str, str]] = Field(default_factory=dict)
     # A request to apply one doesn't say what is in it.
@@ -113,6 +115,8 @@ class Stream(Cursor):
                 self.turns[thread] = params["turn"]["id"]
             case "turn/completed", _:
                 self.turns.pop(thread, None)
+                if params["turn"]["status"] == "interrupted":
+                    self.interrupted[thread] = params["turn"]["id"]
             case "item/started", {"item": item}:
                 yield from vocabulary.tools_used(item)
                 if item["type"] == "fileChange":
