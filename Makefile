@@ -7,7 +7,7 @@ demo: setup
 	@$(BIN)/python -m integration.demo
 
 test: setup integration/node_modules/installed
-	@sh integration/system-packages.sh postgresql
+	@sh integration/system-packages.sh postgresql chromium
 	$(BIN)/pytest -n 2 $(ARGS)
 
 soak: setup

@@ -6,18 +6,10 @@ import click
 
 from threadline.client import Client
 from threadline.core.text import spelled_out
+from threadline.phrases import changed
 from threadline.shapes import Changes, FileChange
 from threadline_cli.layout import Cell, table
-from threadline_cli.output import (
-    Examples,
-    changed,
-    json_option,
-    paint,
-    report,
-    say,
-    tell,
-    thread_argument,
-)
+from threadline_cli.output import Examples, json_option, paint, report, say, tell, thread_argument
 
 _STATUS = {"added": "green", "deleted": "red", "renamed": "cyan"}
 _LINES = {"+": "green", "-": "red", "@": "cyan"}

@@ -15,6 +15,7 @@ from threadline_cli.output import FAILED, USAGE, Examples, tell
 SECTIONS = {
     "Messages": ("messages", ["send", "wait", "cancel", "retry"]),
     "Looking": ("views", ["threads", "show", "watch", "diff"]),
+    "In the browser": ("browser", ["ui", "review"]),
     "At the keyboard": ("screens", ["claude", "attach"]),
     "Approvals": ("approvals", ["approvals", "approve", "deny"]),
     "Threads": ("threads", ["stop", "continue", "title", "archive", "pin", "unpin", "delete"]),

@@ -8,19 +8,8 @@ import click
 
 from threadline.client import FINAL, Client, Receipt, UsageError, WaitTimeout
 from threadline.core.text import MAX_MESSAGE_BYTES, not_text, too_large
-from threadline_cli.output import (
-    FAILED,
-    TIMED_OUT,
-    Examples,
-    artifacts,
-    facts,
-    json_option,
-    names,
-    report,
-    say,
-    tell,
-    warnings,
-)
+from threadline.phrases import artifacts, facts, warnings
+from threadline_cli.output import FAILED, TIMED_OUT, Examples, json_option, names, report, say, tell
 
 
 def _seconds(ctx: click.Context, parameter: click.Parameter, value: float | None) -> float | None:

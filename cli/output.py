@@ -9,7 +9,7 @@ import click
 from threadline.core.errors import ThreadlineError
 from threadline.core.text import printable
 from threadline.home import Home
-from threadline.shapes import Changes, Cost, Receipt, Thread
+from threadline.shapes import Thread
 from threadline.transport import Transport
 
 FAILED, USAGE, TIMED_OUT = 1, 2, 3
@@ -57,55 +57,6 @@ def report(as_json: bool, value: object, text: str = "") -> None:
 
 def done(as_json: bool, thread: Thread, sentence: str) -> None:
     report(as_json, thread, sentence.replace("{}", thread["name"] or thread["id"], 1))
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def price(cost: Cost | None) -> str:
-    if not cost or not cost["usd"]:
-        return ""
-    return f"${cost['usd']:.{2 if cost['usd'] >= 0.1 else 4}f}"
-
-
-def changed(changes: Changes | None) -> str:
-    if not changes or not changes["total_files"]:
-        return "not tracked" if changes and changes["estimated"] else ""
-    counts = (
-        f"{plural(changes['total_files'], 'file')} +{changes['additions']} -{changes['deletions']}"
-    )
-    return counts + " (estimated)" * changes["estimated"] + " (overlap)" * changes["overlap"]
-
-
-def facts(receipt: Receipt) -> str:
-    """A receipt in one line."""
-    cost = receipt["cost"]
-    tokens = sum(v for k, v in (cost or {}).items() if k.endswith("_tokens") and isinstance(v, int))
-    parts = [receipt["state"], receipt["route"], tokens and plural(tokens, "token"), price(cost)]
-    parts.append(changed(receipt["changes"]))
-    return " · ".join(str(part) for part in parts if part)
-
-
-def artifacts(receipt: Receipt) -> list[str]:
-    lines = []
-    for artifact in receipt["artifacts"]:
-        lines.append(f"Artifact {artifact['name'] or artifact['id']}:")
-        for part in artifact["parts"]:
-            said = part.get("text", part.get("path", part.get("url")))
-            lines.append(json.dumps(part["data"], ensure_ascii=False) if said is None else said)
-    return lines
-
-
-def warnings(receipt: Receipt) -> list[str]:
-    lines = [
-        f"Denied: {call['tool']} {call['detail']}".strip()
-        + (f" ({call['reason']['message'].rstrip('.')})" if call["reason"] else "")
-        for call in receipt["denied"]
-    ]
-    if receipt["history_rebuilt"]:
-        lines.append("The session's transcript was lost, so it got this thread's log instead.")
-    return lines
 
 
 def names(*kinds: str) -> Callable[[click.Context, click.Parameter, str], list[str]]:

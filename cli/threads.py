@@ -3,7 +3,8 @@
 import click
 
 from threadline.client import Client
-from threadline_cli.output import Examples, done, json_option, plural, report, tell, thread_argument
+from threadline.phrases import plural
+from threadline_cli.output import Examples, done, json_option, report, tell, thread_argument
 
 
 @click.command(cls=Examples)

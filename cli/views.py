@@ -1,6 +1,5 @@
 """threads, show and watch."""
 
-import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,24 +10,29 @@ import click
 from threadline.client import Client, Event, Thread, UsageError
 from threadline.core.durations import parse_duration
 from threadline.core.text import one_line
+from threadline.phrases import (
+    activity,
+    artifacts,
+    changed,
+    facts,
+    plural,
+    price,
+    sender,
+    warnings,
+    worker,
+)
 from threadline.shapes import Message, Remark
 from threadline_cli.changes import diff, print_changes
 from threadline_cli.layout import Cell, ago, clock, short_path, table
 from threadline_cli.output import (
     Examples,
-    artifacts,
-    changed,
-    facts,
     json_option,
     names,
     paint,
-    plural,
-    price,
     report,
     say,
     tell,
     thread_argument,
-    warnings,
 )
 
 __all__ = ["diff", "show", "threads", "watch"]
@@ -55,21 +59,19 @@ def _moment(when: str) -> float:
 
 
 def _activity(thread: Thread) -> Cell:
-    reopened = thread["state"] in ("complete", "abandoned") and not thread["archived"]
-    word = thread["activity"] if thread["state"] == "active" or reopened else thread["state"]
+    word = activity(thread)
     return word + (f" +{thread['queued']}" if thread["queued"] else ""), _COLOURS.get(word)
 
 
 def _row(thread: Thread) -> list[Cell]:
-    folder = thread["worktree"]["source"] if thread["worktree"] else thread["folder"]
-    guest = f" for {thread['peer']}" if thread["peer"] and folder else ""
     return [
         ((thread["name"] or thread["id"]) + (" (pinned)" if thread["pinned"] else ""), None),
         _activity(thread),
         (f"● {thread['unread']}" if thread["unread"] else "", "magenta"),
-        ((thread["agent"] or os.path.basename(folder) + "/") + guest, None),
+        (worker(thread), None),
         (str(thread["message_count"]), None),
         (changed(thread["changes"]), None),
+        (f"{thread['open_findings']} open" if thread["open_findings"] else "", "yellow"),
         (price(thread["cost"]), None),
         (ago(thread["updated_at"]), None),
         (thread["title"], None),
@@ -148,8 +150,8 @@ def _tree(
 def _list(found: list[Thread], tree: bool) -> None:
     by_id = {thread["id"]: thread for thread in found} if tree else {}
     rows = [row for one in found if one["parent"] not in by_id for row in _tree(by_id, one)]
-    headings = ["THREAD", "STATE", "UNREAD", "AGENT", "MSGS", "CHANGES", "COST", "ACTIVE", "TITLE"]
-    table(headings, rows)
+    headings = "THREAD STATE UNREAD AGENT MSGS CHANGES FINDINGS COST ACTIVE TITLE"
+    table(headings.split(), rows)
     for thread in found:
         if thread["activity"] == "waiting" and thread["waiting_on"]:
             why = f"{thread['name'] or thread['id']} is waiting: {thread['waiting_on']['message']}"
@@ -175,9 +177,7 @@ def _remark(remark: Remark, agent: str) -> None:
 def _message(message: Message, agent: str) -> None:
     kind = "" if message["kind"] == "request" else f" · {message['kind']}"
     sent = f"  {clock(message['created_at'])} · {message['id']}{kind}"
-    what = "peer" if message["sender"].startswith(("p-", "c-")) else "thread"
-    sender = f"{what} {message['sender_name']}" if message["sender_name"] else message["sender"]
-    click.echo(f"\n{paint(sender, 'blue', bold=True)}{paint(sent, dim=True)}")
+    click.echo(f"\n{paint(sender(message), 'blue', bold=True)}{paint(sent, dim=True)}")
     _quote(message["text"])
     colour = "red" if message["error"] else _COLOURS.get(message["state"], "yellow")
     click.echo(_byline(agent, colour, message["updated_at"], facts(message), message["unread"]))
@@ -237,7 +237,8 @@ def _describe(event: Event) -> str:
     data = event["data"]
     reason = data.get("error") or data.get("waiting_on") or {}
     words = [
-        data.get(key) for key in ("route", "state", "tool", "detail", "text", "reply", "title")
+        data.get(key)
+        for key in ("route", "state", "path", "reason", "tool", "detail", "text", "reply", "title")
     ]
     return one_line(" ".join(filter(None, [*words, reason.get("message")])), 300)
 

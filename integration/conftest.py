@@ -1,10 +1,16 @@
 import os
+import shutil
+import subprocess
+import sys
+import sysconfig
 from contextlib import closing
 from unittest import mock
 
 import pytest
 
+from integration import browser
 from integration.relays import Postgres
+from integration.sandbox import PROJECT
 from integration.world import World
 
 
@@ -70,3 +76,34 @@ def door(request, world):
     """Runs the test once for each way into an interactive session."""
     world.agent(request.param)
     return request.param
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """The command, from a wheel in a new virtualenv that borrows our dependencies."""
+    root = tmp_path_factory.mktemp("install")
+    source, venv = root / "source", root / "venv"
+    litter = shutil.ignore_patterns(".*", "build", "*.egg-info", "node_modules")
+    shutil.copytree(PROJECT, source, ignore=litter)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    pip = [sys.executable, "-m", "pip", "--quiet", "--python", venv / "bin/python"]
+    subprocess.run([*pip, "install", "--no-deps", source], check=True)
+    shutil.rmtree(source)
+    (next(venv.glob("lib/*/site-packages")) / "borrowed.pth").write_text(
+        sysconfig.get_path("purelib")
+    )
+    return venv / "bin/threadline"
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    """Not for the whole session, since no other event loop can run beside Playwright's."""
+    with browser.chromium() as running:
+        yield running
+
+
+@pytest.fixture
+def tab(chromium, world):
+    with closing(browser.Tab(chromium)) as opened:
+        yield opened
+        assert opened.problems == []

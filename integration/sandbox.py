@@ -16,6 +16,7 @@ import psutil
 from integration.model_server import ModelServer
 
 KEY = "sk-dummy-000000000000000000000000"
+PROJECT = Path(__file__).parent.parent
 THREADLINE = Path(sys.executable).with_name("threadline")
 CLAUDE = Path(importlib.util.find_spec("claude_agent_sdk").origin).parent / "_bundled/claude"
 

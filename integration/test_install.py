@@ -4,35 +4,14 @@ import json
 import plistlib
 import shlex
 import shutil
-import subprocess
 import sys
-import sysconfig
 from pathlib import Path
 
 import psutil
-import pytest
 
-from integration.sandbox import KEY, until
+from integration.sandbox import KEY, PROJECT, until
 from threadline.daemon.service import service_for
 from threadline.home import Home
-
-PROJECT = Path(__file__).parent.parent
-
-
-@pytest.fixture(scope="module")
-def installed(tmp_path_factory):
-    """The command, from a wheel in a new virtualenv that borrows our dependencies."""
-    root = tmp_path_factory.mktemp("install")
-    source, venv = root / "source", root / "venv"
-    shutil.copytree(PROJECT, source, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info"))
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
-    pip = [sys.executable, "-m", "pip", "--quiet", "--python", venv / "bin/python"]
-    subprocess.run([*pip, "install", "--no-deps", source], check=True)
-    shutil.rmtree(source)
-    (next(venv.glob("lib/*/site-packages")) / "borrowed.pth").write_text(
-        sysconfig.get_path("purelib")
-    )
-    return venv / "bin/threadline"
 
 
 def test_the_readmes_first_lines_work_from_a_wheel_outside_the_checkout(installed, world):

@@ -37,6 +37,14 @@ def test_an_upgrade_keeps_the_data_and_leaves_a_backup(path):
     assert contents(path.with_name(f"backup-v{len(NOW)}.db")) == before
 
 
+@pytest.mark.parametrize("version", range(1, len(NOW)))
+def test_every_earlier_schema_upgrades_to_the_present_one(tmp_path, path, version):
+    with closing(open_database(old := tmp_path / "old.db", NOW[:version])) as db:
+        db.execute("INSERT INTO agents VALUES ('api', '{}')")
+    open_database(old, NOW).close()
+    assert contents(old) == contents(path)
+
+
 def test_a_failed_upgrade_is_rolled_back_with_the_steps_before_it(path):
     before = contents(path)
     with pytest.raises(ThreadlineError, match="rolled back"):

@@ -140,6 +140,7 @@ class Thread(TypedDict):
     message_count: int
     queued: int
     unread: int
+    open_findings: int
     cost: Cost
     always_allowed: list[str]
     session: Session
@@ -184,6 +185,50 @@ class Approval(TypedDict):
     note: str | None
     created_at: str
     expires_at: str
+
+
+class Anchor(TypedDict):
+    text: list[str]
+    before: list[str]
+    after: list[str]
+
+
+class Finding(TypedDict):
+    id: str
+    thread: str
+    review: str
+    round: int | None
+    state: str  # "draft", "open", "resolved" or "closed".
+    reason: str | None  # "file removed" or "anchor missing".
+    path: str
+    side: str  # "old" or "new".
+    start: int
+    end: int
+    anchor: Anchor
+    category: str
+    severity: str
+    comment: str
+
+
+class Review(TypedDict):
+    id: str
+    thread: str
+    thread_name: str | None
+    state: str
+    url: str | None  # None once it has ended.
+    source: str
+    base: str | None
+    files: list[str]
+    waiting_on: Reason | None
+    error: Reason | None
+    changes: Changes
+    round: int | None
+    notes: str
+    message: str | None
+    findings: list[Finding]  # Those of its round; with no round, the thread's drafts.
+    open_findings: int
+    created_at: str
+    ends_at: str
 
 
 class Peer(TypedDict):

@@ -9,6 +9,7 @@ from threadline.changes.snapshots import Snapshots
 from threadline.core.changes import Diff, Ends, FileChange
 
 MAX_PATCH = 20 * 1024 * 1024
+FORMAT = ("-M", "-z", "--raw", "--numstat", "-p")
 
 _STATUS = {"A": "added", "D": "deleted", "R": "renamed"}
 
@@ -18,11 +19,22 @@ async def render(snapshots: Snapshots, ends: Ends) -> tuple[Diff, bytes]:
     large = {name for name, pair in ends.items() if any(s and s[0] == "l" for s in pair)}
     stored = {name: pair for name, pair in ends.items() if name not in large}
     output = await _compare(snapshots, stored) if stored else b""
+    prefix = os.fsencode(os.path.relpath(snapshots.folder, snapshots.top) + "/")
+    files, patch = parse(output, prefix)
+    for name in sorted(large):
+        old, new = ends[name]
+        status = "added" if old is None else "deleted" if new is None else "modified"
+        files.append(_file(status, [unquote_to_bytes(name)], prefix))
+        files[-1].too_large = True
+    return Diff(files=files, ends=ends), patch
+
+
+def parse(output: bytes, prefix: bytes = b"") -> tuple[list[FileChange], bytes]:
+    """What git prints with FORMAT."""
     listing, _, patches = output.partition(b"\0\0")
     sections = re.split(rb"(?m)^(?=diff --git )", patches)[1:]
     if len(output) >= MAX_PATCH:
         del sections[-1:]
-    prefix = os.fsencode(os.path.relpath(snapshots.folder, snapshots.top) + "/")
     files, kept = [], []
     for letter, paths, counts in _rows(listing):
         file = _file(_STATUS.get(letter, "modified"), paths, prefix)
@@ -35,12 +47,7 @@ async def render(snapshots: Snapshots, ends: Ends) -> tuple[Diff, bytes]:
             kept += [] if file.too_large else own
             file.patch_size = 0 if file.too_large else sum(map(len, own))
         files.append(file)
-    for name in sorted(large):
-        old, new = ends[name]
-        status = "added" if old is None else "deleted" if new is None else "modified"
-        files.append(_file(status, [unquote_to_bytes(name)], prefix))
-        files[-1].too_large = True
-    return Diff(files=files, ends=ends), b"".join(kept)
+    return files, b"".join(kept)
 
 
 async def _compare(snapshots: Snapshots, ends: Ends) -> bytes:
@@ -57,7 +64,7 @@ async def _compare(snapshots: Snapshots, ends: Ends) -> bytes:
             feed = b"".join(entries)
             await snapshots.git("update-index", "-z", "--index-info", feed=feed, index=index)
         before = (await snapshots.git("write-tree", index="before")).decode().strip()
-        compare = ["diff-index", "--cached", "-M", "-z", "--raw", "--numstat", "-p", before]
+        compare = ["diff-index", "--cached", *FORMAT, before]
         return await snapshots.git(*compare, index="after", limit=MAX_PATCH)
 
 

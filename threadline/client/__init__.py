@@ -10,6 +10,7 @@ print(client.wait(receipt["id"])["reply"])
 from threadline.client.a2a import A2A
 from threadline.client.messages import Messages, WaitTimeout
 from threadline.client.peers import Peers
+from threadline.client.reviews import Reviews
 from threadline.client.setup import Setup
 from threadline.client.threads import Threads
 from threadline.core.errors import NotFoundError, ThreadlineError, UsageError
@@ -24,10 +25,12 @@ from threadline.shapes import (
     Conversation,
     DaemonStatus,
     Event,
+    Finding,
     Invitation,
     Peer,
     Receipt,
     Relay,
+    Review,
     Screen,
     Thread,
 )
@@ -44,11 +47,13 @@ __all__ = [
     "Conversation",
     "DaemonStatus",
     "Event",
+    "Finding",
     "Invitation",
     "NotFoundError",
     "Peer",
     "Receipt",
     "Relay",
+    "Review",
     "Screen",
     "Thread",
     "ThreadlineError",
@@ -57,5 +62,5 @@ __all__ = [
 ]
 
 
-class Client(Messages, Threads, Peers, A2A, Setup):
+class Client(Messages, Threads, Reviews, Peers, A2A, Setup):
     """Any method may raise ThreadlineError. A thread is given by name, id or prefix of an id."""

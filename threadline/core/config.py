@@ -73,6 +73,11 @@ class Titles(Section):
     length: Count = 60
 
 
+class Review(Section):
+    time_limit: Duration = 30 * 60
+    silence: Duration = 30
+
+
 class Peers(Section):
     rate: Count = 3600
     day_usd: Dollars = 5
@@ -118,6 +123,7 @@ class Config(Section):
     limits: Limits = Limits()
     changes: Changes = Changes()
     titles: Titles = Titles()
+    review: Review = Review()
     peers: Peers = Peers()
     a2a: A2A = A2A()
 

@@ -6,20 +6,28 @@ from aiohttp import web
 
 from threadline.daemon.callers import caller_of
 from threadline.daemon.http import MAX_BODY, conventions, reply
-from threadline.daemon.routes import a2a, messages, peers, setup, threads
+from threadline.daemon.routes import a2a, messages, peers, reviews, setup, threads
 from threadline.daemon.routes.base import Call, Life, Route, Services
+from threadline.router.reach import THE_OWNER
 from threadline.router.router import Router
 
 
-def control_api(router: Router, services: Services, life: Life) -> web.Application:
+def control_api(
+    router: Router, services: Services, life: Life, *, page: bool = False
+) -> web.Application:
+    """With `page`, the part that the web page uses, whose token stands for the owner."""
+
     async def handle(route: Route, request: web.Request) -> web.StreamResponse:
-        caller = caller_of(router, request)
+        caller = THE_OWNER if page else caller_of(router, request)
         if not route.sessions:
             caller.require_owner()
         result = await route.handler(Call(request, caller, router, services, life))
         return result if isinstance(result, web.StreamResponse) else reply(result)
 
     app = web.Application(middlewares=[conventions], client_max_size=MAX_BODY)
-    for route in (*messages.routes, *threads.routes, *peers.routes, *a2a.routes, *setup.routes):
-        app.router.add_route(route.method, route.path, partial(handle, route))
+    for module in (messages, threads, reviews, peers, a2a, setup):
+        for route in module.routes:
+            if route.page or not page:
+                path = "/{token}" * page + route.path
+                app.router.add_route(route.method, path, partial(handle, route))
     return app

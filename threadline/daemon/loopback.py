@@ -1,4 +1,4 @@
-"""The port on loopback, where a session's token opens its tools."""
+"""The port on loopback, where a session's token opens its tools. The pages are served there too."""
 
 import asyncio
 import hmac

@@ -9,6 +9,7 @@ from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
+from threadline.core.attention import FORGOTTEN, NEEDS_OWNER
 from threadline.core.errors import ThreadlineError
 from threadline.core.models import OWNER
 from threadline.core.states import FINAL
@@ -22,11 +23,6 @@ log = logging.getLogger(__name__)
 
 NAME = "notify"
 TIME_LIMIT = 30
-# Waits that no amount of patience ends.
-_NEEDS_OWNER = {"login", "trust", "no_hooks", "inbox", "session_in_use", "fault"}
-_NEEDS_OWNER |= {"hop_limit", "cost_limit"}
-# Waits that end by themselves, unless the person has walked away.
-_FORGOTTEN = {"dialog", "draft", "copy_mode", "suspended", "pane_setting", "tmux_failed"}
 
 
 def _notice(event: dict[str, Any]) -> tuple[str, str] | None:
@@ -40,7 +36,7 @@ def _notice(event: dict[str, Any]) -> tuple[str, str] | None:
             return "failed", why
         case "approval", {"state": "pending", "id": request, "tool": tool, "detail": detail}:
             return "approval", f"{request}: {tool} {detail}"
-        case "waiting", {"waiting_on": {"code": code, "message": why}} if code in _NEEDS_OWNER:
+        case "waiting", {"waiting_on": {"code": code, "message": why}} if code in NEEDS_OWNER:
             return "waiting", why
     return None
 
@@ -88,7 +84,7 @@ class Notifier:
         thread, reason = event["thread"], event["data"]["waiting_on"]
         if earlier := self._reminders.pop(thread, None):
             earlier.cancel()
-        if reason["code"] in _FORGOTTEN:
+        if reason["code"] in FORGOTTEN:
             self._reminders[thread] = asyncio.create_task(if_it_lasts())
 
     def _between_agents(self, entry: JournalEntry) -> bool:

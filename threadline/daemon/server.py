@@ -21,6 +21,8 @@ from threadline.daemon.routes.base import Life, Services
 from threadline.home import Home
 from threadline.router.router import Router
 from threadline.transport import Transport
+from threadline.web.gate import PREFIX
+from threadline.web.site import Site
 
 log = logging.getLogger(__name__)
 
@@ -80,6 +82,9 @@ async def _serve(home: Home, umask: int, on_ready: Callable[[], None]) -> str | 
     life, loopback, services = Life(router), Loopback(router), Services(router)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, life.leave)
+    pages = control_api(router, services, life, page=True)
+    Site(router.hub, services.reviews, services.gate, life.leaving).add_to(pages)
+    loopback.app.add_subapp(PREFIX, pages)
     control, local = runners = [
         web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
         for app in (control_api(router, services, life), loopback.app)
@@ -91,6 +96,7 @@ async def _serve(home: Home, umask: int, on_ready: Callable[[], None]) -> str | 
         services.exchange.run(),
         services.listener.run(),
         services.courier.run(),
+        services.reviews.run(),
         loopback.host_tools(),
     ]
     tasks = [asyncio.create_task(_supervised(job)) for job in jobs]

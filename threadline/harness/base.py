@@ -128,6 +128,7 @@ class Session(ABC):
     cancels_unconfirmed: bool = False  # `interrupt` names the handoff, so it can't come too soon.
     busy: bool = False  # With work of its own, so that it mustn't be closed for being idle.
     running: bool = False  # In a run, whoever started it.
+    occupied: bool = False  # Its screen is at work, as on what a person has typed.
     waiting_on: Reason | None = None  # Something that holds up the running turn.
     recheck: float | None = None  # Seconds until it wants a look, for what no file reports.
 

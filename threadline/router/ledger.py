@@ -55,6 +55,13 @@ class Ledger:
         """A remote thread has none."""
         return harness_named(self.thread.profile.harness)
 
+    @property
+    def in_a_run(self) -> bool:
+        """Whoever started it. A process that hasn't been read yet may be."""
+        session = self.session
+        busy = session is None or session.running or session.occupied or self.entry.span
+        return bool(self.entry.launch and busy)
+
     @contextmanager
     def commit(self) -> Iterator[None]:
         try:

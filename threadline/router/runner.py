@@ -144,6 +144,7 @@ class Runner:
         session = ledger.session or ledger.harness.session(
             ledger.thread.profile, ledger.entry, files
         )
+        was = ledger.session and ledger.in_a_run
         try:
             events = session.read(alive=alive)
             changes = await self.tracker.prepare(events, files, over=not alive)
@@ -157,6 +158,8 @@ class Runner:
             self.tracker.apply(changes)
             for event in events:
                 ledger.apply(event)
+            if was != ledger.in_a_run:
+                ledger.store.touch(ledger.thread.id)  # A typed turn may leave no other trace.
         self.tracker.tend(files)
         return session
 

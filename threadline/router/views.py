@@ -1,6 +1,5 @@
 """Stored state in the public shapes of `threadline.shapes`."""
 
-import io
 from datetime import UTC, datetime
 from typing import Any
 
@@ -75,10 +74,8 @@ def diff(stretches: list[Stretch]) -> Json:
     """With each file's patch, or null where there is none to give."""
     patches: dict[str, bytes] = {}
     for stretch in stretches:
-        source = io.BytesIO(stretch.patch)
-        for file in stretch.diff.files:
-            earlier = patches.pop(file.old_path or file.path, b"")
-            patches[file.path] = earlier + source.read(file.patch_size)
+        for file, patch in stretch.by_file():
+            patches[file.path] = patches.pop(file.old_path or file.path, b"") + patch
     shown = changes(*summarise([stretch.diff for stretch in stretches]))
     for row in shown["diffs"]:
         row["patch"] = patches[row["path"]].decode(errors="replace") or None
@@ -127,6 +124,7 @@ def summary(store: Store, thread: Thread) -> Json:
         "message_count": count,
         "queued": queued,
         "unread": unread,
+        "open_findings": store.count_findings(thread.id, "open"),
         "cost": cost.model_dump(),
         "always_allowed": store.rules(thread.id),
         "session": {
@@ -141,7 +139,8 @@ def summary(store: Store, thread: Thread) -> Json:
     }
 
 
-def detail(store: Store, thread: Thread) -> Json:
+def detail(store: Store, thread: Thread, newest: int = -1) -> Json:
+    """With all of its messages, or only the newest."""
     entry = store.entry(thread.id)
     messages = [
         {
@@ -149,7 +148,7 @@ def detail(store: Store, thread: Thread) -> Json:
             **message.model_dump(include={"sender", "text", "unread"}),
             "sender_name": None if message.sender == OWNER else store.speaker(message.sender)[1],
         }
-        for message in store.messages(thread.id)
+        for message in store.newest_messages(thread.id, newest)
     ]
     remarks = [
         {**remark.model_dump(exclude={"thread"}), "at": timestamp(remark.at)}

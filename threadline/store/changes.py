@@ -1,5 +1,7 @@
 """The queries for change summaries."""
 
+import io
+
 from pydantic import BaseModel
 
 from threadline.core.changes import Diff, FileChange, Totals, summarise
@@ -11,6 +13,10 @@ class Stretch(BaseModel):
     turn: str | None = None  # None for those that make up the whole thread's changes.
     diff: Diff
     patch: bytes = b""
+
+    def by_file(self) -> list[tuple[FileChange, bytes]]:
+        source = io.BytesIO(self.patch)
+        return [(file, source.read(file.patch_size)) for file in self.diff.files]
 
 
 class ChangeQueries(Tables):

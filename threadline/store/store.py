@@ -11,9 +11,10 @@ from threadline.store.a2a import A2AQueries
 from threadline.store.changes import ChangeQueries
 from threadline.store.family import FamilyQueries
 from threadline.store.peers import OPEN, PeerQueries
+from threadline.store.reviews import ReviewQueries
 
 
-class Store(A2AQueries, ChangeQueries, FamilyQueries, PeerQueries):
+class Store(A2AQueries, ChangeQueries, FamilyQueries, PeerQueries, ReviewQueries):
     # Agents and names
 
     def agent(self, name: str) -> Agent | None:
@@ -152,6 +153,10 @@ class Store(A2AQueries, ChangeQueries, FamilyQueries, PeerQueries):
         sql = "SELECT * FROM messages WHERE thread = ? ORDER BY seq LIMIT ?"
         return list(self.select(Message, sql, thread, first))
 
+    def newest_messages(self, thread: str, limit: int) -> list[Message]:
+        sql = "SELECT * FROM messages WHERE thread = ? ORDER BY seq DESC LIMIT ?"
+        return list(self.select(Message, sql, thread, limit))[::-1]
+
     def message_count(self, thread: str) -> int:
         return int(self.run("SELECT count(*) FROM messages WHERE thread = ?", thread)[0][0])
 
@@ -232,7 +237,9 @@ class Store(A2AQueries, ChangeQueries, FamilyQueries, PeerQueries):
     def mark_read(self, messages: list[str]) -> None:
         with self.transaction():
             for message in messages:
-                self.run("UPDATE messages SET unread = false WHERE id = ? AND unread", message)
+                sql = "UPDATE messages SET unread = false WHERE id = ? AND unread RETURNING thread"
+                for (thread,) in self.run(sql, message):
+                    self.touch(thread)
 
     # Remarks
 

@@ -19,6 +19,7 @@ M = TypeVar("M", bound=BaseModel)
 _JSON_COLUMNS = {
     *("profile", "error", "cost", "denied", "input", "rules", "worktree", "changes", "diff"),
     *("remote", "waiting_on", "trust", "offers", "artifacts", "parts", "metadata"),
+    *("scope", "anchor", "place", "data"),
 }
 
 
@@ -57,8 +58,7 @@ class Tables:
         finally:
             touched, self._touched = self._touched, set()
         for thread in (*touched, None) if touched else ():
-            if waiter := self._waiters.pop(thread, None):
-                waiter.set()
+            self.wake(thread)
 
     def run(self, sql: str, *values: object) -> list[sqlite3.Row]:
         return list(self.rows(sql, *values))
@@ -108,6 +108,10 @@ class Tables:
         """Set at the next commit that touches the thread, or any thread. Take it before reading."""
         return self._waiters.setdefault(thread, asyncio.Event())
 
+    def wake(self, thread: str | None) -> None:
+        if waiter := self._waiters.pop(thread, None):
+            waiter.set()
+
     def wake_all(self) -> None:
         while self._waiters:
             self._waiters.popitem()[1].set()
@@ -125,12 +129,14 @@ class Tables:
         else:
             self.run("REPLACE INTO followers VALUES (?, ?)", follower, seq)
 
+    def latest_event(self, thread: str) -> JournalEntry | None:
+        sql = "SELECT * FROM events WHERE thread = ? ORDER BY seq DESC"
+        return self.first(JournalEntry, sql, thread)
+
     def journal(self, after: int, thread: str | None) -> list[JournalEntry]:
         where, values = ("AND thread = ?", [thread]) if thread else ("", [])
-        rows = self.rows(
-            f"SELECT * FROM events WHERE seq > ? {where} ORDER BY seq LIMIT 500", after, *values
-        )
-        return [JournalEntry(**{**row, "data": json.loads(row["data"])}) for row in rows]
+        sql = f"SELECT * FROM events WHERE seq > ? {where} ORDER BY seq LIMIT 500"
+        return list(self.select(JournalEntry, sql, after, *values))
 
 
 def _cells(fields: Mapping[str, object]) -> list[object]:

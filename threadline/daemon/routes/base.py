@@ -13,9 +13,11 @@ from threadline.a2a.listener import Listener
 from threadline.core.models import Thread
 from threadline.daemon.http import line
 from threadline.peers.exchange import Exchange
+from threadline.review.reviews import Reviews
 from threadline.router.reach import Caller
 from threadline.router.router import Router
 from threadline.store.store import Store
+from threadline.web.gate import Gate
 
 M = TypeVar("M", bound=BaseModel)
 Number = Annotated[int, Field(ge=0, lt=2**63)]
@@ -42,6 +44,8 @@ class Services:
         self.exchange = Exchange(router)
         self.listener = Listener(router)
         self.courier = Courier(router.hub)
+        self.reviews = Reviews(router.hub)
+        self.gate = Gate(router.hub)
 
 
 @dataclass(frozen=True)
@@ -87,14 +91,15 @@ class Route:
     path: str
     handler: Handler
     sessions: bool  # A session may call it too.
+    page: bool  # So may the web page.
 
 
 class Routes(list[Route]):
     def __call__(
-        self, method: str, path: str, *, sessions: bool = False
+        self, method: str, path: str, *, sessions: bool = False, page: bool = False
     ) -> Callable[[Handler], Handler]:
         def add(handler: Handler) -> Handler:
-            self.append(Route(method, f"/v1{path}", handler, sessions))
+            self.append(Route(method, f"/v1{path}", handler, sessions, page))
             return handler
 
         return add

@@ -35,7 +35,7 @@ def _receipt(call: Call, message_id: str) -> views.Json:
     return views.receipt(store, message, thread, store.entry(thread.id))
 
 
-@routes("POST", "/messages", sessions=True)
+@routes("POST", "/messages", sessions=True, page=True)
 async def send(call: Call) -> object:
     return _receipt(call, await call.router.send(call.caller, await call.body(Send)))
 
@@ -45,13 +45,13 @@ async def receipt(call: Call) -> object:
     return _receipt(call, _message(call).id)
 
 
-@routes("POST", "/messages/{message}/cancel", sessions=True)
+@routes("POST", "/messages/{message}/cancel", sessions=True, page=True)
 async def cancel(call: Call) -> object:
     await call.router.cancel(call.caller, message := _message(call))
     return _receipt(call, message.id)
 
 
-@routes("POST", "/messages/{message}/retry", sessions=True)
+@routes("POST", "/messages/{message}/retry", sessions=True, page=True)
 async def retry(call: Call) -> object:
     key = (await call.body(Retry)).id
     return _receipt(call, await call.router.retry(call.caller, _message(call), key))
@@ -109,7 +109,7 @@ async def approvals(call: Call) -> object:
     return [views.approval(call.store, one) for one in call.store.pending_approvals()]
 
 
-@routes("POST", "/approvals/{approval}/{action:approve|deny}")
+@routes("POST", "/approvals/{approval}/{action:approve|deny}", page=True)
 async def settle(call: Call) -> object:
     verdict = await call.body(Verdict)
     approval = find_approval(call.store, call.word("approval"))

@@ -30,6 +30,10 @@ class Show(BaseModel):
     mark_read: bool = False
 
 
+class Read(BaseModel):
+    messages: list[str] = Field([], max_length=5000)
+
+
 class Act(BaseModel):
     cancel_queued: bool = False
     budget: float | None = Field(None, gt=0, allow_inf_nan=False)
@@ -76,6 +80,16 @@ async def show(call: Call) -> object:
     return shown
 
 
+@routes("POST", "/threads/{thread}/read", page=True)
+async def read(call: Call) -> object:
+    asked, thread = await call.body(Read), call.thread()
+    with call.store.transaction():
+        call.store.mark_read(asked.messages)
+        call.store.mark_remarks_read(thread.id)
+        call.store.touch(thread.id)
+    return _summary(call, thread)
+
+
 @routes("GET", "/threads/{thread}/diff", sessions=True)
 async def diff(call: Call) -> object:
     asked, thread = call.query(Diff), call.thread()
@@ -106,6 +120,7 @@ async def title(call: Call) -> object:
 @routes(
     "POST",
     "/threads/{thread}/{action:stop|continue|archive|pin|unpin|revoke|promote|finish|abandon}",
+    page=True,
 )
 async def act(call: Call) -> object:
     asked, thread, router = await call.body(Act), call.thread(), call.router

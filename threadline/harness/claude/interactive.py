@@ -55,6 +55,7 @@ class Interactive(Session):
         self.recheck = None
         # Status first: once it says idle, the turn's Stop hook is already in the spool.
         self._status = status = running.read_status(self._status_file())
+        self.occupied = bool(status and status.occupied)
         events = self._read_hooks()
         self.cursor.parent = self.cursor.parent or parent_of(self._process)
         answered = self.cursor.answer is not None

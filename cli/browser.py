@@ -1,0 +1,144 @@
+"""ui and review."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import click
+
+from threadline.client import Client, Review, ThreadlineError, UsageError
+from threadline.phrases import changed, plural
+from threadline_cli.output import FAILED, Examples, json_option, report, say, tell, thread_argument
+
+no_open_option = click.option("--no-open", is_flag=True, help="Only print the URL.")
+
+
+def _open(client: Client, url: str) -> None:
+    """Apart from this command, which a browser must neither hold up nor take the terminal from."""
+    subprocess.Popen(
+        [sys.executable, "-P", "-m", "webbrowser", "-t", client.link_to(url)],
+        env={name: value for name, value in os.environ.items() if name != "TERM"},  # No lynx.
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+
+
+def _over_ssh(url: str) -> None:
+    if os.environ.get("SSH_CONNECTION"):
+        address = url.split("/")[2]
+        tell(
+            f"Over SSH, forward its port: ssh -L {address.partition(':')[2]}:{address} HOST",
+            dim=True,
+        )
+
+
+@click.command(cls=Examples)
+@no_open_option
+@click.option("--new-token", is_flag=True, help="Shut out every earlier URL, and its pages.")
+@json_option
+def ui(no_open: bool, new_token: bool, as_json: bool) -> None:
+    """Open a live page with every thread, and what needs you.
+
+    \b
+      threadline ui
+      threadline ui --no-open
+
+    Whoever has the URL can act as you.
+    """
+    client = Client()
+    url = client.ui(new_token=new_token)
+    report(as_json, {"url": url}, url)
+    _over_ssh(url)
+    if not no_open:
+        _open(client, url)
+
+
+@click.command(cls=Examples)
+@thread_argument
+@click.option("--unstaged", is_flag=True, help="Review its folder's unstaged changes instead.")
+@click.option("--staged", is_flag=True, help="Review its folder's staged changes instead.")
+@click.option("--base", metavar="REF", help="Review all since the merge base with REF instead.")
+@click.option("--files", metavar="F,G", multiple=True, help="Only these, from the thread's folder.")
+@no_open_option
+@click.option("--cancel", is_flag=True, help="End the thread's open review, and send nothing.")
+@json_option
+def review(
+    thread: str,
+    unstaged: bool,
+    staged: bool,
+    base: str | None,
+    files: tuple[str, ...],
+    no_open: bool,
+    cancel: bool,
+    as_json: bool,
+) -> int:
+    """Review a thread's changes line by line, and send it your findings.
+
+    \b
+      threadline review login
+      threadline review login --base main --files src,README.md
+      threadline review login --cancel
+
+    It lets a running turn finish, opens the diff in your browser, and waits until you submit.
+    """
+    asked = {"unstaged": unstaged, "staged": staged, "base": base is not None}
+    source, *others = [name for name, given in asked.items() if given] or ["thread"]
+    if others:
+        raise UsageError("bad_usage", "Give only one of --unstaged, --staged and --base.")
+    client = Client()
+    if cancel:
+        if source != "thread" or files:
+            raise UsageError("bad_usage", "--cancel takes only the thread.")
+        _outcome(client.cancel_review(thread), as_json)
+        return 0
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
+            signal.signal(number, signal.default_int_handler)
+    paths = [path.strip() for given in files for path in given.split(",") if path.strip()]
+    started = client.review(thread, source=source, base=base, files=paths or files)
+    try:
+        ended = client.wait_for_review(started, _Telling(client, no_open, as_json))
+    except KeyboardInterrupt:
+        ended = client.cancel_review(thread, started["id"])
+    _outcome(ended, as_json)
+    return 0 if ended["state"] in ("submitted", "empty") else FAILED
+
+
+class _Telling:
+    def __init__(self, client: Client, no_open: bool, as_json: bool) -> None:
+        self._client, self._opens, self._as_json = client, not no_open, as_json
+        self._url: str | None = None
+        self._waiting: object = None
+
+    def __call__(self, now: Review) -> None:
+        if now["state"] == "open" and now["url"] and now["url"] != self._url:
+            self._url = now["url"]
+            tell(f"Reviewing {changed(now['changes'])}. Submit in the page, or press Ctrl-C.")
+            (tell if self._as_json else say)(self._url)
+            _over_ssh(self._url)
+            if self._opens:
+                _open(self._client, self._url)
+        if (waiting := now["waiting_on"]) and waiting != self._waiting:
+            again = f" Open {self._url} or press Ctrl-C." if self._url else ""
+            tell(waiting["message"] + again, "yellow")
+        self._waiting = waiting
+
+
+def _outcome(ended: Review, as_json: bool) -> None:
+    if ended["state"] == "failed" and (error := ended["error"]):
+        raise (UsageError if error["code"] == "bad_usage" else ThreadlineError)(**error)
+    label, count = ended["thread_name"] or ended["thread"], len(ended["findings"])
+    if ended["state"] == "submitted":
+        found = plural(count, "finding") if count else "no findings"
+        said = f"Sent round {ended['round']} to {label}, with {found}."
+        said += f" For its answer: threadline wait {ended['message']}"
+    elif ended["state"] == "empty":
+        said = "There are no changes to review."
+    else:
+        said = ended["error"]["message"] if ended["error"] else "The review was cancelled."
+        said += " Nothing was sent."
+        said += f" {plural(count, 'draft')} will be in the next review." if count else ""
+    report(as_json, ended, said)

@@ -1,0 +1,50 @@
+import re
+from html import unescape
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from threadline.review.lines import hunks, shown
+from threadline.web import colours
+from threadline.web.prose import prose
+from threadline.web.rows import paint, rows_of
+
+
+@given(
+    st.lists(st.text("ab <>&\"'#\\/*\t", max_size=20), min_size=1, max_size=6),
+    st.sampled_from(["a.py", "a.c", "a.html", "a.md", "a.sh", "a.json", "a.robot", "a"]),
+    st.integers(0, 9),
+    st.integers(0, 9),
+)
+def test_colours_and_marks_never_change_the_text(lines, name, start, size):
+    drawn = colours.coloured(lines, colours.lexer_for(name))
+    html = [colours.html(line, range(start, start + size)) for line in drawn]
+    assert [unescape(re.sub(r"</?(span|mark)[^>]*>", "", line)) for line in html] == lines
+
+
+def test_lines_that_look_like_a_patch_or_hold_other_line_breaks_are_still_lines():
+    patch = (
+        b'diff --git "a/x\\ny" "b/x\\ny"\n--- a/x\n+++ b/x\n@@ -1,2 +1,3 @@\n--- a\n+++ b\n'
+        b"+a\x0cb\rc\xe2\x80\xa8d\xff\r\n @@ -1 +1 @@\n\\ No newline at end of file\n"
+    )
+    assert shown(patch, "old") == {1: "-- a", 2: "@@ -1 +1 @@"}
+    assert shown(patch, "new") == {1: "++ b", 2: "a\x0cb\rc\u2028d\ufffd", 3: "@@ -1 +1 @@"}
+
+
+def test_a_hunk_that_starts_inside_a_string_is_coloured_as_the_file_is():
+    file = dict(enumerate(["def f():", '    """One', '    """', "    return 2"], 1))
+    rows = rows_of(
+        hunks(b'diff --git a b\n@@ -3,2 +3,2 @@\n     """\n-    return 1\n+    return 2\n')
+    )
+    paint(rows, colours.lexer_for("a.py"), file, endings=False)
+    assert '<span class="k">return</span>' in rows[1].new.html
+
+
+def test_markdown_links_only_to_the_web_and_loads_nothing():
+    html = prose("[a](javascript:x) [b](/ui) [c](https://example.com) ![d](https://example.com/d)")
+    assert re.findall('href="(.*?)"', html) == ["https://example.com", "https://example.com/d"]
+    assert "<img" not in html
+
+
+def test_text_that_would_take_minutes_to_render_is_shown_plain():
+    assert prose("<b>" + "*a _b [c " * 110_000).startswith('<pre class="plain">&lt;b&gt;*a')

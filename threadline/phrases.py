@@ -1,0 +1,71 @@
+"""The public shapes in words, the same in the terminal and in the page."""
+
+import json
+
+from threadline.shapes import Changes, Cost, Message, Receipt, Thread
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def price(cost: Cost | None) -> str:
+    if not cost or not cost["usd"]:
+        return ""
+    return f"${cost['usd']:.{2 if cost['usd'] >= 0.1 else 4}f}"
+
+
+def changed(changes: Changes | None) -> str:
+    if not changes or not changes["total_files"]:
+        return "not tracked" if changes and changes["estimated"] else ""
+    counts = (
+        f"{plural(changes['total_files'], 'file')} +{changes['additions']} -{changes['deletions']}"
+    )
+    return counts + " (estimated)" * changes["estimated"] + " (overlap)" * changes["overlap"]
+
+
+def facts(receipt: Receipt) -> str:
+    """A receipt in one line."""
+    cost = receipt["cost"]
+    tokens = sum(v for k, v in (cost or {}).items() if k.endswith("_tokens") and isinstance(v, int))
+    parts = [receipt["state"], receipt["route"], tokens and plural(tokens, "token"), price(cost)]
+    parts.append(changed(receipt["changes"]))
+    return " · ".join(str(part) for part in parts if part)
+
+
+def artifacts(receipt: Receipt) -> list[str]:
+    lines = []
+    for artifact in receipt["artifacts"]:
+        lines.append(f"Artifact {artifact['name'] or artifact['id']}:")
+        for part in artifact["parts"]:
+            said = part.get("text", part.get("path", part.get("url")))
+            lines.append(json.dumps(part["data"], ensure_ascii=False) if said is None else said)
+    return lines
+
+
+def warnings(receipt: Receipt) -> list[str]:
+    lines = [
+        f"Denied: {call['tool']} {call['detail']}".strip()
+        + (f" ({call['reason']['message'].rstrip('.')})" if call["reason"] else "")
+        for call in receipt["denied"]
+    ]
+    if receipt["history_rebuilt"]:
+        lines.append("The session's transcript was lost, so it got this thread's log instead.")
+    return lines
+
+
+def activity(thread: Thread) -> str:
+    reopened = thread["state"] in ("complete", "abandoned") and not thread["archived"]
+    return thread["activity"] if thread["state"] == "active" or reopened else thread["state"]
+
+
+def worker(thread: Thread) -> str:
+    """Its agent or its folder, and the peer that it works for."""
+    folder = thread["worktree"]["source"] if thread["worktree"] else thread["folder"]
+    guest = f" for {thread['peer']}" if thread["peer"] and folder else ""
+    return (thread["agent"] or folder.rpartition("/")[2] + "/") + guest
+
+
+def sender(message: Message) -> str:
+    what = "peer" if message["sender"].startswith(("p-", "c-")) else "thread"
+    return f"{what} {message['sender_name']}" if message["sender_name"] else message["sender"]

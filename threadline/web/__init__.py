@@ -1,0 +1,1 @@
+"""The pages in the browser: the board of threads, and a review."""

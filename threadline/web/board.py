@@ -1,0 +1,76 @@
+"""What the board shows: what needs the owner, the tree of threads, and one conversation."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from threadline.core.attention import FORGOTTEN, NEEDS_OWNER
+from threadline.core.models import Thread
+from threadline.router import views
+from threadline.router.views import Json
+from threadline.store.store import Store
+
+
+def board(
+    store: Store, chosen: str | None, *, q: str, archived: bool, threads: int, messages: int
+) -> dict[str, Any]:
+    found = store.threads(threads + 1, archived=archived or bool(q), search=q.replace("\0", " "))
+    thread = store.thread(chosen.lower()) if chosen else None
+    return {
+        **_needs(store),
+        "tree": list(_tree(store, found[:threads], whole=not q)),
+        "more": len(found) > threads,
+        "chosen": chosen,
+        "thread": thread and _conversation(store, thread, messages),
+    }
+
+
+def _needs(store: Store) -> Json:
+    stuck = []
+    for thread_id in store.unfinished_threads():
+        reason = store.entry(thread_id).waiting_on
+        if reason and reason.code in NEEDS_OWNER | FORGOTTEN:
+            stuck.append((store.thread(thread_id), reason))
+    return {
+        "approvals": [views.approval(store, one) for one in store.pending_approvals()],
+        "stuck": stuck,
+        "reviews": [(store.thread(one.thread), one) for one in store.reviews_under_way()],
+    }
+
+
+def _row(store: Store, thread: Thread) -> Json:
+    last = store.latest(thread.id, "true")
+    return views.summary(store, thread) | {"failed": bool(last and last.state == "failed")}
+
+
+def _tree(store: Store, found: list[Thread], *, whole: bool) -> Iterator[tuple[int, Json]]:
+    """With their depths. A whole tree has the children that have completed, too."""
+    listed = {thread.id for thread in found}
+
+    def branch(thread: Thread, depth: int) -> Iterator[tuple[int, Json]]:
+        yield depth, _row(store, thread)
+        for child in store.children(thread.id) if whole else ():
+            yield from branch(child, depth + 1)
+
+    for thread in found:
+        if not (whole and listed.intersection(store.ancestors(thread.id))):
+            yield from branch(thread, 0)
+
+
+def _conversation(store: Store, thread: Thread, messages: int) -> Json:
+    shown = views.detail(store, thread, messages)
+    earlier = shown["message_count"] - len(shown["messages"])
+    since = shown["messages"][0]["created_at"] if earlier else ""
+    said = [(one["created_at"], one) for one in shown["messages"]]
+    said += [(one["at"], one) for one in shown["remarks"] if one["at"] >= since]
+    doing = store.latest_event(thread.id)
+    return shown | {
+        "said": [one for _, one in sorted(said, key=lambda pair: pair[0])],
+        "earlier": earlier,
+        "retried": {one["retry_of"] for one in shown["messages"]},
+        "doing": doing.data if doing and doing.kind in ("tool", "progress") else None,
+        "parent": thread.parent and store.thread(thread.parent),
+        "children": [_row(store, child) for child in store.children(thread.id)],
+        "findings": store.findings(thread.id),
+        "review": store.review_under_way(thread.id),
+        "local": thread.remote is None,
+    }

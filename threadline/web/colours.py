@@ -1,0 +1,105 @@
+"""Code as HTML, a line at a time."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import lru_cache
+from html import escape
+
+from markupsafe import Markup
+from pygments.lexer import Lexer
+from pygments.lexers import get_lexer_by_name, get_lexer_for_filename
+from pygments.token import Token, _TokenType
+from pygments.util import ClassNotFound
+
+from threadline.core.text import spelled_out
+
+Pieces = list[tuple[str, str]]  # A line: the class and the text of each of its parts.
+
+_CLASSES = {
+    Token.Comment: "c",
+    Token.Comment.Preproc: "k",
+    Token.Keyword: "k",
+    Token.Keyword.Constant: "n",
+    Token.Operator.Word: "k",
+    Token.Literal: "s",
+    Token.Number: "n",
+    Token.Name.Attribute: "n",
+    Token.Name.Builtin: "n",
+    Token.Name.Constant: "n",
+    Token.Name.Class: "t",
+    Token.Name.Exception: "t",
+    Token.Name.Decorator: "f",
+    Token.Name.Function: "f",
+    Token.Name.Tag: "g",
+    Token.Generic.Inserted: "g",
+    Token.Generic.Deleted: "k",
+    Token.Generic.Heading: "n",
+    Token.Generic.Subheading: "n",
+}
+
+
+@lru_cache(maxsize=256)
+def lexer_for(name: str, *, language: bool = False) -> Lexer | None:
+    with suppress(ClassNotFound):
+        return (get_lexer_by_name if language else get_lexer_for_filename)(name, startinline=True)
+    return None
+
+
+@lru_cache
+def _class(token: _TokenType) -> str:
+    return _CLASSES.get(token) or (_class(token.parent) if token.parent else "")
+
+
+def plain(lines: list[str]) -> list[Pieces]:
+    return [[("", line)] for line in lines]
+
+
+def coloured(lines: list[str], lexer: Lexer | None) -> list[Pieces]:
+    """Run it within a budget."""
+    if lexer is None or not lines:
+        return plain(lines)
+    found: list[Pieces] = [[]]
+    for _, token, text in lexer.get_tokens_unprocessed("\n".join(lines) + "\n"):
+        first, *others = text.split("\n")
+        found[-1].append((_class(token), first))
+        found += [[(_class(token), other)] for other in others]
+    # Some lexers drop or add text, and a reviewer must see what is there.
+    same = ["".join(text for _, text in line) for line in found[:-1]] == lines
+    return found[:-1] if same else plain(lines)
+
+
+def html(pieces: Pieces, marked: range = range(0)) -> Markup:
+    """With those characters marked as changed."""
+    if not marked:
+        return Markup(_spans(pieces))
+    before, rest = _cut(pieces, marked.start)
+    inside, after = _cut(rest, len(marked))
+    return Markup(f"{_spans(before)}<mark>{_spans(inside)}</mark>{_spans(after)}")
+
+
+def _cut(pieces: Pieces, at: int) -> tuple[Pieces, Pieces]:
+    head, tail = [], []
+    for kind, text in pieces:
+        head.append((kind, text[:at]))
+        tail.append((kind, text[at:]))
+        at = max(at - len(text), 0)
+    return head, tail
+
+
+def _spans(pieces: Iterable[tuple[str, str]]) -> str:
+    return "".join(
+        f'<span class="{kind}">{_text(text)}</span>' if kind else _text(text)
+        for kind, text in pieces
+        if text
+    )
+
+
+def _text(text: str) -> str:
+    """What is invisible, or would reorder the line, is spelled out."""
+    return re.sub(r"[^\t -~]", _character, escape(text))
+
+
+def _character(found: re.Match[str]) -> str:
+    shown = spelled_out(found[0])
+    return shown if shown == found[0] else f'<span class="odd">{shown}</span>'

@@ -1,0 +1,89 @@
+"""Who may see the pages, and what a page may load.
+
+The token is in the path. A cookie would also go to every other server on 127.0.0.1.
+"""
+
+import hmac
+import re
+import secrets
+import time
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from threadline.core.errors import UsageError
+from threadline.router.hub import Hub
+
+PREFIX = "/ui"
+LINK_LIFE = 120
+
+_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    ),
+    "Cache-Control": "no-store",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+class Gate:
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
+        self._links: dict[str, tuple[str, float]] = {}
+        # A page from before the port changed has been offering its token to whoever took that one.
+        url, _, token = (hub.store.setting("ui_token") or "").partition(" ")
+        self._token = token if url == hub.url else None
+
+    def url(self, page: str = "") -> str:
+        return f"{self._hub.url}{PREFIX}/{self._token or self.renew()}/{page}"
+
+    def renew(self) -> str:
+        token = secrets.token_urlsafe(24)
+        self._hub.store.save_setting("ui_token", f"{self._hub.url} {token}")
+        self._token, self._links = token, {}
+        self._hub.store.wake_all()
+        return token
+
+    def link_to(self, url: str) -> str:
+        """Good for one visit, since other users can read a browser's command line."""
+        if not (url.startswith(self.url()) and url.isprintable()):
+            raise UsageError("bad_request", "That isn't the URL of one of these pages.")
+        now, ticket = time.monotonic(), secrets.token_urlsafe(24)
+        self._links = {key: link for key, link in self._links.items() if link[1] > now}
+        self._links[ticket] = url.removeprefix(self._hub.url), now + LINK_LIFE
+        return f"{self._hub.url}{PREFIX}/{ticket}/"
+
+    def admits(self, request: web.Request) -> bool:
+        given = request.match_info.get("token", "").encode(errors="replace")
+        return self._token is not None and hmac.compare_digest(given, self._token.encode())
+
+    def guard(self, app: web.Application) -> None:
+        @web.middleware
+        async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
+            host = request.headers.get("Host", "")
+            # Any port, since SSH may forward from another.
+            if _HOST.fullmatch(host) is None:
+                return _refusal("This page is served only as 127.0.0.1 or localhost.")
+            if request.headers.get("Origin", f"http://{host}") != f"http://{host}":
+                return _refusal("Another site can't use this page.")
+            path, good_until = self._links.pop(request.match_info.get("token", ""), ("", 0))
+            if time.monotonic() < good_until:
+                return web.Response(status=303, headers={"Location": path})
+            if not self.admits(request):
+                return _refusal("This URL is wrong or out of date. Get one with: threadline ui")
+            return await handler(request)
+
+        async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
+            response.headers.update(_HEADERS)
+
+        app.middlewares.insert(0, check)
+        app.on_response_prepare.append(add_headers)
+
+
+def _refusal(why: str) -> web.Response:
+    return web.Response(status=403, text=why)

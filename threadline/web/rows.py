@@ -1,0 +1,116 @@
+"""A file's patch as rows of an old and a new line, which both views are drawn from."""
+
+import re
+from dataclasses import dataclass
+from itertools import groupby, takewhile, zip_longest
+
+from markupsafe import Markup
+from pygments.lexer import Lexer
+from unidiff.patch import Hunk, Line
+
+from threadline.core.anchors import Lines
+from threadline.web import colours
+from threadline.web.budget import within_budget
+
+LONGEST_LINE = 10_000
+LEAD_IN = 200
+
+
+@dataclass
+class Cell:
+    line: Line
+    unended: bool  # No newline follows it.
+    html: Markup | None = None
+
+    @property
+    def text(self) -> str:
+        return self.line.value.removesuffix("\n").removesuffix("\r")
+
+    @property
+    def hidden(self) -> int:
+        return max(len(self.text) - LONGEST_LINE, 0)
+
+
+@dataclass
+class Row:
+    hunk: int
+    header: str | None  # On the first row of a hunk.
+    old: Cell | None
+    new: Cell | None
+
+    @property
+    def same(self) -> bool:
+        return bool(self.old and self.old.line.is_context)
+
+
+def rows_of(hunks: list[Hunk]) -> list[Row]:
+    rows: list[Row] = []
+    for number, hunk in enumerate(hunks):
+        first, after = len(rows), [*hunk[1:], None]
+        cells = [
+            Cell(line, unended=bool(following and following.line_type == "\\"))
+            for line, following in zip(hunk, after, strict=True)
+            if line.line_type != "\\"
+        ]
+        for _, group in groupby(cells, lambda cell: cell.line.is_context):
+            run = list(group)
+            old = (cell for cell in run if not cell.line.is_added)
+            new = (cell for cell in run if not cell.line.is_removed)
+            rows += [Row(number, None, *pair) for pair in zip_longest(old, new)]
+        old_span = f"{hunk.source_start},{hunk.source_length}"
+        new_span = f"{hunk.target_start},{hunk.target_length}"
+        rows[first].header = f"@@ -{old_span} +{new_span} @@ {hunk.section_header}"
+    return rows
+
+
+def paint(rows: list[Row], lexer: Lexer | None, file: Lines, *, endings: bool) -> None:
+    """`file` is as it is now. With `endings`, a carriage return is shown."""
+
+    def text(cell: Cell) -> str:
+        return (cell.line.value.removesuffix("\n") if endings else cell.text)[:LONGEST_LINE]
+
+    def lex(lexer: Lexer | None) -> dict[int, colours.Pieces]:
+        found: dict[int, colours.Pieces] = {}
+        for _, group in groupby(rows, lambda row: row.hunk):
+            hunk = list(group)
+            old, new = [row.old for row in hunk if row.old], [row.new for row in hunk if row.new]
+            lead = _lead_in(new, file)
+            for cells in (old, new):
+                pieces = colours.coloured([*lead, *map(text, cells)], lexer)[len(lead) :]
+                found.update(zip(map(id, cells), pieces, strict=True))
+        return found
+
+    pieces = within_budget(lambda: lex(lexer)) or lex(None)
+    for row in rows:
+        marks = range(0), range(0)
+        if row.old and row.new and not row.same:
+            marks = _difference(text(row.old), text(row.new))
+        for cell, marked in zip((row.old, row.new), marks, strict=True):
+            if cell:
+                cell.html = colours.html(pieces[id(cell)], marked)
+
+
+def _lead_in(cells: list[Cell], file: Lines) -> list[str]:
+    """The lines since the last at the top level, or a hunk that starts in a string would be off."""
+    first = cells[0].line.target_line_no if cells else None
+    if not first or any(file.get(first + at) != cell.text for at, cell in enumerate(cells[:6])):
+        return []
+    for start in range(first - 1, max(first - LEAD_IN, 0), -1):
+        if start == 1 or (not file[start - 1] and re.match(r"[a-z@/]", file[start])):
+            return [file[number][:LONGEST_LINE] for number in range(start, first)]
+    return []
+
+
+def _difference(old: str, new: str) -> tuple[range, range]:
+    """The words between a common start and a common end, if the lines are mostly alike."""
+    words = [re.findall(r"\w+|.", line) for line in (old, new)]
+    start = _common(*words)
+    end = _common(*(line[len(start) :][::-1] for line in words))
+    if len("".join(start + end).strip()) * 3 < max(len(old.strip()), len(new.strip())):
+        return range(0), range(0)
+    head, tail = len("".join(start)), len("".join(end))
+    return range(head, len(old) - tail), range(head, len(new) - tail)
+
+
+def _common(one: list[str], other: list[str]) -> list[str]:
+    return [a for a, _ in takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False))]

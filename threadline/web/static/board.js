@@ -1,0 +1,85 @@
+// The board. The server draws it; this keeps it current and sends what is typed.
+
+import { $, $$, act, api, fetchPage, kept, live, randomHex, root, update } from "./common.js";
+
+const thread = () => $("[data-thread]")?.dataset.thread;
+
+const refresh = live(async () => {
+  const url = location.href;
+  const page = await fetchPage(url);
+  if (url !== location.href) return;
+  const [before, talk] = [thread(), $("#talk")];
+  const atEnd = talk && talk.scrollHeight - talk.scrollTop - talk.clientHeight < 40;
+  update($("#board"), $("#board", page));
+  document.title = page.title;
+  if (thread() !== before) enter();
+  else if (atEnd) talk.scrollTop = talk.scrollHeight;
+  await markRead();
+});
+
+function enter() {
+  if (!thread()) return;
+  $("#composer textarea").value = kept.get(`message ${thread()}`)?.text ?? "";
+  $("#talk").scrollTop = $("#talk").scrollHeight;
+}
+
+async function markRead() {
+  const unread = $$("[data-unread]").map((one) => one.dataset.unread);
+  if (unread.length && !document.hidden) await api(`threads/${thread()}/read`, { messages: unread });
+}
+
+function set(name, value) {
+  const url = new URL(location.href);
+  if (value) url.searchParams.set(name, value);
+  else url.searchParams.delete(name);
+  history.replaceState(null, "", url);
+  refresh();
+}
+
+addEventListener("click", (event) => {
+  const setting = event.target.closest("[data-set]");
+  if (setting) set(...setting.dataset.set.split("="));
+  const link = event.target.closest(`a[href^="${root}/threads/"], a[href="${root}/"]`);
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  history.pushState(null, "", link.pathname + location.search);
+  set("messages", "");
+});
+
+addEventListener("input", ({ target }) => {
+  if (target.id === "search") set("q", target.value);
+  if (target.id === "archived") set("archived", target.checked);
+  // The id goes with the text, so that sending it again after a lost answer repeats nothing.
+  if (target.name === "text") {
+    kept.set(`message ${thread()}`, target.value && { text: target.value, id: randomHex(12) });
+  }
+});
+
+addEventListener("submit", ({ target: form, submitter }) => {
+  if (form.id !== "composer") return;
+  const [target, box] = [thread(), form.elements.text];
+  const [key, text] = [`message ${target}`, box.value];
+  if (kept.get(key)?.text !== text) kept.set(key, { text, id: randomHex(12) });
+  act(submitter, async () => {
+    await api("messages", { target, ...kept.get(key) });
+    if (box.value !== text) return;
+    box.value = "";
+    kept.set(key, null);
+    $("#talk")?.scrollTo(0, $("#talk").scrollHeight);
+  });
+});
+
+addEventListener("keydown", (event) => {
+  if (event.key !== "/" || event.target.matches("input, textarea")) return;
+  event.preventDefault();
+  $("#search").focus();
+});
+
+addEventListener("popstate", () => {
+  const asked = new URLSearchParams(location.search);
+  $("#search").value = asked.get("q") ?? "";
+  $("#archived").checked = asked.has("archived");
+  refresh();
+});
+document.addEventListener("visibilitychange", () => document.hidden || refresh());
+enter();

@@ -1,0 +1,178 @@
+// The review page: its views, its file tree, its keys, and its end.
+
+import { $, $$, act, api, fetchPage, kept, live, root } from "./common.js";
+import { cards, forget, place, restore, show, unsaved, write } from "./findings.js";
+import { crossTo, fileInView, fileOf, reach, select, selection, span, step, watchGaps } from "./lines.js";
+
+const { review, thread } = document.body.dataset;
+const NOTES = `notes ${thread}`;
+const narrow = matchMedia("(max-width: 900px)");
+
+function view(name) {
+  document.body.dataset.view = name;
+  for (const button of $$("button[data-view]")) button.ariaPressed = button.dataset.view === name;
+  select(selection);
+  place();
+}
+
+const usualView = () => view(narrow.matches ? "unified" : (localStorage.view ?? "split"));
+
+function chooseView(name) {
+  if (!narrow.matches) localStorage.view = name;
+  view(name);
+}
+
+function filter() {
+  const words = $("#filter").value.toLowerCase().split(/\s+/);
+  const status = $("#status").value;
+  for (const link of $$("#tree a")) {
+    const file = fileOf(link.dataset.file);
+    const named = words.every((word) => file.dataset.path.toLowerCase().includes(word));
+    link.parentElement.hidden = file.hidden = !named || (status && status !== file.dataset.status);
+  }
+  for (const folder of $$("#tree .folder")) folder.hidden = !$("li:not([hidden]) > a", folder);
+  $("#no-match").hidden = Boolean($(".file:not([hidden])"));
+}
+
+let current = null;
+
+function markCurrent(file) {
+  if (!file || file === current) return;
+  current = file;
+  $("#tree [aria-current]")?.removeAttribute("aria-current");
+  const link = $(`#tree a[data-file="${file.dataset.file}"]`);
+  link.ariaCurrent = "true";
+  const [tree, { top, bottom }] = [$("#tree").getBoundingClientRect(), link.getBoundingClientRect()];
+  $("#tree").scrollTop += Math.min(top - tree.top, 0) + Math.max(bottom - tree.bottom, 0);
+}
+
+function goToFile(file) {
+  if (!file) return;
+  file.open = true;
+  file.scrollIntoView();
+  select(null);
+  markCurrent(file);
+}
+
+function stepFile(by) {
+  const files = $$(".file:not([hidden])");
+  goToFile(files[files.indexOf(current) + by]);
+}
+
+let visited = null;
+
+async function stepFinding(by) {
+  const inline = [...cards.values()].filter(({ dataset }) => dataset.file && !fileOf(dataset.file).hidden);
+  inline.sort(({ dataset: a }, { dataset: b }) => a.file - b.file || a.end - b.end);
+  const at = inline.findIndex((card) => card.id === visited);
+  const card = inline.at(at < 0 && by < 0 ? -1 : (at + by) % inline.length);
+  if (!card) return;
+  const { file, side, start, end } = card.dataset;
+  visited = card.id;
+  fileOf(file).open = true;
+  await reach(file, side, end);
+  select({ file: Number(file), side, from: Number(start), to: Number(end) });
+  card.scrollIntoView({ block: "center" });
+}
+
+function comment() {
+  if (selection) write({ file: selection.file, side: selection.side, ...span(selection) });
+}
+
+function openDialog(name) {
+  const [drafts, earlier] = [$$("article.draft").length, $$("article.open").length];
+  const sending = `${drafts || "No"} new finding${drafts === 1 ? "" : "s"}`;
+  $("#sending").textContent = `${sending}${earlier ? `, and ${earlier} still open` : ""}.`;
+  $("#unsaved").hidden = !($("#submit").disabled = unsaved());
+  $(`#${name}`).showModal();
+}
+
+const KEYS = {
+  j: () => step(1),
+  k: () => step(-1),
+  J: () => step(1, true),
+  K: () => step(-1, true),
+  h: () => crossTo("old"),
+  l: () => crossTo("new"),
+  c: comment,
+  n: () => stepFile(1),
+  p: () => stepFile(-1),
+  "]": () => stepFinding(1),
+  "[": () => stepFinding(-1),
+  "/": () => $("#filter").focus(),
+  v: () => chooseView(document.body.dataset.view === "split" ? "unified" : "split"),
+  s: () => openDialog("finish"),
+  "?": () => openDialog("keys"),
+  Escape: () => select(null),
+};
+
+addEventListener("keydown", (event) => {
+  const { key, target } = event;
+  if (target.id === "filter" && key === "Enter") target.blur();
+  const typing = target.closest("input, textarea, select, dialog");
+  if (typing || event.ctrlKey || event.metaKey || !KEYS[key]) return;
+  event.preventDefault();
+  KEYS[key]();
+});
+
+addEventListener("click", (event) => {
+  const { view, open, close } = event.target.closest("button")?.dataset ?? {};
+  if (view) chooseView(view);
+  if (open) openDialog(open);
+  if (close !== undefined) event.target.closest("dialog").close();
+  const link = event.target.closest("#tree a");
+  if (!link) return;
+  event.preventDefault();
+  goToFile(fileOf(link.dataset.file));
+});
+
+let ending = false;
+
+// Whichever way the review ends, the page then shows how.
+function end(button, action, body, keep) {
+  act(button, async () => {
+    ending = true;
+    try {
+      const { state } = await api(`reviews/${review}/${action}`, body);
+      if (!keep && (action === "submit" || state === "cancelled")) {
+        kept.set(NOTES, null);
+        forget();
+      }
+    } finally {
+      ending = false;
+      refresh();
+    }
+  });
+}
+
+$("#finish form").onsubmit = ({ submitter }) => end(submitter, "submit", { notes: $("#notes").value });
+$("#cancel form").onsubmit = ({ submitter, target }) => {
+  const keep = target.elements.keep.checked;
+  end(submitter, "cancel", { discard: !keep }, keep);
+};
+$("#notes").value = kept.get(NOTES) ?? "";
+$("#notes").oninput = ({ target }) => kept.set(NOTES, target.value);
+$("#filter").oninput = $("#status").oninput = filter;
+narrow.onchange = usualView;
+addEventListener("selected", comment);
+addEventListener("lines", place);
+addEventListener("scroll", () => inSight(current) || markCurrent(fileInView()));
+
+// The last files can't be scrolled to the top.
+function inSight(file) {
+  const { top, bottom } = file.getBoundingClientRect();
+  const atEnd = scrollY + innerHeight >= document.documentElement.scrollHeight - 1;
+  return bottom > 80 && top < (atEnd ? innerHeight : 120);
+}
+
+const refresh = live(async () => {
+  const fresh = $("#findings", await fetchPage(`${root}/reviews/${review}/findings`));
+  if (fresh.dataset.state === "open") show([...fresh.children]);
+  else if (!ending) await new Promise(() => location.reload());
+}, `?review=${review}`);
+
+usualView();
+watchGaps();
+show($$("#findings > .finding"));
+markCurrent($(".file"));
+restore();

@@ -1,0 +1,46 @@
+"""The templates, and what they may call. All that they print is escaped."""
+
+import json
+from typing import get_args
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from threadline import phrases
+from threadline.core.attention import LIMITS
+from threadline.core.reviews import Category, Severity
+from threadline.core.states import FINAL
+from threadline.core.text import printable, spelled_out
+from threadline.router.views import timestamp
+from threadline.web.prose import prose
+
+
+def _in_full(value: object) -> str:
+    return spelled_out(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+
+
+_templates = Environment(
+    loader=PackageLoader("threadline.web"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+    finalize=lambda value: printable(value) if type(value) is str else value,
+)
+_templates.filters |= {
+    "prose": prose,
+    "in_full": _in_full,
+    "path": lambda path: spelled_out(path).replace("\n", r"\n"),
+    "timestamp": timestamp,
+}
+_templates.globals |= {
+    "say": phrases,
+    "FINAL": FINAL,
+    "LIMITS": LIMITS,
+    "CATEGORIES": get_args(Category),
+    "SEVERITIES": get_args(Severity),
+}
+
+
+def render(template: str, **values: object) -> str:
+    return _templates.get_template(template).render(values)
