@@ -7,7 +7,7 @@ import sys
 
 import click
 
-from threadline.client import Client, Review, ThreadlineError, UsageError
+from threadline.client import Client, NotFoundError, Review, ThreadlineError, UsageError
 from threadline.phrases import changed, plural
 from threadline_cli.output import FAILED, Examples, json_option, report, say, tell, thread_argument
 
@@ -98,11 +98,15 @@ def review(
         if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
             signal.signal(number, signal.default_int_handler)
     paths = [path.strip() for given in files for path in given.split(",") if path.strip()]
-    started = client.review(thread, source=source, base=base, files=paths or files)
+    key = os.urandom(12).hex()
     try:
+        started = client.review(thread, source=source, base=base, files=paths or files, id=key)
         ended = client.wait_for_review(started, _Telling(client, no_open, as_json))
     except KeyboardInterrupt:
-        ended = client.cancel_review(thread, started["id"])
+        try:
+            ended = client.cancel_review(thread, key)
+        except NotFoundError:  # It hadn't begun.
+            raise click.Abort from None
     _outcome(ended, as_json)
     return 0 if ended["state"] in ("submitted", "empty") else FAILED
 

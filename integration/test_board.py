@@ -6,8 +6,10 @@ import socket
 from playwright.sync_api import expect
 
 from integration.browser import HOSTILE
+from integration.relays import Relay, pair
 from integration.reviewing import fetch, runs
 from integration.sandbox import THREADLINE, tool, until
+from integration.world import script
 
 
 def at_thread(world, tab, name="demo"):
@@ -59,6 +61,54 @@ def test_approvals_come_first_and_are_answered_in_the_page(world, tab):
     assert "Not that one" in world.last.tool_results[-1]
     assert [path.name for path in world.folder.iterdir()] == ["one"]
     tab.lacks("#needs")
+
+
+def test_a_request_that_slides_under_the_pointer_takes_no_click_at_once(world, tab):
+    for name in ("one", "two"):
+        world.waits_on(world.send(tool("Bash", command=f"sh -c 'touch {name}'"), name), "approval")
+    tab.page.clock.install(time=0)
+    tab.open(world.client.ui())
+    tab.page.clock.pause_at(10**6)
+    world.client.deny(world.client.approvals()[0]["id"])
+
+    def settled():
+        tab.page.clock.run_for(10)
+        return tab(".need").count() == 1
+
+    until(settled)
+    assert tab("button.primary").is_disabled()
+    tab.page.clock.resume()
+    tab.click("Approve")
+    until((world.folder / "two").exists)
+
+
+def test_a_long_thread_shows_its_end_and_what_the_agent_is_doing(world, tab):
+    world.agent("command")
+    for _ in range(3):
+        world.send("hello")
+    reading, nothing = ({"type": "progress", "text": text} for text in ("Reading", ""))
+    steps = {"type": "confirm"}, reading, {"wait": str(go := world.root / "go")}, nothing
+    world.reaches(world.send(script(*steps)), "delivered")
+    tab.open(f"{world.client.ui()}threads/demo?messages=2")
+    tab.shows(".doing", "Reading")
+    go.touch()
+    tab.lacks(".doing")
+    until(lambda: world.client.show("demo")["unread"] == 0, "the earlier ones to be read too")
+    tab.click("Show earlier messages (2)")
+    expect(tab(".exchange")).to_have_count(4)
+
+
+def test_a_peers_held_message_is_approved_here_and_answered_there(world, bob, tab):
+    pair(world, bob, Relay(world).url, hold=True)
+    bob.client.send("api@alice", "MK-a", thread="ask")
+    tab.open(world.client.ui())
+    tab.shows(".need", "has a held message")
+    tab(".need a").click()
+    tab.shows(".exchange", "peer bob")
+    tab.click("Approve")
+    tab.shows(".reply", "seen: MK-a")
+    tab.open(f"{bob.client.ui()}threads/ask")
+    tab.shows(".reply", "seen: MK-a")
 
 
 def test_a_limit_and_a_stuck_thread_are_shown_with_the_way_on(world, tab):

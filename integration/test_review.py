@@ -193,9 +193,9 @@ def test_it_can_be_cancelled_and_runs_out_while_it_waits_for_a_turn(world):
 def test_it_ends_at_its_limit_though_the_daemon_was_stopped(world, edited):
     world.configure("[review]\ntime_limit = 2")
     review = Reviewing(world, "--unstaged")
-    review.says("Reviewing")
+    next(event for event in world.client.watch("demo", after=0) if event["kind"] == "review")
     world.client.stop_daemon()
-    assert "Nothing was submitted within 2s" in review.ended()[1]
+    assert "within 2s (review.time_limit). Nothing was sent." in review.ended()[1]
 
 
 def test_a_second_review_points_to_the_open_one(world, edited):
@@ -299,6 +299,43 @@ def test_open_findings_follow_their_text_or_close_themselves(world):
     }
     assert "`a-moves`, line 12" in sent(world)[1] and "b-mended" not in sent(world)[1]
     assert world.json("threads")[0]["open_findings"] == 2
+
+
+def test_a_finding_follows_the_rename_of_a_file_that_the_thread_added(world):
+    world.ask(runs(world, "seq 9 > new"))
+    review = Reviewing(world)
+    review.find(5, comment="a\u3000b\u200cc")
+    review.submit()
+    assert "> a\u3000b\u200cc" in sent(world)[0]
+    world.ask(runs(world, "mv new better"))
+    Reviewing(world).submit()
+    assert list(standing(world).values()) == [("open", "better", 5)]
+
+
+def test_a_finding_that_a_stash_closed_comes_back_with_it(world, edited):
+    review = Reviewing(world, "--unstaged")
+    review.find(10)
+    review.submit()
+    world.git("stash")
+    write(world, {"other": "x\n"})
+    reviewed(world, "--unstaged", "--files", "other")
+    assert standing(world) == {"Why?": ("open", "app.py", 10)}
+    reviewed(world, "--unstaged")
+    assert standing(world) == {"Why?": "anchor missing"}
+    world.git("stash", "pop")
+    reviewed(world, "--unstaged")
+    assert standing(world) == {"Why?": ("open", "app.py", 10)}
+
+
+def test_a_file_that_became_a_folder_and_an_edited_submodule_are_shown(world):
+    write(world, {"sub/f": "1\n"})
+    for command in ("init -q", "add .", "commit -qm first"):
+        world.git(*command.split(), cwd=world.folder / "sub")
+    repository(world)
+    idle_thread(world)
+    (world.folder / "app.py").unlink()
+    write(world, {"app.py/b": "x\n", "sub/f": "2\n"})
+    assert reviewed(world, "--unstaged") == ["app.py", "app.py/b", "sub"]
 
 
 def test_a_finding_that_the_next_diff_does_not_reach_stays_open(world, edited):

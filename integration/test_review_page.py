@@ -77,6 +77,7 @@ def test_a_draft_can_be_edited_and_deleted_and_an_open_finding_resolved(world, t
         tab.drag("app.py", line)
         tab.write(comment)
     tab.click("Delete", ".draft:has-text('one')")
+    tab.click("Really delete")
     tab.lacks(".draft", "one")
     tab.click("Edit")
     tab.page.get_by_label("Comment").fill("three")
@@ -111,6 +112,8 @@ def test_all_of_it_can_be_done_by_keys(world, tab):
     tab.page.keyboard.type("jjjjhJJcKeys")
     tab.page.keyboard.press("Control+Enter")
     tab.shows("article.draft", "old lines 9-11")
+    tab.page.keyboard.type("j")
+    expect(tab(".picked")).to_have_attribute("data-old", "12")
     tab.page.keyboard.type("v/app\n")
     expect(tab("body")).to_have_attribute("data-view", "unified")
     tab.lacks(".file[data-path='a.py']")
@@ -199,3 +202,51 @@ def test_a_large_diff_comes_with_its_first_file_and_the_rest_as_it_is_reached(wo
     tab.open(tab.page.url)
     tab.page.keyboard.type("]")
     expect(tab("article.draft")).to_be_in_viewport()
+
+
+def many_files(world, tab):
+    files = {f"m{n:02}.py": NUMBERED * 4 for n in range(30)}
+    repository(world, files)
+    idle_thread(world)
+    write(world, {path: text.replace("0\n", "0 + 1\n") for path, text in files.items()})
+    tab.open(Reviewing(world, "--unstaged").url)
+
+
+def test_the_place_is_kept_as_lines_load_and_over_a_reload(world, tab):
+    many_files(world, tab)
+    tab("#tree a", "m15.py").click()
+    tab.lacks("#file-14 .later, #file-15 .later")
+    expect(tab.cell("m15.py", 10)).to_be_in_viewport()
+    tab("#file-15").get_by_label("Viewed").check()
+    tab.cell("m16.py", 100).evaluate("cell => cell.scrollIntoView()")
+    tab.shows("#tree [aria-current]", "m16.py")
+    tab.page.reload()
+    expect(tab.cell("m16.py", 110)).to_be_in_viewport()
+    expect(tab("#file-15").get_by_label("Viewed")).to_be_checked()
+
+
+def test_lines_that_were_reached_while_the_daemon_was_away_load_when_it_is_back(world, tab):
+    many_files(world, tab)
+    world.client.stop_daemon()
+    with tab.page.expect_event("requestfailed", lambda request: "/files/20/" in request.url):
+        tab("#tree a", "m20.py").click()
+    world.client.start_daemon()
+    tab.shows("#file-20 .cell")
+    tab.problems.clear()
+
+
+def test_a_second_tab_shares_what_is_half_typed(world, tab):
+    review = opened(world, tab)
+    other = tab.context.new_page()
+    other.goto(review.url)
+    tab.drag("app.py", 10)
+    tab.page.keyboard.type("half")
+    expect(other.get_by_label("Comment")).to_have_value("half")
+    other.locator('.cell.new[data-new="25"] .no.b').click()
+    other.locator("#filter").fill("nothing")
+    other.locator("[data-open=finish]").click()
+    expect(other.locator("#submit")).to_be_disabled()
+    other.get_by_role("button", name="Show it").click()
+    expect(other.locator("textarea:focus")).to_have_value("half")
+    tab.page.reload()
+    expect(tab.page.get_by_label("Comment")).to_have_value("half")

@@ -31,6 +31,10 @@ def test_a_twin_is_not_taken_for_text_that_was_mended():
     assert followed("a b X c d e f X g", 8, "a b Y c d e f X g") == 8
 
 
+def test_a_new_twin_does_not_stand_in_for_it_either():
+    assert followed("a b X c d e f X g", 3, "a b Y c d e f X g h i X") is None
+
+
 def test_new_indentation_loses_nothing():
     assert follow(anchor({1: "go()"}, 1, 1), {1: "try:", 2: "    go()"}).text == ["    go()"]
 

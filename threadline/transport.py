@@ -46,7 +46,7 @@ class Transport:
         try:
             return next(self.lines(method, path, body, lambda: PATIENCE, slow=slow))
         except TimeoutError:
-            raise self._stuck() from None
+            raise self.stuck() from None
 
     def lines(
         self,
@@ -117,7 +117,7 @@ class Transport:
         deadline = time.monotonic() + PATIENCE
         while not condition():
             if time.monotonic() > deadline:
-                raise self._stuck()
+                raise self.stuck()
             time.sleep(0.02)
 
     def holds_lock(self, pid: int) -> bool:
@@ -140,7 +140,7 @@ class Transport:
             raise
         self.wait_until(lambda: self.listening() or not self.holds_lock(pid))
 
-    def _stuck(self) -> ThreadlineError:
+    def stuck(self) -> ThreadlineError:
         why = f"The daemon doesn't answer. Kill it: its pid is in {self.home.lock}."
         return ThreadlineError("no_daemon", why)
 

@@ -33,7 +33,7 @@ CREATE TABLE findings (
     path     TEXT NOT NULL,
     side     TEXT NOT NULL,
     anchor   TEXT NOT NULL, -- JSON
-    place    TEXT,          -- JSON
+    placed   TEXT,          -- JSON
     category TEXT NOT NULL,
     severity TEXT NOT NULL,
     comment  TEXT NOT NULL

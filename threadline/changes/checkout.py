@@ -12,11 +12,11 @@ from threadline.core.errors import ThreadlineError, UsageError
 from threadline.core.reviews import Scope
 from threadline.core.text import one_line
 
-# Whatever the user's settings say, it must be a plain patch, and run no program of theirs.
+# Whatever the user's settings say, it must be a plain patch.
 _DIFF = (
     *("-c", "diff.suppressBlankEmpty=false", "-c", "diff.autoRefreshIndex=true"),
     *("--literal-pathspecs", "diff", *FORMAT, "-U3", "-O/dev/null", "--relative", "--no-color"),
-    *("--no-ext-diff", "--no-textconv", "--submodule=short", "--ignore-submodules=dirty"),
+    *("--no-ext-diff", "--no-textconv", "--submodule=short", "--ignore-submodules=none"),
 )
 
 
@@ -40,7 +40,7 @@ async def compared_with(folder: str, scope: Scope) -> list[str]:
 async def changes(folder: str, scope: Scope) -> tuple[list[FileChange], bytes] | None:
     """With the files that git doesn't track yet. None if there is too much to read."""
     against = await compared_with(folder, scope)
-    if await git("--literal-pathspecs", "ls-files", "--unmerged", "--", *scope.files, cwd=folder):
+    if await git("ls-files", "--unmerged", ":/", cwd=folder):
         raise ThreadlineError("git_failed", "Some files have merge conflicts. Resolve them first.")
     places = await git("rev-parse", "--git-path", "index", "--git-path", "objects", cwd=folder)
     index, objects = (Path(folder, path) for path in places.decode().splitlines())
@@ -48,9 +48,13 @@ async def changes(folder: str, scope: Scope) -> tuple[list[FileChange], bytes] |
         Path(scratch, "info").mkdir()
         Path(scratch, "info/alternates").write_text(str(objects))
         env = {"GIT_INDEX_FILE": f"{scratch}/index", "GIT_OBJECT_DIRECTORY": scratch}
+        env["GIT_OPTIONAL_LOCKS"] = "0"  # For the look inside each submodule.
         with suppress(FileNotFoundError):  # Nothing was ever added.
             shutil.copy2(index, env["GIT_INDEX_FILE"])
         unsplit = ("-c", "core.splitIndex=false")
+        if scope.source == "unstaged":  # Adding evicts a file whose name a folder has taken.
+            tree = await git(*unsplit, "write-tree", "--missing-ok", cwd=folder, env=env)
+            against = [tree.decode().strip()]
         if scope.source != "staged":
             adding = ("add", "--intent-to-add", "--ignore-errors", "--ignore-removal", ".")
             await git(*unsplit, *adding, cwd=folder, env=env, okay=(0, 1))

@@ -3,13 +3,12 @@
 import os
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import cast
 
 from threadline.client.base import Base, path_of
 from threadline.shapes import Finding, Review
 
-_GRACE = 2  # Seconds past a review's limit in which a running daemon has ended it.
+_GRACE = 5  # Seconds past a review's limit in which a running daemon has ended it.
 
 
 class Reviews(Base):
@@ -28,9 +27,14 @@ class Reviews(Base):
         source: str = "thread",
         base: str | None = None,
         files: Sequence[str] = (),
+        id: str | None = None,
     ) -> Review:
-        """Starts a review of `thread`, `unstaged`, `staged` or `base` changes, and returns."""
-        body = {"source": source, "base": base, "files": list(files), "id": os.urandom(12).hex()}
+        """Starts a review of `thread`, `unstaged`, `staged` or `base` changes, and returns.
+
+        Starting again with the same `id` does nothing.
+        """
+        id = id or os.urandom(12).hex()
+        body = {"source": source, "base": base, "files": list(files), "id": id}
         return cast(
             Review, self._transport.call("POST", path_of("threads", thread, "/review"), body)
         )
@@ -41,24 +45,26 @@ class Reviews(Base):
         """The review as it ended. It outlasts a restart of the daemon, but not its own limit."""
         from datetime import datetime
 
-        path = path_of("reviews", review["id"], "/wait")
+        path, overdue = path_of("reviews", review["id"], "/wait"), False
         while True:
             left = datetime.fromisoformat(review["ends_at"]).timestamp() - time.time()
-            with suppress(TimeoutError):
+            try:
                 for line in self._follow(lambda: path, time.monotonic() + max(left, 0) + _GRACE):
-                    if "review" not in line:
-                        continue
-                    was, review = review, cast(Review, line["review"])
+                    was, review = review, cast(Review, line.get("review", review))
                     if review["state"] not in ("waiting", "open"):
                         return review
                     if on_change:
                         on_change(review)
                     if review["ends_at"] != was["ends_at"]:
                         break
-            self._transport.start()  # Past the limit, one that was stopped is needed to end it.
+            except TimeoutError:
+                if overdue:
+                    raise self._transport.stuck() from None
+                overdue = True
+                self._transport.start()  # One that was stopped is needed to end it.
 
     def cancel_review(self, thread: str, review: str | None = None) -> Review:
-        """Ends the thread's review, or that one if it hasn't ended. Its drafts are kept."""
+        """Ends the thread's review, or that one (by its id or yours). Its drafts are kept."""
         if review:
             return cast(Review, self._transport.call("POST", path_of("reviews", review, "/cancel")))
         return cast(Review, self._transport.call("DELETE", path_of("threads", thread, "/review")))

@@ -1,5 +1,6 @@
 """Knows a few lines by their text and surroundings, and finds them again after edits."""
 
+import sys
 from collections.abc import Mapping
 from itertools import takewhile
 
@@ -7,7 +8,7 @@ from pydantic import BaseModel
 
 CONTEXT = 3
 
-Lines = Mapping[int, str]  # By number. Those of a diff have gaps.
+Lines = Mapping[int, str]  # By number, in order. Those of a diff have gaps.
 
 
 class Anchor(BaseModel, frozen=True):
@@ -16,8 +17,7 @@ class Anchor(BaseModel, frozen=True):
     before: list[str]  # The nearest last.
     after: list[str]
     # So that a twin elsewhere isn't taken for the text once that is gone.
-    copies: int = 1
-    rival: int = -1  # How many lines of context the best twin has in common with it.
+    rival: int = -1  # How many lines of context the best twin has in common with it, if any.
 
     @property
     def end(self) -> int:
@@ -40,17 +40,15 @@ def anchor(lines: Lines, start: int, end: int) -> Anchor:
     )
     scores = _scores(made, lines)
     rival = max((score for line, score in scores.items() if line != start), default=-1)
-    return made.model_copy(update={"copies": len(scores), "rival": rival})
+    return made.model_copy(update={"rival": rival})
 
 
 def follow(old: Anchor, lines: Lines) -> Anchor | None:
-    """The same text in a later version, whatever became of its indentation and surroundings."""
+    """The same text in a later version, at any indentation. A twin needs its context too."""
     if not (scores := _scores(old, lines)):
         return None
     best = max(scores, key=lambda line: (scores[line], -abs(line - old.line)))
-    if len(scores) >= old.copies or scores[best] > min(old.rival, len(old.context) - 1):
-        return _at(old, lines, best)
-    return None
+    return _at(old, lines, best) if scores[best] > min(old.rival, len(old.context) - 1) else None
 
 
 def match(old: Anchor, lines: Lines) -> Anchor | None:
@@ -74,11 +72,14 @@ def _run(lines: Lines, numbers: range) -> list[str]:
 
 def _scores(wanted: Anchor, lines: Lines) -> dict[int, int]:
     """Where the text starts, and how many lines of its context are there too."""
-    bare = {number: text.strip() for number, text in lines.items()}
-    text = [line.strip() for line in wanted.text]
+    numbers, bare = list(lines), [sys.intern(line.strip()) for line in lines.values()]
+    by_number, size = dict(zip(numbers, bare, strict=True)), len(wanted.text)
+    text = [sys.intern(line.strip()) for line in wanted.text]
     context = [(at, line.strip()) for at, line in wanted.context.items()]
     return {
-        start: sum(bare.get(start + at) == line for at, line in context)
-        for start, first in bare.items()
-        if first == text[0] and all(bare.get(start + at) == line for at, line in enumerate(text))
+        start: sum(by_number.get(start + at) == line for at, line in context)
+        for i, start in enumerate(numbers)
+        if bare[i] == text[0]
+        and bare[i : i + size] == text
+        and numbers[i + size - 1] < start + size
     }

@@ -72,7 +72,7 @@ class Finding(BaseModel):
     path: str
     side: Side
     anchor: Anchor
-    place: Place | None
+    placed: Place | None
     category: Category
     severity: Severity
     comment: str

@@ -1,4 +1,4 @@
-"""Anchors a finding to the lines that were selected, and carries it into later reviews."""
+"""Anchors a finding to the lines that were selected, and changes it as its writer asks."""
 
 from typing import Annotated, Literal
 
@@ -58,7 +58,7 @@ def draft(store: Store, review: Review, folder: str, asked: Draft) -> Finding:
         review=review.id,
         path=path,
         anchor=anchor,
-        place=Place(file=asked.file, start=asked.start, end=asked.end),
+        placed=Place(file=asked.file, start=asked.start, end=asked.end),
     )
     store.save_finding(finding)
     return finding
@@ -89,44 +89,3 @@ def settle(store: Store, finding_id: str, state: Literal["resolved", "open"]) ->
     finding.state = state
     store.save_finding(finding)
     return finding
-
-
-def carry(store: Store, review: Review, folder: str) -> None:
-    """Gives each finding its place in a new review's diff, or closes it."""
-    for finding in store.findings(review.thread):
-        was, finding.place = finding.model_copy(), None
-        if finding.state in ("draft", "open"):
-            _follow(store, review, folder, finding)
-        if finding.reason and finding.state == "open":
-            finding.state = "closed"
-        if finding != was:
-            store.save_finding(finding)
-
-
-def _follow(store: Store, review: Review, folder: str, finding: Finding) -> None:
-    """The file says whether the text is still there, since a diff may just not reach it."""
-    finding.reason, files = None, review.diff.files
-    now = lines.current(folder, finding.path)
-    for file in files if now is None else ():
-        if file.old_path == finding.path:
-            finding.path, now = file.path, lines.current(folder, file.path)
-    followed = anchors.follow(finding.anchor, now or {}) if finding.side == "new" else None
-    finding.anchor = followed or finding.anchor
-    # The index may hold what the file no longer does. Old lines are only ever in a diff.
-    if followed or finding.side == "old" or review.scope.source == "staged":
-        for index in reversed([i for i, file in enumerate(files) if file.path == finding.path]):
-            shown = lines.shown(store.patch(review.id, index), finding.side)
-            if found := (anchors.match if followed else anchors.follow)(finding.anchor, shown):
-                finding.place = Place(file=index, start=found.line, end=found.end)
-                finding.anchor = followed or found
-                return
-    if finding.side == "old":
-        written_in = store.review(finding.review)
-        assert written_in
-        alike = written_in.scope.model_copy(update={"files": review.scope.files}) == review.scope
-        if not (alike and review.scope.covers(finding.path)):
-            return
-    if now is None:
-        finding.reason = "file removed"
-    elif now and not followed:
-        finding.reason = "anchor missing"

@@ -36,10 +36,12 @@ def current(folder: str, path: str) -> Lines | None:
     """None if it is gone, and no lines if it can't be read. No link leads out of the folder."""
     file = Path(folder, path)
     if not os.path.lexists(file):
-        return None
+        return {} if "\\x" in path else None  # A name that isn't UTF-8 is known only as spelled.
     with suppress(OSError):
         if file.is_symlink():
             return {1: os.readlink(file)}
+        if file.is_dir() and not (file / ".git").exists():
+            return None
         inside = file.resolve().is_relative_to(os.path.realpath(folder))
         if inside and file.is_file() and file.stat().st_size < MAX_READ:
             text = file.read_bytes().decode(errors="replace").removesuffix("\n")

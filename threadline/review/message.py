@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from threadline.core.reviews import Finding, Review
-from threadline.core.text import spelled_out
+from threadline.core.text import printable, spelled_out
 
 QUOTED_LINES = 20
 QUOTED_WIDTH = 240
@@ -59,4 +59,4 @@ def _code(name: str) -> str:
 
 def _quoted(text: str) -> str:
     """A fence left open in it ends with the quotation."""
-    return "\n".join(f"> {line}".rstrip() for line in _visible(text.replace("\r", "")).split("\n"))
+    return "\n".join(f"> {line}".rstrip() for line in printable(text).split("\n"))

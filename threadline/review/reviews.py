@@ -11,6 +11,7 @@ from threadline.core.errors import NotFoundError, ThreadlineError
 from threadline.core.models import Reason, Thread, new_id
 from threadline.core.reviews import Finding, Review, ReviewState, Scope
 from threadline.review import findings, lines, message, sources
+from threadline.review.carrying import Carrier
 from threadline.router.accept import Send, accept
 from threadline.router.hub import Hub
 from threadline.router.reach import THE_OWNER
@@ -170,11 +171,18 @@ class Reviews:
             return
         thread = find_thread(store, review.thread)
         review.diff, patches = await sources.freeze(self._hub, thread, review.scope)
+        carrier = Carrier(review, patches, thread.profile.folder)
+        known = [(one, self.find(one.review).scope) for one in store.findings(thread.id)]
+        carried = await asyncio.to_thread(lambda: [carrier.carry(*pair) for pair in known])
         if over():
             return
         with store.transaction():
             store.add_patches(review.id, patches)
-            findings.carry(store, review, thread.profile.folder)
+            for (was, _), finding in zip(known, carried, strict=True):
+                if (now := store.finding(finding.id)) and now != was:  # By a person, meanwhile.
+                    store.save_finding(now.model_copy(update={"placed": None}))
+                elif now and finding != was:
+                    store.save_finding(finding)
             if not patches:
                 return self._end(review, "empty")
             review.state = "open"

@@ -13,7 +13,7 @@ from threadline.router.views import Json, changes, timestamp
 def finding(stored: Finding) -> Json:
     anchor = stored.anchor
     return {
-        **stored.model_dump(exclude={"anchor", "place"}),
+        **stored.model_dump(exclude={"anchor", "placed"}),
         "start": anchor.line,
         "end": anchor.end,
         "anchor": anchor.model_dump(include={"text", "before", "after"}),

@@ -241,6 +241,13 @@ class Store(A2AQueries, ChangeQueries, FamilyQueries, PeerQueries, ReviewQueries
                 for (thread,) in self.run(sql, message):
                     self.touch(thread)
 
+    def mark_read_until(self, thread: str, moment: float) -> None:
+        with self.transaction():
+            for table, column in (("messages", "updated_at"), ("remarks", "at")):
+                sql = f"UPDATE {table} SET unread = false WHERE thread = ? AND unread"
+                if self.run(f"{sql} AND {column} <= ? RETURNING 1", thread, moment):
+                    self.touch(thread)
+
     # Remarks
 
     def remarks(self, thread: str) -> list[Remark]:

@@ -16,10 +16,11 @@ from threadline.store.database import explain, migrations, open_database
 
 M = TypeVar("M", bound=BaseModel)
 
+# In any table, so a column that is read into a model mustn't share a name here by chance.
 _JSON_COLUMNS = {
     *("profile", "error", "cost", "denied", "input", "rules", "worktree", "changes", "diff"),
     *("remote", "waiting_on", "trust", "offers", "artifacts", "parts", "metadata"),
-    *("scope", "anchor", "place", "data"),
+    *("scope", "anchor", "placed", "data"),
 }
 
 

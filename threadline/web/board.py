@@ -9,6 +9,8 @@ from threadline.router import views
 from threadline.router.views import Json
 from threadline.store.store import Store
 
+_AT_WORK = ("tool", "progress")
+
 
 def board(
     store: Store, chosen: str | None, *, q: str, archived: bool, threads: int, messages: int
@@ -49,7 +51,9 @@ def _tree(store: Store, found: list[Thread], *, whole: bool) -> Iterator[tuple[i
     def branch(thread: Thread, depth: int) -> Iterator[tuple[int, Json]]:
         yield depth, _row(store, thread)
         for child in store.children(thread.id) if whole else ():
-            yield from branch(child, depth + 1)
+            put_away = child.archived and child.state == "active" and child.id not in listed
+            if not put_away or store.children(child.id):
+                yield from branch(child, depth + 1)
 
     for thread in found:
         if not (whole and listed.intersection(store.ancestors(thread.id))):
@@ -67,7 +71,7 @@ def _conversation(store: Store, thread: Thread, messages: int) -> Json:
         "said": [one for _, one in sorted(said, key=lambda pair: pair[0])],
         "earlier": earlier,
         "retried": {one["retry_of"] for one in shown["messages"]},
-        "doing": doing.data if doing and doing.kind in ("tool", "progress") else None,
+        "doing": " ".join(doing.data.values()) if doing and doing.kind in _AT_WORK else "",
         "parent": thread.parent and store.thread(thread.parent),
         "children": [_row(store, child) for child in store.children(thread.id)],
         "findings": store.findings(thread.id),

@@ -62,7 +62,8 @@ class Site:
         return _page(request, template, **sheet(self._hub.store, review))
 
     async def _findings(self, request: web.Request) -> web.StreamResponse:
-        review = self._reviews.find(request.match_info["review"])
+        if (review := self._hub.store.review(request.match_info["review"])) is None:
+            return _page(request, "gone.html")
         findings = self._hub.store.findings(review.thread)
         return _page(request, "findings.html", review=review, findings=findings)
 

@@ -2,6 +2,7 @@
 
 import base64
 import os
+from datetime import datetime
 
 from pydantic import BaseModel, Field
 
@@ -31,7 +32,7 @@ class Show(BaseModel):
 
 
 class Read(BaseModel):
-    messages: list[str] = Field([], max_length=5000)
+    until: datetime  # The `updated_at` of the thread as it was shown.
 
 
 class Act(BaseModel):
@@ -83,10 +84,7 @@ async def show(call: Call) -> object:
 @routes("POST", "/threads/{thread}/read", page=True)
 async def read(call: Call) -> object:
     asked, thread = await call.body(Read), call.thread()
-    with call.store.transaction():
-        call.store.mark_read(asked.messages)
-        call.store.mark_remarks_read(thread.id)
-        call.store.touch(thread.id)
+    call.store.mark_read_until(thread.id, asked.until.timestamp() + 0.001)  # It was rounded down.
     return _summary(call, thread)
 
 

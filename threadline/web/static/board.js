@@ -4,28 +4,49 @@ import { $, $$, act, api, fetchPage, kept, live, randomHex, root, update } from 
 
 const thread = () => $("[data-thread]")?.dataset.thread;
 
+// What is redrawn between a press and its release gets no click.
+let released;
+addEventListener("pointerdown", ({ button }) => {
+  if (button) return;
+  released = new Promise((go) => {
+    for (const name of ["pointerup", "pointercancel", "blur"]) {
+      addEventListener(name, () => setTimeout(go), { once: true });
+    }
+  });
+});
+
 const refresh = live(async () => {
   const url = location.href;
   const page = await fetchPage(url);
+  await released;
   if (url !== location.href) return;
-  const [before, talk] = [thread(), $("#talk")];
+  const [before, talk, first] = [thread(), $("#talk"), $("#talk article")];
   const atEnd = talk && talk.scrollHeight - talk.scrollTop - talk.clientHeight < 40;
+  const top = first?.offsetTop - talk?.scrollTop;
+  const places = new Map($$(".need").map((need) => [need, need.offsetTop]));
   update($("#board"), $("#board", page));
+  $$(".need").filter((need) => places.get(need) !== need.offsetTop).forEach(holdBack);
   document.title = page.title;
   if (thread() !== before) enter();
   else if (atEnd) talk.scrollTop = talk.scrollHeight;
-  await markRead();
+  else if (first?.isConnected) talk.scrollTop = first.offsetTop - top; // Earlier ones came in above.
+  const until = $("#about")?.dataset.unreadUntil;
+  if (until && !document.hidden) await api(`threads/${thread()}/read`, { until });
 });
 
+// A request that has just slid under the pointer mustn't take a click that was meant for another.
+function holdBack(need) {
+  const buttons = $$("[data-post$='/approve']", need);
+  for (const button of buttons) button.disabled = true;
+  clearTimeout(need.held);
+  need.held = setTimeout(() => buttons.forEach((button) => (button.disabled = false)), 800);
+}
+
 function enter() {
+  scrollTo(0, 0);
   if (!thread()) return;
   $("#composer textarea").value = kept.get(`message ${thread()}`)?.text ?? "";
   $("#talk").scrollTop = $("#talk").scrollHeight;
-}
-
-async function markRead() {
-  const unread = $$("[data-unread]").map((one) => one.dataset.unread);
-  if (unread.length && !document.hidden) await api(`threads/${thread()}/read`, { messages: unread });
 }
 
 function set(name, value) {
@@ -62,9 +83,8 @@ addEventListener("submit", ({ target: form, submitter }) => {
   if (kept.get(key)?.text !== text) kept.set(key, { text, id: randomHex(12) });
   act(submitter, async () => {
     await api("messages", { target, ...kept.get(key) });
-    if (box.value !== text) return;
-    box.value = "";
-    kept.set(key, null);
+    if (box.value.startsWith(text)) box.value = box.value.slice(text.length);
+    kept.set(key, box.value && { text: box.value, id: randomHex(12) });
     $("#talk")?.scrollTo(0, $("#talk").scrollHeight);
   });
 });

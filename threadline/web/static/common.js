@@ -59,6 +59,7 @@ addEventListener("click", (event) => {
   // The second click of a double click may land on whatever has taken the first one's place.
   if (!button || event.detail > 1) return;
   const { post, body = "{}", delete: remove, follow } = button.dataset;
+  if (remove && button.textContent === "Delete") return void (button.textContent = "Really delete");
   act(button, async () => {
     const made = await api(post ?? remove, JSON.parse(body), post ? "POST" : "DELETE");
     if (follow !== undefined) location.href = `${root}/reviews/${made.id}`;
@@ -112,6 +113,7 @@ export function live(look, query = "") {
       offline("");
       refresh();
     };
+    socket.onopen = () => dispatchEvent(new Event("connected"));
     socket.onclose = () => setTimeout(reconnect, 1000);
   }
 
@@ -142,6 +144,7 @@ export function remember(element) {
 
 // Brings children up to date by their ids. What hasn't changed keeps its focus and its text.
 export function update(shown, fresh) {
+  const focused = document.activeElement;
   const wanted = [...fresh.children].map((child) => {
     const old = [...shown.children].find((one) => one.id === child.id);
     if (old && "live" in old.dataset) return update(old, child);
@@ -151,6 +154,7 @@ export function update(shown, fresh) {
   wanted.forEach((child, at) => {
     if (shown.children[at] !== child) shown.insertBefore(child, shown.children[at] ?? null);
   });
+  if (focused.id && focused !== document.activeElement) $(`#${focused.id}`)?.focus({ preventScroll: true });
   return shown;
 }
 

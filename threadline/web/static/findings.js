@@ -1,15 +1,16 @@
 // Findings on the review page: the cards that the server draws, and the forms for new ones.
 
 import { $, $$, act, api, kept, randomHex, remember, unchanged } from "./common.js";
-import { cellAt, cellsOf, fileOf, reach, select } from "./lines.js";
+import { cellAt, cellsOf, fileOf, reach, select, selection } from "./lines.js";
 
 const { review, thread } = document.body.dataset;
-const KEY = `writing ${thread}`;
+const KEY = `writing ${thread} `; // And the id. Each has its own, since tabs share the storage.
 
 export const cards = new Map();
 const forms = new Map();
 const wordsOf = (form) => Object.fromEntries(new FormData(form));
-export const unsaved = () => [...forms.values()].some(({ form }) => wordsOf(form).comment.trim());
+const stored = () => Object.keys(localStorage).filter((key) => key.startsWith(KEY));
+export const unsaved = () => [...forms.values()].find(({ form }) => wordsOf(form).comment.trim())?.form;
 
 export function show(fresh) {
   for (const [id, card] of cards) {
@@ -21,8 +22,14 @@ export function show(fresh) {
   place();
 }
 
+// By id, which starts with the time at which it was begun.
+function put(element, home) {
+  if (element.parentElement === home) return;
+  home.insertBefore(element, $$(":scope > article", home).find((one) => element.id && one.id > element.id) ?? null);
+}
+
 export function place() {
-  const put = (element, home) => element.parentElement === home || home.append(element);
+  const focused = document.activeElement;
   for (const cell of $$(".noted")) cell.classList.remove("noted");
   for (const card of cards.values()) {
     const at = card.dataset;
@@ -35,6 +42,7 @@ export function place() {
   for (const { form, at } of forms.values()) {
     put(form, (at.review === review && cellAt(at.file, at.side, at.end)) || $("#elsewhere"));
   }
+  if (focused !== document.activeElement) focused.focus();
   $("#elsewhere").hidden = !$("#elsewhere .finding");
   $("#closed").hidden = !$("#closed .finding");
   $("#closed summary span").textContent = $$("#closed .finding").length;
@@ -45,20 +53,25 @@ export function place() {
   }
 }
 
-function keep() {
-  const written = [...forms.values()].map(({ form, at }) => ({ ...at, ...wordsOf(form) }));
-  kept.set(KEY, written.some((one) => one.comment) && written.filter((one) => one.comment));
+function keep({ form, at }) {
+  kept.set(KEY + at.id, wordsOf(form).comment && { ...at, ...wordsOf(form) });
 }
 
 export function forget() {
-  kept.set(KEY, null);
+  for (const key of stored()) kept.set(key, null);
 }
 
 function close(id) {
-  forms.get(id).form.remove();
+  forms.get(id)?.form.remove();
   forms.delete(id);
-  keep();
+  kept.set(KEY + id, null);
   place();
+}
+
+// The keys go on from where the finding was.
+function finish(id) {
+  close(id);
+  select(selection && { ...selection, from: selection.to });
 }
 
 // `at` is {id, review, file, side, start, end}, and `words` what the form starts with.
@@ -67,21 +80,17 @@ function open(at, words) {
   for (const [name, value] of Object.entries(words)) form.elements[name].value = value;
   const lines = at.start === at.end ? `line ${at.start}` : `lines ${at.start}-${at.end}`;
   $(".where", form).textContent =
-    at.review === review ? `${at.side === "old" ? "old " : ""}${lines}` : `${at.path}: select its lines again`;
-  form.oninput = keep;
+    at.review === review ? `${at.side === "old" ? "old " : ""}${lines}` : `${at.path}, ${lines} of an earlier review. Select its lines again.`;
+  form.oninput = () => keep({ form, at });
   form.addEventListener("keydown", ({ key }) => key === "Escape" && !form.elements.comment.value && drop());
-  const drop = ($("[data-drop]", form).onclick = () => {
-    select(null);
-    close(at.id);
-  });
+  const drop = ($("[data-drop]", form).onclick = () => finish(at.id));
   form.onsubmit = ({ submitter }) =>
     act(submitter, async () => {
       const { id, file, side, start, end } = at;
       if (cards.has(id)) await api(`findings/${id}`, wordsOf(form));
       else if (at.review !== review) throw new Error("This is from an earlier review. Select its lines again.");
       else await api(`reviews/${review}/findings`, { id, file, side, start, end, ...wordsOf(form) });
-      select(null);
-      close(id);
+      finish(id);
     });
   forms.set(at.id, { form, at });
   place();
@@ -90,16 +99,18 @@ function open(at, words) {
 
 // An empty form moves to the new lines. So does a full one, if they only extend its own or it has none.
 export function write(range) {
+  const { path } = fileOf(range.file).dataset;
   let words = {};
   for (const [id, { form, at }] of forms) {
     const overlaps = at.file === range.file && at.side === range.side && at.start <= range.end && range.start <= at.end;
-    const moves = !cards.has(id) && !words.comment && (overlaps || at.review !== review);
+    const free = !cards.has(id) && !words.comment && !$("button:disabled", form);
+    const moves = free && (at.review === review ? overlaps : at.path === path);
     if (moves) words = wordsOf(form);
     if (moves || !wordsOf(form).comment) close(id);
   }
-  const at = { ...range, id: `f-${randomHex(8)}`, review, path: fileOf(range.file).dataset.path };
+  const at = { ...range, id: `f-${Date.now().toString(16).padStart(12, "0")}${randomHex(2)}`, review, path };
   open(at, words).elements.comment.focus();
-  keep();
+  keep(forms.get(at.id));
 }
 
 addEventListener("click", ({ target }) => {
@@ -110,9 +121,15 @@ addEventListener("click", ({ target }) => {
   open(at, JSON.parse(words)).elements.comment.focus();
 });
 
-export async function restore() {
-  for (const { category, severity, comment, ...at } of kept.get(KEY) ?? []) {
-    open(at, { category, severity, comment });
+// Takes in what was typed before a reload, or in another tab.
+export async function restore(keys = stored()) {
+  for (const key of keys.filter((key) => key?.startsWith(KEY))) {
+    const id = key.slice(KEY.length);
+    forms.get(id)?.form.remove();
+    forms.delete(id);
+    const { category, severity, comment, ...at } = kept.get(key) ?? {};
+    if (comment) open(at, { category, severity, comment });
   }
+  place();
   for (const { at } of forms.values()) if (at.review === review) await reach(at.file, at.side, at.end);
 }

@@ -1,7 +1,7 @@
 // The lines of a review's diff: loading them, and selecting them.
 // A selection is {file, side, from, to}, where `from` is the line at which it was begun.
 
-import { $, $$, complain, fetchPage, root } from "./common.js";
+import { $, $$, fetchPage, root } from "./common.js";
 
 export const fileOf = (index) => $(`#file-${index}`);
 export const span = ({ from, to }) => ({ start: Math.min(from, to), end: Math.max(from, to) });
@@ -25,9 +25,12 @@ const nearing = new IntersectionObserver(
 export function watchGaps(within = document) {
   for (const gap of $$(".later", within)) {
     gap.style.height = `${gap.dataset.rows * 20}px`;
+    nearing.unobserve(gap); // So that one which failed to load is reported again.
     nearing.observe(gap);
   }
 }
+
+addEventListener("connected", () => watchGaps());
 
 function load(gap) {
   async function fill() {
@@ -37,9 +40,8 @@ function load(gap) {
       const { body } = await fetchPage(`${root}/reviews/${where}`);
       nearing.unobserve(gap);
       gap.replaceWith(...body.children);
-    } catch (error) {
-      loading.delete(gap);
-      complain(error.message);
+    } catch {
+      loading.delete(gap); // The banner says why.
       return false;
     }
     watchGaps(file);

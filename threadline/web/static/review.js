@@ -1,8 +1,9 @@
-// The review page: its views, its file tree, its keys, and its end.
+// The review page: its views, its keys, and its end.
 
 import { $, $$, act, api, fetchPage, kept, live, root } from "./common.js";
+import { clearFilter, resume, stepFile } from "./files.js";
 import { cards, forget, place, restore, show, unsaved, write } from "./findings.js";
-import { crossTo, fileInView, fileOf, reach, select, selection, span, step, watchGaps } from "./lines.js";
+import { crossTo, fileOf, reach, select, selection, span, step, watchGaps } from "./lines.js";
 
 const { review, thread } = document.body.dataset;
 const NOTES = `notes ${thread}`;
@@ -20,43 +21,6 @@ const usualView = () => view(narrow.matches ? "unified" : (localStorage.view ?? 
 function chooseView(name) {
   if (!narrow.matches) localStorage.view = name;
   view(name);
-}
-
-function filter() {
-  const words = $("#filter").value.toLowerCase().split(/\s+/);
-  const status = $("#status").value;
-  for (const link of $$("#tree a")) {
-    const file = fileOf(link.dataset.file);
-    const named = words.every((word) => file.dataset.path.toLowerCase().includes(word));
-    link.parentElement.hidden = file.hidden = !named || (status && status !== file.dataset.status);
-  }
-  for (const folder of $$("#tree .folder")) folder.hidden = !$("li:not([hidden]) > a", folder);
-  $("#no-match").hidden = Boolean($(".file:not([hidden])"));
-}
-
-let current = null;
-
-function markCurrent(file) {
-  if (!file || file === current) return;
-  current = file;
-  $("#tree [aria-current]")?.removeAttribute("aria-current");
-  const link = $(`#tree a[data-file="${file.dataset.file}"]`);
-  link.ariaCurrent = "true";
-  const [tree, { top, bottom }] = [$("#tree").getBoundingClientRect(), link.getBoundingClientRect()];
-  $("#tree").scrollTop += Math.min(top - tree.top, 0) + Math.max(bottom - tree.bottom, 0);
-}
-
-function goToFile(file) {
-  if (!file) return;
-  file.open = true;
-  file.scrollIntoView();
-  select(null);
-  markCurrent(file);
-}
-
-function stepFile(by) {
-  const files = $$(".file:not([hidden])");
-  goToFile(files[files.indexOf(current) + by]);
 }
 
 let visited = null;
@@ -83,7 +47,7 @@ function openDialog(name) {
   const [drafts, earlier] = [$$("article.draft").length, $$("article.open").length];
   const sending = `${drafts || "No"} new finding${drafts === 1 ? "" : "s"}`;
   $("#sending").textContent = `${sending}${earlier ? `, and ${earlier} still open` : ""}.`;
-  $("#unsaved").hidden = !($("#submit").disabled = unsaved());
+  $("#unsaved").hidden = !($("#submit").disabled = Boolean(unsaved()));
   $(`#${name}`).showModal();
 }
 
@@ -120,10 +84,6 @@ addEventListener("click", (event) => {
   if (view) chooseView(view);
   if (open) openDialog(open);
   if (close !== undefined) event.target.closest("dialog").close();
-  const link = event.target.closest("#tree a");
-  if (!link) return;
-  event.preventDefault();
-  goToFile(fileOf(link.dataset.file));
 });
 
 let ending = false;
@@ -152,27 +112,28 @@ $("#cancel form").onsubmit = ({ submitter, target }) => {
 };
 $("#notes").value = kept.get(NOTES) ?? "";
 $("#notes").oninput = ({ target }) => kept.set(NOTES, target.value);
-$("#filter").oninput = $("#status").oninput = filter;
+$("#unsaved button").onclick = () => {
+  $("#finish").close();
+  clearFilter();
+  unsaved()?.closest(".file")?.setAttribute("open", "");
+  unsaved()?.elements.comment.focus();
+};
+addEventListener("storage", ({ key }) => {
+  if (key === NOTES) $("#notes").value = kept.get(NOTES) ?? "";
+  restore([key]);
+});
 narrow.onchange = usualView;
 addEventListener("selected", comment);
 addEventListener("lines", place);
-addEventListener("scroll", () => inSight(current) || markCurrent(fileInView()));
-
-// The last files can't be scrolled to the top.
-function inSight(file) {
-  const { top, bottom } = file.getBoundingClientRect();
-  const atEnd = scrollY + innerHeight >= document.documentElement.scrollHeight - 1;
-  return bottom > 80 && top < (atEnd ? innerHeight : 120);
-}
 
 const refresh = live(async () => {
   const fresh = $("#findings", await fetchPage(`${root}/reviews/${review}/findings`));
-  if (fresh.dataset.state === "open") show([...fresh.children]);
+  if (fresh?.dataset.state === "open") show([...fresh.children]);
   else if (!ending) await new Promise(() => location.reload());
 }, `?review=${review}`);
 
 usualView();
 watchGaps();
 show($$("#findings > .finding"));
-markCurrent($(".file"));
+resume();
 restore();
