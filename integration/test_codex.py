@@ -78,11 +78,11 @@ def test_a_cancel_ends_the_commands_that_its_turn_left_running(world):
 
 def test_a_cancel_ends_a_command_that_is_only_just_starting(world):
     world.agent("codex")
-    for moment in range(12):
+    for moment in range(25):
         word = str(2000 + moment)
         sent = world.send(codex.run(f"exec sleep {word}", yield_time_ms=30_000))
         until(partial(world.running, word), pause=0.001)
-        time.sleep(moment * 0.015)  # Steps through the time before Codex tells of it.
+        time.sleep(moment**2 / 4000)  # Steps through the time before Codex tells of it.
         world.client.cancel(sent)
         until(lambda word=word: not world.running(word))
 
