@@ -132,6 +132,15 @@ class Thread(BaseModel):
         """The folder that it was started on."""
         return self.worktree.source if self.worktree else self.profile.folder
 
+    @property
+    def awaits_worktree(self) -> bool:
+        return bool(self.worktree and not self.worktree.base)
+
+    @property
+    def present_folder(self) -> str:
+        """Its own, or until its worktree is made, the one that will be copied."""
+        return self.source if self.awaits_worktree else self.profile.folder
+
 
 class Message(BaseModel):
     seq: int = 0  # The order of acceptance; the store assigns it.

@@ -172,13 +172,16 @@ class Reviews:
         thread = find_thread(store, review.thread)
         review.diff, patches = await sources.freeze(self._hub, thread, review.scope)
         carrier = Carrier(review, patches, thread.profile.folder)
-        known = [(one, self.find(one.review).scope) for one in store.findings(thread.id)]
-        carried = await asyncio.to_thread(lambda: [carrier.carry(*pair) for pair in known])
+        known = store.findings(thread.id)
+        scopes = {name: self.find(name).scope for name in {one.review for one in known}}
+        carried = await asyncio.to_thread(
+            lambda: [carrier.carry(one, scopes[one.review]) for one in known]
+        )
         if over():
             return
         with store.transaction():
             store.add_patches(review.id, patches)
-            for (was, _), finding in zip(known, carried, strict=True):
+            for was, finding in zip(known, carried, strict=True):
                 if (now := store.finding(finding.id)) and now != was:  # By a person, meanwhile.
                     store.save_finding(now.model_copy(update={"placed": None}))
                 elif now and finding != was:

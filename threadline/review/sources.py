@@ -23,8 +23,7 @@ async def checked(thread: Thread, scope: Scope) -> Scope:
     check_local(thread)
     if (scope.source == "base") != (scope.base is not None) or "\0" in (scope.base or ""):
         raise UsageError("bad_usage", "The source base, and no other, takes the name of a commit.")
-    unmade = thread.worktree and not thread.worktree.base
-    folder = find_folder(thread.source if unmade else thread.profile.folder)
+    folder = find_folder(thread.present_folder)
     files = [_inside(folder, path) for path in scope.files]
     if scope.source != "thread":
         await checkout.compared_with(folder, scope)

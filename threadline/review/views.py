@@ -33,7 +33,7 @@ def review(hub: Hub, reviews: Reviews, stored: Review, url: str) -> Json:
         "waiting_on": _waiting_on(hub, reviews, stored),
         "changes": changes(*summarise([stored.diff])),
         "findings": [finding(one) for one in own],
-        "open_findings": store.count_findings(stored.thread, "open"),
+        "open_findings": store.open_findings(stored.thread),
         "created_at": timestamp(stored.created_at),
         "ends_at": timestamp(stored.ends_at),
     }

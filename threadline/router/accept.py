@@ -118,8 +118,7 @@ def _check_room(hub: Hub, caller: Caller, thread: Thread) -> None:
         raise ThreadlineError("not_allowed", why + hint * (caller.peer is None))
     if thread.remote:
         return
-    unmade = thread.worktree and not thread.worktree.base
-    check_runnable(thread.profile, thread.source if unmade else None)
+    check_runnable(thread.profile, thread.present_folder)
     if caller.peer:
         trust.admit(hub, caller.peer)
     elif hub.store.queue_length(thread.id) >= (limit := hub.config.threads.max_queued):

@@ -63,8 +63,7 @@ class Router:
 
         def copied() -> bool:
             thread = self.store.thread(message.thread)
-            made = not (thread and thread.worktree) or bool(thread.worktree.base)
-            return made or self._is_final(message)
+            return not (thread and thread.awaits_worktree) or self._is_final(message)
 
         if send.worktree:  # The sender's next edit mustn't get into the copy.
             await self.crew.until(message.thread, copied)

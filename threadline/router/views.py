@@ -124,7 +124,7 @@ def summary(store: Store, thread: Thread) -> Json:
         "message_count": count,
         "queued": queued,
         "unread": unread,
-        "open_findings": store.count_findings(thread.id, "open"),
+        "open_findings": store.open_findings(thread.id),
         "cost": cost.model_dump(),
         "always_allowed": store.rules(thread.id),
         "session": {

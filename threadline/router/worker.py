@@ -100,7 +100,7 @@ class Worker:
         if launch and session is None:
             ledger.wait_for(STARTING)
             return 1.0
-        if turn and ledger.thread.worktree and not ledger.thread.worktree.base:
+        if turn and ledger.thread.awaits_worktree:
             return await self._make_worktree()
         done = turn is None and not (session and session.running) and children.is_done(ledger)
         idle_turn = turn and not turn.handoff

@@ -51,9 +51,9 @@ class ReviewQueries(Tables):
         )
         return list(self.select(Finding, sql, thread))
 
-    def count_findings(self, thread: str, state: str) -> int:
-        sql = "SELECT count(*) FROM findings WHERE thread = ? AND state = ?"
-        return int(self.run(sql, thread, state)[0][0])
+    def open_findings(self, thread: str) -> int:
+        sql = "SELECT count(*) FROM findings WHERE thread = ? AND state = 'open'"
+        return int(self.run(sql, thread)[0][0])
 
     def save_finding(self, finding: Finding) -> None:
         with self.transaction():
