@@ -50,6 +50,7 @@ class Tab:
             self.problems.append(f"{request.failure} {request.url}")
 
     def close(self):
+        """It can hang if the page is just reloading, so a test waits for the page that follows."""
         self.context.close()
 
     def __call__(self, selector, text=None):

@@ -7,11 +7,12 @@ import json
 import os
 import random
 import re
+import sqlite3
 import threading
 import time
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from unittest import mock
 
 import click
@@ -20,6 +21,7 @@ import psutil
 from integration.model_server import ModelServer, Request, newest_turn
 from integration.sandbox import until
 from integration.world import World
+from threadline.core.turn import CRASH_TRIES
 
 KINDS = ["headless"] * 5 + ["inbox"] * 3 + ["paste"] * 2
 CONFIG = "[turns]\nretry_delay = 0.1\nlogin_retry = 0.2\n[sessions]\nmax_warm = {}"
@@ -113,9 +115,15 @@ class Soak:
             victim = victims[count % len(victims)]
             until(lambda victim=victim: self.kill(victim) or over(), f"a {victim} to kill")
 
+    def on_its_last_try(self):
+        """One more death would fail that turn's messages, as it is meant to."""
+        sql = "SELECT 1 FROM resume_entries WHERE json_extract(entry, '$.turn.crashes') >= ?"
+        with closing(sqlite3.connect(self.world.home / "threadline.db")) as db:
+            return db.execute(sql, [CRASH_TRIES]).fetchone()
+
     def kill(self, victim):
         with suppress(psutil.Error):
-            if found := self.find(victim):
+            if (found := self.find(victim)) and not self.on_its_last_try():
                 self.random.choice(found).kill()
                 self.kills[victim] += 1
                 return True

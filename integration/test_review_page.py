@@ -122,6 +122,7 @@ def test_all_of_it_can_be_done_by_keys(world, tab):
     tab.page.keyboard.type("s")
     tab.page.keyboard.press("Control+Enter")
     assert "with 1 finding" in review.ended()[1]
+    tab.shows("h1", "was sent")
 
 
 def test_files_are_filtered_by_status_a_binary_has_no_lines_and_dark_is_kept(world, tab):
