@@ -148,11 +148,12 @@ def reap(group: int, launch: str, started_after: float | None) -> None:
                 _kill([process])
 
 
-def reap_orphans(agent: int, launch: str, program: str) -> None:
-    """Kills the copies of a program that a living agent has started and lost."""
+def reap_orphans(agent: int, launch: str, programs: set[str]) -> None:
+    """Kills the copies of those programs that a living agent has started and lost."""
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
-            ours = process.cmdline()[:1] == [program] and process.environ().get(MARK) == launch
+            named = programs.intersection(map(os.path.basename, process.cmdline()[:1]))
+            ours = named and process.environ().get(MARK) == launch
             if ours and not descends_from(process.pid, agent):
                 _kill([process, *process.children(recursive=True)])
 

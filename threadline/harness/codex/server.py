@@ -19,6 +19,7 @@ from threadline.system.process import reap_orphans, terminate
 
 FENCE = "fence.json"
 _SWEEPS = (0, 0.5, 2, 10)  # Seconds after an interrupt. No event reports a lost command.
+_SANDBOX = {"codex-linux-sandbox", "bwrap"}  # Each stage of its start can be the one that is lost.
 
 _UNWANTED = [
     *("item/agentMessage/delta", "item/plan/delta", "item/commandExecution/outputDelta"),
@@ -108,7 +109,7 @@ class AppServer(Session):
             del self._sweeps[0]
             for thread, turn in interrupted.items():
                 await self._end_commands(f"late{len(self._sweeps)}", thread, turn)
-            await asyncio.to_thread(reap_orphans, agent.pid, self.launch.id, "codex-linux-sandbox")
+            await asyncio.to_thread(reap_orphans, agent.pid, self.launch.id, _SANDBOX)
         self.recheck = max(self._sweeps[0] - now, 0.01) if self._sweeps else None
 
     async def answer(self, approval: Approval, refusal: Reason | None) -> None:
