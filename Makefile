@@ -6,7 +6,7 @@ BIN := .venv/bin
 demo: setup
 	@$(BIN)/python -m integration.demo
 
-test: setup integration/node_modules/installed
+test: setup integration/node_modules/installed .venv-memoir/installed
 	@sh integration/system-packages.sh postgresql chromium
 	$(BIN)/pytest -n 2 $(ARGS)
 
@@ -37,4 +37,10 @@ setup: .venv/installed
 integration/node_modules/installed: integration/package.json
 	@sh integration/system-packages.sh npm
 	cd integration && npm install --no-package-lock --no-audit --no-fund --ignore-scripts --silent
+	@touch $@
+
+# Memoir is the user's own program, so it gets an environment of its own.
+.venv-memoir/installed: integration/memoir-constraints.txt | .venv/installed
+	$(PYTHON) -m venv .venv-memoir
+	.venv-memoir/bin/pip install --quiet --constraint $< 'memoir-ai[mcp]'
 	@touch $@

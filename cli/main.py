@@ -3,12 +3,14 @@
 import importlib
 import json
 import sys
+from contextlib import suppress
 
 import click
 
 import threadline
 from threadline.client import ThreadlineError, UsageError
 from threadline.core.errors import did_you_mean
+from threadline.home import Home
 from threadline_cli.output import FAILED, USAGE, Examples, tell
 
 # Each heading of the help, with its module and commands.
@@ -23,13 +25,28 @@ SECTIONS = {
     "Agents": ("agents", ["agent"]),
     "Peers": ("peers", ["relay", "invite", "join", "peers", "peer"]),
     "A2A": ("a2a", ["a2a"]),
+    "Audit": ("audit", ["audit"]),
+    "Memory": ("memory", ["memory"]),
     "Set-up": ("daemon", ["daemon", "doctor", "completion"]),
 }
+COMMANDS = [name for _, names in SECTIONS.values() for name in names]
+
+
+def _switched_off() -> set[str]:
+    """Read without the daemon, and without the settings' models, which are slow to import."""
+    import tomllib
+
+    settings = {}
+    with suppress(OSError, ValueError, RecursionError), open(Home().config, "rb") as file:
+        settings = tomllib.loads(file.read().decode("utf-8-sig"))
+    sections = {name: settings.get(name) for name in ("audit", "memory")}
+    return {k for k, v in sections.items() if not (isinstance(v, dict) and v.get("enabled"))}
 
 
 class Commands(Examples, click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name for _, names in SECTIONS.values() for name in names]
+        hidden = _switched_off()
+        return [name for name in COMMANDS if name not in hidden]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         for module, names in SECTIONS.values():
@@ -43,7 +60,10 @@ class Commands(Examples, click.Group):
         )
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        offered = self.list_commands(ctx)
         for heading, (_, names) in SECTIONS.items():
+            if names[0] not in offered:
+                continue
             commands = filter(None, (self.get_command(ctx, name) for name in names))
             with formatter.section(heading):
                 formatter.write_dl([(f"{c.name:<10}", c.get_short_help_str(66)) for c in commands])

@@ -8,7 +8,7 @@ import click
 
 from threadline.client import FINAL, Client, Receipt, UsageError, WaitTimeout
 from threadline.core.text import MAX_MESSAGE_BYTES, not_text, too_large
-from threadline.phrases import artifacts, facts, warnings
+from threadline.phrases import artifacts, facts, memory_line, warnings
 from threadline_cli.output import FAILED, TIMED_OUT, Examples, json_option, names, report, say, tell
 
 
@@ -88,6 +88,8 @@ def _wait(client: Client, message: str, timeout: float | None, as_json: bool) ->
             tell(f'It needs your input: threadline send {_thread(receipt)} "…"', "yellow")
         if receipt["error"]:
             tell(receipt["error"]["message"], "red")
+        if "memory" in receipt:
+            tell(memory_line(receipt["memory"]), dim=True)
         tell(f"{facts(receipt)} · {receipt['id']} in thread {_thread(receipt)}", dim=True)
     return 0 if receipt["state"] == "answered" else FAILED
 

@@ -3,11 +3,12 @@
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import date, datetime, timedelta
+from datetime import datetime
 
 import click
 
 from threadline.client import Client, Event, Thread, UsageError
+from threadline.core.days import parse_day
 from threadline.core.durations import parse_duration
 from threadline.core.text import one_line
 from threadline.phrases import (
@@ -15,6 +16,7 @@ from threadline.phrases import (
     artifacts,
     changed,
     facts,
+    memory_line,
     plural,
     price,
     sender,
@@ -48,8 +50,8 @@ _COLOURS = {
 
 def _moment(when: str) -> float:
     word = when.strip().lower()
-    if word in ("today", "yesterday"):
-        word = str(date.today() - timedelta(days=word == "yesterday"))
+    with suppress(UsageError):
+        word = str(parse_day(word))
     with suppress(ValueError, OverflowError):
         return datetime.fromisoformat(word.upper()).timestamp()
     with suppress(ValueError):
@@ -218,6 +220,10 @@ def show(thread: str, as_json: bool) -> None:
     family.append(f"branch {shown['worktree']['branch']}" if shown["worktree"] else None)
     if any(family):
         click.echo(paint(" · ".join(filter(None, family)), dim=True))
+    if "audit" in shown:
+        click.echo(paint(f"Audit: {shown['audit']}", dim=True))
+    if "memory" in shown:
+        click.echo(paint(memory_line(shown["memory"]), dim=True))
     if shown["always_allowed"]:
         click.echo(paint(f"always allowed: {', '.join(shown['always_allowed'])}", dim=True))
     agent, remarks = shown["agent"] or shown["harness"], shown["remarks"]
@@ -240,6 +246,7 @@ def _describe(event: Event) -> str:
         data.get(key)
         for key in ("route", "state", "path", "reason", "tool", "detail", "text", "reply", "title")
     ]
+    words += [fact["path"] for fact in data.get("writes", ())]
     return one_line(" ".join(filter(None, [*words, reason.get("message")])), 300)
 
 
@@ -257,7 +264,7 @@ def watch(thread: str | None, as_json: bool) -> None:
         if as_json:
             report(True, event)
             continue
-        colour = "red" if "error" in event["data"] else _COLOURS.get(event["kind"])
+        colour = "red" if event["data"].get("error") else _COLOURS.get(event["kind"])
         parts = [
             paint(clock(event["at"]), dim=True),
             paint(event["name"] or event["thread"], bold=True),

@@ -18,6 +18,7 @@ from integration.model_server import ModelServer
 KEY = "sk-dummy-000000000000000000000000"
 PROJECT = Path(__file__).parent.parent
 THREADLINE = Path(sys.executable).with_name("threadline")
+MEMOIR = PROJECT / ".venv-memoir/bin/memoir-mcp"
 CLAUDE = Path(importlib.util.find_spec("claude_agent_sdk").origin).parent / "_bundled/claude"
 
 

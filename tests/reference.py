@@ -2,7 +2,7 @@
 
 import click
 
-from threadline_cli.main import cli
+from threadline_cli.main import COMMANDS, cli
 
 
 def sections(command, parent=None):
@@ -10,7 +10,8 @@ def sections(command, parent=None):
     context = click.Context(command, parent, name, terminal_width=96, **command.context_settings)
     if parent:
         yield f"## {context.command_path}\n\n```\n{command.get_help(context)}\n```\n"
-    for child in command.list_commands(context) if isinstance(command, click.Group) else ():
+    children = command.list_commands(context) if isinstance(command, click.Group) else ()
+    for child in children if parent else COMMANDS:
         yield from sections(command.get_command(context, child), context)
 
 

@@ -114,7 +114,7 @@ class Thread(RuleBasedStateMachine):
             if route != "inject":
                 ledger.recall("transcript" if route == "resume" else None, "/")
                 agent.alive = True
-            ledger.hand_over(route, capacity=1000)
+            ledger.hand_over(route, capacity=1000, notes={})
             agent.unread = self.turn.handoff, ledger.handoff().text
 
     # The agent

@@ -29,6 +29,11 @@ class Home:
     def join(self, *parts: str) -> str:
         return os.path.join(self.path, *parts)
 
+    def empty_folder(self) -> str:
+        """For a chore. A thread's own folder has settings, which could name programs to run."""
+        os.makedirs(path := self.join("empty"), exist_ok=True)
+        return path
+
     def create(self) -> None:
         os.makedirs(self.path, mode=0o700, exist_ok=True)
         os.chmod(self.path, 0o700)

@@ -2,7 +2,7 @@
 
 import json
 
-from threadline.shapes import Changes, Cost, Message, Receipt, Thread
+from threadline.shapes import Changes, Cost, Memory, Message, Receipt, Thread
 
 
 def plural(count: int, noun: str) -> str:
@@ -69,3 +69,8 @@ def worker(thread: Thread) -> str:
 def sender(message: Message) -> str:
     what = "peer" if message["sender"].startswith(("p-", "c-")) else "thread"
     return f"{what} {message['sender_name']}" if message["sender_name"] else message["sender"]
+
+
+def memory_line(memory: Memory) -> str:
+    count = "not read yet" if memory["count"] is None else plural(memory["count"], "fact")
+    return f"Memory: branch {memory['branch']}, {count}"

@@ -69,6 +69,11 @@ class Artifact(TypedDict):
     parts: list[Part]
 
 
+class Memory(TypedDict):
+    branch: str
+    count: int | None  # None until the branch has been read.
+
+
 class Receipt(TypedDict):
     id: str
     thread: str
@@ -90,6 +95,7 @@ class Receipt(TypedDict):
     history_rebuilt: bool
     turn: str | None
     retry_of: str | None
+    memory: NotRequired[Memory]  # Only with memory on, and not in a thread's list of messages.
     created_at: str
     updated_at: str
 
@@ -157,6 +163,8 @@ class Conversation(Thread):
     messages: list[Message]
     remarks: list[Remark]
     result: str | None
+    audit: NotRequired[str]  # Its current one.
+    memory: NotRequired[Memory]
 
 
 class Agent(TypedDict):
@@ -307,3 +315,75 @@ class Check(TypedDict):
     name: str
     status: str
     message: str
+
+
+# A line of a trail: `n`, `at`, `thread`, `kind`, and what docs/audit.md lists for that kind.
+AuditRecord = dict[str, Any]
+
+
+class Audit(TypedDict):
+    id: str
+    task: str
+    thread: str
+    thread_name: str | None
+    project: str
+    folder: str
+    status: str
+    current: bool
+    started_at: str
+    ended_at: str | None
+    summary: str | None
+    records: NotRequired[int]  # Only in a report: those of its day.
+
+
+class AuditStart(Audit):
+    earlier: list[Audit]
+    corrections: list[AuditRecord]
+    text: str
+
+
+class AuditEnd(Audit):
+    anomalies: list[AuditRecord]
+
+
+class Recovery(TypedDict):
+    audit: Audit
+    index: list[Audit]
+    records: list[AuditRecord]
+    corrections: list[AuditRecord]
+    text: str
+
+
+class AuditReport(TypedDict):
+    date: str
+    tasks: list[Audit]
+    operations: dict[str, Any]
+    file_changes: list[dict[str, Any]]
+    anomalies: list[AuditRecord]
+    user_feedback: list[AuditRecord]
+    backlog: dict[str, Any]
+    data_integrity: list[dict[str, Any]]
+    review: dict[str, Any] | None
+
+
+class Fact(TypedDict):
+    path: str
+    content: str
+
+
+class Capture(TypedDict):
+    id: str
+    thread: str | None
+    branch: str
+    state: str
+    error: Reason | None
+    cost: Cost | None
+    writes: list[Fact]
+    ended_at: str | None
+
+
+class MemoryStatus(Memory):
+    store: str
+    project: str
+    waiting_on: Reason | None
+    captures: list[Capture]

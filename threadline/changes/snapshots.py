@@ -14,11 +14,10 @@ from pathlib import Path
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 from threadline.changes.git import GitError, git, words
-from threadline.core.changes import Ends, Snapshot
+from threadline.core.changes import LARGE, Ends, Snapshot
 from threadline.core.config import Changes
 from threadline.core.errors import ThreadlineError
 
-LARGE = 2 * 1024 * 1024
 MAX_NEW_BYTES = 1024**3
 TIME_LIMIT = 120
 REST = 600  # Seconds before a folder that was too much is tried again.

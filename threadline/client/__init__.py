@@ -8,6 +8,8 @@ print(client.wait(receipt["id"])["reply"])
 """
 
 from threadline.client.a2a import A2A
+from threadline.client.audits import Audits
+from threadline.client.memory import Memories
 from threadline.client.messages import Messages, WaitTimeout
 from threadline.client.peers import Peers
 from threadline.client.reviews import Reviews
@@ -21,14 +23,23 @@ from threadline.shapes import (
     A2AToken,
     Agent,
     Approval,
+    Audit,
+    AuditEnd,
+    AuditRecord,
+    AuditReport,
+    AuditStart,
+    Capture,
     Changes,
     Conversation,
     DaemonStatus,
     Event,
+    Fact,
     Finding,
     Invitation,
+    MemoryStatus,
     Peer,
     Receipt,
+    Recovery,
     Relay,
     Review,
     Screen,
@@ -42,16 +53,25 @@ __all__ = [
     "A2AToken",
     "Agent",
     "Approval",
+    "Audit",
+    "AuditEnd",
+    "AuditRecord",
+    "AuditReport",
+    "AuditStart",
+    "Capture",
     "Changes",
     "Client",
     "Conversation",
     "DaemonStatus",
     "Event",
+    "Fact",
     "Finding",
     "Invitation",
+    "MemoryStatus",
     "NotFoundError",
     "Peer",
     "Receipt",
+    "Recovery",
     "Relay",
     "Review",
     "Screen",
@@ -62,5 +82,5 @@ __all__ = [
 ]
 
 
-class Client(Messages, Threads, Reviews, Peers, A2A, Setup):
+class Client(Messages, Threads, Reviews, Audits, Memories, Peers, A2A, Setup):
     """Any method may raise ThreadlineError. A thread is given by name, id or prefix of an id."""

@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 LISTED = 100
+LARGE = 2 * 1024 * 1024  # A larger file is known only by its size and time.
 
 # A file before and after, by its percent-encoded path: "MODE BLOB", "large STAMP", or None.
 Ends = dict[str, tuple[str | None, str | None]]

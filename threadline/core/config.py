@@ -105,6 +105,12 @@ def _network(text: str) -> str:
         raise ValueError('should be an address or a network, such as "10.0.0.0/8"') from None
 
 
+def _folder(text: str) -> str:
+    if text and (not text.startswith(("/", "~/")) or "\0" in text):
+        raise ValueError("should be a folder that starts with / or ~/")
+    return text
+
+
 class A2A(Section):
     listen: Annotated[str, AfterValidator(_address)] = ""
     url: Annotated[str, AfterValidator(_url)] = ""
@@ -112,6 +118,24 @@ class A2A(Section):
     push_networks: list[Annotated[str, AfterValidator(_network)]] = []
     push_for: Duration = 86400
     day_mb: Count = 500
+
+
+class Audit(Section):
+    enabled: bool = False
+    critical: list[str] = [".env*", ".github/workflows/", ".gitlab-ci.yml", ".mcp.json"]
+    prompts: list[str] = ["CLAUDE*.md", "AGENTS*.md", "**/.claude/**/*.md"]
+
+
+class Memory(Section):
+    enabled: bool = False
+    store: Annotated[str, AfterValidator(_folder)] = ""
+    model: str = ""
+    capture: bool = True
+    min_length: Annotated[int, Field(ge=0)] = 16
+    peers: list[Annotated[str, AfterValidator(str.lower)]] = []
+    patience: Duration = 10
+    time_limit: Duration = 5 * 60
+    idle_timeout: Duration = 10 * 60
 
 
 class Config(Section):
@@ -126,10 +150,17 @@ class Config(Section):
     review: Review = Review()
     peers: Peers = Peers()
     a2a: A2A = A2A()
+    audit: Audit = Audit()
+    memory: Memory = Memory()
 
 
 def keys() -> list[str]:
     return [f"{name}.{key}" for name, section in Config() for key, _ in section]
+
+
+def switched_off(part: str, where: str) -> ThreadlineError:
+    remedy = f"To turn it on, set {part}.enabled: put enabled = true under [{part}] in {where}"
+    return ThreadlineError("switched_off", f"{part.capitalize()} is off. {remedy}")
 
 
 def parse_config(data: bytes, where: str) -> Config:

@@ -32,6 +32,7 @@ class Launch(BaseModel):
     route: Route | None  # For the first handoff; those after it are injected.
     url: str  # Where it finds its tools.
     token: str = Field(default_factory=secrets.token_urlsafe)
+    companions: list[str] = []  # Those whose tools it was started with.
     resumes: bool = False
     profile: Profile | None = None  # Replaces the thread's, once the agent has started with it.
     ready: bool = False  # Its screen has got past its opening questions.
@@ -63,6 +64,7 @@ class ResumeEntry(BaseModel):
     mode_sure: bool = True
     history_from: int | None = None  # The session is owed our log, from this message on.
     dropped: list[str] = []  # Messages that ended unanswered, which the session has yet to hear.
+    told: list[str] = []  # The keys of the notes that the session has had.
     active_at: float = 0
     hops: int = 0  # Of the latest messages that it was given.
     took_in: str | None = None  # The latest turn that got an answer by waiting.

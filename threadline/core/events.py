@@ -53,10 +53,17 @@ class Confirmed:
 @dataclass(frozen=True)
 class ToolUsed:
     tool: str
-    detail: str
+    detail: str  # The argument that says most about it, whole.
     writes: bool = True  # It may change files.
     edit: FileChange | None = None  # What it would change, as far as the call shows.
     private: bool = False  # In a person's own turn.
+
+
+@dataclass(frozen=True)
+class Told:
+    """The notes with these keys went in with something that a person typed."""
+
+    keys: list[str]
 
 
 @dataclass(frozen=True)
@@ -115,6 +122,7 @@ Event = (
     | Confirmed
     | ToolUsed
     | ToolDone
+    | Told
     | Progress
     | Produced
     | Asked

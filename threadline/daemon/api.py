@@ -6,7 +6,7 @@ from aiohttp import web
 
 from threadline.daemon.callers import caller_of
 from threadline.daemon.http import MAX_BODY, conventions, reply
-from threadline.daemon.routes import a2a, messages, peers, reviews, setup, threads
+from threadline.daemon.routes import a2a, audits, memory, messages, peers, reviews, setup, threads
 from threadline.daemon.routes.base import Call, Life, Route, Services
 from threadline.router.reach import THE_OWNER
 from threadline.router.router import Router
@@ -25,7 +25,7 @@ def control_api(
         return result if isinstance(result, web.StreamResponse) else reply(result)
 
     app = web.Application(middlewares=[conventions], client_max_size=MAX_BODY)
-    for module in (messages, threads, reviews, peers, a2a, setup):
+    for module in (messages, threads, reviews, audits, memory, peers, a2a, setup):
         for route in module.routes:
             if route.page or not page:
                 path = "/{token}" * page + route.path

@@ -3,12 +3,14 @@
 import re
 import subprocess
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from threadline.core.errors import ThreadlineError
 from threadline.harness.base import Check
 from threadline.harness.registry import HARNESSES, agent_environment
 from threadline.home import Home
+from threadline.memory import memoir
 from threadline.router.hub import load_config
 from threadline.store.database import inspect, migrations
 from threadline.system.environment import find_program
@@ -24,6 +26,7 @@ def examine(home: Home) -> list[Check]:
         _check("tmux", _tmux),
         git,
         *(check for harness in HARNESSES.values() for check in harness.diagnose(env)),
+        *_memoir(home),
         _check("config", lambda: _config(home)),
         _check("database", lambda: _database(Path(home.database))),
     ]
@@ -53,6 +56,15 @@ def _tmux() -> str:
 
 def _git() -> str:
     return _output(find_program("git", "Install it from your package manager."), "--version")
+
+
+def _memoir(home: Home) -> list[Check]:
+    with suppress(ThreadlineError, OSError):  # The check of the settings tells of that.
+        if load_config(home).memory.enabled:
+            check = _check("memoir", lambda: _output(memoir.find(), "--version"))
+            check.status = "ok" if check.status == "ok" else "warning"  # Messages flow without it.
+            return [check]
+    return []
 
 
 def _config(home: Home) -> str:

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING
 
 from aiohttp import web
 
+from threadline.daemon import kits
 from threadline.daemon.http import MAX_BODY
+from threadline.daemon.routes.base import Services
 from threadline.home import Home
-from threadline.router.reach import Caller
 from threadline.router.router import Router
 
 if TYPE_CHECKING:
@@ -30,8 +31,8 @@ def bind(home: Home) -> socket.socket:
 
 
 class Loopback:
-    def __init__(self, router: Router) -> None:
-        self._router = router
+    def __init__(self, router: Router, services: Services) -> None:
+        self._router, self._services = router, services
         self._sdk: asyncio.Future[StreamableHTTPSessionManager] = asyncio.Future()
         self.app = web.Application(client_max_size=MAX_BODY)
         self.app.router.add_post("/mcp", self._mcp)
@@ -48,12 +49,12 @@ class Loopback:
             await asyncio.Future()
 
     async def _mcp(self, request: web.Request) -> web.Response:
-        caller, sdk = self._caller(request), await asyncio.shield(self._sdk)
+        kit, sdk = self._kit(request), await asyncio.shield(self._sdk)
         from threadline.daemon.mcp_host import serve
 
-        return await serve(sdk, request, self._router, caller)
+        return await serve(sdk, request, kit)
 
-    def _caller(self, request: web.Request) -> Caller:
+    def _kit(self, request: web.Request) -> kits.Kit:
         """A token ends with its process. One that was meant for another port may have been seen."""
         given = request.headers.get("Authorization", "").encode(errors="replace")
         for ledger in self._router.crew.launches().values():
@@ -63,5 +64,9 @@ class Loopback:
                 hmac.compare_digest(given, f"Bearer {launch.token}".encode())
                 and launch.url == self._router.hub.url
             ):
-                return Caller(self._router.store.thread(ledger.thread.id) or ledger.thread)
+                thread = self._router.store.thread(ledger.thread.id) or ledger.thread
+                return kits.for_session(self._router, self._services, thread)
+        for capture in self._router.store.running_captures():
+            if hmac.compare_digest(given, f"Bearer {capture.token}".encode()):
+                return kits.for_capture(self._services, capture)
         raise web.HTTPForbidden

@@ -15,19 +15,19 @@ import threadline
 from threadline.core.errors import ThreadlineError
 from threadline.daemon import tools
 from threadline.daemon.http import MAX_BODY, invalid
-from threadline.router.reach import Caller
-from threadline.router.router import Router
+from threadline.daemon.kits import Kit
 
 # Or Claude would show only the start of a long answer.
 _WHOLE = {"anthropic/maxResultSizeChars": 500_000}
 
 
 async def _list(ctx: ServerRequestContext[Any], params: object) -> types.ListToolsResult:
+    assert ctx.request
     listed = [
         types.Tool(
             name=name, description=tool.__doc__, input_schema=tools.schema(tool), _meta=_WHOLE
         )
-        for name, tool in tools.TOOLS.items()
+        for name, (tool, _) in ctx.request.scope["threadline"].items()
     ]
     return types.ListToolsResult(tools=listed)
 
@@ -36,15 +36,22 @@ async def _call(
     ctx: ServerRequestContext[Any], params: types.CallToolRequestParams
 ) -> types.CallToolResult:
     assert ctx.request
+    kit: Kit = ctx.request.scope["threadline"]
     try:
-        if params.name not in tools.TOOLS:
-            raise ThreadlineError("bad_request", "There is no such tool.")
-        tool = tools.TOOLS[params.name].model_validate(params.arguments or {})
-        text, failed = await tool.run(*ctx.request.scope["threadline"]), False
+        if params.name not in kit:
+            raise _no_such_tool(params.name)
+        tool, given = kit[params.name]
+        text, failed = await tool.model_validate(params.arguments or {}).run(*given), False
     except (ThreadlineError, ValidationError) as error:
         problem = error if isinstance(error, ThreadlineError) else invalid(error)
         text, failed = f"{problem.code}: {problem.message}", True
     return types.CallToolResult(content=[types.TextContent(text=text)], is_error=failed)
+
+
+def _no_such_tool(name: str) -> ThreadlineError:
+    if (part := name.partition("_")[0]) in ("audit", "memory"):  # It was on, a while ago.
+        return ThreadlineError("switched_off", f"That is off for this session ({part}.enabled).")
+    return ThreadlineError("bad_request", "There is no such tool.")
 
 
 def manager() -> StreamableHTTPSessionManager:
@@ -65,9 +72,7 @@ def manager() -> StreamableHTTPSessionManager:
     )
 
 
-async def serve(
-    sdk: StreamableHTTPSessionManager, request: web.Request, router: Router, caller: Caller
-) -> web.Response:
+async def serve(sdk: StreamableHTTPSessionManager, request: web.Request, kit: Kit) -> web.Response:
     incoming: asyncio.Queue[MutableMapping[str, Any]] = asyncio.Queue()
     incoming.put_nowait({"type": "http.request", "body": await request.read()})
     sent: list[MutableMapping[str, Any]] = []
@@ -77,9 +82,7 @@ async def serve(
 
     scope = {"type": "http", "method": request.method, "path": request.path, "query_string": b""}
     headers = [(name.lower(), value) for name, value in request.raw_headers]
-    await sdk.handle_request(
-        {**scope, "headers": headers, "threadline": (router, caller)}, incoming.get, send
-    )
+    await sdk.handle_request({**scope, "headers": headers, "threadline": kit}, incoming.get, send)
     start, *parts = sent
     told = {name.decode(): value.decode() for name, value in start["headers"]}
     body = b"".join(part.get("body", b"") for part in parts)

@@ -79,7 +79,8 @@ async def _serve(home: Home, umask: int, on_ready: Callable[[], None]) -> str | 
     """Returns the interpreter that should take over, if any."""
     listener = bind(home)
     router = Router(home, umask, f"http://127.0.0.1:{listener.getsockname()[1]}")
-    life, loopback, services = Life(router), Loopback(router), Services(router)
+    life, services = Life(router), Services(router)
+    loopback = Loopback(router, services)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, life.leave)
     pages = control_api(router, services, life, page=True)
@@ -97,6 +98,8 @@ async def _serve(home: Home, umask: int, on_ready: Callable[[], None]) -> str | 
         services.listener.run(),
         services.courier.run(),
         services.reviews.run(),
+        services.audits.recorder.run(),
+        services.memories.run(),
         loopback.host_tools(),
     ]
     tasks = [asyncio.create_task(_supervised(job)) for job in jobs]

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from contextlib import suppress
-from pathlib import Path
 
 from threadline.core import envelope
 from threadline.core.errors import ThreadlineError
@@ -83,10 +82,11 @@ def _chore(hub: Hub, thread: Thread) -> Chore:
     parts = [envelope.wrap(handoff, text, {"part": "message"}) for text in texts.values()]
     if again := thread.title_source == "model":
         parts.append(envelope.wrap(handoff, thread.title, {"part": "current title"}))
-    # Not the thread's own folder, whose settings could name programs to run.
-    folder = Path(hub.home.join("empty"))
-    folder.mkdir(exist_ok=True)
     instructions, model = _NAME_IT + _OR_KEEP_IT * again, hub.config.titles.model
     return Chore(
-        instructions, "\n".join(parts), model, str(folder), environment_for(thread.profile)
+        instructions,
+        "\n".join(parts),
+        model,
+        hub.home.empty_folder(),
+        environment_for(thread.profile),
     )

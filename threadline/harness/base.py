@@ -73,6 +73,7 @@ class Start:
     env: dict[str, str]
     invocation: Invocation
     history: str | None  # For a person who opens a session that has lost some.
+    notes: dict[str, str]  # For what they type first. By key.
     attachments: Path | None  # A folder of files from its sender, which it must be able to read.
 
 
@@ -96,6 +97,17 @@ class Chore:
     model: str  # Empty for the harness's cheapest.
     folder: str
     env: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Toolbox:
+    """For a chore that has some of the daemon's tools, and outlives the daemon."""
+
+    url: str
+    token: str
+    files: Path  # An empty folder of its own.
+    steps: int  # The most requests to the model.
+    time_limit: float
 
 
 class Check(BaseModel):
@@ -162,6 +174,10 @@ class Session(ABC):
         """Called at each step, with all that the owner has allowed for good."""
         return
 
+    def set_aside(self, notes: dict[str, str]) -> None:
+        """On a screen: these go in with what a person types next, which `Told` then reports."""
+        return
+
     def withdraw(self, handoff: str) -> bool:
         """True only if the agent hasn't taken the handoff, and now can't."""
         return False
@@ -223,6 +239,10 @@ class Harness(ABC):
     async def run_chore(self, profile: Profile, chore: Chore) -> tuple[str | None, Cost | None]:
         """Asks a model once, with no tools and no saved session. None if that fails."""
         return None, None
+
+    async def run_long_chore(self, chore: Chore, toolbox: Toolbox) -> tuple[bool, Cost | None]:
+        """Whether it came to its end. Called again by a new daemon, it waits for the same run."""
+        return False, None
 
     def diagnose(self, env: dict[str, str]) -> list[Check]:
         """For `doctor`. May block."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from threadline.core.entry import ResumeEntry
-from threadline.core.text import one_line
+from threadline.core.text import well_formed
 
 Row = dict[str, Any]
 
@@ -32,8 +32,8 @@ def find_transcript(entry: ResumeEntry, pattern: str) -> Path | None:
 
 
 def first_text(arguments: object, names: Iterable[str]) -> str:
-    """Of a tool call's arguments, as a short line."""
+    """Of a tool call's arguments, whole."""
     for name in names:
         if isinstance(arguments, dict) and isinstance(value := arguments.get(name), str):
-            return one_line(value, 200)
+            return well_formed(value)
     return ""

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 
 from threadline.changes.shelf import Shelf
 from threadline.core.config import Config, parse_config
+from threadline.core.models import Thread
 from threadline.core.slots import Slots
 from threadline.home import Home
+from threadline.router.companions import Companion
 from threadline.router.couriers import Courier
 from threadline.store.store import Store
 from threadline.system.watcher import Watcher
@@ -42,6 +44,7 @@ class Hub:
         self.reconfigured = asyncio.Event()
         self.watcher = Watcher()
         self.couriers: dict[str, Courier] = {}
+        self.companions: dict[str, Companion] = {}
         self._called: set[str] = set()
 
     def reload_config(self) -> None:
@@ -49,6 +52,12 @@ class Hub:
         if self.config is not before:
             self.reconfigured.set()
         self.slots.cap = self.config.sessions.max_warm
+
+    def serving(self, thread: Thread) -> list[str]:
+        return [name for name, one in self.companions.items() if one.serves(thread)]
+
+    def witnessed(self, thread: str) -> bool:
+        return any(one.witnesses(thread) for one in self.companions.values())
 
     def share_slots(self) -> None:
         """Wakes the threads that have newly won or lost a slot."""

@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import takewhile
@@ -18,15 +18,18 @@ from threadline.core.events import (
     Opened,
     Produced,
     Progress,
+    Told,
     ToolUsed,
     Unasked,
 )
 from threadline.core.models import Approval, Message, Reason, Thread, new_id
 from threadline.core.route import Route
+from threadline.core.text import one_line, well_formed
 from threadline.core.turn import Ending, Endings, Turn, failed, next_batch
 from threadline.harness.base import Handoff, Harness, Session
 from threadline.harness.registry import harness_named
 from threadline.router import approvals, attachments, limits, replies
+from threadline.router.companions import EVERY_TURN, Notes, Occasion
 from threadline.router.hub import Hub
 
 _REMEDIES = {
@@ -112,6 +115,8 @@ class Ledger:
                     gap = 0 if with_history else seq
                     owed = entry.history_from
                     entry.history_from = gap if owed is None else min(gap, owed)
+        if transcript is None or entry.history_from is not None:
+            entry.told = []
         if (turn := entry.turn) and turn.carrier:
             turn.recall(turn.carrier in remembered)
             if turn.carrier:
@@ -119,7 +124,17 @@ class Ledger:
             elif not turn.begun:
                 self._requeue(turn)
 
-    def hand_over(self, route: Route, capacity: int) -> None:
+    async def notes(self, *, for_a_message: bool) -> Notes:
+        """What the companions have to tell the session with its next input."""
+        hub, entry, notes = self.hub, self.entry, Notes()
+        for name in hub.serving(self.thread):
+            due = next(self.store.queue(self.thread.id), None) if for_a_message else None
+            lost = entry.history_from is not None
+            occasion = Occasion(self.thread, entry.told, lost, due.text if due else "")
+            notes |= await hub.companions[name].notes(occasion)
+        return {key: text for key, text in notes.items() if key not in self.entry.told}
+
+    def hand_over(self, route: Route, capacity: int, notes: Notes) -> None:
         entry, turn = self.entry, self.entry.turn
         assert turn
         if not turn.begun:
@@ -128,6 +143,7 @@ class Ledger:
         turn.hand_over(envelope.new_handoff())
         if turn.handoff != turn.carrier:
             return
+        turn.notes = notes
         for message in turn.messages:
             self.store.move(
                 message,
@@ -146,6 +162,8 @@ class Ledger:
         notes = [self.history(turn.handoff)]
         if thread.brief and not again and (not entry.used or entry.history_from == 0):
             notes.insert(0, envelope.note(turn.handoff, thread.brief))
+        if turn.notes and not again:
+            notes.append(envelope.note(turn.handoff, "\n".join(turn.notes.values())))
         if entry.dropped:
             notes.append(envelope.dropped(turn.handoff, entry.dropped))
         letters = [self.letter(turn.handoff, message) for message in messages]
@@ -188,8 +206,10 @@ class Ledger:
                 turn.end(failed("declined", "The session held the message, and didn't let it in."))
             case Confirmed() if turn and event.handoff == turn.handoff:
                 self._confirm(turn)
-            case ToolUsed(private=False):
-                self.store.record(thread, "tool", tool=event.tool, detail=event.detail)
+            case ToolUsed():
+                self._note_tool(event)
+            case Told():
+                self._told(event.keys)
             case Progress() if turn and turn.handoff:
                 self.store.record(thread, "progress", turn.messages[0], text=event.text)
             case Produced() if turn and turn.handoff:
@@ -203,6 +223,7 @@ class Ledger:
                         entry.history_from = turn.history_from
                     else:
                         entry.dropped = []
+                        self._told(turn.notes)
                     self.finish(turn.ended(event, time.time(), self.hub.config.turns))
                 elif event.text and event.outcome == "answered":
                     self.store.add_remark(thread, event.text, event.cost)
@@ -281,6 +302,8 @@ class Ledger:
                 ledger.entry.session_id = ledger.entry.transcript = None
                 if ledger.entry.launch and not ledger.entry.launch.interactive:
                     ledger.entry.launch.closing = True
+        if event.session_id != entry.session_id:
+            entry.told = []
         entry.session_id, entry.transcript = event.session_id, event.transcript
         entry.trusted = launch.ready = True
         if launch.profile:  # Only now, so that a mistyped argument isn't kept.
@@ -288,6 +311,16 @@ class Ledger:
                 entry.mode = None
             self.store.change_thread(self.thread.id, profile=launch.profile)
             self.thread.profile, launch.profile = launch.profile, None
+
+    def _note_tool(self, used: ToolUsed) -> None:
+        thread, told = self.thread.id, {"tool": used.tool, "detail": one_line(used.detail, 200)}
+        if witnessed := self.hub.witnessed(thread):
+            told["whole"] = well_formed(used.detail)
+        if witnessed or not used.private:
+            self.store.record(thread, "typed_tool" if used.private else "tool", None, **told)
+
+    def _told(self, keys: Iterable[str]) -> None:
+        self.entry.told += [key for key in keys if key not in (EVERY_TURN, *self.entry.told)]
 
     def _messages(self, turn: Turn) -> Iterator[Message]:
         return filter(None, map(self.store.message, turn.messages))

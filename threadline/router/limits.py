@@ -8,16 +8,20 @@ from threadline.core.peers import Peer
 from threadline.router.hub import Hub
 
 
-def _budgets(hub: Hub, thread: Thread) -> list[tuple[str, float, str]]:
+def _budgets(hub: Hub, thread: Thread | None) -> list[tuple[str, float, str]]:
     """Each one's key in the store, its usual limit, and its words."""
-    limits, peer = hub.config.limits, hub.store.peer(thread.origin)
+    limits = hub.config.limits
+    day = (f"day {date.today()}", limits.day_usd, "Today has cost {} (limits.day_usd)")
+    if thread is None:
+        return [day]
+    peer = hub.store.peer(thread.origin)
     return [
         (
             f"tree {thread.root}",
             limits.tree_usd,
             "This thread's tree has cost {} (limits.tree_usd)",
         ),
-        (f"day {date.today()}", limits.day_usd, "Today has cost {} (limits.day_usd)"),
+        day,
         *([_peers_budget(hub, peer)] if peer else []),
     ]
 
@@ -33,13 +37,13 @@ def peer_is_spent(hub: Hub, peer: Peer) -> bool:
     return spent >= max(allowed, limit)
 
 
-def charge(hub: Hub, thread: Thread, cost: Cost | None) -> None:
+def charge(hub: Hub, thread: Thread | None, cost: Cost | None) -> None:
     if cost and (usd := cost.counted(hub.config.limits.usd_per_million_tokens)):
         for scope, _, _ in _budgets(hub, thread):
             hub.store.spend(scope, usd)
 
 
-def over_budget(hub: Hub, thread: Thread) -> Reason | None:
+def over_budget(hub: Hub, thread: Thread | None) -> Reason | None:
     for scope, limit, words in _budgets(hub, thread):
         spent, allowed = hub.store.budget(scope)
         if spent >= max(allowed, limit):

@@ -67,11 +67,15 @@ class Runner:
         with ledger.commit():  # Mint, store, then launch.
             ledger.recall(transcript, ledger.harness.config_dir(terms.env))
             launch.resumes = transcript is not None
+            launch.companions = self.hub.serving(ledger.thread)
             ledger.entry.launch, ledger.entry.active_at = launch, launch.at
         entry = ledger.entry.model_copy(deep=True)
         history = None if launch.route else ledger.history(new_handoff())
         attached = attachments.readable(self.hub, ledger.thread)
-        start = Start(terms.profile, entry, files, terms.env, terms.invocation, history, attached)
+        notes = {} if launch.route else await ledger.notes(for_a_message=False)
+        start = Start(
+            terms.profile, entry, files, terms.env, terms.invocation, history, notes, attached
+        )
 
         def prepare() -> list[str]:
             launcher.make_files(files)

@@ -25,6 +25,8 @@ class Update:
 
     span: Span | None
     stretches: list[Stretch] = field(default_factory=list)
+    closed: Span | None = None
+    diff: Diff | None = None  # Of the span that closed, alone.
 
 
 class Tracker:
@@ -54,16 +56,19 @@ class Tracker:
         if not closed:
             return Update(span)
         files.gate.unlink(missing_ok=True)
-        stretches, end = await self._close(closed, files, mixed=bool(span and span.tools))
+        update = Update(span)
+        end = await self._close(update, closed, files)
         if span and span.tools:  # Its tools may have passed the old gate, so it starts from there.
             span.base, span.settled = end, True
             _claim(files.gate, "ready")
-        return Update(span, stretches)
+        return update
 
     def apply(self, update: Update) -> None:
         ledger, span = self.ledger, update.span
         if update.stretches:
             ledger.store.save_stretches(ledger.thread.id, update.stretches)
+        if update.closed and update.diff and self.hub.witnessed(ledger.thread.id):
+            self._journal(update.closed, update.diff)
         ledger.entry.span = span
         for other in self._neighbours() if span else ():
             assert span and other.entry.span
@@ -100,6 +105,12 @@ class Tracker:
         stretch, _ = await self._measure(span)
         latest = await self._extend(stored[-1] if stored else None, stretch)
         return [*(one for one in stored if one.seq != latest.seq), latest]
+
+    def _journal(self, span: Span, diff: Diff) -> None:
+        thread = self.ledger.thread
+        top, since = self.hub.shelf.of(thread.profile.folder).top, span.base and span.base.at
+        told = {"diff": diff, "guesses": span.guesses, "top": top, "since": since}
+        self.hub.store.record(thread.id, "touched", None, **told)
 
     def _new_span(self) -> Span:
         turn = self.ledger.entry.turn
@@ -141,27 +152,26 @@ class Tracker:
             with suppress(ThreadlineError), self.ledger.commit():
                 span.base, span.settled = base if _claim(files.gate, "ready") else None, True
 
-    async def _close(
-        self, closed: list[Span], files: Files, *, mixed: bool
-    ) -> tuple[list[Stretch], Snapshot | None]:
+    async def _close(self, update: Update, closed: list[Span], files: Files) -> Snapshot | None:
         """Several spans close at once only after the daemon was away, and can't be told apart."""
         base, used = closed[0].base, [span for span in closed if span.tools]
         if not used:
-            return [], base
+            return base
         span = used[0].model_copy(update={"base": base})
         span.guesses = by_file(guess for one in used for guess in one.guesses)
         ended_at = files.spool.stat().st_mtime if files.spool.exists() else time.time()
         stretch, end = await self._measure(span)
-        diff = stretch.diff
+        diff, mixed = stretch.diff, bool(update.span and update.span.tools)
+        update.closed, update.diff = span, diff
         diff.estimated |= mixed or len(used) > 1 or self._changed_since(diff.ends, ended_at + 1)
         if not (diff.files or diff.estimated):
-            return [], end
-        stretches = []
+            return end
+        stretches = update.stretches
         for turn in {None, span.turn}:  # Once for the thread, and once for its turn.
             earlier = self.hub.store.stretches(self.ledger.thread.id, turn, last=True)
             stretches.append(await self._extend(next(iter(earlier), None), stretch))
             stretches[-1].turn = turn
-        return stretches, end
+        return end
 
     async def _measure(self, span: Span) -> tuple[Stretch, Snapshot | None]:
         snapshots = self.hub.shelf.of(self.ledger.thread.profile.folder)

@@ -88,6 +88,7 @@ class Worker:
             return None
         if session:
             await self._permit(session)
+            await self._brief_the_screen(session)
         ledger.thread = self.hub.store.thread(self.id) or ledger.thread
         with ledger.commit():
             self._tick(turn := ledger.entry.turn)
@@ -125,6 +126,10 @@ class Worker:
         if self.hub.waits.about_to_end(self.id) or (in_doubt and session and session.running):
             return SWEEP
         return await self._route() if turn and due else self._rest(turn, paused)
+
+    async def _brief_the_screen(self, session: Session) -> None:
+        if session.launch.interactive and not (self.ledger.entry.turn or session.occupied):
+            session.set_aside(await self.ledger.notes(for_a_message=False))
 
     def _share_slot(self, session: Session, due: bool) -> bool:
         """Notes what the session needs of the cap. Returns whether to close it."""
@@ -208,7 +213,8 @@ class Worker:
         transcript = ledger.harness.transcript(entry) if resumable else None
         route = decide(alive=bool(session), rival=bool(rival), transcript=bool(transcript))
         closable = session and not (session.launch.interactive or session.busy)
-        moved = session and session.launch.url != self.hub.url
+        tools = self.hub.url, self.hub.serving(ledger.thread)
+        moved = session and (session.launch.url, session.launch.companions) != tools
         if session and closable and (rival or moved or session.outdated(entry)):
             # What it knows is stale, or soon will be. A resume reads all of it again.
             await self.runner.close()
@@ -235,12 +241,13 @@ class Worker:
         if obstacle := await session.obstacle():
             ledger.wait_for(obstacle)
             return SWEEP
+        notes = await ledger.notes(for_a_message=True)
         with ledger.commit():
             launch = ledger.entry.launch
             assert launch
             # Its messages may have been cancelled during the look at the session.
             if (turn := ledger.next_turn()) and not turn.ending and not launch.closing:
-                ledger.hand_over(launch.route or "inject", session.capacity)
+                ledger.hand_over(launch.route or "inject", session.capacity, notes)
                 ledger.wait_for(None)
                 launch.route = None
         return AGAIN

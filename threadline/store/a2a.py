@@ -113,3 +113,11 @@ class A2AQueries(Tables):
             " (SELECT thread FROM messages WHERE state IN ('held', 'queued', 'sent', 'delivered'))"
         )
         return [row[0] for row in self.rows(sql)]
+
+    def credentials(self) -> list[str]:
+        """Those that we show to others."""
+        sql = (
+            "SELECT token FROM outsiders WHERE token NOT NULL"
+            " UNION SELECT token FROM pushes UNION SELECT credentials FROM pushes"
+        )
+        return [row[0] for row in self.rows(sql)]

@@ -55,6 +55,14 @@ class ReviewQueries(Tables):
         sql = "SELECT count(*) FROM findings WHERE thread = ? AND state = 'open'"
         return int(self.run(sql, thread)[0][0])
 
+    def findings_still_open(self, before: float) -> list[Finding]:
+        """In any thread, of the reviews that began before then."""
+        sql = (
+            "SELECT findings.* FROM findings JOIN reviews ON review = reviews.id"
+            " WHERE findings.state = 'open' AND created_at < ? ORDER BY created_at, path"
+        )
+        return list(self.select(Finding, sql, before))
+
     def save_finding(self, finding: Finding) -> None:
         with self.transaction():
             old = self.run("DELETE FROM findings WHERE id = ? RETURNING state", finding.id)

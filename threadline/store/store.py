@@ -8,13 +8,23 @@ from threadline.core.entry import ResumeEntry
 from threadline.core.models import OWNER, Agent, Approval, Cost, Message, Remark, Thread
 from threadline.core.states import State, check_transition
 from threadline.store.a2a import A2AQueries
+from threadline.store.audits import AuditQueries
 from threadline.store.changes import ChangeQueries
 from threadline.store.family import FamilyQueries
+from threadline.store.memory import MemoryQueries
 from threadline.store.peers import OPEN, PeerQueries
 from threadline.store.reviews import ReviewQueries
 
 
-class Store(A2AQueries, ChangeQueries, FamilyQueries, PeerQueries, ReviewQueries):
+class Store(
+    A2AQueries,
+    AuditQueries,
+    ChangeQueries,
+    FamilyQueries,
+    MemoryQueries,
+    PeerQueries,
+    ReviewQueries,
+):
     # Agents and names
 
     def agent(self, name: str) -> Agent | None:
@@ -156,6 +166,10 @@ class Store(A2AQueries, ChangeQueries, FamilyQueries, PeerQueries, ReviewQueries
     def newest_messages(self, thread: str, limit: int) -> list[Message]:
         sql = "SELECT * FROM messages WHERE thread = ? ORDER BY seq DESC LIMIT ?"
         return list(self.select(Message, sql, thread, limit))[::-1]
+
+    def answered_in(self, thread: str, turn: str) -> list[Message]:
+        sql = "SELECT * FROM messages WHERE thread = ? AND turn = ? AND state = 'answered'"
+        return list(self.select(Message, f"{sql} ORDER BY seq", thread, turn))
 
     def message_count(self, thread: str) -> int:
         return int(self.run("SELECT count(*) FROM messages WHERE thread = ?", thread)[0][0])

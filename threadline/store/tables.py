@@ -21,6 +21,7 @@ _JSON_COLUMNS = {
     *("profile", "error", "cost", "denied", "input", "rules", "worktree", "changes", "diff"),
     *("remote", "waiting_on", "trust", "offers", "artifacts", "parts", "metadata"),
     *("scope", "anchor", "placed", "data"),
+    *("corrections", "anomalies", "watched", "site", "writing", "writes"),
 }
 
 

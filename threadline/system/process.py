@@ -105,6 +105,33 @@ def _exit_descriptor(pid: int) -> int:
         return os.pidfd_open(pid)
 
 
+def marked(mark: str) -> Process | None:
+    """The first process that has this mark."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if process.environ().get(MARK) == mark:
+                found.append(Process(pid=process.pid, started=_started(process)))
+    return min(found, key=lambda one: one.started, default=None)
+
+
+async def ended(known: Process, patience: float) -> bool:
+    """Waits that long at most."""
+    woken = asyncio.Event()
+    stop = on_exit(known.pid, woken.set)
+    deadline = asyncio.get_running_loop().time() + patience
+    try:
+        while is_alive(known):
+            if asyncio.get_running_loop().time() > deadline:
+                return False
+            with suppress(TimeoutError):
+                await asyncio.wait_for(woken.wait(), 0.5)
+            woken.clear()
+    finally:
+        stop()
+    return True
+
+
 def ask_to_end(known: Process) -> None:
     with suppress(psutil.NoSuchProcess):
         if process := _find(known):
@@ -117,21 +144,11 @@ async def terminate(known: Process, *, with_children: bool) -> None:
     if process is None:
         return
     children: list[psutil.Process] = []
-    woken = asyncio.Event()
-    stop = on_exit(known.pid, woken.set)
-    deadline = asyncio.get_running_loop().time() + GRACE
     with suppress(psutil.NoSuchProcess):
         children = process.children(recursive=True) if with_children else []
         process.terminate()
-    try:
-        while is_alive(known):
-            if asyncio.get_running_loop().time() > deadline:
-                _kill([process])
-            with suppress(TimeoutError):
-                await asyncio.wait_for(woken.wait(), 0.5)
-            woken.clear()
-    finally:
-        stop()
+    while not await ended(known, GRACE):
+        _kill([process])
     _kill(children)
 
 

@@ -9,7 +9,7 @@ from threadline.router import views
 from threadline.router.views import Json
 from threadline.store.store import Store
 
-_AT_WORK = ("tool", "progress")
+_AT_WORK = {"tool": "{tool} {detail}", "progress": "{text}"}
 
 
 def board(
@@ -71,7 +71,7 @@ def _conversation(store: Store, thread: Thread, messages: int) -> Json:
         "said": [one for _, one in sorted(said, key=lambda pair: pair[0])],
         "earlier": earlier,
         "retried": {one["retry_of"] for one in shown["messages"]},
-        "doing": " ".join(doing.data.values()) if doing and doing.kind in _AT_WORK else "",
+        "doing": _AT_WORK.get(doing.kind, "").format_map(doing.data) if doing else "",
         "parent": thread.parent and store.thread(thread.parent),
         "children": [_row(store, child) for child in store.children(thread.id)],
         "findings": store.findings(thread.id),

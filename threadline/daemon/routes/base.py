@@ -10,8 +10,10 @@ from pydantic import BaseModel, Field
 
 from threadline.a2a.courier import Courier
 from threadline.a2a.listener import Listener
+from threadline.audit.audits import Audits
 from threadline.core.models import Thread
 from threadline.daemon.http import line
+from threadline.memory.memories import Memories
 from threadline.peers.exchange import Exchange
 from threadline.review.reviews import Reviews
 from threadline.router.reach import Caller
@@ -45,6 +47,8 @@ class Services:
         self.listener = Listener(router)
         self.courier = Courier(router.hub)
         self.reviews = Reviews(router.hub)
+        self.audits = Audits(router.hub)
+        self.memories = Memories(router.hub)
         self.gate = Gate(router.hub)
 
 

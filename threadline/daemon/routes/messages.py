@@ -32,7 +32,11 @@ def _message(call: Call) -> Message:
 def _receipt(call: Call, message_id: str) -> views.Json:
     store, message = call.store, find_message(call.store, message_id)
     thread = find_thread(store, message.thread)
-    return views.receipt(store, message, thread, store.entry(thread.id))
+    shown = views.receipt(store, message, thread, store.entry(thread.id))
+    memories = call.services.memories
+    if message.turn and memories.serves(thread) and (site := store.site(thread.id)):
+        shown["memory"] = memories.brief(site)
+    return shown
 
 
 @routes("POST", "/messages", sessions=True, page=True)

@@ -74,7 +74,12 @@ async def threads(call: Call) -> object:
 
 @routes("GET", "/threads/{thread}", sessions=True)
 async def show(call: Call) -> object:
-    shown = views.detail(call.store, call.thread())
+    thread, services, extras = call.thread(), call.services, views.Json()
+    if services.memories.serves(thread):
+        extras["memory"] = await services.memories.brief_of(thread)
+    if services.audits.serves(thread) and thread.id in services.audits.recorder.current:
+        extras["audit"] = services.audits.recorder.current[thread.id]
+    shown = views.detail(call.store, call.thread()) | extras
     if call.query(Show).mark_read and not call.caller.thread:
         call.store.mark_read([m["id"] for m in shown["messages"] if m["unread"]])
         call.store.mark_remarks_read(shown["id"])

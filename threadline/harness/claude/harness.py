@@ -1,11 +1,10 @@
 """Claude Code as a harness."""
 
-import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from threadline.core.entry import Launch, ResumeEntry
+from threadline.core.entry import ResumeEntry
 from threadline.core.models import Access, Cost, Profile
 from threadline.harness.base import (
     Check,
@@ -16,6 +15,7 @@ from threadline.harness.base import (
     Invocation,
     Session,
     Start,
+    Toolbox,
 )
 from threadline.harness.claude import (
     access,
@@ -29,7 +29,7 @@ from threadline.harness.claude import (
 from threadline.harness.claude.access import lowered
 from threadline.harness.claude.headless import Headless
 from threadline.harness.claude.interactive import Interactive
-from threadline.harness.claude.vocabulary import STREAM
+from threadline.harness.claude.vocabulary import STREAM, our_tools
 
 _IDENTITY = (
     *("AI_AGENT", "CLAUDECODE", "CLAUDE_PID", "CLAUDE_EFFORT", "CLAUDE_ENV_FILE"),
@@ -80,8 +80,9 @@ class Claude(Harness):
                 env["CLAUDE_CONFIG_DIR"] = entry.config_dir
         argv = [program, *([f"--model={profile.model}"] if profile.model else [])]
         argv += access.flags(start)
-        argv += _tools(start.files, entry.launch)
+        argv += our_tools(start.files.folder, entry.launch.url, entry.launch.token)
         argv += hooks.install(start.files, start.history, interactive=entry.launch.interactive)
+        hooks.Aside(start.files).put(start.notes)
         argv += [] if entry.launch.interactive else STREAM
         if not start.invocation.picks:
             argv += ["--resume" if entry.launch.resumes else "--session-id", entry.session_id]
@@ -107,6 +108,9 @@ class Claude(Harness):
     async def run_chore(self, profile: Profile, chore: Chore) -> tuple[str | None, Cost | None]:
         return await chores.run(self.program(profile), chore)
 
+    async def run_long_chore(self, chore: Chore, toolbox: Toolbox) -> tuple[bool, Cost | None]:
+        return await chores.run_long(install.find(chore.env.get("PATH")), chore, toolbox)
+
     def rival(self, entry: ResumeEntry) -> int | None:
         return running.rival(entry)
 
@@ -115,13 +119,3 @@ class Claude(Harness):
 
     def diagnose(self, env: dict[str, str]) -> list[Check]:
         return install.diagnose(env)
-
-
-def _tools(files: Files, launch: Launch) -> list[str]:
-    """By file, because arguments are public and the token isn't."""
-    server = {"type": "http", "url": f"{launch.url}/mcp", "alwaysLoad": True}
-    server["headers"] = {"Authorization": f"Bearer {launch.token}"}
-    server["timeout"] = 24 * 3600 * 1000  # The daemon puts its own limit on a wait.
-    path = files.folder / "mcp.json"
-    path.write_text(json.dumps({"mcpServers": {"threadline": server}}))
-    return ["--mcp-config", str(path), "--allowedTools", "mcp__threadline"]

@@ -23,6 +23,9 @@ case $input in
     turn=$(printf %.36s "${input#*\"prompt_id\":\"}")
     if [ "$handoff" = - ]; then
         echo "$turn" >"$folder/theirs"
+        if [ -f "$folder/aside" ] && mv "$folder/aside" "$folder/aside.$$" 2>/dev/null; then
+            tail -n 1 "$folder/aside.$$" && mv "$folder/aside.$$" "$folder/aside.given"
+        fi
     elif [ -f "$folder/theirs" ] && read -r theirs <"$folder/theirs" && [ "$turn" = "$theirs" ]; then
         block "Threadline will deliver this message after the running turn."
     fi

@@ -5,6 +5,7 @@ import os
 import shlex
 from importlib import resources
 
+from threadline.core import envelope
 from threadline.harness.base import Files
 from threadline.harness.claude.vocabulary import WRITING_TOOLS
 from threadline.home import Home
@@ -36,6 +37,35 @@ def install(files: Files, history: str | None, *, interactive: bool) -> list[str
         greeting = {"systemMessage": told, "hookSpecificOutput": output}
         (files.folder / "greeting").write_text(json.dumps(greeting))
     return ["--plugin-dir", str(plugin)]
+
+
+class Aside:
+    """Notes for the hook to attach to the next typed prompt. The first line holds their keys."""
+
+    def __init__(self, files: Files) -> None:
+        self._path, self._given = files.folder / "aside", files.folder / "aside.given"
+        self._notes: dict[str, str] | None = None
+
+    def put(self, notes: dict[str, str]) -> None:
+        if notes == self._notes:
+            return
+        self._notes = notes
+        if not notes:
+            return self._path.unlink(missing_ok=True)
+        text = envelope.note(envelope.new_handoff(), "\n".join(notes.values()))
+        output = {"hookEventName": "UserPromptSubmit", "additionalContext": text}
+        draft = self._path.with_name("draft")
+        draft.write_text(f"{json.dumps([*notes])}\n{json.dumps({'hookSpecificOutput': output})}\n")
+        draft.replace(self._path)
+
+    def given(self) -> list[str]:
+        if not self._given.exists():
+            return []
+        keys: list[str] = json.loads(self._given.read_text().partition("\n")[0])
+        self._given.unlink()
+        self._path.unlink(missing_ok=True)  # It may have been put again just then.
+        self._notes = None
+        return keys
 
 
 class Ticket:

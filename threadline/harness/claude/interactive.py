@@ -4,14 +4,14 @@ import time
 from pathlib import Path
 
 from threadline.core.entry import Launch
-from threadline.core.events import Declined, Event, Mode
+from threadline.core.events import Declined, Event, Mode, Told
 from threadline.core.models import Reason
 from threadline.core.text import one_line, printable
 from threadline.harness import rows
 from threadline.harness.base import Files, Handoff, Session
 from threadline.harness.claude import running, transcripts
 from threadline.harness.claude.doors import Inbox, Paste
-from threadline.harness.claude.hooks import Ticket
+from threadline.harness.claude.hooks import Aside, Ticket
 from threadline.harness.claude.prompts import Prompts
 from threadline.harness.claude.screen import input_box
 from threadline.system.process import is_suspended, parent_of
@@ -39,6 +39,7 @@ class Interactive(Session):
         self._process = launch.process
         self._keyboard = Keyboard(launch.pane, launch.process)
         self._config_dir = config_dir
+        self._aside = Aside(files)
         self._door: Inbox | Paste | None = None
         self._status: running.Status | None = None
         self._idle_since: float | None = None
@@ -57,6 +58,7 @@ class Interactive(Session):
         self._status = status = running.read_status(self._status_file())
         self.occupied = bool(status and status.occupied)
         events = self._read_hooks()
+        events += [Told(keys)] if (keys := self._aside.given()) else []
         self.cursor.parent = self.cursor.parent or parent_of(self._process)
         answered = self.cursor.answer is not None
         idle = bool(status and not status.occupied) or (answered and self.cursor.tasks)
@@ -108,6 +110,9 @@ class Interactive(Session):
             return self._in_use() or await door.offer(handoff, text)
         except TmuxError as error:
             return Reason(code=error.code, message=error.message)
+
+    def set_aside(self, notes: dict[str, str]) -> None:
+        self._aside.put(notes)
 
     def withdraw(self, handoff: str) -> bool:
         return Ticket(self.files, handoff).withdraw()

@@ -1,19 +1,22 @@
 """Claude's words for errors, tools and permissions, in the router's terms."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from threadline.core.changes import FileChange
 from threadline.core.events import Outcome, ToolUsed
 from threadline.core.models import Cost
-from threadline.core.text import well_formed
+from threadline.core.text import one_line, well_formed
 from threadline.harness.rows import first_text
 
 STREAM = ["-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"]
 WRITING_TOOLS = "^(?!(Read|Glob|Grep|WebFetch|WebSearch|ToolSearch|mcp__threadline__.*)$)"
 
+_TELLING = ("command", "file_path", "pattern", "url", "query", "description", "to", "path")
 _LOGIN = {"authentication_failed", "billing_error", "oauth_org_not_allowed", "account_on_hold"}
 _TRANSIENT = {"rate_limit", "server_error", "overloaded"}
 
@@ -23,10 +26,17 @@ def error_outcome(kind: str | None) -> Outcome:
 
 
 def tool_detail(arguments: Any) -> str:
-    """The one argument that says most about a tool call."""
-    return first_text(
-        arguments, ("command", "file_path", "pattern", "url", "query", "description", "to")
-    )
+    return one_line(first_text(arguments, _TELLING), 200)
+
+
+def our_tools(folder: Path, url: str, token: str) -> list[str]:
+    """By file, because arguments are public and the token isn't."""
+    server: dict[str, object] = {"type": "http", "url": f"{url}/mcp", "alwaysLoad": True}
+    server["headers"] = {"Authorization": f"Bearer {token}"}
+    server["timeout"] = 24 * 3600 * 1000  # The daemon puts its own limit on a wait.
+    path = folder / "mcp.json"
+    path.write_text(json.dumps({"mcpServers": {"threadline": server}}))
+    return ["--mcp-config", str(path), "--allowedTools", "mcp__threadline"]
 
 
 def path_rule(tool: str, folder: str) -> str:
@@ -68,7 +78,7 @@ def cost_of(result: dict[str, Any]) -> Cost | None:
 
 def tool_used(name: str, arguments: Any, *, private: bool = False) -> ToolUsed:
     writes = bool(re.search(WRITING_TOOLS, name))
-    return ToolUsed(name, tool_detail(arguments), writes, _edit(arguments), private)
+    return ToolUsed(name, first_text(arguments, _TELLING), writes, _edit(arguments), private)
 
 
 def _edit(arguments: Any) -> FileChange | None:

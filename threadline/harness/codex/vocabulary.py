@@ -61,10 +61,10 @@ def paths_of(changes: list[Row]) -> list[str]:
 def tools_used(item: Row) -> Iterator[ToolUsed]:
     match item:
         case {"type": "commandExecution", "command": str(command)}:
-            yield ToolUsed(SHELL, one_line(command, 200))
+            yield ToolUsed(SHELL, command)
         case {"type": "fileChange", "changes": list(changes)}:
             for change in changes:
-                yield ToolUsed(PATCH, one_line(change["path"], 200), edit=_edit(change))
+                yield ToolUsed(PATCH, change["path"], edit=_edit(change))
         case {"type": "mcpToolCall", "server": str(server), "tool": str(tool)}:
             ours = server in ("threadline", "threadline_files")
             yield ToolUsed(f"mcp__{server}__{tool}", _detail(item["arguments"]), writes=not ours)
@@ -81,13 +81,13 @@ def question(request: Row, changes: list[Row]) -> Asked | None:
             shown = {k: params[k] for k in ("command", "cwd", "reason", *wider) if params.get(k)}
             plain = params.get("kind", "command") == "command" and not shown.keys() & wider
             rules = [f"{SHELL}({shown['command']})"] if plain and "command" in shown else []
-            return Asked(key, SHELL, _detail(shown), shown, rules)
+            return Asked(key, SHELL, one_line(_detail(shown), 200), shown, rules)
         case "item/fileChange/requestApproval", _ if changes:
             detail = one_line(" ".join(paths_of(changes)), 200)
             return Asked(key, PATCH, detail, {"changes": changes}, [])
         case _, {"_meta": {"codex_approval_kind": "mcp_tool_call", "tool_name": str(name)} as meta}:
             tool, given = f"mcp__{params['serverName']}__{name}", meta.get("tool_params") or {}
-            return Asked(key, tool, _detail(given), given, [tool])
+            return Asked(key, tool, one_line(_detail(given), 200), given, [tool])
     return None
 
 

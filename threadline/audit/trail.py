@@ -1,0 +1,121 @@
+"""An audit's folder. Each record is committed to the database first, and then written here."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from threadline.core.audits import Audit, Record
+from threadline.harness import rows
+from threadline.home import Home
+from threadline.router.views import Json, timestamp
+
+TRAIL = "trail.jsonl"
+
+
+@dataclass(frozen=True)
+class Trail:
+    records: list[Record]
+    intact: bool
+
+
+def folder_of(home: Home, audit: str) -> Path:
+    return Path(home.join("audit", audit))
+
+
+def view(home: Home, audit: Audit) -> Json:
+    return {
+        **audit.model_dump(include={"id", "task", "thread", "thread_name", "project", "current"}),
+        "status": "completed" if audit.ended_at else "in_progress",
+        "started_at": timestamp(audit.started_at),
+        "ended_at": audit.ended_at and timestamp(audit.ended_at),
+        "summary": audit.summary or None,
+        "folder": str(folder_of(home, audit.id)),
+    }
+
+
+def documents(home: Home, audit: Audit) -> Json:
+    """What its JSON files hold, by name."""
+    session = {k: v for k, v in view(home, audit).items() if k not in ("current", "folder")}
+    return {"session.json": session} | (
+        {"anomalies.json": audit.anomalies} if audit.ended_at else {}
+    )
+
+
+def add(audit: Audit, records: Iterable[Record], at: float) -> None:
+    """Only to the model: its caller stores that."""
+    lines = [audit.pending or b""]
+    for given in records:
+        audit.records, audit.active_at = audit.records + 1, max(audit.active_at, at)
+        record = {"n": audit.records, "at": timestamp(at), "thread": audit.thread} | given
+        lines.append(f"{json.dumps(record, ensure_ascii=False)}\n".encode())
+        audit.digest = _chain(audit.digest, lines[-1])
+        if record["kind"] == "correction":
+            audit.corrections.append(record)
+        elif record["kind"] == "anomaly":
+            audit.anomalies.append(record)
+    audit.pending = b"".join(lines) or None
+
+
+def append(home: Home, audit: Audit) -> int:
+    """Writes what is pending, or what a crash left of it. Returns the file's new size."""
+    folder = folder_of(home, audit.id)
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / TRAIL).open("a+b") as file:
+        file.seek(audit.size)
+        file.write((audit.pending or b"").removeprefix(file.read()))
+        file.flush()
+        os.fsync(file.fileno())
+        return os.fstat(file.fileno()).st_size
+
+
+def put(home: Home, audit: Audit, name: str, content: object) -> None:
+    text = content if isinstance(content, str) else json.dumps(content, indent=2) + "\n"
+    path = folder_of(home, audit.id) / name
+    with (draft := path.with_name("draft")).open("w", encoding="utf-8") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+def read(home: Home, audit: Audit) -> Trail:
+    """As far as that copy of the audit knew it. May block."""
+    try:
+        with (folder_of(home, audit.id) / TRAIL).open("rb") as file:
+            lines = list(file)
+    except OSError:
+        lines = []
+    lines = lines[: audit.records] if audit.current else lines  # It may be growing.
+    digest, records = "", list(rows.parse(lines))
+    for line in lines:
+        digest = _chain(digest, line)
+    if digest != audit.digest:
+        records = list(filter(_is_whole, records))
+    return Trail(records, digest == audit.digest)
+
+
+_FIELDS: dict[str, dict[str, type]] = {
+    "message": {"sender": str, "text": str},
+    "outcome": {"state": str, "text": str},
+    "remark": {"text": str},
+    "tool": {"tool": str, "text": str},
+    "refusal": {"tool": str},
+    "file": {"folder": str, "path": str, "status": str, "additions": int, "deletions": int},
+    "approval": {"state": str, "tool": str, "text": str},
+    "review": {"id": str, "state": str},
+    "correction": {"source": str, "text": str},
+    "anomaly": {"code": str, "text": str},
+}
+
+
+def _is_whole(record: Record) -> bool:
+    """In a trail that was edited, a line may be anything."""
+    needed = {"n": int, "at": str, "kind": str} | _FIELDS.get(str(record.get("kind")), {})
+    return all(isinstance(record.get(name), kind) for name, kind in needed.items())
+
+
+def _chain(digest: str, line: bytes) -> str:
+    return hashlib.sha256(digest.encode() + line).hexdigest()

@@ -1,0 +1,42 @@
+"""Audit sessions, as they are stored."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from threadline.core.models import Access
+
+Record = dict[str, Any]  # A line of a trail. It has `n`, `at`, `thread` and `kind`.
+
+
+class Watched(BaseModel):
+    """The files that an audit checks at its end, as the settings named them at its start."""
+
+    critical: list[str]
+    prompts: list[str]
+    before: dict[str, str] = {}  # Their fingerprints at the start.
+
+
+class Audit(BaseModel):
+    id: str
+    thread: str
+    thread_name: str | None
+    project: str  # The thread's folder.
+    origin: str
+    access: Access
+    task: str
+    key: str | None = None  # The callers' own, for repeats.
+    end_key: str | None = None
+    current: bool = True
+    started_at: float
+    active_at: float
+    ended_at: float | None = None
+    summary: str = ""
+    # Of the whole trail, with what is pending.
+    records: int = 0
+    digest: str = ""
+    size: int = 0  # Of the file, without what is pending.
+    pending: bytes | None = None  # Lines for the trail. While it is set, the folder is behind.
+    corrections: list[Record] = []
+    anomalies: list[Record] = []
+    watched: Watched

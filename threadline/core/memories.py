@@ -1,0 +1,89 @@
+"""Facts, where they belong, and the captures that store them."""
+
+import json
+import re
+import secrets
+from typing import Literal, NamedTuple
+
+from pydantic import BaseModel, Field
+
+from threadline.core.errors import UsageError
+from threadline.core.models import Cost, Reason
+from threadline.core.text import one_line
+
+LONGEST_FACT = 1000
+
+
+class Known(NamedTuple):
+    content: str
+    since: float  # When we first saw it so.
+
+
+Facts = dict[str, Known]  # By path.
+
+
+class Fact(BaseModel):
+    path: str
+    content: str
+
+
+class Site(BaseModel):
+    """A project's store, and a branch in it."""
+
+    project: str
+    store: str
+    branch: str
+    folder: str  # The checkout that is on that branch.
+    source: str | None = None  # For a thread's worktree, the checkout that it was made from.
+
+
+class Capture(BaseModel):
+    id: str
+    thread: str | None  # None for `onboard`.
+    site: Site
+    token: str = Field(default_factory=secrets.token_urlsafe)
+    state: Literal["waiting", "running", "done", "failed", "skipped"] = "waiting"
+    error: Reason | None = None
+    cost: Cost | None = None
+    writing: Fact | None = None  # Asked of Memoir, with no answer yet.
+    writes: list[Fact] = []
+    asked_at: float  # When its turn's first message came.
+    ended_at: float | None = None
+    text: str  # What the model reads. It is dropped at the end.
+
+
+def check_path(path: str) -> str:
+    path = path.strip().lower()
+    # Memoir keeps its own figures under metrics, and leaves them out of a recall.
+    if not re.fullmatch(r"(?!metrics\.)[\w-]{1,60}(\.[\w-]{1,60}){2}", path):
+        why = f"{one_line(path, 80)!r} isn't a path of three levels, such as workflow.tests.command"
+        raise UsageError("bad_usage", why)
+    return path
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"[^\W_]+", text.casefold()))
+
+
+def ranked(facts: Facts, about: str, *, only_matching: bool = False) -> list[Fact]:
+    """By the rarity of the words that they share with the text, and then the latest first."""
+    texts = {path: f"{path} {known.content}".casefold() for path, known in facts.items()}
+    scores = dict.fromkeys(facts, 0.0)
+    for word in _words(about[:2000]):
+        hits = [path for path, text in texts.items() if word in text]
+        for path in hits:
+            scores[path] += 1 / len(hits)
+    paths = [path for path in facts if scores[path] or not only_matching]
+    paths.sort(key=lambda path: (-scores[path], -facts[path].since, path))
+    return [Fact(path=path, content=facts[path].content) for path in paths]
+
+
+def listed(facts: list[Fact], limit: int) -> list[str]:
+    """For a model, in about that many characters. Quoted, since agents wrote them."""
+    lines = []
+    for index, fact in enumerate(facts):
+        content = json.dumps(fact.content[:LONGEST_FACT], ensure_ascii=False)
+        lines.append(f"- {one_line(fact.path, 200)}: {content}")
+        if (limit := limit - len(lines[-1])) < 0 and facts[index + 1 :]:
+            return [*lines, f"- and {len(facts) - index - 1} more"]
+    return lines

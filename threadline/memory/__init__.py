@@ -1,0 +1,1 @@
+"""Memory that outlasts a thread, kept in the user's own Memoir."""

@@ -1,0 +1,57 @@
+"""The queries for captures, and for the copy of each memory branch."""
+
+import json
+
+from threadline.core.memories import Capture, Facts, Known, Site
+from threadline.store.tables import Tables
+
+
+class MemoryQueries(Tables):
+    def facts(self, store: str, branch: str) -> Facts | None:
+        sql = "SELECT facts FROM memory_copies WHERE store = ? AND branch = ?"
+        for (stored,) in self.run(sql, store, branch):
+            return {path: Known(*known) for path, known in json.loads(stored).items()}
+        return None
+
+    def fact_count(self, site: Site) -> int | None:
+        sql = "SELECT count FROM memory_copies WHERE store = ? AND branch = ?"
+        return next((row[0] for row in self.run(sql, site.store, site.branch)), None)
+
+    def save_facts(self, site: Site, facts: Facts) -> None:
+        values = site.store, site.branch, len(facts), json.dumps(facts)
+        self.run("REPLACE INTO memory_copies VALUES (?, ?, ?, ?)", *values)
+
+    def site(self, thread: str) -> Site | None:
+        rows = self.run("SELECT site FROM memory_sites WHERE thread = ?", thread)
+        return Site.model_validate_json(rows[0][0]) if rows else None
+
+    def save_site(self, thread: str, site: Site) -> None:
+        if site != self.site(thread):
+            self.run("REPLACE INTO memory_sites VALUES (?, ?)", thread, site.model_dump_json())
+
+    def capture(self, capture: str) -> Capture | None:
+        return self.first(Capture, "SELECT * FROM captures WHERE id = ?", capture)
+
+    def stores_with_captures_due(self) -> list[str]:
+        sql = "SELECT DISTINCT store FROM captures WHERE ended_at IS NULL"
+        return [row[0] for row in self.rows(sql)]
+
+    def next_capture(self, store: str) -> Capture | None:
+        sql = "SELECT * FROM captures WHERE store = ? AND ended_at IS NULL ORDER BY seq"
+        return self.first(Capture, sql, store)
+
+    def running_captures(self) -> list[Capture]:
+        sql = "SELECT * FROM captures WHERE ended_at IS NULL AND state = 'running'"
+        return list(self.select(Capture, sql))
+
+    def latest_captures(self, store: str, limit: int) -> list[Capture]:
+        sql = "SELECT * FROM captures WHERE store = ? ORDER BY seq DESC LIMIT ?"
+        return list(self.select(Capture, sql, store, limit))
+
+    def captured_by(self, store: str, branch: str, asked_before: float, now: float) -> float:
+        """When the captures of that branch's turns up to then had all ended."""
+        sql = (
+            "SELECT coalesce(max(coalesce(ended_at, ?)), 0) FROM captures"
+            " WHERE store = ? AND json_extract(site, '$.branch') = ? AND asked_at < ?"
+        )
+        return float(self.run(sql, now, store, branch, asked_before)[0][0])
