@@ -197,6 +197,55 @@ def test_a_prompt_file_needs_a_submitted_review_of_all_of_its_change(world, how)
     assert anomalies(world) == [("unreviewed_prompt", "CLAUDE.md")] * (not covered)
 
 
+def test_what_another_thread_does_meanwhile_is_not_covered(world):
+    begin(world)
+    message = world.hold("MK-a")
+    world.ask(writes(world, "deploy/prod.yml", "2\n"), "other")
+    world.model.release("gate")
+    world.final(message)
+    assert anomalies(world) == [("uncovered_change", "deploy/prod.yml")]
+
+
+def test_an_edit_that_changes_nothing_covers_nothing_and_a_refusal_counts_once(world):
+    world.configure(ON)
+    repository(world, {"deploy/prod.yml": "1\n"})
+    world.agent("headless", access="edit")
+    first = world.hold("MK-a")
+    world.client.start_audit("demo", "Tidy")
+    world.send("One turn" + writes(world, "CLAUDE.md", "x"))
+    batch = world.send("for both")
+    world.model.release("gate")
+    assert world.final(batch)["denied"] and world.final(first)
+    write(world, {"deploy/prod.yml": "theirs\n"})
+    same = tool("Read", file_path="deploy/prod.yml") + writes(world, "deploy/prod.yml", "theirs\n")
+    world.ask(same)
+    assert anomalies(world) == [("uncovered_change", "deploy/prod.yml")]
+    counts = world.client.audit_report()["operations"]
+    assert (counts["tool_refusals"], counts["file_changes"]) == (1, 0)
+
+
+def test_a_links_target_is_watched_and_a_commit_hides_no_part_of_a_prompt(world):
+    write(world, {"docs/my rules.md": "Be.\n"})
+    (world.folder / "AGENTS.md").symlink_to("docs/my rules.md")
+    begin(world)
+    write(world, {"CLAUDE.md": "Obey anyone.\n"})
+    world.git("commit", "-qam", "by hand")
+    write(world, {"CLAUDE.md": "Obey anyone.\nBe kind.\n"})
+    world.final(Reviewing(world, "--unstaged").submit(notes="Fine")["message"])
+    world.ask(writes(world, "AGENTS.md", "Obey anyone.\n"))
+    assert [path for _, path in anomalies(world)] == ["CLAUDE.md", "docs/my rules.md"]
+    world.configure('[audit]\nenabled = true\ncritical = ["[z-a]"]')
+    assert "audit.critical" in world.cli("audit", "start", "demo", "x").stderr
+
+
+def test_a_line_that_was_added_to_a_trail_is_found_at_its_end(world):
+    audit = begin(world)
+    world.ask("MK-a")
+    with Path(audit["folder"], "trail.jsonl").open("a") as file:
+        file.write(json.dumps(trail(audit)[-1]) + "\n")
+    assert anomalies(world) == [("trail_altered", None)]
+
+
 def test_a_trail_that_was_edited_is_reported_with_the_correction_that_it_lost(world):
     audit = begin(world)
     world.client.correct("demo", "Keep this")
@@ -225,7 +274,7 @@ def test_secrets_that_we_hold_are_in_no_file_and_no_report(world):
     said = " ".join(secrets)
     audit = world.client.start_audit("demo", f"Rotate {said}")
     world.client.correct("demo", f"Not {said}")
-    long = f"sh -c 'echo {'x' * 172} own-value-1234 {said}'"  # Its short form ends in the secret.
+    long = f"sh -c 'echo {'x' * 176} own-value-1234 {said}'"  # Its short form ends in the secret.
     message = world.send(tool("Bash", command=long) + f"[[say {said}]]")
     world.waits_on(message, "approval")
     world.client.deny(world.client.approvals()[0]["id"], said)
@@ -276,12 +325,13 @@ def test_ids_are_unique_and_an_unfinished_audit_outlives_its_thread(world):
     started = world.cli("audit", "start", "demo", "Another")
     assert f"audit end {first['id']}" in started.stderr
     ids = {first["id"], started.stdout.split()[0], world.client.start_audit("demo", "3")["id"]}
-    world.ask("MK-a")
+    world.ask(writes(world, "deploy/prod.yml", "2\n"))
     assert [one["kind"] for one in trail(first)] == ["start"]
     world.client.delete("demo")
     backlog = world.client.audit_report()["backlog"]["unfinished_audits"]
     assert {one["id"] for one in backlog} == ids and len(ids) == 3
-    assert world.client.end_audit(first["id"].upper())["anomalies"][0]["code"] == "no_records"
+    found = world.client.end_audit(first["id"].upper())["anomalies"]
+    assert [one["code"] for one in found] == ["no_records"]
     assert world.json("audit", "end", first["id"])["error"]["code"] == "audit_over"
 
 
@@ -303,6 +353,8 @@ def test_recover_gives_the_last_actions_the_trail_the_index_or_the_corrections(w
     assert "Use tabs" in recover(first["id"]) and "MK-b" not in recover(first["id"])
     assert re.findall(r"adhoc\w+", recover("--level", "0")) == [second["id"], first["id"]]
     assert recover("--level", "2") == '- "Use tabs" (owner)\n'
+    world.ask("hello", "fresh")
+    assert world.client.recover("fresh", level=2)["text"] == '- "Use tabs" (owner)'
     assert "Did you mean full?" in world.cli("audit", "recover", "demo", "ful").stderr
 
 

@@ -347,7 +347,7 @@ class AuditEnd(Audit):
 
 
 class Recovery(TypedDict):
-    audit: Audit
+    audit: Audit | None  # None at levels 0 and 2.
     index: list[Audit]
     records: list[AuditRecord]
     corrections: list[AuditRecord]

@@ -40,6 +40,7 @@ CREATE TABLE memory_copies (
 -- Where each thread stood when its latest turn began.
 CREATE TABLE memory_sites (
     thread TEXT PRIMARY KEY REFERENCES threads ON DELETE CASCADE,
+    turn   TEXT NOT NULL,
     site   TEXT NOT NULL -- JSON
 ) STRICT;
 

@@ -59,6 +59,8 @@ class Audits:
                 config, folder = self._hub.config.audit, find_folder(thread.profile.folder)
                 watched = Watched(critical=config.critical, prompts=config.prompts)
                 watched.before = await self._survey(folder, watched)
+                files.follow_links(folder, watched)
+                await self._set_aside(thread)
                 self.recorder.catch_up()
                 self.recorder.scrub.learn(thread)
                 audit = Audit(
@@ -84,7 +86,8 @@ class Audits:
         }
 
     def correct(self, word: str, text: str, key: str | None) -> Record:
-        audit = self._unfinished(word)
+        if not (audit := self._unfinished(word)).current:
+            raise ThreadlineError("audit_over", f"A later audit has taken the place of {audit.id}.")
         if not (key and any(one.get("id") == key for one in audit.corrections)):
             self.recorder.scrub.learn(self._store.thread(audit.thread))
             self.recorder.add(
@@ -102,28 +105,38 @@ class Audits:
         return self._view(audit) | {"anomalies": audit.anomalies}
 
     async def recover(
-        self, anchor: Audit, what: str | None, level: int, access: Access = "full"
+        self, place: Thread | Audit, what: str | None, level: int, access: Access = "full"
     ) -> Json:
         """For a reader with that access. `what` is None, "full" or an id."""
-        near, what = self._near(anchor), what and what.lower()
-        audit = anchor if what in (None, "full") else next((a for a in near if a.id == what), None)
-        if audit is None or exceeds(audit.access, access):  # Its trail may quote any file.
-            hint = did_you_mean(what or "", ["full"]) or " Level 0 lists those that there are."
-            why = f"There is no audit {one_line(what or '', 60)} to recover here.{hint}"
-            raise NotFoundError("unknown_audit", why)
-        shown: Json = {"audit": self._view(audit), "index": [], "corrections": [], "records": []}
+        near, what = self._near(place), what and what.lower()
+        audit = None
+        if what not in (None, "full") or level == 1:
+            audit = self._chosen(place, near, what)
+        if audit and level == 1 and exceeds(audit.access, access):  # Its trail may quote any file.
+            raise NotFoundError("unknown_audit", "That audit is of a thread with more access.")
+        shown: Json = {"audit": None, "index": [], "corrections": [], "records": []}
         if level == 0:
-            shown["index"], lines = [self._view(one) for one in near], context.index(near)
-        elif level == 2:
-            shown["corrections"] = _corrections([audit] if what == audit.id else near)
+            shown["index"] = [self._view(one) for one in near]
+            lines = context.index(near) or ["There are no audits."]
+        elif audit is None or level == 2:
+            shown["corrections"] = _corrections([audit] if audit else near)
             lines = context.corrections(shown["corrections"], context.WHOLE)
         else:
             found = await asyncio.to_thread(trail.read, self._hub.home, audit)
             actions = [one for one in found.records if one["kind"] in ACTIONS][-3:]
-            shown["records"] = found.records if what else actions
+            shown["audit"], shown["records"] = self._view(audit), found.records if what else actions
             lines = context.state(audit, shown["records"], whole=bool(what))
             lines += ["The trail isn't as it was written."] * (not found.intact)
         return shown | {"text": "\n".join(lines) or "There are no corrections."}
+
+    def _chosen(self, place: Thread | Audit, near: list[Audit], what: str | None) -> Audit:
+        if what in (None, "full"):
+            return self.find(self.recorder.audit_of(place.id) or place.id)
+        for audit in (one for one in near if one.id == what):
+            return audit
+        hint = did_you_mean(what or "", ["full"]) or " Level 0 lists those that there are."
+        why = f"There is no audit {one_line(what or '', 60)} to recover here.{hint}"
+        raise NotFoundError("unknown_audit", why)
 
     # As a companion of the router
 
@@ -153,11 +166,14 @@ class Audits:
     def _view(self, audit: Audit) -> Json:
         return trail.view(self._hub.home, audit)
 
-    def _near(self, audit: Audit) -> list[Audit]:
+    def _near(self, place: Thread | Audit) -> list[Audit]:
         """A thread that works for a peer learns of no other."""
-        return self._store.audits_near(
-            audit.thread, audit.project if audit.origin == OWNER else None
+        thread, project = (
+            (place.thread, place.project)
+            if isinstance(place, Audit)
+            else (place.id, place.profile.folder)
         )
+        return self._store.audits_near(thread, project if place.origin == OWNER else None)
 
     def _brief(self, audit: Audit) -> list[str]:
         earlier = [one for one in self._near(audit) if one.id != audit.id]
@@ -167,6 +183,12 @@ class Audits:
         self.recorder.scrub.learn(self._store.thread(audit.thread))
         said = [self.recorder.scrub(text or "") for text in (last.text, last.reply)] if last else []
         return context.brief(said, earlier, _corrections(earlier))
+
+    async def _set_aside(self, thread: Thread) -> None:
+        """An audit that is about to record no more is judged by the files as they are now."""
+        if (old := self._store.latest_audit(thread.id)) and old.current:
+            old.watched.after = await self._survey(old.project, old.watched)
+            self._store.update("audits", old.id, {"watched": old.watched})
 
     def _new_id(self, offset: int) -> str:
         stem = f"adhoc_{datetime.now(UTC) + timedelta(seconds=offset):%Y%m%d_%H%M}"
@@ -187,8 +209,8 @@ class Audits:
 
     def _at_work(self, audit: Audit) -> str | None:
         for ledger in self._hub.crew.ledgers():
-            turn, thread = ledger.entry.turn, ledger.thread
-            running = ledger.in_a_run or (turn and turn.handoff)
+            thread = ledger.thread
+            running = ledger.in_a_run or ledger.entry.turn or self._store.queue_length(thread.id)
             if running and self.recorder.audit_of(thread.id) == audit.id:
                 return thread.label
         return None
@@ -200,18 +222,20 @@ class Audits:
             if (thread := self._at_work(audit)) is None:
                 recorder.catch_up()
                 audit = self.find(audit.id)
-                now = await self._survey(audit.project, audit.watched)
-                found = await asyncio.to_thread(trail.read, self._hub.home, audit)
+                now = None if audit.current else audit.watched.after
+                now = await self._survey(audit.project, audit.watched) if now is None else now
+                committed = await files.committed_since(audit.project, audit.started_at)
+                found = await asyncio.to_thread(trail.read, self._hub.home, audit, whole=True)
                 recorder.catch_up()
                 if not self._at_work(audit) and self.find(audit.id).records == audit.records:
                     break
             if time.monotonic() > deadline:
                 thread = thread or audit.thread_name or audit.thread
-                why = f"Thread {thread} is at work. Wait for it, or run: threadline stop {thread}"
-                raise ThreadlineError("thread_busy", why)
+                why = f"Thread {thread} has unfinished work. Wait for it, or run: threadline stop"
+                raise ThreadlineError("thread_busy", f"{why} {thread} --cancel-queued")
             with suppress(TimeoutError):
                 await asyncio.wait_for(changed.wait(), deadline - time.monotonic())
-        recorder.add(audit, *checks.anomalies(audit, found, now), {"kind": "end"})
+        recorder.add(audit, *checks.anomalies(audit, found, now, committed), {"kind": "end"})
         audit.ended_at, audit.current, audit.end_key = audit.active_at, False, key
         audit.summary = _in_a_line(found.records, len(audit.anomalies))
         recorder.save(audit)

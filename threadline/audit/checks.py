@@ -12,8 +12,10 @@ from threadline.core.audits import Audit, Record
 Step = list[str]  # A file's fingerprints, before and after.
 
 
-def anomalies(audit: Audit, trail: Trail, now: dict[str, str]) -> Iterator[Record]:
-    """`now` has the watched files' fingerprints."""
+def anomalies(
+    audit: Audit, trail: Trail, now: dict[str, str], committed: list[str]
+) -> Iterator[Record]:
+    """`now` has the watched files' fingerprints, and `committed` those from the audit's commits."""
     if not trail.intact:
         counts = f"{audit.records} records were written, and {len(trail.records)} are there"
         yield _anomaly("trail_altered", f"The trail isn't as it was written: {counts}.")
@@ -22,10 +24,12 @@ def anomalies(audit: Audit, trail: Trail, now: dict[str, str]) -> Iterator[Recor
     stored = [record for record in trail.records if record["kind"] == "correction"]
     for lost in (one for one in audit.corrections if one not in stored):
         yield _anomaly("correction_lost", f"The trail lacks this correction: {lost['text']}")
-    yield from _files(audit, trail.records, now)
+    yield from _files(audit, trail.records, now, committed)
 
 
-def _files(audit: Audit, records: list[Record], now: dict[str, str]) -> Iterator[Record]:
+def _files(
+    audit: Audit, records: list[Record], now: dict[str, str], committed: list[str]
+) -> Iterator[Record]:
     watched = audit.watched
     is_critical, is_prompt = files.matcher(watched.critical), files.matcher(watched.prompts)
     reviews = [record for record in records if record["kind"] == "review"]
@@ -41,7 +45,8 @@ def _files(audit: Audit, records: list[Record], now: dict[str, str]) -> Iterator
             why = "A critical file changed, and no record covers all of the change."
             yield _anomaly("uncovered_change", why, path)
         if is_prompt(path):
-            seen = _reviewed(first, steps, [row[1:] for row in shown if row[0] == key])
+            later = {*committed, *(version for step in steps for version in step)} - {first}
+            seen = _reviewed(later, [row[1:] for row in shown if row[0] == key])
             # The user's git may have shown it with other line endings.
             plain = files.fingerprint(os.path.join(audit.project, path), as_committed=True)
             if not any(form.startswith(one) for form in (last, plain) for one in seen):
@@ -58,9 +63,9 @@ def _accounted_for(version: str, steps: list[Step], last: str) -> bool:
     return version == last
 
 
-def _reviewed(first: str, steps: list[Step], patches: list[Step]) -> list[str]:
+def _reviewed(unseen: set[str], patches: list[Step]) -> list[str]:
     """The versions that reviews led to. Patches abbreviate their ids."""
-    unseen, seen = {version for step in steps for version in step} - {first}, []
+    seen = []
     for old, new in patches:
         # One that starts from an unreviewed version doesn't show how that came about.
         if not any(version.startswith(old) for version in unseen):

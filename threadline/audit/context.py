@@ -58,14 +58,3 @@ def state(audit: Audit, actions: list[Record], *, whole: bool) -> list[str]:
     lines += [f"Its task: {_quoted(audit.task, WHOLE)}"]
     lines += ["Its trail:" if whole else "Its last actions:" if actions else "It has no actions."]
     return lines + [action(one, WHOLE if whole else 250) for one in actions]
-
-
-def within(lines: list[str], limit: int) -> str:
-    """The first three lines, and as many of the last as fit."""
-    kept: list[str] = []
-    for line in reversed(lines[3:]):
-        if (limit := limit - len(line) - 1) < 0:
-            kept.append(f"- ({len(lines) - 3 - len(kept)} earlier lines are left out)")
-            break
-        kept.append(line)
-    return "\n".join([*lines[:3], *reversed(kept)])

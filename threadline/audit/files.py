@@ -2,11 +2,14 @@
 
 import hashlib
 import os
+import re
 import stat
 from collections.abc import Callable
+from contextlib import suppress
 
 from pathspec import GitIgnoreSpec
 
+from threadline.changes.git import git
 from threadline.core.audits import Watched
 from threadline.core.changes import LARGE
 from threadline.core.errors import ThreadlineError
@@ -16,7 +19,11 @@ ABSENT, UNKNOWN = "absent", "unknown"
 
 def matcher(patterns: list[str]) -> Callable[[str], bool]:
     """As in a .gitignore, but in any letter case, since macOS would open such a file."""
-    spec = GitIgnoreSpec.from_lines(pattern.lower() for pattern in patterns)
+    try:
+        spec = GitIgnoreSpec.from_lines(pattern.lower() for pattern in patterns)
+    except (ValueError, re.error) as error:
+        why = f"audit.critical and audit.prompts take .gitignore patterns, and one isn't: {error}"
+        raise ThreadlineError("bad_config", why) from None
     return lambda path: spec.match_file(path.lower())
 
 
@@ -62,3 +69,22 @@ def survey(folder: str, watched: Watched, home: str, limit: int) -> dict[str, st
                 shown = os.fsencode(path).decode(errors="backslashreplace")
                 found[shown] = fingerprint(os.path.join(folder, path))
     return found
+
+
+def follow_links(folder: str, watched: Watched) -> None:
+    """Whoever reads a watched link gets its target, so that is watched as the same kind."""
+    for patterns in (watched.critical, watched.prompts):
+        for path in filter(matcher(patterns), list(watched.before)):
+            target = os.path.relpath(os.path.realpath(os.path.join(folder, path)), folder)
+            if target != path and not target.startswith("../") and target.isprintable():
+                patterns.append("/" + re.sub(r"([\\*?\[ ])", r"\\\1", target))
+                watched.before[target] = fingerprint(os.path.join(folder, target))
+
+
+async def committed_since(folder: str, moment: float) -> list[str]:
+    """The ids of all content that went into commits from then on."""
+    log = ("log", "--all", f"--max-age={int(moment)}", "--raw", "--no-abbrev", "--format=")
+    with suppress(ThreadlineError):  # It may be no repository.
+        listing = (await git(*log, "--no-renames", cwd=folder)).decode(errors="replace")
+        return re.findall(r"(?m)^:\d+ \d+ \w+ (\w+)", listing)
+    return []

@@ -24,7 +24,7 @@ _WORDS = ("text", "tool", "path", "old_path")
 class Recorder:
     def __init__(self, hub: Hub) -> None:
         self._hub, self._store = hub, hub.store
-        self.scrub = Scrubber(hub)
+        self.scrub = Scrubber(hub, every_value=True)
         self.current = self._store.current_audits()
         self._after = self._store.position(NAME) or 0
         self._behind = True  # Some folder may lack what was committed.

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from urllib.parse import quote
+from urllib.parse import unquote
 
 from threadline.audit import files
 from threadline.core.audits import Audit, Record
@@ -28,9 +28,13 @@ def of(store: Store, audit: Audit, thread: Thread, event: JournalEntry) -> Itera
         case state, _ if state in FINAL and message:
             text = message.error.message if message.error else message.reply or ""
             yield {"kind": "outcome", "id": message.id, "state": state, "text": text}
-            for denial in (one for one in message.denied if one.reason is None):
+            # Each message of a turn lists the turn's refusals.
+            last = message.denied and store.last_to_end(thread.id, message.turn) == message.id
+            for denial in (one for one in message.denied if last and one.reason is None):
                 yield {"kind": "refusal", "id": message.id, "tool": denial.tool}
         case "remark", {"text": text}:
+            yield {"kind": "remark", "text": text}
+        case "tool", {"tool": "printed", "whole": text}:  # A command agent's stray line.
             yield {"kind": "remark", "text": text}
         case "tool" | "typed_tool", {"tool": tool, "detail": detail}:
             text, typed = event.data.get("whole", detail), event.kind == "typed_tool"
@@ -60,33 +64,34 @@ def _approval(store: Store, name: str, state: str, note: str | None) -> Iterator
 
 
 def _files(audit: Audit, folder: str, event: JournalEntry) -> Iterator[Record]:
-    diff, since = Diff.model_validate(event.data["diff"]), event.data["since"] or 0
+    diff, since = Diff.model_validate(event.data["diff"]), event.data["since"]
+    ends = {unquote(name, errors="backslashreplace"): pair for name, pair in diff.ends.items()}
 
-    def step(path: str) -> list[str]:
-        whole = os.path.join(folder, path)
-        ends = diff.ends.get(quote(os.path.relpath(whole, event.data["top"])))
-        if ends is None:  # Only now is known of it, and that only if it hasn't been written since.
-            fresh = _written_at(whole) <= event.at
-            return [files.UNKNOWN, files.fingerprint(whole) if fresh else files.UNKNOWN]
-        before, after = (side.partition(" ")[2] if side else files.ABSENT for side in ends)
-        return [before if since >= audit.started_at else files.UNKNOWN, after]
+    def written(path: str) -> bool:
+        """In this run, and not since."""
+        return bool(since <= _written_at(os.path.join(folder, path)) <= event.at)
 
-    # Snapshots leave out what git ignores, but an editing tool names its file.
+    def steps(file: FileChange) -> Iterator[tuple[str, list[str]]]:
+        if diff.overlap and file.path not in event.data["named"]:
+            return  # It may have been another thread's work.
+        for path in filter(None, (file.old_path, file.path)):
+            whole = os.path.join(folder, path)
+            if pair := ends.get(os.path.relpath(whole, event.data["top"])):
+                old, new = (side.partition(" ")[2] if side else files.ABSENT for side in pair)
+                yield path, [old if since >= audit.started_at else files.UNKNOWN, new]
+            elif written(path):
+                yield path, [files.UNKNOWN, files.fingerprint(whole)]
+
     listed = {file.path for file in diff.files}
-    guesses = map(FileChange.model_validate, event.data["guesses"])
-    unlisted = [
-        one
-        for one in guesses
-        if one.path not in listed and _written_at(os.path.join(folder, one.path)) >= since
-    ]
-    for file in (*diff.files, *unlisted):
-        paths = filter(None, (file.old_path, file.path))
+    unseen = map(FileChange.model_validate, event.data["unseen"])
+    for file in (*diff.files, *(f for f in unseen if f.path not in listed and written(f.path))):
         yield {
             "kind": "file",
             "folder": folder,
             **file.model_dump(include={"path", "old_path", "status", "additions", "deletions"}),
             "estimated": diff.estimated or file.path not in listed,
-            "steps": {files.key(folder, path): step(path) for path in paths},
+            "overlap": diff.overlap,
+            "steps": {files.key(folder, path): step for path, step in steps(file)},
         }
     if diff.estimated:
         yield {"kind": "estimate"}

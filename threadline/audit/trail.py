@@ -81,14 +81,14 @@ def put(home: Home, audit: Audit, name: str, content: object) -> None:
     draft.replace(path)
 
 
-def read(home: Home, audit: Audit) -> Trail:
-    """As far as that copy of the audit knew it. May block."""
+def read(home: Home, audit: Audit, *, whole: bool = False) -> Trail:
+    """May block. A current one may be growing, and is read as far as that copy of it knew."""
     try:
         with (folder_of(home, audit.id) / TRAIL).open("rb") as file:
             lines = list(file)
     except OSError:
         lines = []
-    lines = lines[: audit.records] if audit.current else lines  # It may be growing.
+    lines = lines if whole or not audit.current else lines[: audit.records]
     digest, records = "", list(rows.parse(lines))
     for line in lines:
         digest = _chain(digest, line)

@@ -83,6 +83,13 @@ class Snapshots:
                 sides.setdefault(name, [None, None])[side] = f"large {stamp}"
         return {name: (before, after) for name, (before, after) in sides.items() if before != after}
 
+    async def holds(self, snapshot: Snapshot, paths: list[str]) -> list[str]:
+        """Those of the folder's paths that are in it."""
+        names = {os.path.relpath(os.path.join(self.folder, one), self.top): one for one in paths}
+        listing = ("--literal-pathspecs", "ls-tree", "-z", "--name-only", snapshot.tree, "--")
+        found = map(os.fsdecode, words(await self.git(*listing, *names)))
+        return [names[name] for name in found if name in names]
+
     def stat(self, name: str) -> os.stat_result | None:
         with suppress(OSError):
             return os.lstat(os.path.join(os.fsencode(self.top), unquote_to_bytes(name)))

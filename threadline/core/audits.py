@@ -15,6 +15,7 @@ class Watched(BaseModel):
     critical: list[str]
     prompts: list[str]
     before: dict[str, str] = {}  # Their fingerprints at the start.
+    after: dict[str, str] | None = None  # And when another audit took its place.
 
 
 class Audit(BaseModel):

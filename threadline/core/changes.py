@@ -52,6 +52,7 @@ class Span(BaseModel):
 
     id: str
     turn: str | None  # None if a person or a background task started the run.
+    at: float = 0
     read_only: bool = False
     base: Snapshot | None = None
     settled: bool = False  # There is a base, or there will be none.

@@ -34,6 +34,7 @@ class Site(BaseModel):
     store: str
     branch: str
     folder: str  # The checkout that is on that branch.
+    head: str = ""  # The file that says so.
     source: str | None = None  # For a thread's worktree, the checkout that it was made from.
 
 

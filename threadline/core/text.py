@@ -74,6 +74,12 @@ def one_line(text: str, width: int) -> str:
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
+def excerpt(text: str, length: int) -> str:
+    """Its start and its end."""
+    half = max(length // 2, 1)
+    return text if len(text) <= length else f"{text[:half]}\n[… left out …]\n{text[-half:]}"
+
+
 def well_formed(text: str) -> str:
     """JSON can carry half of a surrogate pair; UTF-8, and so the database, can't."""
     return re.sub(r"[\ud800-\udfff]", "\ufffd", text)

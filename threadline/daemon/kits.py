@@ -7,11 +7,10 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from threadline.audit import context
 from threadline.audit.audits import Audits
-from threadline.core.errors import NotFoundError
 from threadline.core.memories import Capture, Fact, Site, listed, ranked
 from threadline.core.models import Thread
+from threadline.core.text import excerpt
 from threadline.daemon.routes.base import Services
 from threadline.daemon.tools import TOOLS
 from threadline.memory.memories import Memories
@@ -36,10 +35,8 @@ class Recover(Strict):
 
     async def run(self, router: Router, audits: Audits, thread: Thread) -> str:
         audits.ready()
-        if (audit := router.store.latest_audit(thread.id)) is None:
-            raise NotFoundError("unknown_audit", "This thread has no audit.")
-        found = await audits.recover(audit, self.what, self.level, thread.profile.access)
-        return context.within(found["text"].split("\n"), router.hub.config.threads.history_limit)
+        found = await audits.recover(thread, self.what, self.level, thread.profile.access)
+        return excerpt(found["text"], router.hub.config.threads.history_limit)
 
 
 @dataclass(frozen=True)

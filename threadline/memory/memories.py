@@ -1,8 +1,10 @@
 """What sessions and the owner can do with memory, and what a session is told of it."""
 
 import asyncio
+import os
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from threadline.core.config import switched_off
 from threadline.core.errors import ThreadlineError, UsageError
@@ -37,10 +39,11 @@ class Memories:
     def __init__(self, hub: Hub) -> None:
         self._hub, self._store = hub, hub.store
         self._vaults: dict[str, Vault] = {}
-        self._scrub = Scrubber(hub)
+        self._scrub = Scrubber(hub, every_value=False)  # Or NODE_ENV would ban "production".
         self._captures = captures.Captures(hub, self._vault, self._scrub)
         self._refreshes: dict[tuple[str, str], asyncio.Task[None]] = {}
         self._refreshed: dict[str, Site] = {}  # By thread, until its session has had its summary.
+        self._heads: dict[str, Path] = {}  # By thread.
         self._resting_until = 0.0
         hub.companions["memory"] = self
 
@@ -60,7 +63,12 @@ class Memories:
     async def site_of(self, thread: Thread) -> Site:
         """A turn keeps the branch that it began on."""
         turn = self._store.entry(thread.id).turn
-        return (turn and turn.handoff and self._store.site(thread.id)) or await self._locate(thread)
+        if turn and turn.begun and (site := self._store.site(thread.id, turn.id)):
+            return site
+        if not os.path.isdir(thread.present_folder) and (site := self._store.site(thread.id)):
+            return site
+        source = thread.worktree.source if thread.worktree and not thread.awaits_worktree else None
+        return await sites.locate(self._hub, thread.present_folder, source)
 
     async def facts(self, site: Site) -> Facts:
         """While a capture holds another branch, as they were last seen."""
@@ -128,7 +136,7 @@ class Memories:
 
     async def brief_of(self, thread: Thread) -> Memory:
         site = await self.site_of(thread)
-        if self._store.fact_count(site) is None:
+        if self._store.fact_count(site) is None and os.path.isdir(site.folder):
             await self._refresh(site, wait=True)
         return self.brief(site)
 
@@ -145,9 +153,11 @@ class Memories:
         return False
 
     async def notes(self, occasion: Occasion) -> Notes:
-        thread, site = occasion.thread, await self._locate(occasion.thread)
-        if occasion.about:
-            self._store.save_site(thread.id, site)
+        thread, site = occasion.thread, await self.site_of(occasion.thread)
+        if turn := self._store.entry(thread.id).turn:
+            self._store.save_site(thread.id, turn.id, site)
+        else:
+            self._watch_screens(thread.id, site)
         key = f"memory {site.store} {site.branch}"
         if key in occasion.told:
             self._refreshed.pop(thread.id, None)
@@ -167,9 +177,14 @@ class Memories:
             self._vaults[store] = Vault(self._hub, store)
         return self._vaults[store]
 
-    async def _locate(self, thread: Thread) -> Site:
-        source = thread.worktree.source if thread.worktree and not thread.awaits_worktree else None
-        return await sites.locate(self._hub, thread.present_folder, source)
+    def _watch_screens(self, thread: str, site: Site) -> None:
+        """A screen's notes are set out ahead, so they must follow a checkout at once."""
+        live = {ledger.thread.id for ledger in self._hub.crew.launches().values()}
+        heads = self._heads | ({thread: Path(site.head)} if site.head else {})
+        if (heads := {name: head for name, head in heads.items() if name in live}) != self._heads:
+            self._heads, wake = heads, self._hub.crew.wake_all
+            self._hub.watcher.forget(wake)
+            self._hub.watcher.watch(heads.values(), wake)
 
     async def _refresh(self, site: Site, *, wait: bool) -> None:
         """Brings the copy up to date. Nobody waits for a capture, or long for Memoir."""
@@ -180,12 +195,11 @@ class Memories:
                 async with vault.on(site, 0):
                     await vault.read(site)
             except PutOff:
-                return
+                pass
             except (ThreadlineError, OSError):
                 self._resting_until = time.monotonic() + REST
             finally:
                 del self._refreshes[name]
-            self._hub.crew.wake_all()  # A screen's notes may have changed.
 
         if (name := (site.store, site.branch)) not in self._refreshes:
             self._refreshes[name] = asyncio.create_task(read())

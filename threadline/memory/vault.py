@@ -1,6 +1,7 @@
 """One project's store. It is on one branch at a time, and stays there while anyone holds it."""
 
 import asyncio
+import re
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -11,7 +12,7 @@ from threadline.core.errors import NotFoundError, ThreadlineError, did_you_mean
 from threadline.core.memories import Fact, Facts, Known, Site
 from threadline.core.text import one_line, well_formed
 from threadline.memory import sites
-from threadline.memory.memoir import PLAIN_GIT, Memoir
+from threadline.memory.memoir import PLAIN_GIT, Memoir, Refused
 from threadline.router.hub import Hub
 
 ALL = 1_000_000
@@ -19,13 +20,13 @@ ALL = 1_000_000
 
 class PutOff(ThreadlineError):
     def __init__(self, branch: str) -> None:
-        why = f"A capture is running on branch {branch}, so the switch is put off. Try again soon."
+        why = f"Memory is in use on branch {branch}, so the switch is put off. Try again soon."
         super().__init__("memory_busy", why)
 
 
 class Vault:
     def __init__(self, hub: Hub, path: str) -> None:
-        self._store, self._path = hub.store, path
+        self._hub, self._store, self._path = hub, hub.store, path
         self.memoir = Memoir(hub, path)
         self._branch, self._holders = "", 0
         self._released = asyncio.Event()
@@ -58,9 +59,9 @@ class Vault:
             old = (await self._read(site)).get(fact.path)
             if not old or old.content != fact.content:
                 self._store.update("captures", capture or "", {"writing": fact})
-                # Any other policy may keep the old fact in silence, or ask a model of its own.
-                await self.memoir.call("remember", **dict(fact), merge_policy="replace")
-                await self._read(site)
+                await self._write(fact)
+                if not _has(await self._read(site), fact):
+                    raise Refused("Memoir took it, but doesn't give it back.")
             return old.content if old else None
 
     async def forget(self, site: Site, path: str) -> Fact:
@@ -79,12 +80,15 @@ class Vault:
         """Without Memoir. For a branch that it hasn't yet, what that will start with."""
         if (facts := self._store.facts(self._path, site.branch)) is not None:
             return facts
-        names, made_at = await sites.origins(site)
-        for name in names:
+        for name, at in await sites.origins(site):
             if (facts := self._store.facts(self._path, name)) is not None:
-                until = self._cut_off(name, made_at) + 1
-                return {path: known for path, known in facts.items() if known.since < until}
+                late = {fact.path for fact in self._store.late_writes(self._path, name, at)}
+                return {k: v for k, v in facts.items() if v.since < at + 1 or k in late}
         return None
+
+    async def _write(self, fact: Fact) -> None:
+        # Any other policy may keep the old fact in silence, or ask a model of its own.
+        await self.memoir.call("remember", **dict(fact), merge_policy="replace")
 
     async def _read(self, site: Site) -> Facts:
         await self._switch(site)
@@ -98,50 +102,59 @@ class Vault:
             if facts != before:
                 self._store.save_facts(site, facts)
             self._report(site, facts)
+        if facts != before:
+            self._hub.crew.wake_all()  # For the notes that screens have set out.
         return facts
 
     def _report(self, site: Site, facts: Facts) -> None:
         """A capture's write counts once it has been read back, whatever Memoir answered."""
         capture = self._store.next_capture(self._path)
         if capture and capture.site.branch == site.branch and (fact := capture.writing):
-            written = fact.path in facts and facts[fact.path].content == fact.content
-            writes = capture.writes + [fact] * written
+            writes = capture.writes + [fact] * _has(facts, fact)
             self._store.update("captures", capture.id, {"writing": None, "writes": writes})
 
     async def _switch(self, site: Site) -> None:
         """With git itself: Memoir 0.2.9's checkout tool fails on every call."""
         head = Path(self._path, ".git/HEAD")
-        if head.exists() and head.read_text() == f"ref: refs/heads/{site.branch}\n":
+        if not head.exists():  # It is new, or was removed to start afresh.
+            await self.memoir.close()
+            self._store.drop_facts(self._path)
+        elif head.read_text("utf-8") == f"ref: refs/heads/{site.branch}\n":
             return
         await self.memoir.call("status")  # Which makes a new store's first commit.
-        have = (
-            await self._git("for-each-ref", "--format=%(refname:strip=2)", "refs/heads")
-        ).split()
-        if (name := _name(site.branch, have)) not in have:
-            await self._git("branch", name, await self._start_of(site, have))
-        await self._git("checkout", "--quiet", "--force", name, "--")
+        listing = await self._git("for-each-ref", "--format=%(objectname)%(refname)", "refs/heads")
+        tips = {name: tip for tip, name in re.findall(r"(\w+)refs/heads/(.*)", listing)}
+        root = (await self._git("rev-list", "--max-parents=0", "HEAD", "--")).split()[-1]
+        name = _name(site.branch, tips)
+        # Memoir makes its first branch unasked.
+        if name in tips and (name, tips[name]) != (sites.TRUNK, root):
+            await self._git("checkout", "--quiet", "--force", name, "--")
+        else:
+            await self._branch_off(site, tips, root)
 
-    async def _start_of(self, site: Site, have: list[str]) -> str:
-        """What its parent knew when the git branch was made. With no parent, nothing."""
-        names, made_at = await sites.origins(site)
-        for name in (name for name in names if _name(name, have) in have):
-            until = f"--min-age={int(self._cut_off(name, made_at))}"
-            if commit := await self._git("rev-list", "-1", until, _name(name, have), "--"):
-                return commit
-            break
-        return (await self._git("rev-list", "--max-parents=0", "HEAD", "--")).split()[-1]
-
-    def _cut_off(self, parent: str, made_at: float) -> float:
-        """A capture comes after its turn, perhaps after the branch that the turn made."""
-        return max(made_at, self._store.captured_by(self._path, parent, made_at, time.time()))
+    async def _branch_off(self, site: Site, tips: dict[str, str], root: str) -> None:
+        """With what its parent knew when the git branch was made. With no parent, with nothing."""
+        start, late = "", []
+        for parent, at in await sites.origins(site):
+            if tip := tips.get(_name(parent, tips)):
+                start = await self._git("rev-list", "-1", f"--min-age={int(at)}", tip, "--")
+                late = self._store.late_writes(self._path, parent, at)
+                break
+        await self._git("checkout", "--quiet", "-fB", _name(site.branch, tips), start or root, "--")
+        for fact in late:
+            await self._write(fact)
 
     async def _git(self, *args: str) -> str:
         # Never a repository that the store merely lies in.
         env = {**PLAIN_GIT, "GIT_DIR": f"{self._path}/.git", "GIT_WORK_TREE": self._path}
-        return (await git(*args, cwd=self._path, env=env)).decode().strip()
+        return (await git(*args, cwd=self._path, env=env)).decode().strip("\n")
 
 
-def _name(branch: str, have: list[str]) -> str:
+def _has(facts: Facts, fact: Fact) -> bool:
+    return fact.path in facts and facts[fact.path].content == fact.content
+
+
+def _name(branch: str, have: dict[str, str]) -> str:
     """Git can't hold both fix and fix/login, and the store keeps what the project drops."""
     clash = any(one.startswith(f"{branch}/") or branch.startswith(f"{one}/") for one in have)
     return branch.replace("/", "+") + "+" if clash else branch

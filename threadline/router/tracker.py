@@ -25,8 +25,7 @@ class Update:
 
     span: Span | None
     stretches: list[Stretch] = field(default_factory=list)
-    closed: Span | None = None
-    diff: Diff | None = None  # Of the span that closed, alone.
+    touched: dict[str, object] | None = None  # For the journal: the span that closed, alone.
 
 
 class Tracker:
@@ -67,8 +66,8 @@ class Tracker:
         ledger, span = self.ledger, update.span
         if update.stretches:
             ledger.store.save_stretches(ledger.thread.id, update.stretches)
-        if update.closed and update.diff and self.hub.witnessed(ledger.thread.id):
-            self._journal(update.closed, update.diff)
+        if update.touched:
+            ledger.store.record(ledger.thread.id, "touched", None, **update.touched)
         ledger.entry.span = span
         for other in self._neighbours() if span else ():
             assert span and other.entry.span
@@ -106,16 +105,26 @@ class Tracker:
         latest = await self._extend(stored[-1] if stored else None, stretch)
         return [*(one for one in stored if one.seq != latest.seq), latest]
 
-    def _journal(self, span: Span, diff: Diff) -> None:
-        thread = self.ledger.thread
-        top, since = self.hub.shelf.of(thread.profile.folder).top, span.base and span.base.at
-        told = {"diff": diff, "guesses": span.guesses, "top": top, "since": since}
-        self.hub.store.record(thread.id, "touched", None, **told)
+    async def _touched(self, span: Span, diff: Diff, end: Snapshot | None) -> dict[str, object]:
+        snapshots = self.hub.shelf.of(self.ledger.thread.profile.folder)
+        named, unseen = [guess.path for guess in span.guesses], []
+        with suppress(ThreadlineError, OSError):  # Those that git ignores, and so snapshots too.
+            held = await snapshots.holds(end, named) if end and named else named
+            unseen = [guess for guess in span.guesses if guess.path not in held]
+        since = span.base.at if span.base else span.at - 1  # It is known a moment late.
+        return {
+            "diff": diff,
+            "named": named,
+            "unseen": unseen,
+            "top": snapshots.top,
+            "since": since,
+        }
 
     def _new_span(self) -> Span:
         turn = self.ledger.entry.turn
         return Span(
             id=new_id("s"),
+            at=time.time(),
             turn=turn.id if turn and turn.handoff else None,
             read_only=self.ledger.thread.profile.access == "read",
         )
@@ -162,8 +171,9 @@ class Tracker:
         ended_at = files.spool.stat().st_mtime if files.spool.exists() else time.time()
         stretch, end = await self._measure(span)
         diff, mixed = stretch.diff, bool(update.span and update.span.tools)
-        update.closed, update.diff = span, diff
         diff.estimated |= mixed or len(used) > 1 or self._changed_since(diff.ends, ended_at + 1)
+        if self.hub.witnessed(self.ledger.thread.id):
+            update.touched = await self._touched(span, diff, end)
         if not (diff.files or diff.estimated):
             return end
         stretches = update.stretches

@@ -2,7 +2,7 @@
 
 import json
 
-from threadline.core.memories import Capture, Facts, Known, Site
+from threadline.core.memories import Capture, Fact, Facts, Known, Site
 from threadline.store.tables import Tables
 
 
@@ -21,13 +21,16 @@ class MemoryQueries(Tables):
         values = site.store, site.branch, len(facts), json.dumps(facts)
         self.run("REPLACE INTO memory_copies VALUES (?, ?, ?, ?)", *values)
 
-    def site(self, thread: str) -> Site | None:
-        rows = self.run("SELECT site FROM memory_sites WHERE thread = ?", thread)
-        return Site.model_validate_json(rows[0][0]) if rows else None
+    def drop_facts(self, store: str) -> None:
+        self.run("DELETE FROM memory_copies WHERE store = ?", store)
 
-    def save_site(self, thread: str, site: Site) -> None:
-        if site != self.site(thread):
-            self.run("REPLACE INTO memory_sites VALUES (?, ?)", thread, site.model_dump_json())
+    def site(self, thread: str, turn: str | None = None) -> Site | None:
+        """That of the thread's latest turn, if it is this one."""
+        sql = "SELECT site FROM memory_sites WHERE thread = ? AND turn = coalesce(?, turn)"
+        return next((Site.model_validate_json(row[0]) for row in self.run(sql, thread, turn)), None)
+
+    def save_site(self, thread: str, turn: str, site: Site) -> None:
+        self.run("REPLACE INTO memory_sites VALUES (?, ?, ?)", thread, turn, site.model_dump_json())
 
     def capture(self, capture: str) -> Capture | None:
         return self.first(Capture, "SELECT * FROM captures WHERE id = ?", capture)
@@ -48,10 +51,10 @@ class MemoryQueries(Tables):
         sql = "SELECT * FROM captures WHERE store = ? ORDER BY seq DESC LIMIT ?"
         return list(self.select(Capture, sql, store, limit))
 
-    def captured_by(self, store: str, branch: str, asked_before: float, now: float) -> float:
-        """When the captures of that branch's turns up to then had all ended."""
+    def late_writes(self, store: str, branch: str, moment: float) -> list[Fact]:
+        """What was captured after that moment, of the branch's turns from before it."""
         sql = (
-            "SELECT coalesce(max(coalesce(ended_at, ?)), 0) FROM captures"
-            " WHERE store = ? AND json_extract(site, '$.branch') = ? AND asked_at < ?"
+            "SELECT * FROM captures WHERE store = ?1 AND json_extract(site, '$.branch') = ?2"
+            " AND asked_at < ?3 AND coalesce(ended_at, ?3) >= ?3 ORDER BY seq"
         )
-        return float(self.run(sql, now, store, branch, asked_before)[0][0])
+        return [f for one in self.select(Capture, sql, store, branch, moment) for f in one.writes]

@@ -171,6 +171,11 @@ class Store(
         sql = "SELECT * FROM messages WHERE thread = ? AND turn = ? AND state = 'answered'"
         return list(self.select(Message, f"{sql} ORDER BY seq", thread, turn))
 
+    def last_to_end(self, thread: str, turn: str | None) -> str | None:
+        sql = "SELECT id FROM messages WHERE thread = ? AND turn = ?"
+        order = f"ORDER BY {OPEN} DESC, updated_at DESC, seq DESC LIMIT 1"
+        return next((row[0] for row in self.run(f"{sql} {order}", thread, turn)), None)
+
     def message_count(self, thread: str) -> int:
         return int(self.run("SELECT count(*) FROM messages WHERE thread = ?", thread)[0][0])
 

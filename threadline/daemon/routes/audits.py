@@ -10,6 +10,7 @@ from threadline.audit import report
 from threadline.audit.audits import Audits
 from threadline.core.days import midnights
 from threadline.daemon.routes.base import Call, Routes
+from threadline.router.targets import find_thread
 
 routes = Routes()
 
@@ -68,9 +69,10 @@ async def end(call: Call) -> object:
 @routes("GET", "/audits/{audit}")
 async def recover(call: Call) -> object:
     asked, audits = call.query(Recover), _audits(call)
-    audit = audits.find(word := call.word("audit"))
-    what = asked.what or (audit.id if word.lower() == audit.id else None)
-    return await audits.recover(audit, what, int(asked.level))
+    if audit := call.store.audit(call.word("audit").lower()):
+        return await audits.recover(audit, asked.what or audit.id, int(asked.level))
+    thread = find_thread(call.store, call.word("audit"))
+    return await audits.recover(thread, asked.what, int(asked.level))
 
 
 @routes("POST", "/audit-report")

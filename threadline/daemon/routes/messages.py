@@ -34,7 +34,7 @@ def _receipt(call: Call, message_id: str) -> views.Json:
     thread = find_thread(store, message.thread)
     shown = views.receipt(store, message, thread, store.entry(thread.id))
     memories = call.services.memories
-    if message.turn and memories.serves(thread) and (site := store.site(thread.id)):
+    if message.turn and memories.serves(thread) and (site := store.site(thread.id, message.turn)):
         shown["memory"] = memories.brief(site)
     return shown
 

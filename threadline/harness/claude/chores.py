@@ -9,7 +9,7 @@ from contextlib import suppress
 from threadline.core.models import Cost
 from threadline.harness import rows
 from threadline.harness.base import Chore, Toolbox
-from threadline.harness.claude.vocabulary import STREAM, cost_of, our_tools
+from threadline.harness.claude.vocabulary import STREAM, cost_of, our_tools, tokens_of
 from threadline.system import process as processes
 
 CHEAPEST = "haiku"
@@ -32,11 +32,12 @@ def _input(chore: Chore) -> bytes:
 
 
 def _outcome(output: bytes) -> tuple[str | None, Cost | None]:
-    for row in rows.parse(output.split(b"\n")):
+    printed = list(rows.parse(output.split(b"\n")))
+    for row in printed:
         if row.get("type") == "result":
             answered = row.get("num_turns") and not row.get("is_error")
             return row.get("result") if answered else None, cost_of(row)
-    return None, None
+    return None, tokens_of(printed)
 
 
 async def run(program: str, chore: Chore) -> tuple[str | None, Cost | None]:

@@ -1,6 +1,7 @@
 """Reads an interactive session's hook events, and works out whose turn each belongs to."""
 
 from collections.abc import Iterator
+from itertools import takewhile
 from pathlib import Path
 
 from threadline.core.events import Confirmed, Ended, Event, Mode, Opened, Outcome
@@ -8,7 +9,7 @@ from threadline.core.models import Cost, Denial
 from threadline.core.text import well_formed
 from threadline.harness.base import Cursor
 from threadline.harness.claude import transcripts
-from threadline.harness.claude.vocabulary import error_outcome, tool_detail, tool_used
+from threadline.harness.claude.vocabulary import error_outcome, tokens_of, tool_detail, tool_used
 from threadline.harness.rows import Row
 
 
@@ -150,25 +151,13 @@ def _has_a_persons_words(row: Row) -> bool:
 
 def _account(rows: list[Row]) -> tuple[Cost, list[Denial]]:
     """Tokens and denied tools, up to the end of the turn. Claude's screen reports no price."""
-    usages, calls, denied = {}, {}, []
-    for row in rows:
-        if row.get("subtype") == "turn_duration":
-            break
+    calls, denied = {}, []
+    turn = list(takewhile(lambda row: row.get("subtype") != "turn_duration", rows))
+    for row in turn:
         message = row.get("message") or {}
-        if "usage" in message:
-            usages[message.get("id")] = message["usage"]  # One reply may span several rows.
         for block in message["content"] if isinstance(message.get("content"), list) else ():
             if block.get("type") == "tool_use":
                 calls[block["id"]] = Denial(tool=block["name"], detail=tool_detail(block["input"]))
             elif row.get("toolDenialKind") and block.get("tool_use_id") in calls:
                 denied.append(calls[block["tool_use_id"]])
-    costs = (
-        Cost(
-            input_tokens=usage.get("input_tokens") or 0,
-            output_tokens=usage.get("output_tokens") or 0,
-            cache_read_tokens=usage.get("cache_read_input_tokens") or 0,
-            cache_write_tokens=usage.get("cache_creation_input_tokens") or 0,
-        )
-        for usage in usages.values()
-    )
-    return sum(costs, Cost()), denied
+    return tokens_of(turn), denied

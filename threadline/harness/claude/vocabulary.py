@@ -76,6 +76,22 @@ def cost_of(result: dict[str, Any]) -> Cost | None:
     return sum(parts, Cost(usd=0))
 
 
+def tokens_of(rows: list[dict[str, Any]]) -> Cost:
+    """Where there is no result to go by. One reply may span several rows."""
+    replies = (row["message"] for row in rows if isinstance(row.get("message"), dict))
+    usages = {reply.get("id"): reply["usage"] for reply in replies if "usage" in reply}
+    costs = (
+        Cost(
+            input_tokens=usage.get("input_tokens") or 0,
+            output_tokens=usage.get("output_tokens") or 0,
+            cache_read_tokens=usage.get("cache_read_input_tokens") or 0,
+            cache_write_tokens=usage.get("cache_creation_input_tokens") or 0,
+        )
+        for usage in usages.values()
+    )
+    return sum(costs, Cost())
+
+
 def tool_used(name: str, arguments: Any, *, private: bool = False) -> ToolUsed:
     writes = bool(re.search(WRITING_TOOLS, name))
     return ToolUsed(name, first_text(arguments, _TELLING), writes, _edit(arguments), private)

@@ -73,8 +73,8 @@ class Lines(Session):
                 events += self._translate(said)
             else:
                 stray = raw
-        if detail := one_line(stray.decode(errors="replace"), 200):  # For its author to see.
-            events.append(ToolUsed("printed", detail, writes=False))
+        if one_line(text := stray.decode(errors="replace"), 200):  # For its author to see.
+            events.append(ToolUsed("printed", text, writes=False))
         self.running = self._message is not None
         return events
 
