@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test soak lint docs setup
+.PHONY: demo test bench soak lint docs setup
 
 demo: setup
 	@$(BIN)/python -m integration.demo
@@ -9,6 +9,11 @@ demo: setup
 test: setup integration/node_modules/installed .venv-memoir/installed
 	@sh integration/system-packages.sh postgresql chromium
 	$(BIN)/pytest -n 2 $(ARGS)
+
+bench: setup
+	@sh integration/system-packages.sh chromium
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
+	$(BIN)/python -m integration.bench $(ARGS)
 
 soak: setup
 	$(BIN)/python -m integration.soak $(ARGS)

@@ -1,5 +1,6 @@
 """The entry point. Commands are imported on use, so that `send` starts fast."""
 
+import gc
 import importlib
 import json
 import sys
@@ -92,6 +93,7 @@ def _fail(code: str, message: str, status: int) -> int:
 
 
 def main() -> int:
+    gc.freeze()  # Or Python would search all that it has imported for garbage, as it exits.
     try:
         return int(cli.main(prog_name="threadline", standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:

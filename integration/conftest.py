@@ -9,6 +9,7 @@ from unittest import mock
 import pytest
 
 from integration import browser
+from integration.forks import Forks
 from integration.relays import Postgres
 from integration.sandbox import PROJECT
 from integration.world import World
@@ -21,9 +22,15 @@ def check_log(world):
     assert " ERROR " not in logged or getattr(world, "errors_expected", False)
 
 
+@pytest.fixture(scope="session")
+def forks():
+    with closing(Forks()) as server:
+        yield server
+
+
 @pytest.fixture
-def world():
-    world = World()
+def world(forks):
+    world = World(forks=forks)
     try:
         with mock.patch.dict(os.environ, world.env, clear=True):
             yield world
@@ -33,13 +40,14 @@ def world():
 
 
 @pytest.fixture
-def guests(world):
+def guests(world, forks):
     """Makes other people's homes, each with a daemon and a model of its own."""
     made = []
 
     def make(**env):
-        made.append(guest := World())
-        guest.cli("daemon", "start", env=env)
+        made.append(guest := World(forks=forks))
+        with mock.patch.dict(os.environ, guest.env | env, clear=True):
+            guest.client.start_daemon()
         return guest
 
     yield make

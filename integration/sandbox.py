@@ -68,6 +68,7 @@ class Sandbox:
         programs = {"claude": CLAUDE, "tmux": shutil.which("tmux"), "git": shutil.which("git")}
         for name, path in {**programs, "threadline": THREADLINE}.items():
             (self.bin / name).symlink_to(path)
+        self.forked = []  # Daemons that show the environment of what they were forked from.
         self.model = model or ModelServer()
         self.env = {
             "PATH": f"{self.bin}:/usr/bin:/bin",
@@ -127,7 +128,7 @@ class Sandbox:
 
     def processes(self):
         """Those that this sandbox started: only they have its home."""
-        found = []
+        found = [one for one in self.forked if one and one.is_running() and is_running(one.pid)]
         for process in psutil.process_iter():
             with suppress(psutil.Error, OSError):
                 if process.pid != os.getpid() and process.environ().get("HOME") == str(self.user):

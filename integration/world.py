@@ -79,9 +79,12 @@ class Screen:
 class World(Sandbox):
     """Its client starts the daemon from os.environ, which must be `env` by then."""
 
-    def __init__(self, model=None):
+    def __init__(self, model=None, forks=None):
         super().__init__(model)
         self.client = Client(self.home)
+        if forks:
+            transport = self.client._transport
+            transport.start = lambda: self.forked.append(forks.start(transport, dict(os.environ)))
         self.configure("")
 
     def configure(self, toml):

@@ -145,7 +145,9 @@ class Server:
             problem = _explain(error)
             return exchange.reply(exchange.error(problem), problem)
         finally:
-            self._busy -= Counter([key])
+            self._busy[key] -= 1
+            if not self._busy[key]:
+                del self._busy[key]
 
     async def _card(self, request: web.Request) -> web.Response:
         store, config = self._router.store, self._router.hub.config.a2a

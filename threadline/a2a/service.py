@@ -143,11 +143,15 @@ class Service:
         return views.task(self._store, task, history)
 
     async def _accept(self, asked: wire.SendMessage) -> Task:
-        store, given = self._store, asked.message
+        given = asked.message
         if push := asked.configuration.task_push_notification_config:
             await self._pusher.check(push.url)
         if len(to_json([given.metadata, *(part.metadata for part in given.parts)])) > MAX_METADATA:
             raise _invalid("The metadata is over 64 KiB. Send it as a part.")
+        return await self._store.together(lambda: self._store_task(given, push))
+
+    def _store_task(self, given: wire.UserMessage, push: wire.PushConfig | None) -> Task:
+        store, hub = self._store, self._router.hub
         client, parts = self.client(), [part.ours() for part in given.parts]
         send = Send(target=self._agent, text=as_text(parts), id=given.message_id)
         if first := store.message_by_key(client.id, given.message_id):
@@ -163,20 +167,20 @@ class Service:
         if _MINTED.fullmatch(given.context_id) and not store.thread_by_handle(client.id, handle):
             raise _invalid("That context is gone. Start a new conversation, with no contextId.")
         content = Content(parts, given.metadata, earlier.latest if earlier else None)
-        with store.transaction():
-            hub = self._router.hub
-            message = accept(hub, Caller(peer=client), send, handle=handle, content=content)
-            if earlier:
-                store.update("tasks", earlier.id, {"latest": message.id})
-            else:
-                ids = {"id": message.id, "thread": message.thread, "latest": message.id}
-                new = NewTask(client=client.id, agent=self._agent, context=context, **ids)
-                store.insert("tasks", new)
+        message = accept(hub, Caller(peer=client), send, handle=handle, content=content)
+        if earlier:
+            store.update("tasks", earlier.id, {"latest": message.id})
+        else:
+            ids = {"id": message.id, "thread": message.thread, "latest": message.id}
+            new = NewTask(client=client.id, agent=self._agent, context=context, **ids)
+            store.insert("tasks", new)
+        if message.created_at - (client.heard_at or 0) > 1:
             store.update("peers", client.id, {"heard_at": message.created_at})
-            task = self._task(earlier.id if earlier else message.id)
-            if push:
-                self._add_push(task, push)
-        self._router.crew.wake(task.thread)
+        task = store.task(earlier.id if earlier else message.id)
+        assert task
+        if push:
+            self._add_push(task, push)
+        hub.crew.tell_of_message(task.thread)
         return task
 
     def _continued(self, given: wire.UserMessage) -> Task:

@@ -2,6 +2,7 @@
 
 import asyncio
 import fcntl
+import gc
 import logging
 import os
 import signal
@@ -110,6 +111,7 @@ async def _serve(home: Home, umask: int, on_ready: Callable[[], None]) -> str | 
         await web.UnixSite(control, home.socket, backlog=1024).start()
         log.info("Threadline %s listens, as pid %d", threadline.__version__, os.getpid())
         on_ready()
+        gc.freeze()  # What is there by now stays, and needn't be searched for garbage again.
         await life.leaving.wait()
     finally:
         await asyncio.gather(*(runner.cleanup() for runner in runners))

@@ -29,6 +29,13 @@ class Crew:
         if thread in self._workers or self._hub.store.thread(thread):
             self.worker(thread).wake()
 
+    def tell_of_message(self, thread: str) -> None:
+        """One that is in a turn, or in line for a slot, will come to its queue by itself."""
+        entry = self._workers[thread][0].ledger.entry if thread in self._workers else None
+        in_line = entry and entry.waiting_on and entry.waiting_on.code == "capacity"
+        if not (in_line or (entry and entry.turn and entry.turn.handoff)):
+            self.wake(thread)
+
     def wake_all(self) -> None:
         for worker, _ in self._workers.values():
             worker.wake()

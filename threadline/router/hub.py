@@ -1,6 +1,7 @@
 """What all of a daemon's workers share."""
 
 import asyncio
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,8 +25,10 @@ _parse = lru_cache(maxsize=1)(parse_config)
 
 
 def load_config(home: Home) -> Config:
-    path = Path(home.config)
-    return _parse(path.read_bytes() if path.exists() else b"", home.config)
+    data = b""
+    with suppress(FileNotFoundError), open(home.config, "rb", buffering=0) as file:
+        data = file.read()
+    return _parse(data, home.config)
 
 
 class Hub:

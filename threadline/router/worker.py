@@ -178,9 +178,12 @@ class Worker:
 
     def _tick(self, turn: Turn | None) -> None:
         # Counted in steps of bounded length, so that a laptop's sleep costs the turn nothing.
-        last, self._ticked = self._ticked, time.monotonic()
+        now = time.monotonic()
         if turn and turn.handoff and not self.ledger.entry.waiting_on:
-            turn.spend(min(self._ticked - last, SWEEP + 1), self.hub.config.turns)
+            if now - self._ticked < BLIND:  # Each count costs a sync of the disk.
+                return
+            turn.spend(min(now - self._ticked, SWEEP + 1), self.hub.config.turns)
+        self._ticked = now
 
     def _should_close(self, due: bool) -> bool:
         entry = self.ledger.entry

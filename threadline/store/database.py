@@ -30,7 +30,7 @@ def open_database(path: Path, scripts: list[str]) -> sqlite3.Connection:
         )
         if version < len(scripts):
             _upgrade(db, path, version, scripts)
-        db.execute("PRAGMA foreign_keys = ON")
+        db.executescript("PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY")
         return db
     except sqlite3.Error as error:
         raise explain(error, path) from error

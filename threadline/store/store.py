@@ -14,6 +14,7 @@ from threadline.store.family import FamilyQueries
 from threadline.store.memory import MemoryQueries
 from threadline.store.peers import OPEN, PeerQueries
 from threadline.store.reviews import ReviewQueries
+from threadline.store.search import condition
 
 
 class Store(
@@ -81,12 +82,9 @@ class Store(
             where.append("updated_at >= ?")
             values.append(since)
         for word in (search or "").split():
-            where.append(
-                "(instr(lower(title || ' ' || coalesce(name, '')), lower(?)) OR id IN ("
-                " SELECT thread FROM messages WHERE seq IN ("
-                "  SELECT rowid FROM message_words WHERE message_words MATCH ?)))"
-            )
-            values += [word, '"{}"*'.format(word.replace('"', '""'))]
+            sql, given = condition(self, word)
+            where.append(sql)
+            values += given
         sql = f"SELECT * FROM threads WHERE {' AND '.join(where)} ORDER BY updated_at DESC LIMIT ?"
         return list(self.select(Thread, sql, *values, limit))
 

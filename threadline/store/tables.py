@@ -4,7 +4,7 @@ import asyncio
 import json
 import sqlite3
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,8 +12,10 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 from pydantic_core import to_json
 
+from threadline.core.errors import ThreadlineError
 from threadline.store.database import explain, migrations, open_database
 
+T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 
 # In any table, so a column that is read into a model mustn't share a name here by chance.
@@ -38,6 +40,7 @@ class Tables:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._db = open_database(path, migrations())
+        self._group: list[tuple[Callable[[], Any], asyncio.Future[Any]]] = []
         self._touched: set[str] = set()
         self._waiters: dict[str | None, asyncio.Event] = {}
 
@@ -62,6 +65,34 @@ class Tables:
         for thread in (*touched, None) if touched else ():
             self.wake(thread)
 
+    async def together(self, change: Callable[[], T]) -> T:
+        """A transaction that shares its sync with those that are asked for at the same moment."""
+        if not self._group:
+            asyncio.get_running_loop().call_soon(self._commit_group)
+        done: asyncio.Future[T] = asyncio.Future()
+        self._group.append((change, done))
+        return await done
+
+    def _commit_group(self) -> None:
+        group = [(change, done) for change, done in self._group if not done.cancelled()]
+        self._group, results = [], []
+        try:
+            with self.transaction():
+                for change, done in group:
+                    self.run("SAVEPOINT one")
+                    try:
+                        results.append((done, change()))
+                    except Exception as error:
+                        done.set_exception(error)
+                        self.run("ROLLBACK TO one")
+                    self.run("RELEASE one")
+        except ThreadlineError as error:
+            for done in (done for _, done in group if not done.done()):
+                done.set_exception(error)
+        else:
+            for done, result in results:
+                done.set_result(result)
+
     def run(self, sql: str, *values: object) -> list[sqlite3.Row]:
         return list(self.rows(sql, *values))
 
@@ -76,7 +107,7 @@ class Tables:
 
     def select(self, model: type[M], sql: str, *values: object) -> Iterator[M]:
         for row in self.rows(sql, *values):
-            fields = dict(row)
+            fields = dict(zip(row.keys(), row, strict=True))
             for name in _JSON_COLUMNS & fields.keys():
                 fields[name] = fields[name] and json.loads(fields[name])
             yield model.model_validate(fields)

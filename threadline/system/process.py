@@ -68,11 +68,14 @@ def descends_from(pid: int, ancestor: int) -> bool:
 
 def lineage(pid: int, variable: str) -> Iterator[str]:
     """The values of a variable in that process and in its ancestors, nearest first."""
-    process = psutil.Process(pid)
-    for relative in (process, *process.parents()):
+    relative: psutil.Process | None = psutil.Process(pid)
+    while relative:  # Not by parents(), which lists every process at each step.
         with suppress(psutil.Error):  # Another user's, or gone.
             if value := relative.environ().get(variable):
                 yield value
+        parent, relative = relative.ppid(), None  # If it is gone, its ancestors are unknown.
+        with suppress(psutil.NoSuchProcess):
+            relative = psutil.Process(parent) if parent > 1 else None
 
 
 def on_exit(pid: int, callback: Callable[[], object]) -> Callable[[], None]:

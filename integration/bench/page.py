@@ -1,16 +1,13 @@
 """How soon a review of 200 files and 20,000 lines shows its first file."""
 
-import os
-import statistics
 import sysconfig
 import time
 from contextlib import closing
 from pathlib import Path
-from unittest import mock
 
 from integration import browser
+from integration.bench.kit import Row, sandbox
 from integration.reviewing import Reviewing, idle_thread, repository, write
-from integration.world import World
 
 RUNS = 9
 # A timer that is set in a frame runs once that frame has been painted.
@@ -33,7 +30,7 @@ def real_code():
 
 def measure(chromium, files):
     """With a daemon that has yet to draw a page, and a browser with nothing cached."""
-    with closing(World()) as world, mock.patch.dict(os.environ, world.env, clear=True):
+    with sandbox() as world:
         repository(world)
         idle_thread(world)
         write(world, files)
@@ -46,16 +43,12 @@ def measure(chromium, files):
             painted = tab.page.evaluate("painted") / 1000
         assert review.post("cancel")["changes"]["additions"] == 20_000
         review.ended()
-        return painted - printed, painted - started
+        return (painted - printed) * 1000, (painted - started) * 1000
 
 
-def main():
+def large_review():
     files = real_code()
     with browser.chromium() as chromium:
-        runs = [measure(chromium, files) for _ in range(RUNS)]
-    for name, times in zip(("the URL", "the command"), zip(*runs, strict=True), strict=True):
-        print(f"From {name}: median {statistics.median(times):.2f} s, slowest {max(times):.2f} s")
-
-
-if __name__ == "__main__":
-    main()
+        url, command = zip(*(measure(chromium, files) for _ in range(RUNS)), strict=True)
+    yield Row("A review of 20,000 lines, URL to first file", url, under=1000)
+    yield Row("The same, from the start of the command", command)

@@ -1,0 +1,86 @@
+"""Starts tests' daemons by forking a process that has imported their code already.
+
+Imports are most of a daemon's start, and were half of the suite's time. Each is still a process of
+its own, running `python -m threadline.daemon`. Those that a command starts don't come from here.
+"""
+
+import fcntl
+import gc
+import importlib
+import json
+import os
+import runpy
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+
+import psutil
+
+from threadline.core.errors import ThreadlineError
+
+
+class Forks:
+    def __init__(self):
+        self._lock = threading.Lock()
+        self._server = subprocess.Popen(
+            [sys.executable, "-P", __file__],
+            env={"LANG": "C.UTF-8"},
+            cwd="/",
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+
+    def close(self):
+        self._server.communicate()
+
+    def start(self, transport, env):
+        """In the place of `Transport.start`. Returns the daemon, if it started one."""
+        transport.home.create()
+        with open(transport.home.join("start.lock"), "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if transport.listening():
+                return None
+            with self._lock:
+                env = env | {"THREADLINE_HOME": transport.home.path}
+                print(json.dumps(env), file=self._server.stdin, flush=True)
+                said = json.loads(self._server.stdout.readline())
+            if said:
+                raise ThreadlineError(**json.loads(said))
+            with suppress(psutil.NoSuchProcess), open(transport.home.lock) as pid:
+                return psutil.Process(int(pid.read()))
+        return None
+
+
+def become_a_daemon(env, output):
+    os.setsid()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(output, 1)
+    os.close(output)
+    os.environ.clear()
+    os.environ.update(env)
+    try:
+        runpy.run_module("threadline.daemon", run_name="__main__")
+    finally:
+        sys.stdout.flush()
+        os._exit(0)
+
+
+def serve():
+    for name in ("threadline.daemon.server", "threadline.daemon.mcp_host"):
+        importlib.import_module(name)
+    gc.freeze()
+    for line in sys.stdin:
+        source, output = os.pipe()
+        if (pid := os.fork()) == 0:
+            os.close(source)
+            become_a_daemon(json.loads(line), output)
+        os.close(output)
+        with open(source) as said:  # It ends once the daemon listens.
+            print(json.dumps(said.read()), flush=True)
+        os.waitpid(pid, 0)
+
+
+if __name__ == "__main__":
+    serve()

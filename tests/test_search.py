@@ -1,0 +1,36 @@
+import random
+
+import pytest
+
+from threadline.core.models import Message, Profile
+from threadline.router.threads import open_thread
+from threadline.store import search
+from threadline.store.store import Store
+
+WORDS = ["log", "login", "logout", "slow", "slowly", "100%", "a", "an"]
+
+
+@pytest.mark.parametrize(("common", "latest"), [(1000, 1000), (2, 3), (2, 1000)])
+def test_a_rare_word_and_a_common_one_find_what_a_plain_reading_would(
+    tmp_path, monkeypatch, common, latest
+):
+    monkeypatch.setattr(search, "COMMON", common)
+    monkeypatch.setattr(search, "LATEST", latest)
+    store, dice = Store(tmp_path / "db"), random.Random(1)
+    with store.transaction():
+        said = {open_thread(store, None, None, Profile(folder="/")).id: [] for _ in range(30)}
+        for number in range(60):
+            thread, word = dice.choice(list(said)), dice.choice(WORDS)
+            times = {"created_at": number, "updated_at": number}
+            store.add_message(
+                Message(id=str(number), thread=thread, sender="o", text=word, **times)
+            )
+            said[thread].append(word)
+
+    def has(words, asked):
+        return any(one.startswith(asked) if len(asked) > 2 else one == asked for one in words)
+
+    for asked in [*WORDS, "slo", "log slow", "login a"]:
+        found = {one.id for one in store.threads(100, archived=True, search=asked)}
+        assert found == {k for k, v in said.items() if all(has(v, word) for word in asked.split())}
+        assert found
