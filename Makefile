@@ -27,7 +27,7 @@ lint: .venv/installed
 	$(BIN)/lint-imports --no-logo
 
 docs: .venv/installed
-	$(BIN)/python -m tests.reference > docs/commands.md
+	$(BIN)/python -m tests.reference
 
 setup: .venv/installed
 	@sh integration/system-packages.sh tmux git

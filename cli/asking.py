@@ -23,7 +23,7 @@ def describe(approval: Approval) -> str:
     what = f"asks to use {approval['tool']}" if approval["kind"] == "tool" else "has a held message"
     lines = [
         paint(f"{approval['name'] or approval['thread']} {what}", bold=True)
-        + paint(f"  {approval['id']} · denied in {format_duration(left)}", dim=True)
+        + paint(f"  {approval['id']} · expires in {format_duration(left)}", dim=True)
     ]
     for name, value in approval["input"].items():
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

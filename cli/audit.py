@@ -68,7 +68,7 @@ def end(thread: str, as_json: bool) -> None:
     report(as_json, ended, f"Completed {ended['id']}: {ended['summary']}.\n{summary}")
     for one in () if as_json else ended["anomalies"]:
         path = f" in {one['path']!r}" if one["path"] else ""
-        tell(f"Anomaly{path}: {one['text']}", "yellow")
+        tell(f"Anomaly {one['code']}{path}: {one['text']}", "yellow")
 
 
 @audit.command()

@@ -39,7 +39,12 @@ def start(as_json: bool) -> None:
 @json_option
 def stop(as_json: bool) -> None:
     """Stop it. Running turns go on, and the next daemon collects them."""
-    _report(as_json, Client().stop_daemon())
+    client = Client()
+    ran = client.daemon_status()["running"]
+    status = client.stop_daemon()
+    if ran:
+        return report(as_json, status, "Stopped the daemon. The next command starts another.")
+    return _report(as_json, status)
 
 
 @daemon.command()

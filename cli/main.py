@@ -38,8 +38,8 @@ def _switched_off() -> set[str]:
     import tomllib
 
     settings = {}
-    with suppress(OSError, ValueError, RecursionError), open(Home().config, "rb") as file:
-        settings = tomllib.loads(file.read().decode("utf-8-sig"))
+    with suppress(OSError, ValueError, RecursionError, ThreadlineError):
+        settings = tomllib.loads(Home().read_config().decode("utf-8-sig"))
     sections = {name: settings.get(name) for name in ("audit", "memory")}
     return {k for k, v in sections.items() if not (isinstance(v, dict) and v.get("enabled"))}
 

@@ -22,7 +22,11 @@ def _line(fact: Fact) -> str:
 
 
 def _print_capture(capture: Capture) -> None:
-    parts = [capture["thread"] or capture["id"], capture["branch"], capture["state"]]
+    parts = [
+        capture["thread_name"] or capture["thread"] or "onboard",
+        capture["branch"],
+        capture["state"],
+    ]
     parts += [plural(len(capture["writes"]), "write"), price(capture["cost"])]
     say(" · ".join(filter(None, [*parts, capture["ended_at"] and ago(capture["ended_at"])])))
     for fact in capture["writes"]:
@@ -57,6 +61,8 @@ def status(thread: str | None, as_json: bool) -> None:
     if not as_json:
         if now["waiting_on"]:
             tell(now["waiting_on"]["message"], "yellow")
+        if now["captures"]:
+            say("\nThe latest captures:")
         for capture in now["captures"]:
             _print_capture(capture)
 

@@ -144,7 +144,7 @@ def send(
     timeout: float | None,
     as_json: bool,
 ) -> int:
-    """Send a message to a thread, an agent, a folder, agent@peer or a URL.
+    """Send a message to a thread, agent, folder, agent@peer or URL.
 
     \b
       threadline send . "Why is login slow?" --thread login --wait

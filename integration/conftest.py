@@ -46,7 +46,9 @@ def guests(world, forks):
 
     def make(**env):
         made.append(guest := World(forks=forks))
-        with mock.patch.dict(os.environ, guest.env | env, clear=True):
+        if env:  # Some variables are read as a module is imported.
+            guest.cli("daemon", "start", env=env)
+        with mock.patch.dict(os.environ, guest.env, clear=True):
             guest.client.start_daemon()
         return guest
 

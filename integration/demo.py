@@ -1,11 +1,36 @@
-"""`make demo`: the three routes and a child thread, on the real `claude`, with no account."""
+"""`make demo`: the three routes and a child thread, on the real `claude`, with no account.
+
+With --picture, it also draws docs/demo.svg from what it printed.
+"""
 
 import json
 import shlex
+import sys
+from html import escape
 
 import click
 
-from integration.sandbox import Sandbox, call, tool, until
+from integration.sandbox import PROJECT, Sandbox, call, tool, until
+
+DIM, COMMAND, OUTPUT = "#8b949e", "#79c0ff", "#e6edf3"
+steps = []  # The lines of each, with their colours.
+
+
+def picture(lines):
+    width, height = 8 * max(len(line) for line, _ in lines) + 24, 18 * len(lines) + 10
+    rows = (
+        f'<text x="14" y="{18 * number + 8}" fill="{colour}">{escape(line)}</text>'
+        for number, (line, colour) in enumerate(lines)
+    )
+    frame = f'viewBox="0 0 {width} {height}" font-family="monospace" font-size="13"'
+    return "\n".join(
+        [
+            f'<svg xmlns="http://www.w3.org/2000/svg" xml:space="preserve" {frame}>',
+            f'<rect width="{width}" height="{height}" rx="8" fill="#161b22"/>',
+            *rows,
+            "</svg>\n",
+        ]
+    )
 
 
 def step(box, comment, *arguments):
@@ -14,6 +39,9 @@ def step(box, comment, *arguments):
     done = box.cli(*arguments)
     click.echo(done.stdout, nl=False)
     click.secho(done.stderr.rstrip(), dim=True, nl=bool(done.stderr))
+    parts = [(f"\n# {comment}", DIM), (f"$ threadline {shlex.join(arguments)}", COMMAND)]
+    parts += [(done.stdout, OUTPUT), (done.stderr, DIM)]
+    steps.append([(line, colour) for text, colour in parts for line in text.splitlines()])
     if done.returncode:
         raise SystemExit("The demo failed.")
 
@@ -57,6 +85,9 @@ def main():
     finally:
         box.close()
     click.echo("Cleaned up.")
+    if "--picture" in sys.argv:
+        lines = [line for one in (*steps[:5], steps[6]) for line in one]
+        (PROJECT / "docs/demo.svg").write_text(picture(lines), "utf-8")
 
 
 if __name__ == "__main__":

@@ -19,12 +19,14 @@ import psutil
 
 from threadline.core.errors import ThreadlineError
 
+MODULE = "threadline.daemon"
+
 
 class Forks:
     def __init__(self):
         self._lock = threading.Lock()
         self._server = subprocess.Popen(
-            [sys.executable, "-P", __file__],
+            [sys.executable, "-P", __file__, MODULE],  # By which tests know a daemon.
             env={"LANG": "C.UTF-8"},
             cwd="/",
             stdin=subprocess.PIPE,
@@ -61,7 +63,7 @@ def become_a_daemon(env, output):
     os.environ.clear()
     os.environ.update(env)
     try:
-        runpy.run_module("threadline.daemon", run_name="__main__")
+        runpy.run_module(MODULE, run_name="__main__")
     finally:
         sys.stdout.flush()
         os._exit(0)

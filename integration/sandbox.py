@@ -55,9 +55,9 @@ def hooks(**commands):
 
 
 class Sandbox:
-    def __init__(self, model=None):
+    def __init__(self, model=None, root=None):
         # Under /tmp, because a socket's path must be short.
-        self.root = Path(tempfile.mkdtemp(prefix="tl-", dir="/tmp")).resolve()
+        self.root = Path(root or tempfile.mkdtemp(prefix="tl-", dir="/tmp")).resolve()
         self.user, self.folder, self.bin, runtime = (
             self.root / name for name in ("user", "project", "bin", "runtime")
         )

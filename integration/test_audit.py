@@ -220,8 +220,9 @@ def test_an_edit_that_changes_nothing_covers_nothing_and_a_refusal_counts_once(w
     same = tool("Read", file_path="deploy/prod.yml") + writes(world, "deploy/prod.yml", "theirs\n")
     world.ask(same)
     assert anomalies(world) == [("uncovered_change", "deploy/prod.yml")]
-    counts = world.client.audit_report()["operations"]
-    assert (counts["tool_refusals"], counts["file_changes"]) == (1, 0)
+    report = world.client.audit_report()
+    assert report["operations"]["tool_refusals"] == 1
+    assert "deploy/prod.yml" not in [one["path"] for one in report["file_changes"]]
 
 
 def test_a_links_target_is_watched_and_a_commit_hides_no_part_of_a_prompt(world):

@@ -374,7 +374,7 @@ def test_onboard_seeds_the_store_from_the_repository(world):
     report = world.json("memory", "onboard")
     assert {one["path"]: one["content"] for one in report["writes"]} == known(world)
     assert known(world)["project.overview.readme"] == "README.md begins: Shop sells hats."
-    assert "src/ (2)" in known(world)["project.layout.folders"] and PORT in report["writes"]
+    assert "src/ (2 files)" in known(world)["project.layout.folders"] and PORT in report["writes"]
     assert "PRIVATE" not in json.dumps(world.last.body)
     assert world.json("memory", "onboard")["writes"] == []
     assert "Shop sells hats" in told(world, "new")

@@ -79,8 +79,8 @@ class Screen:
 class World(Sandbox):
     """Its client starts the daemon from os.environ, which must be `env` by then."""
 
-    def __init__(self, model=None, forks=None):
-        super().__init__(model)
+    def __init__(self, model=None, forks=None, root=None):
+        super().__init__(model, root)
         self.client = Client(self.home)
         if forks:
             transport = self.client._transport

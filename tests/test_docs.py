@@ -2,22 +2,20 @@
 
 import re
 import tomllib
-from pathlib import Path
 
-from tests.reference import reference
+from tests.reference import DOCS, pages
 from threadline.core.config import Config, keys, parse_config
 from threadline.core.states import TRANSITIONS
 from threadline.daemon.api import control_api
-
-DOCS = Path(__file__).parent.parent / "docs"
 
 
 def page(name):
     return (DOCS / name).read_text(encoding="utf-8")
 
 
-def test_the_command_reference_is_current():
-    assert page("commands.md") == reference(), "run: make docs"
+def test_the_references_are_current():
+    for name, text in pages().items():
+        assert page(name) == text, "run: make docs"
 
 
 def test_the_settings_are_listed_with_their_defaults():

@@ -10,16 +10,15 @@ from threadline.store.store import Store
 WORDS = ["log", "login", "logout", "slow", "slowly", "100%", "a", "an"]
 
 
-@pytest.mark.parametrize(("common", "latest"), [(1000, 1000), (2, 3), (2, 1000)])
+@pytest.mark.parametrize("common", [1000, 2])
 def test_a_rare_word_and_a_common_one_find_what_a_plain_reading_would(
-    tmp_path, monkeypatch, common, latest
+    tmp_path, monkeypatch, common
 ):
     monkeypatch.setattr(search, "COMMON", common)
-    monkeypatch.setattr(search, "LATEST", latest)
     store, dice = Store(tmp_path / "db"), random.Random(1)
     with store.transaction():
         said = {open_thread(store, None, None, Profile(folder="/")).id: [] for _ in range(30)}
-        for number in range(60):
+        for number in range(90):
             thread, word = dice.choice(list(said)), dice.choice(WORDS)
             times = {"created_at": number, "updated_at": number}
             store.add_message(

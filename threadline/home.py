@@ -8,6 +8,7 @@ import stat
 import threadline
 from threadline.core.errors import ThreadlineError
 
+_MAX_CONFIG = 64 * 1024
 _MAX_SOCKET_PATH = 100  # macOS allows 103 bytes and Linux 107.
 
 
@@ -33,6 +34,16 @@ class Home:
         """For a chore. A thread's own folder has settings, which could name programs to run."""
         os.makedirs(path := self.join("empty"), exist_ok=True)
         return path
+
+    def read_config(self) -> bytes:
+        try:
+            with open(self.config, "rb") as file:
+                data = file.read(_MAX_CONFIG + 1)
+        except FileNotFoundError:
+            return b""
+        if len(data) > _MAX_CONFIG:
+            raise ThreadlineError("bad_config", f"{self.config} is over 64 KiB. Shorten it.")
+        return data
 
     def create(self) -> None:
         os.makedirs(self.path, mode=0o700, exist_ok=True)

@@ -374,6 +374,7 @@ class Fact(TypedDict):
 class Capture(TypedDict):
     id: str
     thread: str | None
+    thread_name: str | None
     branch: str
     state: str
     error: Reason | None

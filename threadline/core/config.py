@@ -1,4 +1,4 @@
-"""The settings in `config.toml`."""
+"""The settings in `config.toml`. `make docs` copies their comments into the manual."""
 
 import ipaddress
 import tomllib
@@ -24,30 +24,30 @@ class Section(BaseModel):
 
 
 class Sessions(Section):
-    max_warm: Count = 8
-    idle_timeout: Duration = 10 * 60
+    max_warm: Count = 8  # headless processes at once; each holds 150 to 200 MB
+    idle_timeout: Duration = 10 * 60  # then an idle one is closed
 
 
 class Turns(Section):
-    time_limit: Duration = 2 * 3600
-    retry_delay: Duration = 2
-    retry_for: Duration = 6 * 3600
-    login_retry: Duration = 10 * 60
+    time_limit: Duration = 2 * 3600  # of work in one turn
+    retry_delay: Duration = 2  # the first wait after a rate limit or an overload
+    retry_for: Duration = 6 * 3600  # then the message fails
+    login_retry: Duration = 10 * 60  # between tries while the login has lapsed
 
 
 class Threads(Section):
-    max_queued: Count = 1000
-    history_limit: Count = 100_000
-    archive_after: Duration = 7 * 86400
+    max_queued: Count = 1000  # messages that wait in one thread
+    history_limit: Count = 100_000  # characters of history for a session that lost its transcript
+    archive_after: Duration = 7 * 86400  # of idleness
 
 
 class Approvals(Section):
-    timeout: Duration = 30 * 60
+    timeout: Duration = 30 * 60  # then a request for permission is denied
 
 
 class Notify(Section):
-    command: str = ""
-    patience: Duration = 60
+    command: str = ""  # see below
+    patience: Duration = 60  # before it tells of a draft or a dialog that holds a message up
 
 
 class Limits(Section):
@@ -61,28 +61,28 @@ class Limits(Section):
 
 
 class Changes(Section):
-    enabled: bool = True
+    enabled: bool = True  # off, summaries are only estimated
     max_files: Count = 200_000
     max_store_mb: Count = 2000
 
 
 class Titles(Section):
     enabled: bool = True
-    model: str = ""
-    interval: Count = 15
-    length: Count = 60
+    model: str = ""  # empty for the harness's cheapest
+    interval: Count = 15  # messages between checks for a new subject
+    length: Count = 60  # characters
 
 
 class Review(Section):
     time_limit: Duration = 30 * 60
-    silence: Duration = 30
+    silence: Duration = 30  # with no page open, before the command warns
 
 
 class Peers(Section):
-    rate: Count = 3600
-    day_usd: Dollars = 5
-    max_open: Count = 5000
-    keep: Duration = 7 * 86400
+    rate: Count = 3600  # messages an hour from each
+    day_usd: Dollars = 5  # what each may cost in a day
+    max_open: Count = 5000  # unfinished messages from each, and unconfirmed ones to each
+    keep: Duration = 7 * 86400  # how long mail waits for an offline peer, or a held message for you
 
 
 def _address(text: str) -> str:
@@ -111,13 +111,19 @@ def _folder(text: str) -> str:
     return text
 
 
+Url = Annotated[str, AfterValidator(_url)]
+Name = Annotated[str, AfterValidator(str.lower)]
+Network = Annotated[str, AfterValidator(_network)]
+Folder = Annotated[str, AfterValidator(_folder)]
+
+
 class A2A(Section):
-    listen: Annotated[str, AfterValidator(_address)] = ""
-    url: Annotated[str, AfterValidator(_url)] = ""
-    root_agent: Annotated[str, AfterValidator(str.lower)] = ""
-    push_networks: list[Annotated[str, AfterValidator(_network)]] = []
-    push_for: Duration = 86400
-    day_mb: Count = 500
+    listen: Annotated[str, AfterValidator(_address)] = ""  # HOST:PORT; empty, there is no server
+    url: Url = ""  # the address in the cards, if a proxy stands in front
+    root_agent: Name = ""  # whose card is at the root; empty for the oldest that is shared
+    push_networks: list[Network] = []  # private ones that pushes may go to, such as "10.0.0.0/8"
+    push_for: Duration = 86400  # how long a push is tried
+    day_mb: Count = 500  # of files from each client in a day
 
 
 class Audit(Section):
@@ -128,14 +134,14 @@ class Audit(Section):
 
 class Memory(Section):
     enabled: bool = False
-    store: Annotated[str, AfterValidator(_folder)] = ""
-    model: str = ""
-    capture: bool = True
-    min_length: Annotated[int, Field(ge=0)] = 16
-    peers: list[Annotated[str, AfterValidator(str.lower)]] = []
-    patience: Duration = 10
-    time_limit: Duration = 5 * 60
-    idle_timeout: Duration = 10 * 60
+    store: Folder = ""  # the folder for the projects' stores; empty for memory/ in the home
+    model: str = ""  # for captures; empty for Claude's cheapest
+    capture: bool = True  # after each turn
+    min_length: Annotated[int, Field(ge=0)] = 16  # characters in a turn that is worth one
+    peers: list[Name] = []  # those who get recall, and whose turns are captured
+    patience: Duration = 10  # for Memoir to start, or for a capture before a switch
+    time_limit: Duration = 5 * 60  # of one capture
+    idle_timeout: Duration = 10 * 60  # then memoir-mcp is closed
 
 
 class Config(Section):
@@ -144,14 +150,14 @@ class Config(Section):
     threads: Threads = Threads()
     approvals: Approvals = Approvals()
     notify: Notify = Notify()
-    limits: Limits = Limits()
-    changes: Changes = Changes()
+    limits: Limits = Limits()  # see agents.md
+    changes: Changes = Changes()  # see changes.md
     titles: Titles = Titles()
-    review: Review = Review()
-    peers: Peers = Peers()
-    a2a: A2A = A2A()
-    audit: Audit = Audit()
-    memory: Memory = Memory()
+    review: Review = Review()  # see browser.md
+    peers: Peers = Peers()  # see peers.md
+    a2a: A2A = A2A()  # see a2a.md
+    audit: Audit = Audit()  # see audit.md
+    memory: Memory = Memory()  # see memory.md
 
 
 def keys() -> list[str]:

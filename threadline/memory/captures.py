@@ -40,9 +40,11 @@ _INSTRUCTIONS = (
 )
 
 
-def view(capture: Capture) -> Json:
+def view(hub: Hub, capture: Capture) -> Json:
     shown = capture.model_dump(include={"id", "thread", "state", "error", "cost", "writes"})
     ended_at = capture.ended_at and timestamp(capture.ended_at)
+    thread = hub.store.thread(capture.thread or "")
+    shown["thread_name"] = thread and thread.name
     return {**shown, "branch": capture.site.branch, "ended_at": ended_at}
 
 
@@ -184,6 +186,6 @@ class Captures:
             store.update("captures", capture.id, outcome | {"ended_at": time.time(), "text": ""})
             ended = store.capture(capture.id)
             if ended and ended.thread:
-                told = {name: value for name, value in view(ended).items() if name != "thread"}
+                told = {k: v for k, v in view(self._hub, ended).items() if "thread" not in k}
                 store.record(ended.thread, "capture", None, **told)
             store.touch(capture.id)

@@ -106,7 +106,9 @@ class Memories:
                 await vault.read(site)
         except PutOff as busy:
             waiting_on = Reason(code=busy.code, message=busy.message)
-        latest = map(captures.view, self._store.latest_captures(site.store, 10))
+        latest = (
+            captures.view(self._hub, one) for one in self._store.latest_captures(site.store, 10)
+        )
         about = site.model_dump(include={"store", "project"})
         return {**self.brief(site), **about, "waiting_on": waiting_on, "captures": list(latest)}
 
@@ -129,7 +131,7 @@ class Memories:
         await self._hub.crew.until(key, ended)
         report = self._store.capture(key)
         assert report
-        return captures.view(report)
+        return captures.view(self._hub, report)
 
     def brief(self, site: Site) -> Memory:
         return {"branch": site.branch, "count": self._store.fact_count(site)}

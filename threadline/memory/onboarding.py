@@ -11,6 +11,7 @@ from threadline.core import envelope
 from threadline.core.errors import UsageError
 from threadline.core.memories import LONGEST_FACT, Fact
 from threadline.core.text import one_line
+from threadline.phrases import plural
 from threadline.router.secrets import Scrubber
 
 EXCERPT, FILES = 6000, 10
@@ -52,8 +53,11 @@ async def survey(folder: str, scrub: Scrubber) -> tuple[list[Fact], str]:
 
 def _layout(paths: list[str]) -> str:
     entries = Counter("".join(path.partition("/")[:2]) for path in paths).most_common(30)
-    named = (f"{name} ({count})" if name.endswith("/") else name for name, count in entries)
-    return f"At the top, with each folder's number of files: {', '.join(named)}"
+    named = (
+        f"{name} ({plural(count, 'file')})" if name.endswith("/") else name
+        for name, count in entries
+    )
+    return f"At the top level: {', '.join(named)}"
 
 
 def _types(paths: list[str]) -> str:

@@ -1,7 +1,6 @@
 """What all of a daemon's workers share."""
 
 import asyncio
-from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -25,10 +24,7 @@ _parse = lru_cache(maxsize=1)(parse_config)
 
 
 def load_config(home: Home) -> Config:
-    data = b""
-    with suppress(FileNotFoundError), open(home.config, "rb", buffering=0) as file:
-        data = file.read()
-    return _parse(data, home.config)
+    return _parse(home.read_config(), home.config)
 
 
 class Hub:

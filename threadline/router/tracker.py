@@ -16,9 +16,6 @@ from threadline.harness.base import Files
 from threadline.router.ledger import Ledger
 from threadline.store.changes import Stretch
 
-YIELD = (
-    0.05  # Seconds for which a first snapshot leaves the cores to the agent, unless a tool waits.
-)
 PATIENCE = 10  # Seconds that a message waits for a snapshot.
 
 
@@ -35,7 +32,6 @@ class Tracker:
     def __init__(self, ledger: Ledger) -> None:
         self.ledger, self.hub = ledger, ledger.hub
         self._baselines: dict[str, asyncio.Task[None]] = {}
-        self._needed = asyncio.Event()
 
     async def prepare(self, events: list[Event], files: Files, *, over: bool) -> Update:
         """`over` means that the process is gone."""
@@ -83,10 +79,6 @@ class Tracker:
     def tend(self, files: Files) -> None:
         """Starts the snapshot that an open span still lacks."""
         span = self.ledger.entry.span
-        if span and span.tools:
-            self._needed.set()
-        else:
-            self._needed.clear()
         if span and not span.settled and span.id not in self._baselines:
             self._baselines[span.id] = asyncio.create_task(self._baseline(span, files))
 
@@ -163,10 +155,7 @@ class Tracker:
         return await self.hub.shelf.of(folder).take(config) if config.enabled else None
 
     async def _baseline(self, wanted: Span, files: Files) -> None:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._needed.wait(), YIELD)
-        over = not (self.ledger.entry.span and self.ledger.entry.span.id == wanted.id)
-        base = None if over or wanted.read_only else await self._snapshot()
+        base = None if wanted.read_only else await self._snapshot()
         del self._baselines[wanted.id]
         if (span := self.ledger.entry.span) and span.id == wanted.id:
             with suppress(ThreadlineError), self.ledger.commit():

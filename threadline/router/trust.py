@@ -28,7 +28,7 @@ def check_shares(store: Store, shares: dict[str, Access]) -> dict[str, Access]:
     for name, access in shares.items():
         if (agent := store.agent(name.lower())) is None:
             hint = did_you_mean(name, (one.name for one in store.agents()))
-            hint = hint or " Add it with: threadline agent add NAME DIR"
+            hint = hint or f" Add it with: threadline agent add {one_line(name, 70)} DIR"
             raise NotFoundError("unknown_agent", f"There is no agent {one_line(name, 70)}.{hint}")
         harness_named(agent.profile.harness).limit(agent.profile, access)
     return {name.lower(): access for name, access in shares.items()}

@@ -61,6 +61,8 @@ def _summary(call: Call, thread: Thread) -> views.Json:
 @routes("GET", "/threads", sessions=True)
 async def threads(call: Call) -> object:
     asked = call.query(Listing)
+    if len((asked.search or "").split()) > 20:
+        raise UsageError("bad_usage", "A search has at most 20 words. Leave some out.")
     found = call.store.threads(
         asked.limit,
         archived=asked.archived or bool(asked.search),
