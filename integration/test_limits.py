@@ -6,6 +6,7 @@ import re
 import resource
 import socket
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import httpx
@@ -140,3 +141,20 @@ def test_a_relays_requests(world):
     assert sender.post(owner, *map(str, range(201))) == (400, "bad_request")
     assert sender.post(owner, "a", size=8 * MIB + 1) == (400, "bad_request")
     assert sender.post(owner, "a", size=8 * MIB) == {"new": 1}
+
+
+def test_of_sends_that_share_a_commit_only_those_past_the_limit_are_undone(capped):
+    world = capped
+    a2a_kit.serve(world, "[peers]\nmax_open = 10")
+    world.agent("command")
+    client = a2a_kit.Holder(world, hold=True)
+
+    def send(_):
+        with suppress(a2a_kit.Refused):
+            return client.start("hello")["id"]
+
+    with ThreadPoolExecutor(32) as pool:
+        accepted = set(filter(None, pool.map(send, range(32))))
+    stored = [world.client.show(one["id"])["messages"] for one in world.client.threads()]
+    assert len(accepted) == len(stored) == 10
+    assert {message["id"] for [message] in stored} == accepted
