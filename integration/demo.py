@@ -25,8 +25,9 @@ def picture(lines):
     frame = f'viewBox="0 0 {width} {height}" font-family="monospace" font-size="13"'
     return "\n".join(
         [
-            f'<svg xmlns="http://www.w3.org/2000/svg" xml:space="preserve" {frame}>',
+            f'<svg xmlns="http://www.w3.org/2000/svg" {frame}>',
             f'<rect width="{width}" height="{height}" rx="8" fill="#161b22"/>',
+            "<style>text { white-space: pre }</style>",
             *rows,
             "</svg>\n",
         ]
