@@ -87,6 +87,27 @@ def test_a_screen_that_is_slow_to_die_with_tmux_is_not_taken_for_an_escape(world
     assert world.final(message)["reply"] == "seen: MK-a"
 
 
+def test_an_api_error_whose_hook_comes_late_is_not_taken_for_an_escape(world):
+    slow = world.bin / "cat"  # The hook reads its event with it.
+    late = "case $all in *StopFailure*) sleep 3; esac"
+    slow.write_text(f'#!/bin/sh\nall=$(/bin/cat "$@")\n{late}\nprintf %s "$all"\n')
+    slow.chmod(0o755)
+    world.agent("inbox")
+    assert world.ask("[[fail 400]]")["state"] == "failed"
+
+
+def test_a_status_file_that_lags_is_not_taken_for_an_escape(world):
+    world.agent("inbox")
+    world.ask("MK-a")
+    status = world.claude_dir / f"sessions/{world.session()['pid']}.json"
+    idle = until(lambda: '"idle"' in (text := status.read_text()) and text)
+    message = world.send("MK-b [[sleep 3]]")
+    world.model_gets("MK-b")
+    until(lambda: '"idle"' not in status.read_text())
+    status.write_text(idle)
+    assert world.final(message)["reply"] == "seen: MK-a MK-b"
+
+
 def panes(world):
     return world.run("tmux", "-S", world.home / "tmux.sock", "list-panes", "-a").stdout
 

@@ -17,8 +17,8 @@ from threadline.harness.claude.screen import input_box
 from threadline.system.process import is_suspended, parent_of
 from threadline.tmux.panes import Keyboard, TmuxError
 
-SILENCE = 2.0  # Idle for so long with no Stop hook means Escape. StopFailure can come late.
-DYING = 60.0  # The same, for a Claude that is on its way out.
+SILENCE = 2.0  # Idle for so long with no Stop hook means Escape.
+DOUBT = 60.0  # The same, where something else could explain it.
 LULL = 0.3  # Claude is idle for an instant between two prompts that a person has queued.
 STARTUP = 1.0  # Only after this is a screen with no SessionStart worth a look.
 POLL = 0.25
@@ -129,11 +129,23 @@ class Interactive(Session):
                 await self._keyboard.press("Escape")
 
     def _is_over(self, idle_for: float) -> bool:
-        """A Claude that has lost its terminal looks interrupted too, until it has exited."""
         seen = self.cursor
-        if seen.answer is None and (seen.ended or parent_of(self._process) != seen.parent):
-            return idle_for > DYING
-        return seen.recorded() or idle_for > SILENCE
+        if seen.answer is None and self._dying():
+            return idle_for > DOUBT
+        if seen.recorded():
+            return True
+        # On a busy machine, both the StopFailure hook and the status file come seconds late.
+        late = seen.answer is None and (seen.has_output() or self._status_is_stale())
+        return idle_for > (DOUBT if late else SILENCE)
+
+    def _dying(self) -> bool:
+        """A Claude that has lost its terminal looks interrupted too, until it has exited."""
+        parent = parent_of(self._process)
+        return self.cursor.ended or parent != self.cursor.parent or parent == 1
+
+    def _status_is_stale(self) -> bool:
+        changed = self._status.changed_ms / 1000 if self._status else 0
+        return bool(self.cursor.handoff) and changed < self.files.spool.stat().st_mtime
 
     def _status_file(self) -> Path:
         return running.status_file(self._config_dir, self.cursor.pid or self._process.pid)

@@ -63,6 +63,10 @@ class Prompts(Cursor):
             return any(map(_is_interruption, rows)) or (not rows and bool(self._blocked()))
         return any(row.get("subtype") == "stop_hook_summary" for row in rows)
 
+    def has_output(self) -> bool:
+        """From then on, an Escape leaves a row in the transcript. An API error is output too."""
+        return any(row.get("type") == "assistant" for row in self._rows())
+
     def conclude(self) -> Iterator[Event]:
         """The running turn is over. Escape fires no hook, so no answer means an interruption."""
         if self.answer is not None:
