@@ -1,10 +1,12 @@
 import re
 from html import unescape
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from threadline.review.lines import hunks, shown
+from threadline.system.budget import within_budget
 from threadline.web import colours
 from threadline.web.prose import prose
 from threadline.web.rows import paint, rows_of
@@ -48,3 +50,13 @@ def test_markdown_links_only_to_the_web_and_loads_nothing():
 
 def test_text_that_would_take_minutes_to_render_is_shown_plain():
     assert prose("<b>" + "*a _b [c " * 110_000).startswith('<pre class="plain">&lt;b&gt;*a')
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_the_budget_holds_when_its_signal_lands_in_a_finalizer():
+    class Slow:
+        def __del__(self):
+            while True:
+                pass
+
+    assert within_budget(lambda: [Slow() and 0, re.match("(a+)+b", "a" * 99)], 0.01) is None

@@ -10,8 +10,8 @@ from markdown_it.utils import EnvType, OptionsDict
 from markupsafe import Markup
 
 from threadline.core.text import is_url, printable
+from threadline.system.budget import within_budget
 from threadline.web import colours
-from threadline.web.budget import within_budget
 
 
 class _Markdown(MarkdownIt):

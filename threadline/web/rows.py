@@ -9,8 +9,8 @@ from pygments.lexer import Lexer
 from unidiff.patch import Hunk, Line
 
 from threadline.core.anchors import Lines
+from threadline.system.budget import within_budget
 from threadline.web import colours
-from threadline.web.budget import within_budget
 
 LONGEST_LINE = 10_000
 LEAD_IN = 200

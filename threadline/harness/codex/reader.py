@@ -2,7 +2,6 @@
 
 import os
 import re
-import signal
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -15,18 +14,11 @@ from mcp.server.mcpserver.exceptions import ToolError
 
 from threadline.core.text import well_formed
 from threadline.harness.codex.fence import Fence
+from threadline.system.budget import within_budget
 
 _PAGE = 30_000  # Characters. Codex would cut the middle out of much more.
 _LINE = 2000
-_PATIENCE = 10
-
-
-class _TooSlow(Exception):
-    pass
-
-
-def _give_up(*_: object) -> None:
-    raise _TooSlow
+_PATIENCE = 5  # Seconds of the processor.
 
 
 class Reader:
@@ -47,17 +39,14 @@ class Reader:
 
     async def grep(self, pattern: str, path: str = ".", name: str = "*") -> str:
         """Search those files for a Python regular expression."""
-        # Only a signal stops a match, and only on the main thread, where a coroutine runs.
-        signal.signal(signal.SIGALRM, _give_up)
-        signal.setitimer(signal.ITIMER_REAL, _PATIENCE)
         try:
-            return _page(self._matches(re.compile(pattern), self._files(path, name)))
+            matches = self._matches(re.compile(pattern), self._files(path, name))
         except re.error as error:
             raise ToolError(str(error)) from None
-        except _TooSlow:
-            raise ToolError("That takes too long. Narrow the search or the pattern.") from None
-        finally:
-            signal.setitimer(signal.ITIMER_REAL, 0)
+        # The budget works on the main thread, which is where a coroutine runs.
+        if (page := within_budget(lambda: _page(matches), _PATIENCE)) is None:
+            raise ToolError("That takes too long. Narrow the search or the pattern.")
+        return page
 
     def _matches(self, pattern: re.Pattern[str], files: Iterable[Path]) -> Iterator[str]:
         for file in files:
