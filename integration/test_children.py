@@ -201,9 +201,13 @@ def test_always_covers_a_threads_children(world):
 
 def test_a_child_of_a_persons_session_has_no_more_than_its_mode(world):
     world.cli("claude", "-n", "demo", "-d", "--", "--permission-mode", "acceptEdits")
-    world.screen().press("BTab", "BTab", "BTab")
-    world.screen().shows("manual mode")
-    world.screen().submit(child(write("new.txt")))
+    screen = world.screen()
+    screen.submit("[[say ready]]")  # Keys that come while it starts may be lost.
+    screen.shows("● ready")
+    for mode in ("plan mode", "auto mode", "manual mode"):
+        screen.press("BTab")
+        screen.shows(mode)
+    screen.submit(child(write("new.txt")))
     until(world.client.approvals)
     assert not (world.folder / "new.txt").exists()
 

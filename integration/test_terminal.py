@@ -1,6 +1,8 @@
 """Messages into a screen that a person is using, by inbox and by paste."""
 
 import json
+import os
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -63,6 +65,23 @@ def test_a_message_that_just_misses_the_start_of_their_turn_stays_out_of_it(worl
     world.model.release("gate")
     world.screen().shows("● private")
     arrives(world, message, "MK-start", "MK-mine", "MK-a")
+
+
+def test_copies_that_queue_up_behind_a_message_do_not_take_its_answer(world):
+    world.agent("inbox")
+    world.ask("MK-start")
+    token, _, address = next(world.home.glob("run/*/inbox.*")).read_text().partition(" ")
+    os.rename(address, real := f"{address}.real")
+    with socket.create_server(address, family=socket.AF_UNIX) as stalled:
+        message = world.send("MK-a")
+        with stalled.accept()[0] as post, post.makefile() as lines:
+            auth, letter = lines
+    assert token in auth
+    with socket.socket(socket.AF_UNIX) as inbox:  # As a Claude that has stalled finds them.
+        inbox.connect(real)
+        inbox.sendall((auth + letter + letter.replace("MK-a", "MK-a again")).encode())
+    arrives(world, message, "MK-start", "MK-a")
+    assert "blocked by hook" in world.transcript().read_text()
 
 
 def test_it_is_not_delivered_until_the_agent_confirms_and_never_fuses_at_start_up(world, door):

@@ -2,11 +2,19 @@
 # Claude runs this for each hook event: hook.sh FOLDER SPOOL. It never waits for the daemon.
 # A prompt of ours gets through only with an unclaimed ticket, so none runs twice.
 LC_ALL=C
-folder=$1
+folder=$1 spool=$2
 input=$(cat)
 handoff=-
 
+# The event gets a file of its own; only a short line, which can't interleave, is appended.
+report() {
+    name=hook.$$
+    while [ -e "$folder/$name" ]; do name=$name+; done
+    printf %s "$input" >"$folder/$name" && echo "$CLAUDE_PID $name $1" >>"$spool"
+}
+
 block() {
+    report blocked
     echo "{\"decision\":\"block\",\"reason\":\"$1\"}"
     exit 0
 }
@@ -50,8 +58,5 @@ if [ -n "$CLAUDE_CODE_MESSAGING_SOCKET" ] && [ ! -e "$folder/inbox.$CLAUDE_PID" 
         >"$folder/inbox.$CLAUDE_PID"
 fi
 
-# The event gets a file of its own; only a short line, which can't interleave, is appended.
-name=hook.$$
-while [ -e "$folder/$name" ]; do name=$name+; done
-printf %s "$input" >"$folder/$name" && echo "$CLAUDE_PID $name $handoff" >>"$2"
+report "$handoff"
 exit 0

@@ -161,7 +161,10 @@ class Interactive(Session):
             self.cursor.pid = self.cursor.pid or int(pid)
             if int(pid) == self.cursor.pid:  # Not a claude that this one started.
                 for hook in rows.parse([path.read_bytes()]):
-                    events += self.cursor.apply(hook, None if handoff == "-" else handoff)
+                    if handoff == "blocked":
+                        self.cursor.pass_over(hook)
+                    else:
+                        events += self.cursor.apply(hook, None if handoff == "-" else handoff)
         return events
 
     def _reviewed(self) -> list[Event]:

@@ -56,6 +56,12 @@ class Prompts(Cursor):
             case "SessionEnd" if hook.get("reason") != "other":
                 yield from self.conclude()
 
+    def pass_over(self, blocked: Row) -> None:
+        """Prompts that were queued together make one turn, with the id of the last, even if
+        that is a copy that the hook blocked."""
+        if self.handoff and self.answer is None:
+            self.prompt = blocked.get("prompt_id")
+
     def recorded(self) -> bool:
         """Whether the transcript, which lags the hooks, has reached the end of our turn."""
         rows = self._rows()
