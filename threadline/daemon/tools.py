@@ -1,6 +1,7 @@
 """The tools that sessions get. The user pays for these words on every turn, so they are few."""
 
 from abc import abstractmethod
+from functools import cache
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -144,6 +145,7 @@ TOOLS: dict[str, type[Tool]] = {
 }
 
 
+@cache
 def schema(tool: type[Tool]) -> dict[str, Any]:
     """Without what pydantic adds for people: titles, defaults and nullability."""
     whole = tool.model_json_schema()

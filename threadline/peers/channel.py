@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 WINDOW = 500  # Unconfirmed frames at the relay; half of its usual quota.
 FIRST_PROBE, LAST_PROBE = 2.0, 300.0
+LINGER = 0.05  # News that nobody waits for lets the agent go first, and may be overtaken.
 MAX_BODY = MAX_ENVELOPE - 4096
 
 
@@ -55,7 +56,10 @@ class Channel:
 
     def acknowledge(self, name: str = "ack", **fields: bool | str) -> None:
         self._acks[name] = Ack.model_validate({"received": 0, **fields})
-        self._woken.set()
+        if any(fields.values()):
+            self._woken.set()
+        else:
+            asyncio.get_running_loop().call_later(LINGER, self._woken.set)
 
     def acknowledged(self, ack: Ack) -> None:
         peer, now = self.peer, time.monotonic()

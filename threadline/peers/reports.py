@@ -1,18 +1,21 @@
 """Tells peers what has come of their messages. It follows the journal."""
 
+import asyncio
 import io
 import logging
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import groupby
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
+from threadline.core.errors import ThreadlineError
 from threadline.core.models import Message, Reason, Thread
 from threadline.core.parts import describe_artifacts
 from threadline.core.peers import Peer
 from threadline.core.states import FINAL
 from threadline.peers.bodies import Receipt, Summary, Waiting
-from threadline.peers.channel import MAX_BODY
+from threadline.peers.channel import LINGER, MAX_BODY
 from threadline.router import discretion
 from threadline.store.tables import JournalEntry
 
@@ -44,6 +47,10 @@ class Reports:
             except Exception:
                 log.exception("reporting to peers failed")
             await changed.wait()
+            with suppress(TimeoutError, ThreadlineError):
+                async with asyncio.timeout(LINGER):
+                    while not self._store.ended_since(self._after):
+                        await self._store.next_change(None).wait()
 
     def _report(self, entries: list[JournalEntry]) -> bool:
         store, told = self._store, False

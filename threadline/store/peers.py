@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from threadline.core.models import Message, Reason, Thread
 from threadline.core.peers import Invitation, Peer
+from threadline.core.states import FINAL
 from threadline.store.tables import Tables
 
 OPEN = "state IN ('held', 'queued', 'sent', 'delivered')"
@@ -81,6 +82,11 @@ class PeerQueries(Tables):
             " FROM threads WHERE id = thread) = ? ORDER BY seq"
         )
         return list(self.select(Message, sql, peer))
+
+    def ended_since(self, after: int) -> bool:
+        """Whether any message has, after that place in the journal."""
+        sql = f"SELECT 1 FROM events WHERE seq > ? AND kind IN {tuple(sorted(FINAL))} LIMIT 1"
+        return bool(self.run(sql, after))
 
     def outbox(self, peer: str, after: int) -> Iterator[Outgoing]:
         sql = "SELECT * FROM outbox WHERE peer = ? AND place > ? ORDER BY place"
