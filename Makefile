@@ -8,7 +8,7 @@ demo: setup
 
 test: setup integration/node_modules/installed .venv-memoir/installed
 	@sh integration/system-packages.sh postgresql chromium
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 bench: setup
 	@sh integration/system-packages.sh chromium

@@ -1,12 +1,11 @@
 """Starts tests' daemons by forking a process that has imported their code already.
 
 Imports are most of a daemon's start, and were half of the suite's time. Each is still a process of
-its own, running `python -m threadline.daemon`. Those that a command starts don't come from here.
+its own, running `python -m threadline.daemon`. A command that finds none starts one as usual.
 """
 
 import fcntl
 import gc
-import importlib
 import json
 import os
 import runpy
@@ -70,8 +69,13 @@ def become_a_daemon(env, output):
 
 
 def serve():
-    for name in ("threadline.daemon.server", "threadline.daemon.mcp_host"):
-        importlib.import_module(name)
+    from threadline.daemon import api, mcp_host, server, tools  # noqa: F401
+
+    # These fill caches, and leave no other trace.
+    mcp_host.manager()
+    list(map(tools.schema, tools.TOOLS.values()))
+    for page in (False, True):
+        api.control_api(None, None, None, page=page)
     gc.freeze()
     for line in sys.stdin:
         source, output = os.pipe()

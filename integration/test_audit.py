@@ -197,6 +197,16 @@ def test_a_prompt_file_needs_a_submitted_review_of_all_of_its_change(world, how)
     assert anomalies(world) == [("unreviewed_prompt", "CLAUDE.md")] * (not covered)
 
 
+def test_which_files_are_prompts_is_a_setting(world):
+    world.configure(f'{ON}\nprompts = ["rules/"]')
+    repository(world, {"rules/style.txt": "Be.\n", "CLAUDE.md": "Be.\n"})
+    idle_thread(world)
+    world.client.start_audit("demo", "Tidy")
+    for path in ("rules/style.txt", "CLAUDE.md"):
+        world.ask(writes(world, path, "Be quick.\n"))
+    assert anomalies(world) == [("unreviewed_prompt", "rules/style.txt")]
+
+
 def test_what_another_thread_does_meanwhile_is_not_covered(world):
     begin(world)
     message = world.hold("MK-a")

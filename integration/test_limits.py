@@ -6,6 +6,7 @@ import re
 import resource
 import socket
 import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -17,6 +18,7 @@ from integration.relays import Relay
 from integration.reviewing import Reviewing, fetch, idle_thread, repository, write
 from integration.sandbox import THREADLINE
 from integration.test_relay import users
+from threadline.client import ThreadlineError
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux", reason="only Linux can cap another process"
@@ -158,3 +160,37 @@ def test_of_sends_that_share_a_commit_only_those_past_the_limit_are_undone(cappe
     stored = [world.client.show(one["id"])["messages"] for one in world.client.threads()]
     assert len(accepted) == len(stored) == 10
     assert {message["id"] for [message] in stored} == accepted
+
+
+def test_a_flood_past_a_clients_rate_or_a_threads_queue(capped):
+    world = capped
+    a2a_kit.serve(world, "[threads]\nmax_queued = 5")
+    world.agent("command")
+    world.hold("MK-first")
+    client = a2a_kit.Holder(world, rate=5, hold=True)
+    body = {"configuration": {"returnImmediately": True}}
+    with httpx.Client(headers=client.headers) as http, ThreadPoolExecutor(16) as pool:
+
+        def post(_):
+            sent = {**body, "message": a2a_kit.message("hello")}
+            return http.post(f"{client.url}/message:send", json=sent, timeout=90).status_code
+
+        def send(_):
+            try:
+                return world.client.send("demo", "hello")["state"]
+            except ThreadlineError as error:
+                return error.code
+
+        statuses = Counter(pool.map(post, range(200)))
+        assert Counter(pool.map(send, range(200))) == {"queued": 5, "queue_full": 195}
+    # The hour may turn meanwhile.
+    assert statuses.keys() == {200, 429} and statuses[200] <= 10
+
+
+def test_a_flood_past_a_relays_rate(world):
+    cap((relay := Relay(world, "--rate", "1")).process.pid)
+    owner, sender, other = users(relay)
+    with ThreadPoolExecutor(16) as pool:
+        told = list(pool.map(lambda _: sender.post(owner, "a"), range(200)))
+    assert told.count((429, "too_fast")) > 100
+    assert other.post(owner, "a") == {"new": 1}

@@ -5,11 +5,13 @@ import os
 import re
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from integration import codex
 from integration.sandbox import Sandbox, is_running, until
 from threadline.client import Client
+from threadline.core.errors import ThreadlineError
 from threadline.core.text import printable
 from threadline.harness.claude.screen import input_box
 
@@ -81,11 +83,29 @@ class World(Sandbox):
 
     def __init__(self, model=None, forks=None, root=None):
         super().__init__(model, root)
-        self.client = Client(self.home)
+        self.client, self._forks = Client(self.home), forks
         if forks:
-            transport = self.client._transport
-            transport.start = lambda: self.forked.append(forks.start(transport, dict(os.environ)))
+            self.client._transport.start = lambda: self._fork(dict(os.environ))
         self.configure("")
+
+    def _fork(self, env):
+        self.forked.append(self._forks.start(self.client._transport, env))
+
+    def cli(self, *arguments, **options):
+        if not (options.get("env") or {"daemon", "doctor"} & {*arguments[:1]}):
+            self._fork_the_first()
+        return super().cli(*arguments, **options)
+
+    def shell(self):
+        self._fork_the_first()
+        shell = self.terminal("env", "PS1=ready> ", "bash", "--norc", "--noprofile")
+        shell.shows("ready>")
+        return shell
+
+    def _fork_the_first(self):
+        if self._forks and not self.forked:
+            with suppress(ThreadlineError):  # The command will say why.
+                self._fork(self.env)
 
     def configure(self, toml):
         self.home.mkdir(exist_ok=True)
@@ -169,11 +189,6 @@ class World(Sandbox):
             *("-x", str(width), "-y", "40", *command),
         )
         return Screen(self, socket, done.stdout.strip())
-
-    def shell(self):
-        shell = self.terminal("env", "PS1=ready> ", "bash", "--norc", "--noprofile")
-        shell.shows("ready>")
-        return shell
 
     def client_of(self, screen):
         """A terminal in which a person is attached to that pane."""

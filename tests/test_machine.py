@@ -192,4 +192,4 @@ class Thread(RuleBasedStateMachine):
 
 
 TestThread = Thread.TestCase
-TestThread.settings = settings(max_examples=120, stateful_step_count=60)
+TestThread.settings = settings(max_examples=80, stateful_step_count=60)

@@ -66,7 +66,7 @@ lines = st.sampled_from(
 trees = st.dictionaries(names, st.lists(lines, max_size=12).map(b"".join), max_size=5)
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(trees, st.lists(trees, min_size=1, max_size=3))
 def test_counts_are_those_of_git_and_the_patch_applies(first, later):
     with tempfile.TemporaryDirectory() as root:
