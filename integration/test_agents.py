@@ -80,7 +80,7 @@ def test_a_restart_that_cuts_a_wait_short_turns_the_answer_into_a_message(world,
 
 def test_check_gives_the_answer_and_a_failure_comes_back_too(world, b):
     world.ask(call("send", to="b", text="[[fail 400]]"), "a")
-    assert "scripted 400" in world.model_gets("No answer: it is failed").turn
+    assert "scripted 400" in world.model_gets("No answer (failed)").turn
     asked = world.client.show("b")["messages"][-1]["id"]
     world.ask(call("check", message=asked), "a")
     assert "scripted 400" in turns(world, "a")[-1].tool_results[-1]
@@ -234,6 +234,15 @@ def test_at_a_cost_limit_a_thread_pauses_across_restarts_until_it_is_given_more(
     assert "third" not in world.last.inputs
     world.cli("continue", "demo", "--budget", "1")
     assert [world.final(message)["state"] for message in sent] == ["answered"] * 2
+
+
+def test_more_for_today_is_not_more_for_the_tree(world):
+    each = world.ask("first")["cost"]["usd"]
+    world.configure(f"[limits]\nday_usd = {each * 0.5}\ntree_usd = {each * 1.5}")
+    world.waits_on(second := world.send("second"), "cost_limit")
+    world.client.continue_thread("demo", budget=1)
+    assert world.final(second)["state"] == "answered"
+    assert "tree_usd" in world.waits_on(world.send("third"), "cost_limit")["waiting_on"]["message"]
 
 
 def test_tokens_are_counted_where_no_price_is_reported(world):

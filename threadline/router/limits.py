@@ -31,10 +31,13 @@ def _peers_budget(hub: Hub, peer: Peer) -> tuple[str, float, str]:
     return f"peer {peer.id} {date.today()}", limit, f"Today, {peer.label} has cost {{}}"
 
 
-def peer_is_spent(hub: Hub, peer: Peer) -> bool:
-    scope, limit, _ = _peers_budget(hub, peer)
+def _has_run_out(hub: Hub, scope: str, limit: float) -> bool:
     spent, allowed = hub.store.budget(scope)
     return spent >= max(allowed, limit)
+
+
+def peer_is_spent(hub: Hub, peer: Peer) -> bool:
+    return _has_run_out(hub, *_peers_budget(hub, peer)[:2])
 
 
 def charge(hub: Hub, thread: Thread | None, cost: Cost | None) -> None:
@@ -45,8 +48,8 @@ def charge(hub: Hub, thread: Thread | None, cost: Cost | None) -> None:
 
 def over_budget(hub: Hub, thread: Thread | None) -> Reason | None:
     for scope, limit, words in _budgets(hub, thread):
-        spent, allowed = hub.store.budget(scope)
-        if spent >= max(allowed, limit):
+        if _has_run_out(hub, scope, limit):
+            spent, _ = hub.store.budget(scope)
             amount = f"${spent:.{2 if spent >= 0.1 else 4}f}"
             return Reason(code="cost_limit", message=f"{words.format(amount)}.")
     return None
@@ -58,7 +61,7 @@ def pause(hub: Hub, thread: Thread, entry: ResumeEntry) -> Reason | None:
     if not (entry.turn and entry.turn.begun):
         head = next(store.queue(thread.id), None)
         if head and head.hops > limits.hops:
-            why = f"Agents have passed {limits.hops} messages along in one chain (limits.hops)."
+            why = f"A chain of messages between agents has reached {limits.hops} (limits.hops)."
             return Reason(code="hop_limit", message=why)
         if head and head.kind == "task" and not entry.admitted:
             siblings = store.awaited_by(head.sender)
@@ -75,8 +78,9 @@ def lift(hub: Hub, thread: Thread, entry: ResumeEntry, budget: float | None) -> 
     """Starts the chain's count afresh, and adds to each budget that has run out."""
     entry.admitted, entry.hops = True, 0
     hub.store.reset_hops(thread.id)
-    for index, (scope, limit, _) in enumerate(_budgets(hub, thread)):
-        spent, allowed = hub.store.budget(scope)
-        if spent >= max(allowed, limit) or (budget and index == 0):
-            hub.store.allow(scope, max(spent, allowed, limit) + (budget or limit))
+    budgets = [(scope, limit) for scope, limit, _ in _budgets(hub, thread)]
+    run_out = [one for one in budgets if _has_run_out(hub, *one)]
+    # If none has, an amount goes to the tree's, ahead of need.
+    for scope, limit in run_out or (budgets[:1] if budget else []):
+        hub.store.allow(scope, max(*hub.store.budget(scope), limit) + (budget or limit))
     hub.crew.wake_all()

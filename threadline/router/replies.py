@@ -69,7 +69,7 @@ def outcome(store: Store, message: Message) -> str:
             return child.result
     said = message.reply
     if said is None:
-        said = f"No answer: it is {message.state}. {message.error.message if message.error else ''}"
+        said = f"No answer ({message.state}). {message.error.message if message.error else ''}"
     if len(said) > MAX_MESSAGE_BYTES and (thread := store.thread(message.thread)) and thread.remote:
         said = said[:MAX_MESSAGE_BYTES]
         said += f"\n\n(Cut here. All of it is in: threadline show {thread.label})"

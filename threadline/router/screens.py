@@ -94,7 +94,7 @@ def _bring_in(
     session = given.session or next(free, None)
     entry = ResumeEntry(session_id=session, config_dir=config_dir, used=True)
     if session is None or not harness.transcript(entry):
-        what = f"conversation {session}" if session else f"conversation in {folder} but threads'"
+        what = f"conversation {session}" if session else f"conversation to bring in from {folder}"
         raise NotFoundError("no_conversation", f"There is no {what}. Leave that argument out.")
     if other := store.thread_of_session(session):
         why = f"That conversation is thread {other.label}. Open it with: threadline attach"
