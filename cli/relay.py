@@ -62,6 +62,7 @@ def serve(
 ) -> None:
     """Run a relay in the foreground. It can read none of the mail."""
     import asyncio
+    import logging
 
     from threadline.relay import server
     from threadline.relay.mailboxes import Limits
@@ -77,4 +78,6 @@ def serve(
         url = f"http://{host}:{bound}"
         report(as_json, {"url": url}, f"The relay listens on {url}")
 
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("asyncpg").setLevel(logging.CRITICAL)  # It retells an outage, at length.
     asyncio.run(server.serve(host.strip("[]"), int(port), database, Limits(**limits), token, ready))

@@ -97,7 +97,8 @@ class Postgres:
             import asyncpg
         except ImportError:
             why = (
-                "PostgreSQL needs an extra. In Threadline's folder, run: pip install '.[postgres]'"
+                "PostgreSQL needs an extra. In Threadline's folder, run: "
+                "pipx install --force '.[postgres]' (in a virtualenv: pip install '.[postgres]')"
             )
             raise ThreadlineError("no_postgres", why) from None
         errors = (
@@ -132,6 +133,7 @@ class Postgres:
     async def _listen(self) -> None:
         import asyncpg
 
+        failing = False
         while True:
             lost = asyncio.Event()
             try:
@@ -139,7 +141,10 @@ class Postgres:
                 connection.add_termination_listener(lambda _, lost=lost: lost.set())
                 await connection.add_listener("threadline_mail", lambda *told: self._wake(told[-1]))
                 self._wake(None)  # Mail may have come while nobody listened.
+                failing = False
                 await lost.wait()
             except self._errors:
-                log.warning("can't listen to PostgreSQL; trying again")
+                if not failing:
+                    log.warning("can't listen to PostgreSQL; trying again each second")
+                failing = True
                 await asyncio.sleep(1)
