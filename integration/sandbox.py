@@ -22,12 +22,13 @@ MEMOIR = PROJECT / ".venv-memoir/bin/memoir-mcp"
 CLAUDE = Path(importlib.util.find_spec("claude_agent_sdk").origin).parent / "_bundled/claude"
 
 
-def until(condition, what="the condition", seconds=60, pause=0.02):
-    """Waits for a true value, and returns it."""
-    deadline = time.monotonic() + seconds
+def until(condition, what="the condition", seconds=60, pause=None):
+    """Waits for a true value, and returns it. Each look has a cost, so they grow rarer."""
+    started = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(pause)
+        waited = time.monotonic() - started
+        assert waited < seconds, f"gave up waiting for {what}"
+        time.sleep(min(0.02 + waited / 4, 0.15) if pause is None else pause)
     return value
 
 

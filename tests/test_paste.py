@@ -67,7 +67,7 @@ def test_only_a_fixed_line_is_typed_and_the_hook_supplies_the_text_once(text):
         assert submit(files, f"A person types {text}", turn="b") == {}
         assert submit(files, line)["hookSpecificOutput"]["additionalContext"].endswith(sent)
         assert submit(files, line)["decision"] == "block"
-        assert re.findall(r"\S+$", files.spool.read_text(), re.M) == ["-", HANDOFF]
+        assert re.findall(r"\S+$", files.spool.read_text(), re.M) == ["-", HANDOFF, "blocked"]
 
 
 @given(st.text(st.characters(categories=["L", "N", "P", "S"]), min_size=1))

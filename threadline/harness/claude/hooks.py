@@ -80,6 +80,10 @@ class Ticket:
     def claimed(self) -> bool:
         return os.path.lexists(self._claim)
 
+    @property
+    def claimed_at(self) -> float:
+        return self._claim.lstat().st_mtime if self.claimed else 0
+
     def issue(self, context: str | None = None) -> None:
         """`context` is what the hook attaches to the prompt."""
         if self._ticket.exists():

@@ -144,8 +144,9 @@ class Interactive(Session):
         return self.cursor.ended or parent != self.cursor.parent or parent == 1
 
     def _status_is_stale(self) -> bool:
-        changed = self._status.changed_ms / 1000 if self._status else 0
-        return bool(self.cursor.handoff) and changed < self.files.spool.stat().st_mtime
+        status, handoff = self._status, self.cursor.handoff
+        submitted = Ticket(self.files, handoff).claimed_at if handoff else 0
+        return bool(status and status.changed_ms / 1000 < submitted)
 
     def _status_file(self) -> Path:
         return running.status_file(self._config_dir, self.cursor.pid or self._process.pid)
