@@ -102,6 +102,9 @@ def main() -> int:
     except click.ClickException as error:
         context = getattr(error, "ctx", None)
         help_at = f" See: {context.command_path} --help" if context else ""
+        passes_on = context and any(one.name == "args" for one in context.command.params)
+        if passes_on and isinstance(error, click.NoSuchOption):
+            help_at = f" The agent's own options go after --.{help_at}"
         return _fail("bad_usage", error.format_message() + help_at, USAGE)
     except ThreadlineError as error:
         return _fail(error.code, error.message, USAGE if isinstance(error, UsageError) else FAILED)

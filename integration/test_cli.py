@@ -117,6 +117,12 @@ def test_bad_input_gets_one_clear_line_and_stores_nothing(world):
     assert world.client.threads(archived=True) == []
 
 
+def test_an_option_meant_for_the_agent_is_pointed_to_its_place(world):
+    assert "after --" in world.cli("claude", "--name", "api", "--model", "opus").stderr
+    assert "after --" in world.cli("agent", "add", "api", ".", "--verbose").stderr
+    assert "after --" not in world.cli("threads", "--verbose").stderr
+
+
 def test_an_ambiguous_prefix_lists_what_it_matches(world):
     threads = [world.json("send", ".", "x")["thread"] for _ in range(2)]
     error = world.json("send", "t-", "x")["error"]
