@@ -1,7 +1,7 @@
 """Starts tests' daemons by forking a process that has imported their code already.
 
-Imports are most of a daemon's start, and were half of the suite's time. Each is still a process of
-its own, running `python -m threadline.daemon`. A command that finds none starts one as usual.
+Imports are most of a daemon's start. Each is still a process of its own, running
+`python -m threadline.daemon`. A command that finds none starts one as usual.
 """
 
 import fcntl
