@@ -1,6 +1,7 @@
 """The limits at which a thread pauses: hops, children at once, and cost."""
 
 from datetime import date
+from typing import NamedTuple
 
 from threadline.core.entry import ResumeEntry
 from threadline.core.models import Cost, Reason, Thread
@@ -8,50 +9,49 @@ from threadline.core.peers import Peer
 from threadline.router.hub import Hub
 
 
-def _budgets(hub: Hub, thread: Thread | None) -> list[tuple[str, float, str]]:
-    """Each one's key in the store, its usual limit, and its words."""
+class _Budget(NamedTuple):
+    scope: str  # Its key in the store.
+    limit: float  # Before `continue` adds to it.
+    words: str
+
+
+def _budgets(hub: Hub, thread: Thread | None) -> list[_Budget]:
     limits = hub.config.limits
-    day = (f"day {date.today()}", limits.day_usd, "Today has cost {} (limits.day_usd)")
+    day = _Budget(f"day {date.today()}", limits.day_usd, "Today has cost {} (limits.day_usd)")
     if thread is None:
         return [day]
+    words = "This thread's tree has cost {} (limits.tree_usd)"
+    tree = _Budget(f"tree {thread.root}", limits.tree_usd, words)
     peer = hub.store.peer(thread.origin)
-    return [
-        (
-            f"tree {thread.root}",
-            limits.tree_usd,
-            "This thread's tree has cost {} (limits.tree_usd)",
-        ),
-        day,
-        *([_peers_budget(hub, peer)] if peer else []),
-    ]
+    return [tree, day, *([_peers_budget(hub, peer)] if peer else [])]
 
 
-def _peers_budget(hub: Hub, peer: Peer) -> tuple[str, float, str]:
+def _peers_budget(hub: Hub, peer: Peer) -> _Budget:
     limit = peer.trust.day_usd or hub.config.peers.day_usd
-    return f"peer {peer.id} {date.today()}", limit, f"Today, {peer.label} has cost {{}}"
+    return _Budget(f"peer {peer.id} {date.today()}", limit, f"Today, {peer.label} has cost {{}}")
 
 
-def _has_run_out(hub: Hub, scope: str, limit: float) -> bool:
-    spent, allowed = hub.store.budget(scope)
-    return spent >= max(allowed, limit)
+def _has_run_out(hub: Hub, budget: _Budget) -> bool:
+    spent, allowed = hub.store.budget(budget.scope)
+    return spent >= max(allowed, budget.limit)
 
 
 def peer_is_spent(hub: Hub, peer: Peer) -> bool:
-    return _has_run_out(hub, *_peers_budget(hub, peer)[:2])
+    return _has_run_out(hub, _peers_budget(hub, peer))
 
 
 def charge(hub: Hub, thread: Thread | None, cost: Cost | None) -> None:
     if cost and (usd := cost.counted(hub.config.limits.usd_per_million_tokens)):
-        for scope, _, _ in _budgets(hub, thread):
-            hub.store.spend(scope, usd)
+        for budget in _budgets(hub, thread):
+            hub.store.spend(budget.scope, usd)
 
 
 def over_budget(hub: Hub, thread: Thread | None) -> Reason | None:
-    for scope, limit, words in _budgets(hub, thread):
-        if _has_run_out(hub, scope, limit):
-            spent, _ = hub.store.budget(scope)
+    for budget in _budgets(hub, thread):
+        if _has_run_out(hub, budget):
+            spent, _ = hub.store.budget(budget.scope)
             amount = f"${spent:.{2 if spent >= 0.1 else 4}f}"
-            return Reason(code="cost_limit", message=f"{words.format(amount)}.")
+            return Reason(code="cost_limit", message=f"{budget.words.format(amount)}.")
     return None
 
 
@@ -78,9 +78,9 @@ def lift(hub: Hub, thread: Thread, entry: ResumeEntry, budget: float | None) -> 
     """Starts the chain's count afresh, and adds to each budget that has run out."""
     entry.admitted, entry.hops = True, 0
     hub.store.reset_hops(thread.id)
-    budgets = [(scope, limit) for scope, limit, _ in _budgets(hub, thread)]
-    run_out = [one for one in budgets if _has_run_out(hub, *one)]
+    budgets = _budgets(hub, thread)
+    run_out = [one for one in budgets if _has_run_out(hub, one)]
     # If none has, an amount goes to the tree's, ahead of need.
-    for scope, limit in run_out or (budgets[:1] if budget else []):
+    for scope, limit, _ in run_out or (budgets[:1] if budget else []):
         hub.store.allow(scope, max(*hub.store.budget(scope), limit) + (budget or limit))
     hub.crew.wake_all()
