@@ -127,6 +127,17 @@ def test_a_folder_with_too_many_files_gets_an_estimate_from_the_tool_calls(world
     assert "not tracked" in world.cli("send", "demo", sh("touch new"), "--wait").stderr
 
 
+def test_an_estimate_leaves_out_the_edits_that_were_refused_or_failed(world):
+    world.configure("[changes]\nenabled = false")
+    world.agent("headless", access="edit")
+    (old := world.folder / "old.txt").write_text("one\n")
+    os.utime(old, (0, 0))
+    calls = tool("Edit", file_path=str(old), old_string="not there", new_string="two")
+    for name in ("CLAUDE.md", "new.txt"):
+        calls += tool("Write", file_path=str(world.folder / name), content="x")
+    assert rows(world.ask(calls)["changes"]) == {"new.txt": ("added", 1, 0)}
+
+
 def test_without_git_or_without_the_daemon_the_summary_is_an_estimate(world):
     slow_git(world, "*", "exit 1")
     assert world.ask(sh("touch new"))["changes"]["estimated"]

@@ -17,6 +17,7 @@ from threadline.router.ledger import Ledger
 from threadline.store.changes import Stretch
 
 PATIENCE = 10  # Seconds that a message waits for a snapshot.
+COARSE = 2  # Seconds by which a file system may round a time down.
 
 
 @dataclass
@@ -135,6 +136,17 @@ class Tracker:
             return []
         return [event.edit.model_copy(update={"path": str(path.relative_to(folder))})]
 
+    def _borne_out(self, guess: FileChange) -> bool:
+        """A call that was refused, or that failed, leaves its file as it was."""
+        launch = self.ledger.entry.launch
+        assert launch
+        try:
+            written = Path(self.ledger.thread.profile.folder, guess.path).stat().st_mtime
+        except (OSError, ValueError):
+            return guess.status == "deleted"
+        # Not since the span's start, which a daemon that was away learns of late.
+        return written > launch.at - COARSE
+
     def _neighbours(self) -> list[Ledger]:
         """The other threads that are at work in this folder, or in one above or below it."""
         mine, found = Path(self.ledger.thread.profile.folder), []
@@ -185,7 +197,7 @@ class Tracker:
 
     async def _measure(self, span: Span) -> tuple[Stretch, Snapshot | None]:
         snapshots = self.hub.shelf.of(self.ledger.thread.profile.folder)
-        diff, patch = Diff(files=span.guesses, estimated=True), b""
+        diff, patch = Diff(files=[*filter(self._borne_out, span.guesses)], estimated=True), b""
         if span.base and (end := await self._snapshot()):
             with suppress(ThreadlineError, OSError):  # The store was started over meanwhile.
                 ends = await snapshots.between(span.base, end)
