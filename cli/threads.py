@@ -3,6 +3,7 @@
 import click
 
 from threadline.client import Client
+from threadline.core.text import dollars
 from threadline.phrases import plural
 from threadline_cli.output import Examples, done, json_option, report, tell, thread_argument
 
@@ -28,6 +29,14 @@ def stop(thread: str, cancel_queued: bool, as_json: bool) -> None:
     done(as_json, stopped, f"Stopped {{}}. {after}")
 
 
+_PAUSES = ("login", "backoff", "restarting", "hop_limit", "child_limit", "cost_limit")
+_RAISED = {
+    "tree": "Its tree may now cost {} in all.",
+    "day": "Today may now cost {} in all.",
+    "peer": "Its peer may now cost {} today.",
+}
+
+
 @click.command("continue", cls=Examples)
 @thread_argument
 @click.option("--budget", type=float, metavar="USD", help="Let it spend so much more.")
@@ -39,7 +48,16 @@ def go_on(thread: str, budget: float | None, as_json: bool) -> None:
       threadline continue login --budget 10
       claude auth login && threadline continue login
     """
-    done(as_json, Client().continue_thread(thread, budget=budget), "Thread {} may go on.")
+    now = Client().continue_thread(thread, budget=budget)
+    waited = now["waited_on"]
+    if waited is None or waited["code"] == "starting":
+        said = ["Thread {} wasn't paused."]
+    elif waited["code"] in _PAUSES:
+        said = ["Thread {} goes on."]
+    else:
+        said = ["Thread {} waits for something else.", waited["message"]]
+    said += [_RAISED[name].format(dollars(usd)) for name, usd in now["raised_usd"].items()]
+    done(as_json, now, " ".join(said))
 
 
 _SOURCES = {"first_line": "From its first line.", "model": "From a model.", "owner": "Set by you."}

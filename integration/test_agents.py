@@ -232,8 +232,11 @@ def test_at_a_cost_limit_a_thread_pauses_across_restarts_until_it_is_given_more(
     assert limit in world.waits_on(sent[0], "cost_limit")["waiting_on"]["message"]
     world.waits_on(sent[1], "cost_limit") if limit == "day_usd" else world.final(sent[1])
     assert "third" not in world.last.inputs
-    world.cli("continue", "demo", "--budget", "1")
+    said = world.cli("continue", "demo", "--budget", "1").stdout
+    whose = "Today" if limit == "day_usd" else "Its tree"
+    assert said == f"Thread demo goes on. {whose} may now cost ${1 + 2 * each:.2f} in all.\n"
     assert [world.final(message)["state"] for message in sent] == ["answered"] * 2
+    assert world.cli("continue", "demo").stdout == "Thread demo wasn't paused.\n"
 
 
 def test_more_for_today_is_not_more_for_the_tree(world):

@@ -2,6 +2,7 @@
 
 import json
 
+from threadline.core.text import dollars
 from threadline.shapes import Changes, Cost, Memory, Message, Receipt, Thread
 
 
@@ -10,9 +11,7 @@ def plural(count: int, noun: str) -> str:
 
 
 def price(cost: Cost | None) -> str:
-    if not cost or not cost["usd"]:
-        return ""
-    return f"${cost['usd']:.{2 if cost['usd'] >= 0.1 else 4}f}"
+    return dollars(cost["usd"]) if cost and cost["usd"] else ""
 
 
 def changed(changes: Changes | None) -> str:

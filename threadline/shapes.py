@@ -152,6 +152,11 @@ class Thread(TypedDict):
     session: Session
 
 
+class Continued(Thread):
+    waited_on: Reason | None  # Just before.
+    raised_usd: dict[str, float]  # The new total of each budget raised: tree, day or peer.
+
+
 class Remark(TypedDict):
     at: str
     text: str

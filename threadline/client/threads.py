@@ -5,13 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import cast
 
 from threadline.client.base import Base, absolute, path_of, query_of
-from threadline.shapes import (
-    Changes,
-    Conversation,
-    Event,
-    Screen,
-    Thread,
-)
+from threadline.shapes import Changes, Continued, Conversation, Event, Screen, Thread
 
 
 class Threads(Base):
@@ -51,9 +45,9 @@ class Threads(Base):
         """Cancels the running turn, and returns once the process is gone. The thread lives on."""
         return self._act(thread, "stop", cancel_queued=cancel_queued)
 
-    def continue_thread(self, thread: str, *, budget: float | None = None) -> Thread:
+    def continue_thread(self, thread: str, *, budget: float | None = None) -> Continued:
         """Ends a pause: for a lapsed login, or at a limit. `budget` is how many dollars more."""
-        return self._act(thread, "continue", budget=budget)
+        return cast(Continued, self._act(thread, "continue", budget=budget))
 
     def finish(self, thread: str) -> Thread:
         """Sends a child's last answer to its parent, once its open messages have ended."""

@@ -83,3 +83,7 @@ def excerpt(text: str, length: int) -> str:
 def well_formed(text: str) -> str:
     """JSON can carry half of a surrogate pair; UTF-8, and so the database, can't."""
     return re.sub(r"[\ud800-\udfff]", "\ufffd", text)
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:.{2 if amount >= 0.1 else 4}f}"

@@ -6,10 +6,12 @@ from typing import NamedTuple
 from threadline.core.entry import ResumeEntry
 from threadline.core.models import Cost, Reason, Thread
 from threadline.core.peers import Peer
+from threadline.core.text import dollars
 from threadline.router.hub import Hub
 
 
 class _Budget(NamedTuple):
+    name: str
     scope: str  # Its key in the store.
     limit: float  # Before `continue` adds to it.
     words: str
@@ -17,18 +19,20 @@ class _Budget(NamedTuple):
 
 def _budgets(hub: Hub, thread: Thread | None) -> list[_Budget]:
     limits = hub.config.limits
-    day = _Budget(f"day {date.today()}", limits.day_usd, "Today has cost {} (limits.day_usd)")
+    words = "Today has cost {} (limits.day_usd)"
+    day = _Budget("day", f"day {date.today()}", limits.day_usd, words)
     if thread is None:
         return [day]
     words = "This thread's tree has cost {} (limits.tree_usd)"
-    tree = _Budget(f"tree {thread.root}", limits.tree_usd, words)
+    tree = _Budget("tree", f"tree {thread.root}", limits.tree_usd, words)
     peer = hub.store.peer(thread.origin)
     return [tree, day, *([_peers_budget(hub, peer)] if peer else [])]
 
 
 def _peers_budget(hub: Hub, peer: Peer) -> _Budget:
     limit = peer.trust.day_usd or hub.config.peers.day_usd
-    return _Budget(f"peer {peer.id} {date.today()}", limit, f"Today, {peer.label} has cost {{}}")
+    words = f"Today, {peer.label} has cost {{}}"
+    return _Budget("peer", f"peer {peer.id} {date.today()}", limit, words)
 
 
 def _has_run_out(hub: Hub, budget: _Budget) -> bool:
@@ -50,8 +54,7 @@ def over_budget(hub: Hub, thread: Thread | None) -> Reason | None:
     for budget in _budgets(hub, thread):
         if _has_run_out(hub, budget):
             spent, _ = hub.store.budget(budget.scope)
-            amount = f"${spent:.{2 if spent >= 0.1 else 4}f}"
-            return Reason(code="cost_limit", message=f"{budget.words.format(amount)}.")
+            return Reason(code="cost_limit", message=f"{budget.words.format(dollars(spent))}.")
     return None
 
 
@@ -74,13 +77,19 @@ def pause(hub: Hub, thread: Thread, entry: ResumeEntry) -> Reason | None:
     return over_budget(hub, thread)
 
 
-def lift(hub: Hub, thread: Thread, entry: ResumeEntry, budget: float | None) -> None:
-    """Starts the chain's count afresh, and adds to each budget that has run out."""
+def lift(hub: Hub, thread: Thread, entry: ResumeEntry, budget: float | None) -> dict[str, float]:
+    """Starts the chain's count afresh, and adds to each budget that has run out.
+
+    Returns the new totals of those.
+    """
     entry.admitted, entry.hops = True, 0
     hub.store.reset_hops(thread.id)
     budgets = _budgets(hub, thread)
     run_out = [one for one in budgets if _has_run_out(hub, one)]
+    raised = {}
     # If none has, an amount goes to the tree's, ahead of need.
-    for scope, limit, _ in run_out or (budgets[:1] if budget else []):
-        hub.store.allow(scope, max(*hub.store.budget(scope), limit) + (budget or limit))
+    for name, scope, limit, _ in run_out or (budgets[:1] if budget else []):
+        raised[name] = max(*hub.store.budget(scope), limit) + (budget or limit)
+        hub.store.allow(scope, raised[name])
     hub.crew.wake_all()
+    return raised

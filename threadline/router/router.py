@@ -145,14 +145,15 @@ class Router:
         self.store.remove_rules(thread.id)
         self.crew.wake_all()
 
-    def go_on(self, thread: Thread, budget: float | None) -> None:
-        """Ends a pause or a back-off now."""
+    def go_on(self, thread: Thread, budget: float | None) -> dict[str, float]:
+        """Ends a pause or a back-off now. Returns the budgets that it has raised."""
         self.hub.reload_config()
         with self.crew.changing(thread.id) as ledger:
-            limits.lift(self.hub, thread, ledger.entry, budget)
+            raised = limits.lift(self.hub, thread, ledger.entry, budget)
             if ledger.entry.turn:
                 ledger.entry.turn.not_before = 0
                 ledger.wait_for(None)
+        return raised
 
     async def finish(self, thread: Thread) -> None:
         """Returns once its parent has the result in its queue."""

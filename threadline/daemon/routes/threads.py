@@ -133,7 +133,9 @@ async def act(call: Call) -> object:
         case "stop":
             await router.stop(thread, cancel_queued=asked.cancel_queued)
         case "continue":
-            router.go_on(thread, asked.budget)
+            waited_on = _summary(call, thread)["waiting_on"]
+            raised = router.go_on(thread, asked.budget)
+            return {**_summary(call, thread), "waited_on": waited_on, "raised_usd": raised}
         case "archive":
             await router.archive(thread)
         case "revoke":
