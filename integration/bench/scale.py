@@ -11,7 +11,12 @@ from integration.world import World
 
 WORDS = [f"{first}{number}x" for first in "abcdefghijklmnopqrst" for number in range(1000)]
 WEIGHTS = list(accumulate(1 / rank for rank in range(1, len(WORDS) + 1)))  # As in a language.
-SEARCHES = {"the commonest word": WORDS[0], "a rare word": WORDS[-1], "two words": "a0x a500x"}
+SEARCHES = {
+    "the commonest word": WORDS[0],
+    "a rare word": WORDS[-1],
+    "two words": "a0x a500x",
+    "the start of 11 words": "a10",
+}
 
 
 def fill(world, threads):

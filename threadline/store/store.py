@@ -14,7 +14,7 @@ from threadline.store.family import FamilyQueries
 from threadline.store.memory import MemoryQueries
 from threadline.store.peers import OPEN, PeerQueries
 from threadline.store.reviews import ReviewQueries
-from threadline.store.search import condition
+from threadline.store.search import conditions
 
 
 class Store(
@@ -81,8 +81,7 @@ class Store(
         if since:
             where.append("updated_at >= ?")
             values.append(since)
-        for word in (search or "").split():
-            sql, given = condition(self, word)
+        for sql, given in conditions(self, (search or "").split()):
             where.append(sql)
             values += given
         sql = f"SELECT * FROM threads WHERE {' AND '.join(where)} ORDER BY updated_at DESC LIMIT ?"
