@@ -30,6 +30,7 @@ def test_every_commit_is_synced(path):
 
 def test_an_upgrade_keeps_the_data_and_leaves_a_backup(path):
     before = contents(path)
+    path.with_name(f"backup-v{len(NOW)}.db").write_text("An earlier one, since damaged.")
     with closing(open_database(path, [*NOW, ADD])) as db:
         assert db.execute("SELECT name FROM agents").fetchone()[0] == "api"
         assert db.execute("SELECT count(*) FROM later").fetchone()[0] == 0

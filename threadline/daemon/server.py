@@ -20,6 +20,7 @@ from threadline.daemon.loopback import Loopback, bind
 from threadline.daemon.notify import Notifier
 from threadline.daemon.routes.base import Life, Services
 from threadline.home import Home
+from threadline.router import rewind
 from threadline.router.router import Router
 from threadline.transport import Transport
 from threadline.web.gate import PREFIX
@@ -81,6 +82,7 @@ async def _serve(home: Home, umask: int, on_ready: Callable[[], None]) -> str | 
     listener = bind(home)
     router = Router(home, umask, f"http://127.0.0.1:{listener.getsockname()[1]}")
     life, services = Life(router), Services(router)
+    rewind.settle(router.hub)  # Once the couriers are there, to tell the senders.
     loopback = Loopback(router, services)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, life.leave)
@@ -93,6 +95,7 @@ async def _serve(home: Home, umask: int, on_ready: Callable[[], None]) -> str | 
     ]
     await services.listener.sync()
     jobs = [
+        rewind.keep_mark(router.hub),
         Notifier(router.hub).follow(),
         titles.follow(router.hub),
         services.exchange.run(),

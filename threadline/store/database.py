@@ -1,5 +1,6 @@
 """Opens the database: checks it, backs it up and upgrades it. It never replaces one."""
 
+import logging
 import os
 import sqlite3
 from contextlib import closing
@@ -7,6 +8,8 @@ from importlib import resources
 from pathlib import Path
 
 from threadline.core.errors import ThreadlineError
+
+log = logging.getLogger(__name__)
 
 # A full check reads every page. Above this size it is left to `doctor`, to keep start-up quick.
 CHECKED_AT_START = 16 * 1024 * 1024
@@ -73,7 +76,7 @@ def _damaged(path: Path, why: str) -> ThreadlineError:
     return ThreadlineError(
         "database_damaged",
         f"The database {path} is damaged ({why}) and was left as it is. "
-        f"Restore a backup, or move {path.name}* away to start afresh.",
+        f"Move {path.name}* away. Then copy a backup to {path.name}, or start afresh.",
     )
 
 
@@ -91,13 +94,18 @@ def _create(path: Path, scripts: list[str]) -> None:
 
 def _upgrade(db: sqlite3.Connection, path: Path, version: int, scripts: list[str]) -> None:
     backup = path.with_name(f"backup-v{version}.db")
-    backup.touch(0o600)
-    with closing(sqlite3.connect(backup)) as copy:
+    draft = backup.with_suffix(".new")  # An earlier backup stays until this one is whole.
+    draft.unlink(missing_ok=True)
+    draft.touch(0o600)
+    with closing(sqlite3.connect(draft)) as copy:
         db.backup(copy)
+    os.replace(draft, backup)
+    log.info("upgrading the database from schema %d to %d", version, len(scripts))
     try:
         _apply(db, version, scripts)
     except sqlite3.Error as error:
         db.close()  # Rolls back.
+        log.warning("the upgrade failed, and was rolled back: %s", error)
         raise ThreadlineError(
             "upgrade_failed",
             f"Upgrading {path} failed ({error}) and was rolled back. The earlier Threadline "

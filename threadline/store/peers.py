@@ -66,6 +66,9 @@ class PeerQueries(Tables):
         sql = f"SELECT * FROM messages WHERE thread = ? AND {OPEN} ORDER BY seq"
         return list(self.select(Message, sql, thread))
 
+    def threads_with_open_messages(self) -> list[str]:
+        return [row[0] for row in self.rows(f"SELECT DISTINCT thread FROM messages WHERE {OPEN}")]
+
     def open_count(self, thread: str) -> int:
         return int(
             self.run(f"SELECT count(*) FROM messages WHERE thread = ? AND {OPEN}", thread)[0][0]

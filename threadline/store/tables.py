@@ -152,6 +152,15 @@ class Tables:
     def journal_end(self) -> int:
         return int(self.run("SELECT coalesce(max(seq), 0) FROM events")[0][0])
 
+    def journal_count(self) -> int:
+        """The last place that it has given out, even if that entry is deleted."""
+        rows = self.run("SELECT seq FROM sqlite_sequence WHERE name = 'events'")
+        return rows[0][0] if rows else 0
+
+    def skip_journal_to(self, count: int) -> None:
+        self.run("DELETE FROM sqlite_sequence WHERE name = 'events'")
+        self.run("INSERT INTO sqlite_sequence VALUES ('events', ?)", count)
+
     def position(self, follower: str) -> int | None:
         rows = self.run("SELECT seq FROM followers WHERE name = ?", follower)
         return rows[0][0] if rows else None
