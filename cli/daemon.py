@@ -42,9 +42,14 @@ def stop(as_json: bool) -> None:
     client = Client()
     ran = client.daemon_status()["running"]
     status = client.stop_daemon()
-    if ran:
-        return report(as_json, status, "Stopped the daemon. The next command starts another.")
-    return _report(as_json, status)
+    if not ran:
+        return _report(as_json, status)
+    from threadline.daemon.service import service_for
+
+    said = "Stopped the daemon. The next command starts another."
+    if service_for(Home(), {}).path.exists():
+        said += " To start it as a service, with this shell's PATH, run: threadline daemon install"
+    return report(as_json, status, said)
 
 
 @daemon.command()
@@ -60,20 +65,26 @@ def status(as_json: bool) -> None:
 def run(replace: bool, as_json: bool) -> None:
     """Run it in the foreground."""
     from threadline.daemon import server
+    from threadline.router.hub import load_config
 
     home = Home()
     if replace:
+        load_config(home)  # If this one can't start, the other stays.
         Client().stop_daemon()
     server.run(home, lambda: tell(f"Listening on {home.socket}. The log is {home.log}."))
 
 
 @daemon.command()
 @json_option
-def install(as_json: bool) -> None:
+def install(as_json: bool) -> int:
     """Have systemd or launchd start it at login, and after a crash."""
     from threadline.daemon.service import left_behind, service_for
+    from threadline.harness.registry import agent_environment
+    from threadline.router.hub import load_config
 
-    service, missed = service_for(Home()), left_behind()
+    load_config(Home())  # Or the service would fail, out of sight.
+    variables = agent_environment()
+    service, missed = service_for(Home(), variables), left_behind(variables)
     try:
         problem = service.install()
     except OSError as error:
@@ -85,8 +96,9 @@ def install(as_json: bool) -> None:
         commands = " && ".join(map(shlex.join, service.start))
         tell(f"It couldn't be started ({problem}). From a login session, run: {commands}", "yellow")
     if missed:
-        remedy = 'If agents need them, put them under "env" in Claude\'s settings.json.'
+        remedy = 'Agents can have them by --env, and Claude by "env" in its settings.json.'
         tell(f"The service doesn't get {', '.join(missed)}. {remedy}", "yellow")
+    return FAILED if problem else 0
 
 
 @daemon.command()
@@ -95,10 +107,14 @@ def uninstall(as_json: bool) -> None:
     """Undo install. It still starts by itself when needed."""
     from threadline.daemon.service import service_for
 
-    service = service_for(Home())
-    removed = service.uninstall()
+    service = service_for(Home(), {})
+    removed = service.path.exists()
+    problem = service.uninstall() if removed else None
     said = f"Removed {service.path}." if removed else "It isn't installed."
     report(as_json, {"path": str(service.path), "removed": removed}, said)
+    if problem:
+        remedy = f"If it runs, from a login session, run: {shlex.join(service.stop)}"
+        tell(f"It couldn't be stopped ({problem}). {remedy}", "yellow")
 
 
 @click.command(cls=Examples)

@@ -55,15 +55,17 @@ def test_the_service_finds_its_programs_and_its_restart_leaves_the_agents_runnin
     """Runs what the installed file says, from a bare environment, as its manager would."""
     for manager in ("systemctl", "launchctl"):  # Or the test would reach the user's own.
         (world.bin / manager).symlink_to(shutil.which("false"))
-    done = world.cli("daemon", "install")
-    assert "couldn't be started" in done.stderr and "ANTHROPIC_API_KEY" in done.stderr
+    done = world.cli("daemon", "install", env={"CODEX_HOME": "/codex", "OPENAI_API_KEY": KEY})
+    assert done.returncode == 1 and "couldn't be started" in done.stderr
+    assert "ANTHROPIC_API_KEY" in done.stderr and "OPENAI_API_KEY" in done.stderr
+    assert "/codex" in service_for(Home(), {}).path.read_text()
     path = Path(world.json("daemon", "install")["path"])
     assert KEY not in path.read_text()
     if sys.platform == "linux":
         unit = dict(line.split("=", 1) for line in path.read_text().splitlines() if "=" in line)
         assert unit["KillMode"] == "process"
         command, variables = shlex.split(unit["ExecStart"]), shlex.split(unit["Environment"])
-    job = plistlib.loads(service_for(Home(), "darwin").content)
+    job = plistlib.loads(service_for(Home(), world.env, "darwin").content)
     assert job["AbandonProcessGroup"]
     if sys.platform == "darwin":
         command = job["ProgramArguments"]
@@ -82,4 +84,13 @@ def test_the_service_finds_its_programs_and_its_restart_leaves_the_agents_runnin
         assert world.final(message)["reply"] == "seen: MK-a"
         service.terminate()
     assert (service.returncode, agent.is_running(), len(world.model.requests)) == (0, True, 1)
-    assert world.json("daemon", "uninstall")["removed"] and not path.exists()
+
+    pid = world.client.start_daemon()["pid"]
+    world.configure("[limts]")
+    for refused in (world.run(*bare), world.cli("daemon", "install")):
+        assert "limts" in refused.stderr
+    assert world.client.daemon_status()["pid"] == pid
+    assert "threadline daemon install" in world.cli("daemon", "stop").stdout
+    done = world.cli("daemon", "uninstall", "--json")
+    assert json.loads(done.stdout)["removed"] and not path.exists()
+    assert "couldn't be stopped" in done.stderr

@@ -9,12 +9,12 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from threadline.harness.registry import agent_environment
 from threadline.home import Home
 
 # A service starts with a bare environment. It is given these, which hold no secret.
-_CARRIED = ("PATH", "LANG", "SHELL", "CLAUDE_CONFIG_DIR")
-_MISSED = ("ANTHROPIC_", "CLAUDE_CODE_", "AWS_", "HTTP_PROXY", "HTTPS_PROXY")
+_CARRIED = ("PATH", "LANG", "SHELL", "CLAUDE_CONFIG_DIR", "CODEX_HOME")
+_MISSED = ("ANTHROPIC_", "CLAUDE_CODE_", "AWS_", "OPENAI_", "CODEX_")
+_PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
 _COMMAND = [sys.executable, "-P", "-m", "threadline_cli", "daemon", "run", "--replace"]
 
 _UNIT = """\
@@ -50,25 +50,26 @@ class Service:
         self.path.write_bytes(self.content)
         return next(filter(None, map(_run, self.start)), None)
 
-    def uninstall(self) -> bool:
-        if installed := self.path.exists():
-            _run(self.stop)
-            self.path.unlink()
-        return installed
+    def uninstall(self) -> str | None:
+        """Returns why it couldn't be stopped, if so."""
+        problem = _run(self.stop)
+        self.path.unlink()
+        return problem
 
 
-def service_for(home: Home, platform: str = sys.platform) -> Service:
+def service_for(home: Home, variables: dict[str, str], platform: str = sys.platform) -> Service:
     name = "threadline"
     if home.path != Home("~/.threadline").path:
         name += f"-{hashlib.sha256(os.fsencode(home.path)).hexdigest()[:8]}"
-    env = {key: value for key, value in agent_environment().items() if key in _CARRIED}
+    env = {key: value for key, value in variables.items() if key in _CARRIED}
     env["THREADLINE_HOME"] = home.path
     return _launchd(name, env) if platform == "darwin" else _systemd(name, env)
 
 
-def left_behind() -> list[str]:
-    """This shell's variables that agents may need, and that the service won't have."""
-    return sorted(name for name in agent_environment() if name.upper().startswith(_MISSED))
+def left_behind(variables: dict[str, str]) -> list[str]:
+    """Those that agents may need, and that the service won't have."""
+    others = (name for name in variables if name not in _CARRIED)
+    return sorted(name for name in others if name.upper().startswith(_MISSED + _PROXIES))
 
 
 def _systemd(name: str, env: dict[str, str]) -> Service:
