@@ -136,7 +136,7 @@ class Session(ABC):
 
     cursor: Cursor
     capacity: int = 256_000  # Characters that a batch of messages should stay within.
-    gated: bool = True  # Its tools wait for `Files.gate`. If not, its input waits instead.
+    gated: bool = False  # Its tools wait for `Files.gate`. If not, its input waits instead.
     cancels_unconfirmed: bool = False  # `interrupt` names the handoff, so it can't come too soon.
     busy: bool = False  # With work of its own, so that it mustn't be closed for being idle.
     running: bool = False  # In a run, whoever started it.

@@ -38,6 +38,7 @@ class StreamCursor(Cursor):
 
 class Headless(Session):
     cursor: StreamCursor
+    gated = True
 
     def __init__(self, launch: Launch, files: Files, folder: str) -> None:
         super().__init__(launch, files)

@@ -31,6 +31,7 @@ HELD = Reason(
 
 class Interactive(Session):
     cursor: Prompts
+    gated = True
 
     def __init__(self, launch: Launch, files: Files, config_dir: Path) -> None:
         super().__init__(launch, files)

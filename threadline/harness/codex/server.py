@@ -29,7 +29,6 @@ _UNWANTED = [
 
 class AppServer(Session):
     cursor: Stream
-    gated = False
 
     def __init__(self, profile: Profile, entry: ResumeEntry, files: Files) -> None:
         assert entry.launch

@@ -53,7 +53,6 @@ class Line(BaseModel):
 
 class Lines(Session):
     capacity = 0  # One message at a time.
-    gated = False
     cancels_unconfirmed = True
 
     def __init__(self, entry: ResumeEntry, files: Files, record: Path) -> None:
