@@ -67,7 +67,8 @@ class Sandbox:
         for folder in (self.user, self.folder, self.bin, runtime, self.claude_dir):
             folder.mkdir(mode=0o700)
         programs = {"claude": CLAUDE, "tmux": shutil.which("tmux"), "git": shutil.which("git")}
-        programs["dpkg"] = shutil.which("false")  # Claude asks it at each start, and it is slow.
+        # The agents ask these at each start, and they are slow.
+        programs |= dict.fromkeys(("dpkg", "dpkg-query"), shutil.which("false"))
         for name, path in {**programs, "threadline": THREADLINE}.items():
             (self.bin / name).symlink_to(path)
         self.forked = []  # Daemons that show the environment of what they were forked from.

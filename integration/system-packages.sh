@@ -14,7 +14,7 @@ done
 if command -v brew >/dev/null; then
     exec brew install $missing
 elif command -v apt-get >/dev/null; then
-    install="apt-get update -qq && apt-get install -y$missing"
+    install="apt-get update -qq && apt-get install -y --no-install-recommends$missing"
 elif command -v dnf >/dev/null; then
     install="dnf install -y$missing"
 elif command -v pacman >/dev/null; then
