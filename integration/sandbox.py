@@ -67,8 +67,6 @@ class Sandbox:
         for folder in (self.user, self.folder, self.bin, runtime, self.claude_dir):
             folder.mkdir(mode=0o700)
         programs = {"claude": CLAUDE, "tmux": shutil.which("tmux"), "git": shutil.which("git")}
-        # The agents ask these at each start, and they are slow.
-        programs |= dict.fromkeys(("dpkg", "dpkg-query"), shutil.which("false"))
         for name, path in {**programs, "threadline": THREADLINE}.items():
             (self.bin / name).symlink_to(path)
         self.forked = []  # Daemons that show the environment of what they were forked from.
@@ -84,6 +82,7 @@ class Sandbox:
             "ANTHROPIC_BASE_URL": self.model.url,
             "ANTHROPIC_API_KEY": KEY,
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1",  # It clones from GitHub.
             "CLAUDE_CODE_MAX_RETRIES": "0",
             "DISABLE_AUTOUPDATER": "1",
         }
