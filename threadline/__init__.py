@@ -1,3 +1,3 @@
 """Durable threads for coding agents. The public Python interface is `threadline.client`."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
