@@ -8,6 +8,8 @@ models reach most tools. `[[tool says {PHASE: TEXT, …}]]` answers in several m
 import json
 import uuid
 
+from integration.replies import Refusal, normalised
+
 USAGE = {"input_tokens": 100, "output_tokens": 10, "total_tokens": 110}
 USAGE["input_tokens_details"] = {"cached_tokens": 40}
 
@@ -62,13 +64,19 @@ def answer(request, model):
         "metadata": {"user_id": session},
         "responses": request,
     }
-    if isinstance(block := model(body), int):
-        return block, json.dumps({"error": {"message": f"scripted {block}"}}), "application/json"
+    if isinstance(reply := normalised(model(body)), Refusal):
+        return reply.status, json.dumps({"error": reply.error}), "application/json"
+    items = [item for block in reply.blocks for item in _items(block)]
     response = {"id": f"resp_{uuid.uuid4().hex}"}
     events = [
         {"type": "response.created", "response": response},
-        *({"type": "response.output_item.done", "item": item} for item in _items(block)),
+        *({"type": "response.output_item.done", "item": item} for item in items),
         {"type": "response.completed", "response": {**response, "usage": USAGE}},
     ]
+    if reply.cut:
+        del events[-1]
+    elif reply.stop_reason == "max_tokens":
+        events[-1]["type"] = "response.incomplete"
+        events[-1]["response"]["incomplete_details"] = {"reason": "max_output_tokens"}
     stream = "".join(f"event: {one['type']}\ndata: {json.dumps(one)}\n\n" for one in events)
     return 200, stream, "text/event-stream"
