@@ -16,6 +16,7 @@ class Process(BaseModel, frozen=True):
 
     pid: int
     started: float
+    boot: str | None = None  # Linux counts `started` from boot. Release 0.1.0 stored none.
 
 
 class Pane(BaseModel, frozen=True):

@@ -75,6 +75,7 @@ class Start:
     history: str | None  # For a person who opens a session that has lost some.
     notes: dict[str, str]  # For what they type first. By key.
     attachments: Path | None  # A folder of files from its sender, which it must be able to read.
+    source: str  # The folder that the thread was started on, of which a worktree is a copy.
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,8 @@ class Chore:
     model: str  # Empty for the harness's cheapest.
     folder: str
     env: dict[str, str]
+    profile: Profile | None = None  # Of the project that the text is from, to choose the endpoint.
+    source: str | None = None  # As in `Start`.
 
 
 @dataclass(frozen=True)
@@ -201,12 +204,15 @@ class Harness(ABC):
         """The path of the program. Raises if it isn't installed."""
 
     @abstractmethod
-    def config_dir(self, env: dict[str, str]) -> str:
-        """Where a session that starts in this environment is kept."""
+    def config_dir(self, env: dict[str, str], folder: str | None = None) -> str:
+        """Where a session that starts in this environment and folder is kept. May block."""
 
     @abstractmethod
     def prepare(self, start: Start) -> Command:
-        """Writes what `start.entry.launch` needs. May block."""
+        """Writes what `start.entry.launch` needs. May block.
+
+        A `UsageError` fails the turn's messages. Any other error makes them wait.
+        """
 
     @abstractmethod
     def session(self, profile: Profile, entry: ResumeEntry, files: Files) -> Session: ...
@@ -228,6 +234,14 @@ class Harness(ABC):
     def rival(self, entry: ResumeEntry) -> int | None:
         """The pid of a process, not ours, that runs the session."""
         return None
+
+    def settings_changed(self, files: Files) -> bool:
+        """Whether the settings that `prepare` copied for this launch have changed since."""
+        return False
+
+    def own_endpoint(self, profile: Profile) -> bool:
+        """Whether the profile names an API endpoint, which another harness couldn't follow."""
+        return False
 
     def refused_to_resume(self, last_words: str) -> bool:
         return False

@@ -74,7 +74,15 @@ class Runner:
         attached = attachments.readable(self.hub, ledger.thread)
         notes = {} if launch.route else await ledger.notes(for_a_message=False)
         start = Start(
-            terms.profile, entry, files, terms.env, terms.invocation, history, notes, attached
+            terms.profile,
+            entry,
+            files,
+            terms.env,
+            terms.invocation,
+            history,
+            notes,
+            attached,
+            ledger.thread.source,
         )
 
         def prepare() -> list[str]:

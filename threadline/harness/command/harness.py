@@ -46,7 +46,7 @@ class Program(Harness):
             raise ThreadlineError("no_program", f"{why} Check its path and its x bit.")
         return found or path
 
-    def config_dir(self, env: dict[str, str]) -> str:
+    def config_dir(self, env: dict[str, str], folder: str | None = None) -> str:
         return Home().join("sessions")
 
     def prepare(self, start: Start) -> Command:
