@@ -1,16 +1,17 @@
 """Processes, known by pid and start time and never by name."""
 
 import asyncio
+import math
 import os
-import select
 import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import psutil
 
 from threadline.core.entry import Process
+from threadline.system.exits import ExitWatch
 
 MARK = "THREADLINE_LAUNCH"  # In the environment of the agent and of all that it starts.
 GRACE = 5.0  # Seconds between SIGTERM and SIGKILL.
@@ -79,33 +80,9 @@ def lineage(pid: int, variable: str) -> Iterator[str]:
 
 
 def on_exit(pid: int, callback: Callable[[], object]) -> Callable[[], None]:
-    """Calls back when the process ends, where the system can tell us. Returns the way to stop."""
-    loop = asyncio.get_running_loop()
-    try:
-        fd = _exit_descriptor(pid)
-    except OSError:
-        loop.call_soon(callback)  # It is gone already, or left to the caller's sweep.
-        return lambda: None
-
-    def fire() -> None:
-        loop.remove_reader(fd)
-        callback()
-
-    def stop() -> None:
-        loop.remove_reader(fd)
-        os.close(fd)
-
-    loop.add_reader(fd, fire)
-    return stop
-
-
-def _exit_descriptor(pid: int) -> int:
-    if sys.platform == "darwin":
-        queue = select.kqueue()
-        queue.control([select.kevent(pid, select.KQ_FILTER_PROC, fflags=select.KQ_NOTE_EXIT)], 0)
-        return os.dup(queue.fileno())
-    else:
-        return os.pidfd_open(pid)
+    """Calls back once when the process ends. Returns the way to stop."""
+    known = identify(pid, math.inf)
+    return ExitWatch(pid, lambda: known is not None and is_alive(known), callback).close
 
 
 def marked(mark: str) -> Process | None:
@@ -119,20 +96,13 @@ def marked(mark: str) -> Process | None:
 
 
 async def ended(known: Process, patience: float) -> bool:
-    """Waits that long at most."""
-    woken = asyncio.Event()
-    stop = on_exit(known.pid, woken.set)
-    deadline = asyncio.get_running_loop().time() + patience
-    try:
-        while is_alive(known):
-            if asyncio.get_running_loop().time() > deadline:
-                return False
-            with suppress(TimeoutError):
-                await asyncio.wait_for(woken.wait(), 0.5)
-            woken.clear()
-    finally:
-        stop()
-    return True
+    """Waits up to that many seconds for the process to end, and says whether it has."""
+    if is_alive(known):
+        over = asyncio.Event()
+        watch = ExitWatch(known.pid, lambda: is_alive(known), over.set)
+        with closing(watch), suppress(TimeoutError):
+            await asyncio.wait_for(over.wait(), patience)
+    return not is_alive(known)
 
 
 def ask_to_end(known: Process) -> None:
