@@ -1,23 +1,61 @@
-"""Runs git without blocking the event loop."""
+"""Runs git: without blocking the event loop, within a time limit, and never too old a version."""
 
 import asyncio
 import os
+import re
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import psutil
+
+from threadline.core.durations import format_duration
 from threadline.core.errors import ThreadlineError
 from threadline.core.text import one_line
 from threadline.system.environment import find_program
 
+# GIT_CONFIG_GLOBAL, which keeps the user's settings out of our own repositories, came with 2.32.
+OLDEST = (2, 32)
+
+# In seconds.
+TIME_LIMIT = 60
+LONG_TIME_LIMIT = 900  # For a command that reads or writes a whole checkout.
+IDLE_LIMIT = 20  # With no processor time used, as when a filter waits for a password.
+POLL_INTERVAL = 1
+
+# Other variables are dropped: a hook's shell uses them to point git at its own repository.
+_USER_VARIABLES = re.compile(
+    r"GIT_((AUTHOR|COMMITTER|LFS|SSL)_.*|SSH.*|CONFIG_(GLOBAL|SYSTEM|NOSYSTEM|COUNT|KEY_.*|VALUE_.*)"
+    r"|ATTR_NOSYSTEM|CEILING_DIRECTORIES|DISCOVERY_ACROSS_FILESYSTEM|EXEC_PATH|ALLOW_PROTOCOL)"
+)
+# An empty fsmonitor is off in every version. Before 2.36, "false" is a program to run.
+_SETTINGS = ("core.hooksPath=/dev/null", "core.fsmonitor=", "log.showSignature=false")
+
+_recent_enough: set[tuple[str, int]] = set()  # Programs, by real path and time of installation.
+
 
 class GitError(ThreadlineError):
+    """Git ran and refused, or couldn't be started."""
+
     def __init__(self, why: str) -> None:
-        super().__init__("git_failed", f"git failed: {one_line(why, 300).rstrip('.')}.")
+        super().__init__("git_failed", f"git failed: {one_line(why, 400).rstrip('.')}.")
 
 
-def environment() -> dict[str, str]:
-    """Without the variables by which a hook's shell would point git at its own repository."""
-    kept = ("GIT_AUTHOR_", "GIT_COMMITTER_", "GIT_CONFIG_GLOBAL")
-    return {k: v for k, v in os.environ.items() if not k.startswith("GIT_") or k.startswith(kept)}
+class GitTimeout(ThreadlineError):
+    """Git gave no answer. Unlike a `GitError`, this says nothing about the folder."""
+
+    def __init__(self, args: tuple[str, ...], cwd: str, what: str) -> None:
+        command = next((word for word in args if re.fullmatch(r"[a-z][a-z-]*", word)), args[0])
+        why = f"git {command} was stopped in {one_line(cwd, 200)}: it {what}."
+        remedy = "Check that git works there, and that no filter of its waits for input."
+        super().__init__("git_failed", f"{why} {remedy}")
+
+
+def require_version() -> str:
+    """Returns what `git --version` prints, or raises `git_too_old`. It blocks."""
+    with ThreadPoolExecutor(1) as pool:  # The calling thread may have an event loop of its own.
+        return pool.submit(asyncio.run, _require_version(_program())).result()
 
 
 async def git(
@@ -27,39 +65,163 @@ async def git(
     feed: bytes = b"",
     limit: int = 2**28,
     okay: tuple[int, ...] = (0,),
+    slow: bool = False,
 ) -> bytes:
-    """Its output, or the first `limit` bytes of it. Cancelling the call kills git."""
-    program = find_program("git", "Install it from your package manager.")
-    pipe = asyncio.subprocess.PIPE
-    try:
-        process = await asyncio.create_subprocess_exec(
-            *(program, "-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", *args),
-            cwd=cwd,
-            env=environment() | (env or {}),
-            stdin=pipe,
-            stdout=pipe,
-            stderr=pipe,
-        )
-    except OSError as error:
-        raise GitError(f"{error.filename}: {error.strerror}") from None
-    assert process.stdin and process.stdout and process.stderr
-    complaints = asyncio.create_task(process.stderr.read())
-    try:
-        process.stdin.write(feed)
-        process.stdin.close()
-        try:
-            return await process.stdout.readexactly(limit)
-        except asyncio.IncompleteReadError as whole:
-            output = whole.partial
-        if await process.wait() not in okay:
-            raise GitError((await complaints).decode(errors="replace") or f"git {args[0]} died")
-        return output
-    finally:
-        complaints.cancel()
-        if process.returncode is None:
-            with suppress(ProcessLookupError):
-                process.kill()
+    """Returns git's output, or its first `limit` bytes. Cancelling the call ends git.
+
+    `slow` allows the long time limit.
+    """
+    program = _program()
+    installed = os.path.realpath(program), os.stat(program).st_ctime_ns
+    if installed not in _recent_enough:
+        await _require_version(program)
+        _recent_enough.add(installed)
+    process = await _start(program, (*settings(*_SETTINGS), *args), cwd, env or {})
+    time_limit = LONG_TIME_LIMIT if slow else TIME_LIMIT
+    return await _finish(process, args, cwd, feed, limit, okay, time_limit)
+
+
+async def git_text(*args: str, cwd: str, env: dict[str, str] | None = None) -> str:
+    """Asks a question. The answer is empty if git says no, by exit status 1."""
+    return os.fsdecode(await git(*args, cwd=cwd, env=env, okay=(0, 1))).removesuffix("\n")
+
+
+def settings(*assignments: str) -> list[str]:
+    """The arguments that override those settings for one command."""
+    return [word for assignment in assignments for word in ("-c", assignment)]
 
 
 def words(output: bytes) -> list[bytes]:
     return output.split(b"\0")[:-1]
+
+
+def joined(paths: list[bytes]) -> bytes:
+    """The inverse of `words`."""
+    return b"".join(path + b"\0" for path in paths)
+
+
+def _program() -> str:
+    return find_program("git", "Install it from your package manager.")
+
+
+async def _require_version(program: str) -> str:
+    args = ("--version",)
+    process = await _start(program, args, "/", {})
+    said = one_line(os.fsdecode(await _finish(process, args, "/", b"", 1000, (0,), TIME_LIMIT)), 80)
+    found = re.search(r"git version (\d+)\.(\d+)", said)
+    if found is None:
+        raise GitError(f"{program} --version printed {said!r}, which is no version")
+    if (int(found[1]), int(found[2])) < OLDEST:
+        why = f"{program} is {said}, and Threadline needs {OLDEST[0]}.{OLDEST[1]} or later."
+        remedy = "Install a newer git. If that changes your PATH, run: threadline daemon stop"
+        raise ThreadlineError("git_too_old", f"{why} {remedy}")
+    return said
+
+
+def _environment(extra: dict[str, str]) -> dict[str, str]:
+    env = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("GIT_") or _USER_VARIABLES.fullmatch(name)
+    }
+    if extra.get("GIT_CONFIG_GLOBAL") == os.devnull:  # The caller wants none of the user's.
+        env.pop("GIT_CONFIG_COUNT", None)
+    return env | {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"} | extra
+
+
+async def _start(
+    program: str, args: tuple[str, ...], cwd: str, env: dict[str, str]
+) -> asyncio.subprocess.Process:
+    pipe = asyncio.subprocess.PIPE
+    try:
+        return await asyncio.create_subprocess_exec(
+            *(program, *args),
+            cwd=cwd,
+            env=_environment(env),
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
+            start_new_session=True,  # No terminal to prompt on, and one group to end.
+        )
+    except OSError as error:
+        raise GitError(f"{error.filename or program}: {error.strerror}") from None
+
+
+async def _finish(
+    process: asyncio.subprocess.Process,
+    args: tuple[str, ...],
+    cwd: str,
+    feed: bytes,
+    limit: int,
+    okay: tuple[int, ...],
+    time_limit: float,
+) -> bytes:
+    assert process.stdin and process.stderr
+    complaints = asyncio.create_task(process.stderr.read())
+    reading = asyncio.create_task(_read(process, limit))
+    try:
+        process.stdin.write(feed)
+        process.stdin.close()
+        started = active_at = time.monotonic()
+        used = 0.0
+        while not (await asyncio.wait([reading], timeout=POLL_INTERVAL))[0]:
+            now, before, used = time.monotonic(), used, _processor_time(process.pid)
+            active_at = now if used != before else active_at
+            if now - started > time_limit:
+                raise GitTimeout(args, cwd, f"took over {format_duration(time_limit)}")
+            if now - active_at > IDLE_LIMIT:
+                raise GitTimeout(args, cwd, f"did nothing for {format_duration(IDLE_LIMIT)}")
+            if process.returncode is not None:
+                _signal(process, signal.SIGKILL)  # Something that it started holds its pipes.
+        output = reading.result()
+        if len(output) < limit and process.returncode not in okay:
+            await asyncio.wait([complaints], timeout=POLL_INTERVAL)
+            said = complaints.result() if complaints.done() else b""
+            raise GitError(_cause(said) or f"it exited with status {process.returncode}")
+        return output
+    finally:
+        reading.cancel()
+        complaints.cancel()
+        if process.returncode is None:
+            await _end(process)
+
+
+async def _read(process: asyncio.subprocess.Process, limit: int) -> bytes:
+    assert process.stdout
+    try:
+        return await process.stdout.readexactly(limit)
+    except asyncio.IncompleteReadError as whole:
+        await process.wait()
+        return whole.partial
+
+
+async def _end(process: asyncio.subprocess.Process) -> None:
+    """Ends git and all that it started. SIGTERM comes first, so that git removes its locks."""
+    try:
+        _signal(process, signal.SIGTERM)
+        await asyncio.sleep(0)  # Lets the cancelled readers release the pipes.
+        with suppress(TimeoutError):  # The pipes are closed once they have been read to the end.
+            await asyncio.wait_for(process.communicate(), POLL_INTERVAL)
+    finally:
+        _signal(process, signal.SIGKILL)
+
+
+def _signal(process: asyncio.subprocess.Process, number: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):  # macOS denies a group of zombies.
+        os.killpg(process.pid, number)
+
+
+def _processor_time(pid: int) -> float:
+    """Of git and its descendants. The sum changes for as long as any of them is at work."""
+    total = 0.0
+    with suppress(psutil.Error):
+        parent = psutil.Process(pid)
+        for process in (parent, *parent.children(recursive=True)):
+            total += sum(process.cpu_times()[:4])
+    return total
+
+
+def _cause(complaints: bytes) -> str:
+    """Git's error output without the advice and warnings, which can crowd out the cause."""
+    lines = complaints.decode(errors="replace").splitlines()
+    return " ".join(line for line in lines if not line.startswith(("hint:", "warning:"))).strip()

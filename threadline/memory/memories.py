@@ -155,7 +155,11 @@ class Memories:
         return False
 
     async def notes(self, occasion: Occasion) -> Notes:
-        thread, site = occasion.thread, await self.site_of(occasion.thread)
+        thread = occasion.thread
+        try:
+            site = await self.site_of(thread)
+        except ThreadlineError as error:  # The message goes in all the same.
+            return {EVERY_TURN: f"Project memory is unavailable. {error.message}"}
         if turn := self._store.entry(thread.id).turn:
             self._store.save_site(thread.id, turn.id, site)
         else:

@@ -6,8 +6,7 @@ import re
 import time
 from contextlib import suppress
 
-from threadline.changes.git import git
-from threadline.core.errors import ThreadlineError
+from threadline.changes.git import GitError, git
 from threadline.core.memories import Site
 from threadline.router.hub import Hub
 
@@ -15,8 +14,8 @@ TRUNK = "main"  # Memoir's first branch, and that of a folder with no repository
 
 
 async def _ask(folder: str, *args: str) -> str:
-    """Empty if git has no answer."""
-    with suppress(ThreadlineError):
+    """Empty if git says no. A git that is too old, missing or hung raises: it told us nothing."""
+    with suppress(GitError):
         return (await git(*args, cwd=folder)).decode(errors="replace").removesuffix("\n")
     return ""
 
@@ -35,6 +34,8 @@ async def locate(hub: Hub, folder: str, source: str | None = None) -> Site:
     # A repository of dotfiles may lie above projects that it ignores.
     if common and (os.path.exists(f"{folder}/.git") or not await _ask(folder, "check-ignore", ".")):
         project, branch = os.path.realpath(common).removesuffix("/.git"), await _branch(folder)
+    if head and os.path.exists(tables := f"{os.path.dirname(head)}/reftable/tables.list"):
+        head = tables  # In a reftable repository the HEAD file never changes.
     stores = os.path.expanduser(hub.config.memory.store) or hub.home.join("memory")
     name = re.sub(r"[^\w-]", "", os.path.basename(project), flags=re.ASCII)[:40]
     store = os.path.join(stores, f"{name}-{hashlib.sha256(os.fsencode(project)).hexdigest()[:8]}")
