@@ -54,8 +54,8 @@ class Postgres:
 
 
 class Relay:
-    def __init__(self, world, *arguments):
-        self.world, self.arguments, self.port = world, arguments, 0
+    def __init__(self, world, *arguments, command=THREADLINE):
+        self.world, self.arguments, self.command, self.port = world, arguments, command, 0
         self.log = world.root / "relay.log"
         self.start()
 
@@ -63,7 +63,7 @@ class Relay:
         serve = ["relay", "serve", "--listen", f"127.0.0.1:{self.port}", "--json", *self.arguments]
         with self.log.open("a") as log:
             env = {"THREADLINE_HOME": str(self.world.root / "relay")}
-            self.process = self.world.start(THREADLINE, *serve, env=env, stderr=log)
+            self.process = self.world.start(self.command, *serve, env=env, stderr=log)
         self.url = json.loads(self.process.stdout.readline())["url"]
         self.port = int(self.url.rpartition(":")[2])
 

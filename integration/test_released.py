@@ -1,0 +1,118 @@
+"""This version beside each released one: as its successor in a home, and as its peer."""
+
+import sys
+from contextlib import closing
+
+import pytest
+
+import threadline
+from integration import codex
+from integration.relays import Relay
+from integration.release import VERSIONS, Release, ReleasedUser
+from integration.sandbox import THREADLINE, tool, until
+from integration.world import COMMAND_AGENT, World
+
+PROGRAM = ("--harness", "command", "--", sys.executable, COMMAND_AGENT)
+AGENTS = {
+    "headless": (),
+    "inbox": ("--interactive",),
+    "paste": ("--interactive", "--access", "edit"),
+    "codex": ("--harness", "codex"),
+    "command": PROGRAM,
+}
+
+
+@pytest.fixture(scope="module", params=VERSIONS)
+def release(request, tmp_path_factory):
+    return Release(request.param, tmp_path_factory.mktemp("release"))
+
+
+@pytest.fixture
+def alice(release):
+    """A second home, whose owner hasn't upgraded."""
+    with closing(World()) as world:
+        yield ReleasedUser(release, world)
+
+
+def requests_with(world, marker):
+    return [request for request in world.model.requests if marker in request.turn]
+
+
+@pytest.mark.timeout(400)
+def test_the_first_new_command_replaces_a_released_daemon_and_its_turns_finish_once(world, release):
+    released = ReleasedUser(release, world)
+    codex.install(world)
+    running, queued, asking = {}, {}, {}
+    for kind, options in AGENTS.items():
+        released("agent", "add", f"{kind}-bot", ".", *options)
+        first = f"MK-{kind}1 [[hold gate]]"
+        running[kind] = released("send", f"{kind}-bot", first, "--thread", kind)["id"]
+        until(lambda: released.messages(kind)[0]["state"] == "delivered", f"{kind} to start")  # noqa: B023
+        world.model_gets(f"MK-{kind}1")
+        queued[kind] = released("send", kind, f"MK-{kind}2")["id"]
+    command = f"sh -c 'echo x >> {world.user}/ran'"
+    escalated = {"sandbox_permissions": "require_escalated", "justification": "To write"}
+    calls = {"headless": tool("Bash", command=command), "codex": codex.run(command, **escalated)}
+    for kind, call in calls.items():
+        text = f"{call}[[say Approved]]"
+        asking[kind] = released("send", f"{kind}-bot", text, "--thread", f"{kind}-asks")["id"]
+    until(lambda: len(released("approvals")) == len(asking), "the approvals")
+    sessions = {thread["name"]: thread["session"] for thread in released("threads")}
+    daemon = released("daemon", "status")
+    assert daemon["version"] == release.version
+
+    assert world.run(THREADLINE, "threads").returncode == 0
+    status = world.client.daemon_status()
+    assert (status["pid"], status["version"]) == (daemon["pid"], threadline.__version__)
+
+    for approval in world.client.approvals():
+        world.client.approve(approval["id"])
+    assert [world.final(message)["reply"] for message in asking.values()] == ["Approved"] * 2
+    assert (world.user / "ran").read_text() == "x\nx\n"
+    world.model.release("gate")
+    for kind in AGENTS:
+        first, second, third = (f"MK-{kind}{number}" for number in (1, 2, 3))
+        assert world.final(running[kind])["reply"] == f"seen: {first}"
+        assert world.final(queued[kind])["reply"] == f"seen: {first} {second}"
+        assert [len(requests_with(world, marker)) for marker in (first, second)] == [1, 1]
+        world.client.stop(kind)
+        last = world.final(world.client.send(kind, third)["id"])
+        assert (last["route"], last["reply"]) == ("resume", f"seen: {first} {second} {third}")
+        assert (last["session_id"], last["history_rebuilt"]) == (sessions[kind]["id"], False)
+
+
+def link(world, alice, relay, inviter="alice"):
+    """Each shares a command agent named bot with the other."""
+    world.agent("command")
+    alice("agent", "add", "bot", ".", *PROGRAM)
+    share = ("--agent", "bot", "--access", "full")
+    users = {"alice": alice, "bob": world.json}
+    [guest] = users.keys() - {inviter}
+    users[inviter]("relay", "use", relay.url)
+    code = users[inviter]("invite", guest, *share)["code"]
+    assert users[guest]("join", code, "--as", inviter)["state"] == "active"
+    users[guest]("peer", "share", inviter, *share)
+    until(lambda: users[inviter]("peers")[0]["addresses"], "the share to arrive")
+    world.default = "bot@alice"
+
+
+@pytest.mark.parametrize(("relay_of", "inviter"), [("release", "bob"), ("ours", "alice")])
+def test_a_released_peer_and_ours_talk_both_ways_through_either_relay(
+    world, alice, release, relay_of, inviter
+):
+    command = release.command if relay_of == "release" else THREADLINE
+    link(world, alice, Relay(world, command=command), inviter)
+    for send, target, there in [(world.json, "bot@alice", alice.world), (alice, "bot@bob", world)]:
+        write = tool("Write", file_path="new.txt", content="x\n")
+        first = send("send", target, f"MK-a {write}", "--thread", "talk", "--wait")
+        assert (first["reply"], first["changes"]["additions"]) == ("seen: MK-a", 1)
+        assert send("send", "talk", "MK-b", "--wait")["reply"] == "seen: MK-a MK-b"
+        held = send("send", "talk", "MK-c [[hold gate]]")["id"]
+        there.model_gets("MK-c")
+        send("cancel", held)
+        assert send("wait", held)["state"] == "cancelled"
+        until(lambda: send("peers")[0]["reachable"], "a pong")  # noqa: B023
+    revoker, other = (alice, world.json) if inviter == "alice" else (world.json, alice)
+    revoker("peer", "revoke", revoker("peers")[0]["name"])
+    until(lambda: other("peers")[0]["state"] == "left", "the link to end")
+    assert alice("daemon", "status")["version"] == release.version
