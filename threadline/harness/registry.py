@@ -9,7 +9,7 @@ from threadline.harness.base import Harness
 from threadline.harness.claude.harness import Claude
 from threadline.harness.codex.harness import Codex
 from threadline.harness.command.harness import Program
-from threadline.system.environment import without_shell
+from threadline.system.environment import with_direct_loopback, without_shell
 
 HARNESSES: dict[str, Harness] = {"claude": Claude(), "codex": Codex(), "command": Program()}
 
@@ -30,9 +30,13 @@ def without_identity(env: dict[str, str]) -> dict[str, str]:
 
 
 def agent_environment() -> dict[str, str]:
-    return without_identity(without_shell(os.environ))
+    return with_direct_loopback(_inherited())
 
 
 def environment_for(profile: Profile) -> dict[str, str]:
-    """A person's session never gets a variable that it didn't have."""
-    return dict(profile.env) if profile.personal else agent_environment() | profile.env
+    """A person's session gets none of the daemon's variables."""
+    return with_direct_loopback(profile.env if profile.personal else _inherited() | profile.env)
+
+
+def _inherited() -> dict[str, str]:
+    return without_identity(without_shell(os.environ))

@@ -1,23 +1,36 @@
 """Starts a command in a pane so that no crash can start it twice, and clears up after it."""
 
 import os
-import shlex
 import shutil
+import sys
 from contextlib import suppress
+from importlib import resources
 from pathlib import Path
 
 from threadline.core.entry import Pane, Process
 from threadline.harness.base import Command, Files
+from threadline.home import Home
+from threadline.system import descriptors
+from threadline.system.environment import with_direct_loopback
 from threadline.system.process import MARK, ask_to_end, identify
 
 NEVER = -1e9  # The start time of a process that was gone before we could look.
 
-# Nothing of the tmux server's environment gets through, but for what describes the pane.
-_CLEAN = 'exec /usr/bin/env -i TERM="$TERM" TMUX="$TMUX" TMUX_PANE="$TMUX_PANE" /bin/sh "$0"'
+# Both are found once, because an upgrade replaces the package and its virtualenv under a daemon.
+_SCRIPT = resources.files(__package__).joinpath("launch_script.py").read_text(encoding="utf-8")
+_BASE_PYTHON = os.path.realpath(sys.executable)
+
+# The state of the shell that exported them. It would change how our hooks' /bin/sh behaves.
+_SHELL_STATE = {"SHELLOPTS", "BASHOPTS", "OPTIND"}
 
 
 def is_variable(name: str) -> bool:
     return name.isascii() and name.isidentifier()
+
+
+def bare_python() -> list[str]:
+    """The command for an interpreter that loads no packages and ignores PYTHON variables."""
+    return [sys.executable if os.path.exists(sys.executable) else _BASE_PYTHON, "-I", "-S"]
 
 
 def make_files(files: Files) -> None:
@@ -30,27 +43,32 @@ def write_script(
     files: Files, command: Command, folder: str, umask: int, *, interactive: bool
 ) -> list[str]:
     """Returns what the pane should run. The environment goes by file: arguments are public."""
-    quote = shlex.quote
-    spool = quote(str(files.spool))
-    env = {**command.env, MARK: files.launch, "THREADLINE_HOME": str(files.home)}
-    lines = [
-        # The claim: if a daemon has given up on this launch, it got here first.
-        f'/bin/ln -s "$$ $TMUX_PANE ${{TMUX%,*,*}}" {quote(str(_claim(files)))} || exit 0',
-        f"echo >>{spool}",
-        f"umask {umask:03o}",
-        f"cd {quote(folder)} || exit",
-        "unset OLDPWD" if interactive else "unset OLDPWD TMUX TMUX_PANE",
-        *(f"export {name}={quote(value)}" for name, value in env.items() if is_variable(name)),
-        f"exec {shlex.join(command.argv)}",
-    ]
+    env = with_direct_loopback(command.env) | {
+        MARK: files.launch,
+        "THREADLINE_HOME": str(files.home),
+    }
     if not interactive:
         os.mkfifo(files.input)
-        # The FIFO is open for writing too, so that the agent sees no end of input when a daemon
-        # goes. The terminal stays open as 9, or tmux would hang up.
-        fifo, errors = quote(str(files.input)), quote(str(files.errors))
-        lines.insert(0, f"exec 9<&0 <>{fifo} >>{spool} 2>{errors}")
-    _script(files).write_bytes(os.fsencode("\n".join(lines) + "\n"))
-    return ["/bin/sh", "-c", _CLEAN, str(_script(files))]
+    raw = os.fsencode  # As bytes, which mean the same in whatever locale the pane has.
+    arguments = {
+        "argv": [raw(word) for word in command.argv],
+        "env": {raw(name): raw(value) for name, value in env.items() if _is_passed_on(name)},
+        "folder": raw(folder),
+        "umask": umask,
+        "open_files": descriptors.users_limit(),
+        "our_socket": raw(Home(files.home).tmux_socket),
+        "claim": raw(_claim(files)),
+        "spool": raw(files.spool),
+        "fifo": None if interactive else raw(files.input),
+        "errors": raw(files.errors),
+    }
+    script = f"{_SCRIPT}\nsys.excepthook = explain\nstart(**{arguments!r})\n"
+    _script(files).write_text(script, encoding="utf-8")
+    return [*bare_python(), str(_script(files))]
+
+
+def _is_passed_on(name: str) -> bool:
+    return bool(name) and "=" not in name and name not in _SHELL_STATE
 
 
 def claimant(files: Files) -> tuple[Process, Pane] | None:
@@ -59,7 +77,7 @@ def claimant(files: Files) -> tuple[Process, Pane] | None:
         pid, pane, socket = os.readlink(_claim(files)).split(" ", 2)
     except (FileNotFoundError, ValueError):
         return None
-    _script(files).unlink(missing_ok=True)  # It holds secrets, and its shell has it open.
+    _script(files).unlink(missing_ok=True)  # It holds secrets, and has been read.
     process = identify(int(pid), _claim(files).lstat().st_mtime)
     return process or Process(pid=int(pid), started=NEVER), Pane(socket=socket, id=pane)
 
@@ -88,7 +106,7 @@ def remove_strays(home: Path, launches: set[str]) -> None:
 
 
 def _script(files: Files) -> Path:
-    return files.folder / "launch.sh"
+    return files.folder / "launch.py"
 
 
 def _claim(files: Files) -> Path:

@@ -18,6 +18,32 @@ _OF_THE_TERMINAL = {
     *("THREADLINE_A2A_TOKEN", "THREADLINE_RELAY_TOKEN", "THREADLINE_RELAY_DATABASE"),
 }
 
+LOOPBACK_HOSTS = ("127.0.0.1", "localhost", "::1")
+_PROXIES = ("http_proxy", "https_proxy", "all_proxy")
+
+
+def with_direct_loopback(env: Mapping[str, str]) -> dict[str, str]:
+    """Adds loopback to the hosts that bypass a proxy, which would otherwise see a session's token.
+
+    This is done even with no proxy in `env`, because a wrapper script may set one later.
+    """
+
+    def extended(hosts: str) -> str:
+        listed = hosts.replace(",", " ").split()
+        missing = [host for host in LOOPBACK_HOSTS if host not in listed]
+        return ",".join([hosts, *missing] if listed else missing)
+
+    # Claude, curl and Python read no_proxy first. Codex and Go read NO_PROXY first.
+    lower, upper = env.get("no_proxy", "").strip(), env.get("NO_PROXY", "").strip()
+    result = {**env, "NO_PROXY": extended(upper or lower)}
+    if (lower or upper) == "*":
+        # curl and Python know * only when it stands alone. Codex doesn't apply it to an address.
+        result["no_proxy"] = "*"
+    elif "no_proxy" in env or any(name.lower() in _PROXIES for name in env):
+        # Otherwise it stays unset, so that it can't hide a NO_PROXY that is set later.
+        result["no_proxy"] = extended(lower or upper)
+    return result
+
 
 def without_terminal(env: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in env.items() if name not in _OF_THE_TERMINAL}

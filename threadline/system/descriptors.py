@@ -1,0 +1,37 @@
+"""The limit on open files. The daemon raises its own, and agents get the user's back."""
+
+import resource
+from contextlib import suppress
+
+WANTED = 10240  # The most that every version of macOS grants.
+
+_inherited: int | None = None
+
+
+def limit() -> int:
+    soft = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return WANTED if soft == resource.RLIM_INFINITY else soft
+
+
+def users_limit() -> int:
+    """The limit that this process had before it raised it."""
+    return _inherited or limit()
+
+
+def raise_limit() -> None:
+    global _inherited
+    _inherited = users_limit()
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    wanted = WANTED if hard == resource.RLIM_INFINITY else min(WANTED, hard)
+    if wanted > limit():
+        _set(wanted)
+
+
+def restore_limit() -> None:
+    _set(users_limit())
+
+
+def _set(soft: int) -> None:
+    with suppress(ValueError, OSError):  # The system may allow less than its hard limit says.
+        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
