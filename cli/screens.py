@@ -20,15 +20,31 @@ detach_option = click.option(
     "--detach", "-d", is_flag=True, help="Open it in the background, and return. So does --json."
 )
 
+TMUX_TIMEOUT = 8
+
+
+def _terminal_of(pane: Pane) -> str:
+    """The pane's tty, or nothing if there is no such pane. Raises if its server doesn't answer."""
+    socket, null = pane["socket"], subprocess.DEVNULL
+    ask = ["tmux", "-S", socket, "display-message", "-p", "-t", pane["pane"], "#{pane_tty}"]
+    try:
+        done = subprocess.run(ask, stdin=null, capture_output=True, timeout=TMUX_TIMEOUT)
+    except OSError:
+        return ""
+    except subprocess.TimeoutExpired:
+        why = f"tmux failed: its server at {socket} didn't answer in {TMUX_TIMEOUT} seconds."
+        raise ThreadlineError("tmux_failed", f"{why} See: threadline doctor") from None
+    return os.fsdecode(done.stdout).strip()
+
 
 def _our_pane() -> Pane | None:
     """TMUX_PANE alone may be inherited, as by an editor that was started from tmux."""
     socket, pane = os.environ.get("TMUX", "").rsplit(",", 2)[0], os.environ.get("TMUX_PANE")
     if socket and pane:
-        with suppress(OSError):
-            ask = ["tmux", "-S", socket, "display-message", "-p", "-t", pane, "#{pane_tty}"]
-            if subprocess.run(ask, capture_output=True, text=True).stdout.strip() == os.ttyname(0):
-                return {"socket": socket, "pane": pane}
+        named: Pane = {"socket": socket, "pane": pane}
+        with suppress(OSError, ThreadlineError):  # A server that doesn't answer isn't showing us.
+            if _terminal_of(named) == os.ttyname(0):
+                return named
     return None
 
 
@@ -71,6 +87,7 @@ def _open(thread: str, ask: Callable[[Client, bool], Screen], detach: bool, as_j
     elif pane == ours:
         tell(f"Thread {name} is suspended in this pane. Bring it back with: fg")
     else:
+        _terminal_of(pane)  # Attaching to a server that doesn't answer would hang the terminal.
         same_server = ours and ours["socket"] == pane["socket"]
         if not same_server:
             env.pop("TMUX", None)  # Or tmux refuses to nest.

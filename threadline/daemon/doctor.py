@@ -1,6 +1,5 @@
 """Checks what Threadline depends on, as the process that runs this sees it."""
 
-import re
 import subprocess
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,14 +11,14 @@ from threadline.harness.registry import HARNESSES, agent_environment
 from threadline.home import Home
 from threadline.memory import memoir
 from threadline.router.hub import load_config
-from threadline.store.database import inspect, migrations
+from threadline.store.database import inspect, migrations, require_sqlite
 from threadline.system.environment import find_program
-from threadline.tmux import panes
+from threadline.tmux import server as tmux
 
 
 def examine(home: Home) -> list[Check]:
     env = agent_environment()
-    git = _check("git", _git)
+    git, sqlite = _check("git", _git), _check("sqlite", require_sqlite)
     if git.status == "failed":
         git.status = "warning"  # Messages flow without it.
     return [
@@ -28,7 +27,8 @@ def examine(home: Home) -> list[Check]:
         *(check for harness in HARNESSES.values() for check in harness.diagnose(env)),
         *_memoir(home),
         _check("config", lambda: _config(home)),
-        _check("database", lambda: _database(Path(home.database))),
+        sqlite,
+        *([_check("database", lambda: _database(home))] if sqlite.status == "ok" else []),
     ]
 
 
@@ -42,16 +42,14 @@ def _check(name: str, look: Callable[[], str]) -> Check:
 
 
 def _output(*command: str) -> str:
-    return subprocess.check_output(command, text=True, timeout=30).strip()
+    return subprocess.check_output(command, input="", text=True, timeout=30).strip()
 
 
 def _tmux() -> str:
-    version = _output(panes.find_tmux(), "-V")
-    found = re.search(r"(\d+)\.(\d+)", version)
-    if found and (int(found[1]), int(found[2])) < panes.OLDEST:
-        needed = ".".join(map(str, panes.OLDEST))
-        raise ThreadlineError("tmux_too_old", f"{version} is too old. Install {needed} or later.")
-    return version
+    program = tmux.find_tmux()
+    if version := tmux.version(program):
+        return version
+    raise tmux.TmuxError(f"`{program} -V` gives no version", tmux.INSTALL)
 
 
 def _git() -> str:
@@ -72,7 +70,8 @@ def _config(home: Home) -> str:
     return home.config if Path(home.config).exists() else f"defaults; there is no {home.config}"
 
 
-def _database(path: Path) -> str:
+def _database(home: Home) -> str:
+    path = Path(home.database)
     if not path.exists():
         return "none yet; the first message makes it"
     return f"{path}, schema {inspect(path, len(migrations()), thorough=True)}"

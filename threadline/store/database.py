@@ -13,6 +13,31 @@ log = logging.getLogger(__name__)
 
 # A full check reads every page. Above this size it is left to `doctor`, to keep start-up quick.
 CHECKED_AT_START = 16 * 1024 * 1024
+OLDEST = (3, 37, 0)  # For STRICT tables.
+
+
+def require_sqlite() -> str:
+    """The version of Python's SQLite. Raises if it can't hold our schema."""
+    version, needed = sqlite3.sqlite_version, ".".join(map(str, OLDEST[:2]))
+    lacking = "is too old" if sqlite3.sqlite_version_info < OLDEST else _missing_feature()
+    if lacking:
+        raise ThreadlineError(
+            "sqlite_too_old",
+            f"This Python's SQLite {version} {lacking}. Threadline needs {needed} or later, with "
+            "FTS5 and JSON. Install Threadline with a Python that has it, such as conda-forge's.",
+        )
+    return version
+
+
+def _missing_feature() -> str | None:
+    uses = {"FTS5": "CREATE VIRTUAL TABLE words USING fts5 (text)", "JSON": "SELECT json('1')"}
+    with closing(sqlite3.connect(":memory:")) as db:
+        for feature, statement in uses.items():
+            try:
+                db.execute(statement)
+            except sqlite3.OperationalError:
+                return f"was built without {feature}"
+    return None
 
 
 def migrations() -> list[str]:
@@ -21,6 +46,7 @@ def migrations() -> list[str]:
 
 
 def open_database(path: Path, scripts: list[str]) -> sqlite3.Connection:
+    require_sqlite()
     try:
         if not path.exists():
             _create(path, scripts)

@@ -11,8 +11,10 @@ PATIENCE = 60  # Seconds for the reader to make room.
 
 
 class StuckError(ThreadlineError):
-    def __init__(self) -> None:
-        super().__init__("agent_stuck", "The agent stopped reading its input.")
+    """Nothing more can be written to this process, so it has to be replaced."""
+
+    def __init__(self, why: str = "The agent stopped reading its input.") -> None:
+        super().__init__("agent_stuck", why)
 
 
 async def write_fifo(path: Path, data: bytes) -> None:
@@ -24,6 +26,8 @@ async def write_fifo(path: Path, data: bytes) -> None:
                 await _room(fifo.fileno())
     except TimeoutError:
         raise StuckError from None
+    except FileNotFoundError:
+        raise StuckError("The agent's input was deleted.") from None
     except OSError as error:
         if error.errno not in (errno.ENXIO, errno.EPIPE):
             raise

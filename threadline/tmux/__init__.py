@@ -1,1 +1,1 @@
-"""Panes and paste, on libtmux."""
+"""The tmux server that agents run in, and its panes."""

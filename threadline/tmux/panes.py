@@ -1,24 +1,16 @@
-"""Panes on a tmux server. libtmux blocks, so every call runs off the event loop."""
+"""Opens, reads and removes panes, and types in them."""
 
-import asyncio
 import re
 import secrets
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import libtmux
-
 from threadline.core.entry import Pane, Process
-from threadline.core.errors import ThreadlineError
 from threadline.core.models import Reason
-from threadline.system.environment import find_program
 from threadline.system.process import descends_from, is_alive
-
-OLDEST = (3, 2)  # For `remain-on-exit failed`.
-INSTALL = "Install it with: " + (
-    "brew install tmux." if sys.platform == "darwin" else "sudo apt-get install tmux."
-)
+from threadline.tmux.server import TmuxError as TmuxError
+from threadline.tmux.server import find_tmux as find_tmux
+from threadline.tmux.server import run
 
 _STATUS = " Thread #{window_name}. Leave it running with Ctrl-b d; inside tmux, Ctrl-b Ctrl-b d."
 _NO_KEYS = {
@@ -32,26 +24,6 @@ _NO_KEYS = {
 _KEY_AT = (
     "#{?#{&&:#{session_attached},#{&&:#{window_active},#{pane_active}}},#{session_activity},0}"
 )
-
-
-class TmuxError(ThreadlineError):
-    def __init__(self, why: str) -> None:
-        super().__init__("tmux_failed", f"tmux failed: {why}.")
-
-
-def find_tmux() -> str:
-    return find_program("tmux", INSTALL)
-
-
-async def run(socket: str, *commands: tuple[str, ...]) -> list[str]:
-    """Runs the commands in one call, so that tmux handles nothing else in between."""
-    words = [word for command in commands for word in (";", *command)][1:]
-    server = libtmux.Server(socket_path=socket, config_file="/dev/null", tmux_bin=find_tmux())
-    # -u: without a UTF-8 locale, tmux would print other characters as underscores.
-    done = await asyncio.to_thread(server.cmd, "-u", *words)
-    if done.returncode:
-        raise TmuxError(" ".join(done.stderr) or f"status {done.returncode}")
-    return done.stdout or [""]
 
 
 async def open_pane(socket: str, name: str, label: str, command: list[str]) -> None:

@@ -1,0 +1,147 @@
+"""Runs commands on a tmux server, each within a time limit."""
+
+import asyncio
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import lru_cache
+
+import psutil
+
+from threadline.core.errors import ThreadlineError
+from threadline.system.environment import find_program
+
+OLDEST = (3, 2)  # For `remain-on-exit failed`.
+INSTALL = "Install it with: " + (
+    "brew install tmux." if sys.platform == "darwin" else "sudo apt-get install tmux."
+)
+TIMEOUT = 8
+STOPPED_CHECK_INTERVAL = 0.5
+
+# A server that was stopped later runs the commands of clients that gave up on it, and a key must
+# not be pressed that late. The client reads this file for the server, so nothing runs without it.
+_ONLY_WHILE_WE_WAIT = ("source-file", os.devnull)
+
+# Separate from asyncio's few threads, which calls to a server that hangs would use up.
+_threads = ThreadPoolExecutor(32, "tmux")
+_slow_servers: dict[str, psutil.Process] = {}  # By socket.
+
+
+class TmuxError(ThreadlineError):
+    """tmux refused a command, or didn't answer."""
+
+    def __init__(self, why: str, remedy: str = "") -> None:
+        super().__init__("tmux_failed", f"tmux failed: {why}. {remedy}".rstrip())
+
+
+def find_tmux() -> str:
+    """The program's path. Raises if tmux is missing or too old."""
+    program = find_program("tmux", INSTALL)
+    found = re.search(r"(\d+)\.(\d+)", version(program))
+    if found and (int(found[1]), int(found[2])) < OLDEST:
+        needed = ".".join(map(str, OLDEST))
+        why = f"{version(program)} at {program} is too old. Install tmux {needed} or later."
+        raise ThreadlineError("tmux_too_old", why)
+    return program
+
+
+def version(program: str) -> str:
+    """What `tmux -V` prints, or nothing if that fails."""
+    with suppress(OSError, subprocess.SubprocessError):
+        return _version(program, os.stat(program).st_ctime)
+    return ""
+
+
+@lru_cache(maxsize=4)
+def _version(program: str, changed_at: float) -> str:
+    with suppress(subprocess.TimeoutExpired):  # Remembered too: `accept` mustn't wait again.
+        done = subprocess.run([program, "-V"], input=b"", capture_output=True, timeout=TIMEOUT)
+        return done.stdout.decode(errors="replace").strip()
+    return ""
+
+
+async def run(socket: str, *commands: tuple[str, ...]) -> list[str]:
+    """Runs the commands in one call, so that tmux handles nothing else in between."""
+    words = [word for command in commands for word in (";", *command)]
+    # -u: without a UTF-8 locale, tmux would print other characters as underscores.
+    argv = [find_tmux(), f"-S{socket}", "-f", os.devnull, "-u", *_ONLY_WHILE_WE_WAIT, *words]
+    try:
+        output = await asyncio.get_running_loop().run_in_executor(_threads, _call, socket, argv)
+    except OSError as error:
+        raise TmuxError(f"it can't be run ({error.strerror})") from error
+    return output.rstrip("\n").split("\n")
+
+
+async def restore_socket(socket: str) -> None:
+    """If the socket was deleted under a running server, has the server make it again."""
+    await asyncio.get_running_loop().run_in_executor(_threads, _restore_socket, socket)
+
+
+def _call(socket: str, argv: list[str]) -> str:
+    _restore_socket(socket)  # Or tmux would start a second server.
+    _require_not_stopped(socket)
+    deadline, pipe = time.monotonic() + TIMEOUT, subprocess.PIPE
+    with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe) as client:
+        try:
+            while True:
+                with suppress(subprocess.TimeoutExpired):
+                    output, errors = client.communicate(timeout=STOPPED_CHECK_INTERVAL)
+                    break
+                _note_slow_server(socket, deadline)
+        finally:
+            client.kill()
+    if client.returncode:
+        said = " ".join(errors.decode(errors="replace").split())
+        raise TmuxError(said or f"status {client.returncode}")
+    return output.decode(errors="backslashreplace")
+
+
+def _note_slow_server(socket: str, deadline: float) -> None:
+    """Raises if there is no point in waiting longer."""
+    if server := _find_server(socket):
+        _slow_servers[socket] = server
+    _require_not_stopped(socket)
+    if time.monotonic() > deadline:
+        remedy = f"If that lasts, end it and its agents: kill -KILL {server.pid}" if server else ""
+        raise TmuxError(f"its server at {socket} didn't answer in {TIMEOUT} seconds", remedy)
+
+
+def _require_not_stopped(socket: str) -> None:
+    server = _slow_servers.get(socket)
+    with suppress(psutil.Error):
+        if server and server.is_running() and server.status() == psutil.STATUS_STOPPED:
+            remedy = f"Continue it with: kill -CONT {server.pid}"
+            raise TmuxError("its server is stopped by a signal", remedy)
+
+
+def _restore_socket(socket: str) -> None:
+    if os.path.exists(socket) or (server := _find_server(socket)) is None:
+        return
+    with suppress(psutil.NoSuchProcess):
+        server.send_signal(signal.SIGUSR1)  # tmux's documented way.
+    deadline = time.monotonic() + TIMEOUT
+    while not os.path.exists(socket) and _is_running(server):
+        _note_slow_server(socket, deadline)
+        time.sleep(0.02)
+
+
+def _is_running(server: psutil.Process) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return server.is_running() and server.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def _find_server(socket: str) -> psutil.Process | None:
+    """A server that we started keeps our arguments, and unlike a client it leads a session."""
+    for pid in sorted(psutil.pids(), reverse=True):
+        with suppress(psutil.Error, OSError, SystemError):
+            found = psutil.Process(pid)
+            ours = os.getsid(pid) == pid and found.uids().real == os.getuid()
+            if ours and "tmux" in found.name() and f"-S{socket}" in found.cmdline():
+                return found
+    return None
