@@ -1,13 +1,15 @@
 """daemon, doctor and completion."""
 
 import shlex
+from contextlib import suppress
+from pathlib import Path
 
 import click
 from click.shell_completion import get_completion_class
 
 from threadline.client import Client, DaemonStatus, ThreadlineError
 from threadline.home import Home
-from threadline.transport import Transport, Unreachable
+from threadline.transport import Transport
 from threadline_cli.output import FAILED, Examples, Family, json_option, paint, report, tell
 
 _MARKS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "failed": ("✗", "red")}
@@ -16,6 +18,20 @@ _MARKS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "failed": ("✗", 
 def _report(as_json: bool, status: DaemonStatus) -> None:
     running = f"The daemon is running, as pid {status['pid']}."
     report(as_json, status, running if status["running"] else "The daemon isn't running.")
+
+
+def _settled_client() -> Client:
+    """Waits for a daemon that has the home but no socket, as just after that was deleted."""
+    import psutil
+
+    transport = Transport(Home())
+    with suppress(OSError, ValueError, psutil.Error):  # No daemon has the home.
+        pid = int(Path(transport.home.lock).read_text())
+        if transport.holds_lock(pid) and psutil.Process(pid).status() == psutil.STATUS_STOPPED:
+            why = f"The daemon is stopped by a signal. Continue it with: kill -CONT {pid}"
+            raise ThreadlineError("no_daemon", why)
+        transport.wait_until(lambda: transport.listening() or not transport.holds_lock(pid))
+    return Client()
 
 
 @click.group(cls=Family)
@@ -39,7 +55,7 @@ def start(as_json: bool) -> None:
 @json_option
 def stop(as_json: bool) -> None:
     """Stop it. Running turns go on, and the next daemon collects them."""
-    client = Client()
+    client = _settled_client()
     ran = client.daemon_status()["running"]
     status = client.stop_daemon()
     if not ran:
@@ -56,7 +72,7 @@ def stop(as_json: bool) -> None:
 @json_option
 def status(as_json: bool) -> None:
     """Say whether it runs."""
-    _report(as_json, Client().daemon_status())
+    _report(as_json, _settled_client().daemon_status())
 
 
 @daemon.command()
@@ -70,7 +86,7 @@ def run(replace: bool, as_json: bool) -> None:
     home = Home()
     if replace:
         load_config(home)  # If this one can't start, the other stays.
-        Client().stop_daemon()
+        _settled_client().stop_daemon()
     server.run(home, lambda: tell(f"Listening on {home.socket}. The log is {home.log}."))
 
 
@@ -120,18 +136,22 @@ def uninstall(as_json: bool) -> None:
 @click.command(cls=Examples)
 @json_option
 def doctor(as_json: bool) -> int:
-    """Check tmux, git, claude, the account and the config.
+    """Check the programs, the account, the config and delivery.
 
     \b
       threadline doctor
+
+    It starts the daemon, which runs a test process in tmux. No model is called.
     """
     home = Home()
     try:
-        checks = Transport(home).ask("GET", "/v1/doctor")  # Its environment is what agents get.
-    except Unreachable:
+        _settled_client().start_daemon()  # This also replaces an older daemon, which checks less.
+        checks = Transport(home).call("GET", "/v1/doctor")  # Its environment is what agents get.
+    except ThreadlineError as error:
         from threadline.daemon.doctor import examine
 
         checks = [check.model_dump() for check in examine(home)]
+        checks.append({"name": "daemon", "status": "failed", "message": error.message})
     healthy = all(check["status"] != "failed" for check in checks)
     report(as_json, {"ok": healthy, "checks": checks})
     for check in () if as_json else checks:

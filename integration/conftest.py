@@ -2,8 +2,8 @@ import os
 import shutil
 import subprocess
 import sys
-import sysconfig
 from contextlib import closing
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -99,9 +99,8 @@ def installed(tmp_path_factory):
     pip = [sys.executable, "-m", "pip", "--quiet", "--python", venv / "bin/python"]
     subprocess.run([*pip, "install", "--no-deps", source], check=True)
     shutil.rmtree(source)
-    (next(venv.glob("lib/*/site-packages")) / "borrowed.pth").write_text(
-        sysconfig.get_path("purelib")
-    )
+    libraries = Path(pytest.__file__).parent.parent
+    (next(venv.glob("lib/*/site-packages")) / "borrowed.pth").write_text(str(libraries))
     return venv / "bin/threadline"
 
 

@@ -165,11 +165,12 @@ def test_the_log_rotates_and_holds_no_text_or_secret(world):
     assert not any(word in logged for word in ("confidential", "classified", "hunter2", KEY))
 
 
-def in_namespace(world, setup):
+def in_namespace(world, setup, prefix=""):
     """Starts the daemon in a user and mount namespace of its own, after a shell command."""
     if sys.platform != "linux" or world.run("unshare", "-Urm", "true").returncode:
         pytest.skip("needs Linux user namespaces")
-    done = world.run("unshare", "-Urm", "sh", "-c", f"{setup} && threadline daemon start --json")
+    start = f"{setup} && {prefix} threadline daemon start --json"
+    done = world.run("unshare", "-Urm", "sh", "-c", start)
     return json.loads(done.stdout)["pid"]
 
 

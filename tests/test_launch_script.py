@@ -25,7 +25,7 @@ def launch(files, argv, env, folder="/"):
 
 
 def test_the_environment_arrives_exactly(files):
-    env = {name: "7" for name in ("UID", "EUID", "PPID", "RANDOM", "LINENO", "_", "1st", "a-b")}
+    env = dict.fromkeys(("UID", "EUID", "PPID", "RANDOM", "LINENO", "_", "1st", "a-b"), "7")
     env |= {"IFS": "", "PS1": "$(false)", "é": "'\"\\\n $HOME", "RAW": os.fsdecode(b"\xff")}
     launch(files, [shutil.which("env"), "-0"], env | {"SHELLOPTS": "errexit"})()
     printed = os.fsdecode(files.spool.read_bytes()).strip("\n\0").split("\0")

@@ -34,6 +34,7 @@ class Listener:
 
     async def run(self) -> None:
         try:
+            await self.sync()
             while True:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(RETRY if self.problem else None):
@@ -41,6 +42,7 @@ class Listener:
                 self._hub.reconfigured.clear()
                 await self.sync()
         finally:
+            self._address = ""  # So that this job listens again if it is restarted.
             await self._open.aclose()
 
     async def sync(self) -> None:

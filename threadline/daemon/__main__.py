@@ -5,7 +5,8 @@ import os
 import sys
 
 from threadline.core.errors import ThreadlineError
-from threadline.daemon.server import AlreadyRunning, run
+from threadline.daemon.lock import AlreadyRunning
+from threadline.daemon.server import run
 from threadline.home import Home
 
 

@@ -46,7 +46,10 @@ class Loopback:
         sdk = host.manager()
         async with sdk.run():
             self._sdk.set_result(sdk)
-            await asyncio.Future()
+            try:
+                await asyncio.Future()
+            finally:
+                self._sdk = asyncio.Future()  # If this job is restarted, requests wait for that.
 
     async def _mcp(self, request: web.Request) -> web.Response:
         kit, sdk = self._kit(request), await asyncio.shield(self._sdk)
@@ -69,4 +72,7 @@ class Loopback:
         for capture in self._router.store.running_captures():
             if hmac.compare_digest(given, f"Bearer {capture.token}".encode()):
                 return kits.for_capture(self._services, capture)
+        for token in self._services.probe_tokens:
+            if hmac.compare_digest(given, f"Bearer {token}".encode()):
+                return {}
         raise web.HTTPForbidden

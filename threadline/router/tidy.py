@@ -3,9 +3,11 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from threadline.core.errors import ThreadlineError
+from threadline.core.models import Approval, Verdict
 from threadline.router.hub import Hub
 from threadline.tmux import panes
 
@@ -28,3 +30,12 @@ async def keep_tidy(hub: Hub) -> None:
         except (ThreadlineError, OSError):
             log.exception("tidying failed")
         await asyncio.sleep(min(age, 3600))
+
+
+async def expire_held_messages(hub: Hub, settle: Callable[[Approval, Verdict], None]) -> None:
+    """Ends the messages that have waited too long for the owner's approval."""
+    while True:
+        await asyncio.sleep(max(min(hub.config.peers.keep / 4, 60), 1))
+        for approval in hub.store.pending_approvals():
+            if approval.kind == "message" and approval.expires_at < time.time():
+                settle(approval, "expired")

@@ -13,6 +13,7 @@ from threadline.a2a.listener import Listener
 from threadline.audit.audits import Audits
 from threadline.core.models import Thread
 from threadline.daemon.http import line
+from threadline.daemon.jobs import Jobs
 from threadline.memory.memories import Memories
 from threadline.peers.exchange import Exchange
 from threadline.review.reviews import Reviews
@@ -50,6 +51,8 @@ class Services:
         self.audits = Audits(router.hub)
         self.memories = Memories(router.hub)
         self.gate = Gate(router.hub)
+        self.jobs = Jobs()
+        self.probe_tokens: set[str] = set()  # Those of doctor's running probes.
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,8 @@ from pydantic import BaseModel
 import threadline
 from threadline.core.errors import UsageError
 from threadline.core.models import Agent
-from threadline.daemon import doctor
+from threadline.daemon import doctor, health
 from threadline.daemon.routes.base import Call, Routes
-from threadline.harness.base import Check
 from threadline.router import agents, views
 
 routes = Routes()
@@ -51,12 +50,11 @@ async def names(call: Call) -> object:
 
 @routes("GET", "/doctor", sessions=True)
 async def examine(call: Call) -> object:
-    checks = await asyncio.to_thread(doctor.examine, call.router.hub.home)
-    if (listener := call.services.listener).problem:
-        checks.append(Check(name="a2a", status="failed", message=listener.problem.message))
-    elif listener.url:
-        checks.append(Check(name="a2a", status="ok", message=listener.url))
-    return checks
+    checks, running = await asyncio.gather(
+        asyncio.to_thread(doctor.examine, call.router.hub.home),
+        health.examine(call.router, call.services, for_owner=call.caller.thread is None),
+    )
+    return checks + running
 
 
 @routes("GET", "/daemon", sessions=True)
