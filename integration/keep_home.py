@@ -1,10 +1,13 @@
 """`python -m integration.keep_home` adds this version's home to `homes/`. Run it at a release."""
 
+import fcntl
 import json
 import os
 import shutil
 import sqlite3
-from contextlib import closing
+import sys
+import tarfile
+from contextlib import closing, contextmanager
 from pathlib import Path
 from unittest import mock
 
@@ -13,11 +16,12 @@ from integration import a2a_kit
 from integration.relays import Relay, pair
 from integration.reviewing import Reviewing, repository, write
 from integration.sandbox import MEMOIR, call, tool, until
-from integration.world import World
+from integration.world import COMMAND_AGENT, World
 
 HOMES = Path(__file__).with_name("homes")
 ROOT = Path("/tmp/threadline-example")
 SETTINGS = "[audit]\nenabled = true\n[memory]\nenabled = true\npatience = 60\nmin_length = 300\n"
+PASSING = ("*.sock", "*.lock", "*.log", "port")  # Only a running daemon has a use for these.
 
 
 def contents(world):
@@ -33,12 +37,26 @@ def contents(world):
         "findings": client.findings("demo"),
         "found": [one["id"] for one in client.threads(search="teal")],
         "audit": client.recover("demo", "full"),
+        "outside_agents": client.a2a()["added"],
     }
     return json.loads(json.dumps(shown).replace(str(world.home), "HOME"))
 
 
+@contextmanager
+def example_world():
+    """Always in the same place, since a home holds absolute paths."""
+    with open(ROOT.with_suffix(".lock"), "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        shutil.rmtree(ROOT, ignore_errors=True)
+        ROOT.mkdir()
+        with closing(World(root=ROOT)) as world, mock.patch.dict(os.environ, world.env, clear=True):
+            (world.bin / "memoir-mcp").symlink_to(MEMOIR)
+            (world.bin / "python3").symlink_to(sys.executable)
+            (world.bin / COMMAND_AGENT.name).symlink_to(COMMAND_AGENT)
+            yield world
+
+
 def live_in(world, bob):
-    (world.bin / "memoir-mcp").symlink_to(MEMOIR)
     a2a_kit.serve(world, SETTINGS)
     repository(world)
     world.agent("headless", env={"MODE": "example"})
@@ -60,6 +78,10 @@ def live_in(world, bob):
     world.client.end_audit("demo")
     world.ask("[[fail 400]]", "failed")
     a2a_kit.Holder(world).ask("From a client", {"raw": "aGk=", "filename": "hi.txt"})
+    world.client.add_a2a_agent("outside", a2a_kit.Holder(world, "self").url, token="example")
+    world.agent("command", "program", args=["python3", str(world.bin / COMMAND_AGENT.name)])
+    world.ask("MK-kept", "job")
+    world.final(world.client.send("program", "MK-copy", thread="copy", worktree=True)["id"])
     world.client.use_relay(url := Relay(bob).url)
     world.client.add_agent("api", world.folder)
     pair(world, bob, url)
@@ -75,25 +97,25 @@ def live_in(world, bob):
     world.configure(SETTINGS)
 
 
+def archive(world, path):
+    """The home and the project. Their repositories can't be committed as plain files."""
+    stored = [one for one in world.home.iterdir() if not any(map(one.match, PASSING))]
+    with tarfile.open(path, "w:xz") as tar:
+        for one in (*stored, world.folder):
+            tar.add(one, one.relative_to(world.root))
+
+
 def main():
     kept = HOMES / threadline.__version__
     kept.mkdir(parents=True)  # A released one is never made again.
-    ROOT.mkdir()
-    with (
-        closing(World(root=ROOT)) as world,
-        closing(World()) as bob,
-        mock.patch.dict(os.environ, world.env, clear=True),
-    ):
+    with closing(World()) as bob, example_world() as world:
         bob.cli("daemon", "start")
         live_in(world, bob)
         (kept / "contents.json").write_text(json.dumps(contents(world), indent=1) + "\n")
         world.client.stop_daemon()
         with closing(sqlite3.connect(world.home / "threadline.db")) as db:
             db.execute("VACUUM")
-        (kept / "home").mkdir()
-        for name in ("threadline.db", "config.toml", "identity.key", "audit", "files"):
-            copy = shutil.copytree if (world.home / name).is_dir() else shutil.copy
-            copy(world.home / name, kept / "home" / name)
+        archive(world, kept / "world.tar.xz")
 
 
 if __name__ == "__main__":

@@ -1,15 +1,20 @@
-"""What each released version stored still opens, whole."""
+"""What each released version stored still opens, whole.
+
+`homes/0.1.0` has the released schema, but a commit before the release made it, and it lacks the
+snapshots, worktrees, sessions and memory. The release itself made `homes/0.1.0-whole`.
+"""
 
 import json
 import shutil
 import sqlite3
+import tarfile
 from contextlib import closing
 
 import pytest
 
 from integration.a2a_kit import Target
-from integration.keep_home import HOMES, contents
-from integration.sandbox import MEMOIR
+from integration.keep_home import HOMES, contents, example_world
+from integration.sandbox import MEMOIR, tool
 from threadline.store.database import migrations
 
 
@@ -22,10 +27,7 @@ def as_much_as(now, then):
     return now
 
 
-@pytest.mark.parametrize("kept", sorted(HOMES.iterdir()), ids=lambda path: path.name)
-def test_a_released_home_opens_whole(world, kept):
-    shutil.copytree(kept / "home", world.home, dirs_exist_ok=True)
-    (world.bin / "memoir-mcp").symlink_to(MEMOIR)
+def check_contents(world, kept):
     database = world.home / "threadline.db"
     with Target() as nowhere, closing(sqlite3.connect(database)) as db:
         with db:  # Its relay is long gone, and the port may be another's.
@@ -38,4 +40,31 @@ def test_a_released_home_opens_whole(world, kept):
     day = then["audit"]["audit"]["started_at"][:10]
     [trail] = world.json("audit", "report", day, env={"TZ": "UTC"})["data_integrity"]
     assert (trail["intact"], trail["damaged"]) == (True, [])
+
+
+def test_a_released_database_opens_whole_in_another_place(world):
+    shutil.copytree(HOMES / "0.1.0/home", world.home, dirs_exist_ok=True)
+    (world.bin / "memoir-mcp").symlink_to(MEMOIR)
+    check_contents(world, HOMES / "0.1.0")
     assert world.ask("MK-a", "new")["reply"] == "seen: MK-a"
+
+
+@pytest.mark.parametrize(
+    "archive", sorted(HOMES.glob("*/world.tar.xz")), ids=lambda path: path.parent.name
+)
+def test_a_released_home_opens_whole_and_its_threads_go_on(archive):
+    with example_world() as world:
+        with tarfile.open(archive) as tar:
+            tar.extractall(world.root, filter="data")
+        check_contents(world, archive.parent)
+        assert [fact["content"] for fact in world.client.recall(thread="demo")] == ["Teal."]
+        write = tool("Write", file_path="new.txt", content="x\n")
+        for thread, marker in [("job", "MK-kept"), ("copy", "MK-copy")]:
+            receipt = world.final(world.client.send(thread, f"MK-new {write}")["id"])
+            assert (receipt["route"], receipt["reply"]) == ("resume", f"seen: {marker} MK-new")
+            changes = receipt["changes"]
+            assert ([one["path"] for one in changes["diffs"]], changes["estimated"]) == (
+                ["new.txt"],
+                False,
+            )
+        assert " ERROR " not in (world.home / "daemon.log").read_text()
