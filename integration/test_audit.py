@@ -148,6 +148,7 @@ def test_a_trail_that_was_edited_is_reported_with_the_correction_that_it_lost(wo
     audit = begin(world)
     world.client.correct("demo", "Keep this")
     world.ask("MK-a")
+    world.client.recover("demo")  # Returns once the turn's records are in the file.
     path = Path(audit["folder"], "trail.jsonl")
     kept = [line for line in path.read_text().splitlines(True) if '"correction"' not in line]
     path.write_text("".join([*kept, '{"kind": "tool"}\n', "[torn"]))

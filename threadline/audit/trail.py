@@ -3,8 +3,10 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 
 from threadline.core.audits import Audit, Record
@@ -63,12 +65,26 @@ def append(home: Home, audit: Audit) -> int:
     """Writes what is pending, or what a crash left of it. Returns the file's new size."""
     folder = folder_of(home, audit.id)
     folder.mkdir(parents=True, exist_ok=True)
+    pending = audit.pending or b""
     with (folder / TRAIL).open("a+b") as file:
-        file.seek(audit.size)
-        file.write((audit.pending or b"").removeprefix(file.read()))
+        start = max(file.seek(0, os.SEEK_END) - len(pending) - 1, 0)
+        file.seek(start)
+        file.write(_unwritten(pending, file.read() if start else b"\n" + file.read()))
         file.flush()
         os.fsync(file.fileno())
         return os.fstat(file.fileno()).st_size
+
+
+def _unwritten(pending: bytes, tail: bytes) -> bytes:
+    """What a file that ends with `tail` lacks of the pending lines.
+
+    The file's content decides and not its size, since someone may have edited the file.
+    """
+    for newline in re.finditer(b"\n", tail):
+        if pending.startswith(written := memoryview(tail)[newline.end() :]):
+            return pending[len(written) :]
+    # The last line is unfinished and isn't ours. A record joined to it couldn't be read.
+    return b"\n" + pending if pending else b""
 
 
 def put(home: Home, audit: Audit, name: str, content: object) -> None:
@@ -88,13 +104,11 @@ def read(home: Home, audit: Audit, *, whole: bool = False) -> Trail:
             lines = list(file)
     except OSError:
         lines = []
-    lines = lines if whole or not audit.current else lines[: audit.records]
-    digest, records = "", list(rows.parse(lines))
-    for line in lines:
-        digest = _chain(digest, line)
-    if digest != audit.digest:
-        records = list(filter(_is_whole, records))
-    return Trail(records, digest == audit.digest)
+    known = lines if whole or not audit.current else lines[: audit.records]
+    if reduce(_chain, known, "") == audit.digest:
+        return Trail(list(rows.parse(known)), intact=True)
+    # An edit may have added lines, so the records may go on past that count.
+    return Trail(list(filter(_is_whole, rows.parse(lines))), intact=False)
 
 
 _FIELDS: dict[str, dict[str, type]] = {
