@@ -11,6 +11,7 @@ from unittest import mock
 import psutil
 import pytest
 
+from integration.sandbox import until
 from threadline.system import process
 
 
@@ -48,7 +49,8 @@ def test_the_callback_comes_once_and_only_after_the_exit(python, child):
         assert await asyncio.wait_for(exits.get(), 30) == -9
         await turns_of_the_loop()
         stop()
-        assert exits.empty() and psutil.Process().num_fds() == descriptors
+        assert exits.empty()
+        until(lambda: psutil.Process().num_fds() <= descriptors, "its descriptor to be closed")
 
     asyncio.run(run())
 

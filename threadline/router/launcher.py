@@ -78,7 +78,7 @@ def claimant(files: Files) -> tuple[Process, Pane] | None:
     except (FileNotFoundError, ValueError):
         return None
     _script(files).unlink(missing_ok=True)  # It holds secrets, and has been read.
-    process = identify(int(pid), _claim(files).lstat().st_mtime)
+    process = identify(int(pid), _claim(files).lstat().st_mtime, launch=files.launch)
     return process or Process(pid=int(pid), started=NEVER), Pane(socket=socket, id=pane)
 
 

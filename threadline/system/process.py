@@ -1,48 +1,81 @@
-"""Processes, known by pid and start time and never by name."""
+"""Processes, known by pid and start time and never by name. None is killed on a doubt."""
 
 import asyncio
 import math
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing, suppress
 
 import psutil
 
 from threadline.core.entry import Process
+from threadline.system import process_table as table
+from threadline.system.descendants import tracker
 from threadline.system.exits import ExitWatch
+from threadline.system.process_table import MARK as MARK
+from threadline.system.process_table import UNREADABLE
 
-MARK = "THREADLINE_LAUNCH"  # In the environment of the agent and of all that it starts.
 GRACE = 5.0  # Seconds between SIGTERM and SIGKILL.
 _CLOCK_SLACK = 2.0  # The system reports its boot time in whole seconds.
+# Release 0.1.0 stored start times that a small change of the clock had shifted by up to 2 s.
+_STORED_SLACK = 2.5
 
 
-def _started(process: psutil.Process) -> float:
-    # On Linux, count from boot: the wall-clock form moves whenever the clock is set.
-    return process.create_time() - (psutil.boot_time() if sys.platform == "linux" else 0)
+def identify(
+    pid: int, seen_at: float, *, launch: str | None = None, ticks: str | None = None
+) -> Process | None:
+    """The process that had this pid at that time, if it still runs.
 
-
-def _running(pid: int) -> psutil.Process | None:
-    """Only proof of absence gives None. Any other failure raises: unknown isn't dead."""
+    The clock may have been set since then, so give the evidence that doesn't depend on it: the id
+    of the launch that the process runs, or its start time as Linux's /proc/PID/stat has it.
+    """
+    if (process := table.running(pid)) is None:
+        return None
     try:
-        process = psutil.Process(pid)
-        return None if process.status() == psutil.STATUS_ZOMBIE else process
+        started, earliest = table.start_time(process), _earliest_start(process)
     except psutil.NoSuchProcess:
         return None
+    if sys.platform == "linux":
+        # The start moves with the clock, but `seen_at` may be from before the clock was set.
+        earliest -= max(table.clock_change(), 0)
+    if sys.platform == "linux" and ticks and ticks.isdecimal():
+        same = round(started * os.sysconf("SC_CLK_TCK")) == int(ticks)
+    else:
+        same = earliest <= seen_at + _CLOCK_SLACK or bool(launch and _runs(process, launch))
+    return Process(pid=pid, started=started, boot=table.BOOT_ID) if same else None
 
 
-def identify(pid: int, seen_at: float) -> Process | None:
-    """The process that had this pid at that time, if it still runs."""
-    process = _running(pid)
-    if process is None or process.create_time() > seen_at + _CLOCK_SLACK:
-        return None
-    return Process(pid=pid, started=_started(process))
+def _earliest_start(process: psutil.Process) -> float:
+    """The start by the clock as it stands now. Of two possible times, this is the earlier."""
+    if sys.platform == "darwin":
+        return table.start_time(process) + min(table.clock_change(), 0)
+    else:
+        return table.start_time(process) + psutil.boot_time()
+
+
+def _runs(process: psutil.Process, launch: str) -> bool:
+    """Before the launch script has set the mark, the script's path names the launch."""
+    return _mark(process) == launch or any(launch in word for word in table.arguments(process))
+
+
+def _mark(process: psutil.Process) -> str | None:
+    return table.environment(process).get(MARK)
+
+
+def _is(process: psutil.Process, known: Process) -> bool:
+    rebooted = known.boot and table.BOOT_ID and known.boot != table.BOOT_ID
+    if rebooted or process.pid != known.pid:
+        return False
+    return abs(table.start_time(process) - known.started) < _STORED_SLACK
 
 
 def _find(known: Process) -> psutil.Process | None:
-    process = _running(known.pid)
-    return process if process and abs(_started(process) - known.started) < _CLOCK_SLACK else None
+    with suppress(psutil.NoSuchProcess):
+        process = table.running(known.pid)
+        return process if process and _is(process, known) else None
+    return None
 
 
 def is_alive(known: Process) -> bool:
@@ -63,36 +96,52 @@ def parent_of(known: Process) -> int | None:
 
 def descends_from(pid: int, ancestor: int) -> bool:
     with suppress(psutil.NoSuchProcess):
-        return pid == ancestor or any(p.pid == ancestor for p in psutil.Process(pid).parents())
+        return pid == ancestor or any(relative.pid == ancestor for relative in table.ancestry(pid))
     return False
 
 
-def lineage(pid: int, variable: str) -> Iterator[str]:
-    """The values of a variable in that process and in its ancestors, nearest first."""
-    relative: psutil.Process | None = psutil.Process(pid)
-    while relative:  # Not by parents(), which lists every process at each step.
-        with suppress(psutil.Error):  # Another user's, or gone.
-            if value := relative.environ().get(variable):
-                yield value
-        parent, relative = relative.ppid(), None  # If it is gone, its ancestors are unknown.
-        with suppress(psutil.NoSuchProcess):
-            relative = psutil.Process(parent) if parent > 1 else None
+def launch_of(pid: int, agents: Mapping[str, Process | None]) -> str | None:
+    """Which of these launches the process belongs to, going by its nearest ancestor that tells.
+
+    Raises NoSuchProcess if the process ends before that is known.
+    """
+    for relative in table.ancestry(pid):
+        if (mark := _mark(relative)) in agents:
+            return mark
+        started_by = tracker.agent_of(relative)
+        for launch, agent in agents.items():
+            if agent and (_is(relative, agent) or (started_by and started_by.pid == agent.pid)):
+                return launch
+    return None
 
 
 def on_exit(pid: int, callback: Callable[[], object]) -> Callable[[], None]:
-    """Calls back once when the process ends. Returns the way to stop."""
-    known = identify(pid, math.inf)
-    return ExitWatch(pid, lambda: known is not None and is_alive(known), callback).close
+    """Follows an agent, and calls back once when it ends. Returns the way to stop.
+
+    What the agent starts meanwhile is remembered for `reap`, so stop only after that.
+    """
+    agent = identify(pid, math.inf)
+    if agent is None:
+        return asyncio.get_running_loop().call_soon(callback).cancel
+    watch = ExitWatch(pid, lambda: is_alive(agent), callback)
+    tracker.follow(agent)
+
+    def stop() -> None:
+        watch.close()
+        tracker.forget(agent)
+
+    return stop
 
 
 def marked(mark: str) -> Process | None:
-    """The first process that has this mark."""
-    found = []
-    for process in psutil.process_iter():
-        with suppress(psutil.Error, OSError):
-            if process.environ().get(MARK) == mark:
-                found.append(Process(pid=process.pid, started=_started(process)))
-    return min(found, key=lambda one: one.started, default=None)
+    """The process that was given this mark, and not one that inherited it."""
+    found = {process.pid: process for process in table.all_processes() if _mark(process) == mark}
+    eldest = []
+    for process in found.values():
+        with suppress(*UNREADABLE):
+            if process.ppid() not in found:
+                eldest.append(identify(process.pid, math.inf))
+    return min(filter(None, eldest), key=lambda known: known.started, default=None)
 
 
 async def ended(known: Process, patience: float) -> bool:
@@ -116,9 +165,8 @@ async def terminate(known: Process, *, with_children: bool) -> None:
     process = _find(known)
     if process is None:
         return
-    children: list[psutil.Process] = []
+    children = table.descendants(known.pid) if with_children else []
     with suppress(psutil.NoSuchProcess):
-        children = process.children(recursive=True) if with_children else []
         process.terminate()
     while not await ended(known, GRACE):
         _kill([process])
@@ -128,24 +176,49 @@ async def terminate(known: Process, *, with_children: bool) -> None:
 def reap(group: int, launch: str, started_after: float | None) -> None:
     """Kills what a dead agent left: its process group, and whatever it started after that time.
 
-    Each must carry the launch's mark in its environment, so a reused id harms no stranger.
+    Each must be shown to be the launch's, so a reused id harms no stranger.
     """
-    for process in psutil.process_iter():
-        with suppress(psutil.Error, OSError):
-            recent = started_after and process.create_time() > started_after - _CLOCK_SLACK
-            suspect = recent or os.getpgid(process.pid) == group
-            if suspect and process.environ().get(MARK) == launch:
-                _kill([process])
+    if (leader := table.running(group)) and _mark(leader) == launch:
+        return  # The agent was taken for dead by mistake.
+    suspects, session = [], []
+    for process in table.all_processes():
+        with suppress(*UNREADABLE):
+            if os.getsid(process.pid) == group:
+                session.append(process)
+            recent = started_after and _earliest_start(process) > started_after - _CLOCK_SLACK
+            if recent or os.getpgid(process.pid) == group:
+                suspects.append(process)
+    # All in one Unix session descend from its leader, so proof for one member holds for the rest.
+    ours = leader is None and any(_bears(process, launch) for process in session)
+    proven = {process.pid for process in session} if ours else set()
+    _kill([process for process in suspects if _was_left_by(process, group, launch, proven)])
+
+
+def _bears(process: psutil.Process, launch: str) -> bool:
+    """Whether the process has the launch's mark, or has one of its files open."""
+    return _mark(process) == launch or any(launch in path for path in table.open_paths(process))
+
+
+def _was_left_by(process: psutil.Process, agent: int, launch: str, proven: set[int]) -> bool:
+    """The nearest environment that can be read decides, unless the descent is known before it."""
+    with suppress(*UNREADABLE):
+        for relative in table.ancestry(process.pid):
+            if variables := table.environment(relative):
+                return variables.get(MARK) == launch
+            if relative.pid in proven:
+                return True
+            if started_by := tracker.agent_of(relative):
+                return started_by.pid == agent and not is_alive(started_by)
+    return False
 
 
 def reap_orphans(agent: int, launch: str, programs: set[str]) -> None:
     """Kills the copies of those programs that a living agent has started and lost."""
-    for process in psutil.process_iter():
-        with suppress(psutil.Error, OSError):
-            named = programs.intersection(map(os.path.basename, process.cmdline()[:1]))
-            ours = named and process.environ().get(MARK) == launch
-            if ours and not descends_from(process.pid, agent):
-                _kill([process, *process.children(recursive=True)])
+    for process in table.all_processes():
+        with suppress(*UNREADABLE):
+            named = programs.intersection(map(os.path.basename, table.arguments(process)[:1]))
+            if named and _mark(process) == launch and not descends_from(process.pid, agent):
+                _kill([process, *table.descendants(process.pid)])
 
 
 def _kill(processes: Iterable[psutil.Process]) -> None:
@@ -153,4 +226,4 @@ def _kill(processes: Iterable[psutil.Process]) -> None:
         # A daemon that an agent's command has just started is for a moment its descendant.
         if process.pid != os.getpid():
             with suppress(psutil.Error):
-                process.send_signal(signal.SIGKILL)
+                process.send_signal(signal.SIGKILL)  # psutil checks that the pid wasn't reused.

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
 from threadline.core.entry import ResumeEntry
 from threadline.harness.rows import find_transcript, parse
+from threadline.system.process_table import UNREADABLE, all_processes, open_paths
 
 
 def find(entry: ResumeEntry) -> Path | None:
@@ -39,9 +38,10 @@ def writer(entry: ResumeEntry) -> int | None:
         with lock.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
-        for process in psutil.process_iter():
-            with suppress(psutil.Error):
-                if "codex" in process.name() and str(lock) in (f[0] for f in process.open_files()):
+        for process in all_processes():
+            with suppress(*UNREADABLE):
+                # The system gives an open file's real path, as /private/tmp for /tmp on macOS.
+                if "codex" in process.name() and str(lock.resolve()) in open_paths(process):
                     return process.pid
     except OSError:
         pass
