@@ -218,11 +218,21 @@ def test_a_mistyped_address_fails_at_once(world):
 
 def test_no_password_from_netrc_goes_out_and_a_proxy_is_used(world, fake):
     (world.user / ".netrc").write_text("default login me password PRIVATE\n")
-    proxy = fake(SendMessage=lambda _: result({"task": task("COMPLETED")}))
+    remote = "http://agent.invalid"  # Only the proxy, which plays that agent, is contacted.
+    proxy = fake(remote, SendMessage=lambda _: result({"task": task("COMPLETED")}))
+    world.default = remote
     world.cli("daemon", "start", env={"http_proxy": proxy.url})
     assert world.ask("Hello")["state"] == "answered"
     assert {one.headers["Authorization"] for one in proxy.requests} == {None}
     assert all(one.path.startswith("http://") for one in proxy.requests)
+
+
+def test_an_agent_on_loopback_is_not_reached_by_the_proxy(world, fake):
+    proxy = fake(SendMessage=lambda _: result({"task": task("COMPLETED")}))
+    agent = fake(SendMessage=lambda _: result({"task": task("COMPLETED")}))
+    world.cli("daemon", "start", env={"http_proxy": proxy.url, "no_proxy": "example.com"})
+    assert world.ask("Hello")["state"] == "answered"
+    assert agent.requests and not proxy.requests
 
 
 def text(name, said):
