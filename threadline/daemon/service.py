@@ -6,6 +6,7 @@ import os
 import plistlib
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +17,10 @@ _CARRIED = ("PATH", "LANG", "SHELL", "CLAUDE_CONFIG_DIR", "CODEX_HOME")
 _MISSED = ("ANTHROPIC_", "CLAUDE_CODE_", "AWS_", "OPENAI_", "CODEX_")
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
 _COMMAND = [sys.executable, "-P", "-m", "threadline_cli", "daemon", "run", "--replace"]
+
+COMMAND_TIMEOUT = 30  # Seconds for one call of systemctl or launchctl.
+RETRY_TIMEOUT = 30  # Seconds for launchd to finish unloading a job.
+RETRY_INTERVAL = 0.5
 
 _UNIT = """\
 [Unit]
@@ -37,10 +42,13 @@ WantedBy=default.target
 
 @dataclass(frozen=True)
 class Service:
+    """A service's file, and the commands that start and stop the service."""
+
     path: Path
     content: bytes
     start: list[list[str]]
     stop: list[str]
+    busy_statuses: tuple[int, ...] = ()  # How a start exits while the last stop is unfinished.
 
     def install(self) -> str | None:
         """Returns why it couldn't be started, if so."""
@@ -48,7 +56,8 @@ class Service:
         if self.path.exists():
             _run(self.stop)
         self.path.write_bytes(self.content)
-        return next(filter(None, map(_run, self.start)), None)
+        problems = (_run(command, self.busy_statuses) for command in self.start)
+        return next(filter(None, problems), None)
 
     def uninstall(self) -> str | None:
         """Returns why it couldn't be stopped, if so."""
@@ -97,12 +106,28 @@ def _launchd(name: str, env: dict[str, str]) -> Service:
         "ProcessType": "Interactive",  # Or the agents' builds would be throttled.
     }
     start = [["launchctl", "bootstrap", domain, str(path)]]
-    return Service(path, plistlib.dumps(job), start, ["launchctl", "bootout", f"{domain}/{label}"])
+    stop = ["launchctl", "bootout", f"{domain}/{label}"]
+    # `bootout` returns before the job is unloaded. Until then `bootstrap` fails with macOS's EIO
+    # or EALREADY.
+    return Service(path, plistlib.dumps(job), start, stop, busy_statuses=(5, 37))
 
 
-def _run(command: list[str]) -> str | None:
-    try:
-        done = subprocess.run(command, capture_output=True, text=True)
-    except OSError as error:
-        return f"{command[0]}: {error.strerror}"
-    return (done.stderr.strip() or f"{command[0]} failed") if done.returncode else None
+def _run(command: list[str], busy_statuses: tuple[int, ...] = ()) -> str | None:
+    """Returns why the command failed, if so. It is repeated for a while if it exits as busy."""
+    deadline = time.monotonic() + RETRY_TIMEOUT
+    while True:
+        try:
+            done = subprocess.run(
+                command,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                errors="replace",
+                timeout=COMMAND_TIMEOUT,
+            )
+        except OSError as error:
+            return f"{command[0]}: {error.strerror}"
+        except subprocess.TimeoutExpired:
+            return f"{command[0]} didn't answer within {COMMAND_TIMEOUT} s"
+        if done.returncode not in busy_statuses or time.monotonic() > deadline:
+            return (done.stderr.strip() or f"{command[0]} failed") if done.returncode else None
+        time.sleep(RETRY_INTERVAL)
