@@ -47,6 +47,11 @@ def identify(
     return Process(pid=pid, started=started, boot=table.BOOT_ID) if same else None
 
 
+def started_since(process: psutil.Process, moment: float) -> bool:
+    """Whether the process began at about that time or later, by the clock as it stands now."""
+    return _earliest_start(process) > moment - _CLOCK_SLACK
+
+
 def _earliest_start(process: psutil.Process) -> float:
     """The start by the clock as it stands now. Of two possible times, this is the earlier."""
     if sys.platform == "darwin":
@@ -185,7 +190,7 @@ def reap(group: int, launch: str, started_after: float | None) -> None:
         with suppress(*UNREADABLE):
             if os.getsid(process.pid) == group:
                 session.append(process)
-            recent = started_after and _earliest_start(process) > started_after - _CLOCK_SLACK
+            recent = started_after and started_since(process, started_after)
             if recent or os.getpgid(process.pid) == group:
                 suspects.append(process)
     # All in one Unix session descend from its leader, so proof for one member holds for the rest.
