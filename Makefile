@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench soak lint docs setup
+.PHONY: demo test test-platforms bench soak lint docs setup
 
 demo: setup
 	@$(BIN)/python -m integration.demo
@@ -9,6 +9,12 @@ demo: setup
 test: setup integration/node_modules/installed .venv-memoir/installed
 	@sh integration/system-packages.sh postgresql chromium
 	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+
+test-platforms: setup
+	@command -v micromamba >/dev/null || { \
+		echo "make test-platforms needs micromamba on the PATH, to install conda-forge's Python, tmux and git." >&2; \
+		echo "Install it with your package manager. make test doesn't need it." >&2; exit 1; }
+	$(BIN)/pytest integration/platforms.py $(ARGS)
 
 bench: setup
 	@sh integration/system-packages.sh chromium

@@ -11,7 +11,7 @@ import pytest
 from integration import browser
 from integration.forks import Forks
 from integration.relays import Postgres
-from integration.sandbox import PROJECT
+from integration.sandbox import copy_project
 from integration.world import World
 
 
@@ -93,8 +93,7 @@ def installed(tmp_path_factory):
     """The command, from a wheel in a new virtualenv that borrows our dependencies."""
     root = tmp_path_factory.mktemp("install")
     source, venv = root / "source", root / "venv"
-    litter = shutil.ignore_patterns(".*", "build", "*.egg-info", "node_modules")
-    shutil.copytree(PROJECT, source, ignore=litter)
+    copy_project(source)
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
     pip = [sys.executable, "-m", "pip", "--quiet", "--python", venv / "bin/python"]
     subprocess.run([*pip, "install", "--no-deps", source], check=True)

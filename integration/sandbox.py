@@ -32,6 +32,12 @@ def until(condition, what="the condition", seconds=60, pause=None):
     return value
 
 
+def copy_project(destination):
+    """The checkout without what was built or installed in it."""
+    litter = shutil.ignore_patterns(".*", "build", "*.egg-info", "node_modules")
+    shutil.copytree(PROJECT, destination, ignore=litter)
+
+
 def is_running(pid):
     try:
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE

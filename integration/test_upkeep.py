@@ -103,8 +103,8 @@ def test_no_command_hangs_on_a_stopped_tmux_server_and_doctor_names_it(world):
     world.ask("MK-a")
     server = psutil.Process(world.session()["pid"]).ppid()
     with stopped(server):
-        assert f"kill -CONT {server}" in doctor(world)["delivery"]["message"]
         assert finishes(world, "stop", "demo")["session"]["pid"] is None
+        assert f"kill -CONT {server}" in doctor(world)["delivery"]["message"]
         assert finishes(world, "daemon", "stop")["running"] is False
     assert world.ask("MK-b")["reply"] == "seen: MK-a MK-b"
     windows = world.run("tmux", "-S", world.home / "tmux.sock", "list-windows", "-a").stdout

@@ -1,0 +1,177 @@
+"""`make test-platforms`: the main paths on other kinds of machine.
+
+The file's name keeps it out of `make test`, which needs no conda.
+"""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from integration.proxy import RecordingProxy
+from integration.sandbox import CLAUDE, PROJECT, Sandbox, copy_project, tool
+
+NOBODY = 65534
+
+pytestmark = pytest.mark.timeout(900)  # The first test installs.
+
+
+class Machine(Sandbox):
+    """A sandbox that is driven only by commands, so that they can run as another user."""
+
+    user_options = None
+
+    def run(self, *command, **options):
+        return super().run(*command, **(self.user_options or {}), **options)
+
+    def threadline(self, *arguments):
+        done = self.run("threadline", *arguments, "--json")
+        assert done.returncode == 0, done.stdout + done.stderr
+        return json.loads(done.stdout)
+
+    def link(self, **programs):
+        for name, path in programs.items():
+            (self.bin / name).unlink()
+            (self.bin / name).symlink_to(path)
+
+    def start_daemon(self, setup, *prefix):
+        """After a shell command. tmux and the agents inherit what that changes."""
+        done = self.run(*prefix, "bash", "-c", f"{setup} && exec threadline daemon start")
+        assert done.returncode == 0, done.stderr
+
+    def become_nobody(self):
+        for path in (self.root, *self.root.rglob("*")):
+            os.chown(path, NOBODY, NOBODY, follow_symlinks=False)
+        self.user_options = {"user": NOBODY, "group": NOBODY, "extra_groups": []}
+
+
+@pytest.fixture
+def machine():
+    with closing(Machine()) as made:
+        allowed = {"permissions": {"allow": ["Bash"]}}
+        (made.claude_dir / "settings.json").write_text(json.dumps(allowed))
+        yield made
+        print(logged := (made.home / "daemon.log").read_text())
+        assert " ERROR " not in logged
+
+
+@pytest.fixture(scope="module")
+def conda():
+    """conda-forge's newest Python, tmux and git, with Threadline installed as the README says.
+
+    Any user can read all of it, wherever the checkout and its Python are.
+    """
+    with tempfile.TemporaryDirectory(prefix="tl-conda-", dir="/tmp") as folder:
+        root = Path(folder)
+        root.chmod(0o755)
+        programs, venv, source = root / "conda/bin", root / "venv/bin", root / "source"
+        copy_project(source)
+        create = ["micromamba", "create", "--yes", "--quiet", "--prefix", programs.parent]
+        for command in (
+            [*create, "--override-channels", "--channel", "conda-forge", "python", "tmux", "git"],
+            [programs / "python", "-m", "venv", venv.parent],
+            [venv / "pip", "install", "--quiet", "."],
+        ):
+            subprocess.run(command, cwd=source, umask=0o022, check=True, timeout=600)
+        shutil.rmtree(source)
+        Path(shutil.copyfile(CLAUDE, root / "claude")).chmod(0o755)
+        yield {
+            "threadline": venv / "threadline",
+            "tmux": programs / "tmux",
+            "git": programs / "git",
+            "claude": root / "claude",
+        }
+
+
+def exercise(machine, question):
+    """Runs doctor, the three routes, a session on screen and a worktree.
+
+    Returns what the shell command `question` printed when the agent ran it.
+    """
+    threadline, model = machine.threadline, machine.model
+    machine.git("init")
+    machine.git("commit", "--allow-empty", "-m", "Start")
+    assert threadline("doctor")["ok"]
+
+    receipts = [threadline("send", ".", "MK-a", "--thread", "demo", "--wait")]
+    receipts.append(threadline("send", "demo", "MK-b", "--wait"))
+    threadline("stop", "demo")
+    receipts.append(threadline("send", "demo", "MK-c", "--wait"))
+    assert [receipt["route"] for receipt in receipts] == ["spawn", "inject", "resume"]
+    assert receipts[-1]["reply"] == "seen: MK-a MK-b MK-c"
+
+    for door, access in {"inbox": "full", "paste": "edit"}.items():
+        threadline("agent", "add", door, ".", "--interactive", "--access", access)
+        assert threadline("send", door, "MK-d", "--wait")["reply"] == "seen: MK-d"
+
+    write = tool("Bash", command=f"({question}) > answer.txt")
+    receipt = threadline("send", ".", write, "--thread", "copy", "--worktree", "--wait")
+    assert [file["path"] for file in receipt["changes"]["diffs"]] == ["answer.txt"]
+    assert not (machine.folder / "answer.txt").exists()
+
+    for request in model.requests:
+        assert "mcp__threadline__send" in {tool["name"] for tool in request.body["tools"]}
+    [answer] = machine.home.glob("worktrees/**/answer.txt")
+    return answer.read_text().strip()
+
+
+def test_the_readmes_first_screen_on_conda_forges_python(machine, conda):
+    machine.link(**conda)
+    blocks = re.findall(r"```sh\n(.*?)```", (PROJECT / "README.md").read_text("utf-8"), re.S)
+    assert "pip install ." in blocks[0] and "threadline send" in blocks[1]
+    done = machine.run("sh", "-ec", blocks[1])
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.startswith("I'll remember teal.\nThe word is teal.\n")
+    routes = [message["route"] for message in machine.threadline("show", "demo")["messages"]]
+    assert routes == ["spawn", "inject", "resume"]
+
+
+def test_the_newest_python_tmux_and_git(machine, conda):
+    machine.link(**conda)
+    versions = f"{shlex.quote(str(conda['tmux']))} -V; {shlex.quote(str(conda['git']))} --version"
+    assert (
+        exercise(machine, "tmux -V; git --version")
+        == machine.run("sh", "-c", versions).stdout.strip()
+    )
+
+
+def test_bash_as_sh_with_uid_exported(machine):
+    if machine.run("/bin/sh", "-c", '[ "$BASH_VERSION" ]').returncode == 0:
+        machine.start_daemon("export UID")
+    else:
+        # The mount is seen only inside the namespace. Without root, that needs a user namespace.
+        unshare = ["unshare", "--mount", *([] if os.geteuid() == 0 else ["--map-root-user"])]
+        machine.start_daemon('mount --bind "$BASH" /bin/sh && export UID', *unshare)
+    assert exercise(machine, "printenv UID; /bin/sh -c 'echo ${BASH_VERSION:+bash}'").endswith(
+        "\nbash"
+    )
+
+
+def test_a_proxy_in_the_environment(machine):
+    with closing(RecordingProxy()) as proxy:
+        for name in ("http_proxy", "https_proxy", "all_proxy"):
+            machine.env[name] = machine.env[name.upper()] = proxy.url
+        machine.env["no_proxy"] = "corp.example"
+        assert exercise(machine, "echo $http_proxy $no_proxy").startswith(
+            f"{proxy.url} corp.example"
+        )
+        assert [target for target in proxy.targets if "127.0.0.1" in target] == []
+
+
+def test_256_descriptors(machine):
+    machine.start_daemon("ulimit -n 256")  # The hard limit too, so the daemon can't raise it.
+    assert exercise(machine, "ulimit -n") == "256"
+
+
+def test_a_user_who_is_not_root(machine, conda):
+    machine.link(**conda)
+    if os.geteuid() == 0:
+        machine.become_nobody()
+    assert exercise(machine, "id -u") == str(os.geteuid() or NOBODY)
