@@ -30,6 +30,7 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	@mkdir -p build/names && ln -sfn ../../cli build/names/threadline_cli
 	MYPYPATH=build/names $(BIN)/mypy -p threadline -p threadline_cli
+	MYPYPATH=build/names $(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin -p threadline -p threadline_cli
 	$(BIN)/lint-imports --no-logo
 
 docs: .venv/installed

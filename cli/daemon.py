@@ -148,10 +148,11 @@ def doctor(as_json: bool) -> int:
         _settled_client().start_daemon()  # This also replaces an older daemon, which checks less.
         checks = Transport(home).call("GET", "/v1/doctor")  # Its environment is what agents get.
     except ThreadlineError as error:
-        from threadline.daemon.doctor import examine
+        checks = [{"name": "daemon", "status": "failed", "message": error.message}]
+        with suppress(ImportError):  # As in a Python without sqlite3. The daemon has said so.
+            from threadline.daemon.doctor import examine
 
-        checks = [check.model_dump() for check in examine(home)]
-        checks.append({"name": "daemon", "status": "failed", "message": error.message})
+            checks[:0] = [check.model_dump() for check in examine(home)]
     healthy = all(check["status"] != "failed" for check in checks)
     report(as_json, {"ok": healthy, "checks": checks})
     for check in () if as_json else checks:

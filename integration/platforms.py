@@ -107,6 +107,9 @@ def exercise(machine, question):
     assert [receipt["route"] for receipt in receipts] == ["spawn", "inject", "resume"]
     assert receipts[-1]["reply"] == "seen: MK-a MK-b MK-c"
 
+    for request in model.requests:
+        assert "mcp__threadline__send" in {tool["name"] for tool in request.body["tools"]}
+
     for door, access in {"inbox": "full", "paste": "edit"}.items():
         threadline("agent", "add", door, ".", "--interactive", "--access", access)
         assert threadline("send", door, "MK-d", "--wait")["reply"] == "seen: MK-d"
@@ -116,8 +119,6 @@ def exercise(machine, question):
     assert [file["path"] for file in receipt["changes"]["diffs"]] == ["answer.txt"]
     assert not (machine.folder / "answer.txt").exists()
 
-    for request in model.requests:
-        assert "mcp__threadline__send" in {tool["name"] for tool in request.body["tools"]}
     [answer] = machine.home.glob("worktrees/**/answer.txt")
     return answer.read_text().strip()
 

@@ -43,11 +43,12 @@ def test_loopback_never_goes_by_proxy(world, proxy, kind, variable, bypass):
     assert kind != "headless" or has_our_tools(world.last)
 
 
-def test_a_persons_own_session_reaches_its_tools_past_their_proxy(world, proxy):
+def test_a_persons_own_session_keeps_their_proxy_and_bypasses_it_for_loopback(world, proxy):
     world.client.start_daemon()
     world.cli("claude", "--name", "demo", "--detach", env={"HTTP_PROXY": proxy.url})
     answer_without(proxy, world, world.client.send("demo", "hello")["id"])
-    assert has_our_tools(world.last)
+    env = psutil.Process(world.session()["pid"]).environ()
+    assert env["HTTP_PROXY"] == proxy.url and "127.0.0.1" in env["no_proxy"]
 
 
 def test_a_proxy_that_a_wrapper_sets_is_bypassed_for_a_turn_and_its_title(world, proxy):

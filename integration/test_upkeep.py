@@ -158,3 +158,10 @@ def test_doctor_notices_a_program_that_stops_delivery(world, program, cause):
     failed = [check for check in doctor(world).values() if check["status"] == "failed"]
     assert [(check["name"], cause in check["message"]) for check in failed] == [("delivery", True)]
     assert [*world.home.glob("run/*")] == []
+
+
+def test_a_python_without_sqlite_is_named_by_doctor(world):
+    (world.root / "sitecustomize.py").write_text("import sys; sys.modules['_sqlite3'] = None")
+    [check] = world.json("doctor", env={"PYTHONPATH": str(world.root)})["checks"]
+    assert (check["name"], check["status"]) == ("daemon", "failed")
+    assert "_sqlite3" in check["message"]

@@ -5,8 +5,6 @@ import os
 import sys
 
 from threadline.core.errors import ThreadlineError
-from threadline.daemon.lock import AlreadyRunning
-from threadline.daemon.server import run
 from threadline.home import Home
 
 
@@ -16,16 +14,25 @@ def _let_go() -> None:
             os.dup2(nowhere.fileno(), stream)
 
 
+def _run(lock: int | None) -> None:
+    # After the fork: on macOS, a child can crash in system libraries that its parent has used.
+    from threadline.daemon.server import run
+
+    run(Home(), _let_go if lock is None else lambda: None, lock)
+
+
 def main() -> None:
     if sys.argv[1:2] == ["--lock"]:  # An older daemon has become this one.
-        run(Home(), lambda: None, lock=int(sys.argv[2]))
+        _run(int(sys.argv[2]))
     elif os.fork() == 0:
         try:
-            run(Home(), _let_go)
-        except AlreadyRunning:
-            pass
+            _run(None)
         except ThreadlineError as error:
-            print(json.dumps({"code": error.code, "message": error.message}))
+            if error.code != "already_running":
+                print(json.dumps({"code": error.code, "message": error.message}))
+        except Exception as error:
+            why = f"The daemon can't start: {type(error).__name__}: {error}"
+            print(json.dumps({"code": "no_daemon", "message": why}))
 
 
 main()

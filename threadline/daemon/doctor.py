@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from threadline.changes.git import require_version as require_git
 from threadline.core.errors import ThreadlineError
 from threadline.harness.base import Check
 from threadline.harness.registry import HARNESSES, agent_environment
@@ -12,13 +13,12 @@ from threadline.home import Home
 from threadline.memory import memoir
 from threadline.router.hub import load_config
 from threadline.store.database import inspect, migrations, require_sqlite
-from threadline.system.environment import find_program
 from threadline.tmux import server as tmux
 
 
 def examine(home: Home) -> list[Check]:
     env = agent_environment()
-    git, sqlite = _check("git", _git), _check("sqlite", require_sqlite)
+    git, sqlite = _check("git", require_git), _check("sqlite", require_sqlite)
     if git.status == "failed":
         git.status = "warning"  # Messages flow without it.
     return [
@@ -50,10 +50,6 @@ def _tmux() -> str:
     if version := tmux.version(program):
         return version
     raise tmux.TmuxError(f"`{program} -V` gives no version", tmux.INSTALL)
-
-
-def _git() -> str:
-    return _output(find_program("git", "Install it from your package manager."), "--version")
 
 
 def _memoir(home: Home) -> list[Check]:
