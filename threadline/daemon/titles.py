@@ -82,11 +82,13 @@ def _chore(hub: Hub, thread: Thread) -> Chore:
     parts = [envelope.wrap(handoff, text, {"part": "message"}) for text in texts.values()]
     if again := thread.title_source == "model":
         parts.append(envelope.wrap(handoff, thread.title, {"part": "current title"}))
-    instructions, model = _NAME_IT + _OR_KEEP_IT * again, hub.config.titles.model
+    instructions, model = _NAME_IT + (_OR_KEEP_IT if again else ""), hub.config.titles.model
     return Chore(
         instructions,
         "\n".join(parts),
         model,
         hub.home.empty_folder(),
         environment_for(thread.profile),
+        thread.profile,
+        thread.source,
     )

@@ -9,12 +9,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from threadline.core import envelope
-from threadline.core.errors import ThreadlineError
-from threadline.core.memories import Capture, Facts, listed, ranked
-from threadline.core.models import OWNER, Message, Reason, Thread
+from threadline.core.errors import ThreadlineError, UsageError
+from threadline.core.memories import Capture, Facts, Site, listed, ranked
+from threadline.core.models import OWNER, Message, Profile, Reason, Thread
 from threadline.core.text import excerpt
 from threadline.harness.base import Chore, Toolbox
-from threadline.harness.registry import agent_environment, environment_for, harness_named
+from threadline.harness.registry import environment_for, harness_named
 from threadline.memory.vault import Vault
 from threadline.router import limits
 from threadline.router.hub import Hub
@@ -138,7 +138,7 @@ class Captures:
         hub, vault = self._hub, self._vault(capture.site.store)
         thread = self._store.thread(capture.thread or "")
         files = Path(hub.home.join("captures", capture.id))
-        if capture.state == "waiting" and (obstacle := self._obstacle(thread)):
+        if capture.state == "waiting" and (obstacle := self._obstacle(capture, thread)):
             return self._end(capture, thread, {"state": "skipped", "error": obstacle})
         outcome: Json = {"state": "failed"}
         async with vault.on(capture.site, None):
@@ -154,6 +154,11 @@ class Captures:
                     Toolbox(hub.url, capture.token, files, STEPS, limit),
                 )
                 outcome |= {"state": "done"} if done else {"error": _UNFINISHED}
+            except UsageError as error:  # The text must not be sent, and wasn't.
+                outcome = {
+                    "state": "skipped",
+                    "error": Reason(code=error.code, message=error.message),
+                }
             except ThreadlineError as error:
                 outcome["error"] = Reason(code=error.code, message=error.message)
             except Exception as error:  # Or it would hold up all that are behind it.
@@ -166,18 +171,37 @@ class Captures:
         self._end(capture, thread, outcome)
         shutil.rmtree(files, ignore_errors=True)
 
-    def _obstacle(self, thread: Thread | None) -> Reason | None:
+    def _obstacle(self, capture: Capture, thread: Thread | None) -> Reason | None:
         if not self._hub.config.memory.enabled:
             return Reason(code="switched_off", message="Memory was turned off (memory.enabled).")
+        if thread is None and capture.id.startswith("u-"):  # A turn's id.
+            why = "Its thread was deleted, so the API endpoint that the thread used is unknown."
+            return Reason(code="unknown_thread", message=why)
         return limits.over_budget(self._hub, thread)
 
     def _chore(self, capture: Capture, thread: Thread | None, facts: Facts) -> Chore:
         known = "\n".join(listed(ranked(facts, capture.text), 4000)) or "Nothing yet."
         text = envelope.wrap(envelope.new_handoff(), known, {"part": "known facts"})
-        own = thread and thread.profile.harness == HARNESS  # Then its account pays.
-        env = environment_for(thread.profile) if thread and own else agent_environment()
+        profile = thread.profile if thread else self._onboarding_profile(capture.site)
+        if profile.harness != HARNESS:
+            if harness_named(profile.harness).own_endpoint(profile):
+                raise UsageError(
+                    "own_endpoint",
+                    f"The {profile.harness} agent has an API endpoint of its own, which Claude "
+                    "can't use, so the project's text wasn't sent.",
+                )
+            profile = Profile(folder=profile.folder)
         model, folder = self._hub.config.memory.model, self._hub.home.empty_folder()
-        return Chore(_INSTRUCTIONS, f"{text}\n{capture.text}", model, folder, env)
+        env, source = environment_for(profile), thread.source if thread else profile.folder
+        return Chore(_INSTRUCTIONS, f"{text}\n{capture.text}", model, folder, env, profile, source)
+
+    def _onboarding_profile(self, site: Site) -> Profile:
+        """If one of the project's agents has an endpoint of its own, the text goes only there."""
+        profiles = (agent.profile for agent in self._store.agents())
+        inside = (one for one in profiles if Path(one.folder).is_relative_to(site.folder))
+        routed = [one for one in inside if harness_named(one.harness).own_endpoint(one)]
+        routed.sort(key=lambda one: one.harness != HARNESS)
+        return routed[0] if routed else Profile(folder=site.folder)
 
     def _end(self, capture: Capture, thread: Thread | None, outcome: Json) -> None:
         store = self._store

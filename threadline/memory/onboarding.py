@@ -1,5 +1,6 @@
 """What a repository says of itself: plain facts, and excerpts for a model to read."""
 
+import asyncio
 import os
 import re
 from collections import Counter
@@ -11,6 +12,8 @@ from threadline.core import envelope
 from threadline.core.errors import UsageError
 from threadline.core.memories import LONGEST_FACT, Fact
 from threadline.core.text import one_line
+from threadline.harness.claude import chores
+from threadline.harness.registry import agent_environment
 from threadline.phrases import plural
 from threadline.router.secrets import Scrubber
 
@@ -23,7 +26,7 @@ _TELLING = re.compile(
 
 
 async def survey(folder: str, scrub: Scrubber) -> tuple[list[Fact], str]:
-    """Of the files that git doesn't ignore."""
+    """Of the files that git doesn't ignore. A file that Claude's settings deny isn't read."""
     try:
         top = Path(os.fsdecode((await git("rev-parse", "--show-toplevel", cwd=folder))[:-1]))
     except GitError:
@@ -36,7 +39,9 @@ async def survey(folder: str, scrub: Scrubber) -> tuple[list[Fact], str]:
             "bad_usage", "The repository has no files yet, so there is nothing to read."
         )
     texts = {}
-    for name in [path for path in paths if _TELLING.fullmatch(path.lower())][:FILES]:
+    telling = [top / path for path in paths if _TELLING.fullmatch(path.lower())]
+    allowed = await asyncio.to_thread(chores.readable, agent_environment(), str(top), telling)
+    for name in [path.name for path in allowed[:FILES]]:
         with suppress(OSError):
             if (file := (top / name).resolve()).is_relative_to(top) and file.is_file():
                 with file.open(encoding="utf-8-sig", errors="replace") as source:

@@ -1,6 +1,6 @@
 """Access levels as Claude's own flags."""
 
-import json
+import os
 from pathlib import Path
 
 from threadline.core.entry import ResumeEntry
@@ -9,9 +9,10 @@ from threadline.core.models import Access, Profile, exceeds
 from threadline.core.text import one_line
 from threadline.harness import obeyed
 from threadline.harness.base import Start
-from threadline.harness.claude import arguments
-from threadline.harness.claude.install import user_settings
-from threadline.harness.claude.vocabulary import path_rule
+from threadline.harness.claude import arguments, rules
+from threadline.harness.claude.carryover import Carryover
+from threadline.harness.claude.rules import Rule
+from threadline.harness.claude.settings import Settings, permissions
 
 # These would take the session, or its input and output, out of the router's hands.
 _OURS = {
@@ -29,8 +30,11 @@ _WIDENING = {
     *("--add-dir", "--settings", "--setting-sources", "--mcp-config", "--plugin-dir"),
     *("--plugin-url", "--permission-prompt-tool"),
 }
+# A lowered profile keeps these for their restrictions and endpoint. Claude isn't given them.
+_SETTINGS_OPTIONS = {"--settings", "--setting-sources"}
 _OBEYED = (*obeyed.FILES, *obeyed.FOLDERS, *(f"{name}/**" for name in obeyed.FOLDERS))
-_LOGIN_SETTINGS = ("env", "apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "model")
+_READING_TOOLS = ("Read", "Glob", "Grep")
+_EDITING_TOOLS = ("Edit", "Write")
 
 
 def _given(profile: Profile) -> set[str]:
@@ -56,23 +60,41 @@ def check_arguments(profile: Profile) -> None:
 def lowered(profile: Profile, access: Access) -> Profile:
     if not exceeds(profile.access, access):
         return profile.model_copy()
-    args = arguments.without(profile.args, _WIDENING)
+    args = arguments.without(profile.args, _WIDENING - _SETTINGS_OPTIONS)
+    args += [Rule(tool).argument() for tool in _withheld_tools(profile.args)]
     return profile.model_copy(update={"access": access, "args": args})
 
 
-def flags(start: Start) -> list[str]:
+def _withheld_tools(args: list[str]) -> list[str]:
+    """The arguments that could widen access can also narrow it, and that part must stay."""
+    withheld: set[str] = set()
+    words = arguments.values(args, {"--tools"})
+    named = {name for word in words for name in rules.split(word)}
+    if words and "default" not in named:
+        withheld |= {*_READING_TOOLS, *_EDITING_TOOLS} - named
+    if arguments.last_value(args, "--permission-mode") in ("plan", "dontAsk", "manual", "default"):
+        withheld |= {*_EDITING_TOOLS}
+    return sorted(withheld)
+
+
+def flags(start: Start, settings: Settings, carried: Carryover) -> list[str]:
     """The profile's own arguments, with those that its access calls for."""
+    if start.profile.access == "full":
+        args = [*(rule.argument() for rule in carried.deny), *_full(start, settings)]
+    else:
+        args = _restricted(start, settings, carried)
+    return [*args, f"--add-dir={start.attachments}"] if start.attachments else args
+
+
+def _full(start: Start, settings: Settings) -> list[str]:
     profile, entry = start.profile, start.entry
-    assert entry.launch and entry.config_dir
-    args, config_dir = profile.args, Path(entry.config_dir)
-    args = [*args, f"--add-dir={start.attachments}"] if start.attachments else args
-    if profile.access != "full":
-        return [*args, *_restricted(start, config_dir)]
+    assert entry.launch
+    args = profile.args
     # Unattended, the mode is always named, so that a settings file can't switch on bypass.
     if not profile.personal:
         args = args if _given(profile) & _MODES else [*args, "--permission-mode", "acceptEdits"]
     elif not entry.launch.interactive:
-        mode = _unattended_mode(profile, entry, config_dir)
+        mode = _unattended_mode(profile, entry, settings)
         args = [*arguments.without(args, _MODES), "--permission-mode", mode]
     elif entry.mode and not start.invocation.lasting:  # Reopened, as it was left.
         args = [*arguments.without(args, _MODES), "--permission-mode", entry.mode]
@@ -80,58 +102,53 @@ def flags(start: Start) -> list[str]:
     return args if entry.launch.interactive or answered else [*args, *_ASK]
 
 
-def _unattended_mode(profile: Profile, entry: ResumeEntry, config_dir: Path) -> str:
+def _unattended_mode(profile: Profile, entry: ResumeEntry, settings: Settings) -> str:
     """The mode that the person left their session in, or else the one that it began in."""
-    given = dict(arguments.options(profile.args))
-    typed = arguments.value(given.get("--permission-mode", [""]))
-    typed = _BYPASS if "--dangerously-skip-permissions" in given else typed
-    project = Path(profile.folder, ".claude")
-    settings = [user_settings(project, "settings.local.json"), user_settings(project)]
-    defaults = (
-        (found.get("permissions") or {}).get("defaultMode")
-        for found in (*settings, user_settings(config_dir))
-    )
-    mode: str = entry.mode or typed or next(filter(None, defaults), "default")
+    typed = arguments.last_value(profile.args, "--permission-mode")
+    typed = _BYPASS if "--dangerously-skip-permissions" in _given(profile) else typed
+    defaults = (permissions(one.values).get("defaultMode") for one in reversed(settings.layers))
+    mode = str(entry.mode or typed or next(filter(None, defaults), "default"))
     if not entry.mode_sure and mode not in ("plan", "dontAsk"):
         return "default"
     return "acceptEdits" if mode in (_BYPASS, "auto") and mode != typed else mode
 
 
-def _restricted(start: Start, config_dir: Path) -> list[str]:
+def _restricted(start: Start, settings: Settings, carried: Carryover) -> list[str]:
     profile = start.profile
+    args = [*arguments.without(profile.args, _WIDENING | arguments.DISALLOWING), "--restricted"]
     if profile.access == "read":
-        chosen = ["--tools", "Read,Glob,Grep", "--permission-mode", "dontAsk"]
+        args += ["--tools", ",".join(_READING_TOOLS), "--permission-mode", "dontAsk"]
     else:
-        chosen = ["--tools", "Read,Glob,Grep,Edit,Write", "--permission-mode", "acceptEdits"]
-        chosen += ["--permission-prompts", "none"]
-    chosen += ["--settings", str(_write_settings(start, config_dir))]
-    return ["--restricted", "--strict-mcp-config", *chosen, *_instructions(profile)]
+        args += ["--tools", ",".join((*_READING_TOOLS, *_EDITING_TOOLS))]
+        args += ["--permission-mode", "acceptEdits", "--permission-prompts", "none"]
+    # With a managed-mcp.json, Claude refuses the flag that leaves other servers out.
+    managed = settings.installation.managed_mcp
+    args.append(Rule("mcp__*").argument() if managed else "--strict-mcp-config")
+    # As arguments, the rules hold even if Claude rejects the settings file, or if a policy has
+    # allowManagedPermissionRulesOnly. Ours come last, where no exception reaches them.
+    args += [rule.argument() for rule in (*carried.deny, *_own_rules(start))]
+    return [*args, *_instructions(profile, settings)]
 
 
-def _write_settings(start: Start, config_dir: Path) -> Path:
-    profile, files = start.profile, start.files
-    # --restricted drops the user's settings: those that a login needs, and their own deny rules.
-    theirs = user_settings(config_dir)
-    deny = [
-        *(theirs.get("permissions") or {}).get("deny", []),
-        "Read(**/.env*)",
-        *(f"Edit(**/{pattern})" for pattern in _OBEYED),
-    ]
+def _own_rules(start: Start) -> list[Rule]:
+    deny = [Rule("Read", "**/.env*"), *(Rule("Edit", f"**/{pattern}") for pattern in _OBEYED)]
     # Attachments and worktrees lie in the home. --restricted keeps the session out of the rest.
     if start.attachments:
-        deny.append(path_rule("Edit", str(start.attachments)))
-    elif not Path(profile.folder).parent.is_relative_to(files.home / "worktrees"):
-        deny.append(path_rule("Read", str(files.home)))
-    kept = {name: theirs[name] for name in _LOGIN_SETTINGS if name in theirs}
-    path = files.folder / "settings.json"
-    path.write_text(json.dumps({**kept, "permissions": {"deny": deny}}))
-    return path
+        deny.append(rules.for_path("Edit", start.attachments, "/**"))
+    elif not Path(start.profile.folder).parent.is_relative_to(start.files.home / "worktrees"):
+        deny.append(rules.for_path("Read", start.files.home, "/**"))
+    return deny
 
 
-def _instructions(profile: Profile) -> list[str]:
-    """--restricted drops CLAUDE.md too. A link that leads out of the folder stays dropped."""
-    path = Path(profile.folder, "CLAUDE.md").resolve()
+def _instructions(profile: Profile, settings: Settings) -> list[str]:
+    """--restricted drops CLAUDE.md too. It stays dropped if the session couldn't read it."""
+    path = Path(profile.folder, "CLAUDE.md")
+    target = Path(os.path.realpath(path))
+    inside = os.path.isfile(target) and target.is_relative_to(profile.folder)
     replaced = any(flag.startswith("--append-system-prompt") for flag in _given(profile))
-    if path.is_file() and path.is_relative_to(profile.folder) and not replaced:
-        return ["--append-system-prompt-file", str(path)]
-    return []
+    if replaced or not inside or settings.excludes_instructions(path):
+        return []
+    secret = any(name.startswith(".env") for name in target.relative_to(profile.folder).parts)
+    if secret or not settings.readable([path]):
+        return []
+    return ["--append-system-prompt-file", str(target)]

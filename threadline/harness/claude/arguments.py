@@ -20,6 +20,7 @@ LISTS = {
     *("--add-dir", "--allowedTools", "--allowed-tools", "--betas", "--disallowedTools"),
     *("--disallowed-tools", "--file", "--mcp-config", "--tools"),
 }
+DISALLOWING = {"--disallowedTools", "--disallowed-tools"}
 
 # With these, there is no screen in the pane, no transcript, or no hook to confirm a message.
 _UNREACHABLE = {
@@ -53,6 +54,17 @@ def options(args: list[str]) -> Iterator[tuple[str | None, list[str]]]:
 
 def value(words: list[str]) -> str:
     return words[1] if words[1:] else words[0].partition("=")[2]
+
+
+def values(args: list[str], names: set[str]) -> list[str]:
+    """All words that are given to these options."""
+    given = (words for name, words in options(args) if name in names)
+    return [word for words in given for word in words[1:] or [value(words)]]
+
+
+def last_value(args: list[str], name: str) -> str | None:
+    """For an option that takes one word. If it is repeated, Claude uses the last."""
+    return next(reversed(values(args, {name})), None)
 
 
 def without(args: list[str], names: set[str]) -> list[str]:

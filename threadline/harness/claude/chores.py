@@ -2,26 +2,72 @@
 
 import asyncio
 import json
+import os
+import shutil
+import signal
 import subprocess
+import tempfile
 import time
 from contextlib import suppress
+from pathlib import Path
 
+from threadline.core.errors import UsageError
 from threadline.core.models import Cost
-from threadline.harness import rows
+from threadline.harness import probe, rows
 from threadline.harness.base import Chore, Toolbox
+from threadline.harness.claude import carryover, install
+from threadline.harness.claude.settings import Settings, tools_obstacle
 from threadline.harness.claude.vocabulary import STREAM, cost_of, our_tools, tokens_of
 from threadline.system import process as processes
 
 CHEAPEST = "haiku"
+TIMEOUT = 60  # For a chore with no tools.
 
 _ENV = {"MAX_THINKING_TOKENS": "0"}
 # --safe-mode would take our tools away too, so each part of it is asked for by itself.
-_PLAIN = ["--settings", '{"disableAllHooks": true}', "--disable-slash-commands"]
 _PLAIN_ENV = {"CLAUDE_CODE_DISABLE_CLAUDE_MDS": "1", "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1"}
 
 
-def _command(program: str, chore: Chore) -> list[str]:
-    bare = ["--tools", "", "--strict-mcp-config", "--no-session-persistence"]
+def readable(env: dict[str, str], folder: str, paths: list[Path]) -> list[Path]:
+    """Those of a project's files that Claude's settings let a model read. May block."""
+    if program := shutil.which("claude", path=env.get("PATH")):
+        installation = install.inspect(program, env, folder)
+    else:
+        installation = install.assumed(env)
+    return Settings(installation, [], folder, folder).readable(paths)
+
+
+def _project_folder(chore: Chore) -> str:
+    """A thread's worktree may be gone by now."""
+    folders = (chore.profile.folder if chore.profile else None, chore.source)
+    return next((one for one in folders if one and os.path.isdir(one)), chore.folder)
+
+
+def _working_folder(program: str, chore: Chore) -> str:
+    """A wrapper may choose the account by the folder. Claude loads no settings from either."""
+    return chore.folder if probe.is_agent_executable(program, "claude") else _project_folder(chore)
+
+
+def _command(program: str, chore: Chore, files: Path, *, needs_tools: bool) -> list[str]:
+    """Raises a `UsageError` if the project's text must not be sent. May block."""
+    folder = _project_folder(chore)
+    if chore.profile and folder == chore.folder:
+        why = "The project's folder is gone, so the API endpoint of its settings is unknown."
+        raise UsageError("no_folder", why)
+    installation = install.inspect(program, chore.env, folder)
+    args = chore.profile.args if chore.profile else []
+    settings = Settings(installation, args, folder, chore.source or folder)
+    if needs_tools and (
+        cause := tools_obstacle(installation, settings.environment(settings.layers))
+    ):
+        why = f"Claude is managed with {cause}, which rules out Threadline's tools."
+        raise UsageError("managed_claude", f"{why} Only your administrator can change that.")
+    path = files / "settings.json"  # By file, because arguments are public.
+    path.write_text(json.dumps(carryover.for_chore(settings, chore.env)))
+    bare = ["--tools", "", "--no-session-persistence", "--settings", str(path)]
+    bare.append(f"--setting-sources={'user' if settings.loads('user') else ''}")
+    bare.append("--disable-slash-commands" if needs_tools else "--safe-mode")
+    bare += [] if installation.managed_mcp else ["--strict-mcp-config"]
     model, prompt = f"--model={chore.model or CHEAPEST}", f"--system-prompt={chore.instructions}"
     return [program, *STREAM, *bare, model, prompt]
 
@@ -41,21 +87,26 @@ def _outcome(output: bytes) -> tuple[str | None, Cost | None]:
 
 
 async def run(program: str, chore: Chore) -> tuple[str | None, Cost | None]:
-    process = await asyncio.create_subprocess_exec(
-        *_command(program, chore),
-        "--safe-mode",
-        cwd=chore.folder,
-        env=chore.env | _ENV,
-        stdin=asyncio.subprocess.PIPE,
-        stdout=asyncio.subprocess.PIPE,
-        stderr=asyncio.subprocess.DEVNULL,
-    )
-    try:
-        output, _ = await process.communicate(_input(chore))
-    finally:
-        with suppress(ProcessLookupError):
-            process.kill()
-    return _outcome(output)
+    with tempfile.TemporaryDirectory(prefix="threadline-") as files:
+        command = await asyncio.to_thread(_command, program, chore, Path(files), needs_tools=False)
+        output = Path(files, "output")  # A wrapper's child could keep a pipe open.
+        with output.open("wb") as stdout:
+            process = await asyncio.create_subprocess_exec(
+                *command,
+                cwd=_working_folder(program, chore),
+                env=chore.env | _ENV,
+                stdin=asyncio.subprocess.PIPE,
+                stdout=stdout,
+                stderr=asyncio.subprocess.DEVNULL,
+                start_new_session=True,
+            )
+        try:
+            async with asyncio.timeout(TIMEOUT):
+                await process.communicate(_input(chore))
+        finally:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)  # A wrapper may not have used exec.
+        return _outcome(output.read_bytes())
 
 
 async def run_long(program: str, chore: Chore, toolbox: Toolbox) -> tuple[bool, Cost | None]:
@@ -65,13 +116,14 @@ async def run_long(program: str, chore: Chore, toolbox: Toolbox) -> tuple[bool, 
     running = await asyncio.to_thread(processes.marked, mark) if output.exists() else None
     # Claude prints a line before it asks the model, so an empty file means that it never did.
     if not (running or (output.exists() and output.stat().st_size)):
+        command = await asyncio.to_thread(_command, program, chore, toolbox.files, needs_tools=True)
         tools = our_tools(toolbox.files, toolbox.url, toolbox.token)
         limits = [f"--max-turns={toolbox.steps}", "--permission-mode", "dontAsk"]
         source.write_bytes(_input(chore))
         with source.open("rb") as stdin, output.open("wb") as stdout:
             child = subprocess.Popen(
-                [*_command(program, chore), *_PLAIN, *tools, *limits],
-                cwd=chore.folder,
+                [*command, *tools, *limits],
+                cwd=_working_folder(program, chore),
                 env=chore.env | _ENV | _PLAIN_ENV | {processes.MARK: mark},
                 stdin=stdin,
                 stdout=stdout,
@@ -79,7 +131,8 @@ async def run_long(program: str, chore: Chore, toolbox: Toolbox) -> tuple[bool, 
                 start_new_session=True,
             )
         running = processes.identify(child.pid, time.time())
-    time_left = source.stat().st_mtime + toolbox.time_limit - time.time()
+    # The clock may be set at any time, so it is used only for a run that another daemon started.
+    time_left = toolbox.time_limit - (0 if child else time.time() - source.stat().st_mtime)
     if running and not await processes.ended(running, time_left):
         await processes.terminate(running, with_children=True)
     if child:

@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from threadline.core.entry import ResumeEntry
+from threadline.core.errors import ThreadlineError, UsageError
 from threadline.core.models import Access, Cost, Profile
 from threadline.harness.base import (
     Check,
@@ -20,7 +22,9 @@ from threadline.harness.base import (
 from threadline.harness.claude import (
     access,
     arguments,
+    carryover,
     chores,
+    diagnosis,
     hooks,
     install,
     running,
@@ -28,7 +32,9 @@ from threadline.harness.claude import (
 )
 from threadline.harness.claude.access import lowered
 from threadline.harness.claude.headless import Headless
+from threadline.harness.claude.install import Installation
 from threadline.harness.claude.interactive import Interactive
+from threadline.harness.claude.settings import Settings, endpoint, tools_obstacle, variables
 from threadline.harness.claude.vocabulary import STREAM, our_tools
 
 _IDENTITY = (
@@ -56,7 +62,9 @@ class Claude(Harness):
     def program(self, profile: Profile) -> str:
         return install.find(profile.env.get("PATH"))
 
-    def config_dir(self, env: dict[str, str]) -> str:
+    def config_dir(self, env: dict[str, str], folder: str | None = None) -> str:
+        with suppress(ThreadlineError):  # The launch will give the reason.
+            return str(install.inspect(install.find(env.get("PATH")), env, folder).config_dir)
         return install.config_dir(env)
 
     def invocation(self, args: list[str]) -> Invocation:
@@ -66,27 +74,41 @@ class Claude(Harness):
         return transcripts.of_folder(Path(config_dir), folder)
 
     def prepare(self, start: Start) -> Command:
-        profile, entry, env = start.profile, start.entry, start.env
+        profile, entry, files = start.profile, start.entry, start.files
         assert entry.launch and entry.session_id and entry.config_dir
         program = self.program(profile)
-        install.require_version(program, env)
+        install.require_version(program, start.env, profile.folder)
+        env, installation = _environment(program, start)
+        settings = Settings(installation, profile.args, profile.folder, start.source)
+        carried = carryover.for_session(settings, profile, env)
+        carryover.record(files, carried, settings, profile, env)
+        argv = [program, *([f"--model={profile.model}"] if profile.model else [])]
+        argv += access.flags(start, settings, carried)
+        if not tools_obstacle(installation, settings.environment(settings.layers)):
+            argv += our_tools(files.folder, entry.launch.url, entry.launch.token)
+        plugin = _install_hooks(start, settings)
+        if plugin and installation.forbids_plugins:  # Hooks in a settings file are still allowed.
+            carried = carried.with_hooks_of(files.folder / "plugin")
+        else:
+            argv += plugin
+        if path := carryover.write(files.folder, carried, settings, profile):
+            argv = [program, *arguments.without(argv[1:], {"--settings"}), "--settings", str(path)]
+        hooks.Aside(files).put(start.notes)
+        argv += [] if entry.launch.interactive else STREAM
+        if not start.invocation.picks:
+            argv += ["--resume" if entry.launch.resumes else "--session-id", entry.session_id]
         # Otherwise the transcript lags, and a kill could erase a turn that was already reported.
         env = {**env, "CLAUDE_CODE_EAGER_FLUSH": "1"}
         # The agent view, one arrow key away, forks the session into a process outside the pane.
         env["CLAUDE_CODE_DISABLE_AGENT_VIEW"] = "1"
-        if install.config_dir(env) != entry.config_dir:
-            env.pop("CLAUDE_CONFIG_DIR", None)  # Set, even to the default, it moves .claude.json.
-            if install.config_dir(env) != entry.config_dir:
-                env["CLAUDE_CONFIG_DIR"] = entry.config_dir
-        argv = [program, *([f"--model={profile.model}"] if profile.model else [])]
-        argv += access.flags(start)
-        argv += our_tools(start.files.folder, entry.launch.url, entry.launch.token)
-        argv += hooks.install(start.files, start.history, interactive=entry.launch.interactive)
-        hooks.Aside(start.files).put(start.notes)
-        argv += [] if entry.launch.interactive else STREAM
-        if not start.invocation.picks:
-            argv += ["--resume" if entry.launch.resumes else "--session-id", entry.session_id]
         return Command([*argv, *start.invocation.once], env)
+
+    def settings_changed(self, files: Files) -> bool:
+        return carryover.changed(files)
+
+    def own_endpoint(self, profile: Profile) -> bool:
+        settings = Settings(install.assumed({}), profile.args, profile.folder, profile.folder)
+        return bool(endpoint(profile.env | variables(settings.own.values)))
 
     def session(self, profile: Profile, entry: ResumeEntry, files: Files) -> Session:
         assert entry.launch and entry.config_dir
@@ -118,4 +140,43 @@ class Claude(Harness):
         return "No conversation found" in last_words or "Failed to resume" in last_words
 
     def diagnose(self, env: dict[str, str]) -> list[Check]:
-        return install.diagnose(env)
+        return diagnosis.diagnose(env)
+
+
+def _environment(program: str, start: Start) -> tuple[dict[str, str], Installation]:
+    """The environment in which Claude finds the session, and what Claude makes of it."""
+    env, wanted = start.env, start.entry.config_dir
+    assert wanted
+    installation = _inspect(program, env, start.profile)
+    if wanted in (str(installation.config_dir), install.config_dir(env)):
+        return env, installation
+    # Set, even to the default, the variable moves .claude.json.
+    env = {name: value for name, value in env.items() if name != "CLAUDE_CONFIG_DIR"}
+    if install.config_dir(env) != wanted:
+        env["CLAUDE_CONFIG_DIR"] = wanted
+    return env, _inspect(program, env, start.profile)
+
+
+def _inspect(program: str, env: dict[str, str], profile: Profile) -> Installation:
+    try:
+        return install.inspect(program, env, profile.folder)
+    except ThreadlineError:
+        if profile.access != "full":  # The restrictions would be a guess.
+            raise
+        return install.assumed(env)  # Claude loads them itself, or its exit says what is wrong.
+
+
+def _install_hooks(start: Start, settings: Settings) -> list[str]:
+    """Returns the arguments for the plugin, or none if Claude wouldn't run its hooks."""
+    assert start.entry.launch
+    interactive, cause = start.entry.launch.interactive, settings.installation.forbids_hooks
+    if interactive and cause:
+        raise UsageError(
+            "managed_claude",
+            f"Claude is managed with {cause}, and a session on screen needs Threadline's hooks to "
+            "confirm messages. Use a headless thread, or ask your administrator.",
+        )
+    loaded = settings.native_layers if start.profile.access == "full" else []
+    if not interactive and (cause or settings.hooks_disabled(loaded)):
+        return []
+    return hooks.install(start.files, start.history, interactive=interactive)

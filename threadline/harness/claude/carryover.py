@@ -1,0 +1,195 @@
+"""The part of the user's settings that Threadline passes to a Claude that wouldn't find it."""
+
+import json
+import os
+import re
+import shlex
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from threadline.core.errors import UsageError
+from threadline.core.models import Profile
+from threadline.harness.base import Files
+from threadline.harness.claude import rules
+from threadline.harness.claude.install import Installation
+from threadline.harness.claude.rules import Rule
+from threadline.harness.claude.settings import (
+    HELPERS,
+    Json,
+    Settings,
+    endpoint,
+    permissions,
+    proxies,
+    read,
+)
+
+_RECORD = "carryover.json"
+
+
+class Carryover(BaseModel):
+    """Deny rules for the command line, and values for --settings."""
+
+    deny: list[Rule] = []
+    values: Json = {}
+
+    def with_hooks_of(self, plugin: Path) -> "Carryover":
+        hooks = {"hooks": read(plugin / "hooks/hooks.json")["hooks"]}
+        return Carryover(deny=self.deny, values=_merged(self.values, hooks))
+
+
+class _Record(BaseModel):
+    """What a launch was given, and what that was worked out from."""
+
+    carried: Carryover
+    installation: Installation
+    profile: Profile
+    source: str
+    proxies: dict[str, str]
+
+
+def for_session(settings: Settings, profile: Profile, env: dict[str, str]) -> Carryover:
+    """Raises a `UsageError` if the session must not start."""
+    if profile.access == "full":
+        return _for_full_access(settings, profile, env)
+    layers = settings.followed()
+    values = _merged(settings.login(layers), _section("env", settings.direct_loopback(layers, env)))
+    hooks = settings.guard_hooks(layers)
+    deny = settings.restrictions("deny", "ask")  # Nobody is asked below `full`.
+    if profile.access == "edit":
+        deny += [
+            rules.for_path("Edit", path, tail) for path, tail in _executed(settings, values, hooks)
+        ]
+        hooks = [{**group, "hooks": [*map(_with_safe_imports, group["hooks"])]} for group in hooks]
+    return Carryover(deny=deny, values=values | _section("hooks", _section("PreToolUse", hooks)))
+
+
+def _for_full_access(settings: Settings, profile: Profile, env: dict[str, str]) -> Carryover:
+    """Claude loads its own files. It lacks those of a worktree's source, and of folders above."""
+    if profile.personal and settings.folder == settings.source:
+        return Carryover(values=_section("env", settings.direct_loopback(settings.layers, env)))
+    layers = settings.followed(at_full=True)
+    login = settings.login(layers)
+    values = {} if login == settings.login(settings.native_layers) else login
+    values = _merged(values, _section("env", settings.direct_loopback(layers, env)))
+    hooks = settings.guard_hooks(layers, only_missing=True)
+    values |= _section("hooks", _section("PreToolUse", hooks))
+    ask = [str(rule) for rule in settings.restrictions("ask", only_missing=True)]
+    values |= _section("permissions", _section("ask", ask))
+    return Carryover(deny=settings.restrictions("deny", only_missing=True), values=values)
+
+
+def for_chore(settings: Settings, env: dict[str, str]) -> Json:
+    """A chore runs in an empty folder, but sends the project's text where a session would."""
+    layers = settings.followed()
+    values = settings.login([one for one in layers if not one.from_user], elsewhere=True)
+    values = _merged(values, _section("env", settings.direct_loopback(layers, env)))
+    return {**values, "disableAllHooks": True}
+
+
+def write(folder: Path, carried: Carryover, settings: Settings, profile: Profile) -> Path | None:
+    """The file for --settings, if one is needed. Claude takes only one, so it holds the agent's."""
+    values = carried.values
+    if profile.access == "full":
+        if not values:
+            return None
+        own = dict(permissions(settings.own.values))
+        for kind in {"allow", "ask", "deny"} & own.keys():
+            own[kind] = [
+                str(rules.anchored(r, settings.own.anchor)) for r in rules.parse(own[kind])
+            ]
+        values = _merged(settings.own.values | _section("permissions", own), values)
+    path = folder / "settings.json"
+    path.write_text(json.dumps(values))
+    return path
+
+
+def record(
+    files: Files, carried: Carryover, settings: Settings, profile: Profile, env: dict[str, str]
+) -> None:
+    # The other variables aren't needed, and may be secrets.
+    seen = settings.installation.env
+    needed: dict[str, str] = {
+        name: seen[name] for name in ("HOME", "CLAUDE_CONFIG_DIR") if name in seen
+    }
+    needed |= endpoint(seen) | proxies(seen)
+    stored = _Record(
+        carried=carried,
+        installation=settings.installation.model_copy(update={"env": needed}),
+        profile=profile.model_copy(update={"env": {}}),
+        source=str(settings.source),
+        proxies=proxies(env),
+    )
+    # Not by pydantic's encoder, which refuses a path or a variable that isn't UTF-8.
+    (files.folder / _RECORD).write_text(json.dumps(stored.model_dump(), default=str))
+
+
+def changed(files: Files) -> bool:
+    """Whether a new launch would be given something else. Claude reloads only its own files."""
+    if not (stored := read(files.folder / _RECORD)):
+        return False
+    was = _Record.model_validate(stored)
+    try:
+        settings = Settings(was.installation, was.profile.args, was.profile.folder, was.source)
+        now = for_session(settings, was.profile, was.proxies)
+    except UsageError:  # The next launch will give the reason.
+        return True
+    return _without_model(now) != _without_model(was.carried)
+
+
+def _without_model(carried: Carryover) -> tuple[list[Rule], Json]:
+    """Choosing a model in any session rewrites the user's settings, and restricts nothing."""
+    return carried.deny, {name: value for name, value in carried.values.items() if name != "model"}
+
+
+def _executed(settings: Settings, login: Json, hooks: list[Json]) -> list[tuple[Path, str]]:
+    """The files in the folder that decide what a launch runs, each with a suffix for its rule.
+
+    A session that could rewrite a hook's script would have a shell.
+    """
+    folder = settings.folder
+    commands = [login[name] for name in HELPERS if name in login]
+    for hook in (hook for group in hooks for hook in group["hooks"]):
+        commands.append(shlex.join([*hook.get("args", [])]) + " " + hook.get("command", ""))
+    found = [(settings.own.path, "")] if settings.own.path else []
+    for word in (word for command in commands for word in _words(command)):
+        word = re.sub(r"\$\{?(CLAUDE_PROJECT_DIR|PWD)\}?", lambda _: str(folder), word)
+        word = re.sub(r"^(~|\$\{?HOME\}?)", lambda _: str(settings.installation.home), word)
+        if os.path.isfile(path := folder / word):
+            for file in {Path(os.path.normpath(path)), path.resolve()}:
+                # A script can import the files beside it.
+                found.append((file, "") if file.parent == folder else (file.parent, "/**"))
+    return sorted({(path, tail) for path, tail in found if path.is_relative_to(folder)})
+
+
+def _words(command: str) -> list[str]:
+    with suppress(ValueError):
+        lexer = shlex.shlex(command, posix=True, punctuation_chars=True)
+        lexer.whitespace_split = True
+        return list(lexer)
+    return command.split()
+
+
+def _with_safe_imports(hook: Json) -> Json:
+    """`python -c` and `python -m` import from the folder first, where the session can write."""
+    if hook["type"] != "command" or "args" in hook or ".py" in hook["command"]:
+        return hook
+    return {**hook, "command": f"export PYTHONSAFEPATH=1; {hook['command']}"}
+
+
+def _section(name: str, value: object) -> Json:
+    return {name: value} if value else {}
+
+
+def _merged(base: Json, more: Json) -> Json:
+    """As Claude merges settings: tables key by key, and lists one after the other."""
+    result = dict(base)
+    for name, value in more.items():
+        old = base.get(name)
+        if isinstance(old, dict) and isinstance(value, dict):
+            value = _merged(old, value)
+        elif isinstance(old, list) and isinstance(value, list):
+            value = [*old, *value]
+        result[name] = value
+    return result

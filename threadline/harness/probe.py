@@ -1,0 +1,144 @@
+"""Asks an agent's program a question before a launch, within a time limit.
+
+The program may be a wrapper that prints banners, doesn't exec, or leaves a child holding its
+output. So the output goes to files, and the whole process group is ended afterwards.
+"""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO
+
+import psutil
+
+from threadline.core.errors import ThreadlineError
+from threadline.core.text import one_line
+from threadline.harness import rows
+from threadline.harness.rows import Row
+from threadline.system import process_table
+
+TIMEOUT = 20
+_EXIT_TIMEOUT = 2
+_POLL_INTERVAL = 0.01
+_LONGEST_OUTPUT = 8_000_000
+# An agent's own executable is hundreds of megabytes. A compiled wrapper of the same name is tiny.
+_SMALLEST_AGENT = 20_000_000
+
+
+def is_agent_executable(program: str, name: str) -> bool:
+    """False for a wrapper or a version manager's shim, which may change what the agent sees."""
+    path = os.path.realpath(program)
+    named = re.fullmatch(rf"{name}(\.exe)?|\d+\.\d+\.\d+", os.path.basename(path))
+    return bool(named) and os.path.isfile(path) and os.path.getsize(path) > _SMALLEST_AGENT
+
+
+class Probe:
+    """One short run of a program. Its failures are raised as `ThreadlineError(code)`."""
+
+    def __init__(
+        self, process: subprocess.Popen[bytes], output: IO[bytes], errors: IO[bytes], code: str
+    ) -> None:
+        self._process, self._output, self._errors, self._code = process, output, errors, code
+        self._deadline = time.monotonic() + TIMEOUT
+
+    def send(self, *messages: Row) -> None:
+        assert self._process.stdin
+        with suppress(BrokenPipeError):  # `reply` reports the exit.
+            self._process.stdin.write("".join(f"{json.dumps(m)}\n" for m in messages).encode())
+
+    def reply(self, key: str, name: str) -> Row:
+        """Waits for the JSON line, or its `response`, whose `key` is `name`."""
+        while True:
+            exited = self._process.poll() is not None
+            # A banner may lack its last newline.
+            lines = (line[line.find(b'{"') :] for line in _contents(self._output).split(b"\n"))
+            for row in rows.parse(lines):
+                if isinstance(found := row.get("response", row), dict) and found.get(key) == name:
+                    return found
+            if exited:
+                raise self._exit_error()
+            self._pause()
+
+    def output(self) -> str:
+        """Waits for a successful exit, and returns what the program printed."""
+        self._close_input()
+        while self._process.poll() is None:
+            self._pause()
+        if self._process.returncode:
+            raise self._exit_error()
+        return _contents(self._output).decode(errors="replace")
+
+    def environment_of(self, name: str) -> dict[str, str] | None:
+        """The variables that a wrapper gave to the agent's executable, if they can be seen."""
+        with suppress(*process_table.UNREADABLE):
+            pid = self._process.pid
+            for process in (psutil.Process(pid), *process_table.descendants(pid)):
+                with suppress(*process_table.UNREADABLE):
+                    if is_agent_executable(process.exe(), name):
+                        return process_table.environment(process) or None
+        return None
+
+    def close(self) -> None:
+        self._close_input()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_EXIT_TIMEOUT)
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_EXIT_TIMEOUT)
+
+    def _close_input(self) -> None:
+        assert self._process.stdin
+        self._process.stdin.close()
+
+    def _pause(self) -> None:
+        if time.monotonic() > self._deadline:
+            raise self._error(f"didn't answer within {TIMEOUT} seconds")
+        time.sleep(_POLL_INTERVAL)
+
+    def _exit_error(self) -> ThreadlineError:
+        printed = _contents(self._errors).strip() or _contents(self._output)
+        said = one_line(printed[-300:].decode(errors="replace"), 300).rstrip(".")
+        status = f"exited with status {self._process.returncode}"
+        return self._error(f"{status}: {said}" if said else status)
+
+    def _error(self, what: str) -> ThreadlineError:
+        assert isinstance(self._process.args, list)
+        program = self._process.args[0]
+        return ThreadlineError(self._code, f"{program} {what}. Check that it runs in a terminal.")
+
+
+@contextmanager
+def started(argv: list[str], env: dict[str, str], folder: str | None, code: str) -> Iterator[Probe]:
+    """Runs in `folder`, because wrappers choose versions and accounts by the folder."""
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+        try:
+            process = subprocess.Popen(
+                argv,
+                bufsize=0,
+                env=env,
+                cwd=folder if folder and os.path.isdir(folder) else "/",
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=errors,
+                start_new_session=True,
+            )
+        except OSError as error:
+            why = f"{argv[0]} can't be run: {error.strerror}. Reinstall it."
+            raise ThreadlineError(code, why) from None
+        probe = Probe(process, output, errors, code)
+        try:
+            yield probe
+        finally:
+            probe.close()
+
+
+def _contents(file: IO[bytes]) -> bytes:
+    size = os.fstat(file.fileno()).st_size
+    return os.pread(file.fileno(), _LONGEST_OUTPUT, max(size - _LONGEST_OUTPUT, 0))
