@@ -12,6 +12,7 @@ from threadline.core.models import Profile
 from threadline.core.text import one_line
 from threadline.harness.base import Start
 from threadline.harness.codex.fence import Fence
+from threadline.harness.codex.limits import Limits
 from threadline.harness.rows import Row
 
 _OPTIONS = ("-c", "--config", "--enable", "--disable")
@@ -76,7 +77,7 @@ def check_arguments(profile: Profile) -> None:
             raise UsageError("bad_argument", f"{why} {remedy}")
 
 
-def fence(start: Start) -> Fence:
+def fence(start: Start, limits: Limits) -> Fence:
     assert start.entry.config_dir
     folder, home = Path(start.profile.folder).resolve(), start.files.home.resolve()
     codex_home = Path(start.entry.config_dir)
@@ -86,6 +87,7 @@ def fence(start: Start) -> Fence:
         attachments=start.attachments and start.attachments.resolve(),
         hidden=[*hidden, codex_home] if codex_home.is_relative_to(folder) else hidden,
         writable=start.profile.access == "edit",
+        limits=limits,
     )
 
 
@@ -115,9 +117,12 @@ def took_hold(launch: str, opened: Row) -> bool:
 
 def _restricted(launch: Launch, theirs: Theirs, fence: Fence, tools: Row) -> Row:
     folder = fence.folder
+    narrowing = fence.limits.narrowing() if fence.limits else {}
+    roots = {".": "write" if fence.writable else "read", "**/.env*": "deny"}
+    roots |= {path: access for path, access in narrowing.items() if access == "deny"}
     paths = {
         ":minimal": "read",  # What Codex's own helper needs to run.
-        ":workspace_roots": {".": "write" if fence.writable else "read", "**/.env*": "deny"},
+        ":workspace_roots": roots,
         **{str(one): "deny" for one in fence.hidden if one.is_relative_to(folder)},
         **({str(fence.attachments): "read"} if fence.attachments else {}),
     }

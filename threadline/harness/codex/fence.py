@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from threadline.harness.codex.limits import Limits
 from threadline.harness.obeyed import FILES, FOLDERS
 
 
@@ -13,6 +14,7 @@ class Fence(BaseModel):
     attachments: Path | None
     hidden: list[Path]
     writable: bool
+    limits: Limits | None = None  # From the owner's own configuration.
 
     def may_read(self, path: str | Path) -> bool:
         real = self._real(path)
@@ -20,13 +22,23 @@ class Fence(BaseModel):
             return True
         return real.is_relative_to(self.folder) and not (
             any(name.startswith(".env") for name in self._names(path))
+            or "deny" in self._owners_access(path)
             or any(f"{real}/".casefold().startswith(f"{one}/".casefold()) for one in self.hidden)
         )
 
     def may_write(self, path: str, also_obeyed: list[str]) -> bool:
         inside = self._real(path).is_relative_to(self.folder) and self.may_read(path)
         obeyed = {name.casefold() for name in (*FILES, *FOLDERS, *also_obeyed)}
-        return self.writable and inside and not self._names(path) & obeyed
+        granted = self.writable and inside and self._owners_access(path) <= {"write"}
+        return granted and not self._names(path) & obeyed
+
+    def _owners_access(self, path: str | Path) -> set[str]:
+        """What the limits give the path, both as it is written and with its links followed."""
+        if self.limits is None:
+            return set()
+        ways = (Path(os.path.normpath(self.folder / path)), self._real(path))
+        inside = (way for way in ways if way.is_relative_to(self.folder))
+        return {self.limits.access(way.relative_to(self.folder)) for way in inside}
 
     def _real(self, path: str | Path) -> Path:
         return Path(os.path.realpath(self.folder / path))

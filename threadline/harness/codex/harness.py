@@ -6,7 +6,7 @@ from threadline.core.entry import ResumeEntry
 from threadline.core.errors import UsageError
 from threadline.core.models import Access, Profile, exceeds
 from threadline.harness.base import Check, Command, Files, Harness, Session, Start
-from threadline.harness.codex import access, install, rollouts
+from threadline.harness.codex import access, carryover, install, rollouts
 from threadline.harness.codex.server import FENCE, AppServer
 from threadline.harness.codex.stream import UNRESUMABLE
 from threadline.harness.feed import Feed
@@ -28,24 +28,38 @@ class Codex(Harness):
         access.check_arguments(profile)
 
     def limit(self, profile: Profile, access: Access) -> Profile:
-        lower = exceeds(profile.access, access)
-        return profile.model_copy(update={"access": access, "args": []} if lower else {})
+        if not exceeds(profile.access, access):
+            return profile.model_copy()
+        args = carryover.lowered_arguments(profile.args)
+        return profile.model_copy(update={"access": access, "args": args})
 
     def program(self, profile: Profile) -> str:
         return install.find(profile.env.get("PATH"))
 
-    def config_dir(self, env: dict[str, str]) -> str:
-        return install.config_dir(env)
+    def config_dir(self, env: dict[str, str], folder: str | None = None) -> str:
+        return install.reported_config_dir(env, folder)
 
     def prepare(self, start: Start) -> Command:
-        env, config_dir = start.env, start.entry.config_dir
+        profile, env, config_dir = start.profile, start.env, start.entry.config_dir
         assert config_dir
+        program, args = self.program(profile), profile.args
         if install.config_dir(env) != config_dir:
             env = {**env, "CODEX_HOME": config_dir}
-        if start.profile.access != "full":
-            (start.files.folder / FENCE).write_text(access.fence(start).model_dump_json())
-        argv = [self.program(start.profile), "app-server", *start.profile.args]
-        return Command(Feed(start.files).wrap(argv), env)
+        install.check_loopback(Path(config_dir), env)
+        carryover.record(start)
+        if profile.access != "full":
+            fence = access.fence(start, carryover.SourceConfig(program, start, env).limits)
+            (start.files.folder / FENCE).write_text(fence.model_dump_json())
+            args = carryover.login_arguments(args)
+        elif start.source != profile.folder:
+            args = [*args, *carryover.SourceConfig(program, start, env).worktree_arguments()]
+        return Command(Feed(start.files).wrap([program, "app-server", *args]), env)
+
+    def settings_changed(self, files: Files) -> bool:
+        return carryover.changed(files)
+
+    def own_endpoint(self, profile: Profile) -> bool:
+        return carryover.own_endpoint(profile)
 
     def session(self, profile: Profile, entry: ResumeEntry, files: Files) -> Session:
         return AppServer(profile, entry, files)

@@ -1,11 +1,18 @@
-"""The user's installation: its program, version and home."""
+"""The user's installation of Codex: its program, version, home and configuration."""
 
+import os
 import re
 import shutil
-import subprocess
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
+import threadline
+from threadline.core.errors import ThreadlineError
+from threadline.core.text import one_line
+from threadline.harness import probe
 from threadline.harness.base import Check
+from threadline.harness.rows import Row
 from threadline.system.environment import find_program, settings_folder
 
 OLDEST = "0.177.0"  # The app server's protocol moves fast, and no earlier one has been tried.
@@ -17,7 +24,49 @@ def find(path: str | None) -> str:
 
 
 def config_dir(env: dict[str, str]) -> str:
+    """Codex's home if no wrapper changes the environment."""
     return settings_folder(env, "CODEX_HOME", ".codex")
+
+
+def reported_config_dir(env: dict[str, str], folder: str | None) -> str:
+    """Asks Codex for its home if a wrapper runs it."""
+    with suppress(ThreadlineError):  # The launch will give the reason.
+        program = find(env.get("PATH"))
+        from_npm = os.path.realpath(program).endswith("/@openai/codex/bin/codex.js")
+        if not (from_npm or probe.is_agent_executable(program, "codex")):
+            with _app_server(program, [], env, folder) as (_, greeting):
+                return os.path.realpath(greeting.get("codexHome") or config_dir(env))
+    return config_dir(env)
+
+
+def read_config(program: str, args: list[str], env: dict[str, str], folder: str) -> Row:
+    """The configuration of a session in the folder. No thread is opened, so none of it runs."""
+    with _app_server(program, args, env, folder) as (codex, _):
+        codex.send({"method": "initialized"})
+        return _call(codex, "config/read", cwd=folder)
+
+
+@contextmanager
+def _app_server(
+    program: str, args: list[str], env: dict[str, str], folder: str | None
+) -> Iterator[tuple[probe.Probe, Row]]:
+    with probe.started([program, "app-server", *args], env, folder, "launch_failed") as codex:
+        client = {"name": "threadline", "version": threadline.__version__}
+        wishes = {"experimentalApi": True}
+        greeting = _call(codex, "initialize", clientInfo=client, capabilities=wishes)
+        if not is_recent(greeting.get("userAgent", "")):
+            raise ThreadlineError("codex_too_old", TOO_OLD)
+        yield codex, greeting
+
+
+def _call(codex: probe.Probe, method: str, **params: object) -> Row:
+    codex.send({"id": method, "method": method, "params": params})
+    match codex.reply("id", method):
+        case {"result": dict(result)}:
+            return result
+        case reply:
+            said = one_line(str(reply.get("error", {}).get("message")), 500).rstrip(".")
+            raise ThreadlineError("launch_failed", f"Codex refused {method}: {said}.")
 
 
 def is_recent(said: str) -> bool:
@@ -26,16 +75,32 @@ def is_recent(said: str) -> bool:
     return bool(found and [*map(int, found.groups())] >= [*map(int, OLDEST.split("."))])
 
 
+def check_loopback(home: Path, env: dict[str, str]) -> None:
+    """Codex's own .env overrides our NO_PROXY, and a proxy must not see a session's token."""
+    path = home / ".env"
+    text = path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else ""
+    given = dict(re.findall(r"(?m)^\s*(?:export\s+)?(\w+)\s*=\s*(.*?)\s*$", text))
+    proxied = any(v for k, v in (env | given).items() if k.lower() in ("http_proxy", "all_proxy"))
+    if proxied and not re.search(
+        r"127\.0\.0\.[01]|\$\{?NO_PROXY", given.get("NO_PROXY", "127.0.0.1")
+    ):
+        why = f"NO_PROXY in {path} lacks 127.0.0.1, so the proxy would get the session's token."
+        raise ThreadlineError("loopback_proxied", f"{why} Add 127.0.0.1 to it.")
+
+
 def diagnose(env: dict[str, str]) -> list[Check]:
-    """Never a failure: one who has Codex may have no agent that runs on it."""
+    """Never a failure: a user who has Codex may have no agent that runs on it."""
     if (program := shutil.which("codex", path=env.get("PATH"))) is None:
         return []
-    said = ""
-    with suppress(OSError, subprocess.TimeoutExpired):
-        done = subprocess.run(
-            [program, "--version"], env=env, input=b"", capture_output=True, timeout=60
-        )
-        said = done.stdout.decode(errors="replace").strip()
-    if is_recent(said):
-        return [Check(name="codex", status="ok", message=f"{said.split()[-1]} at {program}")]
-    return [Check(name="codex", status="warning", message=f"{program} won't do. {TOO_OLD}")]
+    try:
+        with probe.started([program, "--version"], env, env.get("HOME"), "no_codex") as codex:
+            # A wrapper's banner may hold other versions, such as Node's.
+            versions = re.findall(r"codex-cli (\d\S*)", codex.output())
+        if not (versions and is_recent(versions[-1])):
+            raise ThreadlineError("codex_too_old", f"{program} won't do. {TOO_OLD}")
+        home = reported_config_dir(env, env.get("HOME"))
+        check_loopback(Path(home), env)
+    except ThreadlineError as error:
+        return [Check(name="codex", status="warning", message=error.message)]
+    moved = f", with its settings in {home}" if home != config_dir(env) else ""
+    return [Check(name="codex", status="ok", message=f"{versions[-1]} at {program}{moved}")]

@@ -1,0 +1,107 @@
+"""The part of the owner's Codex configuration that a lowered session or a worktree would lose."""
+
+import hashlib
+import json
+from pathlib import Path
+
+from threadline.core.models import Profile
+from threadline.harness import checkouts
+from threadline.harness.base import Files, Start
+from threadline.harness.codex import install
+from threadline.harness.codex.access import Theirs
+from threadline.harness.codex.limits import REQUIREMENTS, Limits, read_toml
+from threadline.harness.rows import Row
+
+_RECORD = "carryover.json"
+# Codex ignores these in a project's own config.toml.
+_ENDPOINT_KEYS = {"model_provider", "model_providers", "openai_base_url", "chatgpt_base_url"}
+_LOGIN_KEYS = _ENDPOINT_KEYS | {
+    *("model", "forced_login_method", "forced_chatgpt_workspace_id", "cli_auth_credentials_store")
+}
+_LIMIT_KEYS = {"permissions", "default_permissions", "sandbox_mode"}
+
+
+def lowered_arguments(args: list[str]) -> list[str]:
+    return _overrides(args, _LOGIN_KEYS | _LIMIT_KEYS)
+
+
+def login_arguments(args: list[str]) -> list[str]:
+    return _overrides(args, _LOGIN_KEYS)
+
+
+def own_endpoint(profile: Profile) -> bool:
+    home = profile.env.get("CODEX_HOME")
+    in_own_home = home and _ENDPOINT_KEYS & read_toml(Path(home, "config.toml")).keys()
+    in_arguments = _overrides(profile.args, _ENDPOINT_KEYS)
+    return bool(in_arguments or in_own_home or profile.env.get("OPENAI_BASE_URL"))
+
+
+def _overrides(args: list[str], keys: set[str]) -> list[str]:
+    """The `-c KEY=VALUE` arguments that set these keys, or anything under them."""
+    kept, words = [], iter(args)
+    for word in words:
+        option, joined, value = word.partition("=")
+        value = value if joined else next(words, "")
+        key = value.partition("=")[0].partition(".")[0].strip()
+        kept += ["-c", value] if option in ("-c", "--config") and key in keys else []
+    return kept
+
+
+class SourceConfig:
+    """What Codex says that a session with full access would get in the thread's source folder."""
+
+    def __init__(self, program: str, start: Start, env: dict[str, str]) -> None:
+        result = install.read_config(program, start.profile.args, env, start.source)
+        self._config, self._sandbox = result["config"], Theirs.of(result).sandbox
+        home = Path(env.get("HOME") or Path.home())
+        self.limits = Limits.of(self._config, self._sandbox, Path(start.source).resolve(), home)
+
+    def worktree_arguments(self) -> list[str]:
+        """A worktree lacks an ignored .codex/, and no path that names the source matches there."""
+        if self._sandbox.get("sandbox") == "read-only":
+            return ["-c", 'sandbox_mode="read-only"']
+        if (name := self._sandbox.get("permissions", ":")).startswith(":"):
+            return []
+        roots = {"filesystem": {":workspace_roots": self.limits.narrowing()}}
+        profiles = {
+            **self._config["permissions"],
+            "threadline-worktree": {"extends": name, **roots},
+        }
+        choice = 'default_permissions="threadline-worktree"'
+        return ["-c", f"permissions={_toml(profiles)}", "-c", choice]
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        pairs = (f"{_toml(key)}={_toml(one)}" for key, one in value.items() if one is not None)
+        return "{" + ",".join(pairs) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(_toml, value)) + "]"
+    return json.dumps(value, ensure_ascii=False)
+
+
+def record(start: Start) -> None:
+    """Notes the files that decide a session's limits and endpoint. Codex reads them only once."""
+    assert start.entry.config_dir
+    source = Path(start.source)
+    folders = [*checkouts.up_to_root(source), checkouts.main_root(source) or source]
+    paths = [Path(start.entry.config_dir, "config.toml"), REQUIREMENTS]
+    paths += [folder / ".codex/config.toml" for folder in folders]
+    watched = {"paths": [*map(str, paths)], "folders": [*map(str, folders)]}
+    (start.files.folder / _RECORD).write_text(json.dumps({**watched, "digest": _digest(watched)}))
+
+
+def changed(files: Files) -> bool:
+    if not (path := files.folder / _RECORD).exists():
+        return False
+    watched = json.loads(path.read_bytes())
+    return bool(_digest(watched) != watched["digest"])
+
+
+def _digest(watched: Row) -> str:
+    parts = []
+    for config in (read_toml(Path(path)) for path in watched["paths"]):
+        projects = config["projects"] if isinstance(config.get("projects"), dict) else {}
+        parts.append([config.get(key) for key in sorted(_ENDPOINT_KEYS | _LIMIT_KEYS)])
+        parts.append([projects.get(folder) for folder in watched["folders"]])
+    return hashlib.sha256(repr(parts).encode()).hexdigest()

@@ -1,0 +1,105 @@
+"""What the owner's own Codex configuration lets a session read and write.
+
+A session below `full` has a sandbox profile of Threadline's, so these limits are applied on top.
+"""
+
+import re
+import tomllib
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from threadline.harness import checkouts
+from threadline.harness.rows import Row
+
+# Codex's app server doesn't report the `deny_read` of an administrator's requirements.
+REQUIREMENTS = Path("/etc/codex/requirements.toml")
+
+_BUILT_IN: dict[str, Row] = {
+    ":read-only": {":root": "read"},
+    ":workspace": {":root": "read", ":workspace_roots": "write"},
+    ":danger-full-access": {":root": "write"},
+}
+_SANDBOX_PROFILES = {"read-only": ":read-only", "workspace-write": ":workspace"}
+
+
+class Limits(BaseModel):
+    """A permission profile, as it applies in the thread's source folder."""
+
+    source: Path
+    paths: dict[Path, str]  # `read`, `write` or `deny`. The longest path that matches decides.
+    denied_globs: list[str]
+
+    @classmethod
+    def of(cls, config: Row, sandbox: dict[str, str], source: Path, home: Path) -> "Limits":
+        """`sandbox` is what a session with full access would run in."""
+        name = sandbox.get("permissions") or _SANDBOX_PROFILES.get(sandbox.get("sandbox", ""))
+        tables = _filesystems(config.get("permissions") or {}, name or ":danger-full-access")
+        limits = cls(source=source, paths={}, denied_globs=[])
+        for table in tables:
+            for base, tail, access in _entries(table, source, home):
+                if not re.search(r"[*?\[]", exact := tail.removesuffix("/**")):
+                    limits.paths[(base / exact).resolve()] = access
+                elif access == "deny":
+                    limits.denied_globs.append(f"{checkouts.as_glob(base)}/{tail}")
+        required = read_toml(REQUIREMENTS).get("permissions", {}).get("filesystem", {})
+        for glob in required.get("deny_read", []):
+            named = home / glob[2:] if glob.startswith("~/") else REQUIREMENTS.parent / glob
+            limits.denied_globs.append(str(named))
+        return limits
+
+    def access(self, relative: Path) -> str:
+        """For a path from the source, or from its worktree."""
+        path = self.source / relative
+        if any("**" in checkouts.within(glob, path) for glob in self.denied_globs):
+            return "deny"
+        # In another case of letters, a path may still name the denied file.
+        denied = {str(one).casefold() for one, access in self.paths.items() if access == "deny"}
+        for one in (path, *path.parents):
+            if str(one).casefold() in denied:
+                return "deny"
+            if one in self.paths:
+                return self.paths[one]
+        return "deny"
+
+    def narrowing(self) -> dict[str, str]:
+        """The entries below the source, for the `:workspace_roots` of another profile."""
+        inside = (path for path in self.paths if self.source in path.parents)
+        entries = {str(path.relative_to(self.source)): self.paths[path] for path in inside}
+        globs = (tail for glob in self.denied_globs for tail in checkouts.within(glob, self.source))
+        return entries | dict.fromkeys(globs, "deny")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """Empty if the file is missing or malformed. Codex reports a malformed one itself."""
+    with suppress(OSError, ValueError, RecursionError):
+        if path.is_file():
+            return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    return {}
+
+
+def _filesystems(profiles: Row, name: str) -> list[Row]:
+    """The `filesystem` tables of a profile and of those that it extends, the base first."""
+    tables: dict[str, Row] = {}
+    while name and name not in tables:
+        profile = profiles.get(name) or {}
+        tables[name] = _BUILT_IN.get(name) or profile.get("filesystem") or {}
+        name = profile.get("extends") or ""
+    return list(reversed(tables.values()))
+
+
+def _entries(table: Row, source: Path, home: Path) -> Iterator[tuple[Path, str, str]]:
+    """Each entry as a folder, a path or glob from that folder, and an access."""
+    special = {":root": Path("/"), ":workspace_roots": source, ":project_roots": source, "~": home}
+    for key, value in table.items():
+        if key in special:
+            base, start = special[key], ""
+        elif key.startswith(("/", "~/")):
+            base, start = home if key[0] == "~" else Path("/"), key.removeprefix("~").strip("/")
+        else:  # Such as :minimal, which lies outside the folder.
+            continue
+        for tail, access in value.items() if isinstance(value, dict) else [(".", value)]:
+            yield base, str(Path(start, tail)), "deny" if access == "none" else access
