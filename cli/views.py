@@ -12,7 +12,6 @@ from threadline.core.days import parse_day
 from threadline.core.durations import parse_duration
 from threadline.core.text import one_line
 from threadline.phrases import (
-    activity,
     artifacts,
     changed,
     facts,
@@ -45,6 +44,7 @@ _COLOURS = {
     "waiting": "yellow",
     "idle": "green",
     "answered": "green",
+    "failed": "red",
 }
 
 
@@ -60,15 +60,16 @@ def _moment(when: str) -> float:
     raise UsageError("bad_usage", "--since takes 30m, 2h, 7d, today, yesterday or 2026-12-25.")
 
 
-def _activity(thread: Thread) -> Cell:
-    word = activity(thread)
+def _status(thread: Thread) -> Cell:
+    # A session's command may be talking to an older daemon, which gives no status.
+    word = thread.get("status", thread["activity"])
     return word + (f" +{thread['queued']}" if thread["queued"] else ""), _COLOURS.get(word)
 
 
 def _row(thread: Thread) -> list[Cell]:
     return [
         ((thread["name"] or thread["id"]) + (" (pinned)" if thread["pinned"] else ""), None),
-        _activity(thread),
+        _status(thread),
         (f"● {thread['unread']}" if thread["unread"] else "", "magenta"),
         (worker(thread), None),
         (str(thread["message_count"]), None),
@@ -211,7 +212,7 @@ def show(thread: str, as_json: bool) -> None:
     about = [short_path(shown["folder"]), f"{shown['access']} access"] if shown["folder"] else []
     about += [f"with peer {shown['peer']}"] if shown["peer"] else []
     about += [plural(shown["message_count"], "message"), price(shown["cost"])]
-    click.echo(paint(*_activity(shown)) + paint(" · ".join(["", *filter(None, about)]), dim=True))
+    click.echo(paint(*_status(shown)) + paint(" · ".join(["", *filter(None, about)]), dim=True))
     ids = [f"thread {shown['id']}", session["id"] and f"session {session['id']}"]
     ids.append(f"pid {session['pid']}" if session["pid"] else None)
     click.echo(paint(" · ".join(filter(None, ids)), dim=True))

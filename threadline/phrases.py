@@ -53,11 +53,6 @@ def warnings(receipt: Receipt) -> list[str]:
     return lines
 
 
-def activity(thread: Thread) -> str:
-    reopened = thread["state"] in ("complete", "abandoned") and not thread["archived"]
-    return thread["activity"] if thread["state"] == "active" or reopened else thread["state"]
-
-
 def worker(thread: Thread) -> str:
     """Its agent or its folder, and the peer that it works for."""
     folder = thread["worktree"]["source"] if thread["worktree"] else thread["folder"]

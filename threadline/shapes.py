@@ -1,4 +1,7 @@
-"""The JSON that the API, the client and `--json` return. Later versions may add keys."""
+"""The JSON that the API, the client and `--json` return. Later versions may add keys.
+
+The daemon shows a stored field only if its shape here lists it.
+"""
 
 from typing import Any, NotRequired, TypedDict
 
@@ -132,6 +135,7 @@ class Thread(TypedDict):
     model: str | None
     state: str
     activity: str
+    status: str  # One word for a person. Later versions may add words.
     waiting_on: Reason | None
     pinned: bool
     archived: bool

@@ -8,6 +8,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
+_PUBLIC = {"text", "data", "url", "path", "filename", "media_type", "metadata"}
+
 
 class Part(BaseModel):
     """With none of the other four, it is `data`. A file is `raw` until it has a `path`."""
@@ -22,7 +24,7 @@ class Part(BaseModel):
     metadata: dict[str, Any] | None = None
 
     def shown(self) -> dict[str, Any]:
-        fields = {name: value for name, value in self if value is not None}
+        fields = {name: value for name, value in self if name in _PUBLIC and value is not None}
         return fields if fields.keys() & {"text", "url", "path"} else {"data": None, **fields}
 
 

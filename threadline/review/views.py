@@ -2,32 +2,25 @@
 
 import time
 
+from threadline import shapes
 from threadline.core.changes import summarise
 from threadline.core.durations import format_duration
 from threadline.core.reviews import Finding, Review
 from threadline.review.reviews import Reviews
 from threadline.router.hub import Hub
-from threadline.router.views import Json, changes, timestamp
+from threadline.router.views import Json, changes, public, timestamp
 
 
 def finding(stored: Finding) -> Json:
-    anchor = stored.anchor
-    return {
-        **stored.model_dump(exclude={"anchor", "placed"}),
-        "start": anchor.line,
-        "end": anchor.end,
-        "anchor": anchor.model_dump(include={"text", "before", "after"}),
-    }
+    return {**public(stored, shapes.Finding), "start": stored.anchor.line, "end": stored.anchor.end}
 
 
 def review(hub: Hub, reviews: Reviews, stored: Review, url: str) -> Json:
     store, thread = hub.store, hub.store.thread(stored.thread)
     own = [one for one in store.findings(stored.thread) if one.round == stored.round]
     return {
-        **stored.model_dump(
-            include={"id", "thread", "state", "error", "round", "notes", "message"}
-        ),
-        **stored.scope.model_dump(),
+        **public(stored, shapes.Review),
+        **public(stored.scope, shapes.Review),
         "thread_name": thread and thread.name,
         "url": url if stored.under_way else None,
         "waiting_on": _waiting_on(hub, reviews, stored),

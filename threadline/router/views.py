@@ -1,8 +1,15 @@
-"""Stored state in the public shapes of `threadline.shapes`."""
+"""Stored state in the public shapes of `threadline.shapes`.
+
+The shapes are the allow list: a stored field is public only if its shape has that key.
+"""
 
 from datetime import UTC, datetime
-from typing import Any
+from functools import cache
+from typing import Any, get_args, get_origin, get_type_hints, is_typeddict
 
+from pydantic import BaseModel
+
+from threadline import shapes
 from threadline.core.changes import FileChange, Totals, summarise
 from threadline.core.entry import ResumeEntry
 from threadline.core.models import OWNER, Agent, Approval, Message, Reason, Thread
@@ -14,22 +21,28 @@ from threadline.system.process import is_alive
 
 Json = dict[str, Any]
 
-_NOT_ON_A_RECEIPT = {"seq", "sender", "key", "carrier", "unread", "text"}
-_NOT_ON_A_RECEIPT |= {
-    "awaited",
-    "returned_as",
-    "offered",
-    "parts",
-    "metadata",
-    "direct",
-    "artifacts",
-}
-
 _BEHIND = Reason(code="turn", message="An earlier message has the session.")
 _HELD = Reason(code="approval", message="It waits for the owner. See: threadline approvals")
 _NEXT = Reason(code="next", message="It is next in line.")
 _UNCONFIRMED = Reason(code="confirmation", message="The agent hasn't confirmed it yet.")
 _ENDING = Reason(code="ending", message="The agent has been asked to stop.")
+
+
+def public(stored: BaseModel, shape: type) -> Json:
+    """The fields of a model that the shape lists, at every depth."""
+    return stored.model_dump(include=_listed_fields(shape))
+
+
+@cache
+def _listed_fields(annotation: Any) -> Any:
+    """A shape as the `include` argument of pydantic, in which True stands for a whole value."""
+    if is_typeddict(annotation):
+        return {key: _listed_fields(value) for key, value in get_type_hints(annotation).items()}
+    inner = next(filter(is_typeddict, get_args(annotation)), None)
+    if inner is None:
+        return True
+    fields = _listed_fields(inner)
+    return {"__all__": fields} if get_origin(annotation) is list else fields
 
 
 def timestamp(seconds: float) -> str:
@@ -50,13 +63,15 @@ def _waiting_on(message: Message, entry: ResumeEntry) -> Reason | None:
     return _UNCONFIRMED if message.state == "sent" else None
 
 
-def receipt(store: Store, message: Message, thread: Thread, entry: ResumeEntry) -> Json:
+def receipt(
+    store: Store, message: Message, thread: Thread, entry: ResumeEntry, shape: type = shapes.Receipt
+) -> Json:
     remote = message.waiting_on if message.state not in FINAL else None
     waiting_on = remote if thread.remote else _waiting_on(message, entry)
     ran = message.turn and message.state in FINAL
     return {
-        **message.model_dump(exclude=_NOT_ON_A_RECEIPT),
-        "waiting_on": waiting_on and waiting_on.model_dump(),
+        **public(message, shape),
+        "waiting_on": waiting_on and public(waiting_on, shapes.Reason),
         "thread_name": thread.name,
         "artifacts": [artifact.shown() for artifact in message.artifacts],
         "changes": changes(*store.changes(thread.id, message.turn)) if ran else None,
@@ -66,8 +81,8 @@ def receipt(store: Store, message: Message, thread: Thread, entry: ResumeEntry) 
 
 
 def changes(totals: Totals, files: list[FileChange]) -> Json:
-    rows = [file.model_dump(exclude={"patch_size"}) for file in files]
-    return {**totals.model_dump(), "diffs": rows}
+    rows = [public(file, shapes.FileChange) for file in files]
+    return {**public(totals, shapes.Changes), "diffs": rows}
 
 
 def diff(stretches: list[Stretch]) -> Json:
@@ -80,6 +95,18 @@ def diff(stretches: list[Stretch]) -> Json:
     for row in shown["diffs"]:
         row["patch"] = patches[row["path"]].decode(errors="replace") or None
     return shown
+
+
+def _status(store: Store, thread: Thread, state: str, activity: str) -> str:
+    """The one word that tells a person how the thread stands. The first that applies wins."""
+    reopened = state in ("complete", "abandoned") and not thread.archived
+    word = activity if state == "active" or reopened else state
+    if word in ("idle", "stopped", "background", "complete"):
+        # In a local thread, a message is rejected or expires only if the owner didn't let it in.
+        skipped = ("cancelled",) if thread.remote else ("cancelled", "rejected", "expired")
+        if store.latest_state(thread.id, skipped) in ("failed", "rejected", "expired"):
+            return "failed"
+    return word
 
 
 def summary(store: Store, thread: Thread) -> Json:
@@ -97,26 +124,14 @@ def summary(store: Store, thread: Thread) -> Json:
         activity = "working"
     else:
         activity = "stopped" if not launch else "background" if launch.busy else "idle"
+    state = "archived" if thread.archived and thread.state == "active" else thread.state
     return {
-        **thread.model_dump(
-            include={
-                "id",
-                "name",
-                "title",
-                "agent",
-                "pinned",
-                "archived",
-                "title_source",
-                "parent",
-                "opener",
-                "changes",
-            }
-        ),
-        **profile.model_dump(include={"folder", "access", "harness", "model"}),
-        "state": "archived" if thread.archived and thread.state == "active" else thread.state,
-        "worktree": thread.worktree and thread.worktree.model_dump(exclude={"base"}),
+        **public(thread, shapes.Thread),
+        **public(profile, shapes.Thread),
+        "state": state,
         "activity": activity,
-        "waiting_on": waiting_on and waiting_on.model_dump(),
+        "status": _status(store, thread, state, activity),
+        "waiting_on": waiting_on and public(waiting_on, shapes.Reason),
         "peer": peer and peer.label,
         "created_at": timestamp(thread.created_at),
         "updated_at": timestamp(thread.updated_at),
@@ -125,7 +140,7 @@ def summary(store: Store, thread: Thread) -> Json:
         "queued": queued,
         "unread": unread,
         "open_findings": store.open_findings(thread.id),
-        "cost": cost.model_dump(),
+        "cost": public(cost, shapes.Cost),
         "always_allowed": store.rules(thread.id),
         "session": {
             "id": entry.session_id,
@@ -144,14 +159,13 @@ def detail(store: Store, thread: Thread, newest: int = -1) -> Json:
     entry = store.entry(thread.id)
     messages = [
         {
-            **receipt(store, message, thread, entry),
-            **message.model_dump(include={"sender", "text", "unread"}),
+            **receipt(store, message, thread, entry, shapes.Message),
             "sender_name": None if message.sender == OWNER else store.speaker(message.sender)[1],
         }
         for message in store.newest_messages(thread.id, newest)
     ]
     remarks = [
-        {**remark.model_dump(exclude={"thread"}), "at": timestamp(remark.at)}
+        {**public(remark, shapes.Remark), "at": timestamp(remark.at)}
         for remark in store.remarks(thread.id)
     ]
     return {
@@ -166,7 +180,8 @@ def detail(store: Store, thread: Thread, newest: int = -1) -> Json:
 def event(store: Store, entry: JournalEntry) -> Json:
     """With the message's text or reply, which the journal itself doesn't repeat."""
     thread = store.thread(entry.thread)
-    shown = {**entry.model_dump(), "at": timestamp(entry.at), "name": thread and thread.name}
+    shown = public(entry, shapes.Event)
+    shown |= {"at": timestamp(entry.at), "name": thread and thread.name}
     field = {"queued": "text", "answered": "reply"}.get(entry.kind)
     if field and entry.message and (message := store.message(entry.message)):
         shown["data"][field] = getattr(message, field)
@@ -175,14 +190,14 @@ def event(store: Store, entry: JournalEntry) -> Json:
 
 def agent(stored: Agent) -> Json:
     """Only the names of its variables, since the values are often secrets."""
-    profile = stored.profile.model_dump(exclude={"personal"})
+    profile = public(stored.profile, shapes.Agent)
     return {"name": stored.name, **profile, "env": sorted(stored.profile.env)}
 
 
 def approval(store: Store, stored: Approval) -> Json:
     thread = store.thread(stored.thread)
     return {
-        **stored.model_dump(exclude={"request", "open"}),
+        **public(stored, shapes.Approval),
         "name": thread and thread.name,
         "created_at": timestamp(stored.created_at),
         "expires_at": timestamp(stored.expires_at),

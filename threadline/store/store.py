@@ -173,6 +173,13 @@ class Store(
         order = f"ORDER BY {OPEN} DESC, updated_at DESC, seq DESC LIMIT 1"
         return next((row[0] for row in self.run(f"{sql} {order}", thread, turn)), None)
 
+    def latest_state(self, thread: str, skipped: tuple[State, ...]) -> State | None:
+        """The state of the thread's newest message that isn't in one of the skipped states."""
+        marks = ", ".join("?" * len(skipped))
+        sql = f"SELECT state FROM messages WHERE thread = ? AND state NOT IN ({marks})"
+        rows = self.run(f"{sql} ORDER BY seq DESC LIMIT 1", thread, *skipped)
+        return rows[0][0] if rows else None
+
     def message_count(self, thread: str) -> int:
         return int(self.run("SELECT count(*) FROM messages WHERE thread = ?", thread)[0][0])
 

@@ -39,17 +39,12 @@ def _needs(store: Store) -> Json:
     }
 
 
-def _row(store: Store, thread: Thread) -> Json:
-    last = store.latest(thread.id, "true")
-    return views.summary(store, thread) | {"failed": bool(last and last.state == "failed")}
-
-
 def _tree(store: Store, found: list[Thread], *, whole: bool) -> Iterator[tuple[int, Json]]:
     """With their depths. A whole tree has the children that have completed, too."""
     listed = {thread.id for thread in found}
 
     def branch(thread: Thread, depth: int) -> Iterator[tuple[int, Json]]:
-        yield depth, _row(store, thread)
+        yield depth, views.summary(store, thread)
         for child in store.children(thread.id) if whole else ():
             put_away = child.archived and child.state == "active" and child.id not in listed
             if not put_away or store.children(child.id):
@@ -73,7 +68,7 @@ def _conversation(store: Store, thread: Thread, messages: int) -> Json:
         "retried": {one["retry_of"] for one in shown["messages"]},
         "doing": _AT_WORK.get(doing.kind, "").format_map(doing.data) if doing else "",
         "parent": thread.parent and store.thread(thread.parent),
-        "children": [_row(store, child) for child in store.children(thread.id)],
+        "children": [views.summary(store, child) for child in store.children(thread.id)],
         "findings": store.findings(thread.id),
         "review": store.review_under_way(thread.id),
         "local": thread.remote is None,

@@ -2,10 +2,11 @@
 
 from pydantic import BaseModel, Field
 
+from threadline import shapes
 from threadline.a2a import tokens
 from threadline.core.peers import Outsider, Trust
 from threadline.daemon.routes.base import Call, Routes
-from threadline.router.views import Json
+from threadline.router.views import Json, public
 
 routes = Routes()
 
@@ -22,7 +23,7 @@ class Add(BaseModel):
 
 
 def _shown(agent: Outsider) -> Json:
-    return {**agent.model_dump(exclude={"token"}), "has_token": agent.token is not None}
+    return {**public(agent, shapes.A2AAgent), "has_token": agent.token is not None}
 
 
 async def _server(call: Call, agents: list[str] | None = None) -> Json:
