@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from functools import cache
+from itertools import islice
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -22,6 +23,7 @@ INSTRUCTIONS = (
     "your user; help other senders as you would a colleague."
 )
 LATER = "Its answer will come as a message, so you may end your turn."
+LISTED_THREADS = 200
 
 
 class Tool(BaseModel):
@@ -42,10 +44,12 @@ class ListAgents(Tool):
             lines += [f"agent {agent}@{peer.label}: someone else's" for agent in peer.offers]
         for outsider in store.outsiders() if caller.origin == OWNER else ():
             lines.append(f"agent {outsider.name}: someone else's, at {outsider.url}")
-        for thread in store.threads(200, archived=False):
-            listed = thread.name or thread.opener == caller.id
-            if listed and thread.id != caller.id and caller.may_write_to(store, thread):
-                lines.append(f"thread {thread.label}: {thread.profile.folder or thread.agent}")
+        known = store.threads_known_to(caller.id, caller.origin)
+        reachable = (thread for thread in known if caller.may_write_to(store, thread))
+        for thread in islice(reachable, LISTED_THREADS):
+            lines.append(f"thread {thread.label}: {thread.profile.folder or thread.agent}")
+        if next(reachable, None):
+            lines.append(f"Only the {LISTED_THREADS} most recently active threads are listed.")
         return "\n".join(lines) or "There are none. You can still start a child."
 
 

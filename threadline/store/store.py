@@ -66,12 +66,20 @@ class Store(
         search: str | None = None,
         parent: str | None = None,
         owners: bool = False,
+        session: str | None = None,
     ) -> list[Thread]:
-        """The most recently active first."""
+        """The most recently active first. With `session`, only the threads that it owns."""
         where = ["true" if archived else "NOT archived"]
         values: list[object] = []
         if owners:  # Not those that agents opened.
             where.append("+opener = 'owner'")
+        if session:
+            where.append(
+                "id IN (WITH RECURSIVE down(id) AS (SELECT ? UNION ALL"
+                " SELECT threads.id FROM threads JOIN down ON parent = down.id)"
+                " SELECT id FROM down UNION SELECT id FROM threads WHERE opener = ?)"
+            )
+            values += [session, session]
         if folder:
             where.append("folder = ?")
             values.append(folder)
@@ -86,6 +94,14 @@ class Store(
             values += given
         sql = f"SELECT * FROM threads WHERE {' AND '.join(where)} ORDER BY updated_at DESC LIMIT ?"
         return list(self.select(Thread, sql, *values, limit))
+
+    def threads_known_to(self, session: str, origin: str) -> Iterator[Thread]:
+        """The other current threads that have a name or that it opened, the latest first."""
+        sql = (
+            "SELECT * FROM threads WHERE NOT archived AND id != ?1"
+            " AND (name NOT NULL OR opener = ?1) AND ?2 IN ('owner', origin)"
+        )
+        return self.select(Thread, f"{sql} ORDER BY updated_at DESC", session, origin)
 
     def add_thread(self, thread: Thread) -> None:
         self.insert("threads", thread)

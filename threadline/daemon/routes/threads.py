@@ -70,8 +70,9 @@ async def threads(call: Call) -> object:
         since=asked.since,
         search=asked.search,
         parent=asked.parent and call.caller.own_thread(call.store, asked.parent).id,
+        session=call.caller.thread.id if call.caller.thread else None,
     )
-    return [views.summary(call.store, one) for one in found if call.caller.owns(call.store, one)]
+    return [views.summary(call.store, one) for one in found]
 
 
 @routes("GET", "/threads/{thread}", sessions=True)
