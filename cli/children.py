@@ -8,13 +8,13 @@ from threadline.client import Client
 from threadline_cli.messages import (
     file_option,
     id_option,
-    read_text,
     report_sent,
     timeout_option,
     wait_option,
     worktree_option,
 )
 from threadline_cli.output import Examples, done, json_option, thread_argument
+from threadline_cli.text import noting_unread_input, read_text
 
 
 @click.command(cls=Examples)
@@ -31,7 +31,7 @@ def branch(
     thread: str,
     text: str | None,
     name: str | None,
-    file: BinaryIO | None,
+    files: tuple[BinaryIO, ...],
     worktree: bool,
     key: str | None,
     wait: bool,
@@ -46,8 +46,9 @@ def branch(
       threadline finish jwt
     """
     client = Client()
-    receipt = client.branch(thread, read_text(text, file), name=name, worktree=worktree, id=key)
-    return report_sent(client, receipt, wait, timeout, as_json)
+    receipt = client.branch(thread, read_text(text, files), name=name, worktree=worktree, id=key)
+    with noting_unread_input(files):
+        return report_sent(client, receipt, wait, timeout, as_json)
 
 
 @click.command(cls=Examples)

@@ -1,15 +1,13 @@
 """send, wait, cancel and retry."""
 
-import codecs
-import sys
 from typing import BinaryIO
 
 import click
 
 from threadline.client import FINAL, Client, Receipt, UsageError, WaitTimeout
-from threadline.core.text import MAX_MESSAGE_BYTES, not_text, too_large
 from threadline.phrases import artifacts, facts, memory_line, warnings
 from threadline_cli.output import FAILED, TIMED_OUT, Examples, json_option, names, report, say, tell
+from threadline_cli.text import noting_unread_input, read_text
 
 
 def _seconds(ctx: click.Context, parameter: click.Parameter, value: float | None) -> float | None:
@@ -19,7 +17,12 @@ def _seconds(ctx: click.Context, parameter: click.Parameter, value: float | None
 
 
 file_option = click.option(
-    "--file", "-f", type=click.File("rb"), help="Take the text from this file."
+    "--file",
+    "-f",
+    "files",
+    type=click.File("rb"),
+    multiple=True,
+    help="Take the text from this file. May be repeated.",
 )
 id_option = click.option("--id", "key", metavar="ID", help="Make the send safe to repeat.")
 worktree_option = click.option(
@@ -33,27 +36,6 @@ timeout_option = click.option(
     metavar="SECONDS",
     help="Wait this long at most, then exit with 3. The message lives on.",
 )
-
-
-def _read(source: BinaryIO) -> str:
-    limit = MAX_MESSAGE_BYTES + len(codecs.BOM_UTF8)
-    data = source.read(limit + 1)
-    if len(data) > limit:
-        raise too_large()
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise not_text() from None
-
-
-def read_text(text: str | None, file: BinaryIO | None) -> str:
-    if file and text is not None:
-        raise UsageError("bad_usage", "Give the text or --file, not both.")
-    if file:
-        return _read(file).replace("\r\n", "\n")
-    if text is None:
-        raise UsageError("bad_usage", "Give the text, or - to read it from a pipe, or --file FILE.")
-    return _read(sys.stdin.buffer) if text == "-" else text
 
 
 def _thread(receipt: Receipt) -> str:
@@ -135,7 +117,7 @@ def send(
     target: str | None,
     text: str | None,
     latest: bool,
-    file: BinaryIO | None,
+    files: tuple[BinaryIO, ...],
     thread: str | None,
     worktree: bool,
     no_reply: bool,
@@ -163,14 +145,15 @@ def send(
     client = Client()
     receipt = client.send(
         target,
-        read_text(text, file),
+        read_text(text, files),
         thread=thread,
         id=key,
         latest=latest,
         worktree=worktree,
         no_reply=no_reply,
     )
-    return report_sent(client, receipt, wait, timeout, as_json)
+    with noting_unread_input(files):
+        return report_sent(client, receipt, wait, timeout, as_json)
 
 
 @click.command(cls=Examples)

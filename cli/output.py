@@ -18,7 +18,19 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 
 class Examples(click.Command):
-    """Help that leads with the description and its examples, and only then gives the syntax."""
+    """Help that leads with the description and its examples, and only then gives the syntax.
+
+    Such a command also warns of an option that takes one value and was given several.
+    """
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        rest = super().parse_args(ctx, args)
+        for option in () if ctx.resilient_parsing else dict.fromkeys(given):
+            single = isinstance(option, click.Option) and not (option.multiple or option.is_flag)
+            if single and given.count(option) > 1:
+                tell(f"{option.opts[0]} takes one value, so only the last is used.", "yellow")
+        return rest
 
     def format_help(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         self.format_help_text(ctx, formatter)

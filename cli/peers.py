@@ -32,6 +32,14 @@ agent_option = click.option(
 SHELL = "Full access amounts to a shell on this machine."
 
 
+def _one_level(ctx: click.Context, option: click.Parameter, levels: tuple[str, ...]) -> str | None:
+    """With `--agent a --access read --agent b --access full`, the last would open both in full."""
+    if len(set(levels)) > 1:
+        why = "it holds for every --agent. For another level, run threadline peer share afterwards."
+        raise click.BadParameter(why)
+    return levels[0] if levels else None
+
+
 def trust_options(command: F) -> F:
     levels = click.Choice(["read", "edit", "full"], case_sensitive=False)
     for option in (
@@ -40,7 +48,13 @@ def trust_options(command: F) -> F:
         ),
         click.option("--rate", type=int, metavar="N", help="Messages an hour."),
         click.option("--hold/--no-hold", default=None, help="Have each message wait in approvals."),
-        click.option("--access", type=levels, help="What they may do in those agents (read)."),
+        click.option(
+            "--access",
+            type=levels,
+            multiple=True,
+            callback=_one_level,
+            help="What they may do in those agents (read).",
+        ),
         agent_option,
     ):
         command = option(command)

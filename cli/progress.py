@@ -4,13 +4,14 @@ import os
 import sys
 import threading
 import time
+from contextlib import suppress
 from itertools import cycle
 from queue import SimpleQueue
 from typing import Self
 
 import click
 
-from threadline.client import Client, Event, Receipt
+from threadline.client import Approval, Client, Event, Receipt, ThreadlineError
 from threadline.core.text import one_line
 from threadline_cli.layout import fit
 from threadline_cli.output import paint, tell
@@ -25,7 +26,7 @@ class Progress:
         self._live = not quiet and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         self._doing = doing
         self._told = ""
-        self._asking: tuple[str, str] | None = None  # The thread, and what it says it waits for.
+        self._asking: Approval | None = None  # The request that the message waits for.
         self._notes: SimpleQueue[str] = SimpleQueue()
         self._done = threading.Event()
         self._spinner = threading.Thread(target=self._spin, daemon=True)
@@ -56,7 +57,7 @@ class Progress:
             if waiting["message"] != self._told:
                 self.note(f"Waiting: {waiting['message']}")
             self._told = waiting["message"]
-        self._asking = (receipt["thread"], self._told) if asks else None
+        self._asking = self._oldest_request(receipt["thread"]) if asks and self._live else None
 
     def note(self, text: str) -> None:
         """On a line of its own, since it may hold a command to copy."""
@@ -68,16 +69,22 @@ class Progress:
     def _erase(self) -> None:
         click.echo(_ERASE, nl=False, err=True)
 
-    def _ask(self, asking: tuple[str, str]) -> None:
+    def _oldest_request(self, thread: str) -> Approval | None:
+        """An agent is answered in the order in which it asked."""
+        with suppress(ThreadlineError):  # A session may not see approvals.
+            for approval in self._client.approvals():
+                if approval["kind"] == "tool" and approval["thread"] == thread:
+                    return approval
+        return None
+
+    def _ask(self, approval: Approval) -> None:
         from threadline_cli.asking import ask
 
         def still_wanted() -> bool:
-            return self._asking == asking and not self._done.is_set()
+            return self._asking == approval and not self._done.is_set()
 
-        for approval in self._client.approvals():
-            if approval["id"] in asking[1] and approval["thread"] == asking[0]:
-                self._erase()
-                ask(self._client, approval, still_wanted)
+        self._erase()
+        ask(self._client, approval, still_wanted)
 
     def _spin(self) -> None:
         started, asked = time.monotonic(), None

@@ -59,7 +59,11 @@ addEventListener("click", (event) => {
   // The second click of a double click may land on whatever has taken the first one's place.
   if (!button || event.detail > 1) return;
   const { post, body = "{}", delete: remove, follow } = button.dataset;
-  if (remove && button.textContent === "Delete") return void (button.textContent = "Really delete");
+  if (remove && !button.confirmed) {
+    button.confirmed = true;
+    button.textContent = "Really delete";
+    return;
+  }
   act(button, async () => {
     const made = await api(post ?? remove, JSON.parse(body), post ? "POST" : "DELETE");
     if (follow !== undefined) location.href = `${root}/reviews/${made.id}`;
