@@ -49,7 +49,9 @@ def warnings(receipt: Receipt) -> list[str]:
         for call in receipt["denied"]
     ]
     if receipt["history_rebuilt"]:
-        lines.append("The session's transcript was lost, so it got this thread's log instead.")
+        lines.append(
+            "The session lacked some or all of this conversation, so it was given the thread's log."
+        )
     return lines
 
 

@@ -33,18 +33,27 @@ class Transport:
         self._build = f"Threadline-Build: {json.dumps(build())}\r\n"
 
     def call(self, method: str, path: str, body: object = None, *, slow: bool = False) -> Any:
-        """Repeats the request if the daemon dies, so the request must be safe to repeat."""
+        """Repeats the request if the daemon dies. The key marks it as the same request."""
+        key = None if method == "GET" else os.urandom(16).hex()
         for _ in range(TRIES):
             try:
-                return self.ask(method, path, body, slow=slow)
+                return self.ask(method, path, body, slow=slow, key=key)
             except Unreachable:
                 self.start()
         raise ThreadlineError("no_daemon", f"The daemon keeps dying. See {self.home.log}.")
 
-    def ask(self, method: str, path: str, body: object = None, *, slow: bool = False) -> Any:
+    def ask(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        slow: bool = False,
+        key: str | None = None,
+    ) -> Any:
         """Only of a daemon that already runs. A slow request has no time limit."""
         try:
-            return next(self.lines(method, path, body, lambda: PATIENCE, slow=slow))
+            return next(self.lines(method, path, body, lambda: PATIENCE, slow=slow, key=key))
         except TimeoutError:
             raise self.stuck() from None
 
@@ -56,6 +65,7 @@ class Transport:
         patience: Callable[[], float | None],
         *,
         slow: bool = False,
+        key: str | None = None,
     ) -> Iterator[Any]:
         """The response's JSON lines. The caller stops at the last; an early end is a death."""
         try:
@@ -63,7 +73,8 @@ class Transport:
         except UnicodeEncodeError:
             why = "A name, path, argument or variable isn't UTF-8 text. Rename or unset it."
             raise UsageError("not_text", why) from None
-        head = f"{method} {path} HTTP/1.0\r\n{self._build}Content-Length: {len(data)}\r\n\r\n"
+        headers = self._build + (f"Idempotency-Key: {key}\r\n" if key else "")
+        head = f"{method} {path} HTTP/1.0\r\n{headers}Content-Length: {len(data)}\r\n\r\n"
         with self._connection() as connection, connection.makefile("rb") as response:
             connection.sendall(head.encode() + data)
             connection.settimeout(None if slow else PATIENCE)
@@ -99,14 +110,21 @@ class Transport:
             env = {**os.environ, "THREADLINE_HOME": self.home.path}
             env.pop("THREADLINE_LAUNCH", None)  # Or it would be reaped with the calling agent.
             # The daemon closes its output once it listens, or writes there why it can't.
-            done = subprocess.run(
-                [sys.executable, "-P", "-m", "threadline.daemon"],
-                env=env,
-                cwd="/",
-                input=b"",
-                capture_output=True,
-                start_new_session=True,
-            )
+            try:
+                done = subprocess.run(
+                    [sys.executable, "-P", "-m", "threadline.daemon"],
+                    env=env,
+                    cwd="/",
+                    input=b"",
+                    capture_output=True,
+                    start_new_session=True,
+                    timeout=PATIENCE,
+                )
+            except subprocess.TimeoutExpired:
+                why = (
+                    f"The daemon hasn't finished starting after {PATIENCE} s. See {self.home.log}."
+                )
+                raise ThreadlineError("no_daemon", why) from None
         if done.stdout:
             raise ThreadlineError(**json.loads(done.stdout))
         if done.returncode > 0:  # One that was killed as it started is simply started again.

@@ -153,6 +153,7 @@ class Message(BaseModel):
     awaited: bool = False  # Its sender is a thread, which has yet to get its outcome.
     returned_as: str | None = None  # The message that takes its outcome back.
     offered: str | None = None  # The handoff in which a wait has shown this text to its thread.
+    printed_from: int | None = None  # The transcript's size when a command's wait was given this.
     key: str | None = None
     retry_of: str | None = None
     state: State = "queued"

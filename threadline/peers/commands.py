@@ -58,14 +58,20 @@ async def invite(exchange: Exchange, name: str, granted: Trust, lasts: float) ->
     return code
 
 
+def check_unused(exchange: Exchange, text: str) -> None:
+    """Refuses a code with which this home has already joined."""
+    code = parse_code(text)
+    known = exchange.store.peer(f"p-{identity.fingerprint(code.inviter)}")
+    if known and known.link == link_of(code.ticket) and known.state != "joining":
+        raise _spent()
+
+
 async def join(exchange: Exchange, text: str, name: str, token: str | None, wait: float) -> Peer:
     """Returns when the inviter has answered, or with the peer still joining."""
     store, code = exchange.store, parse_code(text)
-    peer_id, link = f"p-{identity.fingerprint(code.inviter)}", link_of(code.ticket)
+    peer_id = f"p-{identity.fingerprint(code.inviter)}"
     known = store.peer(peer_id)
-    if not (known and known.state == "joining" and known.link == link):
-        if known and known.link == link:
-            raise _spent()
+    if not (known and known.link == link_of(code.ticket)):
         await _start_joining(exchange, code, peer_id, name, token)
     with suppress(TimeoutError):
         async with asyncio.timeout(wait):

@@ -1,7 +1,7 @@
 """The one way in for a message: check it, then commit it."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -14,7 +14,7 @@ from threadline.harness.registry import harness_named
 from threadline.router import attachments, trust
 from threadline.router.hub import Hub
 from threadline.router.reach import Caller
-from threadline.router.targets import find_folder, find_target
+from threadline.router.targets import find_folder, find_target, find_thread
 from threadline.router.threads import open_child, open_thread, plan_worktree
 from threadline.store.store import Store
 from threadline.tmux.panes import find_tmux
@@ -50,15 +50,19 @@ def accept(
     *,
     handle: str | None = None,
     content: Content | None = None,
+    hops: int | None = None,
 ) -> Message:
     """Once this returns, the message is on disk. If it raises, nothing is.
 
-    A peer says by `handle` which of its own threads it means.
+    A peer says by `handle` which of its own threads it means. `hops` is for a message that the
+    sender's present turn didn't write.
     """
     store = hub.store
     check_message(send.text)
     hub.reload_config()
     with store.transaction():
+        if caller.thread:  # Its access may have been lowered since its request began.
+            caller = replace(caller, thread=find_thread(store, caller.id))
         if send.id and (first := store.message_by_key(caller.id, send.id)):
             if first.text != send.text:
                 raise ThreadlineError(
@@ -81,7 +85,7 @@ def accept(
             sender=caller.id,
             state="held" if caller.peer and caller.peer.trust.hold else "queued",
             kind=kind,
-            hops=_hops(store, caller),
+            hops=_hops(store, caller) if hops is None else hops,
             awaited=caller.thread is not None and kind != "notice",
             key=send.id,
             retry_of=retry_of,

@@ -28,7 +28,7 @@ from threadline.core.text import one_line, well_formed
 from threadline.core.turn import Ending, Endings, Turn, failed, next_batch
 from threadline.harness.base import Handoff, Harness, Session
 from threadline.harness.registry import harness_named
-from threadline.router import approvals, attachments, limits, replies
+from threadline.router import approvals, attachments, limits, replies, seen
 from threadline.router.companions import EVERY_TURN, Notes, Occasion
 from threadline.router.hub import Hub
 
@@ -276,14 +276,7 @@ class Ledger:
 
     def drop_taken(self) -> bool:
         """Unqueues the answers that the session has read by waiting. True if some are in doubt."""
-        if not (offered := self.store.offered(self.thread.id)):
-            return False
-        transcript = self.harness.transcript(self.entry)
-        read = self.harness.remembered(transcript) if transcript else set()
-        for message in offered:
-            if message.offered in read:
-                self.store.unqueue(message.id)
-        return any(message.offered not in read for message in offered)
+        return seen.drop_seen(self.store, self.thread, self.entry)
 
     def _next_batch(self, capacity: int) -> list[Message]:
         batch, limit = (

@@ -6,15 +6,18 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from pydantic import BaseModel
+
 from threadline.changes import worktrees
+from threadline.core.entry import ResumeEntry
 from threadline.core.errors import ThreadlineError
-from threadline.core.models import Approval, Message, Thread, Verdict
+from threadline.core.models import Approval, Message, Thread, Verdict, Worktree
 from threadline.core.states import FINAL, State
 from threadline.core.turn import Ending, cancelled
 from threadline.harness.registry import harness_named
 from threadline.home import Home
-from threadline.router import approvals, attachments, children, launcher, limits, replies, screens
-from threadline.router.accept import Content, Send, accept
+from threadline.router import approvals, attachments, launcher, limits, replies, retries, screens
+from threadline.router.accept import Send, accept
 from threadline.router.crew import Crew
 from threadline.router.hub import Hub
 from threadline.router.reach import Caller
@@ -25,6 +28,15 @@ from threadline.tmux import panes
 log = logging.getLogger(__name__)
 
 CANCEL_WAIT = 20  # Seconds. After that the request stands, and the receipt shows it pending.
+
+
+class Leftovers(BaseModel):
+    """What a deleted thread still has outside the database."""
+
+    thread: str
+    harness: str | None
+    entry: ResumeEntry
+    worktree: Worktree | None
 
 
 class Router:
@@ -50,14 +62,14 @@ class Router:
 
     # Messages
 
-    async def send(
-        self,
-        caller: Caller,
-        send: Send,
-        retry_of: str | None = None,
-        content: Content | None = None,
-    ) -> str:
-        message = accept(self.hub, caller, send, retry_of, content=content)
+    async def send(self, caller: Caller, send: Send) -> str:
+        return await self._start(accept(self.hub, caller, send), await_worktree=send.worktree)
+
+    async def retry(self, caller: Caller, message: Message, key: str | None) -> str:
+        again = retries.retry(self.hub, caller, message, key)
+        return await self._start(again, await_worktree=again.kind == "task")
+
+    async def _start(self, message: Message, *, await_worktree: bool) -> str:
         self.crew.wake(message.thread)
         await asyncio.sleep(0)  # Gives the worker its turn, so that the receipt says what is next.
 
@@ -65,18 +77,9 @@ class Router:
             thread = self.store.thread(message.thread)
             return not (thread and thread.awaits_worktree) or self._is_final(message)
 
-        if send.worktree:  # The sender's next edit mustn't get into the copy.
+        if await_worktree:  # The sender's next edit mustn't get into the copy.
             await self.crew.until(message.thread, copied)
         return message.id
-
-    async def retry(self, caller: Caller, message: Message, key: str | None) -> str:
-        if message.state not in FINAL:
-            why = f"Message {message.id} is still {message.state}. Wait for it, or cancel it first."
-            raise ThreadlineError("not_final", why)
-        no_reply = message.kind == "notice"
-        again = Send(target=message.thread, text=message.text, id=key, no_reply=no_reply)
-        content = Content(message.parts, message.metadata, None) if message.parts else None
-        return await self.send(caller, again, message.id, content)
 
     async def cancel(self, caller: Caller, message: Message) -> None:
         self.ask_to_cancel(caller, message)
@@ -124,20 +127,31 @@ class Router:
 
     # Threads
 
-    async def stop(self, thread: Thread, *, cancel_queued: bool = False) -> None:
-        """Returns once the process is gone."""
+    # A change is a plain method, so that a route can store it with its request in one commit.
+    # The wait for its effect is a separate method, which is safe to call again.
+
+    def stop(self, thread: Thread, *, cancel_queued: bool = False) -> None:
         with self.crew.changing(thread.id) as ledger:
             ledger.stop(cancelled("stopped", "The thread was stopped."), queue=cancel_queued)
-        await self._stopped(thread)
 
-    async def open(self, asked: screens.Open) -> tuple[Thread, list[str] | None]:
+    async def until_stopped(self, thread: Thread) -> None:
+        """Returns once the process that was asked to end is gone, and its turn has ended."""
+        launch = self.store.entry(thread.id).launch
+
+        def gone() -> bool:
+            now = self.store.entry(thread.id)
+            running = launch and launch.closing and now.launch and now.launch.id == launch.id
+            return not running and not (now.turn and now.turn.ending)
+
+        await self.crew.until(thread.id, gone)
+
+    async def open(self, thread: Thread, asked: screens.Open) -> list[str] | None:
         """Returns once it is on screen, or with the command that puts it in the caller's pane."""
-        thread, terms = screens.plan(self.store, asked)
-        worker, opening = self.crew.worker(thread.id), screens.Opening(terms)
+        worker, opening = self.crew.worker(thread.id), screens.Opening(asked)
         worker.openings.append(opening)
         worker.wake()
         try:
-            return thread, await opening.command
+            return await opening.command
         finally:
             worker.wake()
 
@@ -155,21 +169,16 @@ class Router:
                 ledger.wait_for(None)
         return raised
 
-    async def finish(self, thread: Thread) -> None:
-        """Returns once its parent has the result in its queue."""
-        children.finish(self.hub, thread)
+    async def until_finished(self, thread: Thread) -> None:
+        """Returns once the child's parent has the result in its queue."""
 
         def ended() -> bool:
             return (now := self.store.thread(thread.id)) is None or now.state != "completing"
 
         await self.crew.until(thread.id, ended)
 
-    async def abandon(self, thread: Thread) -> None:
-        children.abandon(self.hub, thread)
-        await self._stopped(thread)
-
-    async def archive(self, thread: Thread) -> None:
-        await self._quiesce(thread)
+    def archive(self, thread: Thread) -> None:
+        """Call `quiesce` first."""
         with self.store.transaction():
             self.store.change_thread(thread.id, archived=True)
             self.store.record(thread.id, "archived")
@@ -177,39 +186,35 @@ class Router:
     def pin(self, thread: Thread, *, pinned: bool) -> None:
         self.store.change_thread(thread.id, pinned=pinned, archived=thread.archived and not pinned)
 
-    async def delete(self, thread: Thread) -> bool:
-        """Returns whether it left a worktree behind, for its unmerged work."""
+    def check_deletable(self, thread: Thread) -> None:
         for child in self.store.children(thread.id):
             if child.state in ("active", "completing"):
                 why = f"Thread {thread.label} has an active child, {child.label}."
                 raise ThreadlineError("thread_busy", f"{why} Finish, abandon or promote it first.")
-        await self._quiesce(thread)
+
+    def delete(self, thread: Thread) -> Leftovers:
+        """Call `check_deletable` and `quiesce` first, and `remove_leftovers` afterwards."""
         entry = self.store.entry(thread.id)
         with self.store.transaction():
             replies.release(self.hub, self.store.awaited_in(thread.id))
             self.store.delete_thread(thread.id)
-        attachments.remove(self.hub, thread.id)
-        if not thread.remote:
-            harness_named(thread.profile.harness).forget(entry)
-        if not (thread.worktree and thread.worktree.base):
+        harness = None if thread.remote else thread.profile.harness
+        return Leftovers(thread=thread.id, harness=harness, entry=entry, worktree=thread.worktree)
+
+    async def remove_leftovers(self, left: Leftovers) -> bool:
+        """Returns whether it left a worktree behind, for its unmerged work."""
+        attachments.remove(self.hub, left.thread)
+        if left.harness:
+            harness_named(left.harness).forget(left.entry)
+        if not (left.worktree and left.worktree.base and Path(left.worktree.path).exists()):
             return False
-        shared = self.store.works_in(thread.worktree.path)  # As a child of it does.
-        return shared or not await worktrees.remove_if_merged(thread.worktree)
+        shared = self.store.works_in(left.worktree.path)  # As a child of it does.
+        return shared or not await worktrees.remove_if_merged(left.worktree)
 
     def _is_final(self, message: Message) -> bool:
         return (now := self.store.message(message.id)) is None or now.state in FINAL
 
-    async def _stopped(self, thread: Thread) -> None:
-        launch = self.store.entry(thread.id).launch
-
-        def gone() -> bool:
-            now = self.store.entry(thread.id)
-            running = launch and now.launch and now.launch.id == launch.id
-            return not running and not (now.turn and now.turn.ending)
-
-        await self.crew.until(thread.id, gone)
-
-    async def _quiesce(self, thread: Thread) -> None:
+    async def quiesce(self, thread: Thread) -> None:
         """Returns with no process and no open message, even if one came during the stop."""
         while True:
             entry = self.store.entry(thread.id)
@@ -221,4 +226,5 @@ class Router:
                 )
             if entry.launch is None:
                 return
-            await self.stop(thread)
+            self.stop(thread)
+            await self.until_stopped(thread)

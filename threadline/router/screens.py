@@ -2,13 +2,12 @@
 
 import asyncio
 import time
-from dataclasses import replace
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from threadline.core.entry import Launch, ResumeEntry
 from threadline.core.errors import NotFoundError, ThreadlineError, UsageError
-from threadline.core.models import Profile, Thread, new_id
+from threadline.core.models import Access, Profile, Thread, new_id
 from threadline.core.text import check_name
 from threadline.harness.base import Harness, Invocation
 from threadline.harness.registry import environment_for, harness_named, without_identity
@@ -40,21 +39,40 @@ class Open(BaseModel):
     own_pane: bool = False  # The caller will run the command itself.
 
 
-def plan(store: Store, asked: Open) -> tuple[Thread, Terms]:
-    """The thread, and how to run it. If this raises, nothing is stored."""
+def plan(store: Store, asked: Open) -> Thread:
+    """Finds or makes the thread, and checks that it can open. If this raises, nothing is stored."""
     with store.transaction():
         if asked.own:
-            thread, terms = _own(store, check_name(asked.thread), asked.own)
+            thread = _own(store, check_name(asked.thread), asked.own)
         else:
             check_local(thread := find_thread(store, asked.thread))
-            given = harness_named(thread.profile.harness).invocation([])
-            terms = Terms(thread.profile, environment_for(thread.profile), given)
+        terms = _terms(thread, store.entry(thread.id), asked)
         check_runnable(terms.profile)
+        if terms.profile.personal and not store.entry(thread.id).trusted:
+            store.change_thread(thread.id, profile=terms.profile)
         store.change_thread(thread.id, archived=False, updated_at=time.time())
-    return thread, replace(terms, own_pane=asked.own_pane)
+    return thread
 
 
-def _own(store: Store, name: str, own: Own) -> tuple[Thread, Terms]:
+def _terms(thread: Thread, entry: ResumeEntry, asked: Open) -> Terms:
+    """How to run the thread, with the profile that it has now."""
+    kept, own = thread.profile, asked.own
+    harness = harness_named(kept.harness)
+    given = harness.invocation(own.args if own else [])
+    if own is None:
+        return Terms(kept, environment_for(kept), given, own_pane=asked.own_pane)
+    if not kept.personal:  # An agent's thread keeps its limits; the arguments are for this time.
+        if given.lasting:
+            harness.validate(kept.model_copy(update={"args": given.lasting}))
+        profile = kept.model_copy(update={"args": [*kept.args, *given.lasting]})
+        return Terms(profile, environment_for(kept), given, own_pane=asked.own_pane)
+    env = without_identity(own.env)
+    args = given.lasting if given.lasting or not entry.trusted else kept.args
+    profile = kept.model_copy(update={"args": args, "env": without_terminal(env)})
+    return Terms(profile, env, given, own.umask, asked.own_pane)
+
+
+def _own(store: Store, name: str, own: Own) -> Thread:
     harness = harness_named(own.harness)
     given, env = harness.invocation(own.args), without_identity(own.env)
     profile = Profile(
@@ -75,15 +93,7 @@ def _own(store: Store, name: str, own: Own) -> tuple[Thread, Terms]:
     elif given.latest or given.session:
         config_dir = harness.config_dir(env)
         store.save_entry(thread.id, _bring_in(store, harness, given, config_dir, kept.folder))
-    if not kept.personal:  # An agent's thread keeps its limits; the arguments are for this time.
-        profile = kept.model_copy(update={"args": [*kept.args, *given.lasting]})
-        harness.validate(profile)
-        return thread, Terms(profile, environment_for(kept), given)
-    args = given.lasting if given.lasting or not entry.trusted else kept.args
-    profile = kept.model_copy(update={"args": args, "env": without_terminal(env)})
-    if not entry.trusted:
-        store.change_thread(thread.id, profile=profile)
-    return thread, Terms(profile, env, given, own.umask)
+    return thread
 
 
 def _bring_in(
@@ -112,9 +122,10 @@ def _in_use(pid: int) -> ThreadlineError:
 class Opening:
     """A person's wait for the screen. It isn't stored: it lasts only while they wait."""
 
-    def __init__(self, terms: Terms) -> None:
+    def __init__(self, asked: Open) -> None:
         self.command: asyncio.Future[list[str] | None] = asyncio.Future()
-        self._terms, self._launched = terms, False
+        self._asked = asked
+        self._launched_with: Access | None = None
 
     async def step(self, runner: Runner) -> bool:
         """Returns whether it has to wait. A headless session first ends the run that it is in."""
@@ -127,9 +138,12 @@ class Opening:
         elif launch.interactive:
             # Until then it may yet exit, and a pane that closes takes the reason with it.
             obstacle = None if launch.ready else await session.obstacle()
-            if obstacle and obstacle.code in ("starting", "tmux_failed"):
+            if obstacle and obstacle.code == "starting":
                 return True
-            self._finish(None)
+            if obstacle and obstacle.code == "tmux_failed":
+                self._finish(ThreadlineError(obstacle.code, obstacle.message))
+            else:
+                self._finish(None)
         elif session.running or (turn and turn.handoff):
             return True
         else:
@@ -137,14 +151,22 @@ class Opening:
         return False
 
     async def _launch(self, runner: Runner) -> None:
-        ledger, terms = runner.ledger, self._terms
-        if self._launched:
+        ledger = runner.ledger
+        try:
+            # The wait for a turn can be long, and the thread's access may be lowered meanwhile.
+            ledger.thread = find_thread(ledger.store, ledger.thread.id)
+            terms = _terms(ledger.thread, ledger.entry, self._asked)
+        except ThreadlineError as error:
+            self._finish(error)
+            return
+        # A session that was closed as it opened, for having too much access, is started again.
+        if self._launched_with == terms.profile.access:
             why = runner.last_exit
             self._finish(ThreadlineError(why.code, why.message) if why else None)
         elif rival := ledger.harness.rival(ledger.entry):
             self._finish(_in_use(rival))
         else:
-            self._launched = True
+            self._launched_with = terms.profile.access
             transcript = None if ledger.entry.unusable else ledger.harness.transcript(ledger.entry)
             launch = Launch(
                 id=new_id("l"), interactive=True, at=time.time(), route=None, url=runner.hub.url

@@ -103,7 +103,7 @@ def _status(store: Store, thread: Thread, state: str, activity: str) -> str:
     word = activity if state == "active" or reopened else state
     if word in ("idle", "stopped", "background", "complete"):
         # In a local thread, a message is rejected or expires only if the owner didn't let it in.
-        skipped = ("cancelled",) if thread.remote else ("cancelled", "rejected", "expired")
+        skipped = ["cancelled"] if thread.remote else ["cancelled", "rejected", "expired"]
         if store.latest_state(thread.id, skipped) in ("failed", "rejected", "expired"):
             return "failed"
     return word

@@ -47,8 +47,15 @@ class FamilyQueries(Tables):
         return self.first(Message, sql, thread, *values)
 
     def offered(self, thread: str) -> list[Message]:
-        sql = "SELECT * FROM messages WHERE thread = ? AND state = 'queued' AND offered NOT NULL"
+        """The queued answers that were given to a wait, by tool or by command."""
+        sql = (
+            "SELECT * FROM messages WHERE thread = ? AND state = 'queued'"
+            " AND (offered NOT NULL OR printed_from NOT NULL)"
+        )
         return list(self.select(Message, sql, thread))
+
+    def note_printed(self, answer: str, transcript_size: int) -> None:
+        self.update("messages", answer, {"printed_from": transcript_size})
 
     def unqueue(self, message: str) -> None:
         """An answer that its thread has had by waiting."""

@@ -13,6 +13,7 @@ from threadline.store.changes import ChangeQueries
 from threadline.store.family import FamilyQueries
 from threadline.store.memory import MemoryQueries
 from threadline.store.peers import OPEN, PeerQueries
+from threadline.store.requests import RequestQueries
 from threadline.store.reviews import ReviewQueries
 from threadline.store.search import conditions
 
@@ -24,6 +25,7 @@ class Store(
     FamilyQueries,
     MemoryQueries,
     PeerQueries,
+    RequestQueries,
     ReviewQueries,
 ):
     # Agents and names
@@ -168,6 +170,9 @@ class Store(
         sql = "SELECT * FROM messages WHERE sender = ? AND key = ?"
         return self.first(Message, sql, sender, key)
 
+    def is_retried(self, message: str) -> bool:
+        return bool(self.run("SELECT 1 FROM messages WHERE retry_of = ? LIMIT 1", message))
+
     def messages(self, thread: str, *, first: int = -1, last: int = 0) -> list[Message]:
         """All, or the first few, or the last few that the agent has read."""
         if last:
@@ -189,7 +194,7 @@ class Store(
         order = f"ORDER BY {OPEN} DESC, updated_at DESC, seq DESC LIMIT 1"
         return next((row[0] for row in self.run(f"{sql} {order}", thread, turn)), None)
 
-    def latest_state(self, thread: str, skipped: tuple[State, ...]) -> State | None:
+    def latest_state(self, thread: str, skipped: list[str]) -> str | None:
         """The state of the thread's newest message that isn't in one of the skipped states."""
         marks = ", ".join("?" * len(skipped))
         sql = f"SELECT state FROM messages WHERE thread = ? AND state NOT IN ({marks})"
@@ -329,7 +334,10 @@ class Store(
                 self.record(approval.thread, "approval", approval.message, **told)
 
     def rules(self, thread: str) -> list[str]:
-        """Its own, and those of its ancestors."""
+        """Its own, and those of its ancestors. None holds once its access has been lowered."""
+        sql = "SELECT 1 FROM threads WHERE id = ? AND json_extract(profile, '$.access') = 'full'"
+        if not self.run(sql, thread):
+            return []
         sql = "SELECT rule FROM rules WHERE thread = ?"
         line = [thread, *self.ancestors(thread)]
         return sorted({row[0] for one in line for row in self.rows(sql, one)})

@@ -5,7 +5,8 @@ from typing import Any
 
 from threadline.core.attention import FORGOTTEN, NEEDS_OWNER
 from threadline.core.models import Thread
-from threadline.router import views
+from threadline.router import retries, views
+from threadline.router.targets import find_message
 from threadline.router.views import Json
 from threadline.store.store import Store
 
@@ -55,6 +56,12 @@ def _tree(store: Store, found: list[Thread], *, whole: bool) -> Iterator[tuple[i
             yield from branch(thread, 0)
 
 
+def _offers_retry(store: Store, shown: Json) -> bool:
+    if shown["state"] == "answered" or store.is_retried(shown["id"]):
+        return False
+    return retries.refusal(store, find_message(store, shown["id"])) is None
+
+
 def _conversation(store: Store, thread: Thread, messages: int) -> Json:
     shown = views.detail(store, thread, messages)
     earlier = shown["message_count"] - len(shown["messages"])
@@ -65,7 +72,7 @@ def _conversation(store: Store, thread: Thread, messages: int) -> Json:
     return shown | {
         "said": [one for _, one in sorted(said, key=lambda pair: pair[0])],
         "earlier": earlier,
-        "retried": {one["retry_of"] for one in shown["messages"]},
+        "retryable": {one["id"] for one in shown["messages"] if _offers_retry(store, one)},
         "doing": _AT_WORK.get(doing.kind, "").format_map(doing.data) if doing else "",
         "parent": thread.parent and store.thread(thread.parent),
         "children": [views.summary(store, child) for child in store.children(thread.id)],

@@ -5,6 +5,7 @@ from pydantic import BaseModel, Field
 from threadline import shapes
 from threadline.a2a import tokens
 from threadline.core.peers import Outsider, Trust
+from threadline.daemon.repeats import once
 from threadline.daemon.routes.base import Call, Routes
 from threadline.router.views import Json, public
 
@@ -56,4 +57,4 @@ async def add(call: Call) -> object:
 
 @routes("DELETE", "/a2a/agents/{agent}")
 async def remove(call: Call) -> object:
-    return _shown(call.services.courier.remove(call.word("agent")))
+    return await once(call, lambda: _shown(call.services.courier.remove(call.word("agent"))))

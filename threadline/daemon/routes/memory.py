@@ -2,9 +2,10 @@
 
 from pydantic import BaseModel, Field
 
-from threadline.core.errors import UsageError
-from threadline.core.memories import Site, ranked
+from threadline.core.errors import NotFoundError, UsageError
+from threadline.core.memories import Fact, Site, ranked
 from threadline.core.models import new_id
+from threadline.daemon.repeats import is_repeat, once
 from threadline.daemon.routes.base import Call, Number, Routes
 from threadline.memory import sites
 from threadline.router.targets import find_folder, find_thread
@@ -56,7 +57,17 @@ async def recall(call: Call) -> object:
 @routes("POST", "/memory/forget")
 async def forget(call: Call) -> object:
     asked = await call.body(Forget)
-    return await call.services.memories.forget(await _site(call, asked), asked.path.strip())
+    memories, site, path = call.services.memories, await _site(call, asked), asked.path.strip()
+    # Memoir can't join our commit, so the fact is noted first, for a repeat that finds it gone.
+    facts, repeated = await memories.facts(site), await is_repeat(call)
+    found = (Fact(path=at, content=facts[at].content) for at in (path, path.lower()) if at in facts)
+    fact = await once(call, lambda: next(found, None))
+    try:
+        return await memories.forget(site, path)
+    except NotFoundError:
+        if repeated and fact:
+            return fact
+        raise
 
 
 @routes("POST", "/memory/onboard")

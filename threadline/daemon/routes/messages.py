@@ -7,8 +7,9 @@ from threadline.core.errors import ThreadlineError
 from threadline.core.models import Message
 from threadline.core.states import FINAL
 from threadline.daemon.http import line, stream
+from threadline.daemon.repeats import request_key
 from threadline.daemon.routes.base import Call, Routes
-from threadline.router import replies, views
+from threadline.router import replies, seen, views
 from threadline.router.accept import Send
 from threadline.router.targets import find_approval, find_message, find_thread
 from threadline.router.waits import settled
@@ -17,7 +18,7 @@ routes = Routes()
 
 
 class Retry(BaseModel):
-    id: str | None = None
+    id: str | None = Field(None, max_length=200)
 
 
 class Verdict(BaseModel):
@@ -41,7 +42,9 @@ def _receipt(call: Call, message_id: str) -> views.Json:
 
 @routes("POST", "/messages", sessions=True, page=True)
 async def send(call: Call) -> object:
-    return _receipt(call, await call.router.send(call.caller, await call.body(Send)))
+    asked = await call.body(Send)
+    asked.id = asked.id or request_key(call)
+    return _receipt(call, await call.router.send(call.caller, asked))
 
 
 @routes("GET", "/messages/{message}", sessions=True)
@@ -57,7 +60,7 @@ async def cancel(call: Call) -> object:
 
 @routes("POST", "/messages/{message}/retry", sessions=True, page=True)
 async def retry(call: Call) -> object:
-    key = (await call.body(Retry)).id
+    key = (await call.body(Retry)).id or request_key(call)
     return _receipt(call, await call.router.retry(call.caller, _message(call), key))
 
 
@@ -98,9 +101,8 @@ async def _wait_as_session(call: Call, message: Message, response: web.StreamRes
         shown["reply"] = (
             replies.outcome(call.store, message) if message.kind == "task" else message.reply
         )
+        seen.note_printed(call.router.hub, find_thread(call.store, call.caller.id), message)
         await response.write(line({"receipt": shown}))
-        replies.taken(call.router.hub, message)
-        call.store.unqueue(message.returned_as or "")  # It has had it, so it doesn't come twice.
     elif call.life.leaving.is_set():
         await call.goodbye(response)
     else:

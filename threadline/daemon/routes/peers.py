@@ -5,11 +5,13 @@ import time
 
 from pydantic import BaseModel, Field
 
+from threadline import shapes
 from threadline.core.peers import Invitation, Peer, Trust
+from threadline.daemon.repeats import once
 from threadline.daemon.routes.base import Call, Routes
 from threadline.peers import commands
 from threadline.peers.identity import fingerprint
-from threadline.router.views import Json, timestamp
+from threadline.router.views import Json, public, timestamp
 
 routes = Routes()
 
@@ -45,7 +47,7 @@ def _shown(call: Call, peer: Peer | Invitation, reachable: bool | None = None) -
     usual, trust = call.router.hub.config.peers, peer.trust
     shown: Json = {
         "name": peer.name,
-        **trust.model_dump(),
+        **public(trust, shapes.Peer),
         "rate": trust.rate or usual.rate,
         "day_usd": trust.day_usd or usual.day_usd,
         "reachable": reachable,
@@ -93,6 +95,8 @@ async def invite(call: Call) -> object:
 @routes("POST", "/peers")
 async def join(call: Call) -> object:
     asked = await call.body(Join)
+    # Checked only the first time: by a repeat, this very request may have used the code.
+    await once(call, lambda: commands.check_unused(call.exchange, asked.code))
     peer = await commands.join(call.exchange, asked.code, asked.name, asked.token, asked.timeout)
     return _shown(call, peer, peer.state == "active")
 
@@ -110,12 +114,19 @@ async def peers(call: Call) -> object:
 @routes("POST", "/peers/{peer}/share")
 async def share(call: Call) -> object:
     asked = await call.body(Share)
-    return _shown(call, commands.share(call.exchange, call.word("peer"), asked.trust, asked.remove))
+
+    def change() -> Json:
+        peer = commands.share(call.exchange, call.word("peer"), asked.trust, asked.remove)
+        return _shown(call, peer)
+
+    return await once(call, change)
 
 
 @routes("POST", "/peers/{peer}/revoke")
 async def revoke(call: Call) -> object:
-    shown = _shown(call, commands.revoke(call.exchange, call.word("peer")))
+    shown = await once(
+        call, lambda: _shown(call, commands.revoke(call.exchange, call.word("peer")))
+    )
     return {**shown, "state": "revoked", "shares": {}}
 
 

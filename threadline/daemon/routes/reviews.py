@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 from threadline.core.errors import NotFoundError, ThreadlineError
 from threadline.core.reviews import Review, Scope
 from threadline.daemon.http import line, stream
+from threadline.daemon.repeats import once, request_key
 from threadline.daemon.routes.base import Call, Routes
 from threadline.review import findings, views
 from threadline.router.views import Json
@@ -46,8 +47,11 @@ def _shown(call: Call, review: Review) -> Json:
 
 @routes("POST", "/ui")
 async def ui(call: Call) -> object:
-    if (await call.body(Ui)).new_token:
+    def renew() -> None:
         call.services.gate.renew()
+
+    if (await call.body(Ui)).new_token:
+        await once(call, renew)
     return {"url": call.services.gate.url()}
 
 
@@ -60,7 +64,7 @@ async def link(call: Call) -> object:
 async def start(call: Call) -> object:
     asked, thread = await call.body(Start), call.thread()
     scope = Scope(**asked.model_dump(exclude={"id"}))
-    review, own = await call.services.reviews.start(thread, scope, asked.id)
+    review, own = await call.services.reviews.start(thread, scope, asked.id or request_key(call))
     if not own:
         why = f"Thread {thread.label} is under review already, at {_url(call, review)}"
         remedy = f"Finish that, or end it with: threadline review {thread.label} --cancel"
@@ -70,10 +74,15 @@ async def start(call: Call) -> object:
 
 @routes("DELETE", "/threads/{thread}/review")
 async def cancel_the_threads(call: Call) -> object:
-    if (review := call.store.review_under_way((thread := call.thread()).id)) is None:
-        why = f"Thread {thread.label} isn't under review, so there is nothing to cancel."
-        raise NotFoundError("unknown_review", why)
-    return _shown(call, call.services.reviews.cancel(review.id))
+    reviews, thread = call.services.reviews, call.thread()
+
+    def change() -> str:
+        if (review := call.store.review_under_way(thread.id)) is None:
+            why = f"Thread {thread.label} isn't under review, so there is nothing to cancel."
+            raise NotFoundError("unknown_review", why)
+        return reviews.cancel(review.id).id
+
+    return _shown(call, reviews.find(await once(call, change)))
 
 
 @routes("GET", "/reviews/{review}/wait")
@@ -127,7 +136,8 @@ async def reword(call: Call) -> object:
 
 @routes("DELETE", "/findings/{finding}", page=True)
 async def discard(call: Call) -> object:
-    return views.finding(findings.discard(call.store, call.word("finding")))
+    finding = call.word("finding")
+    return await once(call, lambda: views.finding(findings.discard(call.store, finding)))
 
 
 @routes("POST", "/findings/{finding}/{action:resolve|reopen}", page=True)

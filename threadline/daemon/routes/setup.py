@@ -9,6 +9,7 @@ import threadline
 from threadline.core.errors import UsageError
 from threadline.core.models import Agent
 from threadline.daemon import doctor, health
+from threadline.daemon.repeats import once
 from threadline.daemon.routes.base import Call, Routes
 from threadline.router import agents, views
 
@@ -33,7 +34,7 @@ async def add_agent(call: Call) -> object:
 
 @routes("DELETE", "/agents/{agent}")
 async def remove_agent(call: Call) -> object:
-    return views.agent(agents.remove(call.router.hub, call.word("agent")))
+    return await once(call, lambda: views.agent(agents.remove(call.router.hub, call.word("agent"))))
 
 
 @routes("GET", "/names")

@@ -2,17 +2,19 @@
 
 import base64
 import os
+from contextlib import suppress
 from datetime import datetime
 
 from pydantic import BaseModel, Field
 
-from threadline.core.errors import UsageError
+from threadline.core.errors import ThreadlineError, UsageError
 from threadline.core.models import Thread
 from threadline.core.text import one_line
 from threadline.daemon.http import line, stream
+from threadline.daemon.repeats import is_repeat, once
 from threadline.daemon.routes.base import Call, Number, Routes
-from threadline.router import children, views
-from threadline.router.screens import Open
+from threadline.router import children, screens, views
+from threadline.router.router import Leftovers
 from threadline.router.targets import find_message, find_thread
 
 routes = Routes()
@@ -79,7 +81,10 @@ async def threads(call: Call) -> object:
 async def show(call: Call) -> object:
     thread, services, extras = call.thread(), call.services, views.Json()
     if services.memories.serves(thread):
-        extras["memory"] = await services.memories.brief_of(thread)
+        with suppress(
+            ThreadlineError
+        ):  # Git may be missing or stuck, and the rest is still of use.
+            extras["memory"] = await services.memories.brief_of(thread)
     if services.audits.serves(thread) and thread.id in services.audits.recorder.current:
         extras["audit"] = services.audits.recorder.current[thread.id]
     shown = views.detail(call.store, call.thread()) | extras
@@ -117,9 +122,12 @@ async def title(call: Call) -> object:
     text, thread = one_line((await call.body(Title)).title, 200), call.thread()
     if not text:
         raise UsageError("bad_usage", "The title is empty. Give it some words.")
-    with call.store.transaction():
+
+    def change() -> None:
         call.store.change_thread(thread.id, title=text, title_source="owner")
         call.store.record(thread.id, "title", title=text)
+
+    await once(call, change)
     return _summary(call, thread)
 
 
@@ -132,36 +140,53 @@ async def act(call: Call) -> object:
     asked, thread, router = await call.body(Act), call.thread(), call.router
     match action := call.word("action"):
         case "stop":
-            await router.stop(thread, cancel_queued=asked.cancel_queued)
+            await once(call, lambda: router.stop(thread, cancel_queued=asked.cancel_queued))
+            await router.until_stopped(thread)
         case "continue":
-            waited_on = _summary(call, thread)["waiting_on"]
-            raised = router.go_on(thread, asked.budget)
-            return {**_summary(call, thread), "waited_on": waited_on, "raised_usd": raised}
+            outcome = await once(call, lambda: _go_on(call, thread, asked.budget))
+            return _summary(call, thread) | outcome
         case "archive":
-            await router.archive(thread)
+            if not await is_repeat(call):
+                await router.quiesce(thread)
+            await once(call, lambda: router.archive(thread))
         case "revoke":
-            router.revoke(thread)
+            await once(call, lambda: router.revoke(thread))
         case "promote":
-            children.promote(router.hub, thread)
+            await once(call, lambda: children.promote(router.hub, thread))
         case "finish":
-            await router.finish(thread)
+            await once(call, lambda: children.finish(router.hub, thread))
+            await router.until_finished(thread)
         case "abandon":
-            await router.abandon(thread)
+            await once(call, lambda: children.abandon(router.hub, thread))
+            await router.until_stopped(thread)
         case _:
-            router.pin(thread, pinned=action == "pin")
+            await once(call, lambda: router.pin(thread, pinned=action == "pin"))
     return _summary(call, thread)
+
+
+def _go_on(call: Call, thread: Thread, budget: float | None) -> views.Json:
+    waited_on = _summary(call, thread)["waiting_on"]
+    return {"waited_on": waited_on, "raised_usd": call.router.go_on(thread, budget)}
 
 
 @routes("DELETE", "/threads/{thread}")
 async def delete(call: Call) -> object:
-    shown = _summary(call, thread := call.thread())
-    left_behind = await call.router.delete(thread)
+    router = call.router
+    if not await is_repeat(call):
+        router.check_deletable(thread := call.thread())
+        await router.quiesce(thread)
+    shown, left = await once(
+        call, lambda: (_summary(call, call.thread()), router.delete(call.thread()))
+    )
+    left_behind = await router.remove_leftovers(Leftovers.model_validate(left))
     return {**shown, "worktree": shown["worktree"] if left_behind else None}
 
 
 @routes("POST", "/screens")
 async def open_screen(call: Call) -> object:
-    thread, command = await call.router.open(await call.body(Open))
+    asked, store = await call.body(screens.Open), call.store
+    thread = find_thread(store, await once(call, lambda: screens.plan(store, asked).id))
+    command = await call.router.open(thread, asked)
     return {"thread": _summary(call, thread), "command": command}
 
 

@@ -24,8 +24,8 @@ async function request(url, options) {
   throw new Error(json ? (await response.json()).error.message : await response.text());
 }
 
-export async function api(path, body = {}, method = "POST") {
-  return (await request(`${root}/v1/${path}`, { method, body: JSON.stringify(body) })).json();
+export async function api(path, body = {}, method = "POST", headers = {}) {
+  return (await request(`${root}/v1/${path}`, { method, headers, body: JSON.stringify(body) })).json();
 }
 
 export async function fetchPage(url) {
@@ -65,7 +65,10 @@ addEventListener("click", (event) => {
     return;
   }
   act(button, async () => {
-    const made = await api(post ?? remove, JSON.parse(body), post ? "POST" : "DELETE");
+    // The key lasts until the daemon answers, so pressing again after a lost answer repeats nothing.
+    const headers = { "Idempotency-Key": (button.requestKey ??= randomHex(16)) };
+    const made = await api(post ?? remove, JSON.parse(body), post ? "POST" : "DELETE", headers);
+    button.requestKey = null;
     if (follow !== undefined) location.href = `${root}/reviews/${made.id}`;
   });
 });

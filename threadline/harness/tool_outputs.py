@@ -1,0 +1,45 @@
+"""What a session's tools showed to its model, as the harness's transcript records it."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+
+from threadline.harness.rows import Row, parse
+
+RECORDED_BY = ("claude", "codex")  # The harnesses whose transcripts hold tool outputs.
+
+
+def since(transcript: str, offset: int) -> Iterator[list[str]]:
+    """The texts of each tool output that was recorded past that byte, in order."""
+    with open(transcript, "rb") as file:
+        file.seek(offset)
+        for row in parse(file):
+            for output in _outputs(row):
+                yield list(_texts(output))
+
+
+def _outputs(row: Row) -> Iterator[object]:
+    match row:
+        case {"isSidechain": True}:  # Only a subagent saw it.
+            pass
+        # Claude. Its `toolUseResult` may hold output that was cut from what the model got.
+        case {"type": "user", "message": {"content": list(blocks)}}:
+            for block in blocks:
+                match block:
+                    case {"type": "tool_result", "content": content}:
+                        yield content
+        case {"type": "response_item", "payload": {"output": output}}:  # Codex.
+            yield output
+
+
+def _texts(value: object) -> Iterator[str]:
+    """Every string in the value, and in any JSON object that such a string has on a line."""
+    if isinstance(value, str):
+        yield value
+        for line in value.split("\n"):
+            if line.startswith("{"):
+                with suppress(ValueError, RecursionError):
+                    yield from _texts(json.loads(line))
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)

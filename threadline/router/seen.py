@@ -1,0 +1,74 @@
+"""Drops the queued copy of an answer that a session has already seen by waiting for it.
+
+Only the transcript proves that. An answer that was handed to a wait can still be lost on its way to
+the model: to a redirection, to the harness's limit on output, or to a kill.
+"""
+
+import os
+from contextlib import suppress
+
+from threadline.core.entry import ResumeEntry
+from threadline.core.models import Message, Thread
+from threadline.core.text import printable
+from threadline.harness import tool_outputs
+from threadline.harness.registry import harness_named
+from threadline.router import replies
+from threadline.router.hub import Hub
+from threadline.store.store import Store
+
+
+def note_printed(hub: Hub, thread: Thread, asked: Message) -> None:
+    """Notes that a command in the thread's session is being given the outcome of `asked`."""
+    store, answer = hub.store, asked.returned_as or ""
+    replies.taken(hub, asked)
+    if thread.profile.harness not in tool_outputs.RECORDED_BY:
+        store.unqueue(answer)  # The agent is a program, and the wait was its own call.
+        return
+    size = 0
+    if transcript := harness_named(thread.profile.harness).transcript(store.entry(thread.id)):
+        with suppress(OSError):
+            size = os.path.getsize(transcript)
+    store.note_printed(answer, size)
+
+
+def drop_seen(store: Store, thread: Thread, entry: ResumeEntry) -> bool:
+    """Returns whether some answers were given to a wait and aren't yet known to have been seen."""
+    if not (answers := store.offered(thread.id)):
+        return False
+    harness = harness_named(thread.profile.harness)
+    if (transcript := harness.transcript(entry)) is None:
+        return True
+    handoffs = harness.remembered(transcript) if any(one.offered for one in answers) else set()
+    seen = [m for m in answers if m.offered in handoffs or _was_printed(store, transcript, m)]
+    for answer in seen:
+        store.unqueue(answer.id)
+    return len(seen) < len(answers)
+
+
+def _was_printed(store: Store, transcript: str, answer: Message) -> bool:
+    if answer.printed_from is None or not (asked := store.message(answer.in_reply_to or "")):
+        return False
+    if asked.kind == "task":
+        said = answer.text
+    else:
+        said = asked.error.message if asked.error else asked.reply or ""
+    parts = (part.text for artifact in asked.artifacts for part in artifact.parts if part.text)
+    return shows(transcript, answer.printed_from, asked.id, [said, *parts])
+
+
+def shows(transcript: str, offset: int, message: str, expected: list[str]) -> bool:
+    """Whether one tool output past the offset holds all that the wait for that message printed."""
+    for index, texts in enumerate(tool_outputs.since(transcript, offset)):
+        # A short answer may turn up by chance. So the output must be the waiting command's own,
+        # which is the first, or name the message; and what follows the receipt's line is no answer.
+        if index == 0 or any(message in text for text in texts):
+            shown = [_lines(text.rpartition(f"{message} in thread ")[0] or text) for text in texts]
+            if all(any(_lines(wanted) in text for text in shown) for wanted in expected):
+                return True
+    return False
+
+
+def _lines(text: str) -> str:
+    """Whole lines, without the escape codes and the white space that printing may change."""
+    lines = filter(None, (line.strip() for line in printable(text).split("\n")))
+    return "".join(f"\n{line}" for line in lines) + "\n"
