@@ -8,7 +8,9 @@ import urllib.request
 
 import pytest
 
-from integration.sandbox import call, tool, until
+from integration import codex
+from integration.sandbox import THREADLINE, call, tool, until
+from integration.world import script
 
 
 def turns(world, thread):
@@ -106,6 +108,45 @@ def test_a_send_from_a_sessions_shell_is_that_sessions(world, b):
     quiet(world)
     answers = [m["text"] for m in world.client.show("a")["messages"] if m["kind"] == "answer"]
     assert answers == ["MK-two"]
+
+
+@pytest.mark.parametrize("harness", ["claude", "codex"])
+def test_an_answer_that_a_command_kept_from_the_model_still_comes_as_a_message(world, harness):
+    world.agent("command", name="helper")
+    if harness == "codex":
+        world.agent("codex", args=["-c", "sandbox_mode=danger-full-access"])
+    else:
+        world.agent("headless", args=["--allowedTools", "Bash"])
+    long = "\n".join(f"line {number} of many" for number in range(9000))
+    cases = {"shown": "", "json": "--json", "hidden": ">/dev/null", "cut": "| head -1", "long": ""}
+    text = "Go\n"
+    for name, rest in cases.items():
+        answer = f"{name} é\n{long if name == 'long' else 'the end'}"
+        (world.folder / name).write_text(script({"type": "answer", "text": answer}))
+        command = f"threadline send helper -f {name} --wait {rest}"
+        on_codex = codex.run(command, yield_time_ms=30_000)
+        text += on_codex if harness == "codex" else tool("Bash", command=command)
+    world.ask(text, "a")
+    quiet(world)
+    answers = [m for m in world.client.show("a")["messages"] if m["kind"] == "answer"]
+    assert [m["text"].split()[0] for m in answers] == ["hidden", "cut", "long"]
+    assert long in turns(world, "a")[-1].inputs
+
+
+def test_a_session_that_opens_after_access_was_lowered_has_the_lower_access(world):
+    world.agent("headless")
+    held = world.hold("MK-a")
+    before = world.client.show("demo")["updated_at"]
+    with world.start(THREADLINE, "attach", "demo", "--detach") as attach:
+        until(lambda: world.client.show("demo")["updated_at"] != before, "attach to be pending")
+        world.client.remove_agent("bot")
+        world.agent("headless", access="read")
+        assert attach.wait(90) == 0
+    world.model.release("gate")
+    world.final(held)
+    world.ask("MK-b")
+    assert world.session()["interactive"]
+    assert not {"Bash", "Write"} & {one["name"] for one in world.last.body["tools"]}
 
 
 def test_a_session_cannot_use_what_is_the_owners_or_another_threads(world, b):

@@ -86,6 +86,51 @@ def test_a_file_with_a_bom_and_crlf_is_sent_like_a_clean_one(world):
     assert ">\n-a\r\nb\n</" in world.last.turn
 
 
+def test_every_file_is_sent_in_order(world):
+    world.agent("command")
+    (world.folder / "a").write_bytes(b"first\r\n")
+    (world.folder / "b").write_text("\ufeffsecond")
+    for command in (["send", "bot", "-t", "demo"], ["branch", "demo"]):
+        world.cli(*command, "-f", "a", "-f", "b", "-f", "-", "--wait", input=b"third")
+        assert world.last.turn.endswith("first\n\nsecond\n\nthird")
+    (world.folder / "half").write_text("x" * 2**19)
+    for last in ("half", "/dev/zero"):
+        error = world.json("send", "demo", "-f", "half", "-f", last)["error"]
+        assert error["code"] == "message_too_large"
+
+
+def test_a_repeated_option_is_never_dropped_in_silence(world):
+    assert "only the last" in world.cli("threads", "--search", "a", "--search", "b").stderr
+    assert world.cli("threads", "--search", "a", "--all", "--all").stderr == ""
+    levels = ["--agent", "a", "--access", "read", "--agent", "b", "--access", "full"]
+    assert world.json("a2a", "token", "ci", *levels)["error"]["code"] == "bad_usage"
+
+
+def test_standard_input_is_left_unread_and_data_there_is_pointed_out(world):
+    world.agent("command")
+    (world.folder / "log").write_text("MK-log\n")
+    for redirected in ("cat log | { %s; cat; }", "{ %s; cat; } < log"):
+        done = world.run("sh", "-c", redirected % "threadline send bot Why --wait")
+        assert done.stdout == "seen:\nMK-log\n"
+        assert done.stderr.count("Standard input holds data") == 1
+    for quiet in ("- < log", "-f /dev/stdin < log", "Why < /dev/null", "Why <&-"):
+        done = world.run("sh", "-c", f"threadline send bot {quiet}")
+        assert done.returncode == 0 and "Standard input" not in done.stderr, quiet
+    with world.start(THREADLINE, "send", "bot", "Why") as idle_pipe:
+        assert idle_pipe.wait(60) == 0 and "Standard input" not in idle_pipe.stderr.read()
+
+
+def test_a_thread_whose_last_message_failed_says_so_until_one_is_answered(world):
+    world.agent("command")
+    world.ask("[[fail 400 1]]")
+    assert world.cli("threads").stdout.splitlines()[1].split()[:2] == ["demo", "failed"]
+    assert world.cli("show", "demo").stdout.splitlines()[1].startswith("failed · ")
+    (shown,) = world.client.threads()
+    assert (shown["status"], shown["state"], shown["activity"]) == ("failed", "active", "idle")
+    world.ask("again")
+    assert world.client.show("demo")["status"] == "idle"
+
+
 BAD = {
     "empty": (["send", ".", " \n"], b"", 2, "empty_message"),
     "too large": (["send", ".", "-"], b"x" * (2**20 + 1), 2, "message_too_large"),
