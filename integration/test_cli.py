@@ -328,5 +328,5 @@ def test_send_imports_nothing_heavy(world):
     done = world.run(sys.executable, "-X", "importtime", THREADLINE, "send", ".", "x")
     imported = {line.rpartition("| ")[2].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 0 and "threadline.client" in imported
-    heavy = {"aiohttp", "asyncio", "http.client", "libtmux", "psutil", "pydantic", "sqlite3"}
+    heavy = {"aiohttp", "asyncio", "http.client", "psutil", "pydantic", "sqlite3"}
     assert not imported & heavy

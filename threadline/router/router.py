@@ -1,8 +1,6 @@
 """Carries out commands on messages and threads."""
 
 import asyncio
-import logging
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,11 +19,8 @@ from threadline.router.accept import Send, accept
 from threadline.router.crew import Crew
 from threadline.router.hub import Hub
 from threadline.router.reach import Caller
-from threadline.router.tidy import keep_tidy
 from threadline.router.waits import Waits
 from threadline.tmux import panes
-
-log = logging.getLogger(__name__)
 
 CANCEL_WAIT = 20  # Seconds. After that the request stands, and the receipt shows it pending.
 
@@ -50,11 +45,8 @@ class Router:
             if launch and not launch.interactive:
                 hub.slots.hold(thread, idle=False)
         launcher.remove_strays(Path(home.path), set(self.crew.launches()))
-        self._jobs = [asyncio.create_task(job) for job in (keep_tidy(hub), self._expire_holds())]
 
     async def close(self) -> None:
-        for job in self._jobs:
-            job.cancel()
         await self.crew.close()
         with suppress(ThreadlineError):
             await panes.let_exit(self.hub.home.tmux_socket)
@@ -114,16 +106,6 @@ class Router:
                     {approval.message: Ending(state=state, error=approvals.refusal(approval))}
                 )
         self.crew.wake_all()  # Its children share its rules.
-
-    async def _expire_holds(self) -> None:
-        while True:
-            await asyncio.sleep(max(min(self.hub.config.peers.keep / 4, 60), 1))
-            try:
-                for approval in self.store.pending_approvals():
-                    if approval.kind == "message" and approval.expires_at < time.time():
-                        self.settle(approval, "expired")
-            except ThreadlineError:
-                log.exception("expiring failed")
 
     # Threads
 

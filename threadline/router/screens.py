@@ -39,11 +39,23 @@ class Open(BaseModel):
     own_pane: bool = False  # The caller will run the command itself.
 
 
-def plan(store: Store, asked: Open) -> Thread:
+async def find_config_dir(asked: Open) -> str | None:
+    """Where to look for the conversation that is to be brought in, if one is."""
+    if (own := asked.own) is None:
+        return None
+    harness = harness_named(own.harness)
+    given = harness.invocation(own.args)
+    if not (given.latest or given.session):
+        return None
+    # This may run the agent's program, which can be slow.
+    return await asyncio.to_thread(harness.config_dir, without_identity(own.env))
+
+
+def plan(store: Store, asked: Open, config_dir: str | None) -> Thread:
     """Finds or makes the thread, and checks that it can open. If this raises, nothing is stored."""
     with store.transaction():
         if asked.own:
-            thread = _own(store, check_name(asked.thread), asked.own)
+            thread = _own(store, check_name(asked.thread), asked.own, config_dir)
         else:
             check_local(thread := find_thread(store, asked.thread))
         terms = _terms(thread, store.entry(thread.id), asked)
@@ -72,9 +84,9 @@ def _terms(thread: Thread, entry: ResumeEntry, asked: Open) -> Terms:
     return Terms(profile, env, given, own.umask, asked.own_pane)
 
 
-def _own(store: Store, name: str, own: Own) -> Thread:
+def _own(store: Store, name: str, own: Own, config_dir: str | None) -> Thread:
     harness = harness_named(own.harness)
-    given, env = harness.invocation(own.args), without_identity(own.env)
+    given = harness.invocation(own.args)
     profile = Profile(
         folder=find_folder(own.folder), harness=own.harness, args=given.lasting, personal=True
     )
@@ -90,8 +102,7 @@ def _own(store: Store, name: str, own: Own) -> Thread:
         if given.picks or given.session not in (None, entry.session_id):
             why = f"Thread {name} has a conversation already. Bring this in under another name."
             raise ThreadlineError("name_taken", why)
-    elif given.latest or given.session:
-        config_dir = harness.config_dir(env)
+    elif config_dir:
         store.save_entry(thread.id, _bring_in(store, harness, given, config_dir, kept.folder))
     return thread
 

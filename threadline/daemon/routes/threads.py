@@ -185,7 +185,8 @@ async def delete(call: Call) -> object:
 @routes("POST", "/screens")
 async def open_screen(call: Call) -> object:
     asked, store = await call.body(screens.Open), call.store
-    thread = find_thread(store, await once(call, lambda: screens.plan(store, asked).id))
+    config_dir = await screens.find_config_dir(asked)
+    thread = find_thread(store, await once(call, lambda: screens.plan(store, asked, config_dir).id))
     command = await call.router.open(thread, asked)
     return {"thread": _summary(call, thread), "command": command}
 
