@@ -39,7 +39,7 @@ class Open(BaseModel):
     own_pane: bool = False  # The caller will run the command itself.
 
 
-async def find_config_dir(asked: Open) -> str | None:
+async def find_config_dir(store: Store, asked: Open) -> str | None:
     """Where to look for the conversation that is to be brought in, if one is."""
     if (own := asked.own) is None:
         return None
@@ -47,8 +47,10 @@ async def find_config_dir(asked: Open) -> str | None:
     given = harness.invocation(own.args)
     if not (given.latest or given.session):
         return None
+    thread = store.thread(asked.thread.lower())
+    folder = thread.profile.folder if thread else find_folder(own.folder)
     # This may run the agent's program, which can be slow.
-    return await asyncio.to_thread(harness.config_dir, without_identity(own.env))
+    return await asyncio.to_thread(harness.config_dir, without_identity(own.env), folder)
 
 
 def plan(store: Store, asked: Open, config_dir: str | None) -> Thread:

@@ -185,7 +185,7 @@ async def delete(call: Call) -> object:
 @routes("POST", "/screens")
 async def open_screen(call: Call) -> object:
     asked, store = await call.body(screens.Open), call.store
-    config_dir = await screens.find_config_dir(asked)
+    config_dir = await screens.find_config_dir(store, asked)
     thread = find_thread(store, await once(call, lambda: screens.plan(store, asked, config_dir).id))
     command = await call.router.open(thread, asked)
     return {"thread": _summary(call, thread), "command": command}
