@@ -57,6 +57,11 @@ class Sqlite:
     """Nothing in a transaction suspends, so each runs alone."""
 
     def __init__(self, path: str, wake: Wake) -> None:
+        if sqlite3.sqlite_version_info < (3, 35):  # It has no RETURNING.
+            why = (
+                f"A relay needs SQLite 3.35 or later, and this Python has {sqlite3.sqlite_version}."
+            )
+            raise ThreadlineError("sqlite_too_old", f"{why} Use a newer Python, or PostgreSQL.")
         self._wake = wake
         try:
             self._db = sqlite3.connect(path, isolation_level=None)
@@ -147,4 +152,4 @@ class Postgres:
                 if not failing:
                     log.warning("can't listen to PostgreSQL; trying again each second")
                 failing = True
-                await asyncio.sleep(1)
+            await asyncio.sleep(1)  # Also if it connects and is cut off at once.
