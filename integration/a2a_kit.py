@@ -155,7 +155,7 @@ class Receive(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(json.dumps(body).encode())
 
-    do_GET = do_POST
+    do_GET = do_PUT = do_POST
 
     def log_message(self, format, *args):
         pass

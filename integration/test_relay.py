@@ -10,9 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from integration.a2a_kit import Target
 from integration.relays import Relay
 from integration.sandbox import until
-from threadline.relay import protocol
+from threadline.client import ThreadlineError
+from threadline.relay import databases, protocol
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
@@ -156,3 +158,26 @@ def test_health_checks_the_store_and_metrics_count(world, postgres):
         assert poll.result(timeout=30) or owner.fetch(), "it listens again"
     postgres.sql(url, "DROP TABLE mailboxes")
     assert request(relay, "GET", "/health")[0] == 503
+
+
+@pytest.mark.parametrize("junk", [False, True], ids=["no mail", "forged mail"])
+def test_a_relay_that_answers_each_long_poll_at_once_is_asked_with_pauses(world, junk):
+    fetches = []
+
+    def reply(request):
+        if request.path.endswith("/fetch"):
+            fetches.append(time.monotonic())
+        letter = {"receipt": f"r{len(fetches)}", "sender": "0" * 64, "id": "x", "data": ""}
+        return 200, {}, {"mail": [letter] if junk else []}
+
+    with Target() as relay:
+        relay.reply = reply
+        world.client.use_relay(relay.url)
+        until(lambda: fetches and fetches[-1] - fetches[0] > 1.5, "it to go on fetching")
+    assert len(fetches) < 12
+
+
+def test_a_relay_refuses_a_sqlite_that_is_too_old(monkeypatch, tmp_path):
+    monkeypatch.setattr("sqlite3.sqlite_version_info", (3, 34, 1))
+    with pytest.raises(ThreadlineError, match=r"needs SQLite 3\.35"):
+        databases.Sqlite(str(tmp_path / "relay.db"), print)

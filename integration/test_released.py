@@ -7,6 +7,7 @@ import pytest
 
 import threadline
 from integration import codex
+from integration.backups import back_up, back_up_home
 from integration.relays import Relay
 from integration.release import VERSIONS, Release, ReleasedUser
 from integration.sandbox import THREADLINE, tool, until
@@ -116,3 +117,31 @@ def test_a_released_peer_and_ours_talk_both_ways_through_either_relay(
     revoker("peer", "revoke", revoker("peers")[0]["name"])
     until(lambda: other("peers")[0]["state"] == "left", "the link to end")
     assert alice("daemon", "status")["version"] == release.version
+
+
+@pytest.mark.parametrize("copy", [back_up, back_up_home])
+def test_a_released_peer_learns_that_our_home_was_restored(world, alice, copy):
+    link(world, alice, Relay(world))
+    restore = copy(world)
+    assert [world.ask(text)["state"] for text in ("MK-a", "MK-b")] == ["answered"] * 2
+    theirs = alice("send", "bot@bob", "[[hold gate]]", "--thread", "back")["id"]
+    until(lambda: alice.messages("back")[0]["state"] == "delivered")
+    alice("daemon", "stop")
+    restore()
+    assert alice("wait", theirs, "--timeout", "60")["error"]["code"] == "outcome_unknown"
+    assert (alice("peers")[0]["state"], world.client.peers()[0]["state"]) == ("left", "left")
+
+
+def test_we_notice_that_a_released_peer_was_restored_and_tell_it(world, alice):
+    link(world, alice, Relay(world))
+    restore = back_up(alice.world, lambda action: alice("daemon", action))
+    for text in ("MK-a", "MK-b"):
+        assert alice("send", "bot@bob", text, "--thread", "talk", "--wait")["state"] == "answered"
+    until(lambda: world.client.peers()[0]["reachable"], "the answers to be acknowledged")
+    world.client.stop_daemon()
+    restore()
+    sent = [alice("send", "bot@bob", f"MK-{n}", "--thread", "talk")["id"] for n in range(4)]
+    world.client.start_daemon()
+    endings = {alice("wait", message, "--timeout", "60")["error"]["code"] for message in sent}
+    assert endings == {"outcome_unknown"}
+    assert world.client.peers()[0]["state"] == "left"

@@ -13,6 +13,7 @@ from threadline.core.errors import NotFoundError, ThreadlineError, did_you_mean
 from threadline.core.models import OWNER, Message, Reason, Remote, Thread
 from threadline.core.peers import Outsider
 from threadline.core.text import check_name, is_url, one_line
+from threadline.router import rewind
 from threadline.router.hub import Hub
 from threadline.router.threads import check_name_is_free
 
@@ -110,6 +111,16 @@ class Courier:
 
     def refresh(self) -> None:
         """What is shared here is nothing to them."""
+
+    def database_restored(self) -> None:
+        """A message that was sent is asked after. A queued one may have been sent since."""
+        for thread in self._store.open_errands():
+            queued = (one for one in self._store.open_messages(thread) if one.state == "queued")
+            with self._hub.crew.changing(thread) as ledger:
+                ledger.close({message.id: rewind.ending_for(ledger.thread) for message in queued})
+
+    def home_copied(self) -> None:
+        """An A2A agent can't say whether the copy is up to date."""
 
     def _start(self, thread: str) -> None:
         if thread not in self._jobs:

@@ -51,6 +51,9 @@ class Peer(BaseModel):
     confirmed: int = 0
     received: int = 0
     heard_at: float | None = None
+    challenge: str | None = None  # A ping. No frame is posted until the peer answers it.
+    copied: int = 0  # With a challenge: `written` in the copy. The peer should have no more.
+    restored: Literal["ours", "theirs"] | None = None  # Whose home, if a restore ended the link.
 
     @property
     def label(self) -> str:
@@ -59,3 +62,9 @@ class Peer(BaseModel):
     @property
     def ended(self) -> bool:
         return self.state in ("revoked", "left")
+
+    @property
+    def why_ended(self) -> str:
+        """A sentence to follow the news that the link has ended, if the cause is known."""
+        home = "This home" if self.restored == "ours" else f"The home of {self.label}"
+        return f" {home} was restored from an older copy." if self.restored else ""

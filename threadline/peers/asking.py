@@ -56,8 +56,8 @@ class Asking:
         assert thread.remote
         channel, config = self._exchange.channel(thread.remote.peer), self._hub.config.peers
         if (peer := channel.peer).ended:
-            why = f"The link with {peer.label} has ended. It takes a new invitation to go on."
-            raise ThreadlineError("revoked", why)
+            why = f"The link with {peer.label} has ended.{peer.why_ended}"
+            raise ThreadlineError("revoked", f"{why} It takes a new invitation to go on.")
         if peer.written - peer.confirmed >= config.max_open:
             why = f"{config.max_open} messages wait for {peer.label} already (peers.max_open)."
             raise ThreadlineError("queue_full", why)
@@ -87,6 +87,12 @@ class Asking:
     def refresh(self) -> None:
         if self._store.setting("relay"):
             self._exchange.refresh()
+
+    def database_restored(self) -> None:
+        self._exchange.restores.end_all_links()
+
+    def home_copied(self) -> None:
+        self._exchange.restores.challenge_all_peers()
 
     # What comes back
 

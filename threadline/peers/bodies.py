@@ -13,7 +13,8 @@ from threadline.relay.protocol import Key, Wire
 
 Id = Annotated[str, Field(pattern=r"^[a-z0-9_-]{1,64}$")]
 Url = Annotated[str, Field(pattern=RELAY)]
-Small = Annotated[int, Field(ge=0, lt=2**53)]
+LAST_PLACE = 2**53 - 1
+Small = Annotated[int, Field(ge=0, le=LAST_PLACE)]
 
 
 class Join(Wire):
@@ -30,6 +31,7 @@ class Ack(Wire):
     resend: bool = False
     ping: Id | None = None
     pong: Id | None = None
+    restored: Literal["sender", "recipient"] | None = None  # Whose home was. The link is over.
 
 
 class Offer(Wire):

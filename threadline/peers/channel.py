@@ -49,7 +49,7 @@ class Channel:
     def write(self, body: Body, message: str | None = None, deadline: float | None = None) -> None:
         """In the commit of whatever it tells."""
         place, data = self.peer.written + 1, body.model_dump_json().encode()
-        self._store.update("peers", self._id, {"written": place})
+        self._store.move_peer(self._id, written=place)
         row = Outgoing(peer=self._id, place=place, message=message, deadline=deadline, body=data)
         self._store.insert("outbox", row)
         self._woken.set()
@@ -63,17 +63,23 @@ class Channel:
 
     def acknowledged(self, ack: Ack) -> None:
         peer, now = self.peer, time.monotonic()
-        if ack.received > peer.written:  # This home was restored from a backup.
-            self._exchange.end(peer, "left")
-        elif peer.confirmed < ack.received <= peer.written:
+        if peer.confirmed < ack.received:
             self._store.update("peers", self._id, {"confirmed": ack.received})
             self._store.clear_outbox(self._id, ack.received)
             self._expect(FIRST_PROBE)
-        if ack.resend and now - self._rewound_at > FIRST_PROBE:  # A replay can't cause a flood.
+        if ack.resend and peer.challenge:
+            self._expect(FIRST_PROBE)
+        elif ack.resend and now - self._rewound_at > FIRST_PROBE:  # A replay can't cause a flood.
             self._posted, self._rewound_at = 0, now
         elif ack.resend:
             self._expect(FIRST_PROBE)
         self.hurry()
+
+    def pass_challenge(self) -> None:
+        """The peer has no frame of ours that this home has forgotten."""
+        self._store.update("peers", self._id, {"challenge": None})
+        self._store.explain_outbox(self._id, self.waiting_on())
+        self._expect(FIRST_PROBE)
 
     def forget(self) -> None:
         """Nothing more is to be posted."""
@@ -88,7 +94,12 @@ class Channel:
             self._hurry.set()
 
     def waiting_on(self) -> Reason:
-        name = self.peer.label
+        name = (peer := self.peer).label
+        if self.problem is None and peer.challenge:
+            why = (
+                f"This home may be an older copy, so it waits for {name} to confirm that it isn't."
+            )
+            return Reason(code="peer", message=why)
         if self.problem is None:
             return Reason(code="peer", message=f"It waits for {name} to collect it.")
         if self.problem.kind == "not_a_sender":
@@ -107,7 +118,8 @@ class Channel:
             try:
                 more, failures = await self._step(), 0
                 peer = self.peer
-                idle = peer.confirmed == peer.written and peer.state != "joining"
+                expecting = peer.state == "joining" or peer.challenge
+                idle = peer.confirmed == peer.written and not expecting
                 delay = 0 if more else None if idle else self._probe_at - time.monotonic()
                 waker = self._woken
             except Exception as error:
@@ -128,6 +140,9 @@ class Channel:
             if probing:
                 await self.join(peer)
             return False
+        if peer.challenge and probing:
+            self.acknowledge("challenge", ping=peer.challenge)
+            self._expect(min(self._patience * 2, LAST_PROBE))
         if self._acks and not peer.ended:
             acks = dict(self._acks)
             told = [(name, 0, _with(ack, peer.received)) for name, ack in acks.items()]
@@ -135,6 +150,8 @@ class Channel:
             self._acks = {
                 name: ack for name, ack in self._acks.items() if acks.get(name) is not ack
             }
+        if peer.challenge:
+            return False
         # If the oldest isn't at the relay, either it or its confirmation was lost.
         if probing and self._posted > peer.confirmed:
             lost = await self._post_frames(peer, peer.confirmed, 1)
@@ -177,6 +194,8 @@ class Channel:
 
     async def _post(self, peer: Peer, frames: list[tuple[str, int, bytes]]) -> int:
         signer = self._exchange.identity.signer
+        if self.peer.restored:  # Only the farewell is left, and no place would reach the peer.
+            frames = [(name, 0, body) for name, _, body in frames]
         mail = [
             Letter(
                 id=name, data=seal(signer, peer.key, peer.card, name, Frame(peer.link, place, body))

@@ -170,11 +170,11 @@ async def reachable(exchange: Exchange, peer: Peer) -> bool:
     if peer.state != "active" or peer.via != "relay":
         return False
     pongs, nonce = exchange.inbound.pongs, os.urandom(8).hex()
-    pongs[nonce] = asyncio.Event(), peer.confirmed
+    pongs[nonce] = asyncio.Event()
     try:
         exchange.channel(peer.id).acknowledge("ping", ping=nonce)
         exchange.channel(peer.id).hurry()
-        return await asyncio.wait_for(pongs[nonce][0].wait(), PING_WAIT)
+        return await asyncio.wait_for(pongs[nonce].wait(), PING_WAIT)
     except TimeoutError:
         return False
     finally:

@@ -18,6 +18,7 @@ from threadline.peers.channel import Channel
 from threadline.peers.inbound import Inbound
 from threadline.peers.relays import RelayError, Relays
 from threadline.peers.reports import Reports
+from threadline.peers.restores import Restores
 from threadline.relay.protocol import Mailbox
 from threadline.router import trust
 from threadline.router.router import Router
@@ -25,6 +26,8 @@ from threadline.router.router import Router
 log = logging.getLogger(__name__)
 
 REGISTER_EVERY = 86400  # A relay forgets a mailbox that is silent for a month.
+FRUITLESS_FETCHES = 3  # In a row, that came back early with no news, before fetches are spaced.
+FETCH_INTERVAL = 1.0
 
 
 class Exchange:
@@ -33,12 +36,14 @@ class Exchange:
         self.relays = Relays()
         self.asking = self.hub.couriers["peer"] = Asking(self)
         self.inbound = Inbound(self)
+        self.restores = Restores(self)
         self.key_file = Path(self.hub.home.join("identity.key"))
         self.problem: ThreadlineError | None = None
         self._channels: dict[str, Channel] = {}
         self._registered: tuple[object, float] = (None, 0)
         self._registering = asyncio.Lock()
         self._changed = asyncio.Event()
+        self._fruitless = 0
 
     @cached_property
     def identity(self) -> identity.Identity:
@@ -84,8 +89,8 @@ class Exchange:
         with self.store.transaction():
             self._give_up_on(peer, received)
             peer.trust.shares = {}
-            fields: dict[str, object] = {"trust": peer.trust, "offers": {}, "code": None}
-            self.store.update("peers", peer.id, {**fields, "state": state})
+            fields: dict[str, object] = {"trust": peer.trust, "offers": {}, "state": state}
+            self.store.update("peers", peer.id, {**fields, "code": None, "challenge": None})
             if state == "left":
                 self.channel(peer.id).forget()
             trust.enforce(self.hub, peer)
@@ -120,6 +125,7 @@ class Exchange:
         finally:
             for channel in self._channels.values():
                 channel.task.cancel()
+            self._channels.clear()
             await self.relays.close()
 
     async def _collect(self) -> None:
@@ -152,6 +158,7 @@ class Exchange:
 
     async def _fetch(self, url: str, done: list[str]) -> list[str]:
         """Returns what the relay may now drop."""
+        started = time.monotonic()
         fetch = asyncio.create_task(self.relays.fetch(url, self.identity.signer, done))
         changed = asyncio.create_task(self._changed.wait())
         try:
@@ -162,7 +169,7 @@ class Exchange:
         if interrupted:
             return done
         mail = fetch.result()
-        await self.inbound.take(mail)
+        news = await self.inbound.take(mail)
         receipts = [
             letter.receipt
             for letter in mail
@@ -170,16 +177,23 @@ class Exchange:
         ]
         if mail and receipts in ([], done):
             raise RelayError(url, "keeps giving the same mail.")
+        await self._pace(time.monotonic() - started, news=news)
         return receipts
+
+    async def _pace(self, took: float, *, news: bool) -> None:
+        """A relay should hold a fetch until it has mail, but a broken one may answer at once."""
+        self._fruitless = 0 if news or took >= FETCH_INTERVAL else self._fruitless + 1
+        if self._fruitless > FRUITLESS_FETCHES:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._changed.wait(), FETCH_INTERVAL - took)
 
     def _give_up_on(self, peer: Peer, received: int | None = None) -> None:
         reached = peer.tried if received is None else received
         for message in self.store.open_to(peer.id):
             row = self.store.outgoing(message.id)
-            ending = failed(
-                "outcome_unknown", f"The link with {peer.label} ended before an answer came."
-            )
+            why = f"The link with {peer.label} ended before an answer came.{peer.why_ended}"
+            ending = failed("outcome_unknown", why)
             if row and row.place > reached:
-                why = f"The link with {peer.label} ended before it was collected."
+                why = f"The link with {peer.label} ended before it was collected.{peer.why_ended}"
                 ending = failed("revoked", why).model_copy(update={"state": "rejected"})
             self.asking.close([message], ending)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from typing import TYPE_CHECKING
 
 from threadline.core.errors import ThreadlineError
@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 EARLY_BYTES = 16 * 1024 * 1024  # Held for one peer, of frames that came ahead of their turn.
 BACKLOG = 50_000  # A peer that confirms nothing is sent no refusals past this.
+RECENT_LETTERS = 1000
 _PASSING = {"disk_full", "database_damaged", "database_error", "bad_config"}
 
 
@@ -34,9 +35,12 @@ class Inbound:
     def __init__(self, exchange: "Exchange") -> None:
         self._exchange, self._hub, self._store = exchange, exchange.hub, exchange.store
         self._early: defaultdict[str, dict[int, bytes]] = defaultdict(dict)  # By link.
-        self.pongs: dict[str, tuple[asyncio.Event, int]] = {}  # With what it had confirmed by then.
+        self.pongs: dict[str, asyncio.Event] = {}  # By the word of each ping that is waited for.
+        self._recent: deque[int] = deque(maxlen=RECENT_LETTERS)
 
-    async def take(self, mail: list[Stored]) -> None:
+    async def take(self, mail: list[Stored]) -> bool:
+        """Returns whether any letter was news: sealed by a peer, and not a replay."""
+        news = False
         heard: dict[str, bool] = {}  # Whether each peer sent anything that wants confirming.
         peers = {peer.key: peer for peer in self._store.linked_peers() if not peer.ended}
         invited = {one.ticket: one for one in self._store.invitations()}
@@ -46,6 +50,9 @@ class Inbound:
                 if letter.sender not in peers and letter.sender not in invited:
                     raise Forged
                 frame = self._exchange.identity.unseal(letter.sender, letter.id, letter.data)
+                if (digest := hash(letter.data)) not in self._recent:
+                    self._recent.append(digest)
+                    news = True
                 if invitation := invited.pop(letter.sender, None):
                     self._join(invitation, frame)
                 elif frame.link == (peer := peers[letter.sender]).link:
@@ -60,6 +67,7 @@ class Inbound:
             await self._catch_up(peer_id, confirm=ordered)
         for peer, ack in acks:
             self._acknowledged(peer, ack)
+        return news
 
     def _keep(self, peer: Peer, frame: Frame) -> None:
         early = self._early[peer.link]
@@ -93,22 +101,23 @@ class Inbound:
 
     def _acknowledged(self, peer: Peer, ack: Ack) -> None:
         channel = self._exchange.channel(peer.id)
-        if channel.peer.link == peer.link:
-            with self._store.transaction():
-                channel.acknowledged(ack)
-            if ack.ping:
-                channel.acknowledge("pong", pong=ack.ping)
-            if ack.pong in self.pongs and ack.received < self.pongs[ack.pong][1]:
-                self._exchange.end(channel.peer, "left")  # That home was restored from a backup.
-            elif ack.pong in self.pongs:
-                self.pongs[ack.pong][0].set()
+        if (now := channel.peer).link != peer.link or now.ended:
+            return
+        with self._store.transaction():
+            if not self._exchange.restores.check(now, ack):
+                return
+            channel.acknowledged(ack)
+        if ack.ping:
+            channel.acknowledge("pong", pong=ack.ping)
+        if ack.pong in self.pongs:
+            self.pongs[ack.pong].set()
 
     def _act_once(self, peer: Peer, body: Body) -> None:
         """Its effect and its place are one commit."""
-        store, place = self._store, {"received": peer.received + 1}
+        store, place = self._store, peer.received + 1
         try:
             with store.transaction():
-                store.update("peers", peer.id, place)
+                store.move_peer(peer.id, received=place)
                 self._act(peer, body)
         except Exception as error:
             known = isinstance(error, ThreadlineError)
@@ -117,7 +126,7 @@ class Inbound:
             if not known:
                 log.exception("a frame from %s can't be acted on, and is skipped", peer.id)
             with store.transaction():
-                store.update("peers", peer.id, place)
+                store.move_peer(peer.id, received=place)
                 if isinstance(body, Ask):
                     self._refuse(peer, body, "rejected", discretion.refusal(error))
 

@@ -41,6 +41,7 @@ class Relays:
     async def close(self) -> None:
         if self._http:
             await self._http.close()
+            self._http = None
 
     async def register(
         self, url: str, signer: Ed25519PrivateKey, mailbox: Mailbox, token: str | None

@@ -16,3 +16,9 @@ class Courier(Protocol):
 
     def refresh(self) -> None:
         """The owner has changed what is shared."""
+
+    def database_restored(self) -> None:
+        """At start-up: the database is older than it was, so what it shows unsent may have gone."""
+
+    def home_copied(self) -> None:
+        """At start-up: the home's files are copies, which may be up to date or older."""

@@ -1,52 +1,90 @@
-"""A database that was restored from a copy has open messages that may have run since.
+"""Notices at start-up that the database or the whole home was restored from a copy.
 
-A file beside it tells how far the journal has been. It is written after the commit, so it may lag,
-but it is ahead only of a database that has gone back.
+The mark is a file beside the database that tells how far the journal has been. It is written after
+the commit, so it may lag, but it is ahead only of a database that has gone back.
+
+A restore of the whole home takes the mark back too. So the stamp holds the mark's change time,
+which no copy can keep. That shows a copy, but not whether the copy is older than the original.
 """
 
 import logging
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
-from threadline.core.turn import failed
+from threadline.core.models import OWNER, Thread
+from threadline.core.turn import Ending, failed
 from threadline.router.hub import Hub
 
 log = logging.getLogger(__name__)
 
-MARK = "journal.mark"
-_UNKNOWN = failed(
-    "outcome_unknown",
-    "The database was restored from an older copy, so this may have run since. "
-    "If it hasn't, send it again with: threadline retry",
-)
+MARK, STAMP = "journal.mark", "journal.stamp"
+
+
+def ending_for(thread: Thread) -> Ending:
+    """The end of a message that was open in the copy."""
+    why = "The database was restored from an older copy, so this may have run since."
+    remedy = " If it hasn't, send it again with: threadline retry" if thread.origin == OWNER else ""
+    return failed("outcome_unknown", why + remedy)
 
 
 def settle(hub: Hub) -> None:
     """Before any worker's first step."""
-    store, furthest = hub.store, 0
-    with suppress(FileNotFoundError, ValueError):
-        furthest = int(Path(hub.home.join(MARK)).read_bytes())
-    if furthest <= store.journal_count():
-        return
-    log.warning("the database is older than it was, so its open messages are ended")
+    store, furthest = hub.store, _number_in(hub.home.join(MARK)) or 0
     with store.transaction():
-        store.skip_journal_to(min(furthest, 2**50))  # So that the mark never has to go back.
-        for thread in store.threads_with_open_messages():
-            with hub.crew.changing(thread) as ledger:
-                remote, found = ledger.thread.remote, store.open_messages(thread)
-                if remote is None:
-                    for message in (one for one in found if one.state == "held"):
+        if furthest > store.journal_count():
+            log.warning("the database is older than it was, so its open messages and links end")
+            store.skip_journal_to(min(furthest, 2**50))  # So that the mark never has to go back.
+            _end_open_messages(hub)
+            for courier in hub.couriers.values():
+                courier.database_restored()
+        elif _is_a_copy(hub):
+            log.info("the home's files are copies")
+            for courier in hub.couriers.values():
+                courier.home_copied()
+
+
+def _number_in(path: str) -> int | None:
+    with suppress(FileNotFoundError, ValueError):
+        return int(Path(path).read_bytes())
+    return None
+
+
+def _is_a_copy(hub: Hub) -> bool:
+    try:
+        mark = os.stat(hub.home.join(MARK))
+    except FileNotFoundError:  # A new home, or a copy of only some files.
+        return hub.store.journal_count() > 0
+    # Release 0.1.0 wrote no stamp. A mark that only the daemon has touched has equal times.
+    return mark.st_ctime_ns != (_number_in(hub.home.join(STAMP)) or mark.st_mtime_ns)
+
+
+def _end_open_messages(hub: Hub) -> None:
+    """Of the threads whose agents are here."""
+    store = hub.store
+    for thread in store.threads_with_open_messages():
+        with hub.crew.changing(thread) as ledger:
+            if ledger.thread.remote is None:
+                for message in store.open_messages(thread):
+                    if message.state == "held":
                         store.move(message.id, "queued")  # Only from there can it fail.
-                    ledger.stop(_UNKNOWN, queue=True)
-                elif remote.via == "a2a":  # Those that went are asked after. A peer knows a repeat.
-                    ledger.close({one.id: _UNKNOWN for one in found if one.state == "queued"})
+                ledger.stop(ending_for(ledger.thread), queue=True)
 
 
 async def keep_mark(hub: Hub) -> None:
-    with open(os.open(hub.home.join(MARK), os.O_WRONLY | os.O_CREAT, 0o600), "wb") as mark:
+    with _opened(hub.home.join(MARK)) as mark, _opened(hub.home.join(STAMP)) as stamp:
+        written = None
         while True:
-            changed = hub.store.next_change(None)
+            changed, count = hub.store.next_change(None), hub.store.journal_count()
             with suppress(OSError):  # A full disk mustn't end it.
-                os.pwrite(mark.fileno(), b"%20d\n" % hub.store.journal_count(), 0)
+                if count != written:
+                    os.pwrite(mark.fileno(), b"%20d\n" % count, 0)
+                    os.pwrite(stamp.fileno(), b"%20d\n" % os.fstat(mark.fileno()).st_ctime_ns, 0)
+                    written = count
             await changed.wait()
+
+
+def _opened(path: str) -> BinaryIO:
+    """Without emptying the file, so that a crash can't lose its number."""
+    return open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb")

@@ -49,6 +49,13 @@ class PeerQueries(Tables):
             self.run("DELETE FROM peers WHERE id = ?", peer.id)
             self.insert("peers", peer)
 
+    def move_peer(self, peer_id: str, **places: int) -> None:
+        """Moves the journal on too, so that a database from before this is known to be older."""
+        with self.transaction():
+            self.update("peers", peer_id, places)
+            self.skip_journal_to(self.journal_count() + 1)
+            self.touch(peer_id)
+
     def invitations(self) -> list[Invitation]:
         return list(self.select(Invitation, "SELECT * FROM invitations ORDER BY name"))
 
