@@ -21,7 +21,10 @@ SECTIONS = {
     "In the browser": ("browser", ["ui", "review"]),
     "At the keyboard": ("screens", ["claude", "attach"]),
     "Approvals": ("approvals", ["approvals", "approve", "deny"]),
-    "Threads": ("threads", ["stop", "continue", "title", "archive", "pin", "unpin", "delete"]),
+    "Threads": (
+        "threads",
+        ["stop", "reset", "continue", "title", "archive", "pin", "unpin", "delete"],
+    ),
     "Children": ("children", ["branch", "finish", "abandon", "promote"]),
     "Agents": ("agents", ["agent"]),
     "Peers": ("peers", ["relay", "invite", "join", "peers", "peer"]),

@@ -1,4 +1,4 @@
-"""stop, continue, title, archive, pin, unpin and delete."""
+"""stop, continue, reset, title, archive, pin, unpin and delete."""
 
 import click
 
@@ -29,7 +29,8 @@ def stop(thread: str, cancel_queued: bool, as_json: bool) -> None:
     done(as_json, stopped, f"Stopped {{}}. {after}")
 
 
-_PAUSES = ("login", "backoff", "restarting", "hop_limit", "child_limit", "cost_limit")
+_PAUSES = {"login", "usage_limit", "backoff", "restarting", "launch_failed"}
+_PAUSES |= {"hop_limit", "child_limit", "cost_limit"}
 _RAISED = {
     "tree": "Its tree may now cost {} in all.",
     "day": "Today may now cost {} in all.",
@@ -58,6 +59,20 @@ def go_on(thread: str, budget: float | None, as_json: bool) -> None:
         said = ["Thread {} waits for something else.", waited["message"]]
     said += [_RAISED[name].format(dollars(usd)) for name, usd in now["raised_usd"].items()]
     done(as_json, now, " ".join(said))
+
+
+@click.command(cls=Examples)
+@thread_argument
+@json_option
+def reset(thread: str, as_json: bool) -> None:
+    """Move a thread to a new session, which is given its history.
+
+    \b
+      threadline reset login
+
+    A running turn is cancelled. Messages that wait go to the new session.
+    """
+    done(as_json, Client().reset(thread), "Reset {}. Its next session starts from its history.")
 
 
 _SOURCES = {"first_line": "From its first line.", "model": "From a model.", "owner": "Set by you."}

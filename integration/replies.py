@@ -40,7 +40,8 @@ def subscription_limit(resets_at):
     return Refusal(
         429,
         {"type": "usage_limit_reached", "resets_at": int(resets_at)},
-        {f"anthropic-ratelimit-unified-{name}": str(value) for name, value in headers.items()},
+        {f"anthropic-ratelimit-unified-{name}": str(value) for name, value in headers.items()}
+        | {"x-codex-primary-used-percent": "100", "x-codex-primary-reset-at": str(int(resets_at))},
     )
 
 

@@ -55,7 +55,7 @@ def _items(block):
 
 
 def answer(request, model):
-    """The status, the body and its type."""
+    """The status, the body, its type and any other headers."""
     session = json.dumps({"session_id": request["client_metadata"]["thread_id"]})
     body = {
         "model": request["model"],
@@ -65,7 +65,7 @@ def answer(request, model):
         "responses": request,
     }
     if isinstance(reply := normalised(model(body)), Refusal):
-        return reply.status, json.dumps({"error": reply.error}), "application/json"
+        return reply.status, json.dumps({"error": reply.error}), "application/json", reply.headers
     items = [item for block in reply.blocks for item in _items(block)]
     response = {"id": f"resp_{uuid.uuid4().hex}"}
     events = [

@@ -153,6 +153,7 @@ def test_a_session_cannot_use_what_is_the_owners_or_another_threads(world, b):
     theirs = world.client.show("b")["messages"][0]["id"]
     commands = ["send . x", "send -c x", "agent add x .", "continue a", "stop b", "daemon stop"]
     commands += ["show b", "diff b", "watch", f"wait {theirs}", f"cancel {theirs}", "branch b x"]
+    commands += ["reset a"]
     *refusals, listed = shell(world, *(f"threadline {c} --json" for c in [*commands, "threads"]))
     for command, refusal in zip(commands, refusals, strict=True):
         assert re.search("owner_only|not_allowed", refusal), command

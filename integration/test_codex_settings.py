@@ -42,6 +42,14 @@ def test_paths_that_codexs_own_settings_close_stay_closed_below_full(world):
     assert (world.folder / "new.txt").exists() and not (world.folder / "docs/new.md").exists()
 
 
+def test_a_read_only_setting_holds_with_edit_access_even_if_the_session_was_warm(world):
+    world.agent("codex", access="edit")
+    world.ask(codex.write("before.txt"))
+    codex.configure(world, 'sandbox_mode = "read-only"')
+    world.ask(codex.write("after.txt"))
+    assert [path.name for path in world.folder.glob("*.txt")] == ["before.txt"]
+
+
 def test_the_sources_denied_paths_hold_in_a_worktree_with_full_access(world):
     world.agent("codex")
     own = f'permissions.mine.filesystem."{world.folder}/payroll.csv" = "deny"'

@@ -53,6 +53,19 @@ def test_a_repeated_stop_spares_the_turn_that_has_begun_since(world):
     assert [world.final(one)["state"] for one in (first, second)] == ["cancelled", "answered"]
 
 
+def test_a_repeated_reset_spares_the_new_session(world):
+    world.agent("command")
+    world.ask(ANSWERED)
+    first = world.hold("MK-a")
+    second = world.send("MK-b [[hold gate]]")
+    with losing_answers(world, lambda: world.reaches(second, "delivered")):
+        world.client.reset("demo")
+    world.model.release("gate")
+    old, new = world.final(first), world.final(second)
+    assert (old["state"], new["state"]) == ("cancelled", "answered")
+    assert new["history_rebuilt"] and new["session_id"] != old["session_id"]
+
+
 def test_what_was_removed_is_not_reported_as_missing(world):
     world.git("init", "-q")
     world.git("commit", "-q", "--allow-empty", "-m", "start")

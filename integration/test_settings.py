@@ -123,6 +123,17 @@ def test_the_sources_settings_hold_in_a_worktree(world, gateway, access):
     assert "PUBLIC" in sent(gateway) and "PRIVATE" not in sent(gateway)
 
 
+@pytest.mark.parametrize("kind", ["headless", "paste"])
+def test_a_rule_that_is_added_while_a_session_is_warm_holds_for_the_next_message(world, kind):
+    write(world.folder / "payroll.csv", "PRIVATE")
+    world.agent(kind, access="read")
+    world.ask("MK-a")
+    assert world.ask("MK-b")["route"] == "inject"
+    write(world.folder / ".claude/settings.json", denying("./payroll.csv"))
+    assert world.ask(reading(world.folder / "payroll.csv"))["reply"] == "seen: MK-a MK-b"
+    assert "PRIVATE" not in sent(world.model)
+
+
 def test_turns_titles_and_memory_go_only_to_a_trusted_projects_endpoint(world, gateway):
     world.git("init", "-q")
     write(world.folder / "README.md", "PUBLIC readme")

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from integration.sandbox import CLAUDE, hooks, is_running, tool, until
+from integration.sandbox import CLAUDE, is_running, tool, until
 from integration.world import Screen
 
 
@@ -376,10 +376,3 @@ def test_the_persons_verdict_on_a_held_message_stands(world, option, state):
     world.screen().choose(option)
     assert world.final(message)["state"] == state
     assert len(world.model.requests) == (state == "answered")
-
-
-def test_an_answer_is_the_last_one_when_their_stop_hook_prolongs_the_turn(world):
-    again = "mkdir once 2>/dev/null || exit 0; echo '[[say second]]' >&2; exit 2"
-    world.claude_settings(hooks=hooks(Stop=again))
-    world.agent("inbox")
-    assert world.ask("[[say first]]")["reply"] == "second"

@@ -81,7 +81,7 @@ def test_a_tmux_socket_that_was_deleted_while_no_daemon_ran_starts_no_second_ser
     assert len({agent.ppid() for agent in agents}) == 1
 
 
-@pytest.mark.parametrize("folder", ["spool"])
+@pytest.mark.parametrize("folder", ["spool", "run"])
 def test_a_session_whose_files_are_deleted_is_resumed(world, folder):
     world.agent("command")
     world.ask("MK-a")

@@ -113,6 +113,18 @@ class World(Sandbox):
             toml += "\n[titles]\nenabled = false\n"
         (self.home / "config.toml").write_text(toml)
 
+    def notices(self):
+        """Sets a notify command. Returns what reads the notices so far, as (kind, text)."""
+        (log := self.root / "notices").touch()
+        self.configure(f"[notify]\ncommand = 'echo $THREADLINE_EVENT $THREADLINE_TEXT >> {log}'")
+        return lambda: [tuple(line.split(" ", 1)) for line in log.read_text().splitlines()]
+
+    def wrap_claude(self, script):
+        """Puts a shell script in the place of `claude`, which it can run as `real`."""
+        (self.bin / "claude").rename(self.bin / "real")
+        (self.bin / "claude").write_text(f"#!/bin/sh\n{script}\n")
+        (self.bin / "claude").chmod(0o755)
+
     def claude_settings(self, **settings):
         (self.claude_dir / "settings.json").write_text(json.dumps(settings))
 

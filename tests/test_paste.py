@@ -61,7 +61,7 @@ def test_only_a_fixed_line_is_typed_and_the_hook_supplies_the_text_once(text):
         make_files(files)
         hooks.install(files, None, interactive=True)
         sent = envelope.wrap(HANDOFF, text, {"from": "owner"})
-        asyncio.run(Paste(files, keys).offer(HANDOFF, sent))
+        asyncio.run(Paste(files, keys, Path(home)).offer(HANDOFF, sent))
         line, enter = keys.typed
         assert (line, enter) == (f"[threadline-{HANDOFF}] See the attached message.", "Enter")
         assert submit(files, f"A person types {text}", turn="b") == {}

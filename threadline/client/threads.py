@@ -45,6 +45,13 @@ class Threads(Base):
         """Cancels the running turn, and returns once the process is gone. The thread lives on."""
         return self._act(thread, "stop", cancel_queued=cancel_queued)
 
+    def reset(self, thread: str) -> Thread:
+        """Moves the thread to a new session, which is given its history. The queue is kept.
+
+        It cancels the running turn, and returns once the process is gone.
+        """
+        return self._act(thread, "reset")
+
     def continue_thread(self, thread: str, *, budget: float | None = None) -> Continued:
         """Ends a pause: for a lapsed login, or at a limit. `budget` is how many dollars more."""
         return cast(Continued, self._act(thread, "continue", budget=budget))

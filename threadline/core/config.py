@@ -33,6 +33,7 @@ class Turns(Section):
     retry_delay: Duration = 2  # the first wait after a rate limit or an overload
     retry_for: Duration = 6 * 3600  # then the message fails
     login_retry: Duration = 10 * 60  # between tries while the login has lapsed
+    background_idle: Duration = 30  # then a child stops waiting for an idle background command
 
 
 class Threads(Section):

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from threadline.core.changes import Span
 from threadline.core.models import Profile, Reason
 from threadline.core.route import Route
-from threadline.core.turn import Turn
+from threadline.core.turn import SessionAddress, Turn
 
 
 class Process(BaseModel, frozen=True):
@@ -58,7 +58,7 @@ class ResumeEntry(BaseModel):
     session_id: str | None = None
     transcript: str | None = None
     config_dir: str | None = None
-    unusable: bool = False  # The harness refused to resume this session.
+    unusable: bool = False  # The session can't be resumed, or was reset. The next launch is new.
     used: bool = False  # Some turn has ended, so a new session would have something to forget.
     trusted: bool = False  # It has been on screen, where the harness asks about the folder.
     mode: str | None = None  # The permission mode in which its screen was left.
@@ -70,8 +70,23 @@ class ResumeEntry(BaseModel):
     hops: int = 0  # Of the latest messages that it was given.
     took_in: str | None = None  # The latest turn that got an answer by waiting.
     admitted: bool = False  # The owner let it start ahead of its siblings.
+    unfinished: str | None = None  # The background work that a child was last seen to have.
+    follow_up_error: str | None = None  # Why a run that such work started has failed.
     launch: Launch | None = None
     span: Span | None = None
     errand: Errand | None = None
     turn: Turn | None = None
     waiting_on: Reason | None = None
+
+    def leave_session(self) -> SessionAddress:
+        """Has the process closed, and a new session started next. Returns the old session."""
+        self.unusable = True
+        if self.launch:
+            self.launch.closing = True
+        return SessionAddress(**self.model_dump(include=set(SessionAddress.model_fields)))
+
+    def return_to(self, session: SessionAddress) -> None:
+        self.session_id, self.transcript = session.session_id, session.transcript
+        self.config_dir, self.history_from, self.told = session.config_dir, None, []
+        if self.launch:
+            self.launch.closing = True

@@ -36,7 +36,12 @@ def letter(handoff: str, sender: str, thread: str, message: Message) -> str:
     return wrap(handoff, _body(message), fields)
 
 
-def go_on(handoff: str) -> str:
+def go_on(handoff: str, *, keeps_text: bool, repeated: bool) -> str:
+    if repeated:  # The model hasn't got past the first note yet.
+        return note(handoff, "Go on.")
+    if keeps_text:
+        how = "Go on from where your answer stops. What you have written so far is kept."
+        return note(handoff, f"Your turn was cut short. {how}")
     return note(handoff, "Your turn was cut short. Go on with it and give your full answer.")
 
 
@@ -75,4 +80,7 @@ def _body(message: Message) -> str:
 def _parts(message: Message) -> Iterable[tuple[str, dict[str, str]]]:
     if message.reply is not None:
         yield message.reply, {"from": "you", "earlier": "reply"}
-    yield _body(message), {"from": message.sender, "earlier": message.state}
+    # The API might refuse the new session too, for the same text.
+    refused = message.error and message.error.code == "api_error"
+    body = "(Left out, because its turn ended in an API error.)" if refused else _body(message)
+    yield body, {"from": message.sender, "earlier": message.state}

@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from pydantic import BaseModel
+
+from threadline.core.answer import Answer
 from threadline.core.changes import FileChange
 from threadline.core.models import Cost, Denial
 from threadline.core.parts import Artifact
@@ -14,12 +17,39 @@ Outcome = Literal[
     "taken_over",
     "transient",  # An API error that passes, such as a rate limit.
     "login",  # One that only the owner can mend.
+    "usage_limit",  # The account has used up its allowance until a known time.
+    "refused",  # The API won't take the conversation as it stands.
     "api_error",  # Any other.
     "agent_limit",  # One that the agent was started with.
-    "blocked",  # By a hook of the user's.
+    "blocked",  # A hook of the user's kept the input from the model.
+    "stopped_by_hook",  # A hook of the user's ended the run halfway.
+    "no_answer",  # The run is over, and nothing shows an answer or a known cause.
     "agent_failed",  # It says so itself.
     "bad_output",
 ]
+
+
+class PendingWork(BaseModel):
+    """A subagent, background command or timer that outlasts the run that started it."""
+
+    description: str
+    will_report: bool = True  # False for a command that may never end, such as a server.
+    started_at: float = 0
+    output: str | None = None  # The file that a command prints to.
+
+
+@dataclass(frozen=True)
+class UsageLimit:
+    resets_at: float
+    model_only: bool = False  # The account's other models still work.
+
+
+@dataclass(frozen=True)
+class Located:
+    """The agent says where it keeps the session. A wrapper may have moved that folder."""
+
+    config_dir: str
+    transcript: str
 
 
 @dataclass(frozen=True)
@@ -113,10 +143,13 @@ class Ended:
     forgotten: bool = False  # The agent dropped the handoff from its conversation again.
     needs_input: bool = False
     direct: bool = False
+    answer: Answer | None = None  # What the run had written, however it ended.
+    limit: UsageLimit | None = None
 
 
 Event = (
     Opened
+    | Located
     | Mode
     | Declined
     | Confirmed

@@ -2,12 +2,19 @@
 
 Each input given to the agent is a handoff, with an id of its own. The first, the carrier, holds
 the messages' text. After an error or a crash, later ones only ask the agent to go on.
+
+Whose trouble it is decides what becomes of the messages:
+
+    the message's own           they fail
+    the session's               they move to a new session
+    the machine's or account's  they wait, and say for what
 """
 
 from collections.abc import Iterable
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
+from threadline.core.answer import Answer
 from threadline.core.config import Turns
 from threadline.core.durations import format_duration
 from threadline.core.events import Ended
@@ -19,6 +26,7 @@ MAX_BATCH = 200
 ENVELOPE_SIZE = 150
 CRASH_TRIES = 3
 MAX_BACKOFF = 300
+MAX_LAUNCH_BACKOFF = 30
 
 
 class Ending(BaseModel, frozen=True):
@@ -47,10 +55,18 @@ def next_batch(queue: Iterable[Message], capacity: int) -> list[Message]:
         capacity -= len(message.text) + ENVELOPE_SIZE
         if batch and (message.sender != batch[0].sender or capacity < 0 or len(batch) == MAX_BATCH):
             break
-        if batch and message.parts:  # An A2A task has an answer of its own.
+        if batch and (message.parts or batch[0].parts):  # An A2A task has an answer of its own.
             break
         batch.append(message)
     return batch
+
+
+class SessionAddress(BaseModel):
+    """All that is needed to find a session again."""
+
+    session_id: str | None = None
+    transcript: str | None = None
+    config_dir: str | None = None
 
 
 class Turn(BaseModel):
@@ -71,6 +87,13 @@ class Turn(BaseModel):
     elapsed: float = 0
     cost: Cost | None = None
     denied: list[Denial] = []
+    answer: Answer = Field(default_factory=Answer)  # From the runs that have ended.
+    worked: bool = False  # The agent has used a tool or has died, so it may have had effects.
+    reminded: bool = False  # The agent was asked to go on, and has done nothing since.
+    repeats_note: bool = False  # The present handoff asks the agent to go on once more.
+    setbacks: int = 0  # Tries in a row that the machine or the account has held up.
+    try_now: bool = False  # The owner wants a try, although the account's limit hasn't reset.
+    refused_session: SessionAddress | None = None  # The session that this turn has moved from.
 
     @property
     def begun(self) -> bool:
@@ -79,6 +102,7 @@ class Turn(BaseModel):
 
     def hand_over(self, handoff: str) -> None:
         self.handoff, self.confirmed, self.paused = handoff, False, None
+        self.repeats_note, self.reminded = self.reminded, self.carrier is not None
         self.carrier = self.carrier or handoff
 
     def confirm(self) -> None:
@@ -88,14 +112,26 @@ class Turn(BaseModel):
         """The agent never took the handoff, and now never will."""
         if self.carrier == self.handoff:
             self.carrier = None
-        self.handoff = None
+        self.handoff, self.reminded = None, self.repeats_note
 
     def recall(self, remembered: bool) -> None:
         """Before a new process starts, the transcript settles whether the text got in."""
         if remembered:
             self.heard = True
         else:
-            self.carrier = None
+            self.carrier, self.answer, self.reminded = None, Answer(), False
+
+    def use_tool(self) -> None:
+        self.worked, self.reminded, self.setbacks = True, False, 0
+
+    def blames_session(self, event: Ended) -> bool:
+        """Whether to try a new session, as the API may have refused the history and not the turn.
+
+        A turn that has had effects is never run again.
+        """
+        wrote = self.answer.text or (event.answer and event.answer.text)
+        untouched = not (self.worked or wrote or self.ending or self.refused_session)
+        return event.outcome == "refused" and untouched
 
     def end(self, ending: Ending, only: str | None = None) -> None:
         """Asks for an early end, of one message or of all. The first request stands."""
@@ -118,40 +154,71 @@ class Turn(BaseModel):
 
     def ended(self, event: Ended, now: float, limits: Turns) -> Endings:
         """The messages that this makes final. If any are left, the turn goes on."""
-        if event.forgotten and self.carrier == self.handoff:
-            self.carrier = None
-        self.handoff = None
-        self.denied += event.denied
-        if event.cost:
-            self.cost = (self.cost or Cost()) + event.cost
+        self.close_run(event)
         said = one_line(event.text, 300).rstrip(".")
         match event.outcome:
             case "answered":
                 self.ending = {}  # Too late: the work is done, and the receipt must say so.
                 manner = {"needs_input": event.needs_input, "direct": event.direct}
-                self.end(Ending(state="answered", reply=event.text, **manner))
+                reply = self.answer.text if event.answer else event.text
+                self.end(Ending(state="answered", reply=reply, **manner))
             case "interrupted" if not self.ending:
                 self.end(cancelled("interrupted", "The turn was interrupted at the keyboard."))
+            case "no_answer" if not self.ending:
+                why = said or "The cause is unknown"
+                self.end(failed("no_answer", f"The turn ended with no answer. {why}."))
             case "cut_short" if not self.ending:
-                return self.crashed(Reason(code="agent_exited", message="The agent stopped."), now)
+                why = f"{said or 'The agent stopped'}."
+                return self._restart(Reason(code="agent_exited", message=why), now)
             case "taken_over":
                 why = "Someone else wrote into this turn, so its answer stays in the session."
                 self.end(failed("taken_over", why))
             case "agent_failed":  # Its own words, which are all that the sender gets.
                 self.end(failed("agent_failed", f"{event.text.strip()[:10_000].rstrip('.')}."))
-            case "api_error" | "agent_limit" | "bad_output" as code:
+            case "api_error" | "agent_limit" | "bad_output" | "stopped_by_hook" as code:
                 self.end(failed(code, f"{said}."))
+            case "refused":
+                remedy = "If later messages fail too, start a new session with: threadline reset"
+                self.end(failed("api_error", f"{said}. {remedy} THREAD"))
             case "blocked":
                 self.end(failed("blocked", f"A hook kept it from the model: {said}."))
             case "login":
+                self.setbacks += 1
                 why = f"The agent can't use its account: {said}."
                 self._pause("login", why, now + limits.login_retry)
+            case "usage_limit":  # The account's pause holds the turn, along with all its others.
+                self.setbacks += 1
             case "transient":
                 self._back_off(said, now, limits)
         return self.settle()
 
+    def close_run(self, event: Ended) -> None:
+        """Adds a run's text, cost and denials to the turn's."""
+        wrote = bool(event.answer and event.answer.text)
+        self.reminded = self.reminded and not (wrote or event.forgotten)
+        if event.forgotten and self.carrier == self.handoff:
+            self.carrier = None
+        self.handoff, self.try_now = None, False
+        self.denied += event.denied
+        if event.cost:
+            self.cost = (self.cost or Cost()) + event.cost
+        if event.answer:
+            self.answer = self.answer.then(event.answer)
+
     def crashed(self, why: Reason, now: float) -> Endings:
+        if self.handoff:  # What that run wrote is unknown, so the agent is asked for all of it.
+            self.answer, self.reminded = Answer(), False
+            self.worked |= self.confirmed
         self.handoff = None
+        return self._restart(why, now)
+
+    def postpone(self, why: Reason, now: float) -> None:
+        """The machine can't start the agent. The turn waits, for however long that lasts."""
+        delay = min(0.5 * 2 ** min(self.setbacks, 10), MAX_LAUNCH_BACKOFF)
+        self.handoff, self.setbacks = None, self.setbacks + 1
+        self._pause(why.code, why.message, now + delay)
+
+    def _restart(self, why: Reason, now: float) -> Endings:
         self.crashes += 1
         if self.crashes > CRASH_TRIES:
             self.end(failed(why.code, f"{why.message} Gave up after {CRASH_TRIES} more tries."))

@@ -36,6 +36,8 @@ def _notice(event: dict[str, Any]) -> tuple[str, str] | None:
             return "failed", why
         case "approval", {"state": "pending", "id": request, "tool": tool, "detail": detail}:
             return "approval", f"{request}: {tool} {detail}"
+        case "waiting", {"repeat": True}:
+            return None
         case "waiting", {"waiting_on": {"code": code, "message": why}} if code in NEEDS_OWNER:
             return "waiting", why
     return None
@@ -70,7 +72,7 @@ class Notifier:
                 if (notice := _notice(event)) and not self._between_agents(alike[0]):
                     self._save(self._after)
                     await _run(command, event, *notice)
-                elif event["kind"] == "waiting":
+                elif event["kind"] == "waiting" and not event["data"].get("repeat"):
                     self._remind(event)
 
     def _remind(self, event: dict[str, Any]) -> None:
@@ -125,7 +127,7 @@ async def _run(command: str, event: dict[str, Any], kind: str, text: str) -> Non
     try:
         await asyncio.wait_for(process.communicate(f"{json.dumps(event)}\n".encode()), TIME_LIMIT)
     except TimeoutError:
-        with suppress(ProcessLookupError):
+        with suppress(ProcessLookupError, PermissionError):  # The latter on macOS, for zombies.
             os.killpg(process.pid, signal.SIGKILL)
     if status := await process.wait():
         log.warning("the notify command ended with status %d", status)

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from threadline.core.entry import Launch, ResumeEntry
 from threadline.core.errors import UsageError
-from threadline.core.events import Event
+from threadline.core.events import Event, PendingWork
 from threadline.core.models import Access, Approval, Cost, Message, Profile, Reason
 
 _LONGEST_SPOOL = 8 * 1024 * 1024  # Only a new process starts a new one.
@@ -145,10 +145,20 @@ class Session(ABC):
     running: bool = False  # In a run, whoever started it.
     occupied: bool = False  # Its screen is at work, as on what a person has typed.
     waiting_on: Reason | None = None  # Something that holds up the running turn.
+    unavailable: Reason | None = None  # What in the set-up keeps the program from any turn.
     recheck: float | None = None  # Seconds until it wants a look, for what no file reports.
 
     def __init__(self, launch: Launch, files: Files) -> None:
         self.launch, self.files = launch, files
+        self.pending: list[PendingWork] = []
+
+    async def poll(self, entry: ResumeEntry) -> None:
+        """Before each `read` of a living process: looks at what the spool can't tell.
+
+        A full disk loses output without a sign, so a session that has gone quiet is checked
+        against the agent's own transcript.
+        """
+        return
 
     @abstractmethod
     def read(self, *, alive: bool) -> list[Event]:
@@ -242,6 +252,10 @@ class Harness(ABC):
     def own_endpoint(self, profile: Profile) -> bool:
         """Whether the profile names an API endpoint, which another harness couldn't follow."""
         return False
+
+    def login_settings(self, profile: Profile) -> object:
+        """What, besides its environment and its config folder, may choose a profile's account."""
+        return profile.args
 
     def refused_to_resume(self, last_words: str) -> bool:
         return False

@@ -1,15 +1,15 @@
 #!/bin/sh
 # feed.sh FOLDER PROGRAM...: becomes the program. Each name that is read stands for a file, which
 # goes to the program's input whole and once, however often a daemon dies and names it again.
-folder=$1
+threadline_folder=$1 # The program inherits any variable of the user's that this overwrites.
 shift
-mkfifo "$folder/fed" || exit
+command mkfifo "$threadline_folder/fed" || exit
 exec 3<&0
 set -C
 while read -r name <&3; do
-    if { true >"$folder/claim.$name"; } 2>/dev/null; then
-        cat "$folder/line.$name" || exit
-        true >|"$folder/line.$name"
+    if { true >"$threadline_folder/claim.$name"; } 2>/dev/null; then
+        command cat "$threadline_folder/line.$name" || exit
+        true >|"$threadline_folder/line.$name"
     fi
-done >|"$folder/fed" &
-exec "$@" <"$folder/fed" 3<&-
+done >|"$threadline_folder/fed" &
+exec "$@" <"$threadline_folder/fed" 3<&-

@@ -1,14 +1,16 @@
 """How a child thread ends: by completing, or by being finished, abandoned or promoted."""
 
+import json
 import time
 
 from threadline.changes import worktrees
 from threadline.core.changes import describe
 from threadline.core.durations import format_duration
 from threadline.core.errors import ThreadlineError
-from threadline.core.models import Message, Thread, ThreadState
+from threadline.core.models import OWNER, Message, Thread, ThreadState
 from threadline.core.parts import describe_artifacts
 from threadline.core.states import FINAL
+from threadline.core.text import one_line
 from threadline.core.turn import cancelled
 from threadline.router import replies
 from threadline.router.hub import Hub
@@ -61,7 +63,7 @@ async def complete(ledger: Ledger) -> None:
     name = f"{thread.id} ({thread.name})" if thread.name else thread.id
     head = f"Child {name} {verdict}, after {count} message{'s' * (count != 1)} and {took}."
     changed = describe(*store.changes(thread.id, None))
-    result = "\n".join([*filter(None, [head, changed, branch]), "", said])
+    result = "\n".join([*filter(None, [head, changed, branch]), *_caveats(ledger), "", said])
     with store.transaction():
         tasks = [message for message in store.awaited_in(thread.id) if message.kind == "task"]
         replies.post(hub, thread, thread.parent, "result", result, tasks)
@@ -72,16 +74,42 @@ async def complete(ledger: Ledger) -> None:
 def _outcome(ledger: Ledger) -> tuple[str, str]:
     thread, store = ledger.thread, ledger.store
     if thread.delegated:
-        took_in = f"({_OWN_WORK} OR turn = ?)", ledger.entry.took_in
-        last = store.latest(thread.id, _FAILED) or store.latest(thread.id, *took_in)
-        assert last
-        if last.reply is None:
-            return f"ended as {last.state}", last.error.message if last.error else ""
-        return "is complete", last.reply + describe_artifacts(last.artifacts)
+        return _delegated_outcome(ledger)
     # A person who finishes it may have had its last answer on screen.
     said = ledger.harness.last_answer(ledger.entry) if ledger.entry.trusted else None
     last = store.latest(thread.id, "reply NOT NULL")
     return "is complete", said or (last and last.reply) or "It gave no answer."
+
+
+def _delegated_outcome(ledger: Ledger) -> tuple[str, str]:
+    """The child's latest word on its task. What it told other threads is left out."""
+    thread, store = ledger.thread, ledger.store
+    took_in = f"({_OWN_WORK} OR turn = ?)", ledger.entry.took_in
+    last = store.latest(thread.id, _FAILED) or store.latest(thread.id, *took_in)
+    assert last
+    later = "seq > ? AND reply NOT NULL AND sender = ?"
+    if corrected := store.latest(thread.id, later, last.seq, OWNER):
+        last = corrected
+    if last.reply is None:
+        return f"ended as {last.state}", last.error.message if last.error else ""
+    said = [last.reply + describe_artifacts(last.artifacts)]
+    if follow_up := store.latest(thread.id, later, last.seq, thread.parent):
+        said.append(f"Its answer to your later message {follow_up.id}:\n{follow_up.reply}")
+    said += [remark.text for remark in store.remarks(thread.id) if remark.at >= last.updated_at]
+    return "is complete", "\n\n".join(said)
+
+
+def _caveats(ledger: Ledger) -> list[str]:
+    """What a parent can't tell from the answer of a child that it started."""
+    thread, entry, lines = ledger.thread, ledger.entry, []
+    stepped_in = ledger.store.latest(thread.id, "sender = ? AND carrier NOT NULL", OWNER)
+    if thread.delegated and stepped_in:
+        lines.append(f"The owner stepped in, with: {json.dumps(one_line(stepped_in.text, 300))}")
+    if entry.unfinished:
+        lines.append(f"It ended with unfinished work: {entry.unfinished}.")
+    if thread.delegated and entry.follow_up_error:
+        lines.append(f"Its last run failed, after this answer: {entry.follow_up_error}")
+    return lines
 
 
 def finish(hub: Hub, thread: Thread) -> None:

@@ -14,6 +14,7 @@ _WAITS = {
     "hold": "its owner to approve the message",
     "capacity": "a free session",
     "backoff": "its API to recover",
+    "usage_limit": "its account's usage limit to reset",
     "cost_limit": "its owner to allow more spending",
 }
 

@@ -14,6 +14,7 @@ from threadline.core.events import (
     Declined,
     Ended,
     Event,
+    Located,
     Mode,
     Opened,
     Produced,
@@ -25,15 +26,26 @@ from threadline.core.events import (
 from threadline.core.models import Approval, Message, Reason, Thread, new_id
 from threadline.core.route import Route
 from threadline.core.text import one_line, well_formed
-from threadline.core.turn import Ending, Endings, Turn, failed, next_batch
+from threadline.core.turn import (
+    Ending,
+    Endings,
+    SessionAddress,
+    Turn,
+    cancelled,
+    failed,
+    next_batch,
+)
 from threadline.harness.base import Handoff, Harness, Session
 from threadline.harness.registry import harness_named
-from threadline.router import approvals, attachments, limits, replies, seen
+from threadline.router import accounts, approvals, attachments, limits, replies, seen
 from threadline.router.companions import EVERY_TURN, Notes, Occasion
 from threadline.router.hub import Hub
 
 _REMEDIES = {
     "login": "Log in again or add credit, then run: threadline continue {}",
+    "usage_limit": "To try sooner, run: threadline continue {}",
+    "settings_changed": "To restart it now, run: threadline stop {}",
+    "background": "To end the wait, run: threadline finish {}",
     "dialog": "Answer it with: threadline attach {}",
     "trust": "Answer it with: threadline attach {}",
     "draft": "It goes in once that is sent or cleared. See: threadline attach {}",
@@ -65,19 +77,27 @@ class Ledger:
         busy = session is None or session.running or session.occupied or self.entry.span
         return bool(self.entry.launch and busy)
 
+    @property
+    def held_by_a_person(self) -> bool:
+        """A person has opened the session on screen, so only that person may close it."""
+        launch = self.entry.launch
+        return bool(launch and launch.interactive and not self.thread.profile.interactive)
+
     @contextmanager
     def commit(self) -> Iterator[None]:
-        try:
-            with self.store.transaction():
-                yield
-                self.store.save_entry(self.thread.id, self.entry)
-        except BaseException:
-            # Memory mustn't run ahead of the disk.
-            self.session = None
-            self.entry = self.store.entry(self.thread.id)
-            raise
+        with self.store.transaction():
+            self.store.on_rollback(self._reload)
+            yield
+            self.store.save_entry(self.thread.id, self.entry)
 
-    def wait_for(self, reason: Reason | None) -> None:
+    def _reload(self) -> None:
+        """After a rollback, so that memory doesn't run ahead of the disk."""
+        self.session = None
+        self.entry = self.store.entry(self.thread.id)
+        self.thread = self.store.thread(self.thread.id) or self.thread
+
+    def wait_for(self, reason: Reason | None, *, repeat: bool = False) -> None:
+        """With `repeat`, the owner has been notified of this trouble already."""
         if self.asking:
             reason = approvals.waiting_on(self.asking)
         elif self.entry.turn and self.entry.turn.handoff and not reason:
@@ -90,7 +110,7 @@ class Ledger:
                 self.entry.waiting_on = reason
                 self.store.touch(self.thread.id)
                 if reason and reason.code != "starting":
-                    self.store.record(self.thread.id, "waiting", waiting_on=reason)
+                    self.store.record(self.thread.id, "waiting", waiting_on=reason, repeat=repeat)
 
     def next_turn(self) -> Turn | None:
         """The open turn, or a new one if anything is queued."""
@@ -105,6 +125,8 @@ class Ledger:
         entry.transcript = transcript
         remembered = self.harness.remembered(transcript) if transcript else set()
         if transcript is None:
+            if entry.unusable:
+                self.harness.forget(entry)
             entry.session_id, entry.config_dir = str(uuid.uuid4()), config_dir
             entry.unusable = False
             entry.history_from = 0 if entry.used or (entry.turn and entry.turn.heard) else None
@@ -167,7 +189,8 @@ class Ledger:
         if entry.dropped:
             notes.append(envelope.dropped(turn.handoff, entry.dropped))
         letters = [self.letter(turn.handoff, message) for message in messages]
-        body = [envelope.go_on(turn.handoff)] if again else letters
+        manner = {"keeps_text": bool(turn.answer.text), "repeated": turn.repeats_note}
+        body = [envelope.go_on(turn.handoff, **manner)] if again else letters
         said, text = ("\n".join(filter(None, lines)) for lines in (notes, notes + body))
         sender = self.store.sender_words(messages[0].sender)
         return Handoff(turn.handoff, text, said, messages, thread.label, sender, again)
@@ -196,6 +219,8 @@ class Ledger:
         match event:
             case Opened():
                 self._opened(event)
+            case Located():
+                entry.config_dir, entry.transcript = event.config_dir, event.transcript
             case Mode():
                 entry.mode, entry.mode_sure = event.mode or entry.mode, event.sure
             case Asked():
@@ -208,6 +233,9 @@ class Ledger:
                 self._confirm(turn)
             case ToolUsed():
                 self._note_tool(event)
+                if turn and turn.handoff and not event.private:
+                    turn.use_tool()
+                    self._account_works(turn)
             case Told():
                 self._told(event.keys)
             case Progress() if turn and turn.handoff:
@@ -215,29 +243,31 @@ class Ledger:
             case Produced() if turn and turn.handoff:
                 attachments.add_artifact(self.hub, turn.messages[0], event)
             case Ended():
-                entry.used, entry.active_at = True, time.time()
-                limits.charge(self.hub, self.thread, event.cost)
-                if turn and turn.handoff and event.handoff == turn.handoff:
-                    self._confirm(turn)
-                    if event.forgotten:
-                        entry.history_from = turn.history_from
-                    else:
-                        entry.dropped = []
-                        self._told(turn.notes)
-                    self.finish(turn.ended(event, time.time(), self.hub.config.turns))
-                elif event.text and event.outcome == "answered":
-                    self.store.add_remark(thread, event.text, event.cost)
+                self._run_ended(event)
+
+    def reset(self) -> None:
+        """Moves the thread to a new session. A running turn is cancelled; a waiting turn moves."""
+        turn = self.entry.turn
+        if turn and turn.handoff and turn.confirmed:
+            turn.end(cancelled("stopped", "The thread was reset."))
+        elif turn:
+            turn.not_before, turn.crashes = 0, 0
+        self._leave_session("The owner reset the thread.")
 
     def crashed(self, why: Reason) -> None:
-        if (turn := self.entry.turn) is None:
-            return
-        if not turn.begun:  # If it gives up, it fails the messages that it was started for.
-            turn.messages = [m.id for m in self._next_batch(256_000)]
-        self.finish(turn.crashed(why, time.time()))
+        if turn := self._turn_with_messages():
+            self.finish(turn.crashed(why, time.time()))
+
+    def refuse(self, why: Reason) -> None:
+        """The harness won't run this turn, and another try wouldn't change that."""
+        if turn := self._turn_with_messages():
+            turn.end(failed(why.code, why.message))
+            self.finish(turn.settle())
 
     def finish(self, endings: Endings) -> None:
         turn = self.entry.turn
         assert turn
+        self.entry.used |= turn.heard and bool(endings)
         last = not turn.messages  # Those that stay to the end share the cost.
         for index, (message, ending) in enumerate(endings.items()):
             cost = turn.cost.share(index, len(endings)) if turn.cost and last else None
@@ -277,6 +307,55 @@ class Ledger:
     def drop_taken(self) -> bool:
         """Unqueues the answers that the session has read by waiting. True if some are in doubt."""
         return seen.drop_seen(self.store, self.thread, self.entry)
+
+    def _run_ended(self, event: Ended) -> None:
+        entry, turn = self.entry, self.entry.turn
+        limits.charge(self.hub, self.thread, event.cost)
+        if event.limit:
+            accounts.begin_pause(self.store, self.thread, entry.config_dir, event.limit, event.text)
+        if turn and turn.handoff and event.handoff == turn.handoff:
+            self._turn_run_ended(turn, event)
+        elif event.outcome != "answered":
+            entry.follow_up_error = one_line(event.text, 300) or event.outcome
+        elif event.text:
+            entry.follow_up_error = None
+            self.store.add_remark(self.thread.id, event.text, event.cost)
+        entry.used, entry.active_at = True, time.time()
+
+    def _turn_run_ended(self, turn: Turn, event: Ended) -> None:
+        entry = self.entry
+        self._confirm(turn)
+        entry.follow_up_error = None
+        if event.forgotten:
+            entry.history_from = turn.history_from
+        else:
+            entry.dropped = []
+            self._told(turn.notes)
+        if event.outcome == "answered":
+            self._account_works(turn)
+        if entry.used and turn.blames_session(event) and not self.held_by_a_person:
+            turn.close_run(event)
+            why = f"The API refused the session's history: {one_line(event.text, 300)}"
+            turn.refused_session = self._leave_session(why)
+            return
+        if event.outcome == "refused" and turn.refused_session and not turn.worked:
+            entry.return_to(turn.refused_session)  # Its history wasn't the cause after all.
+        self.finish(turn.ended(event, time.time(), self.hub.config.turns))
+
+    def _leave_session(self, why: str) -> SessionAddress:
+        self.store.record(self.thread.id, "reset", reason=why)
+        return self.entry.leave_session()
+
+    def _account_works(self, turn: Turn) -> None:
+        # Only a try that began after the limit was reached shows that the limit has been lifted.
+        if turn.try_now and accounts.end_pause(self.store, self.thread, self.entry.config_dir):
+            self.hub.crew.wake_all()
+
+    def _turn_with_messages(self) -> Turn | None:
+        """A turn that fails before it begins fails the messages that it was started for."""
+        if (turn := self.entry.turn) and not turn.begun:
+            turn.messages = [message.id for message in self._next_batch(256_000)]
+        return turn
 
     def _next_batch(self, capacity: int) -> list[Message]:
         batch, limit = (
@@ -322,7 +401,7 @@ class Ledger:
         if not turn.confirmed:
             turn.confirm()
             turn.history_from, self.entry.history_from = self.entry.history_from, None
-            if turn.history_from is not None:
+            if turn.history_from is not None and not turn.refused_session:
                 self.store.recarry(self.thread.id, turn.history_from, turn.handoff)
             self._delivered(turn)
 

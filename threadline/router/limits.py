@@ -83,6 +83,8 @@ def lift(hub: Hub, thread: Thread, entry: ResumeEntry, budget: float | None) -> 
     Returns the new totals of those.
     """
     entry.admitted, entry.hops = True, 0
+    if entry.turn:
+        entry.turn.try_now = True
     hub.store.reset_hops(thread.id)
     budgets = _budgets(hub, thread)
     run_out = [one for one in budgets if _has_run_out(hub, one)]

@@ -19,6 +19,7 @@ from threadline.router.accept import Send, accept
 from threadline.router.crew import Crew
 from threadline.router.hub import Hub
 from threadline.router.reach import Caller
+from threadline.router.threads import check_local
 from threadline.router.waits import Waits
 from threadline.tmux import panes
 
@@ -115,6 +116,12 @@ class Router:
     def stop(self, thread: Thread, *, cancel_queued: bool = False) -> None:
         with self.crew.changing(thread.id) as ledger:
             ledger.stop(cancelled("stopped", "The thread was stopped."), queue=cancel_queued)
+
+    def reset(self, thread: Thread) -> None:
+        """Closes the thread's session. The next one is new, and is given the thread's history."""
+        check_local(thread)
+        with self.crew.changing(thread.id) as ledger:
+            ledger.reset()
 
     async def until_stopped(self, thread: Thread) -> None:
         """Returns once the process that was asked to end is gone, and its turn has ended."""

@@ -1,16 +1,19 @@
 """One thread's process: starting it, following it, and seeing it out."""
 
 import asyncio
+import errno
 import logging
+import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from threadline.core.entry import Launch
 from threadline.core.envelope import new_handoff
-from threadline.core.errors import ThreadlineError
+from threadline.core.errors import ThreadlineError, UsageError
 from threadline.core.models import Profile, Reason, new_id
 from threadline.core.route import Route
 from threadline.core.text import one_line
@@ -25,6 +28,23 @@ from threadline.tmux import panes
 log = logging.getLogger(__name__)
 
 CLAIM_TIME = 10  # Seconds for a pane's shell to take up a launch.
+
+# What an ended launch means for its turn: one of a few tries, a wait, or a failure.
+Consequence = Literal["retry", "wait", "fail"]
+
+# Last words of a wrapper whose program is being reinstalled, or of a machine that is worn out.
+_SYSTEM_ERRORS = (
+    errno.ENOENT,
+    errno.EACCES,
+    errno.ETXTBSY,
+    errno.ENOSPC,
+    errno.EMFILE,
+    errno.ENOMEM,
+)
+_MACHINE_TROUBLES = (
+    *map(os.strerror, _SYSTEM_ERRORS),
+    *(": not found", "command not found", "Cannot find module"),
+)
 
 
 @dataclass(frozen=True)
@@ -55,7 +75,9 @@ class Runner:
 
     async def start(self, route: Route, transcript: str | None) -> None:
         """For a message."""
-        profile, interactive = self.ledger.thread.profile, self.starts_on_screen
+        ledger = self.ledger
+        ledger.thread = ledger.store.thread(ledger.thread.id) or ledger.thread
+        profile, interactive = ledger.thread.profile, self.starts_on_screen
         launch = Launch(
             id=new_id("l"), interactive=interactive, at=time.time(), route=route, url=self.hub.url
         )
@@ -64,8 +86,14 @@ class Runner:
     async def launch(self, launch: Launch, transcript: str | None, terms: Terms) -> list[str]:
         """Returns the command, for a person who runs it in their own pane."""
         ledger, files = self.ledger, self._files(launch)
+        before, config_dir = ledger.thread.profile, ledger.entry.config_dir
+        if transcript is None or config_dir is None:
+            where = terms.env, terms.profile.folder
+            config_dir = await asyncio.to_thread(ledger.harness.config_dir, *where)
         with ledger.commit():  # Mint, store, then launch.
-            ledger.recall(transcript, ledger.harness.config_dir(terms.env))
+            ledger.recall(transcript, config_dir)
+            now = ledger.store.thread(ledger.thread.id)
+            launch.closing = not now or now.profile.access != before.access  # Lowered meanwhile.
             launch.resumes = transcript is not None
             launch.companions = self.hub.serving(ledger.thread)
             ledger.entry.launch, ledger.entry.active_at = launch, launch.at
@@ -107,7 +135,8 @@ class Runner:
             self._opened = launch.id
             return command
         except ThreadlineError as error:
-            self._abandon(files, Reason(code=error.code, message=error.message))
+            why = Reason(code=error.code, message=error.message)
+            self._abandon(files, why, "fail" if isinstance(error, UsageError) else "wait")
         except OSError as error:
             self._abandon(files, Reason(code="launch_failed", message=f"{error}."))
         return []
@@ -126,7 +155,7 @@ class Runner:
         alive = process.is_alive(launch.process)
         if alive and self._stop_watching_exit is None:
             self._stop_watching_exit = process.on_exit(launch.process.pid, self._wake)
-        if not files.spool.exists():  # Someone removed it, and with it our only view.
+        if not (files.spool.exists() and files.folder.exists()):  # Someone removed our only view.
             await process.terminate(launch.process, with_children=True)
             await self._exited(files)
             return
@@ -158,6 +187,8 @@ class Runner:
         )
         was = ledger.session and ledger.in_a_run
         try:
+            if alive:
+                await session.poll(ledger.entry)
             events = session.read(alive=alive)
             changes = await self.tracker.prepare(events, files, over=not alive)
         except BaseException:
@@ -189,16 +220,16 @@ class Runner:
             self._abandon(files, Reason(code="launch_failed", message="The agent didn't start."))
         return claimed is not None
 
-    def _abandon(self, files: Files, why: Reason | None) -> None:
+    def _abandon(self, files: Files, why: Reason | None, consequence: Consequence = "wait") -> None:
         if launcher.forfeit(files):
-            self._end(files, why)
+            self._end(files, why, consequence)
 
     async def _exited(self, files: Files) -> None:
         ledger, launch = self.ledger, self.ledger.entry.launch
         assert launch and launch.process and launch.pane
         said = ""
         if launch.pane.socket == self.hub.home.tmux_socket:  # A person's pane is theirs.
-            with suppress(panes.TmuxError):  # The pane, or the whole server, may be gone too.
+            with suppress(ThreadlineError):  # The pane, or the whole server, may be gone too.
                 said = await panes.remove_dead(launch.pane, launch.process.pid)
         if files.errors.exists():
             said = files.errors.read_bytes()[-2000:].decode(errors="replace")
@@ -214,9 +245,14 @@ class Runner:
         quotable = not (launch.interactive and launch.ready)
         detail = one_line(said, 300).rstrip(".") if quotable else ""
         why = f"The agent exited: {detail}." if detail else "The agent exited."
-        self._end(files, Reason(code="agent_exited", message=why))
+        if ledger.session and ledger.session.unavailable:
+            self._end(files, ledger.session.unavailable, "wait")
+        elif starting and quotable and any(words in said for words in _MACHINE_TROUBLES):
+            self._end(files, Reason(code="launch_failed", message=why), "wait")
+        else:
+            self._end(files, Reason(code="agent_exited", message=why), "retry")
 
-    def _end(self, files: Files, why: Reason | None) -> None:
+    def _end(self, files: Files, why: Reason | None, consequence: Consequence) -> None:
         ledger = self.ledger
         with ledger.commit():
             launch, turn = ledger.entry.launch, ledger.entry.turn
@@ -224,7 +260,13 @@ class Runner:
             ledger.entry.launch = ledger.entry.span = ledger.session = ledger.asking = None
             approvals.withdraw(ledger.store, ledger.thread.id)
             if why and turn and (turn.handoff or (launch.route and not launch.closing)):
-                ledger.crashed(why)
+                match consequence:
+                    case "retry":
+                        ledger.crashed(why)
+                    case "wait":
+                        turn.postpone(why, time.time())
+                    case "fail":
+                        ledger.refuse(why)
             ledger.store.record(ledger.thread.id, "closed")
         log.info("%s: %s ended", ledger.thread.id, launch.id)
         self.last_exit = why

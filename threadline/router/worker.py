@@ -13,7 +13,9 @@ from threadline.core.models import Reason, Thread
 from threadline.core.route import decide
 from threadline.core.turn import Turn, failed
 from threadline.harness.base import Handoff, Session
-from threadline.router import approvals, children, limits
+from threadline.router import accounts, approvals, children, limits
+from threadline.router.accept import check_runnable
+from threadline.router.background import CHECK_INTERVAL, BackgroundWait
 from threadline.router.hub import Hub
 from threadline.router.ledger import Ledger
 from threadline.router.runner import Runner
@@ -42,6 +44,7 @@ class Worker:
         self._ticked = time.monotonic()
         self._handoff: Handoff | None = None
         self._interrupted: dict[str, float] = {}
+        self._background: BackgroundWait | None = None
 
     def wake(self) -> None:
         self._woken.set()
@@ -89,6 +92,8 @@ class Worker:
         if session:
             await self._permit(session)
             await self._brief_the_screen(session)
+        pause = await accounts.find_pause(self.hub.store, ledger.thread, ledger.entry.config_dir)
+        background = await self._background_work()
         ledger.thread = self.hub.store.thread(self.id) or ledger.thread
         with ledger.commit():
             self._tick(turn := ledger.entry.turn)
@@ -103,11 +108,14 @@ class Worker:
             return 1.0
         if turn and ledger.thread.awaits_worktree:
             return await self._make_worktree()
-        done = turn is None and not (session and session.running) and children.is_done(ledger)
+        done = turn is None and not background and self._may_complete() and children.is_done(ledger)
         idle_turn = turn and not turn.handoff
         paused = limits.pause(self.hub, ledger.thread, ledger.entry) if idle_turn else None
+        if paused or not (turn and idle_turn) or turn.try_now:
+            pause = None
+        paused = pause.reason if pause else paused
         due = bool(turn and not paused and time.time() >= turn.not_before)
-        if session and (self._share_slot(session, due) or done):
+        if session and (self._share_slot(session, due, pause) or done):
             await self.runner.close()
             return AGAIN
         if done:
@@ -125,13 +133,35 @@ class Worker:
         # An answer that a wait is handing over mustn't go in as a message too.
         if self.hub.waits.about_to_end(self.id) or (in_doubt and session and session.running):
             return SWEEP
-        return await self._route() if turn and due else self._rest(turn, paused)
+        if background and not turn:
+            ledger.wait_for(background)
+            return CHECK_INTERVAL
+        return await self._route() if turn and due else self._rest(turn, paused, pause)
+
+    async def _background_work(self) -> Reason | None:
+        """What a child that has no turn still waits for, before it completes."""
+        ledger, session, thread = self.ledger, self.ledger.session, self.ledger.thread
+        if ledger.entry.turn or not (session and thread.delegated and thread.state == "active"):
+            self._background = None
+            return None
+        if session.launch.closing:
+            return None
+        self._background = self._background or BackgroundWait()
+        return await self._background.reason(ledger, session)
+
+    def _may_complete(self) -> bool:
+        """A child that the owner finishes first ends its run. Any other child has had its wait."""
+        session, thread = self.ledger.session, self.ledger.thread
+        if thread.delegated and thread.state == "active" and session and not self._background:
+            self.wake()  # Its turn has only just ended, so the next step looks for such work.
+            return False
+        return thread.delegated or not (session and session.running)
 
     async def _brief_the_screen(self, session: Session) -> None:
         if session.launch.interactive and not (self.ledger.entry.turn or session.occupied):
             session.set_aside(await self.ledger.notes(for_a_message=False))
 
-    def _share_slot(self, session: Session, due: bool) -> bool:
+    def _share_slot(self, session: Session, due: bool, pause: accounts.Pause | None) -> bool:
         """Notes what the session needs of the cap. Returns whether to close it."""
         ledger, launch, turn = self.ledger, self.ledger.entry.launch, self.ledger.entry.turn
         assert launch
@@ -143,7 +173,7 @@ class Worker:
         # A session that was started for a turn gets that turn before it must make room.
         idle = not (session.busy or (turn and turn.handoff) or (launch.route and due))
         self.hub.slots.hold(self.id, idle=idle)
-        return launch.closing or (idle and self._should_close(due))
+        return launch.closing or (idle and (bool(pause) or self._should_close(due)))
 
     async def _make_worktree(self) -> float:
         ledger, worktree = self.ledger, self.ledger.thread.worktree
@@ -197,10 +227,15 @@ class Worker:
     def _idle_time_left(self) -> float:
         return self.ledger.entry.active_at + self.hub.config.sessions.idle_timeout - time.time()
 
-    def _rest(self, turn: Turn | None, paused: Reason | None) -> float | None:
-        self.ledger.wait_for(paused or (turn.paused if turn else None))
+    def _rest(
+        self, turn: Turn | None, paused: Reason | None, pause: accounts.Pause | None
+    ) -> float | None:
+        told = bool(pause and pause.thread != self.id)
+        repeat = told or bool(turn and turn.setbacks > 1 and (pause or not paused))
+        self.ledger.wait_for(paused or (turn.paused if turn else None), repeat=repeat)
         launch, session = self.ledger.entry.launch, self.ledger.session
         delays = [REST if paused else turn.not_before - time.time()] if turn else []
+        delays += [pause.until - time.time()] if pause else []
         if launch is None:
             self.hub.slots.release(self.id)
         elif launch.interactive or (session and session.busy):
@@ -211,7 +246,7 @@ class Worker:
 
     async def _route(self) -> float:
         ledger, session, entry = self.ledger, self.ledger.session, self.ledger.entry
-        rival = ledger.harness.rival(entry)
+        rival = None if entry.unusable else ledger.harness.rival(entry)
         resumable = not (session or rival or entry.unusable)
         transcript = ledger.harness.transcript(entry) if resumable else None
         route = decide(alive=bool(session), rival=bool(rival), transcript=bool(transcript))
@@ -222,6 +257,8 @@ class Worker:
             # What it knows is stale, or soon will be. A resume reads all of it again.
             await self.runner.close()
             return AGAIN
+        if session and ledger.harness.settings_changed(session.files):
+            return await self._restart_with_new_settings(session)
         if route is None:
             if not session:
                 self.hub.slots.release(self.id)
@@ -230,6 +267,12 @@ class Worker:
             return 1.0
         if session:
             return await self._hand_over(session)
+        try:
+            check_runnable(ledger.thread.profile)
+        except ThreadlineError as error:  # As during a reinstall, or while a disk is unmounted.
+            self.hub.slots.release(self.id)
+            ledger.wait_for(Reason(code=error.code, message=error.message))
+            return 1.0
         if not self.runner.starts_on_screen and not self.hub.slots.take(self.id):
             why = f"All {self.hub.slots.cap} session slots are in use (sessions.max_warm)."
             why += " It is in line for the next; a session with background tasks keeps its slot."
@@ -237,6 +280,19 @@ class Worker:
             return REST
         ledger.wait_for(STARTING)
         await self.runner.start(route, transcript)
+        return AGAIN
+
+    async def _restart_with_new_settings(self, session: Session) -> float:
+        """The process has a copy of the old settings, which may allow more."""
+        if session.busy or self.ledger.held_by_a_person:
+            why = "The session's settings have changed, and only a new process gets them."
+            obstacle: Reason | None = Reason(code="settings_changed", message=why)
+        else:
+            obstacle = await session.obstacle()
+        if obstacle:
+            self.ledger.wait_for(obstacle)
+            return SWEEP
+        await self.runner.close()
         return AGAIN
 
     async def _hand_over(self, session: Session) -> float:

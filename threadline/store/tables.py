@@ -42,6 +42,7 @@ class Tables:
         self._db = open_database(path, migrations())
         self._group: list[tuple[Callable[[], Any], asyncio.Future[Any]]] = []
         self._touched: set[str] = set()
+        self._rollback_hooks: list[Callable[[], None]] = []
         self._waiters: dict[str | None, asyncio.Event] = {}
 
     def close(self) -> None:
@@ -59,11 +60,21 @@ class Tables:
             self.run("COMMIT")
         except BaseException:
             self._db.rollback()
+            self._rolled_back()
             raise
         finally:
+            self._rollback_hooks = []
             touched, self._touched = self._touched, set()
         for thread in (*touched, None) if touched else ():
             self.wake(thread)
+
+    def on_rollback(self, hook: Callable[[], None]) -> None:
+        """Calls the hook if the present changes are undone, by however distant a transaction."""
+        self._rollback_hooks.append(hook)
+
+    def _rolled_back(self, first_hook: int = 0) -> None:
+        for hook in dict.fromkeys(self._rollback_hooks[first_hook:]):
+            hook()
 
     async def together(self, change: Callable[[], T]) -> T:
         """A transaction that shares its sync with those that are asked for at the same moment."""
@@ -80,11 +91,13 @@ class Tables:
             with self.transaction():
                 for change, done in group:
                     self.run("SAVEPOINT one")
+                    first_hook = len(self._rollback_hooks)
                     try:
                         results.append((done, change()))
                     except Exception as error:
                         done.set_exception(error)
                         self.run("ROLLBACK TO one")
+                        self._rolled_back(first_hook)
                     self.run("RELEASE one")
         except ThreadlineError as error:
             for done in (done for _, done in group if not done.done()):

@@ -169,6 +169,14 @@ def _go_on(call: Call, thread: Thread, budget: float | None) -> views.Json:
     return {"waited_on": waited_on, "raised_usd": call.router.go_on(thread, budget)}
 
 
+@routes("POST", "/threads/{thread}/reset")
+async def reset(call: Call) -> object:
+    thread = call.thread()
+    await once(call, lambda: call.router.reset(thread))
+    await call.router.until_stopped(thread)
+    return _summary(call, thread)
+
+
 @routes("DELETE", "/threads/{thread}")
 async def delete(call: Call) -> object:
     router = call.router

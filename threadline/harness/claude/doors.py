@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import re
 import time
 from pathlib import Path
@@ -9,12 +10,13 @@ from pathlib import Path
 from threadline.core import envelope
 from threadline.core.models import Reason
 from threadline.harness.base import Files
+from threadline.harness.claude import keybindings
 from threadline.harness.claude.hooks import Ticket
 from threadline.harness.claude.prompts import Prompts
 from threadline.harness.claude.screen import input_box
 from threadline.tmux.panes import Keyboard
 
-DIALOG = Reason(code="dialog", message="Claude has a dialog open.")
+NO_BOX = Reason(code="dialog", message="Claude shows something else in place of its input box.")
 DRAFT = Reason(code="draft", message="Someone has a half-typed line in the session.")
 LEFTOVER = Reason(code="draft", message="An old line of Threadline's is stuck in the input box.")
 TYPING = Reason(code="typing", message="Someone is typing in the session.")
@@ -31,9 +33,8 @@ def _attachment(handoff: str, text: str) -> str:
 class _Tries:
     """How often the present handoff has gone in unconfirmed. Each wait is longer than the last."""
 
-    PATIENCE = 5.0
-
-    def __init__(self) -> None:
+    def __init__(self, first_wait: float = 5.0) -> None:
+        self._first_wait = first_wait
         self._handoff, self._count, self._at = "", 0, 0.0
 
     def count(self, handoff: str) -> int:
@@ -41,7 +42,7 @@ class _Tries:
 
     def due(self, handoff: str) -> bool:
         count = self.count(handoff)
-        wait = min(self.PATIENCE * 3.0 ** min(count - 1, 9), 3600)
+        wait = min(self._first_wait * 3.0 ** min(count - 1, 9), 3600)
         return not count or time.monotonic() - self._at > wait
 
     def add(self, handoff: str) -> None:
@@ -61,6 +62,12 @@ class Inbox:
         self._files, self._prompts = files, prompts
         self._token, _, self._socket = address.read_text().partition(" ")
         self._posts = _Tries()
+        self._unreachable = False
+
+    @property
+    def is_gone(self) -> bool:
+        """The socket was removed, as when the runtime folder is emptied at a logout."""
+        return self._unreachable or not os.path.exists(self._socket)
 
     async def obstacle(self) -> Reason | None:
         if self._prompts.inbox_busy_until - time.time() > self.BURST * self.INTERVAL:
@@ -78,7 +85,7 @@ class Inbox:
             await self._post(handoff, text, copy=posts)
         if not posts:
             return None
-        why = "Claude's inbox hasn't taken it; its crossSessionInbound setting may refuse it."
+        why = "Claude's inbox hasn't passed the message on, for an unknown reason. Trying again."
         return Reason(code="inbox", message=why)
 
     async def _post(self, handoff: str, text: str, copy: int) -> None:
@@ -100,6 +107,8 @@ class Inbox:
                 writer.writelines(f"{json.dumps(x, ensure_ascii=False)}\n".encode() for x in lines)
                 writer.close()
                 await writer.wait_closed()
+        except (FileNotFoundError, ConnectionRefusedError):
+            self._unreachable = True
         except OSError:
             pass  # No worse than a silent drop, and mended the same way.
 
@@ -113,13 +122,15 @@ class Paste:
     LINE = "[threadline-{}] See the attached message."
     _OURS = re.compile(r"(?:\[threadline-[0-9a-f]{12}\]Seetheattachedmessage\.)*")
 
-    def __init__(self, files: Files, keyboard: Keyboard) -> None:
-        self._files, self._keyboard = files, keyboard
+    def __init__(self, files: Files, keyboard: Keyboard, config_dir: Path) -> None:
+        self._files, self._keyboard, self._config_dir = files, keyboard, config_dir
         self._entered: dict[str, float] = {}
         self._draft_at = 0.0
-        self._pastes, self._erasures = _Tries(), _Tries()
+        self._pastes, self._erasures, self._submits = _Tries(), _Tries(), _Tries(self.PATIENCE)
 
     async def obstacle(self) -> Reason | None:
+        if not keybindings.keys_for(self._config_dir, keybindings.SUBMIT):
+            return self._cannot_submit("No key that Threadline can press submits a prompt.")
         box = await self._box()
         return box if isinstance(box, Reason) else None
 
@@ -139,9 +150,7 @@ class Paste:
             if isinstance(box, Reason):
                 return box
             if box == wanted:
-                self._entered = {handoff: time.monotonic()}
-                await self._keyboard.press("Enter")
-                return None
+                return await self._submit(handoff)
             if box != acted_on:
                 acted_on = box
                 if box:  # Escape puts an earlier line of ours back in the box.
@@ -158,12 +167,27 @@ class Paste:
                     return Reason(code="confirmation", message="Claude hasn't confirmed it yet.")
         return None
 
+    async def _submit(self, handoff: str) -> Reason | None:
+        keys = keybindings.keys_for(self._config_dir, keybindings.SUBMIT)
+        if keys and self._submits.due(handoff):
+            self._submits.add(handoff)
+            self._entered = {handoff: time.monotonic()}
+            await self._keyboard.press(*keys)
+        elif self._submits.count(handoff) != 1:
+            return self._cannot_submit("Threadline's line stays in the input box, unsubmitted.")
+        return None
+
+    def _cannot_submit(self, what: str) -> Reason:
+        where = keybindings.path(self._config_dir)
+        remedy = f"Check the key binding for {keybindings.SUBMIT} in {where}."
+        return Reason(code="submit_key", message=f"{what} {remedy}")
+
     async def _box(self) -> str | Reason:
         """The box, if it is empty or holds only lines of ours."""
         view = await self._keyboard.look()
         box = input_box(view.lines)
         if view.obstacle or box is None:
-            return view.obstacle or DIALOG
+            return view.obstacle or NO_BOX
         if not self._OURS.fullmatch(box):
             self._draft_at = time.time()
             return DRAFT

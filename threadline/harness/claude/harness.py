@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from threadline.core.entry import ResumeEntry
@@ -110,10 +111,16 @@ class Claude(Harness):
         settings = Settings(install.assumed({}), profile.args, profile.folder, profile.folder)
         return bool(endpoint(profile.env | variables(settings.own.values)))
 
+    def login_settings(self, profile: Profile) -> object:
+        settings = Settings(install.assumed({}), profile.args, profile.folder, profile.folder)
+        login = settings.login([layer for layer in settings.layers if not layer.from_user])
+        return {name: value for name, value in login.items() if name != "model"}
+
     def session(self, profile: Profile, entry: ResumeEntry, files: Files) -> Session:
         assert entry.launch and entry.config_dir
         if entry.launch.interactive:
-            return Interactive(entry.launch, files, Path(entry.config_dir))
+            inbox_setting = partial(_inbox_setting, profile, entry.config_dir)
+            return Interactive(entry.launch, files, Path(entry.config_dir), inbox_setting)
         return Headless(entry.launch, files, profile.folder)
 
     def transcript(self, entry: ResumeEntry) -> str | None:
@@ -141,6 +148,13 @@ class Claude(Harness):
 
     def diagnose(self, env: dict[str, str]) -> list[Check]:
         return diagnosis.diagnose(env)
+
+
+def _inbox_setting(profile: Profile, config_dir: str) -> object:
+    installation = install.assumed({"CLAUDE_CONFIG_DIR": config_dir})
+    layers = Settings(installation, profile.args, profile.folder, profile.folder).native_layers
+    values = (layer.values.get("crossSessionInbound") for layer in reversed(layers))
+    return next(filter(None, values), None)
 
 
 def _environment(program: str, start: Start) -> tuple[dict[str, str], Installation]:

@@ -3,57 +3,103 @@
 import json
 import time
 from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
 
 from pydantic import Field
 
+from threadline.core.answer import Answer
 from threadline.core.entry import Launch, ResumeEntry
-from threadline.core.events import Asked, Confirmed, Ended, Event, Outcome, ToolDone, Unasked
+from threadline.core.events import (
+    Asked,
+    Confirmed,
+    Ended,
+    Event,
+    Outcome,
+    ToolDone,
+    Unasked,
+    UsageLimit,
+)
 from threadline.core.models import Approval, Denial, Reason
 from threadline.core.text import well_formed
 from threadline.harness import rows
 from threadline.harness.base import Cursor, Files, Handoff, Session
-from threadline.harness.claude import transcripts
-from threadline.harness.claude.vocabulary import (
-    cost_of,
-    error_outcome,
-    suggested_rules,
-    tool_detail,
-    tool_used,
-)
+from threadline.harness.claude import hooks, running, transcripts
+from threadline.harness.claude.failures import failure_of, outcome_of
+from threadline.harness.claude.messages import add_to_answer
+from threadline.harness.claude.record import Record
+from threadline.harness.claude.tasks import Tasks
+from threadline.harness.claude.vocabulary import cost_of, suggested_rules, tool_detail, tool_used
 from threadline.harness.rows import Row
 from threadline.system.fifo import write_fifo
 
+SILENCE = 2.0  # Seconds that Claude is idle with no result, before the result counts as lost.
+
 _UUID = "74687265-6164-4c69-ae65-"  # With a handoff's id, a whole UUID.
+_ANSWERED = (None, "completed", "stop_hook_prevented")
 
 
 class StreamCursor(Cursor):
     running: bool = False
-    tasks: int = 0
-    error: str | None = None  # The kind of the last API error; the result doesn't repeat it.
+    tasks: int = 0  # Release 0.1.0 kept only their number.
+    background: Tasks = Field(default_factory=Tasks)
+    located: bool = False
+    answer: Answer = Field(default_factory=Answer)
+    torn: bool = False  # A line of this run was cut, as by a full disk, so others may be missing.
+    failure: tuple[Outcome, UsageLimit | None] | None = None  # The result doesn't repeat it.
     retrying: Reason | None = None
     blocked: str | None = None  # Why a hook refused this run's input.
+    input_kept: bool = False  # The refused input stays in the conversation.
     asked: list[str] = Field(default=[])  # The tool calls of this run that were put to the owner.
     rules: list[str] = Field(default=[])  # Those that the process has been given.
+
+    def end_run(self) -> None:
+        self.running = self.torn = self.input_kept = False
+        self.failure = self.retrying = self.blocked = None
+        self.answer, self.asked = Answer(), []
 
 
 class Headless(Session):
     cursor: StreamCursor
-    gated = True
 
     def __init__(self, launch: Launch, files: Files, folder: str) -> None:
         super().__init__(launch, files)
         self._folder = folder
         self.cursor = StreamCursor.model_validate(launch.cursor)
+        self.gated = (files.folder / "plugin").exists()
         self._offered: str | None = None
         self._interrupted = False
         self._writing: set[str] = set()
         self._adopted = self.cursor.offset > 0
+        self._entry: ResumeEntry | None = None
+        self._idle_since: float | None = None  # By Claude's status, though the spool shows a run.
+
+    async def poll(self, entry: ResumeEntry) -> None:
+        self._entry, self._idle_since = entry, None
+        spool, seen = self.files.spool.stat(), self.cursor
+        expected = seen.running or seen.background.report_due or self._handoff()
+        if not expected or time.time() - spool.st_mtime < SILENCE:
+            return
+        status = running.own_status(entry)
+        if status is None or time.time() - status.changed_ms / 1000 < SILENCE:
+            return
+        if status.status == "idle":
+            self._idle_since = status.changed_ms / 1000
+        elif status.status == "waiting" and (seen.torn or self._spool_is_torn()):
+            await self.interrupt()  # Its request for permission is lost, so it must ask again.
 
     def read(self, *, alive: bool) -> list[Event]:
-        lines = rows.parse(self.cursor.new_lines(self.files.spool))
-        events = [event for line in lines for event in self._translate(line)]
-        self.running, self.waiting_on = self.cursor.running, self.cursor.retrying
-        self.busy = self.cursor.running or self.cursor.tasks > 0
+        seen, events = self.cursor, self._locate()
+        lines = seen.new_lines(self.files.spool)
+        for raw in lines:
+            line = next(rows.parse([raw]), None)
+            seen.torn = seen.torn or (line is None and (seen.running or bool(self._handoff())))
+            events += self._translate(line) if line else ()
+        if alive and self._idle_since and not lines:
+            events += self._recover(self._idle_since)
+        self.running, self.waiting_on = seen.running, seen.retrying
+        self.pending = seen.background.pending()
+        self.busy = seen.running or seen.tasks > 0 or bool(self.pending)
         return events
 
     async def offer(self, handoff: Handoff) -> Reason | None:
@@ -104,25 +150,70 @@ class Headless(Session):
     async def _write(self, **line: object) -> None:
         await write_fifo(self.files.input, json.dumps(line, ensure_ascii=False).encode() + b"\n")
 
+    def _handoff(self) -> str | None:
+        return self._entry.turn.handoff if self._entry and self._entry.turn else None
+
+    def _record(self, handoff: str | None) -> Record:
+        path = transcripts.find(self._entry) if self._entry else None
+        return Record.read(str(path) if path else None, handoff)
+
+    def _spool_is_torn(self) -> bool:
+        with self.files.spool.open("rb") as spool:
+            spool.seek(self.cursor.offset)
+            rest = spool.read()
+        return bool(rest) and b"\n" not in rest
+
+    def _locate(self) -> list[Event]:
+        with suppress(FileNotFoundError):
+            report = b"" if self.cursor.located else hooks.session_start(self.files).read_bytes()
+            for hook in rows.parse([report]):
+                self.cursor.located = True
+                return [*transcripts.located(hook)]
+        return []
+
+    def _recover(self, idle_since: float) -> Iterator[Event]:
+        """Claude is idle, but the spool has no result. The transcript tells what was lost."""
+        handoff, turn = self._handoff(), self._entry and self._entry.turn
+        record = self._record(handoff)
+        started = record.rows[0].get("timestamp") if record.rows else None
+        if started and datetime.fromisoformat(started).timestamp() > idle_since:
+            return  # The status is from before this run.
+        if handoff and (record.rows or (turn and turn.confirmed and self.cursor.running)):
+            known = record.outcome if record.outcome != "interrupted" else None
+            record.cause = record.cause or "The agent's output was lost"
+            yield Confirmed(handoff)
+            yield record.ended(handoff, known or "cut_short")
+        elif handoff:
+            return
+        self.cursor.background.report_due = False
+        self.cursor.end_run()
+
     def _translate(self, line: Row) -> Iterator[Event]:
+        add_to_answer(self.cursor.answer, line)
+        self.cursor.background.take(line)
         match line:
             case {"type": "command_lifecycle", "state": "started", "command_uuid": str(uuid)}:
                 if uuid.startswith(_UUID):
                     yield Confirmed(uuid.removeprefix(_UUID))
+            case {"type": "system", "subtype": "init"}:
+                self.cursor.running, self.cursor.answer = True, Answer()
             # A task that ends starts a run of its own.
-            case {"type": "system", "subtype": "init" | "task_notification"}:
+            case {"type": "system", "subtype": "task_notification"}:
                 self.cursor.running = True
             case {"type": "system", "subtype": "background_tasks_changed", "tasks": list(tasks)}:
                 self.cursor.tasks = len(tasks)
             case {"type": "system", "subtype": "api_retry"}:
-                code = "login" if error_outcome(line.get("error")) == "login" else "backoff"
-                what = line.get("error_status") or "no connection"
+                code = "login" if outcome_of(line.get("error")) == "login" else "backoff"
+                what = line.get("error_status") or line.get("error") or "no status"
                 why = f"The API fails ({what}), and Claude is trying again."
                 self.cursor.retrying = Reason(code=code, message=why)
-            case {"type": "system", "prompt_submit_outcome": {"reason": str(why)}}:
+            case {"type": "system", "prompt_submit_outcome": {"reason": str(why)} as refusal}:
                 self.cursor.blocked = well_formed(why)
+                self.cursor.input_kept = bool(refusal.get("prompt_kept"))
             case {"type": "assistant", "message": {"content": list(blocks)}}:
-                self.cursor.error, self.cursor.retrying = line.get("error"), None
+                self.cursor.retrying = None
+                if not line.get("parent_tool_use_id"):
+                    self.cursor.failure = failure_of(line) if line.get("error") else None
                 for block in blocks:
                     if block.get("type") == "tool_use":
                         yield (used := tool_used(block["name"], block.get("input")))
@@ -142,28 +233,49 @@ class Headless(Session):
                 yield Unasked(request)
             case {"type": "result"} if "startup_failure_reason" not in line:
                 yield self._ended(line)
-                self.cursor.running, self.cursor.error, self.cursor.asked = False, None, []
-                self.cursor.retrying = self.cursor.blocked = None
+                self.cursor.end_run()
 
     def _ended(self, result: Row) -> Ended:
+        seen = self.cursor
         ours = [uuid for uuid in result.get("user_message_uuids", []) if uuid.startswith(_UUID)]
-        outcome: Outcome = "answered"
-        errors = " ".join(map(str, result.get("errors", []))) if result.get("is_error") else ""
-        text = errors or result.get("result") or ""
-        if str(result.get("terminal_reason")).startswith("aborted"):
-            outcome = "cut_short"
-        elif str(result.get("subtype")).startswith("error_max"):
-            outcome = "agent_limit"
-        elif result.get("is_error") or result.get("subtype") != "success":
-            outcome = error_outcome(self.cursor.error)
-        elif ours and result.get("num_turns") == 0:  # Reported as a success, with a result.
-            outcome, text = "blocked", self.cursor.blocked or "it gave no reason"
+        handoff = ours[-1].removeprefix(_UUID) if ours else None
+        outcome, text = self._outcome(result, handoff)
+        answer = seen.answer
+        whole = not seen.torn and answer.text.rstrip().endswith(text.strip())
+        if outcome == "answered" and not whole:
+            recorded = self._record(handoff).answer
+            answer = recorded if recorded.text else answer.then(Answer(latest=text))
         denied = [
             Denial(tool=call["tool_name"], detail=tool_detail(call.get("tool_input")))
             for call in result.get("permission_denials", [])
-            if call.get("tool_use_id") not in self.cursor.asked  # The router knows more of those.
+            if call.get("tool_use_id") not in seen.asked  # The router knows more of those.
         ]
-        handoff = ours[-1].removeprefix(_UUID) if ours else None
         return Ended(
-            handoff, outcome, well_formed(text), cost_of(result), denied, outcome == "blocked"
+            handoff,
+            outcome,
+            answer.text if outcome == "answered" else text,
+            cost_of(result),
+            denied,
+            forgotten=outcome == "blocked" and not seen.input_kept,
+            answer=answer,
+            limit=seen.failure[1] if seen.failure and outcome == "usage_limit" else None,
         )
+
+    def _outcome(self, result: Row, handoff: str | None) -> tuple[Outcome, str]:
+        """Claude reports many endings as a success, so its reason decides."""
+        seen, reason = self.cursor, result.get("terminal_reason")
+        errors = " ".join(map(str, result.get("errors", []))) if result.get("is_error") else ""
+        text = well_formed(errors or result.get("result") or "")
+        if str(reason).startswith("aborted"):
+            return "cut_short", ""
+        if str(result.get("subtype")).startswith("error_max"):
+            return "agent_limit", text
+        if result.get("is_error") or result.get("subtype") != "success":
+            return seen.failure[0] if seen.failure else "api_error", text
+        if handoff and result.get("num_turns") == 0:
+            return "blocked", seen.blocked or "it gave no reason"
+        if reason == "hook_stopped":  # Only the transcript names the hook.
+            return "stopped_by_hook", self._record(handoff).cause or "A hook stopped the turn"
+        if reason not in _ANSWERED:
+            return "no_answer", f"Claude gives the reason as {reason}"
+        return "answered", text

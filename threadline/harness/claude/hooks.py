@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 from importlib import resources
+from pathlib import Path
 
 from threadline.core import envelope
 from threadline.harness.base import Files
@@ -29,14 +30,22 @@ def install(files: Files, history: str | None, *, interactive: bool) -> list[str
     gate = script("gate.sh", files.gate, Home(files.home).lock)
     hooks = dict.fromkeys(_EVENTS if interactive else (), report)
     hooks["PreToolUse"] = [*report, {"matcher": WRITING_TOOLS, **gate}]
+    if not interactive:  # Its output doesn't say where the transcript is.
+        keep = f"exec cat >{shlex.quote(str(session_start(files)))}"
+        hooks["SessionStart"] = [{"hooks": [{"type": "command", "command": keep}]}]
     (plugin / ".claude-plugin/plugin.json").write_text(json.dumps({"name": "threadline"}))
     (plugin / "hooks/hooks.json").write_text(json.dumps({"hooks": hooks}))
     if history:
         output = {"hookEventName": "SessionStart", "additionalContext": history}
-        told = "Some of this thread's transcript was lost, so Claude has its log of messages."
+        told = "This thread's transcript was lost or reset, so Claude has its log of messages."
         greeting = {"systemMessage": told, "hookSpecificOutput": output}
         (files.folder / "greeting").write_text(json.dumps(greeting))
     return ["--plugin-dir", str(plugin)]
+
+
+def session_start(files: Files) -> Path:
+    """Holds the input of a headless session's SessionStart hook."""
+    return files.folder / "session-start.json"
 
 
 class Aside:
@@ -86,10 +95,9 @@ class Ticket:
 
     def issue(self, context: str | None = None) -> None:
         """`context` is what the hook attaches to the prompt."""
-        if self._ticket.exists():
-            return
-        for old in [*self._folder.glob("ticket.*"), *self._folder.glob("claim.*")]:
-            old.unlink()
+        if not self._ticket.exists():
+            for old in [*self._folder.glob("ticket.*"), *self._folder.glob("claim.*")]:
+                old.unlink()
         output = {"hookEventName": "UserPromptSubmit", "additionalContext": context}
         draft = self._folder / "draft"
         draft.write_text(json.dumps({"hookSpecificOutput": output}) if context else "")

@@ -1,27 +1,34 @@
 """Claude's own screen in a pane, which a person may be using too."""
 
+import re
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
-from threadline.core.entry import Launch
+from threadline.core.entry import Launch, ResumeEntry
+from threadline.core.errors import ThreadlineError
 from threadline.core.events import Declined, Event, Mode, Told
 from threadline.core.models import Reason
 from threadline.core.text import one_line, printable
 from threadline.harness import rows
 from threadline.harness.base import Files, Handoff, Session
-from threadline.harness.claude import running, transcripts
+from threadline.harness.claude import keybindings, running, transcripts
 from threadline.harness.claude.doors import Inbox, Paste
 from threadline.harness.claude.hooks import Aside, Ticket
 from threadline.harness.claude.prompts import Prompts
 from threadline.harness.claude.screen import input_box
 from threadline.system.process import is_suspended, parent_of
-from threadline.tmux.panes import Keyboard, TmuxError
+from threadline.tmux.panes import Keyboard
 
-SILENCE = 2.0  # Idle for so long with no Stop hook means Escape.
-DOUBT = 60.0  # The same, where something else could explain it.
+SILENCE = 2.0  # Idle for so long, a turn is over, though the transcript shows no end.
+DOUBT = 60.0  # The same, where the transcript or the status may only be late.
 LULL = 0.3  # Claude is idle for an instant between two prompts that a person has queued.
 STARTUP = 1.0  # Only after this is a screen with no SessionStart worth a look.
 POLL = 0.25
+
+_HOOK_LINE = re.compile(rb"(\d+) (hook\.\d+\+*) ([0-9a-f]{12}|-|blocked)")
+_LIMIT_DIALOG = "Stop and wait for limit to reset"
 
 HELD = Reason(
     code="inbox",
@@ -33,20 +40,39 @@ class Interactive(Session):
     cursor: Prompts
     gated = True
 
-    def __init__(self, launch: Launch, files: Files, config_dir: Path) -> None:
+    def __init__(
+        self, launch: Launch, files: Files, config_dir: Path, inbox_setting: Callable[[], object]
+    ) -> None:
         super().__init__(launch, files)
         assert launch.pane and launch.process
         self.cursor = Prompts.model_validate(launch.cursor)
         self._process = launch.process
         self._keyboard = Keyboard(launch.pane, launch.process)
-        self._config_dir = config_dir
+        self._expected_config_dir = config_dir
+        self._inbox_setting = inbox_setting
+        self._unconfirmed: str | None = None
         self._aside = Aside(files)
         self._door: Inbox | Paste | None = None
         self._status: running.Status | None = None
         self._idle_since: float | None = None
         self._escaped_at: float | None = None
+        self._dismissed_at: float | None = None
         self._spent: list[Path] = []
         self._review: tuple[str, float] | None = None  # A held handoff, and when last asked about.
+
+    @property
+    def _config_dir(self) -> Path:
+        reported = transcripts.located({"transcript_path": self.cursor.transcript})
+        return next((Path(found.config_dir) for found in reported), self._expected_config_dir)
+
+    async def poll(self, entry: ResumeEntry) -> None:
+        turn, seen = entry.turn, self.cursor
+        self._unconfirmed = turn.handoff if turn and not turn.confirmed else None
+        # An Escape before any output leaves no trace but our line, back in the input box.
+        if seen.handoff and self._idle_since and not (seen.stopped or self._status_is_stale()):
+            with suppress(ThreadlineError):
+                box = input_box((await self._keyboard.look()).lines)
+                seen.escaped = seen.escaped or seen.handoff in (box or "")
 
     def watched(self) -> list[Path]:
         files = [self.files.spool, self._status_file()]
@@ -58,23 +84,16 @@ class Interactive(Session):
         # Status first: once it says idle, the turn's Stop hook is already in the spool.
         self._status = status = running.read_status(self._status_file())
         self.occupied = bool(status and status.occupied)
-        events = self._read_hooks()
+        # The same order: the transcript gets a prompt only after its hook has run.
+        unreported = self._taken_but_unconfirmed()
+        events = self._read_hooks(alive=alive)
+        if unreported and self._unconfirmed and not (events or self.cursor.handoff or self.recheck):
+            events += self.cursor.adopt(self._unconfirmed, unreported[0].get("promptId"))
         events += [Told(keys)] if (keys := self._aside.given()) else []
         self.cursor.parent = self.cursor.parent or parent_of(self._process)
-        answered = self.cursor.answer is not None
-        idle = bool(status and not status.occupied) or (answered and self.cursor.tasks)
-        if not (self.cursor.handoff or self.cursor.their_tools) or not idle:
-            self._idle_since = None
-        elif self._idle_since is None or events:
-            self._idle_since = time.monotonic()
-        if answered and not alive:
-            events += self.cursor.conclude()
-        elif self._idle_since is not None and alive:
-            self.recheck = POLL
-            if self._is_over(time.monotonic() - self._idle_since):
-                events += (
-                    self.cursor.conclude() if self.cursor.handoff else self.cursor.end_theirs()
-                )
+        events += self._end_if_over(alive=alive, had_events=bool(events))
+        self.pending = list(self.cursor.background.values())
+        self.running = self.cursor.follows_up
         if not self.cursor.handoff:
             self._escaped_at = None
         if not alive and self.cursor.transcript:
@@ -88,8 +107,10 @@ class Interactive(Session):
         try:
             if self.cursor.pid is None:
                 return await self._not_started()
+            if limit_dialog := await self._close_limit_dialog():
+                return limit_dialog
             return self._in_use() or await self._open_door().obstacle()
-        except TmuxError as error:
+        except ThreadlineError as error:
             return Reason(code=error.code, message=error.message)
 
     async def offer(self, handoff: Handoff) -> Reason | None:
@@ -108,8 +129,9 @@ class Interactive(Session):
         if door.in_flight(handoff):
             return None
         try:
-            return self._in_use() or await door.offer(handoff, text)
-        except TmuxError as error:
+            reason = self._in_use() or await door.offer(handoff, text)
+            return (self._refusal() or reason) if reason and reason.code == "inbox" else reason
+        except ThreadlineError as error:
             return Reason(code=error.code, message=error.message)
 
     def set_aside(self, notes: dict[str, str]) -> None:
@@ -122,21 +144,70 @@ class Interactive(Session):
         self.recheck = POLL
         # On an idle screen or in a dialog, Escape means something else.
         due = not self._escaped_at or time.monotonic() - self._escaped_at > SILENCE
-        working = self._status and self._status.status == "busy" and self.cursor.answer is None
-        if due and working and not self.waiting_on:
-            view = await self._keyboard.look()
-            if not view.obstacle and input_box(view.lines) is not None:
-                self._escaped_at = time.monotonic()
-                await self._keyboard.press("Escape")
+        working = self._status and self._status.status == "busy" and not self.cursor.stopped
+        keys = keybindings.keys_for(self._config_dir, keybindings.CANCEL)
+        if due and working and keys and not self.waiting_on:
+            with suppress(ThreadlineError):  # The next step tries again.
+                view = await self._keyboard.look()
+                if not view.obstacle and input_box(view.lines) is not None:
+                    self._escaped_at = time.monotonic()
+                    await self._keyboard.press(*keys)
+
+    async def _close_limit_dialog(self) -> Reason | None:
+        """Our own turn opened that dialog, and it would outlast the limit. A person may be
+        about to answer it, so it is closed only while nobody has the pane before them."""
+        if not (self.cursor.limited and self._status and self._status.status == "waiting"):
+            return None
+        view = await self._keyboard.look()
+        if _LIMIT_DIALOG not in printable(" ".join(view.lines)):
+            return None
+        due = not self._dismissed_at or time.monotonic() - self._dismissed_at > SILENCE
+        if due and not (view.obstacle or view.key_at):
+            self._dismissed_at = time.monotonic()
+            await self._keyboard.press("Escape")
+        return Reason(code="dialog", message="Claude still shows its dialog about the usage limit.")
+
+    def _taken_but_unconfirmed(self) -> list[rows.Row]:
+        handoff = self._unconfirmed
+        if not (handoff and self.cursor.transcript and Ticket(self.files, handoff).claimed):
+            return []
+        return transcripts.since(Path(self.cursor.transcript), handoff)
+
+    def _end_if_over(self, *, alive: bool, had_events: bool) -> list[Event]:
+        seen, status = self.cursor, self._status
+        if not alive:
+            return [*seen.conclude()] if seen.stopped or seen.record().over else []
+        # Background tasks or a dialog can keep Claude occupied after the turn.
+        idle = (status and not status.occupied) or seen.failure or (seen.stopped and seen.tasks)
+        if not ((seen.handoff or seen.their_tools or seen.follows_up) and idle):
+            self._idle_since = None
+            return [*seen.conclude()] if self._ended_unreported() else []
+        if self._idle_since is None or had_events:
+            self._idle_since = time.monotonic()
+        self.recheck = POLL
+        if not self._is_over(time.monotonic() - self._idle_since):
+            return []
+        return [*seen.conclude()] if seen.handoff else [*seen.end_theirs()]
+
+    def _ended_unreported(self) -> bool:
+        seen = self.cursor
+        if not (seen.handoff and seen.transcript):
+            return False
+        return transcripts.is_at_a_turns_end(Path(seen.transcript)) and seen.record().over
 
     def _is_over(self, idle_for: float) -> bool:
         seen = self.cursor
-        if seen.answer is None and self._dying():
+        if not seen.stopped and self._dying():
             return idle_for > DOUBT
-        if seen.recorded():
+        record = seen.record()
+        if seen.is_recorded(record):
             return True
-        # On a busy machine, both the StopFailure hook and the status file come seconds late.
-        late = seen.answer is None and (seen.has_output() or self._status_is_stale())
+        if record.outcome and not seen.stopped:  # Its hook's report may be late, or lost.
+            return idle_for > SILENCE
+        # On a busy machine, the transcript, the hooks and the status file all come seconds late.
+        late = record.rows if seen.stopped else record.has_output or self._status_is_stale()
+        if late and self._status and self._status.occupied and not seen.failure:
+            return idle_for > DOUBT and record.outcome == "answered"  # A Stop hook may be at work.
         return idle_for > (DOUBT if late else SILENCE)
 
     def _dying(self) -> bool:
@@ -152,22 +223,39 @@ class Interactive(Session):
     def _status_file(self) -> Path:
         return running.status_file(self._config_dir, self.cursor.pid or self._process.pid)
 
-    def _read_hooks(self) -> list[Event]:
+    def _read_hooks(self, *, alive: bool) -> list[Event]:
         while self._spent:  # The cursor that passed these has been stored by now.
             self._spent.pop().unlink(missing_ok=True)
+        seen = self.cursor
         events: list[Event] = []
-        for line in self.cursor.new_lines(self.files.spool):
-            pid, name, handoff = line.decode().split(" ")
+        lines = seen.new_lines(self.files.spool)
+        for index, line in enumerate(lines):
+            if not (found := _HOOK_LINE.fullmatch(line)):  # A full disk has torn it.
+                continue
+            pid, name, handoff = (part.decode() for part in found.groups())
             path = self.files.folder / name
+            seen.pid = seen.pid or int(pid)
+            # Not a claude that this one started.
+            hook = next(rows.parse([path.read_bytes()]), {}) if int(pid) == seen.pid else {}
+            if handoff == "blocked" and hook:
+                seen.pass_over(hook)
+            elif hook and alive and self._transcript_lags(hook, path):
+                seen.offset -= sum(len(unread) + 1 for unread in lines[index:])
+                self.recheck = POLL
+                break
+            elif hook:
+                events += seen.apply(hook, None if handoff == "-" else handoff)
             self._spent.append(path)
-            self.cursor.pid = self.cursor.pid or int(pid)
-            if int(pid) == self.cursor.pid:  # Not a claude that this one started.
-                for hook in rows.parse([path.read_bytes()]):
-                    if handoff == "blocked":
-                        self.cursor.pass_over(hook)
-                    else:
-                        events += self.cursor.apply(hook, None if handoff == "-" else handoff)
         return events
+
+    def _transcript_lags(self, hook: rows.Row, path: Path) -> bool:
+        """Whether the hook would end a turn of ours before the transcript has all of it."""
+        seen = self.cursor
+        if not 0 <= time.time() - path.stat().st_mtime < 2 * SILENCE:
+            return False
+        if seen.follows_up and hook.get("hook_event_name") == "Stop":
+            return seen.follow_up_answer(hook) is None
+        return seen.is_ended_by(hook) and not seen.is_recorded(seen.record())
 
     def _reviewed(self) -> list[Event]:
         """The dialog about a held message has closed, and the message hasn't come in."""
@@ -180,14 +268,20 @@ class Interactive(Session):
         return [] if Ticket(self.files, handoff).claimed else [Declined(handoff)]
 
     def _open_door(self) -> Inbox | Paste:
-        if self._door is None:
-            address = self.files.folder / f"inbox.{self.cursor.pid}"
-            if address.exists():
-                self._door = Inbox(self.files, address, self.cursor)
-            else:
-                self._door = Paste(self.files, self._keyboard)
-            self.capacity = self._door.capacity
+        address = self.files.folder / f"inbox.{self.cursor.pid}"
+        if self._door is None and address.exists():
+            self._door = Inbox(self.files, address, self.cursor)
+        gone = isinstance(self._door, Inbox) and self._door.is_gone
+        if self._door is None or (gone and not self._refusal()):  # A paste mustn't get round that.
+            self._door = Paste(self.files, self._keyboard, self._config_dir)
+        self.capacity = self._door.capacity
         return self._door
+
+    def _refusal(self) -> Reason | None:
+        if (setting := self._inbox_setting()) not in ("hold", "refuse"):
+            return None
+        why = f'Claude\'s crossSessionInbound setting is "{setting}". Set it to "accept".'
+        return Reason(code="inbox", message=why)
 
     def _held_up(self) -> Reason | None:
         if is_suspended(self._process):
@@ -217,8 +311,12 @@ class Interactive(Session):
                 if age > 10 * STARTUP:
                     why = "Claude isn't running Threadline's hooks. Is disableAllHooks set?"
                     return Reason(code="no_hooks", message=why)
-            elif "trust" in screen:
+            elif "trust this folder" in screen:
                 return Reason(code="trust", message="Claude is asking whether to trust the folder.")
-            elif screen.strip():
+            elif "enter to" in screen:
                 return Reason(code="dialog", message="Claude is asking something before it starts.")
+            elif screen.strip() and age > 10 * STARTUP:
+                last = [line for line in map(printable, lines) if line.strip()][-1]
+                why = f"Claude hasn't started. Its screen ends with {one_line(last, 100)!r}."
+                return Reason(code="dialog", message=why)
         return Reason(code="starting", message="The session is starting.")

@@ -1,16 +1,22 @@
 """Reads an interactive session's hook events, and works out whose turn each belongs to."""
 
+import re
 from collections.abc import Iterator
-from itertools import takewhile
 from pathlib import Path
 
-from threadline.core.events import Confirmed, Ended, Event, Mode, Opened, Outcome
-from threadline.core.models import Cost, Denial
+from pydantic import Field
+
+from threadline.core.answer import Answer
+from threadline.core.events import Confirmed, Ended, Event, Mode, Opened, Outcome, PendingWork
 from threadline.core.text import well_formed
 from threadline.harness.base import Cursor
 from threadline.harness.claude import transcripts
-from threadline.harness.claude.vocabulary import error_outcome, tokens_of, tool_detail, tool_used
+from threadline.harness.claude.failures import outcome_of
+from threadline.harness.claude.record import Record
+from threadline.harness.claude.vocabulary import tool_used
 from threadline.harness.rows import Row
+
+_TASK_REPORT = "<task-notification"
 
 
 class Prompts(Cursor):
@@ -19,14 +25,26 @@ class Prompts(Cursor):
     transcript: str | None = None
     prompt: str | None = None  # The id of the running turn.
     handoff: str | None = None  # Set while that turn is ours.
-    answer: str | None = None  # From Stop. The user's own Stop hook may yet prolong the turn.
+    answer: str | None = (
+        None  # Its last piece, from Stop. Their own Stop hook may prolong the turn.
+    )
+    failure: tuple[Outcome, str] | None = None  # From StopFailure.
+    escaped: bool = False  # Something shows that a person has ended our turn.
+    limited: bool = False  # Our latest turn ran into a usage limit, and no prompt has come since.
     tasks: bool = False  # Some ran on at Stop, so the session may not go idle for hours.
+    background: dict[str, PendingWork] = Field(default_factory=dict)  # As of the latest Stop.
+    our_tasks: list[str] = Field(default_factory=list)  # Those that our turns started.
+    follows_up: bool = False  # The running turn is about the report of one of those.
     foreign: bool = False  # The latest prompt wasn't ours.
     their_tools: bool = False  # A turn that isn't ours has used some, and hasn't been seen to end.
     resting: bool = False  # A turn has stopped, and only its background tasks keep Claude busy.
     mode: str | None = None
     ended: bool = False  # It said goodbye, and so has noted its last mode.
     inbox_busy_until: float = 0
+
+    @property
+    def stopped(self) -> bool:
+        return self.answer is not None or self.failure is not None
 
     def apply(self, hook: Row, handoff: str | None) -> Iterator[Event]:
         prompt = hook.get("prompt_id")
@@ -42,6 +60,7 @@ class Prompts(Cursor):
                     yield from self.conclude()
                 self.transcript = hook.get("transcript_path")
                 yield Opened(hook["session_id"], self.transcript)
+                yield from transcripts.located(hook)
             case "UserPromptSubmit":
                 yield from self._submitted(prompt, handoff, hook.get("prompt", ""))
             case "PreToolUse":
@@ -54,120 +73,112 @@ class Prompts(Cursor):
                 yield from self._stopped(hook, failed=name == "StopFailure")
             # Any other reason is a signal or a closed terminal, and the turn should go on.
             case "SessionEnd" if hook.get("reason") != "other":
+                self.escaped = True  # By /clear or /exit.
                 yield from self.conclude()
 
     def pass_over(self, blocked: Row) -> None:
         """Prompts that were queued together make one turn, with the id of the last, even if
         that is a copy that the hook blocked."""
-        if self.handoff and self.answer is None:
+        if self.handoff and not self.stopped:
             self.prompt = blocked.get("prompt_id")
 
-    def recorded(self) -> bool:
-        """Whether the transcript, which lags the hooks, has reached the end of our turn."""
-        rows = self._rows()
-        if self.answer is None:
-            return any(map(_is_interruption, rows)) or (not rows and bool(self._blocked()))
-        return any(row.get("subtype") == "stop_hook_summary" for row in rows)
+    def adopt(self, handoff: str, prompt: str | None) -> Iterator[Event]:
+        """The transcript has the handoff, although the hook's report of it was lost."""
+        yield from self._submitted(prompt or handoff, handoff, "")
 
-    def has_output(self) -> bool:
-        """From then on, an Escape leaves a row in the transcript. An API error is output too."""
-        return any(row.get("type") == "assistant" for row in self._rows())
+    def is_ended_by(self, hook: Row) -> bool:
+        """Whether the hook belongs to something that came after our running turn."""
+        later = hook.get("prompt_id") != self.prompt or hook.get("hook_event_name") == "SessionEnd"
+        return bool(self.handoff) and later and "agent_id" not in hook
+
+    def follow_up_answer(self, stop: Row) -> str | None:
+        """All of the answer whose last piece the hook has, once the transcript has it too."""
+        last_piece = stop.get("last_assistant_message") or ""
+        return transcripts.last_answer(Path(self.transcript or ""), ending_with=last_piece)
+
+    def record(self) -> Record:
+        return Record.read(self.transcript, self.handoff)
+
+    def is_recorded(self, record: Record) -> bool:
+        """Whether the transcript, which lags the hooks, has reached the end of our turn."""
+        if record.over or record.outcome in ("interrupted", "stopped_by_hook", "blocked"):
+            return True
+        if self.failure:
+            return record.outcome not in (None, "answered")
+        return not record.rows and bool(self._blocked())
 
     def conclude(self) -> Iterator[Event]:
-        """The running turn is over. Escape fires no hook, so no answer means an interruption."""
-        if self.answer is not None:
-            yield from self._end("answered", self.answer)
-        elif not self._rows() and (why := self._blocked()):
-            yield from self._end("blocked", well_formed(why))
-        else:
-            yield from self._end("interrupted")
+        """Ends our turn. The transcript says how it went, and the hooks fill in any gap."""
+        record = self.record()
+        forgotten = False
+        if self.failure and record.outcome in (None, "answered"):
+            record.outcome, record.cause = self.failure
+        elif self.answer is not None and record.outcome in (None, "answered"):
+            if not record.answer.text.rstrip().endswith(self.answer.strip()):
+                record.answer = record.answer.then(Answer(latest=self.answer))
+            record.outcome = "answered"
+        elif not record.rows and (why := self._blocked()):
+            record.outcome, record.cause, forgotten = "blocked", well_formed(why), True
+        elif record.outcome is None:
+            record.outcome = "interrupted" if self.escaped else "no_answer"
+            # An Escape before any output takes a typed prompt out of the conversation again.
+            forgotten = bool(record.rows) and not record.has_output
+        yield from self._end(record, record.outcome, forgotten=forgotten)
 
-    def end_theirs(self) -> Iterator[Event]:
-        self.their_tools = False
-        yield Ended(None, "answered")  # What a person was told goes to nobody else.
+    def end_theirs(self, text: str = "") -> Iterator[Event]:
+        """What a person was told goes to nobody else."""
+        shared, self.their_tools, self.follows_up = self.follows_up, False, False
+        yield Ended(None, "answered", text if shared else "")
 
     def _submitted(self, prompt: str | None, handoff: str | None, text: str) -> Iterator[Event]:
-        joins = prompt == self.prompt
-        if joins and text.startswith("<task-notification"):
+        joins, report = prompt == self.prompt, text.startswith(_TASK_REPORT)
+        tasks = set(re.findall(r"<task-id>(.*?)</task-id>", text)) if report else set()
+        if joins and report:
+            self.follows_up = self.follows_up and tasks <= set(self.our_tasks)
             return
-        yield from self._end("taken_over") if joins else self.conclude()
+        yield from self._end(self.record(), "taken_over") if joins else self.conclude()
         self.prompt, self.handoff, self.foreign = prompt, handoff, handoff is None
+        self.follows_up, self.limited = bool(tasks) and tasks <= set(self.our_tasks), False
         if handoff:
             yield Confirmed(handoff)
             if joins:  # A person got in just ahead of it.
-                yield from self._end("taken_over")
+                yield from self._end(self.record(), "taken_over")
 
     def _stopped(self, hook: Row, *, failed: bool) -> Iterator[Event]:
         text = well_formed(hook.get("last_assistant_message") or "")
-        if self.handoff and hook.get("prompt_id") == self.prompt:
-            if failed:
-                yield from self._end(error_outcome(hook.get("error")), text)
-                return
+        ours = bool(self.handoff) and hook.get("prompt_id") == self.prompt
+        if not failed:
+            self._note_background(hook, ours=ours or self.follows_up)
+        if ours and failed:
+            self.failure = outcome_of(hook.get("error")), text
+        elif ours:
             self.answer, self.tasks = text, bool(hook.get("background_tasks"))
         else:
             yield from self.conclude()
-            yield from self.end_theirs()
+            whole = self.follow_up_answer(hook) if self.follows_up else None
+            yield from self.end_theirs("" if failed else whole or text)
 
-    def _end(self, outcome: Outcome, text: str = "") -> Iterator[Event]:
-        rows, handoff = self._rows(), self.handoff
-        self.handoff, self.answer, self.tasks = None, None, False
+    def _note_background(self, stop: Row, *, ours: bool) -> None:
+        known, self.background = self.background, {}
+        for task in [*stop.get("background_tasks", []), *stop.get("session_crons", [])]:
+            what = well_formed(task.get("description") or "a timer")
+            work = PendingWork(description=what, will_report=task.get("type") != "shell")
+            self.background[task["id"]] = work
+        started = [task for task in self.background if ours and task not in known]
+        self.our_tasks = [*self.our_tasks, *started][-100:]
+
+    def _end(self, record: Record, outcome: Outcome, *, forgotten: bool = False) -> Iterator[Event]:
+        handoff, self.handoff = self.handoff, None
+        self.answer = self.failure = None
+        self.tasks = self.escaped = False
         if not handoff:
             return
-        # No hook announces these ways for our message and a person's words to share a turn.
-        folded = rows and rows[0].get("attachment", {}).get("type") == "queued_command"
-        if folded or any(map(_has_a_persons_words, rows)):
-            outcome, text = "taken_over", ""
-        # An Escape before any output takes a typed prompt out of the conversation again.
-        traces = (row.get("type") == "assistant" or _is_interruption(row) for row in rows)
-        forgotten = outcome == "interrupted" and bool(rows) and not any(traces)
-        forgotten |= outcome == "blocked"
-        yield Ended(handoff, outcome, text, *_account(rows), forgotten=forgotten)
+        if outcome == "taken_over" or record.shared_with_a_person:
+            outcome, record.answer, record.cause, forgotten = "taken_over", Answer(), "", False
+        self.limited = outcome == "usage_limit"
+        yield record.ended(handoff, outcome, forgotten=forgotten)
 
     def _blocked(self) -> str | None:
         if not (self.transcript and self.handoff):
             return None
         return transcripts.blocked(Path(self.transcript), self.handoff)
-
-    def _rows(self) -> list[Row]:
-        if not (self.transcript and self.handoff):
-            return []
-        return transcripts.since(Path(self.transcript), self.handoff)
-
-
-def _is_interruption(row: Row) -> bool:
-    match row:
-        case {"type": "user", "message": {"content": [*_, {"text": str(text)}]}}:
-            return text.startswith("[Request interrupted")
-    return False
-
-
-def _has_a_persons_words(row: Row) -> bool:
-    """Typed into a dialog. Only choosing one of its options isn't that."""
-    match row:
-        case {"toolUseResult": {"questions": list(questions), "answers": dict(answers)} as result}:
-            labels = ", ".join(one["label"] for asked in questions for one in asked["options"])
-            parts = {part for answer in answers.values() for part in str(answer).split(", ")}
-            notes = (one.get("notes") for one in (result.get("annotations") or {}).values())
-            return not parts <= set(labels.split(", ")) or any(notes)
-        case {"permissionDecision": {"source": str(by)}, "message": {"content": [result, *more]}}:
-            refused_with_words = result.get("is_error") and "the user said" in str(result)
-            return (
-                by.startswith("user")
-                and not _is_interruption(row)
-                and bool(more or refused_with_words)
-            )
-    return False
-
-
-def _account(rows: list[Row]) -> tuple[Cost, list[Denial]]:
-    """Tokens and denied tools, up to the end of the turn. Claude's screen reports no price."""
-    calls, denied = {}, []
-    turn = list(takewhile(lambda row: row.get("subtype") != "turn_duration", rows))
-    for row in turn:
-        message = row.get("message") or {}
-        for block in message["content"] if isinstance(message.get("content"), list) else ():
-            if block.get("type") == "tool_use":
-                calls[block["id"]] = Denial(tool=block["name"], detail=tool_detail(block["input"]))
-            elif row.get("toolDenialKind") and block.get("tool_use_id") in calls:
-                denied.append(calls[block["tool_use_id"]])
-    return tokens_of(turn), denied

@@ -1,5 +1,6 @@
 """What running Claude processes say about themselves, in `sessions/PID.json`."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from pydantic import BaseModel, Field, ValidationError
@@ -12,6 +13,7 @@ class Status(BaseModel):
     pid: int
     session_id: str = Field(alias="sessionId")
     started_ms: float = Field(alias="startedAt")
+    start_ticks: str | None = Field(None, alias="procStart")
     changed_ms: float = Field(0, alias="statusUpdatedAt")
     status: str = "unknown"
     waiting_for: str | None = Field(None, alias="waitingFor")
@@ -38,15 +40,21 @@ def read_status(path: Path) -> Status | None:
 
 
 def rival(entry: ResumeEntry) -> int | None:
-    if not entry.config_dir:
-        return None
-    ours = entry.launch.process if entry.launch else None
-    for path in Path(entry.config_dir).glob("sessions/*.json"):
-        other = read_status(path)
-        if other is None or other.session_id != entry.session_id:
-            continue
-        # A killed process leaves its file behind. Ours may sit behind a wrapper script.
-        mine = ours and descends_from(other.pid, ours.pid)
-        if not mine and identify(other.pid, other.started_ms / 1000):
-            return other.pid
+    for status, ours in _of_session(entry):
+        # A killed process leaves its file behind.
+        if not ours and identify(status.pid, status.started_ms / 1000, ticks=status.start_ticks):
+            return status.pid
     return None
+
+
+def own_status(entry: ResumeEntry) -> Status | None:
+    return next((status for status, ours in _of_session(entry) if ours), None)
+
+
+def _of_session(entry: ResumeEntry) -> Iterator[tuple[Status, bool]]:
+    """Each with whether it is our process, which may sit behind a wrapper script."""
+    ours = entry.launch.process if entry.launch else None
+    for path in Path(entry.config_dir).glob("sessions/*.json") if entry.config_dir else ():
+        status = read_status(path)
+        if status and status.session_id == entry.session_id:
+            yield status, bool(ours and descends_from(status.pid, ours.pid))

@@ -1,14 +1,17 @@
 """Claude's own record of a session: one JSON row a line. It lags a running session."""
 
 import mmap
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
+from threadline.core.answer import Answer
 from threadline.core.entry import ResumeEntry
-from threadline.core.text import well_formed
+from threadline.core.events import Located
+from threadline.harness.claude.messages import add_to_answer
 from threadline.harness.rows import Row, find_transcript, parse
 
 # Other kinds of row may mention a handoff, but the model never sees them.
@@ -70,9 +73,7 @@ def since(path: Path, handoff: str) -> list[Row]:
     """The rows from the handoff on."""
     for offset, row in _backwards(path, f"threadline-{handoff}"):
         if row.get("type") in _INPUTS:
-            with path.open("rb") as file:
-                file.seek(offset)
-                return list(parse(file))
+            return _from(path, offset)
     return []
 
 
@@ -104,12 +105,42 @@ def blocked(path: Path, handoff: str) -> str | None:
     return None
 
 
-def last_answer(path: Path) -> str | None:
-    for _, row in _backwards(path, '"type":"assistant"'):
-        match row:
-            case {
-                "message": {"model": model, "content": [*_, {"type": "text", "text": str(text)}]}
-            }:
-                if model != "<synthetic>" and not row.get("isSidechain"):
-                    return well_formed(text)
-    return None
+def last_run(path: Path) -> list[Row]:
+    """The rows from the latest prompt that the model has answered."""
+    answered = False
+    for offset, row in _backwards(path, '"type":"'):
+        answered = answered or (row.get("type") == "assistant" and not row.get("error"))
+        if answered and row.get("type") == "user" and "turnOrigin" in row:
+            return _from(path, offset)
+    return []
+
+
+def is_at_a_turns_end(path: Path) -> bool:
+    """Only a session on screen notes that. Cheap, since it reads only the last rows."""
+    for _, row in _backwards(path, '"type":"'):
+        if row.get("subtype") == "turn_duration" or row.get("type") in ("user", "assistant"):
+            return row.get("subtype") == "turn_duration" or bool(row.get("error"))
+    return False
+
+
+def located(hook: Row) -> Iterator[Located]:
+    """Each hook names the transcript, which is CONFIG_DIR/projects/FOLDER/ID.jsonl."""
+    path = Path(hook.get("transcript_path") or "")
+    if path.parent.parent.name == "projects":
+        yield Located(os.path.realpath(path.parents[2]), str(path))
+
+
+def last_answer(path: Path, ending_with: str = "") -> str | None:
+    """None also while the transcript doesn't have those last words yet."""
+    answer = Answer()
+    for row in last_run(path):
+        add_to_answer(answer, row)
+    return (
+        answer.text if answer.text and answer.text.rstrip().endswith(ending_with.strip()) else None
+    )
+
+
+def _from(path: Path, offset: int) -> list[Row]:
+    with path.open("rb") as file:
+        file.seek(offset)
+        return list(parse(file))

@@ -1,4 +1,4 @@
-"""Claude's words for errors, tools and permissions, in the router's terms."""
+"""Claude's words for tools, permissions and cost, in the router's terms."""
 
 import json
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from threadline.core.changes import FileChange
-from threadline.core.events import Outcome, ToolUsed
+from threadline.core.events import ToolUsed
 from threadline.core.models import Cost
 from threadline.core.text import one_line, well_formed
 from threadline.harness.rows import first_text
@@ -17,12 +17,6 @@ STREAM = ["-p", "--input-format", "stream-json", "--output-format", "stream-json
 WRITING_TOOLS = "^(?!(Read|Glob|Grep|WebFetch|WebSearch|ToolSearch|mcp__threadline__.*)$)"
 
 _TELLING = ("command", "file_path", "pattern", "url", "query", "description", "to", "path")
-_LOGIN = {"authentication_failed", "billing_error", "oauth_org_not_allowed", "account_on_hold"}
-_TRANSIENT = {"rate_limit", "server_error", "overloaded"}
-
-
-def error_outcome(kind: str | None) -> Outcome:
-    return "login" if kind in _LOGIN else "transient" if kind in _TRANSIENT else "api_error"
 
 
 def tool_detail(arguments: Any) -> str:

@@ -6,18 +6,20 @@ import time
 
 import threadline
 from threadline.core.entry import ResumeEntry
-from threadline.core.events import Event
+from threadline.core.events import Confirmed, Event, PendingWork
 from threadline.core.models import Approval, Profile, Reason
 from threadline.core.text import one_line
 from threadline.harness import rows
 from threadline.harness.base import Files, Handoff, Session
-from threadline.harness.codex import access, vocabulary
+from threadline.harness.codex import access, recovery, rollouts, vocabulary
 from threadline.harness.codex.fence import Fence
+from threadline.harness.codex.runs import Run
 from threadline.harness.codex.stream import Stream
 from threadline.harness.feed import Feed
 from threadline.system.process import reap_orphans, terminate
 
 FENCE = "fence.json"
+SILENCE = 2.0  # Seconds after the rollout ends a turn, before its report counts as lost.
 _SWEEPS = (0, 0.5, 2, 10)  # Seconds after an interrupt. No event reports a lost command.
 _SANDBOX = {"codex-linux-sandbox", "bwrap"}  # Each stage of its start can be the one that is lost.
 
@@ -39,14 +41,34 @@ class AppServer(Session):
         self._fence = Fence.model_validate_json(fence.read_bytes()) if fence.exists() else None
         self._swept: dict[str, str] = {}
         self._sweeps: list[float] = []
+        self._unreported: tuple[Run, rows.Row] | None = None
+
+    async def poll(self, entry: ResumeEntry) -> None:
+        self._unreported = None
+        handoff = entry.turn and entry.turn.handoff
+        if not handoff or time.time() - self.files.spool.stat().st_mtime < SILENCE:
+            return
+        if (path := rollouts.find(entry)) and time.time() - path.stat().st_mtime > SILENCE:
+            self._unreported = await asyncio.to_thread(recovery.ended_turn, path, handoff)
 
     def read(self, *, alive: bool) -> list[Event]:
         seen = self.cursor
-        lines = rows.parse(seen.new_lines(self.files.spool))
+        lines = list(rows.parse(seen.new_lines(self.files.spool)))
         events = [event for line in lines for event in seen.take(line, self.launch.id, self._fence)]
+        if self._unreported and not lines:
+            (run, turn), self._unreported = self._unreported, None
+            run.denied, seen.output_lost = seen.run.denied if seen.run else [], True
+            events += [Confirmed(run.handoff or ""), seen.end(run, turn)]
+        if seen.unavailable and seen.failure:
+            self.unavailable = Reason(code="launch_failed", message=one_line(seen.failure, 300))
+        subagents = [thread for thread in seen.turns if thread != seen.thread]
+        self.pending = [PendingWork(description="a subagent") for _ in subagents]
         self.running, self.waiting_on = bool(seen.run), seen.run.retrying if seen.run else None
         self.busy = bool(seen.run or seen.turns or seen.commands)
         return events
+
+    def outdated(self, entry: ResumeEntry) -> bool:
+        return self.cursor.output_lost or super().outdated(entry)
 
     async def obstacle(self) -> Reason | None:
         """Opens the thread first, so that a message is sent under Codex's own id for it."""

@@ -3,29 +3,17 @@
 import json
 from collections.abc import Iterator
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from threadline.core.events import Confirmed, Ended, Event, Opened, Progress, ToolDone, Unasked
 from threadline.core.models import Cost, Denial, Reason
 from threadline.harness.base import Cursor
 from threadline.harness.codex import access, install, vocabulary
 from threadline.harness.codex.fence import Fence
+from threadline.harness.codex.runs import Run
 from threadline.harness.rows import Row
 
 UNRESUMABLE = "Codex can't read the session's rollout."
-
-
-class Run(BaseModel):
-    """The turn that our thread is in."""
-
-    id: str
-    handoff: str | None = None
-    confirmed: bool = False
-    answer: str = ""
-    partial: bool = False  # The next message goes on with the answer.
-    blocked: str = ""
-    retrying: Reason | None = None
-    denied: list[Denial] = []
 
 
 class Stream(Cursor):
@@ -50,6 +38,9 @@ class Stream(Cursor):
     # Each thread's total, by which a repeated report is known.
     tokens: dict[str, int] = Field(default_factory=dict)
     cost: Cost | None = None
+    resets_at: float | None = None  # Set while the account has spent an allowance.
+    output_lost: bool = False  # After one failed write, the app server prints no more.
+    unavailable: bool = False  # The failure lies in the installation or its settings.
 
     def take(self, line: Row, launch: str, fence: Fence | None) -> Iterator[Event]:
         match line:
@@ -59,6 +50,8 @@ class Stream(Cursor):
                 yield from self._from_any_thread(method, thread, params)
                 if thread == self.thread:
                     yield from self._from_ours(method, params)
+            case {"method": "account/rateLimits/updated", "params": {"rateLimits": dict(limits)}}:
+                self.resets_at = vocabulary.reset_time(limits)
             case {"id": str(name), "result": dict(result)}:
                 yield from self._result(name, result, launch, fence)
             case {"id": str(name), "error": {"message": str(why)}}:
@@ -69,6 +62,7 @@ class Stream(Cursor):
             case ["greet"]:
                 self.greeted = install.is_recent(result["userAgent"])
                 self.failure = None if self.greeted else install.TOO_OLD
+                self.unavailable = not self.greeted
             case ["config"]:
                 self.theirs = access.Theirs.of(result)
             case ["open"] if fence and not access.took_hold(launch, result):
@@ -87,7 +81,7 @@ class Stream(Cursor):
             case ["open"] if why.startswith(("no rollout found", "failed to read thread")):
                 self.failure = UNRESUMABLE
             case ["greet" | "config" | "open"] | ["skills", _]:
-                self.failure = why
+                self.failure, self.unavailable = why, name == "config"
             case ["turn", handoff]:
                 yield Ended(handoff, "api_error", why, forgotten=True)
 
@@ -141,38 +135,34 @@ class Stream(Cursor):
         if run is None:
             return
         match method, params:
-            case "item/started", _:
+            case "item/started", {"item": item}:
                 run.retrying = None
+                if item["type"] != "agentMessage":  # A command may complete after the answer.
+                    run.take(item, "")
             case "item/completed", {"item": {"type": "userMessage", "clientId": str(handoff)}}:
                 run.handoff, run.confirmed = handoff, True
                 yield Confirmed(handoff)
             case "item/completed", {"item": {"type": "agentMessage", "text": str(text)} as item}:
                 if item.get("delivery"):  # Meant for the sender, while the work goes on.
                     yield Progress(text[:1000])
-                if not (run.answer and (item.get("delivery") or item["phase"] == "commentary")):
-                    run.answer = f"{run.answer}\n\n{text}" if run.partial else text
-                    run.partial = item["phase"] == "partial_answer"
-            case "hook/completed", {"run": {"status": "blocked" | "stopped", "entries": said}}:
-                run.blocked = " ".join(entry["text"] for entry in said)
+                run.take(item, text)
+            case "hook/completed", {"run": {"status": "blocked" | "stopped"} as hook}:
+                run.blocked = " ".join(entry["text"] for entry in hook["entries"])
+                if hook.get("eventName") == "stop":
+                    run.written.finish()
             case "error", {"willRetry": True, "error": error}:
                 code = "login" if vocabulary.error_outcome(error) == "login" else "backoff"
                 why = "The API fails, and Codex is trying again."
-                run.retrying = Reason(code=code, message=why)
+                run.retrying, run.cut = Reason(code=code, message=why), True
             case "turn/completed", {"turn": turn} if turn["id"] == run.id:
-                yield self._ended(run, turn)
-                self.run = self.cost = None
+                yield self.end(run, turn)
+
+    def end(self, run: Run, turn: Row) -> Ended:
+        ended = run.ended(turn, self.cost, self.resets_at)
+        self.turns.pop(self.thread or "", None)
+        self.run = self.cost = None
+        return ended
 
     def _run(self, turn: str) -> Run:
         self.run = self.run if self.run and self.run.id == turn else Run(id=turn)
         return self.run
-
-    def _ended(self, run: Run, turn: Row) -> Ended:
-        rest = self.cost, run.denied, not run.confirmed
-        if turn["status"] == "interrupted":
-            return Ended(run.handoff, "cut_short", "", *rest)
-        if turn["status"] != "completed" or turn.get("error"):
-            error = turn.get("error") or {"message": "The turn failed"}
-            return Ended(run.handoff, vocabulary.error_outcome(error), error["message"], *rest)
-        if run.handoff and not run.confirmed:  # Reported as a success.
-            return Ended(run.handoff, "blocked", run.blocked or "it gave no reason", *rest)
-        return Ended(run.handoff, "answered", run.answer, *rest)

@@ -13,9 +13,10 @@ from threadline.harness.rows import Row, first_text
 SHELL, PATCH = "exec_command", "apply_patch"
 
 _TRANSIENT = {
-    *("rateLimitExceeded", "usageLimitExceeded", "serverOverloaded", "internalServerError"),
+    *("rateLimitExceeded", "serverOverloaded", "internalServerError"),
     *("flexUnavailable", "policyCapacityUnavailable"),
 }
+_REFUSED = {"badRequest", "contextWindowExceeded", "other"}
 
 
 def error_outcome(error: Row) -> Outcome:
@@ -24,16 +25,29 @@ def error_outcome(error: Row) -> Outcome:
         match list(kind.values()):
             case [{"httpStatusCode": 401 | 402 | 403}]:
                 return "login"
+            case [{"httpStatusCode": 400 | 413 | 422}]:
+                return "refused"
             case [{"httpStatusCode": status}] if status in (None, 408, 429) or status >= 500:
                 return "transient"
         return "api_error"
-    # Two that Codex has no kind for.
-    no_key, cut = said.startswith("Missing environment variable"), said.startswith("stream discon")
-    if no_key or kind == "unauthorized" or kind.endswith("SpendLimitExceeded"):
+    # Codex has no kind for the three that are known by their words.
+    no_key = said.startswith("Missing environment variable")
+    if no_key or kind in ("unauthorized", "usageLimitExceeded") or "SpendLimit" in kind:
         return "login"
-    if cut or kind in _TRANSIENT:
+    if said.startswith("stream discon") or kind in _TRANSIENT:
         return "transient"
+    if said.startswith("Incomplete response") and said.endswith("max_output_tokens"):
+        return "cut_short"
+    if kind in _REFUSED:
+        return "refused"
     return "agent_limit" if kind == "sessionBudgetExceeded" else "api_error"
+
+
+def reset_time(limits: Row) -> float | None:
+    """When the last of the account's spent allowances starts again."""
+    windows = (limits.get(name) or {} for name in ("primary", "secondary"))
+    spent = [one.get("resetsAt") or 0 for one in windows if one.get("usedPercent", 0) >= 100]
+    return max(spent, default=0) or None
 
 
 def cost_of(usage: Row) -> Cost:

@@ -1,0 +1,40 @@
+"""An agent's answer, put together from the pieces in which a model writes it."""
+
+from pydantic import BaseModel
+
+
+class Answer(BaseModel):
+    """All text after the last tool call, and earlier text with which the model tried to end.
+
+    Text that leads up to a tool call only narrates the work, so the call drops that text.
+    """
+
+    finished: list[str] = []
+    latest: str = ""
+    continues: bool = True  # No tool call came first, so it may go on from an earlier run's text.
+
+    @property
+    def text(self) -> str:
+        # A hook that prolongs the turn often gets the same words again.
+        parts = dict.fromkeys(part for part in (*self.finished, self.latest) if part.strip())
+        return "\n\n".join(parts)
+
+    def add(self, text: str) -> None:
+        self.latest += text
+
+    def drop_latest(self) -> None:
+        self.latest = ""
+        self.continues = self.continues and bool(self.finished)
+
+    def finish(self) -> None:
+        """The model tried to end its turn with the latest text, but is made to go on."""
+        if self.latest.strip():
+            self.finished.append(self.latest)
+        self.latest = ""
+
+    def then(self, later: "Answer") -> "Answer":
+        """Joins an answer that was cut off to the next run's, which may go on or start over."""
+        parts = [*later.finished, later.latest]
+        if later.continues and not parts[0].startswith(self.latest):
+            parts[0] = self.latest + parts[0]
+        return Answer(finished=[*self.finished, *parts[:-1]], latest=parts[-1])

@@ -1,0 +1,38 @@
+"""The text in Claude's messages, which look alike in its output and in its transcript."""
+
+from threadline.core.answer import Answer
+from threadline.core.text import well_formed
+from threadline.harness.rows import Row
+
+# In Claude's note after a reply was cut off. With other words, the pieces become paragraphs.
+_RESUME = "Resume directly"
+
+
+def add_to_answer(answer: Answer, row: Row) -> None:
+    """Takes a line of the output or a row of the transcript."""
+    if row.get("parent_tool_use_id") or row.get("isSidechain"):  # A subagent's.
+        return
+    if row.get("type") == "assistant" and not row.get("error"):
+        for block in blocks_of(row):
+            if block.get("type") == "text":
+                answer.add(well_formed(block["text"]))
+            elif block.get("type") == "tool_use":
+                answer.drop_latest()
+    elif row.get("type") == "user":
+        if row.get("refusal_retry") or row.get("refusalRetry"):  # The API withheld the rest.
+            answer.drop_latest()
+        elif _RESUME not in text_of(row):
+            answer.finish()
+
+
+def blocks_of(row: Row) -> list[Row]:
+    match row:
+        case {"message": {"content": str(text)}}:
+            return [{"type": "text", "text": text}]
+        case {"message": {"content": list(blocks)}}:
+            return blocks
+    return []
+
+
+def text_of(row: Row) -> str:
+    return well_formed("".join(b["text"] for b in blocks_of(row) if b.get("type") == "text"))

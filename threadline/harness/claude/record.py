@@ -1,0 +1,127 @@
+"""What Claude said in a run and how the run ended, by the evidence of its transcript."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from threadline.core.answer import Answer
+from threadline.core.events import Ended, Outcome, UsageLimit
+from threadline.core.models import Denial
+from threadline.core.text import well_formed
+from threadline.harness.claude import transcripts
+from threadline.harness.claude.failures import failure_of
+from threadline.harness.claude.messages import add_to_answer, blocks_of, text_of
+from threadline.harness.claude.vocabulary import tokens_of, tool_detail
+from threadline.harness.rows import Row
+
+
+@dataclass
+class Record:
+    """One run, as far as the transcript has it. `outcome` is None until a row shows an ending."""
+
+    rows: list[Row] = field(default_factory=list)
+    answer: Answer = field(default_factory=Answer)
+    outcome: Outcome | None = None
+    cause: str = ""
+    limit: UsageLimit | None = None
+    over: bool = False  # Claude has noted the end, so no hook can still prolong the run.
+
+    @classmethod
+    def read(cls, transcript: str | None, handoff: str | None) -> "Record":
+        record = cls()
+        rows = transcripts.since(Path(transcript), handoff) if transcript and handoff else []
+        for row in rows:
+            next_prompt = record.rows and row.get("type") == "user" and "turnOrigin" in row
+            if next_prompt or row.get("subtype") == "turn_duration":
+                record.over = True
+                break
+            if not row.get("isSidechain"):
+                record._take(row)
+        return record
+
+    @property
+    def has_output(self) -> bool:
+        """From then on, an Escape leaves a row. An API error is output too."""
+        return any(row.get("type") == "assistant" for row in self.rows)
+
+    @property
+    def shared_with_a_person(self) -> bool:
+        """No hook announces some of the ways in which a person's words join a run."""
+        joined = self.rows and self.rows[0].get("attachment", {}).get("type") == "queued_command"
+        return bool(joined) or any(map(_has_a_persons_words, self.rows))
+
+    def ended(self, handoff: str, outcome: Outcome, *, forgotten: bool = False) -> Ended:
+        """The transcript has tokens, but no price."""
+        text = self.answer.text if outcome == "answered" else self.cause
+        return Ended(
+            handoff,
+            outcome,
+            text,
+            tokens_of(self.rows),
+            self._denials(),
+            forgotten,
+            answer=self.answer,
+            limit=self.limit,
+        )
+
+    def _take(self, row: Row) -> None:
+        self.rows.append(row)
+        add_to_answer(self.answer, row)
+        match row:
+            case {"type": "assistant", "error": str()}:
+                (self.outcome, self.limit), self.cause = failure_of(row), text_of(row)
+            case {"type": "assistant", "message": dict(message)}:
+                final = message.get("stop_reason") in ("end_turn", "stop_sequence")
+                self.outcome, self.cause, self.limit = "answered" if final else None, "", None
+            case {"type": "user"} if _is_interruption(row):
+                self.outcome = "interrupted"
+            case {"type": "user"} if self.outcome == "answered":
+                self.outcome = None  # Claude, or a Stop hook, has told the model to go on.
+            case {"attachment": {"type": "hook_stopped_continuation"} as hook}:
+                if hook.get("hookEvent") != "Stop":  # By then the answer is whole.
+                    name, why = hook.get("hookName"), hook.get("message") or "it gave no reason"
+                    self.outcome = "stopped_by_hook"
+                    self.cause = well_formed(f"The hook {name} stopped the turn: {why}")
+            case {"promptSubmitEnding": {"ending": {"reason": str(why)}, "promptKept": True}}:
+                self.outcome, self.cause = "blocked", well_formed(why)
+            case {"subtype": "stop_hook_summary"}:
+                spoken = [one for one in self.rows if one.get("type") in ("user", "assistant")]
+                if not (spoken and "hookFeedback" in spoken[-1]):
+                    self.outcome, self.over = self.outcome or "answered", True
+
+    def _denials(self) -> list[Denial]:
+        calls, denied = {}, []
+        for row in self.rows:
+            for block in blocks_of(row):
+                if block.get("type") == "tool_use":
+                    detail = tool_detail(block["input"])
+                    calls[block["id"]] = Denial(tool=block["name"], detail=detail)
+                elif row.get("toolDenialKind") and block.get("tool_use_id") in calls:
+                    denied.append(calls[block["tool_use_id"]])
+        return denied
+
+
+def _is_interruption(row: Row) -> bool:
+    match row:
+        case {"type": "user", "message": {"content": [*_, {"text": str(text)}]}}:
+            return text.startswith("[Request interrupted")
+    return False
+
+
+def _has_a_persons_words(row: Row) -> bool:
+    """Typed into the running turn, or into a dialog. Only choosing an option isn't that."""
+    match row:
+        case {"attachment": {"type": "queued_command", "humanTurn": True}}:
+            return True
+        case {"toolUseResult": {"questions": list(questions), "answers": dict(answers)} as result}:
+            labels = ", ".join(one["label"] for asked in questions for one in asked["options"])
+            parts = {part for answer in answers.values() for part in str(answer).split(", ")}
+            notes = (one.get("notes") for one in (result.get("annotations") or {}).values())
+            return not parts <= set(labels.split(", ")) or any(notes)
+        case {"permissionDecision": {"source": str(by)}, "message": {"content": [result, *more]}}:
+            refused_with_words = result.get("is_error") and "the user said" in str(result)
+            return (
+                by.startswith("user")
+                and not _is_interruption(row)
+                and bool(more or refused_with_words)
+            )
+    return False

@@ -1,0 +1,71 @@
+"""One turn of a Codex thread: what the agent has written, and how the turn ended."""
+
+from pydantic import BaseModel, Field
+
+from threadline.core.answer import Answer
+from threadline.core.events import Ended, Outcome, UsageLimit
+from threadline.core.models import Cost, Denial, Reason
+from threadline.core.text import well_formed
+from threadline.harness.codex import vocabulary
+from threadline.harness.rows import Row
+
+_NOT_TOOLS = {"agentmessage", "usermessage", "reasoning", "plan", "contextcompaction", "hookprompt"}
+
+
+class Run(BaseModel):
+    """The turn that our thread is in."""
+
+    id: str
+    handoff: str | None = None
+    confirmed: bool = False
+    written: Answer = Field(default_factory=Answer)
+    cut: bool = False  # The stream broke, so the next message goes on with the latest.
+    answer: str = ""  # Stands in if nothing is written: the latest commentary.
+    blocked: str = ""
+    retrying: Reason | None = None
+    denied: list[Denial] = []
+
+    def take(self, item: Row, text: str) -> None:
+        """Takes a completed item. The rollout writes the same kinds with a capital."""
+        kind, text = item["type"].lower(), well_formed(text)
+        if kind not in _NOT_TOOLS:
+            self.written.drop_latest()
+        elif kind == "agentmessage" and (item.get("delivery") or item.get("phase") == "commentary"):
+            self.answer = text
+        elif kind == "agentmessage":
+            if self.cut:
+                self.written.latest = self.written.then(Answer(latest=text)).latest
+            else:
+                self.written.add(f"\n\n{text}" if self.written.latest else text)
+            if item.get("phase"):  # The model has marked it as part of its answer.
+                self.written.finish()
+            self.cut = False
+
+    def ended(self, turn: Row, cost: Cost | None, resets_at: float | None) -> Ended:
+        outcome, text = self._outcome(turn)
+        spent = (turn.get("error") or {}).get("codexErrorInfo") == "usageLimitExceeded"
+        limit = UsageLimit(resets_at) if spent and resets_at else None
+        if outcome == "answered" and not self.written.text:
+            self.written.add(self.answer)
+        return Ended(
+            self.handoff,
+            "usage_limit" if limit else outcome,
+            self.written.text if outcome == "answered" else text,
+            cost,
+            self.denied,
+            forgotten=not self.confirmed,
+            answer=self.written,
+            limit=limit,
+        )
+
+    def _outcome(self, turn: Row) -> tuple[Outcome, str]:
+        if turn["status"] == "interrupted":
+            return "cut_short", ""
+        if turn["status"] != "completed" or turn.get("error"):
+            error = turn.get("error") or {"message": "The turn failed"}
+            return vocabulary.error_outcome(error), error["message"]
+        if self.handoff and not self.confirmed:  # Reported as a success.
+            return "blocked", self.blocked or "it gave no reason"
+        if self.blocked and not self.written.text:
+            return "stopped_by_hook", f"A hook stopped the turn: {self.blocked}"
+        return "answered", ""
