@@ -11,6 +11,7 @@ class Reply:
     blocks: list
     stop_reason: str | None = None
     cut: bool = False  # The connection drops after the last block.
+    error: str | None = None  # The stream ends there with an error of this type.
 
     def __post_init__(self):
         self.blocks = [

@@ -18,6 +18,7 @@ def test_an_answer_in_pieces_comes_whole_and_without_the_narration(world, kind):
     for script in (
         [Reply(["FIRST half, "], "max_tokens"), Reply(["SECOND half."])],
         [Reply(["FIRST half, "], cut=True), Reply(["SECOND half."])],
+        [Reply(["FIRST half, "], error="overloaded_error"), Reply(["FIRST half, SECOND half."])],
         [narration, Reply(["FIRST half, ", "SECOND half."])],
     ):
         world.model.script = script
@@ -27,14 +28,15 @@ def test_an_answer_in_pieces_comes_whole_and_without_the_narration(world, kind):
 def test_codexs_answer_in_pieces_comes_whole(world):
     world.agent("codex")
     codex.configure(world, retries=1)
+    command = 'await tools.exec_command({cmd: "true", login: false})'
     for script, reply in (
         ([Reply(["FIRST, "], "max_tokens"), Reply(["SECOND."])], "FIRST, SECOND."),
         ([Reply(["FIRST, "], cut=True), Reply(["SECOND."])], "FIRST, SECOND."),
         ([Reply(["FIRST, "], cut=True), Reply(["FIRST, again."])], "FIRST, again."),
-        ([Reply(["Hm.", tool_call("exec", code="text(1)")]), Reply(["A.", "B."])], None),
+        ([Reply(["Hm.", tool_call("exec", code=command)]), Reply(["A.", "B."])], "A.\n\nB."),
     ):
         world.model.script = script
-        assert world.ask("Go")["reply"].endswith(reply or "A.\n\nB.")
+        assert world.ask("Go")["reply"] == reply
 
 
 @pytest.mark.parametrize("kind", ["headless", "inbox"])

@@ -25,6 +25,7 @@ from threadline.store.store import Store
 
 LETTER = re.compile(r'<threadline-\w+ from="([\w ]+)" thread="\w+" message="([\w-]+)">')
 OUTCOMES = ["answered", "interrupted", "cut_short", "taken_over", "transient", "login", "api_error"]
+OUTCOMES += ["usage_limit", "stopped_by_hook", "no_answer"]
 
 
 class Agent:

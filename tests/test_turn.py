@@ -4,10 +4,11 @@ from hypothesis import strategies as st
 
 from threadline.core.config import Turns
 from threadline.core.events import Ended
-from threadline.core.models import Cost, Reason
+from threadline.core.models import Cost, Message, Reason
+from threadline.core.parts import Part
 from threadline.core.route import decide
 from threadline.core.states import TransitionError, check_transition
-from threadline.core.turn import MAX_BACKOFF, Turn, cancelled
+from threadline.core.turn import MAX_BACKOFF, Turn, cancelled, next_batch
 
 
 def running():
@@ -56,3 +57,18 @@ def test_the_shares_of_a_cost_add_up_to_the_whole(tokens, usd, among):
     whole = Cost(usd=usd, input_tokens=tokens)
     total = sum((whole.share(index, among) for index in range(among)), Cost())
     assert (total.input_tokens, total.usd) == (tokens, pytest.approx(usd, abs=1e-7))
+
+
+@pytest.mark.parametrize("with_parts", [0, 1])
+def test_a_message_with_parts_shares_its_turn_with_no_other(with_parts):
+    fields = {"thread": "t", "sender": "c-1", "text": "x", "created_at": 0, "updated_at": 0}
+    queue = [Message(id=f"m-{n}", **fields) for n in range(2)]
+    queue[with_parts].parts = [Part(text="x")]
+    assert next_batch(queue, 10_000) == queue[:1]
+
+
+def test_a_turn_waits_for_the_machine_however_long_that_takes():
+    turn = Turn(id="u", messages=["m"])
+    for _ in range(100):
+        turn.postpone(Reason(code="no_claude", message="Missing."), 0)
+    assert (turn.settle(), turn.paused.code, turn.not_before) == ({}, "no_claude", 30)

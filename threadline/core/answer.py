@@ -12,6 +12,7 @@ class Answer(BaseModel):
     finished: list[str] = []
     latest: str = ""
     continues: bool = True  # No tool call came first, so it may go on from an earlier run's text.
+    cut: bool = False  # The stream broke, so the next piece may go on or may start over.
 
     @property
     def text(self) -> str:
@@ -20,7 +21,8 @@ class Answer(BaseModel):
         return "\n\n".join(parts)
 
     def add(self, text: str) -> None:
-        self.latest += text
+        starts_over = self.cut and text.startswith(self.latest)
+        self.latest, self.cut = text if starts_over else self.latest + text, False
 
     def drop_latest(self) -> None:
         self.latest = ""

@@ -92,7 +92,9 @@ class Worker:
         if session:
             await self._permit(session)
             await self._brief_the_screen(session)
-        pause = await accounts.find_pause(self.hub.store, ledger.thread, ledger.entry.config_dir)
+        usage_limit = await accounts.find_pause(
+            self.hub.store, ledger.thread, ledger.entry.config_dir
+        )
         background = await self._background_work()
         ledger.thread = self.hub.store.thread(self.id) or ledger.thread
         with ledger.commit():
@@ -112,10 +114,10 @@ class Worker:
         idle_turn = turn and not turn.handoff
         paused = limits.pause(self.hub, ledger.thread, ledger.entry) if idle_turn else None
         if paused or not (turn and idle_turn) or turn.try_now:
-            pause = None
-        paused = pause.reason if pause else paused
+            usage_limit = None
+        paused = usage_limit.reason if usage_limit else paused
         due = bool(turn and not paused and time.time() >= turn.not_before)
-        if session and (self._share_slot(session, due, pause) or done):
+        if session and (self._share_slot(session, due, usage_limit) or done):
             await self.runner.close()
             return AGAIN
         if done:
@@ -136,7 +138,7 @@ class Worker:
         if background and not turn:
             ledger.wait_for(background)
             return CHECK_INTERVAL
-        return await self._route() if turn and due else self._rest(turn, paused, pause)
+        return await self._route() if turn and due else self._rest(turn, paused, usage_limit)
 
     async def _background_work(self) -> Reason | None:
         """What a child that has no turn still waits for, before it completes."""
@@ -161,7 +163,7 @@ class Worker:
         if session.launch.interactive and not (self.ledger.entry.turn or session.occupied):
             session.set_aside(await self.ledger.notes(for_a_message=False))
 
-    def _share_slot(self, session: Session, due: bool, pause: accounts.Pause | None) -> bool:
+    def _share_slot(self, session: Session, due: bool, usage_limit: accounts.Pause | None) -> bool:
         """Notes what the session needs of the cap. Returns whether to close it."""
         ledger, launch, turn = self.ledger, self.ledger.entry.launch, self.ledger.entry.turn
         assert launch
@@ -173,7 +175,7 @@ class Worker:
         # A session that was started for a turn gets that turn before it must make room.
         idle = not (session.busy or (turn and turn.handoff) or (launch.route and due))
         self.hub.slots.hold(self.id, idle=idle)
-        return launch.closing or (idle and (bool(pause) or self._should_close(due)))
+        return launch.closing or (idle and (bool(usage_limit) or self._should_close(due)))
 
     async def _make_worktree(self) -> float:
         ledger, worktree = self.ledger, self.ledger.thread.worktree
@@ -228,14 +230,14 @@ class Worker:
         return self.ledger.entry.active_at + self.hub.config.sessions.idle_timeout - time.time()
 
     def _rest(
-        self, turn: Turn | None, paused: Reason | None, pause: accounts.Pause | None
+        self, turn: Turn | None, paused: Reason | None, usage_limit: accounts.Pause | None
     ) -> float | None:
-        told = bool(pause and pause.thread != self.id)
-        repeat = told or bool(turn and turn.setbacks > 1 and (pause or not paused))
+        told = bool(usage_limit and usage_limit.thread != self.id)
+        repeat = told or bool(turn and turn.setbacks > 1 and (usage_limit or not paused))
         self.ledger.wait_for(paused or (turn.paused if turn else None), repeat=repeat)
         launch, session = self.ledger.entry.launch, self.ledger.session
         delays = [REST if paused else turn.not_before - time.time()] if turn else []
-        delays += [pause.until - time.time()] if pause else []
+        delays += [usage_limit.until - time.time()] if usage_limit else []
         if launch is None:
             self.hub.slots.release(self.id)
         elif launch.interactive or (session and session.busy):
@@ -326,7 +328,7 @@ class Worker:
         time_left = max(self.hub.config.turns.time_limit - turn.elapsed, BLIND)
         delay = 1.0 if turn.ending else min(SWEEP, time_left)
         if turn.confirmed or (turn.ending and session.cancels_unconfirmed):
-            ledger.wait_for(session.waiting_on)
+            ledger.wait_for(session.waiting_on, repeat=_is_login_again(turn, session))
             if turn.ending:
                 await session.interrupt()
         elif not session.gated and await self.runner.tracker.get_ahead_of(handoff):
@@ -336,3 +338,8 @@ class Worker:
                 self._handoff = ledger.handoff()
             ledger.wait_for(await session.offer(self._handoff))
         return delay
+
+
+def _is_login_again(turn: Turn, session: Session) -> bool:
+    """The agent's own retries show a lapsed login anew at each of our tries."""
+    return bool(turn.setbacks and session.waiting_on and session.waiting_on.code == "login")

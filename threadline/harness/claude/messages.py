@@ -6,6 +6,7 @@ from threadline.harness.rows import Row
 
 # In Claude's note after a reply was cut off. With other words, the pieces become paragraphs.
 _RESUME = "Resume directly"
+_BROKEN_STREAM = "mid-stream"
 
 
 def add_to_answer(answer: Answer, row: Row) -> None:
@@ -21,7 +22,11 @@ def add_to_answer(answer: Answer, row: Row) -> None:
     elif row.get("type") == "user":
         if row.get("refusal_retry") or row.get("refusalRetry"):  # The API withheld the rest.
             answer.drop_latest()
-        elif _RESUME not in text_of(row):
+        elif any(block.get("type") == "tool_result" for block in blocks_of(row)):
+            answer.add("\n\n" if answer.latest else "")  # Another call may yet drop that text.
+        elif _RESUME in text_of(row):
+            answer.cut = _BROKEN_STREAM in text_of(row)
+        else:
             answer.finish()
 
 

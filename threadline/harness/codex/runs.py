@@ -19,7 +19,6 @@ class Run(BaseModel):
     handoff: str | None = None
     confirmed: bool = False
     written: Answer = Field(default_factory=Answer)
-    cut: bool = False  # The stream broke, so the next message goes on with the latest.
     answer: str = ""  # Stands in if nothing is written: the latest commentary.
     blocked: str = ""
     retrying: Reason | None = None
@@ -33,13 +32,10 @@ class Run(BaseModel):
         elif kind == "agentmessage" and (item.get("delivery") or item.get("phase") == "commentary"):
             self.answer = text
         elif kind == "agentmessage":
-            if self.cut:
-                self.written.latest = self.written.then(Answer(latest=text)).latest
-            else:
-                self.written.add(f"\n\n{text}" if self.written.latest else text)
+            new_paragraph = self.written.latest and not self.written.cut
+            self.written.add(f"\n\n{text}" if new_paragraph else text)
             if item.get("phase"):  # The model has marked it as part of its answer.
                 self.written.finish()
-            self.cut = False
 
     def ended(self, turn: Row, cost: Cost | None, resets_at: float | None) -> Ended:
         outcome, text = self._outcome(turn)

@@ -153,7 +153,7 @@ class Stream(Cursor):
             case "error", {"willRetry": True, "error": error}:
                 code = "login" if vocabulary.error_outcome(error) == "login" else "backoff"
                 why = "The API fails, and Codex is trying again."
-                run.retrying, run.cut = Reason(code=code, message=why), True
+                run.retrying, run.written.cut = Reason(code=code, message=why), True
             case "turn/completed", {"turn": turn} if turn["id"] == run.id:
                 yield self.end(run, turn)
 

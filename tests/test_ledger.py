@@ -1,0 +1,34 @@
+"""A thread's state in memory never runs ahead of the disk."""
+
+import asyncio
+from contextlib import closing, suppress
+from types import SimpleNamespace
+
+import pytest
+
+from threadline.core.models import Profile
+from threadline.router.ledger import Ledger
+from threadline.router.threads import open_thread
+from threadline.store.store import Store
+
+
+@pytest.mark.parametrize("outer", ["transaction", "shared transaction"])
+def test_an_outer_rollback_takes_back_what_the_ledger_committed_inside_it(tmp_path, outer):
+    with closing(Store(tmp_path / "threadline.db")) as store:
+        thread = open_thread(store, "demo", None, Profile(folder="/"))
+        ledger = Ledger(SimpleNamespace(store=store), thread)
+
+        def change_and_fail():
+            with ledger.commit():
+                ledger.entry.hops, ledger.thread.state = 7, "completing"
+                store.change_thread(thread.id, state="completing")
+            raise LookupError
+
+        with suppress(LookupError):
+            if outer == "transaction":
+                with store.transaction():
+                    change_and_fail()
+            else:
+                asyncio.run(store.together(change_and_fail))
+        assert (ledger.entry, ledger.thread) == (store.entry(thread.id), store.thread(thread.id))
+        assert (ledger.entry.hops, ledger.thread.state) == (0, "active")
