@@ -1,15 +1,18 @@
 """Turns files' before and after into counts and patches."""
 
+import io
 import os
 import re
 from collections.abc import Iterator
 from urllib.parse import unquote_to_bytes
 
+from threadline.changes.git import GitError
 from threadline.changes.snapshots import Snapshots
 from threadline.core.changes import Diff, Ends, FileChange
 
 MAX_PATCH = 20 * 1024 * 1024
 FORMAT = ("-M", "-z", "--raw", "--numstat", "-p")
+BATCH = 50  # Files whose content is in memory at once.
 
 _STATUS = {"A": "added", "D": "deleted", "R": "renamed"}
 
@@ -18,14 +21,19 @@ async def render(snapshots: Snapshots, ends: Ends) -> tuple[Diff, bytes]:
     """The diff, and its files' patches one after another."""
     large = {name for name, pair in ends.items() if any(s and s[0] == "l" for s in pair)}
     stored = {name: pair for name, pair in ends.items() if name not in large}
-    output = await _compare(snapshots, stored) if stored else b""
     prefix = os.fsencode(os.path.relpath(snapshots.folder, snapshots.top) + "/")
-    files, patch = parse(output, prefix)
-    for name in sorted(large):
+    files, patch = parse(await _compare(snapshots, stored), prefix)
+    mixed = _with_mixed_line_ends(files, patch)
+    modified = (name for name, pair in stored.items() if mixed and all(pair))
+    names = [name for name in modified if _shown(unquote_to_bytes(name), prefix) in mixed]
+    if converted := await _as_git_compares(snapshots, {name: stored[name] for name in names}):
+        files, patch = parse(await _compare(snapshots, stored | converted), prefix)
+    same = {name for name, (old, new) in converted.items() if old == new}
+    for name in sorted(large | same):
         old, new = ends[name]
         status = "added" if old is None else "deleted" if new is None else "modified"
         files.append(_file(status, [unquote_to_bytes(name)], prefix))
-        files[-1].too_large = True
+        files[-1].too_large = name in large
     return Diff(files=files, ends=ends), patch
 
 
@@ -50,8 +58,49 @@ def parse(output: bytes, prefix: bytes = b"") -> tuple[list[FileChange], bytes]:
     return files, b"".join(kept)
 
 
+def _with_mixed_line_ends(files: list[FileChange], patch: bytes) -> set[str]:
+    """The files whose changed lines end some in CRLF and some in LF."""
+    found, source = set(), io.BytesIO(patch)
+    for file in files if b"\r\n" in patch else ():
+        hunks = source.read(file.patch_size).partition(b"\n@@")[2]
+        lines = re.findall(rb"(?m)^[-+].*", hunks)
+        if len({line.endswith(b"\r") for line in lines}) > 1:
+            found.add(file.path)
+    return found
+
+
+async def _as_git_compares(snapshots: Snapshots, ends: Ends) -> Ends:
+    """Both sides with LF line ends, for those files that the user's git converts."""
+    converted: Ends = {}
+    names = list(ends)
+    for start in range(0, len(names), BATCH):
+        if chosen := await snapshots.normalised(names[start : start + BATCH]):
+            sides = [side.split() for name in chosen for side in ends[name] if side]
+            blobs = await _store_with_lf(snapshots, [blob for _, blob in sides])
+            entries = [f"{mode} {blob}" for (mode, _), blob in zip(sides, blobs, strict=True)]
+            converted.update(
+                zip(chosen, zip(entries[::2], entries[1::2], strict=True), strict=True)
+            )
+    return converted
+
+
+async def _store_with_lf(snapshots: Snapshots, blobs: list[str]) -> list[str]:
+    """Returns the ids of the copies."""
+    reading = ("cat-file", "--batch=%(objectsize)")
+    source = io.BytesIO(await snapshots.git(*reading, feed="\n".join(blobs).encode()))
+    commands = []
+    for _ in blobs:
+        if not (size := source.readline().strip()).isdigit():
+            raise GitError("the store no longer has a file of the snapshot")
+        content = source.read(int(size) + 1)[:-1].replace(b"\r\n", b"\n")
+        commands.append(b"blob\nmark :1\ndata %d\n%s\nget-mark :1\n" % (len(content), content))
+    return (await snapshots.git("fast-import", "--quiet", feed=b"".join(commands))).decode().split()
+
+
 async def _compare(snapshots: Snapshots, ends: Ends) -> bytes:
     """Each side gets an index of just these files, so that they can come from different turns."""
+    if not ends:
+        return b""
     async with snapshots.lock:
         for side, index in enumerate(("before", "after")):
             for name in (index, f"{index}.lock"):
@@ -85,8 +134,12 @@ def _rows(listing: bytes) -> Iterator[tuple[str, list[bytes], list[bytes]]]:
             yield letter, paths, field.split(b"\t")[:2]
 
 
+def _shown(path: bytes, prefix: bytes) -> str:
+    return path.removeprefix(prefix).decode(errors="backslashreplace")
+
+
 def _file(status: str, paths: list[bytes], prefix: bytes) -> FileChange:
-    *old, new = (path.removeprefix(prefix).decode(errors="backslashreplace") for path in paths)
+    *old, new = (_shown(path, prefix) for path in paths)
     return FileChange.model_validate(
         {"path": new, "old_path": next(iter(old), None), "status": status}
     )

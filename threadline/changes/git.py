@@ -31,6 +31,8 @@ _USER_VARIABLES = re.compile(
 )
 # An empty fsmonitor is off in every version. Before 2.36, "false" is a program to run.
 _SETTINGS = ("core.hooksPath=/dev/null", "core.fsmonitor=", "log.showSignature=false")
+# The hooks that our commands can set off. Recent versions also take hooks from the configuration.
+_HOOKS = ("post-checkout", "post-index-change", "reference-transaction")
 
 _recent_enough: set[tuple[str, int]] = set()  # Programs, by real path and time of installation.
 
@@ -76,7 +78,8 @@ async def git(
     if installed not in _recent_enough:
         await _require_version(program)
         _recent_enough.add(installed)
-    process = await _start(program, (*settings(*_SETTINGS), *args), cwd, env or {})
+    overrides = settings(*_SETTINGS, *(f"hook.{event}.enabled=false" for event in _HOOKS))
+    process = await _start(program, (*overrides, *args), cwd, env or {})
     time_limit = LONG_TIME_LIMIT if slow else TIME_LIMIT
     return await _finish(process, args, cwd, feed, limit, okay, time_limit)
 
@@ -199,11 +202,17 @@ async def _end(process: asyncio.subprocess.Process) -> None:
     """Ends git and all that it started. SIGTERM comes first, so that git removes its locks."""
     try:
         _signal(process, signal.SIGTERM)
-        await asyncio.sleep(0)  # Lets the cancelled readers release the pipes.
-        with suppress(TimeoutError):  # The pipes are closed once they have been read to the end.
-            await asyncio.wait_for(process.communicate(), POLL_INTERVAL)
+        await _drain(process)
     finally:
         _signal(process, signal.SIGKILL)
+    await _drain(process)
+
+
+async def _drain(process: asyncio.subprocess.Process) -> None:
+    """Waits a moment for the exit. asyncio closes a pipe only once it is read to the end."""
+    await asyncio.sleep(0)  # Lets the cancelled readers release the pipes.
+    with suppress(TimeoutError):
+        await asyncio.wait_for(process.communicate(), POLL_INTERVAL)
 
 
 def _signal(process: asyncio.subprocess.Process, number: int) -> None:

@@ -1,19 +1,25 @@
 """Snapshots of a folder, in a git store of our own. The user's repository is only ever read.
 
-Its configuration is never loaded for them either, since that can name programs to run.
+The user's git says which files there are. Their content is stored with none of the user's
+configuration, since that can name programs to run.
 """
 
 import asyncio
+import functools
 import hashlib
 import os
 import shutil
 import stat
 import time
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
-from threadline.changes.git import GitError, git, words
+from threadline.changes.git import GitTimeout, git, joined, settings, words
+from threadline.changes.linked import is_linked, worktrees_of
+from threadline.changes.listing import Listing, by_repository, find_top, heeds_file_mode, normalised
+from threadline.changes.state import StatePlaces
 from threadline.core.changes import LARGE, Ends, Snapshot
 from threadline.core.config import Changes
 from threadline.core.errors import ThreadlineError
@@ -32,7 +38,6 @@ quotePath = false
 auto = 0
 """
 _AS_THEY_ARE = "* -text -filter -ident -working-tree-encoding !diff !eol\n"
-_EMPTY = b"e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
 
 
 class TooMuch(ThreadlineError):
@@ -44,14 +49,20 @@ class Snapshots:
     """Of one folder. Paths start at `top`, its repository's root, as `git apply` expects."""
 
     def __init__(self, home: Path, folder: str) -> None:
-        self.folder = self.top = folder
+        self.folder = self.top = os.path.realpath(folder)
         self.store = home / "snapshots" / hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
         self.lock = asyncio.Lock()
-        self._home = home
-        self._excludes: list[str] | None = None
+        self._state = StatePlaces.of(home, os.environ)
         self._tree: str | None = None  # That of the index.
-        self._large: list[str] = []
+        self._synced: bytes | None = None  # The digest of the listing that the index follows.
+        self._unindexed: set[bytes] = set()  # Of that listing: too large, missing, or no file.
+        self._flagged: str | None = None
+        self._repositories: set[bytes] = set()
         self._resting_until = 0.0
+
+    def leave_out(self, state: StatePlaces) -> None:
+        """Adds to the places whose state stays out of all later snapshots of this folder."""
+        self._state |= state
 
     async def take(self, limits: Changes) -> Snapshot | None:
         """None if it can't be done."""
@@ -60,17 +71,16 @@ class Snapshots:
                 try:
                     async with asyncio.timeout(TIME_LIMIT):
                         return await self._take(limits)
-                except (TooMuch, TimeoutError):
+                except (TooMuch, TimeoutError, GitTimeout):
                     self._resting_until = time.monotonic() + REST
                     await self.discard()
                     break
                 except (ThreadlineError, OSError):
-                    await (
-                        self.discard()
-                    )  # It is only a cache, so damage is mended by starting over.
+                    await self.discard()  # It is only a cache, so starting over mends damage.
         return None
 
     async def between(self, old: Snapshot, new: Snapshot) -> Ends:
+        """What changed. `new` must be fresh: the disk tells a deleted file from a hidden one."""
         sides: dict[str, list[str | None]] = {}
         if old.tree != new.tree:
             found = words(await self.git("diff-tree", "-r", "-z", old.tree, new.tree))
@@ -81,7 +91,15 @@ class Snapshots:
         for side, snapshot in enumerate((old, new)):
             for name, stamp in snapshot.large.items():
                 sides.setdefault(name, [None, None])[side] = f"large {stamp}"
-        return {name: (before, after) for name, (before, after) in sides.items() if before != after}
+        missing = [unquote_to_bytes(name) for name, (_, after) in sides.items() if after is None]
+        hidden = {quote_from_bytes(path) for path, _ in self._files(missing)}
+        if missing and old.flagged != new.flagged:
+            hidden |= self._flagged_in(new)
+        return {
+            name: (before, after)
+            for name, (before, after) in sides.items()
+            if before != after and name not in hidden
+        }
 
     async def holds(self, snapshot: Snapshot, paths: list[str]) -> list[str]:
         """Those of the folder's paths that are in it."""
@@ -95,15 +113,37 @@ class Snapshots:
             return os.lstat(os.path.join(os.fsencode(self.top), unquote_to_bytes(name)))
         return None
 
-    def unignored(self, ends: Ends, since: float) -> set[str]:
-        """The files that only seem new, because a changed .gitignore has brought them into view."""
-        if not any(os.path.basename(name) == ".gitignore" for name in ends):
-            return set()
-        added = (name for name, (before, _) in ends.items() if before is None)
-        return {name for name in added if (found := self.stat(name)) and found.st_ctime < since}
+    def only_seem_changed(self, ends: Ends, old: Snapshot, new: Snapshot) -> set[str]:
+        """The files that came into view, or came or went with a whole worktree.
+
+        Any edit to one of them is lost, since there is no earlier version to compare with.
+        """
+        added = {name for name, (before, _) in ends.items() if before is None}
+        found = added & self._flagged_in(old) if old.flagged != new.flagged else set()
+        moved = {before for before, after in ends.values() if after is None}
+        new_rules = any(os.path.basename(name) == ".gitignore" for name in ends)
+        for name in added:
+            older = (facts := self.stat(name)) and facts.st_ctime < old.at
+            if older and ends[name][1] not in moved:
+                found.update([name] if new_rules or not self._may_have_moved(name, old.at) else [])
+        if old.worktrees is not None:
+            whole = set(old.covered) ^ set(new.covered)
+            roots = tuple(encoded(os.path.relpath(decoded(one), self.top)) + "/" for one in whole)
+            found.update(name for name in ends if name.startswith(roots))
+        return found
+
+    async def normalised(self, names: list[str]) -> list[str]:
+        """Those files whose line ends the user's git turns into LF before it compares."""
+        found, paths = [], [*map(unquote_to_bytes, names)]
+        for root, group in by_repository(self._repositories, paths).items():
+            if root in self._repositories:
+                place = os.path.join(self.top, os.fsdecode(root))
+                inside = await normalised(place, [path.removeprefix(root) for path in group])
+                found += [quote_from_bytes(root + path) for path in inside]
+        return found
 
     async def discard(self) -> None:
-        self._tree = self._excludes = None
+        self._tree = self._synced = None
         await asyncio.to_thread(shutil.rmtree, self.store, ignore_errors=True)
 
     async def git(
@@ -113,106 +153,133 @@ class Snapshots:
             "GIT_DIR": str(self.store),
             "GIT_WORK_TREE": self.top,
             "GIT_INDEX_FILE": str(self.store / index),
-            "GIT_CONFIG_GLOBAL": "/dev/null",
+            "GIT_CONFIG_GLOBAL": os.devnull,
             "GIT_CONFIG_NOSYSTEM": "1",
         }
-        return await git(*args, cwd=self.top, env=env, feed=feed, limit=limit)
+        return await git(*args, cwd=self.top, env=env, feed=feed, limit=limit, slow=True)
 
     async def _take(self, limits: Changes) -> Snapshot:
-        if not self.store.exists():
-            self._tree = self._excludes = None
-        paths = [] if self._excludes is not None else await self._prepare()
-        paths += map(unquote_to_bytes, self._large)  # git won't list one that it ignores.
+        top, file_mode = await asyncio.gather(find_top(self.folder), heeds_file_mode(self.folder))
+        if self._synced and (top or self.folder) != self.top:
+            await self.discard()  # Its paths start at another root.
+        self.top = top or self.folder
+        if not (self._synced and self.store.exists()):
+            self._prepare()
         os.utime(self.store)
         at = self.store.stat().st_mtime  # By the clock that stamps the files.
         (self.store / "index.lock").unlink(missing_ok=True)  # Left by a git that was killed.
-        large: dict[str, str] = {}
-        entered: set[bytes] = set()
-        while True:
-            paths += await self._changed()
-            if len(paths) > limits.max_files:
-                raise TooMuch
-            nested = {path for path in paths if path.endswith(b"/")} - entered
-            await self._add([path for path in paths if not path.endswith(b"/")], large)
-            if not nested:
-                break
-            # git looks inside another repository only if the index has an entry there.
-            seeds = (b"100644 %s\t%s.threadline-seed\0" % (_EMPTY, path) for path in nested)
-            await self.git("update-index", "-z", "--index-info", feed=b"".join(seeds))
-            paths, entered = [], entered | nested
-        self._tree = self._tree or (await self.git("write-tree")).decode().strip()
-        self._large = list(large)
-        return Snapshot(tree=self._tree, at=at, large=large)
-
-    async def _changed(self) -> list[bytes]:
-        assert self._excludes is not None
-        inside = ["--", f":(literal){os.path.relpath(self.folder, self.top)}"]
-        if not Path(self.folder).is_relative_to(self._home) and self._home.is_relative_to(self.top):
-            inside.append(f":(literal,exclude){self._home.relative_to(self.top)}")
-        known, new = await asyncio.gather(
-            self.git("diff-files", "-z", "--name-only", *inside),
-            self.git("ls-files", "-z", "--others", "--exclude-standard", *self._excludes, *inside),
+        listing = Listing(self.top, self._state.within(self.top, self.folder))
+        _, changed, worktrees = await asyncio.gather(
+            listing.read(self.folder, self.store, repository=bool(top)),
+            self.git(*_file_mode(file_mode or not top), "diff-files", "-z", "--name-only"),
+            worktrees_of(top),
         )
-        return words(known) + words(new)
+        self._repositories = listing.repositories
+        large = await self._sync(listing, set(words(changed)), file_mode or not top, limits)
+        self._tree = self._tree or (await self.git("write-tree")).decode().strip()
+        covered = [*filter(is_linked, map(listing.place, sorted(listing.repositories - {b""})))]
+        worktrees = dict.fromkeys(covered, "") | worktrees
+        return Snapshot(
+            tree=self._tree,
+            at=at,
+            large=large,
+            flagged=self._flagged,
+            worktrees={encoded(path): commit for path, commit in worktrees.items()},
+            covered=[*map(encoded, covered)],
+        )
 
-    async def _add(self, paths: list[bytes], large: dict[str, str]) -> None:
-        if not paths:
-            return
-        known_large = set(large)
-        kept, dropped = await asyncio.to_thread(self._sort, paths, large)
-        if dropped:
-            await self.git(
-                "update-index", "-z", "--force-remove", "--stdin", feed=b"".join(dropped)
-            )
-        if kept:
-            # Many files go much faster into one pack than into an object each.
-            packed = ["-c", "core.bigFileThreshold=0"] if len(kept) > 500 else []
-            update = ["update-index", "-z", "--add", "--remove", "--replace", "--stdin"]
-            await self.git(*packed, *update, feed=b"".join(kept))
-        if kept or dropped or large.keys() != known_large:
+    async def _sync(
+        self, listing: Listing, changed: set[bytes], file_mode: bool, limits: Changes
+    ) -> dict[str, str]:
+        """Makes our index hold the listing's files as they are. Returns those too large for it."""
+        digest, synced, self._synced = listing.digest(), self._synced, None
+        new, gone = self._unindexed, set[bytes]()
+        if digest != synced:
+            indexed = set(words(await self.git("ls-files", "-z")))
+            visible, flagged = await asyncio.to_thread(listing.files)
+            new, gone = visible - indexed, indexed - visible
+            self._flagged = self._keep_list(flagged)
+        paths = sorted(new | (changed - gone))
+        if len(paths) > limits.max_files:
+            raise TooMuch
+        kept, large = await asyncio.to_thread(self._sort, paths)
+        self._unindexed = set(paths).difference(kept)
+        gone |= self._unindexed & changed
+        if kept or gone:
             self._tree = None
+        if gone:
+            await self.git("update-index", "-z", "--force-remove", "--stdin", feed=joined([*gone]))
+        for root, group in by_repository(listing.repositories, kept).items():
+            heeded = await heeds_file_mode(listing.place(root)) if root else file_mode
+            # Many files go much faster into one pack than into an object each.
+            packed = settings("core.bigFileThreshold=0") if len(group) > 500 else []
+            update = ["update-index", "-z", "--add", "--remove", "--replace", "--stdin"]
+            await self.git(*packed, *_file_mode(heeded), *update, feed=joined(group))
+        self._synced = digest
+        return large
 
-    def _sort(self, paths: list[bytes], large: dict[str, str]) -> tuple[list[bytes], list[bytes]]:
-        """Those for the index, and those to be kept out of it."""
-        kept, dropped, size = [], [], 0
-        for path in paths:
-            try:
-                found = os.lstat(place := os.path.join(os.fsencode(self.top), path))
-            except OSError:
-                dropped.append(path + b"\0")
-                continue
-            plain = stat.S_ISREG(found.st_mode)
-            if plain and (found.st_size > LARGE or not os.access(place, os.R_OK)):
+    def _sort(self, paths: list[bytes]) -> tuple[list[bytes], dict[str, str]]:
+        """Those for the index, and the stamps of those that are too large or can't be read."""
+        kept, large, size = [], {}, 0
+        for path, found in self._files(paths):
+            readable = os.access(os.path.join(os.fsencode(self.top), path), os.R_OK)
+            if stat.S_ISREG(found.st_mode) and (found.st_size > LARGE or not readable):
                 large[quote_from_bytes(path)] = f"{found.st_size}:{found.st_mtime_ns}"
-                dropped.append(path + b"\0")
-            elif plain or stat.S_ISLNK(found.st_mode):
-                kept.append(path + b"\0")
-                size += found.st_size
             else:
-                dropped.append(path + b"\0")
+                kept.append(path)
+                size += found.st_size
         if size > MAX_NEW_BYTES:
             raise TooMuch
-        return kept, dropped
+        return kept, large
 
-    async def _prepare(self) -> list[bytes]:
-        """Learns what the user's git would ignore. Returns what it tracks all the same."""
-        for name in ("objects", "refs", "info"):
+    def _files(self, paths: Iterable[bytes]) -> Iterator[tuple[bytes, os.stat_result]]:
+        """Those paths that are now a file or a link, and don't lie beyond a link."""
+        top, resolve = os.fsencode(self.top), functools.cache(os.path.realpath)
+        for path in paths:
+            folder = os.path.dirname(place := os.path.join(top, path))
+            try:
+                found = os.lstat(place)
+            except OSError:
+                continue
+            if stat.S_IFMT(found.st_mode) in (stat.S_IFREG, stat.S_IFLNK):
+                yield from [(path, found)] if resolve(folder) == folder else []
+
+    def _keep_list(self, paths: list[bytes]) -> str | None:
+        """Stores the paths, which a sparse checkout has too many of for the database."""
+        if not paths:
+            return None
+        name = hashlib.sha1(content := joined(paths)).hexdigest()
+        (self.store / "lists" / name).write_bytes(content)
+        return name
+
+    def _flagged_in(self, snapshot: Snapshot) -> set[str]:
+        content = (
+            (self.store / "lists" / snapshot.flagged).read_bytes() if snapshot.flagged else b""
+        )
+        return set(map(quote_from_bytes, words(content)))
+
+    def _may_have_moved(self, name: str, since: float) -> bool:
+        """Renaming a folder leaves the times of its files as they were, but not its own."""
+        above = (self.stat(str(folder)) for folder in PurePosixPath(name).parents[:-1])
+        return any(found and found.st_ctime >= since for found in above)
+
+    def _prepare(self) -> None:
+        self._tree = self._synced = None
+        for name in ("objects", "refs", "info", "lists"):
             (self.store / name).mkdir(parents=True, exist_ok=True)
         (self.store / "HEAD").write_text("ref: refs/heads/none\n")
         (self.store / "config").write_text(_CONFIG)
         (self.store / "info/attributes").write_text(_AS_THEY_ARE)
-        self.top, files, tracked = self.folder, [], []
-        config = ["config", "--global", "--path", "core.excludesFile"]
-        files.append((await git(*config, cwd="/", okay=(0, 1))).removesuffix(b"\n"))
-        with suppress(GitError):  # It is a plain folder.
-            top = await git("rev-parse", "--show-toplevel", cwd=self.folder)
-            # As it is in a repository that ignores it, such as one of dotfiles.
-            at_top = os.path.samefile(top[:-1], self.folder)
-            if at_top or not await git("check-ignore", ".", cwd=self.folder, okay=(0, 1)):
-                where = ["rev-parse", "--path-format=absolute", "--git-path", "info/exclude"]
-                files.append((await git(*where, cwd=self.folder))[:-1])
-                ignored = ["ls-files", "-z", "-c", "-i", "--exclude-standard", "--full-name"]
-                tracked = words(await git(*ignored, cwd=self.folder))
-                self.top = os.fsdecode(top[:-1])
-        self._excludes = [f"--exclude-from={os.fsdecode(f)}" for f in files if os.path.isfile(f)]
-        return tracked
+
+
+def encoded(path: str) -> str:
+    """A path as a snapshot names it: JSON can't hold every name that a file can have."""
+    return quote_from_bytes(os.fsencode(path))
+
+
+def decoded(name: str) -> str:
+    return os.fsdecode(unquote_to_bytes(name))
+
+
+def _file_mode(heeded: bool) -> list[str]:
+    return settings(f"core.fileMode={heeded}")

@@ -39,12 +39,17 @@ class Diff(BaseModel):
     ends: Ends = {}
     estimated: bool = False
     overlap: bool = False
+    beyond_ends: bool = False  # It also lists files that no snapshot holds.
 
 
 class Snapshot(BaseModel):
     tree: str
     at: float
     large: dict[str, str] = {}  # Kept out of the tree, and known by size and time.
+    flagged: str | None = None  # Names the store's list of the files that git is told to skip.
+    # Other worktrees, by percent-encoded absolute path, each with its commit if that is known.
+    worktrees: dict[str, str] | None = None  # None in a snapshot that release 0.1.0 took.
+    covered: list[str] = []  # Those worktrees whose files are in the tree.
 
 
 class Span(BaseModel):
@@ -60,6 +65,7 @@ class Span(BaseModel):
     ahead_of: str | None = None  # The handoff that waited for its base.
     overlap: bool = False
     guesses: list[FileChange] = []  # From the tool calls, in case there is no snapshot.
+    outside: list[FileChange] = []  # The same for files outside the folder, which none covers.
 
 
 def follow(first: Ends, then: Ends) -> Ends | None:

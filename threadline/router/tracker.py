@@ -3,16 +3,21 @@
 import asyncio
 import os
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from threadline.changes import linked
 from threadline.changes.diffs import render
+from threadline.changes.snapshots import decoded
+from threadline.changes.state import StatePlaces
 from threadline.core.changes import Diff, Ends, FileChange, Snapshot, Span, by_file, follow
 from threadline.core.errors import ThreadlineError
 from threadline.core.events import Confirmed, Ended, Event, ToolDone, ToolUsed
 from threadline.core.models import new_id
 from threadline.harness.base import Files
+from threadline.harness.registry import environment_for
 from threadline.router.ledger import Ledger
 from threadline.store.changes import Stretch
 
@@ -47,7 +52,8 @@ class Tracker:
             if isinstance(event, Confirmed) or (isinstance(event, ToolUsed) and event.writes):
                 span = span or self._new_span()
             if span and not span.read_only and isinstance(event, ToolUsed) and event.writes:
-                span.tools, span.guesses = True, by_file([*span.guesses, *self._guess(event)])
+                span.tools = True
+                self._guess(span, event.edit)
             if span and span.tools and isinstance(event, ToolDone):
                 _claim(files.gate, "late")  # With hooks off, nothing held the tool back.
         if span and over:
@@ -130,13 +136,37 @@ class Tracker:
             read_only=self.ledger.thread.profile.access == "read",
         )
 
-    def _guess(self, event: ToolUsed) -> list[FileChange]:
-        folder = Path(self.ledger.thread.profile.folder)
-        if event.edit is None or not (path := folder / event.edit.path).is_relative_to(folder):
-            return []
-        return [event.edit.model_copy(update={"path": str(path.relative_to(folder))})]
+    @property
+    def _confined(self) -> bool:
+        """Whether the session can't leave its folder, so that nothing outside is its work."""
+        return self.ledger.thread.profile.access != "full"
 
-    def _borne_out(self, guess: FileChange) -> bool:
+    def _state_places(self) -> StatePlaces:
+        env, own = environment_for(self.ledger.thread.profile), self.ledger.entry.config_dir
+        return StatePlaces.of(self.hub.home.path, env, *([own] if own else []))
+
+    def _guess(self, span: Span, edit: FileChange | None) -> None:
+        """Notes what a tool call would change."""
+        if edit is None or "\0" in edit.path:
+            return
+        folder = self.ledger.thread.profile.folder
+        named = Path(os.path.normpath(os.path.join(folder, edit.path)))
+        real = Path(os.path.realpath(os.path.join(folder, edit.path)))
+        if self._state_places().within("/", folder).hides(bytes(real.relative_to("/"))):
+            return
+        inside = real.is_relative_to(folder)
+        path = named if inside and named.is_relative_to(folder) else real
+        guess = edit.model_copy(update={"path": self._shown(path)})
+        if inside:
+            span.guesses = by_file([*span.guesses, guess])
+        elif not self._confined:
+            span.outside = by_file([*span.outside, guess])
+
+    def _shown(self, path: str | Path) -> str:
+        relative = os.path.relpath(path, self.ledger.thread.profile.folder)
+        return os.fsencode(relative).decode(errors="backslashreplace")
+
+    def _borne_out(self, guess: FileChange, base: Snapshot | None = None) -> bool:
         """A call that was refused, or that failed, leaves its file as it was."""
         launch = self.ledger.entry.launch
         assert launch
@@ -144,8 +174,8 @@ class Tracker:
             written = Path(self.ledger.thread.profile.folder, guess.path).stat().st_mtime
         except (OSError, ValueError):
             return guess.status == "deleted"
-        # Not since the span's start, which a daemon that was away learns of late.
-        return written > launch.at - COARSE
+        # Never since the span's start, which a daemon that was away learns of late.
+        return written > (base.at if base else launch.at) - COARSE
 
     def _neighbours(self) -> list[Ledger]:
         """The other threads that are at work in this folder, or in one above or below it."""
@@ -163,8 +193,11 @@ class Tracker:
         return found
 
     async def _snapshot(self) -> Snapshot | None:
-        folder, config = self.ledger.thread.profile.folder, self.hub.config.changes
-        return await self.hub.shelf.of(folder).take(config) if config.enabled else None
+        if not self.hub.config.changes.enabled:
+            return None
+        snapshots = self.hub.shelf.of(self.ledger.thread.profile.folder)
+        snapshots.leave_out(self._state_places())
+        return await snapshots.take(self.hub.config.changes)
 
     async def _baseline(self, wanted: Span, files: Files) -> None:
         base = None if wanted.read_only else await self._snapshot()
@@ -180,6 +213,7 @@ class Tracker:
             return base
         span = used[0].model_copy(update={"base": base})
         span.guesses = by_file(guess for one in used for guess in one.guesses)
+        span.outside = by_file(guess for one in used for guess in one.outside)
         ended_at = files.spool.stat().st_mtime if files.spool.exists() else time.time()
         stretch, end = await self._measure(span)
         diff, mixed = stretch.diff, bool(update.span and update.span.tools)
@@ -197,11 +231,12 @@ class Tracker:
 
     async def _measure(self, span: Span) -> tuple[Stretch, Snapshot | None]:
         snapshots = self.hub.shelf.of(self.ledger.thread.profile.folder)
-        diff, patch = Diff(files=[*filter(self._borne_out, span.guesses)], estimated=True), b""
+        guesses = filter(self._borne_out, [*span.guesses, *span.outside])
+        diff, patch = Diff(files=[*guesses], estimated=True), b""
         if span.base and (end := await self._snapshot()):
             with suppress(ThreadlineError, OSError):  # The store was started over meanwhile.
                 ends = await snapshots.between(span.base, end)
-                old = snapshots.unignored(ends, span.base.at)
+                old = snapshots.only_seem_changed(ends, span.base, end)
                 diff, patch = await render(
                     snapshots, {k: v for k, v in ends.items() if k not in old}
                 )
@@ -210,14 +245,59 @@ class Tracker:
                     f.deletions for f in diff.files if os.path.basename(f.path) == ".gitignore"
                 )
                 diff.estimated = bool(old) or (any(freed) and len(diff.files) > 1)
+                await self._add_elsewhere(diff, span, span.base, end)
         else:
             end = None
         diff.overlap = span.overlap
         return Stretch(diff=diff, patch=patch), end
 
+    async def _add_elsewhere(self, diff: Diff, span: Span, base: Snapshot, end: Snapshot) -> None:
+        """Adds an estimate of what the run changed where the snapshots don't reach."""
+        found = {guess.path: guess for guess in span.outside if self._borne_out(guess, base)}
+        try:
+            async with asyncio.timeout(PATIENCE):
+                for worktree, commit, own in self._other_worktrees(span, base, end):
+                    start = commit or await linked.first_commit(worktree)
+                    written = await linked.written_since(worktree, start, base.at)
+                    diff.estimated |= bool(written) or not commit
+                    for path, file in written if own else ():
+                        file.path = self._shown(path)
+                        found[file.path] = file
+        except (ThreadlineError, OSError):  # TimeoutError is one of these.
+            diff.estimated = True
+        if found:
+            diff.files += found.values()
+            diff.estimated = diff.beyond_ends = True
+
+    def _other_worktrees(
+        self, span: Span, base: Snapshot, end: Snapshot
+    ) -> Iterator[tuple[str, str, bool]]:
+        """The worktrees that the session may have worked in, and that the snapshots lack.
+
+        Each comes with the commit that it was at, if it was there, and whether it is known to be
+        the session's: made during the run, or named by this run's calls or an earlier summary.
+        """
+        if self._confined or base.worktrees is None or not end.worktrees:
+            return
+        _, earlier = self.hub.store.changes(self.ledger.thread.id, None)
+        named = [file.path for file in (*span.guesses, *span.outside, *earlier)]
+        others = [other for other in self.hub.crew.ledgers() if other is not self.ledger]
+        taken = [Path(other.thread.profile.folder) for other in others]
+        for name in end.worktrees.keys() - (set(base.covered) & set(end.covered)):
+            worktree = Path(decoded(name))
+            shown = f"{self._shown(worktree)}/"
+            is_named = any(path.startswith(shown) for path in named)
+            of_a_thread = worktree.is_relative_to(self.hub.home.path) or any(
+                folder.is_relative_to(worktree) for folder in taken
+            )
+            if is_named or not of_a_thread:
+                is_new = name not in base.worktrees
+                yield str(worktree), base.worktrees.get(name, ""), is_named or is_new
+
     async def _extend(self, last: Stretch | None, new: Stretch) -> Stretch:
         """One that replaces the last with the net change; failing that, one that follows it."""
-        guessed = any(one.diff.files and not one.diff.ends for one in (last, new) if one)
+        diffs = [one.diff for one in (last, new) if one]
+        guessed = any(diff.beyond_ends or (diff.files and not diff.ends) for diff in diffs)
         if last and not guessed and (ends := follow(last.diff.ends, new.diff.ends)) is not None:
             with suppress(ThreadlineError, OSError):
                 snapshots = self.hub.shelf.of(self.ledger.thread.profile.folder)

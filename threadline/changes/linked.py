@@ -1,0 +1,98 @@
+"""The other worktrees of a folder's repository, which an agent can make or move into at any time.
+
+There is no snapshot to compare them with, so what changed in them is an estimate.
+"""
+
+import os
+import re
+import stat
+from contextlib import suppress
+from pathlib import Path
+
+from threadline.changes.git import GitError, git, git_text, words
+from threadline.changes.listing import OFFLINE
+from threadline.core.changes import LARGE, FileChange
+
+_STATUS = {b"A": "added", b"D": "deleted"}
+
+
+async def worktrees_of(top: str | None) -> dict[str, str]:
+    """The repository's linked worktrees other than `top`, each with the commit that it is at."""
+    if top is None:
+        return {}
+    listing = await git_text("worktree", "list", "--porcelain", cwd=top)
+    # The first entry is the main worktree.
+    found = re.findall(r"\n\nworktree (.*)\nHEAD (\w+)", listing)
+    heads = {os.path.realpath(path): head for path, head in found}
+    return {path: head for path, head in heads.items() if path != top and is_linked(path)}
+
+
+def is_linked(folder: str) -> bool:
+    """Whether the folder is a linked worktree, and neither a clone nor a submodule."""
+    with suppress(OSError, ValueError):
+        if (pointer := Path(folder, ".git")).is_file():
+            git_dir = os.fsdecode(pointer.read_bytes()).removeprefix("gitdir: ").rstrip("\r\n")
+            return Path(folder, git_dir, "commondir").exists()
+    return False
+
+
+async def first_commit(worktree: str) -> str:
+    """The commit that a worktree was made at, or its present one if it keeps no reflog."""
+    with suppress(GitError):
+        if log := await git_text("rev-list", "--walk-reflogs", "HEAD", "--", cwd=worktree):
+            return log.split()[-1]
+    return "HEAD"
+
+
+async def written_since(worktree: str, commit: str, moment: float) -> list[tuple[str, FileChange]]:
+    """The files that were written since then and differ from that commit, by absolute path."""
+    env = OFFLINE | await _without_filters(worktree)
+    comparing = ("diff-index", "-z", "--raw", "--numstat", "--no-renames", "--ignore-submodules")
+    fields = iter(words(await git(*comparing, commit, "--", cwd=worktree, env=env)))
+    statuses, found = {}, []
+    for row in fields:
+        if row.startswith(b":"):  # Also for a file that was only touched, which gets no counts.
+            statuses[next(fields)] = _STATUS.get(row[-1:], "modified")
+            continue
+        additions, deletions, name = row.split(b"\t", 2)
+        if _written_at(path := os.path.join(worktree, os.fsdecode(name))) >= moment:
+            counts = {"additions": additions, "deletions": deletions} if additions != b"-" else {}
+            facts = {"path": "", "status": statuses[name], "binary": not counts, **counts}
+            found.append((path, FileChange.model_validate(facts)))
+    untracked = ("ls-files", "-z", "--others", "--exclude-standard")
+    for name in words(await git(*untracked, cwd=worktree, env=env)):
+        if _written_at(path := os.path.join(worktree, os.fsdecode(name))) >= moment:
+            found.append((path, _added(path)))
+    return found
+
+
+async def _without_filters(folder: str) -> dict[str, str]:
+    """Variables that switch off every filter, since git runs them to compare a file."""
+    listing = await git_text("config", "-z", "--name-only", "--list", cwd=folder)
+    filters = {key.rpartition(".")[0] for key in listing.split("\0") if key.startswith("filter.")}
+    keys = [f"{name}.{key}" for name in filters for key in ("clean", "process", "required")]
+    first = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
+    env = {"GIT_CONFIG_COUNT": str(first + len(keys))}
+    for number, key in enumerate(keys, first):
+        env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": ""}
+    return env
+
+
+def _written_at(path: str) -> float:
+    """For a file that is gone, when the nearest folder above it last changed."""
+    for place in (Path(path), *Path(path).parents):
+        with suppress(OSError):
+            return place.lstat().st_ctime
+    return 0
+
+
+def _added(path: str) -> FileChange:
+    file = FileChange(path="", status="added")
+    with suppress(OSError):
+        found = os.lstat(path)
+        file.too_large = found.st_size > LARGE
+        if stat.S_ISREG(found.st_mode) and not file.too_large:
+            content = Path(path).read_bytes()
+            file.binary = b"\0" in content[:8000]  # As git decides it.
+            file.additions = 0 if file.binary else len(content.splitlines())
+    return file

@@ -1,0 +1,96 @@
+"""The files that Threadline and the harnesses keep for themselves.
+
+They change in every turn and hold transcripts and credentials. So where a folder contains them, as
+the user's home does, they stay out of snapshots, worktrees and reviews.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from threadline.system.environment import settings_folder
+
+_SETTINGS_FOLDERS = {"CLAUDE_CONFIG_DIR": ".claude", "CODEX_HOME": ".codex"}
+# Each is a variable, its default under the user's home, and the folders in it.
+_STATE_FOLDERS = (
+    ("HOME", "", ("Library/Caches/claude-cli-nodejs",)),
+    ("XDG_CACHE_HOME", ".cache", ("claude", "claude-cli-nodejs")),
+    ("XDG_DATA_HOME", ".local/share", ("claude",)),
+    ("XDG_STATE_HOME", ".local/state", ("claude",)),
+    ("TMPDIR", "/tmp", (f"claude-{os.getuid()}",)),
+)
+# In the user's home or a settings folder, with its lock, backups and temporary copies.
+_STATE_FILE = rb"\.claude\.json(\..*)?\Z"
+# What people write in a settings folder. The rest is state, since each release adds to that.
+_AUTHORED = (
+    rb"(agents|commands|hooks|output-styles|prompts|rules|scripts|skills(?!/\.system)|worktrees)"
+    rb"(/|\Z)|(settings(\.local)?|keybindings|hooks)\.json\Z|[^/]*\.(md|toml|sh|py|js)\Z"
+)
+
+
+@dataclass(frozen=True)
+class StateFilter:
+    """Tells the state among paths that start at a repository's root."""
+
+    always: re.Pattern[bytes]
+    unless_tracked: re.Pattern[bytes]
+
+    def hides(self, path: bytes, *, tracked: bool = False) -> bool:
+        return bool(self.always.match(path) or (not tracked and self.unless_tracked.match(path)))
+
+
+@dataclass(frozen=True)
+class StatePlaces:
+    """Where state is kept, by real path."""
+
+    folders: frozenset[str] = frozenset()  # All that is in them is state.
+    settings: frozenset[str] = frozenset()  # These also hold what people write.
+    user_homes: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, home: str | Path, env: Mapping[str, str], *settings: str) -> "StatePlaces":
+        """For Threadline's home, agents that run with `env`, and any other settings folders."""
+        folders = [
+            os.path.join(settings_folder(env, variable, default), name)
+            for variable, default, names in _STATE_FOLDERS
+            for name in names
+        ]
+        usual = (
+            settings_folder(chosen, variable, name)
+            for variable, name in _SETTINGS_FOLDERS.items()
+            for chosen in (env, {**env, variable: ""})  # Other sessions may use the default.
+        )
+        user_home = settings_folder(env, "HOME", "")
+        return cls(_real([home, *folders]), _real([*usual, *settings]), _real([user_home]))
+
+    def __or__(self, other: "StatePlaces") -> "StatePlaces":
+        return StatePlaces(
+            self.folders | other.folders,
+            self.settings | other.settings,
+            self.user_homes | other.user_homes,
+        )
+
+    def within(self, top: str, folder: str) -> StateFilter:
+        """The filter for paths from `top`. A place that `folder` lies inside hides nothing."""
+
+        def prefixes(places: Iterable[str]) -> list[bytes]:
+            return [
+                re.escape(os.fsencode(os.path.relpath(place, top) + "/").removeprefix(b"./"))
+                for place in places
+                if Path(place).is_relative_to(top) and Path(place) not in Path(folder).parents
+            ]
+
+        always = prefixes(self.folders - {folder})
+        always += [prefix + _STATE_FILE for prefix in prefixes(self.user_homes | self.settings)]
+        unless_tracked = [b"%s(?!%s)" % (prefix, _AUTHORED) for prefix in prefixes(self.settings)]
+        return StateFilter(_any_of(always), _any_of(unless_tracked))
+
+
+def _real(places: Iterable[str | Path]) -> frozenset[str]:
+    return frozenset(map(os.path.realpath, places))
+
+
+def _any_of(patterns: list[bytes]) -> re.Pattern[bytes]:
+    return re.compile(b"|".join(sorted(patterns)) or b"(?!)", re.DOTALL)
