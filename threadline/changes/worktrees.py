@@ -1,75 +1,163 @@
 """A git worktree and a branch for one thread. Every step is safe to take again after a crash."""
 
+import asyncio
 import os
+import re
 import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from threadline.changes.git import GitError, git
+from threadline.changes.git import git, git_text, joined, settings, words
+from threadline.changes.listing import shows_untracked
+from threadline.changes.state import StatePlaces
+from threadline.changes.status import SCRATCH_SETTINGS, Status, copy_index, is_readable, read_status
+from threadline.core.errors import ThreadlineError
 from threadline.core.models import Worktree
 
 _FALLBACK = {"name": "Threadline", "email": "threadline@localhost"}
-
-
-async def _say(*args: str, cwd: str, env: dict[str, str] | None = None) -> str:
-    return os.fsdecode(await git(*args, cwd=cwd, env=env, okay=(0, 1))).removesuffix("\n")
+_ENV_FILE = re.compile(rb"(\A|/)\.env[^/]*\Z")
+# core.ignoreStat would mark every file assume-unchanged, and so hide the agent's work.
+_CHECKOUT_SETTINGS = settings("core.ignoreStat=false", "submodule.recurse=false")
 
 
 async def create(worktree: Worktree) -> str:
-    """Returns the commit that it starts from, which holds the source's files as they are now."""
-    top, ref = await _say("rev-parse", "--show-toplevel", cwd=worktree.source), worktree.branch
+    """Returns the commit that it starts from, which holds the source's files as they are now.
+
+    It sets `worktree.branch` to another name if git can't have the planned one.
+    """
+    top = await git_text("rev-parse", "--show-toplevel", cwd=worktree.source)
     at_top = os.path.samefile(top, worktree.source)
-    if not at_top and await _say("check-ignore", ".", cwd=worktree.source):
-        raise GitError("its repository ignores this folder, so a worktree would lack it")
+    if not at_top and await git_text("check-ignore", ".", cwd=worktree.source):
+        why = "Its repository ignores this folder, so a worktree would lack it."
+        raise ThreadlineError("git_failed", f"{why} Run git init there, or do without.")
     Path(worktree.path).parent.mkdir(exist_ok=True)
-    base = await _commit_files(top, f"{worktree.path}.index", "Work in progress before " + ref)
-    # No agent has run in it yet, so whatever is there is a first try of ours.
-    shutil.rmtree(worktree.path, ignore_errors=True)
-    with suppress(GitError):
-        await git("worktree", "remove", "--force", "--force", worktree.path, cwd=top)
-    await git("worktree", "add", "-B", ref, worktree.path, base, cwd=top)
+    worktree.branch = await _possible_name(top, worktree.branch)
+    await _discard(worktree, top)  # No agent has run in it yet, so that was a first try of ours.
+    message, untracked = f"Work in progress before {worktree.branch}", await shows_untracked(top)
+    base, carried = await _commit_files(worktree, top, message, untracked=untracked)
+    try:
+        adding = ("worktree", "add", "--quiet", "-B", worktree.branch, worktree.path, base)
+        await git(*_CHECKOUT_SETTINGS, *adding, cwd=top, slow=True)
+        await _check_out_beyond_the_cone(worktree.path, carried)
+    except ThreadlineError:
+        await _discard(worktree, top)
+        raise
     return base
 
 
 async def commit(worktree: Worktree, title: str) -> str:
     """Puts what the agent left uncommitted on its branch, and returns that branch's name."""
-    head = await _commit_files(worktree.path, f"{worktree.path}.index", title)
-    await git("reset", "--quiet", "--mixed", head, cwd=worktree.path)
-    return await _say("symbolic-ref", "--quiet", "--short", "HEAD", cwd=worktree.path) or head
+    path = worktree.path
+    head, _ = await _commit_files(worktree, path, title, untracked=True)
+    resetting = ("reset", "--quiet", "--mixed", head, "--")
+    await git(*_CHECKOUT_SETTINGS, *resetting, cwd=path, slow=True)
+    return await git_text("symbolic-ref", "--quiet", "--short", "HEAD", cwd=path) or head
 
 
 async def remove_if_merged(worktree: Worktree) -> bool:
     """Only if the source has all that it holds, down to the work in progress that it began with."""
     path, source = worktree.path, worktree.source
     try:
-        merged = await _say("rev-parse", "HEAD", cwd=source)
-        ahead = await _say("rev-list", "-1", "HEAD", worktree.branch, f"^{merged}", "--", cwd=path)
-        if ahead or await _say("status", "--porcelain", "--ignored", "-unormal", cwd=path):
+        merged = await git_text("rev-parse", "HEAD", cwd=source)
+        ahead = ("rev-list", "-1", "HEAD", f"refs/heads/{worktree.branch}", f"^{merged}", "--")
+        if await git_text(*ahead, cwd=path) or await _has_other_files(path):
             return False
-        await git("worktree", "remove", path, cwd=source)
+        await git("worktree", "remove", path, cwd=source, slow=True)
         await git("branch", "-D", worktree.branch, cwd=source)
-    except GitError:
+    except ThreadlineError:
         return False
     return True
 
 
-async def _commit_files(top: str, index: str, message: str) -> str:
-    """A commit on HEAD with the files as they are, or HEAD itself. No ref or index is touched."""
-    env = {"GIT_INDEX_FILE": index}
-    head = await _say("rev-parse", "--quiet", "--verify", "HEAD", cwd=top)
+async def _has_other_files(path: str) -> bool:
+    """Than its commit has. A file that git is told to skip may hold an edit, so it counts."""
+    status = ("status", "--porcelain", "--ignored", "-unormal", "--ignore-submodules=none")
+    rows = words(await git("ls-files", "-z", "-v", cwd=path))
+    flagged = (os.fsdecode(row[2:]) for row in rows if not row.startswith(b"H "))
+    present = any(os.path.lexists(os.path.join(path, name)) for name in flagged)
+    return present or bool(await git(*status, cwd=path, slow=True))
+
+
+async def _possible_name(top: str, branch: str) -> str:
+    """A branch named `threadline` rules out `threadline/ID`; on macOS, in any letter case."""
+    blocking = f"refs/heads/{branch.partition('/')[0]}"
+    refs = await git_text("for-each-ref", "--format=%(refname)", "refs/heads/*", cwd=top)
+    return branch.replace("/", "-") if blocking in refs.lower().split("\n") else branch
+
+
+async def _discard(worktree: Worktree, top: str) -> None:
+    """Removes whatever there is of its folder, its registration and its branch."""
+    await asyncio.to_thread(shutil.rmtree, worktree.path, ignore_errors=True)
+    with suppress(ThreadlineError):
+        await git("worktree", "remove", "--force", "--force", worktree.path, cwd=top)
+    if await git_text("rev-parse", "-q", "--verify", f"refs/heads/{worktree.branch}", cwd=top):
+        await git("update-ref", "-d", f"refs/heads/{worktree.branch}", cwd=top)
+
+
+async def _check_out_beyond_the_cone(path: str, carried: list[bytes]) -> None:
+    """A worktree is as sparse as its source, but must have the work in progress on disk."""
+    rows = words(await git("ls-files", "-z", "-t", cwd=path))
+    if skipped := sorted({row[2:] for row in rows if row.startswith(b"S ")}.intersection(carried)):
+        restoring = ("checkout", "--ignore-skip-worktree-bits", "HEAD")
+        listed = ("--pathspec-from-file=-", "--pathspec-file-nul")
+        unfolded = settings("index.sparse=false")  # A sparse index lists only their folders.
+        command = (*_CHECKOUT_SETTINGS, *unfolded, "--literal-pathspecs", *restoring, *listed)
+        await git(*command, cwd=path, feed=joined(skipped), slow=True)
+
+
+async def _commit_files(
+    worktree: Worktree, top: str, message: str, *, untracked: bool
+) -> tuple[str, list[bytes]]:
+    """A commit on HEAD with all that `git status` shows, or HEAD itself; and the paths of that.
+
+    No ref is touched, and no index of the user's.
+    """
+    head = await git_text("rev-parse", "--quiet", "--verify", "HEAD", cwd=top)
+    scratch = Path(f"{worktree.path}.scratch")
+    shutil.rmtree(scratch, ignore_errors=True)  # Left by a daemon that was killed.
+    scratch.mkdir()
     try:
-        Path(f"{index}.lock").unlink(missing_ok=True)
-        await git("read-tree", head or "--empty", cwd=top, env=env)
-        await git("add", "--update", cwd=top, env=env)
-        await git("add", "--all", "--", ":(exclude,glob)**/.env*", cwd=top, env=env)
-        tree = await _say("write-tree", cwd=top, env=env)
+        env = await copy_index(top, str(scratch))
+        status = await read_status(top, env, untracked=untracked)
+        home = Path(worktree.path).parent.parent
+        added = await asyncio.to_thread(_to_add, status, top, home)
+        tree = await _write_tree(top, env, added, status.deleted)
     finally:
-        Path(index).unlink(missing_ok=True)
-    if head and tree == await _say("rev-parse", f"{head}^{{tree}}", cwd=top):
-        return head
-    settings = []
+        shutil.rmtree(scratch, ignore_errors=True)
+    if head and tree == await git_text("rev-parse", f"{head}^{{tree}}", cwd=top):
+        return head, []
+    chosen = ["i18n.commitEncoding=UTF-8"]
     for key, value in _FALLBACK.items():
-        if not await _say("config", f"user.{key}", cwd=top):
-            settings += ["-c", f"user.{key}={value}"]
-    making = [*settings, "commit-tree", "--no-gpg-sign", tree, *(["-p", head] if head else [])]
-    return (await git(*making, cwd=top, feed=message.encode())).decode().strip()
+        if not await git_text("config", f"user.{key}", cwd=top):
+            chosen.append(f"user.{key}={value}")
+    making = ["commit-tree", "--no-gpg-sign", tree, *(["-p", head] if head else [])]
+    made = await git(*settings(*chosen), *making, cwd=top, feed=message.encode())
+    return made.decode().strip(), [*added, *status.staged]
+
+
+def _to_add(status: Status, top: str, home: Path) -> list[bytes]:
+    """Leaves out nested repositories, likely secrets, and files that can't be read."""
+    state = StatePlaces.of(home, os.environ).within(top, top)
+    new = (
+        path
+        for path in status.untracked
+        if not (path.endswith(b"/") or _ENV_FILE.search(path) or state.hides(path))
+    )
+    place = os.fsencode(top)
+    return [path for path in (*status.changed, *new) if is_readable(os.path.join(place, path))]
+
+
+async def _write_tree(top: str, env: dict[str, str], added: list[bytes], gone: list[bytes]) -> str:
+    async def run(*args: str, feed: bytes = b"") -> bytes:
+        return await git(*SCRATCH_SETTINGS, *args, cwd=top, env=env, feed=feed, slow=True)
+
+    await run("update-index", "-z", "--force-remove", "--stdin", feed=joined(gone))
+    await run("update-index", "-z", "--add", "--remove", "--replace", "--stdin", feed=joined(added))
+    # A conflict with nothing to read, as in a submodule that isn't checked out, takes our side.
+    rows = sorted(words(await run("ls-files", "-z", "--unmerged")), key=lambda row: b" 2\t" in row)
+    if rows:
+        resolved = [re.sub(rb" \d\t", b" 0\t", row, count=1) for row in rows]
+        removed = [b"0" + row[row.index(b" ") :] for row in resolved]
+        await run("update-index", "-z", "--index-info", feed=joined(removed + resolved))
+    # A partial clone may lack the content of files that aren't checked out.
+    return (await run("write-tree", "--missing-ok")).decode().strip()

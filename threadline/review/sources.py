@@ -43,7 +43,7 @@ async def freeze(hub: Hub, thread: Thread, scope: Scope) -> tuple[Diff, list[byt
     folder = find_folder(thread.profile.folder)
     if scope.source == "thread":
         stretches = hub.store.stretches(thread.id, None, patches=True)
-    elif found := await checkout.changes(folder, scope):
+    elif found := await checkout.changes(folder, scope, hub.home.path):
         stretches = [Stretch(diff=Diff(files=found[0]), patch=found[1])]
     else:
         raise _too_large("The patch is over 5 MiB.")

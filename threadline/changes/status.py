@@ -1,0 +1,58 @@
+"""What the user's own `git status` says of a checkout, on a scratch copy of its index."""
+
+import os
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from threadline.changes.git import git, git_text, settings, words
+
+# The copy is one whole file, and no line end is a reason to refuse.
+SCRATCH_SETTINGS = settings("core.splitIndex=false", "index.sparse=false", "core.safecrlf=false")
+
+_SUBMODULE, _ABSENT = b"160000", b"000000"
+
+
+@dataclass
+class Status:
+    """How the files differ from the index. Paths start at the repository's root."""
+
+    changed: list[bytes] = field(default_factory=list)
+    deleted: list[bytes] = field(default_factory=list)
+    untracked: list[bytes] = field(default_factory=list)  # A nested repository ends in a slash.
+    staged: list[bytes] = field(default_factory=list)  # Where the index differs from HEAD.
+
+
+async def copy_index(folder: str, scratch: str) -> dict[str, str]:
+    """Returns the variable that makes git use the copy, which keeps every file's flags."""
+    index = Path(folder, await git_text("rev-parse", "--git-path", "index", cwd=folder))
+    with suppress(FileNotFoundError):  # Nothing was ever added.
+        shutil.copy2(index, f"{scratch}/index")  # Git needs its time to notice the latest edits.
+    return {"GIT_INDEX_FILE": f"{scratch}/index"}
+
+
+def is_readable(path: bytes) -> bool:
+    """Whether git can store it: a link, a file, or a repository that is checked out."""
+    storable = os.path.isfile(path) or os.path.exists(os.path.join(path, b".git"))
+    return os.path.islink(path) or (storable and os.access(path, os.R_OK))
+
+
+async def read_status(top: str, env: dict[str, str], *, untracked: bool) -> Status:
+    asking = ("status", "--porcelain=v2", "-z", "--no-renames", "-uall" if untracked else "-uno")
+    status = Status()
+    for row in words(await git(*SCRATCH_SETTINGS, *asking, cwd=top, env=env, slow=True)):
+        if row.startswith(b"? "):
+            status.untracked.append(row[2:])
+        elif row.startswith(b"u "):
+            _, _, _, _, _, _, on_disk, *_, path = row.split(b" ", 10)
+            (status.deleted if on_disk == _ABSENT else status.changed).append(path)
+        elif row.startswith(b"1 "):
+            _, letters, submodule, _, in_index, on_disk, *_, path = row.split(b" ", 8)
+            if not letters.startswith(b"."):
+                status.staged.append(path)
+            if letters.endswith(b".") or (letters.endswith(b"M") and submodule.startswith(b"S.")):
+                continue  # The index has it as it is, or has the commit that a submodule is at.
+            replaced = on_disk == _SUBMODULE and in_index != _SUBMODULE  # By a nested repository.
+            (status.deleted if on_disk == _ABSENT or replaced else status.changed).append(path)
+    return status
