@@ -120,10 +120,13 @@ def test_messages_wait_while_a_person_has_resumed_the_session(world):
     assert world.final(later)["reply"] == "seen: MK-a MK-b MK-c"
 
 
-def test_a_mistake_in_codexs_settings_is_named(world):
+def test_a_mistake_in_codexs_settings_is_named_and_waited_out(world):
     world.agent("codex")
     codex.configure(world, "approval_policy = 'sometimes'")
-    assert "sometimes" in world.ask("Hello")["error"]["message"]
+    message = world.send("MK-a")
+    assert "sometimes" in world.waits_on(message, "launch_failed")["waiting_on"]["message"]
+    codex.configure(world)
+    assert world.final(message)["reply"] == "seen: MK-a"
 
 
 @pytest.mark.parametrize(
