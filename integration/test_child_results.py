@@ -85,3 +85,14 @@ def test_the_result_has_the_answer_to_the_owners_correction_and_says_so(world):
     (result,) = results(world, 1)
     assert "The owner stepped in" in result and result.endswith("\n\nI switched")
     assert "md5" not in result.rpartition("stepped in")[2]
+
+
+def test_a_child_goes_on_after_a_passing_error_in_the_run_that_took_in_the_report(world):
+    world.ask("Go\n" + child(tool("Agent", description="search", prompt="[[hold gate]]")))
+    child_waits(world)
+    world.model.refuser = lambda r: (
+        529 if "notification" in r.turn and "cut short" not in r.turn else None
+    )
+    reports_on(world, "The subagent found it.")
+    world.model.release("gate")
+    assert results(world, 1)[0].endswith("The subagent found it.")

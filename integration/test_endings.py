@@ -5,7 +5,7 @@ import os
 import pytest
 
 from integration import codex
-from integration.replies import Reply, tool_call
+from integration.replies import Refusal, Reply, tool_call
 from integration.sandbox import hooks, tool, until
 from integration.test_daemon import in_namespace
 
@@ -123,3 +123,18 @@ def test_what_the_agent_says_of_its_subagents_report_is_kept_whole(world, kind):
     world.model.release("gate")
     remarks = until(lambda: world.client.show("demo")["remarks"])
     assert [remark["text"] for remark in remarks] == ["FIRST, SECOND."]
+
+
+def test_what_the_agent_says_of_a_task_that_a_person_started_is_not_kept(world):
+    world.agent("inbox", args=["--allowedTools", "Bash"])
+    world.ask("MK-a")
+    task = tool_call("Bash", command="until [ -e go ]; do sleep 0.05; done", run_in_background=True)
+    world.model.script = [Reply([task]), Refusal(529)]  # So that no Stop hook lists the task.
+    world.screen().submit("Mine")
+    world.screen().shows("529")
+    world.ask("MK-b")
+    world.model.script = [Reply(["PRIVATE"])]
+    (world.folder / "go").touch()
+    world.screen().shows("PRIVATE")
+    world.ask("MK-c")
+    assert world.client.show("demo")["remarks"] == []

@@ -132,6 +132,15 @@ def test_queued_messages_wait_for_what_is_missing_for_a_while(world, missing, co
     assert world.final(queued)["state"] == "answered"
 
 
+def test_a_message_waits_while_the_agent_cannot_start(world):
+    state = world.user / ".claude.json"
+    whole = state.read_text()
+    state.write_text(whole[:20])
+    assert world.waits_on(message := world.send("MK-a"), "launch_failed")["state"] != "delivered"
+    state.write_text(whole)
+    assert world.final(message)["reply"] == "seen: MK-a"
+
+
 @pytest.mark.parametrize("kind", ["headless", "inbox"])
 def test_the_folder_that_the_running_agent_reports_is_believed(world, kind):
     (theirs := world.root / "work-profile").mkdir()
@@ -233,3 +242,15 @@ def test_reset_moves_a_turn_that_waits(world):
     world.client.reset("demo")
     assert world.final(message)["reply"] == "seen: MK-a"
     assert world.last.session != session
+
+
+@pytest.mark.parametrize("kind", ["headless", "inbox"])
+def test_a_session_with_background_work_or_a_draft_is_not_replaced(world, kind):
+    world.agent(kind, args=["--allowedTools", "Bash"])
+    server = tool("Bash", command="sleep 600", run_in_background=True)
+    world.ask(server if kind == "headless" else "MK-a")
+    if kind == "inbox":
+        world.screen().type("half a thought")
+    pid, world.model.outage = world.session()["pid"], 400
+    assert "threadline reset" in world.ask("MK-b")["error"]["message"]
+    assert world.session()["pid"] == pid

@@ -26,6 +26,7 @@ def test_a_reply_has_each_piece_once_but_for_those_that_led_up_to_a_tool_call(st
             undecided = []
         elif step == "error":
             earlier, run = earlier.then(run), Answer()
+            kept, undecided = kept + undecided, []
         elif run.latest:
             run.finish()
             kept, undecided = kept + undecided, []

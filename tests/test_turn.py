@@ -72,3 +72,16 @@ def test_a_turn_waits_for_the_machine_however_long_that_takes():
     for _ in range(100):
         turn.postpone(Reason(code="no_claude", message="Missing."), 0)
     assert (turn.settle(), turn.paused.code, turn.not_before) == ({}, "no_claude", 30)
+
+
+def test_time_spent_on_anything_but_backing_off_does_not_count_as_an_outage():
+    turn = running()
+    assert turn.ended(Ended("h", "transient", "529"), 0, Turns()) == {}
+    assert turn.ended(Ended("h", "transient", "529"), 5 * 86400, Turns()) == {}
+
+
+def test_a_turn_that_release_0_1_0_stored_is_never_run_again_in_a_new_session():
+    stored = Turn.model_validate({"id": "u", "messages": ["m"], "heard": True})
+    assert not stored.blames_session(Ended("h", "refused"))
+    fresh = Turn.model_validate_json(running().model_dump_json())
+    assert fresh.blames_session(Ended("h", "refused"))

@@ -37,6 +37,8 @@ class Answer(BaseModel):
     def then(self, later: "Answer") -> "Answer":
         """Joins an answer that was cut off to the next run's, which may go on or start over."""
         parts = [*later.finished, later.latest]
-        if later.continues and not parts[0].startswith(self.latest):
+        if not later.continues:  # The model was told that this text is kept.
+            parts.insert(0, self.latest)
+        elif not parts[0].startswith(self.latest):
             parts[0] = self.latest + parts[0]
         return Answer(finished=[*self.finished, *parts[:-1]], latest=parts[-1])

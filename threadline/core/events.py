@@ -33,7 +33,8 @@ class PendingWork(BaseModel):
     """A subagent, background command or timer that outlasts the run that started it."""
 
     description: str
-    will_report: bool = True  # False for a command that may never end, such as a server.
+    is_command: bool = False  # It may never end, as a server doesn't.
+    time_limited: bool = False  # The agent has said how long the command may take.
     started_at: float = 0
     output: str | None = None  # The file that a command prints to.
 

@@ -11,8 +11,9 @@ Whose trouble it is decides what becomes of the messages:
 """
 
 from collections.abc import Iterable
+from typing import Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from threadline.core.answer import Answer
 from threadline.core.config import Turns
@@ -43,6 +44,11 @@ def failed(code: str, message: str) -> Ending:
 
 def cancelled(code: str, message: str) -> Ending:
     return Ending(state="cancelled", error=Reason(code=code, message=message))
+
+
+def refused(said: str) -> Ending:
+    remedy = "If later messages fail too, start a new session with: threadline reset THREAD"
+    return failed("api_error", f"{said.rstrip('.')}. {remedy}")
 
 
 Endings = dict[str, Ending]  # By message id.
@@ -82,7 +88,7 @@ class Turn(BaseModel):
     paused: Reason | None = None
     not_before: float = 0
     errors: int = 0
-    errors_since: float = 0
+    backed_off: float = 0  # Seconds. Counted, since the clock also runs while a laptop sleeps.
     crashes: int = 0
     elapsed: float = 0
     cost: Cost | None = None
@@ -93,7 +99,15 @@ class Turn(BaseModel):
     repeats_note: bool = False  # The present handoff asks the agent to go on once more.
     setbacks: int = 0  # Tries in a row that the machine or the account has held up.
     try_now: bool = False  # The owner wants a try, although the account's limit hasn't reset.
+    refusal: str | None = None  # The API's error, until the turn has moved for it or has failed.
     refused_session: SessionAddress | None = None  # The session that this turn has moved from.
+
+    @model_validator(mode="after")
+    def _assume_work(self) -> Self:
+        """Release 0.1.0 didn't note whether a turn had used a tool."""
+        if "worked" not in self.model_fields_set:
+            self.worked = self.heard
+        return self
 
     @property
     def begun(self) -> bool:
@@ -123,6 +137,7 @@ class Turn(BaseModel):
 
     def use_tool(self) -> None:
         self.worked, self.reminded, self.setbacks = True, False, 0
+        self.errors, self.backed_off = 0, 0
 
     def blames_session(self, event: Ended) -> bool:
         """Whether to try a new session, as the API may have refused the history and not the turn.
@@ -178,8 +193,7 @@ class Turn(BaseModel):
             case "api_error" | "agent_limit" | "bad_output" | "stopped_by_hook" as code:
                 self.end(failed(code, f"{said}."))
             case "refused":
-                remedy = "If later messages fail too, start a new session with: threadline reset"
-                self.end(failed("api_error", f"{said}. {remedy} THREAD"))
+                self.end(refused(said))
             case "blocked":
                 self.end(failed("blocked", f"A hook kept it from the model: {said}."))
             case "login":
@@ -227,14 +241,12 @@ class Turn(BaseModel):
         return self.settle()
 
     def _back_off(self, said: str, now: float, limits: Turns) -> None:
-        if not self.errors:
-            self.errors_since = now
-        if now - self.errors_since >= limits.retry_for:
+        if self.backed_off >= limits.retry_for:
             why = f"{said}. Gave up after {format_duration(limits.retry_for)}."
             self.end(failed("api_error", why))
             return
         delay = min(limits.retry_delay * 2 ** min(self.errors, 20), MAX_BACKOFF)
-        self.errors += 1
+        self.errors, self.backed_off = self.errors + 1, self.backed_off + delay
         self._pause("backoff", f"{said}. Trying again in {format_duration(delay)}.", now + delay)
 
     def _pause(self, code: str, message: str, until: float) -> None:

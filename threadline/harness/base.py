@@ -1,5 +1,6 @@
 """What the router needs from a harness. To add one, implement these and list it in `registry`."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -145,7 +146,6 @@ class Session(ABC):
     running: bool = False  # In a run, whoever started it.
     occupied: bool = False  # Its screen is at work, as on what a person has typed.
     waiting_on: Reason | None = None  # Something that holds up the running turn.
-    unavailable: Reason | None = None  # What in the set-up keeps the program from any turn.
     recheck: float | None = None  # Seconds until it wants a look, for what no file reports.
 
     def __init__(self, launch: Launch, files: Files) -> None:
@@ -186,6 +186,10 @@ class Session(ABC):
     async def allow(self, rules: list[str]) -> None:
         """Called at each step, with all that the owner has allowed for good."""
         return
+
+    async def is_expendable(self) -> bool:
+        """Whether a close would end no work, and take nothing from a person at the screen."""
+        return not self.busy
 
     def set_aside(self, notes: dict[str, str]) -> None:
         """On a screen: these go in with what a person types next, which `Told` then reports."""
@@ -259,6 +263,10 @@ class Harness(ABC):
 
     def refused_to_resume(self, last_words: str) -> bool:
         return False
+
+    def may_start_later(self, last_words: str) -> bool:
+        """Whether to wait out an exit that came before any input. Wrong arguments stay wrong."""
+        return not re.search(r"(?m)^error: ", last_words)
 
     def forget(self, entry: ResumeEntry) -> None:
         """Removes what it keeps for a deleted thread in Threadline's home."""

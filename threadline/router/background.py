@@ -40,7 +40,7 @@ class BackgroundWait:
             return None
         if session.running:
             self._computed_at = time.monotonic()
-        elif not any(work.will_report for work in session.pending):
+        elif all(work.is_command for work in session.pending):
             assert session.launch.process
             pid = session.launch.process.pid
             if await self._are_idle(pid, session.pending, limits.background_idle):
@@ -57,6 +57,8 @@ class BackgroundWait:
             self._output_size, self._printed_at = size, now
         if activity.listening and len(commands) == 1:
             return now - self._computed_at > min(SERVER_IDLE_TIMEOUT, timeout)
+        if any(command.time_limited for command in commands):
+            return False
         return now - max(self._computed_at, self._printed_at) > timeout
 
 

@@ -105,6 +105,8 @@ def _caveats(ledger: Ledger) -> list[str]:
     stepped_in = ledger.store.latest(thread.id, "sender = ? AND carrier NOT NULL", OWNER)
     if thread.delegated and stepped_in:
         lines.append(f"The owner stepped in, with: {json.dumps(one_line(stepped_in.text, 300))}")
+        if stepped_in.reply is None:
+            lines.append(f"That message ended as {stepped_in.state}, so it may not have been done.")
     if entry.unfinished:
         lines.append(f"It ended with unfinished work: {entry.unfinished}.")
     if thread.delegated and entry.follow_up_error:

@@ -34,6 +34,7 @@ from threadline.core.turn import (
     cancelled,
     failed,
     next_batch,
+    refused,
 )
 from threadline.harness.base import Handoff, Harness, Session
 from threadline.harness.registry import harness_named
@@ -77,12 +78,6 @@ class Ledger:
         busy = session is None or session.running or session.occupied or self.entry.span
         return bool(self.entry.launch and busy)
 
-    @property
-    def held_by_a_person(self) -> bool:
-        """A person has opened the session on screen, so only that person may close it."""
-        launch = self.entry.launch
-        return bool(launch and launch.interactive and not self.thread.profile.interactive)
-
     @contextmanager
     def commit(self) -> Iterator[None]:
         with self.store.transaction():
@@ -125,8 +120,6 @@ class Ledger:
         entry.transcript = transcript
         remembered = self.harness.remembered(transcript) if transcript else set()
         if transcript is None:
-            if entry.unusable:
-                self.harness.forget(entry)
             entry.session_id, entry.config_dir = str(uuid.uuid4()), config_dir
             entry.unusable = False
             entry.history_from = 0 if entry.used or (entry.turn and entry.turn.heard) else None
@@ -251,8 +244,19 @@ class Ledger:
         if turn and turn.handoff and turn.confirmed:
             turn.end(cancelled("stopped", "The thread was reset."))
         elif turn:
-            turn.not_before, turn.crashes = 0, 0
+            turn.not_before, turn.crashes, turn.refusal = 0, 0, None
         self._leave_session("The owner reset the thread.")
+
+    def settle_refusal(self, *, may_move: bool) -> None:
+        """Moves a turn that the API has refused to a new session, or else fails it."""
+        if not ((turn := self.entry.turn) and (said := turn.refusal)):
+            return
+        turn.refusal = None
+        if may_move:
+            turn.refused_session = self._leave_session(f"The API refused the conversation: {said}")
+        else:
+            turn.end(refused(said))
+            self.finish(turn.settle())
 
     def crashed(self, why: Reason) -> None:
         if turn := self._turn_with_messages():
@@ -316,7 +320,7 @@ class Ledger:
         if turn and turn.handoff and event.handoff == turn.handoff:
             self._turn_run_ended(turn, event)
         elif event.outcome != "answered":
-            entry.follow_up_error = one_line(event.text, 300) or event.outcome
+            self._follow_up_failed(event)
         elif event.text:
             entry.follow_up_error = None
             self.store.add_remark(self.thread.id, event.text, event.cost)
@@ -333,14 +337,23 @@ class Ledger:
             self._told(turn.notes)
         if event.outcome == "answered":
             self._account_works(turn)
-        if entry.used and turn.blames_session(event) and not self.held_by_a_person:
+        if entry.used and turn.blames_session(event):
             turn.close_run(event)
-            why = f"The API refused the session's history: {one_line(event.text, 300)}"
-            turn.refused_session = self._leave_session(why)
+            turn.refusal = one_line(event.text, 300)
             return
         if event.outcome == "refused" and turn.refused_session and not turn.worked:
             entry.return_to(turn.refused_session)  # Its history wasn't the cause after all.
         self.finish(turn.ended(event, time.time(), self.hub.config.turns))
+
+    def _follow_up_failed(self, event: Ended) -> None:
+        """A child's result depends on such a run, so after a passing error it gets a turn."""
+        thread, said = self.thread, one_line(event.text, 300) or event.outcome
+        passing = event.outcome in ("transient", "login", "usage_limit")
+        if passing and thread.delegated and thread.state == "active":
+            text = f"Your last run was cut short ({said}). Go on, and give your full answer."
+            replies.post(self.hub, thread, thread.id, "answer", text, [])
+        else:
+            self.entry.follow_up_error = said
 
     def _leave_session(self, why: str) -> SessionAddress:
         self.store.record(self.thread.id, "reset", reason=why)

@@ -1,9 +1,7 @@
 """One thread's process: starting it, following it, and seeing it out."""
 
 import asyncio
-import errno
 import logging
-import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -31,20 +29,6 @@ CLAIM_TIME = 10  # Seconds for a pane's shell to take up a launch.
 
 # What an ended launch means for its turn: one of a few tries, a wait, or a failure.
 Consequence = Literal["retry", "wait", "fail"]
-
-# Last words of a wrapper whose program is being reinstalled, or of a machine that is worn out.
-_SYSTEM_ERRORS = (
-    errno.ENOENT,
-    errno.EACCES,
-    errno.ETXTBSY,
-    errno.ENOSPC,
-    errno.EMFILE,
-    errno.ENOMEM,
-)
-_MACHINE_TROUBLES = (
-    *map(os.strerror, _SYSTEM_ERRORS),
-    *(": not found", "command not found", "Cannot find module"),
-)
 
 
 @dataclass(frozen=True)
@@ -245,9 +229,7 @@ class Runner:
         quotable = not (launch.interactive and launch.ready)
         detail = one_line(said, 300).rstrip(".") if quotable else ""
         why = f"The agent exited: {detail}." if detail else "The agent exited."
-        if ledger.session and ledger.session.unavailable:
-            self._end(files, ledger.session.unavailable, "wait")
-        elif starting and quotable and any(words in said for words in _MACHINE_TROUBLES):
+        if starting and quotable and ledger.harness.may_start_later(said):
             self._end(files, Reason(code="launch_failed", message=why), "wait")
         else:
             self._end(files, Reason(code="agent_exited", message=why), "retry")

@@ -248,6 +248,11 @@ class Worker:
 
     async def _route(self) -> float:
         ledger, session, entry = self.ledger, self.ledger.session, self.ledger.entry
+        if entry.turn and entry.turn.refusal:
+            may_move = session is None or await self._may_close(session)
+            with ledger.commit():
+                ledger.settle_refusal(may_move=may_move)
+            return AGAIN
         rival = None if entry.unusable else ledger.harness.rival(entry)
         resumable = not (session or rival or entry.unusable)
         transcript = ledger.harness.transcript(entry) if resumable else None
@@ -286,16 +291,17 @@ class Worker:
 
     async def _restart_with_new_settings(self, session: Session) -> float:
         """The process has a copy of the old settings, which may allow more."""
-        if session.busy or self.ledger.held_by_a_person:
-            why = "The session's settings have changed, and only a new process gets them."
-            obstacle: Reason | None = Reason(code="settings_changed", message=why)
-        else:
-            obstacle = await session.obstacle()
-        if obstacle:
-            self.ledger.wait_for(obstacle)
-            return SWEEP
-        await self.runner.close()
-        return AGAIN
+        if await self._may_close(session):
+            await self.runner.close()
+            return AGAIN
+        why = "The session's settings have changed, and only a new process gets them."
+        self.ledger.wait_for(Reason(code="settings_changed", message=why))
+        return 1.0
+
+    async def _may_close(self, session: Session) -> bool:
+        """A session that a person has opened on screen is theirs to close."""
+        theirs = session.launch.interactive and not self.ledger.thread.profile.interactive
+        return not theirs and await session.is_expendable()
 
     async def _hand_over(self, session: Session) -> float:
         ledger = self.ledger

@@ -36,7 +36,7 @@ def failure_of(row: Row) -> tuple[Outcome, UsageLimit | None]:
             model_only = params["rate_limit_info"].get("rateLimitType") not in _LIMITS_OF_ALL_MODELS
             return "usage_limit", UsageLimit(at, model_only)
     spent = detail == "usage_limit_reached" or _SPEND_LIMIT in str(params.get("server_message"))
-    if spent or status == 402:
+    if spent or status in (402, 407):
         return "login", None
     outcome = outcome_of(row.get("error"))
     if outcome in ("login", "transient"):

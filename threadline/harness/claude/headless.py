@@ -16,6 +16,7 @@ from threadline.core.events import (
     Ended,
     Event,
     Outcome,
+    PendingWork,
     ToolDone,
     Unasked,
     UsageLimit,
@@ -66,6 +67,8 @@ class Headless(Session):
         super().__init__(launch, files)
         self._folder = folder
         self.cursor = StreamCursor.model_validate(launch.cursor)
+        # Release 0.1.0 kept none of a run's text, so the answer must come from the transcript.
+        self.cursor.torn |= self.cursor.running and "answer" not in launch.cursor
         self.gated = (files.folder / "plugin").exists()
         self._offered: str | None = None
         self._interrupted = False
@@ -83,9 +86,10 @@ class Headless(Session):
         status = running.own_status(entry)
         if status is None or time.time() - status.changed_ms / 1000 < SILENCE:
             return
+        asking = entry.waiting_on and entry.waiting_on.code == "approval"
         if status.status == "idle":
             self._idle_since = status.changed_ms / 1000
-        elif status.status == "waiting" and (seen.torn or self._spool_is_torn()):
+        elif status.status == "waiting" and not asking and (seen.torn or self._spool_is_torn()):
             await self.interrupt()  # Its request for permission is lost, so it must ask again.
 
     def read(self, *, alive: bool) -> list[Event]:
@@ -93,13 +97,15 @@ class Headless(Session):
         lines = seen.new_lines(self.files.spool)
         for raw in lines:
             line = next(rows.parse([raw]), None)
-            seen.torn = seen.torn or (line is None and (seen.running or bool(self._handoff())))
+            seen.torn |= line is None and raw.startswith(b"{")  # A wrapper may print other text.
             events += self._translate(line) if line else ()
         if alive and self._idle_since and not lines:
             events += self._recover(self._idle_since)
         self.running, self.waiting_on = seen.running, seen.retrying
         self.pending = seen.background.pending()
-        self.busy = seen.running or seen.tasks > 0 or bool(self.pending)
+        if seen.tasks and not seen.background.running:
+            self.pending.append(PendingWork(description="a task"))
+        self.busy = seen.running or bool(self.pending)
         return events
 
     async def offer(self, handoff: Handoff) -> Reason | None:

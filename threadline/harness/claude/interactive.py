@@ -134,6 +134,14 @@ class Interactive(Session):
         except ThreadlineError as error:
             return Reason(code=error.code, message=error.message)
 
+    async def is_expendable(self) -> bool:
+        if self.pending or (self.occupied and self.cursor.foreign):
+            return False
+        with suppress(ThreadlineError):
+            view = await self._keyboard.look()
+            return not view.key_at and input_box(view.lines) == ""  # Nobody is attached.
+        return False
+
     def set_aside(self, notes: dict[str, str]) -> None:
         self._aside.put(notes)
 

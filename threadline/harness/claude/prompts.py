@@ -148,7 +148,7 @@ class Prompts(Cursor):
         text = well_formed(hook.get("last_assistant_message") or "")
         ours = bool(self.handoff) and hook.get("prompt_id") == self.prompt
         if not failed:
-            self._note_background(hook, ours=ours or self.follows_up)
+            self._note_background(hook)
         if ours and failed:
             self.failure = outcome_of(hook.get("error")), text
         elif ours:
@@ -158,14 +158,12 @@ class Prompts(Cursor):
             whole = self.follow_up_answer(hook) if self.follows_up else None
             yield from self.end_theirs("" if failed else whole or text)
 
-    def _note_background(self, stop: Row, *, ours: bool) -> None:
-        known, self.background = self.background, {}
+    def _note_background(self, stop: Row) -> None:
+        self.background = {}
         for task in [*stop.get("background_tasks", []), *stop.get("session_crons", [])]:
             what = well_formed(task.get("description") or "a timer")
-            work = PendingWork(description=what, will_report=task.get("type") != "shell")
+            work = PendingWork(description=what, is_command=task.get("type") == "shell")
             self.background[task["id"]] = work
-        started = [task for task in self.background if ours and task not in known]
-        self.our_tasks = [*self.our_tasks, *started][-100:]
 
     def _end(self, record: Record, outcome: Outcome, *, forgotten: bool = False) -> Iterator[Event]:
         handoff, self.handoff = self.handoff, None
@@ -175,6 +173,8 @@ class Prompts(Cursor):
             return
         if outcome == "taken_over" or record.shared_with_a_person:
             outcome, record.answer, record.cause, forgotten = "taken_over", Answer(), "", False
+        else:
+            self.our_tasks = [*self.our_tasks, *record.started_tasks()][-100:]
         self.limited = outcome == "usage_limit"
         yield record.ended(handoff, outcome, forgotten=forgotten)
 

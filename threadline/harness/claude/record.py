@@ -49,6 +49,11 @@ class Record:
         joined = self.rows and self.rows[0].get("attachment", {}).get("type") == "queued_command"
         return bool(joined) or any(map(_has_a_persons_words, self.rows))
 
+    def started_tasks(self) -> list[str]:
+        results = (row.get("toolUseResult") for row in self.rows)
+        keys = ("backgroundTaskId", "agentId", "taskId")
+        return [one[key] for one in results if isinstance(one, dict) for key in keys if key in one]
+
     def ended(self, handoff: str, outcome: Outcome, *, forgotten: bool = False) -> Ended:
         """The transcript has tokens, but no price."""
         text = self.answer.text if outcome == "answered" else self.cause

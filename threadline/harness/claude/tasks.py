@@ -58,9 +58,9 @@ class Tasks(BaseModel):
         match call.get("tool"), result:
             case "Bash", {"backgroundTaskId": str(task)} as started if task in self.running:
                 self.running[task].output = started.get("backgroundOutputPath")
-                self.running[task].will_report = "timeout" in call
+                self.running[task].time_limited = "timeout" in call
             case "Monitor", {"taskId": str(task), "persistent": False} if task in self.running:
-                self.running[task].will_report = True
+                self.running[task].time_limited = True
             case "CronCreate", {"id": str(key), "nextFireAt": int(at) | float(at)} as made:
                 self.timers[key] = Timer(due_at=at / 1000, recurring=bool(made.get("recurring")))
             case "CronDelete", dict():
@@ -80,6 +80,6 @@ class Tasks(BaseModel):
 def _work(task: Row) -> PendingWork:
     return PendingWork(
         description=well_formed(task.get("description") or "a task"),
-        will_report=task.get("task_type") != "local_bash",
+        is_command=task.get("task_type") == "local_bash",
         started_at=task.get("start_time", 0) / 1000,
     )

@@ -59,8 +59,6 @@ class AppServer(Session):
             (run, turn), self._unreported = self._unreported, None
             run.denied, seen.output_lost = seen.run.denied if seen.run else [], True
             events += [Confirmed(run.handoff or ""), seen.end(run, turn)]
-        if seen.unavailable and seen.failure:
-            self.unavailable = Reason(code="launch_failed", message=one_line(seen.failure, 300))
         subagents = [thread for thread in seen.turns if thread != seen.thread]
         self.pending = [PendingWork(description="a subagent") for _ in subagents]
         self.running, self.waiting_on = bool(seen.run), seen.run.retrying if seen.run else None

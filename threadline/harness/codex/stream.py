@@ -40,7 +40,6 @@ class Stream(Cursor):
     cost: Cost | None = None
     resets_at: float | None = None  # Set while the account has spent an allowance.
     output_lost: bool = False  # After one failed write, the app server prints no more.
-    unavailable: bool = False  # The failure lies in the installation or its settings.
 
     def take(self, line: Row, launch: str, fence: Fence | None) -> Iterator[Event]:
         match line:
@@ -62,7 +61,6 @@ class Stream(Cursor):
             case ["greet"]:
                 self.greeted = install.is_recent(result["userAgent"])
                 self.failure = None if self.greeted else install.TOO_OLD
-                self.unavailable = not self.greeted
             case ["config"]:
                 self.theirs = access.Theirs.of(result)
             case ["open"] if fence and not access.took_hold(launch, result):
@@ -81,7 +79,7 @@ class Stream(Cursor):
             case ["open"] if why.startswith(("no rollout found", "failed to read thread")):
                 self.failure = UNRESUMABLE
             case ["greet" | "config" | "open"] | ["skills", _]:
-                self.failure, self.unavailable = why, name == "config"
+                self.failure = why
             case ["turn", handoff]:
                 yield Ended(handoff, "api_error", why, forgotten=True)
 

@@ -23,7 +23,7 @@ def error_outcome(error: Row) -> Outcome:
     kind, said = error.get("codexErrorInfo") or "other", error["message"]
     if isinstance(kind, dict):
         match list(kind.values()):
-            case [{"httpStatusCode": 401 | 402 | 403}]:
+            case [{"httpStatusCode": 401 | 402 | 403 | 407}]:
                 return "login"
             case [{"httpStatusCode": 400 | 413 | 422}]:
                 return "refused"

@@ -69,6 +69,9 @@ class Program(Harness):
     def remembered(self, transcript: str) -> set[str]:
         return set(Path(transcript).read_text(errors="replace").split())
 
+    def may_start_later(self, last_words: str) -> bool:
+        return False  # A program needn't confirm a message, so the message may have crashed it.
+
     def forget(self, entry: ResumeEntry) -> None:
         if entry.session_id:
             shutil.rmtree(_record(entry).parent, ignore_errors=True)
