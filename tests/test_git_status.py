@@ -409,6 +409,7 @@ def test_state_in_the_users_home_is_left_out_and_what_people_write_is_not(projec
     project.home = project.folder / ".threadline"
     project.worktree.path = f"{project.home}/worktrees/t-1"
     state = [
+        "project/.claude/scheduled_tasks.lock",
         *(".claude.json", ".claude.json.backup", ".claude/.credentials.json", ".threadline/key"),
         *(".claude/projects/p/s.jsonl", ".claude/new-in-the-next-release/x", ".codex/auth.json"),
         *(".codex/skills/.system/x", ".cache/claude-cli-nodejs/log", ".local/state/claude/lock"),

@@ -23,6 +23,8 @@ _STATE_FOLDERS = (
 )
 # In the user's home or a settings folder, with its lock, backups and temporary copies.
 _STATE_FILE = rb"\.claude\.json(\..*)?\Z"
+# In any project, while a session there has a timer.
+_TIMER_LOCK = rb"(.*/)?\.claude/scheduled_tasks\.lock\Z"
 # What people write in a settings folder. The rest is state, since each release adds to that.
 _AUTHORED = (
     rb"(agents|commands|hooks|output-styles|prompts|rules|scripts|skills(?!/\.system)|worktrees)"
@@ -82,7 +84,7 @@ class StatePlaces:
                 if Path(place).is_relative_to(top) and Path(place) not in Path(folder).parents
             ]
 
-        always = prefixes(self.folders - {folder})
+        always = [*prefixes(self.folders - {folder}), _TIMER_LOCK]
         always += [prefix + _STATE_FILE for prefix in prefixes(self.user_homes | self.settings)]
         unless_tracked = [b"%s(?!%s)" % (prefix, _AUTHORED) for prefix in prefixes(self.settings)]
         return StateFilter(_any_of(always), _any_of(unless_tracked))
