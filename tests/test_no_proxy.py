@@ -5,6 +5,7 @@ import pytest
 from threadline.system.environment import with_direct_loopback
 
 LOOPBACK = "127.0.0.1,localhost,::1"
+SPACED = "localhost 127.0.0.1 corp"
 
 
 @pytest.mark.parametrize(
@@ -17,6 +18,7 @@ LOOPBACK = "127.0.0.1,localhost,::1"
         ({"no_proxy": "a", "NO_PROXY": "b"}, f"a,{LOOPBACK}", f"b,{LOOPBACK}"),
         ({"no_proxy": "::1, localhost"}, "::1, localhost,127.0.0.1", "::1, localhost,127.0.0.1"),
         ({"no_proxy": "127.0.0.1:80"}, f"127.0.0.1:80,{LOOPBACK}", f"127.0.0.1:80,{LOOPBACK}"),
+        ({"no_proxy": SPACED}, f"{SPACED},{LOOPBACK}", f"{SPACED},{LOOPBACK}"),
         ({"no_proxy": "*"}, "*", f"*,{LOOPBACK}"),
         ({"NO_PROXY": "*"}, "*", f"*,{LOOPBACK}"),
         ({"no_proxy": "a", "NO_PROXY": "*"}, f"a,{LOOPBACK}", f"*,{LOOPBACK}"),

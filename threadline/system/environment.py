@@ -29,9 +29,9 @@ def with_direct_loopback(env: Mapping[str, str]) -> dict[str, str]:
     """
 
     def extended(hosts: str) -> str:
-        listed = hosts.replace(",", " ").split()
+        listed = [host.strip() for host in hosts.split(",")]  # Codex doesn't split on spaces.
         missing = [host for host in LOOPBACK_HOSTS if host not in listed]
-        return ",".join([hosts, *missing] if listed else missing)
+        return ",".join([hosts, *missing] if hosts else missing)
 
     # Claude, curl and Python read no_proxy first. Codex and Go read NO_PROXY first.
     lower, upper = env.get("no_proxy", "").strip(), env.get("NO_PROXY", "").strip()

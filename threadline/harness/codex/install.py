@@ -81,11 +81,11 @@ def check_loopback(home: Path, env: dict[str, str]) -> None:
     text = path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else ""
     given = dict(re.findall(r"(?m)^\s*(?:export\s+)?(\w+)\s*=\s*(.*?)\s*$", text))
     proxied = any(v for k, v in (env | given).items() if k.lower() in ("http_proxy", "all_proxy"))
-    if proxied and not re.search(
-        r"127\.0\.0\.[01]|\$\{?NO_PROXY", given.get("NO_PROXY", "127.0.0.1")
-    ):
+    hosts = (host.strip("\"' ") for host in given.get("NO_PROXY", "127.0.0.1").split(","))
+    loopback = r"127\.0\.0\.[01](/\d+)?|\$\{?NO_PROXY\}?"
+    if proxied and not any(re.fullmatch(loopback, host) for host in hosts):
         why = f"NO_PROXY in {path} lacks 127.0.0.1, so the proxy would get the session's token."
-        raise ThreadlineError("loopback_proxied", f"{why} Add 127.0.0.1 to it.")
+        raise ThreadlineError("loopback_proxied", f"{why} Add 127.0.0.1 to it, after a comma.")
 
 
 def diagnose(env: dict[str, str]) -> list[Check]:
