@@ -1,12 +1,14 @@
 """A request that is repeated after its answer was lost acts once, and reports no false error."""
 
 import json
-from contextlib import contextmanager
+import sqlite3
+from contextlib import closing, contextmanager
 from unittest import mock
 
 import pytest
 
 from integration.relays import Relay
+from integration.sandbox import until
 from integration.test_memory import PORT, enable, remembers
 from integration.world import script
 from threadline.client import NotFoundError
@@ -121,9 +123,27 @@ def test_a_forgotten_fact_is_not_reported_as_missing(world):
     enable(world, "capture = false", kind="headless")
     world.ask(remembers(**PORT))
     with losing_answers(world):
-        assert world.client.forget(PORT["path"], folder=world.folder) == PORT
+        assert world.client.forget(PORT["path"], folder=world.folder) == PORT | {"content": ""}
+    assert PORT["content"] not in stored_results(world)
     with pytest.raises(NotFoundError):
         world.client.forget(PORT["path"], folder=world.folder)
+
+
+def stored_results(world):
+    with closing(sqlite3.connect(world.home / "threadline.db")) as database:
+        return "".join(result for (result,) in database.execute("SELECT result FROM requests"))
+
+
+def test_a_deleted_threads_title_is_not_kept_and_its_request_expires_by_itself(world):
+    world.agent("command")
+    world.ask(f"PRIVATE {ANSWERED}")
+    assert "PRIVATE" in world.client.delete("demo")["title"]
+    assert "demo" in stored_results(world) and "PRIVATE" not in stored_results(world)
+    world.client.stop_daemon()
+    with closing(sqlite3.connect(world.home / "threadline.db")) as database, database:
+        database.execute("UPDATE requests SET at = at - 3601")
+    world.client.start_daemon()
+    until(lambda: not stored_results(world), "the request to expire")
 
 
 def test_a_key_serves_for_one_request_only(world):

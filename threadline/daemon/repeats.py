@@ -8,7 +8,7 @@ commit. A repeat finds the result, and changes nothing.
 import hashlib
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from pydantic_core import to_json
@@ -20,24 +20,36 @@ from threadline.store.requests import Request
 MAX_KEY_LENGTH = 200
 
 
-async def once(call: Call, change: Callable[[], object]) -> Any:
+async def once(call: Call, change: Callable[[], object], *, erased: Collection[str] = ()) -> Any:
     """Makes the change, unless this request has made it before. Returns its result as JSON.
 
     A route calls this once, and what the route does afterwards must be safe to do again.
-    The result is stored, so it must hold no secret.
+    The result is stored, so it must hold no secret. `erased` names the fields whose text the
+    change deletes, which are empty for a repeat.
     """
     key, digest = request_key(call), await _digest(call)
     with call.store.transaction():
         if earlier := _earlier(call, digest):
             return json.loads(earlier.result)
-        result = to_json(change()).decode()
+        result = json.loads(to_json(change()))
         if key:
+            kept = to_json(_without_text(result, erased)).decode()
             call.store.add_request(
-                Request(
-                    caller=call.caller.id, key=key, digest=digest, result=result, at=time.time()
-                )
+                Request(caller=call.caller.id, key=key, digest=digest, result=kept, at=time.time())
             )
-    return json.loads(result)
+    return result
+
+
+def _without_text(value: Any, fields: Collection[str], *, erase: bool = False) -> Any:
+    """Empties all text in the named fields, at any depth, and keeps the value's shape."""
+    if isinstance(value, dict):
+        return {
+            name: _without_text(one, fields, erase=erase or name in fields)
+            for name, one in value.items()
+        }
+    if isinstance(value, list):
+        return [_without_text(one, fields, erase=erase) for one in value]
+    return "" if erase and isinstance(value, str) else value
 
 
 async def is_repeat(call: Call) -> bool:

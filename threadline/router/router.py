@@ -11,7 +11,7 @@ from threadline.core.entry import ResumeEntry
 from threadline.core.errors import ThreadlineError
 from threadline.core.models import Approval, Message, Thread, Verdict, Worktree
 from threadline.core.states import FINAL, State
-from threadline.core.turn import Ending, cancelled
+from threadline.core.turn import Ending, SessionAddress, cancelled
 from threadline.harness.registry import harness_named
 from threadline.home import Home
 from threadline.router import approvals, attachments, launcher, limits, replies, retries, screens
@@ -183,7 +183,9 @@ class Router:
 
     def delete(self, thread: Thread) -> Leftovers:
         """Call `check_deletable` and `quiesce` first, and `remove_leftovers` afterwards."""
-        entry = self.store.entry(thread.id)
+        # Only where its session is. The rest may quote the thread, and the result is stored.
+        address = self.store.entry(thread.id).model_dump(include=set(SessionAddress.model_fields))
+        entry = ResumeEntry(**address)
         with self.store.transaction():
             replies.release(self.hub, self.store.awaited_in(thread.id))
             self.store.delete_thread(thread.id)

@@ -26,6 +26,7 @@ async def keep_tidy(hub: Hub) -> None:
         age = hub.config.threads.archive_after
         try:
             hub.store.archive_idle(time.time() - age)
+            hub.store.expire_requests()
             await hub.shelf.trim(hub.config.changes.max_store_mb * 10**6, at_work)
         except (ThreadlineError, OSError):
             log.exception("tidying failed")

@@ -27,5 +27,8 @@ class RequestQueries(Tables):
         return self.first(Request, sql, caller, key)
 
     def add_request(self, request: Request) -> None:
-        self.run("DELETE FROM requests WHERE at < ?", time.time() - KEPT_SECONDS)
+        self.expire_requests()
         self.insert("requests", request)
+
+    def expire_requests(self) -> None:
+        self.run("DELETE FROM requests WHERE at < ?", time.time() - KEPT_SECONDS)

@@ -61,7 +61,7 @@ async def forget(call: Call) -> object:
     # Memoir can't join our commit, so the fact is noted first, for a repeat that finds it gone.
     facts, repeated = await memories.facts(site), await is_repeat(call)
     found = (Fact(path=at, content=facts[at].content) for at in (path, path.lower()) if at in facts)
-    fact = await once(call, lambda: next(found, None))
+    fact = await once(call, lambda: next(found, None), erased={"content"})
     try:
         return await memories.forget(site, path)
     except NotFoundError:

@@ -137,7 +137,9 @@ async def reword(call: Call) -> object:
 @routes("DELETE", "/findings/{finding}", page=True)
 async def discard(call: Call) -> object:
     finding = call.word("finding")
-    return await once(call, lambda: views.finding(findings.discard(call.store, finding)))
+    return await once(
+        call, lambda: views.finding(findings.discard(call.store, finding)), erased={"comment"}
+    )
 
 
 @routes("POST", "/findings/{finding}/{action:resolve|reopen}", page=True)

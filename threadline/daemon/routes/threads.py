@@ -184,7 +184,9 @@ async def delete(call: Call) -> object:
         router.check_deletable(thread := call.thread())
         await router.quiesce(thread)
     shown, left = await once(
-        call, lambda: (_summary(call, call.thread()), router.delete(call.thread()))
+        call,
+        lambda: (_summary(call, call.thread()), router.delete(call.thread())),
+        erased={"title", "always_allowed", "message"},
     )
     left_behind = await router.remove_leftovers(Leftovers.model_validate(left))
     return {**shown, "worktree": shown["worktree"] if left_behind else None}
