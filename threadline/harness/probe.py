@@ -9,7 +9,6 @@ import os
 import re
 import signal
 import subprocess
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -21,7 +20,7 @@ from threadline.core.errors import ThreadlineError
 from threadline.core.text import one_line
 from threadline.harness import rows
 from threadline.harness.rows import Row
-from threadline.system import process_table
+from threadline.system import process_table, scratch
 
 TIMEOUT = 20
 _EXIT_TIMEOUT = 2
@@ -117,12 +116,16 @@ class Probe:
 @contextmanager
 def started(argv: list[str], env: dict[str, str], folder: str | None, code: str) -> Iterator[Probe]:
     """Runs in `folder`, because wrappers choose versions and accounts by the folder."""
-    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+    with (
+        scratch.directory() as files,
+        open(f"{files}/output", "wb+") as output,
+        open(f"{files}/errors", "wb+") as errors,
+    ):
         try:
             process = subprocess.Popen(
                 argv,
                 bufsize=0,
-                env=env,
+                env=scratch.without_missing_tmpdir(env),
                 cwd=folder if folder and os.path.isdir(folder) else "/",
                 stdin=subprocess.PIPE,
                 stdout=output,

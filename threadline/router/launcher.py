@@ -10,7 +10,7 @@ from pathlib import Path
 from threadline.core.entry import Pane, Process
 from threadline.harness.base import Command, Files
 from threadline.home import Home
-from threadline.system import descriptors
+from threadline.system import descriptors, scratch
 from threadline.system.environment import with_direct_loopback
 from threadline.system.process import MARK, ask_to_end, identify
 
@@ -43,7 +43,7 @@ def write_script(
     files: Files, command: Command, folder: str, umask: int, *, interactive: bool
 ) -> list[str]:
     """Returns what the pane should run. The environment goes by file: arguments are public."""
-    env = with_direct_loopback(command.env) | {
+    env = with_direct_loopback(scratch.without_missing_tmpdir(command.env)) | {
         MARK: files.launch,
         "THREADLINE_HOME": str(files.home),
     }
