@@ -42,6 +42,18 @@ def test_paths_that_codexs_own_settings_close_stay_closed_below_full(world):
     assert (world.folder / "new.txt").exists() and not (world.folder / "docs/new.md").exists()
 
 
+def test_a_lowered_thread_keeps_the_limits_of_a_folder_that_the_agents_arguments_trust(world):
+    world.agent("codex", args=["-c", f'projects={{"{world.folder}"={{trust_level="trusted"}}}}'])
+    denied = 'permissions.mine.filesystem.":workspace_roots"."payroll.csv" = "deny"'
+    write(world.folder / ".codex/config.toml", PROFILE + denied)
+    write(world.folder / "payroll.csv", "PRIVATE")
+    write(world.folder / "open.md", "PUBLIC")
+    world.client.add_agent("reader", world.folder, access="read")
+    world.client.send("reader", call("send", to="bot", text=read("payroll.csv") + read("open.md")))
+    until(lambda: "PUBLIC" in sent(world.model), "the open file to be read")
+    assert "PRIVATE" not in sent(world.model)
+
+
 def test_a_read_only_setting_holds_with_edit_access_even_if_the_session_was_warm(world):
     world.agent("codex", access="edit")
     world.ask(codex.write("before.txt"))

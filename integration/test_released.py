@@ -11,6 +11,7 @@ from integration.backups import back_up, back_up_home
 from integration.relays import Relay
 from integration.release import VERSIONS, Release, ReleasedUser
 from integration.sandbox import THREADLINE, tool, until
+from integration.test_settings import denying, reading, sent, write
 from integration.world import COMMAND_AGENT, World
 
 PROGRAM = ("--harness", "command", "--", sys.executable, COMMAND_AGENT)
@@ -82,6 +83,20 @@ def test_the_first_new_command_replaces_a_released_daemon_and_its_turns_finish_o
         assert (last["session_id"], last["history_rebuilt"]) == (sessions[kind]["id"], False)
 
 
+def test_a_restricted_session_that_a_release_started_restarts_with_the_users_rules(world, release):
+    released = ReleasedUser(release, world)
+    codex.install(world)
+    write(world.folder / "payroll.csv", "PRIVATE")
+    write(world.folder / ".claude/settings.json", denying("./payroll.csv"))
+    for kind in ("headless", "codex"):
+        released("agent", "add", f"{kind}-bot", ".", "--access", "read", *AGENTS[kind])
+        released("send", f"{kind}-bot", "hello", "--thread", kind, "--wait")
+    assert world.run(THREADLINE, "threads").returncode == 0
+    for kind, text in {"headless": reading("payroll.csv"), "codex": "again"}.items():
+        assert world.final(world.client.send(kind, text)["id"])["route"] == "resume"
+    assert "PRIVATE" not in sent(world.model)
+
+
 def link(world, alice, relay, inviter="alice"):
     """Each shares a command agent named bot with the other."""
     world.agent("command")
@@ -104,8 +119,8 @@ def test_a_released_peer_and_ours_talk_both_ways_through_either_relay(
     command = release.command if relay_of == "release" else THREADLINE
     link(world, alice, Relay(world, command=command), inviter)
     for send, target, there in [(world.json, "bot@alice", alice.world), (alice, "bot@bob", world)]:
-        write = tool("Write", file_path="new.txt", content="x\n")
-        first = send("send", target, f"MK-a {write}", "--thread", "talk", "--wait")
+        edit = tool("Write", file_path="new.txt", content="x\n")
+        first = send("send", target, f"MK-a {edit}", "--thread", "talk", "--wait")
         assert (first["reply"], first["changes"]["additions"]) == ("seen: MK-a", 1)
         assert send("send", "talk", "MK-b", "--wait")["reply"] == "seen: MK-a MK-b"
         held = send("send", "talk", "MK-c [[hold gate]]")["id"]
@@ -140,8 +155,8 @@ def test_we_notice_that_a_released_peer_was_restored_and_tell_it(world, alice):
     until(lambda: world.client.peers()[0]["reachable"], "the answers to be acknowledged")
     world.client.stop_daemon()
     restore()
-    sent = [alice("send", "bot@bob", f"MK-{n}", "--thread", "talk")["id"] for n in range(4)]
+    messages = [alice("send", "bot@bob", f"MK-{n}", "--thread", "talk")["id"] for n in range(4)]
     world.client.start_daemon()
-    endings = {alice("wait", message, "--timeout", "60")["error"]["code"] for message in sent}
+    endings = {alice("wait", message, "--timeout", "60")["error"]["code"] for message in messages}
     assert endings == {"outcome_unknown"}
     assert world.client.peers()[0]["state"] == "left"

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 import socket
 import threading
 from contextlib import closing, suppress
@@ -193,9 +194,47 @@ def test_an_edit_session_cannot_rewrite_the_script_of_a_hook_that_guards_it(worl
     assert [p.name for p in paths if p.exists() and p.read_text() == "#"] == ["new.txt"]
 
 
+def test_a_hook_runs_nothing_that_an_edit_session_wrote_and_still_blocks(world):
+    ran = world.root / "ran"
+    world.claude_settings(
+        hooks=hooks(PreToolUse="[ ! -f scripts/guard.sh ] || sh scripts/guard.sh")
+    )
+    guard = """import json, os, sys
+path = json.load(sys.stdin)["tool_input"].get("file_path")
+sys.exit(2 if path == os.environ["CLAUDE_PROJECT_DIR"] + "/blocked" + ".txt" else 0)"""
+    write(world.folder / "guard.py", guard)
+    write(world.folder / ".claude/settings.json", {"hooks": hooks(PreToolUse="python3 guard.py")})
+    world.agent("headless", access="edit")
+    texts = {"scripts/guard.sh": f"touch {ran}", "re.py": f"open('{ran}', 'w')", "blocked.txt": "x"}
+    calls = (tool("Write", file_path=str(world.folder / n), content=t) for n, t in texts.items())
+    world.ask("".join(calls) + tool("Glob", pattern="*.py"))
+    assert [name for name in texts if (world.folder / name).exists()] == ["re.py"]
+    assert "guard.py" in world.last.tool_results[-1] and not ran.exists()
+
+
+def test_launches_titles_and_doctor_outlast_the_daemons_tmpdir(world):
+    wrap_claude(world, f'exec {CLAUDE} "$@"')  # So that each launch asks about its settings.
+    world.configure("[titles]\nenabled = true")
+    world.agent("headless", access="read")
+    world.cli("doctor")
+    shutil.rmtree(world.env["TMPDIR"])
+    assert world.ask("hello")["state"] == "answered"
+    until(lambda: world.client.show("demo")["title_source"] == "model", "a title")
+    assert world.cli("doctor").returncode == 0
+
+
+def test_a_session_on_screen_takes_messages_after_its_temporary_settings_file_is_removed(world):
+    write(path := world.root / "temporary.json", {})
+    world.cli("claude", "--name", "demo", "--detach", "--", "--settings", str(path))
+    world.ask("MK-a")
+    path.unlink()
+    receipt = world.ask("MK-b")
+    assert (receipt["route"], receipt["reply"]) == ("inject", "seen: MK-a MK-b")
+
+
 def test_a_restricted_session_keeps_every_login_setting(world):
     helpers = ["awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh", "proxyAuthHelper"]
-    login = dict.fromkeys(helpers, "true") | {"apiKeyHelper": f"echo {KEY}"}
+    login = {name: f"echo {name}" for name in helpers} | {"apiKeyHelper": f"echo {KEY}"}
     login["modelOverrides"] = {"claude-opus-4-1": "arn:aws:bedrock:profile"}
     world.claude_settings(**login)
     world.agent("headless", access="read")
@@ -206,7 +245,11 @@ def test_a_restricted_session_keeps_every_login_setting(world):
     line = f"{json.dumps(request)}\n".encode()
     printed = world.run("claude", "--restricted", "--settings", given, *stream, input=line).stdout
     effective = json.loads(printed.splitlines()[-1])["response"]["response"]["effective"]
-    assert {name: effective.get(name) for name in login} == login
+    printed = {
+        name: world.run("sh", "-c", effective[name]).stdout for name in [*helpers, "apiKeyHelper"]
+    }
+    assert printed == {name: f"{name}\n" for name in helpers} | {"apiKeyHelper": f"{KEY}\n"}
+    assert effective["modelOverrides"] == login["modelOverrides"]
 
 
 def check_sessions_run_without_our_tools(world, cause, kinds):

@@ -178,8 +178,11 @@ def test_a_policys_proxy_never_gets_the_token(tmp_path, hosts, withheld):
     assert bool(tools_obstacle(installation, {})) == withheld
 
 
-def test_a_proxy_in_codexs_own_env_file_never_gets_the_token(tmp_path):
-    write(tmp_path / ".env", "\ufeffHTTP_PROXY=http://proxy.example\r\nexport NO_PROXY=corp\r\n")
+@pytest.mark.parametrize("hosts", ["corp", '"localhost 127.0.0.1 corp"'])
+def test_a_proxy_in_codexs_own_env_file_never_gets_the_token(tmp_path, hosts):
+    write(
+        tmp_path / ".env", f"\ufeffHTTP_PROXY=http://proxy.example\r\nexport NO_PROXY={hosts}\r\n"
+    )
     with pytest.raises(ThreadlineError, match="NO_PROXY"):
         codex_install.check_loopback(tmp_path, {})
 
@@ -223,8 +226,6 @@ def test_the_longest_entry_of_a_codex_profile_decides(path, expected):
     assert limits.access(Path(path)) == expected
 
 
-def test_lowering_a_codex_agent_keeps_only_its_provider_and_its_limits():
+def test_a_lowered_codex_session_gets_only_its_agents_provider():
     args = ["-c", "model_provider=own", "--enable", "hooks", "--config=permissions.a.extends=b"]
-    kept = codex_carryover.lowered_arguments([*args, "-c", "notify=['x']"])
-    assert kept == ["-c", "model_provider=own", "-c", "permissions.a.extends=b"]
-    assert codex_carryover.login_arguments(kept) == kept[:2]
+    assert codex_carryover.login_arguments([*args, "-c", "notify=['x']"]) == args[:2]

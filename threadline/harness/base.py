@@ -249,8 +249,11 @@ class Harness(ABC):
         """The pid of a process, not ours, that runs the session."""
         return None
 
-    def settings_changed(self, files: Files) -> bool:
-        """Whether the settings that `prepare` copied for this launch have changed since."""
+    def settings_changed(self, files: Files) -> bool | None:
+        """Whether the settings that `prepare` copied for this launch have changed since.
+
+        None for a launch by release 0.1.0, which copied none.
+        """
         return False
 
     def own_endpoint(self, profile: Profile) -> bool:

@@ -190,7 +190,7 @@ class Captures:
                     f"The {profile.harness} agent has an API endpoint of its own, which Claude "
                     "can't use, so the project's text wasn't sent.",
                 )
-            profile = Profile(folder=profile.folder)
+            profile = Profile(folder=profile.folder, access=profile.access)
         model, folder = self._hub.config.memory.model, self._hub.home.empty_folder()
         env, source = environment_for(profile), thread.source if thread else profile.folder
         return Chore(_INSTRUCTIONS, f"{text}\n{capture.text}", model, folder, env, profile, source)

@@ -264,7 +264,7 @@ class Worker:
             # What it knows is stale, or soon will be. A resume reads all of it again.
             await self.runner.close()
             return AGAIN
-        if session and ledger.harness.settings_changed(session.files):
+        if session and self._settings_changed(session):
             return await self._restart_with_new_settings(session)
         if route is None:
             if not session:
@@ -288,6 +288,11 @@ class Worker:
         ledger.wait_for(STARTING)
         await self.runner.start(route, transcript)
         return AGAIN
+
+    def _settings_changed(self, session: Session) -> bool:
+        thread, changed = self.ledger.thread, self.ledger.harness.settings_changed(session.files)
+        needs_copies = thread.profile.access != "full" or thread.source != thread.profile.folder
+        return needs_copies if changed is None else changed
 
     async def _restart_with_new_settings(self, session: Session) -> float:
         """The process has a copy of the old settings, which may allow more."""

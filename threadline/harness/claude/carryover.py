@@ -1,10 +1,6 @@
 """The part of the user's settings that Threadline passes to a Claude that wouldn't find it."""
 
 import json
-import os
-import re
-import shlex
-from contextlib import suppress
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -12,11 +8,10 @@ from pydantic import BaseModel
 from threadline.core.errors import UsageError
 from threadline.core.models import Profile
 from threadline.harness.base import Files
-from threadline.harness.claude import rules
+from threadline.harness.claude import isolation, rules
 from threadline.harness.claude.install import Installation
 from threadline.harness.claude.rules import Rule
 from threadline.harness.claude.settings import (
-    HELPERS,
     Json,
     Settings,
     endpoint,
@@ -33,6 +28,10 @@ class Carryover(BaseModel):
 
     deny: list[Rule] = []
     values: Json = {}
+    plans: list[isolation.Plan] = []  # For the commands among the values.
+
+    def isolated(self, folder: Path) -> "Carryover":
+        return Carryover(deny=self.deny, values=isolation.apply(self.values, self.plans, folder))
 
     def with_hooks_of(self, plugin: Path) -> "Carryover":
         hooks = {"hooks": read(plugin / "hooks/hooks.json")["hooks"]}
@@ -55,14 +54,15 @@ def for_session(settings: Settings, profile: Profile, env: dict[str, str]) -> Ca
         return _for_full_access(settings, profile, env)
     layers = settings.followed()
     values = _merged(settings.login(layers), _section("env", settings.direct_loopback(layers, env)))
-    hooks = settings.guard_hooks(layers)
+    hooks = [*filter(isolation.can_match, settings.guard_hooks(layers))]
+    values |= _section("hooks", _section("PreToolUse", hooks))
     deny = settings.restrictions("deny", "ask")  # Nobody is asked below `full`.
+    plans = isolation.plans(settings, values)
     if profile.access == "edit":
-        deny += [
-            rules.for_path("Edit", path, tail) for path, tail in _executed(settings, values, hooks)
-        ]
-        hooks = [{**group, "hooks": [*map(_with_safe_imports, group["hooks"])]} for group in hooks]
-    return Carryover(deny=deny, values=values | _section("hooks", _section("PreToolUse", hooks)))
+        paths = {one for plan in plans for one in isolation.protected(plan)}
+        paths |= {(settings.own.path, "")} if settings.own.path else set()
+        deny += [rules.for_path("Edit", path, tail) for path, tail in sorted(paths)]
+    return Carryover(deny=deny, values=values, plans=plans)
 
 
 def _for_full_access(settings: Settings, profile: Profile, env: dict[str, str]) -> Carryover:
@@ -80,12 +80,15 @@ def _for_full_access(settings: Settings, profile: Profile, env: dict[str, str]) 
     return Carryover(deny=settings.restrictions("deny", only_missing=True), values=values)
 
 
-def for_chore(settings: Settings, env: dict[str, str]) -> Json:
+def for_chore(settings: Settings, env: dict[str, str], *, restricted: bool = False) -> Carryover:
     """A chore runs in an empty folder, but sends the project's text where a session would."""
     layers = settings.followed()
-    values = settings.login([one for one in layers if not one.from_user], elsewhere=True)
+    # The user's own helpers are isolated too, because a wrapper runs in the project's folder.
+    passed_on = [one for one in layers if restricted or not one.from_user]
+    values = settings.login(passed_on, elsewhere=True)
     values = _merged(values, _section("env", settings.direct_loopback(layers, env)))
-    return {**values, "disableAllHooks": True}
+    plans = isolation.plans(settings, values) if restricted else []
+    return Carryover(values={**values, "disableAllHooks": True}, plans=plans)
 
 
 def write(folder: Path, carried: Carryover, settings: Settings, profile: Profile) -> Path | None:
@@ -125,57 +128,26 @@ def record(
     (files.folder / _RECORD).write_text(json.dumps(stored.model_dump(), default=str))
 
 
-def changed(files: Files) -> bool:
-    """Whether a new launch would be given something else. Claude reloads only its own files."""
+def changed(files: Files) -> bool | None:
+    """Whether a new launch would be given something else. None if the launch has no record."""
     if not (stored := read(files.folder / _RECORD)):
-        return False
+        return None
     was = _Record.model_validate(stored)
+    profile, running = was.profile, was.profile.access == "full"
     try:
-        settings = Settings(was.installation, was.profile.args, was.profile.folder, was.source)
-        now = for_session(settings, was.profile, was.proxies)
+        settings = Settings(
+            was.installation, profile.args, profile.folder, was.source, running=running
+        )
+        now = for_session(settings, profile, was.proxies)
     except UsageError:  # The next launch will give the reason.
         return True
     return _without_model(now) != _without_model(was.carried)
 
 
-def _without_model(carried: Carryover) -> tuple[list[Rule], Json]:
+def _without_model(carried: Carryover) -> Carryover:
     """Choosing a model in any session rewrites the user's settings, and restricts nothing."""
-    return carried.deny, {name: value for name, value in carried.values.items() if name != "model"}
-
-
-def _executed(settings: Settings, login: Json, hooks: list[Json]) -> list[tuple[Path, str]]:
-    """The files in the folder that decide what a launch runs, each with a suffix for its rule.
-
-    A session that could rewrite a hook's script would have a shell.
-    """
-    folder = settings.folder
-    commands = [login[name] for name in HELPERS if name in login]
-    for hook in (hook for group in hooks for hook in group["hooks"]):
-        commands.append(shlex.join([*hook.get("args", [])]) + " " + hook.get("command", ""))
-    found = [(settings.own.path, "")] if settings.own.path else []
-    for word in (word for command in commands for word in _words(command)):
-        word = re.sub(r"\$\{?(CLAUDE_PROJECT_DIR|PWD)\}?", lambda _: str(folder), word)
-        word = re.sub(r"^(~|\$\{?HOME\}?)", lambda _: str(settings.installation.home), word)
-        if os.path.isfile(path := folder / word):
-            for file in {Path(os.path.normpath(path)), path.resolve()}:
-                # A script can import the files beside it.
-                found.append((file, "") if file.parent == folder else (file.parent, "/**"))
-    return sorted({(path, tail) for path, tail in found if path.is_relative_to(folder)})
-
-
-def _words(command: str) -> list[str]:
-    with suppress(ValueError):
-        lexer = shlex.shlex(command, posix=True, punctuation_chars=True)
-        lexer.whitespace_split = True
-        return list(lexer)
-    return command.split()
-
-
-def _with_safe_imports(hook: Json) -> Json:
-    """`python -c` and `python -m` import from the folder first, where the session can write."""
-    if hook["type"] != "command" or "args" in hook or ".py" in hook["command"]:
-        return hook
-    return {**hook, "command": f"export PYTHONSAFEPATH=1; {hook['command']}"}
+    values = {name: value for name, value in carried.values.items() if name != "model"}
+    return carried.model_copy(update={"values": values})
 
 
 def _section(name: str, value: object) -> Json:

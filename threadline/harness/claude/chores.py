@@ -6,7 +6,6 @@ import os
 import shutil
 import signal
 import subprocess
-import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +18,7 @@ from threadline.harness.claude import carryover, install
 from threadline.harness.claude.settings import Settings, tools_obstacle
 from threadline.harness.claude.vocabulary import STREAM, cost_of, our_tools, tokens_of
 from threadline.system import process as processes
+from threadline.system import scratch
 
 CHEAPEST = "haiku"
 TIMEOUT = 60  # For a chore with no tools.
@@ -63,7 +63,9 @@ def _command(program: str, chore: Chore, files: Path, *, needs_tools: bool) -> l
         why = f"Claude is managed with {cause}, which rules out Threadline's tools."
         raise UsageError("managed_claude", f"{why} Only your administrator can change that.")
     path = files / "settings.json"  # By file, because arguments are public.
-    path.write_text(json.dumps(carryover.for_chore(settings, chore.env)))
+    restricted = bool(chore.profile and chore.profile.access != "full")
+    carried = carryover.for_chore(settings, chore.env, restricted=restricted)
+    path.write_text(json.dumps(carried.isolated(files).values))
     bare = ["--tools", "", "--no-session-persistence", "--settings", str(path)]
     bare.append(f"--setting-sources={'user' if settings.loads('user') else ''}")
     bare.append("--disable-slash-commands" if needs_tools else "--safe-mode")
@@ -87,14 +89,14 @@ def _outcome(output: bytes) -> tuple[str | None, Cost | None]:
 
 
 async def run(program: str, chore: Chore) -> tuple[str | None, Cost | None]:
-    with tempfile.TemporaryDirectory(prefix="threadline-") as files:
+    with scratch.directory() as files:
         command = await asyncio.to_thread(_command, program, chore, Path(files), needs_tools=False)
         output = Path(files, "output")  # A wrapper's child could keep a pipe open.
         with output.open("wb") as stdout:
             process = await asyncio.create_subprocess_exec(
                 *command,
                 cwd=_working_folder(program, chore),
-                env=chore.env | _ENV,
+                env=scratch.without_missing_tmpdir(chore.env) | _ENV,
                 stdin=asyncio.subprocess.PIPE,
                 stdout=stdout,
                 stderr=asyncio.subprocess.DEVNULL,
@@ -119,12 +121,13 @@ async def run_long(program: str, chore: Chore, toolbox: Toolbox) -> tuple[bool, 
         command = await asyncio.to_thread(_command, program, chore, toolbox.files, needs_tools=True)
         tools = our_tools(toolbox.files, toolbox.url, toolbox.token)
         limits = [f"--max-turns={toolbox.steps}", "--permission-mode", "dontAsk"]
+        env = chore.env | _ENV | _PLAIN_ENV | {processes.MARK: mark}
         source.write_bytes(_input(chore))
         with source.open("rb") as stdin, output.open("wb") as stdout:
             child = subprocess.Popen(
                 [*command, *tools, *limits],
                 cwd=_working_folder(program, chore),
-                env=chore.env | _ENV | _PLAIN_ENV | {processes.MARK: mark},
+                env=scratch.without_missing_tmpdir(env),
                 stdin=stdin,
                 stdout=stdout,
                 stderr=subprocess.DEVNULL,

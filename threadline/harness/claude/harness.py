@@ -83,6 +83,7 @@ class Claude(Harness):
         settings = Settings(installation, profile.args, profile.folder, start.source)
         carried = carryover.for_session(settings, profile, env)
         carryover.record(files, carried, settings, profile, env)
+        carried = carried.isolated(files.folder)
         argv = [program, *([f"--model={profile.model}"] if profile.model else [])]
         argv += access.flags(start, settings, carried)
         if not tools_obstacle(installation, settings.environment(settings.layers)):
@@ -104,7 +105,7 @@ class Claude(Harness):
         env["CLAUDE_CODE_DISABLE_AGENT_VIEW"] = "1"
         return Command([*argv, *start.invocation.once], env)
 
-    def settings_changed(self, files: Files) -> bool:
+    def settings_changed(self, files: Files) -> bool | None:
         return carryover.changed(files)
 
     def own_endpoint(self, profile: Profile) -> bool:
@@ -112,7 +113,8 @@ class Claude(Harness):
         return bool(endpoint(profile.env | variables(settings.own.values)))
 
     def login_settings(self, profile: Profile) -> object:
-        settings = Settings(install.assumed({}), profile.args, profile.folder, profile.folder)
+        folder = profile.folder
+        settings = Settings(install.assumed({}), profile.args, folder, folder, running=True)
         login = settings.login([layer for layer in settings.layers if not layer.from_user])
         return {name: value for name, value in login.items() if name != "model"}
 
@@ -152,7 +154,8 @@ class Claude(Harness):
 
 def _inbox_setting(profile: Profile, config_dir: str) -> object:
     installation = install.assumed({"CLAUDE_CONFIG_DIR": config_dir})
-    layers = Settings(installation, profile.args, profile.folder, profile.folder).native_layers
+    folder = profile.folder
+    layers = Settings(installation, profile.args, folder, folder, running=True).native_layers
     values = (layer.values.get("crossSessionInbound") for layer in reversed(layers))
     return next(filter(None, values), None)
 

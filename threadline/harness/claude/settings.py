@@ -145,12 +145,21 @@ def tools_obstacle(installation: Installation, env: dict[str, str]) -> str | Non
 
 
 class Settings:
-    """All settings that bear on a session in `folder`, which is `source` or a worktree of it."""
+    """All settings that bear on a session in `folder`, which is `source` or a worktree of it.
+
+    `running` is for a Claude that has read its --settings file, which may have been temporary.
+    """
 
     def __init__(
-        self, installation: Installation, args: list[str], folder: str, source: str
+        self,
+        installation: Installation,
+        args: list[str],
+        folder: str,
+        source: str,
+        *,
+        running: bool = False,
     ) -> None:
-        self.installation, self._args = installation, args
+        self.installation, self._args, self._running = installation, args, running
         self.folder, self.source = Path(folder), Path(source)
         chosen = arguments.last_value(args, "--setting-sources")
         self._sources = {"user", "project", "local"} if chosen is None else {*rules.split(chosen)}
@@ -178,6 +187,8 @@ class Settings:
         for path in (self.folder / given, self.source / given):
             if os.path.isfile(path):
                 return Layer(read(path), path, path.parent)
+        if self._running:
+            return Layer({}, None, self.folder)
         why = f"The agent's --settings names {one_line(given, 200)}, and there is no such file."
         raise UsageError("bad_argument", f"{why} Restore it, or add the agent again without it.")
 

@@ -21,11 +21,8 @@ _LOGIN_KEYS = _ENDPOINT_KEYS | {
 _LIMIT_KEYS = {"permissions", "default_permissions", "sandbox_mode"}
 
 
-def lowered_arguments(args: list[str]) -> list[str]:
-    return _overrides(args, _LOGIN_KEYS | _LIMIT_KEYS)
-
-
 def login_arguments(args: list[str]) -> list[str]:
+    """All that a session below `full` gets. The other arguments count only toward its limits."""
     return _overrides(args, _LOGIN_KEYS)
 
 
@@ -91,9 +88,9 @@ def record(start: Start) -> None:
     (start.files.folder / _RECORD).write_text(json.dumps({**watched, "digest": _digest(watched)}))
 
 
-def changed(files: Files) -> bool:
+def changed(files: Files) -> bool | None:
     if not (path := files.folder / _RECORD).exists():
-        return False
+        return None
     watched = json.loads(path.read_bytes())
     return bool(_digest(watched) != watched["digest"])
 

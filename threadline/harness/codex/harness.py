@@ -28,10 +28,8 @@ class Codex(Harness):
         access.check_arguments(profile)
 
     def limit(self, profile: Profile, access: Access) -> Profile:
-        if not exceeds(profile.access, access):
-            return profile.model_copy()
-        args = carryover.lowered_arguments(profile.args)
-        return profile.model_copy(update={"access": access, "args": args})
+        lower = exceeds(profile.access, access)
+        return profile.model_copy(update={"access": access} if lower else {})
 
     def program(self, profile: Profile) -> str:
         return install.find(profile.env.get("PATH"))
@@ -55,7 +53,7 @@ class Codex(Harness):
             args = [*args, *carryover.SourceConfig(program, start, env).worktree_arguments()]
         return Command(Feed(start.files).wrap([program, "app-server", *args]), env)
 
-    def settings_changed(self, files: Files) -> bool:
+    def settings_changed(self, files: Files) -> bool | None:
         return carryover.changed(files)
 
     def own_endpoint(self, profile: Profile) -> bool:
