@@ -190,7 +190,9 @@ def test_a_hidden_child_of_a_marked_command_is_reaped(programs, killed):
     assert set(killed) == {command.pid, hidden}
 
 
-@pytest.mark.parametrize(("name", "reaped"), [(LAUNCH, True), ("a stranger's", False)])
+@pytest.mark.parametrize(
+    ("name", "reaped"), [(LAUNCH, True), ("a stranger's", False)], ids=["ours", "other"]
+)
 def test_a_hidden_process_in_the_agents_group_needs_proof(programs, tmp_path, killed, name, reaped):
     with (tmp_path / name).open("w") as errors:
         agent, command = programs.with_command(env={}, stderr=errors)

@@ -1,7 +1,6 @@
 """A git checkout's own changes: unstaged, staged, or since a merge base. It is only ever read."""
 
 import os
-import tempfile
 from pathlib import Path
 
 from threadline.changes.diffs import FORMAT, MAX_PATCH, parse
@@ -13,6 +12,7 @@ from threadline.core.changes import FileChange
 from threadline.core.errors import ThreadlineError, UsageError
 from threadline.core.reviews import Scope
 from threadline.core.text import one_line
+from threadline.system.scratch import directory
 
 # Whatever the user's settings say, it must be a plain patch.
 _DIFF = (
@@ -47,7 +47,7 @@ async def changes(folder: str, scope: Scope, home: str) -> tuple[list[FileChange
     objects = Path(folder, await git_text("rev-parse", "--git-path", "objects", cwd=folder))
     # `git status` shows more of a submodule than `git diff` does, unless it is told otherwise.
     ignoring = await git_text("config", "diff.ignoreSubmodules", cwd=folder) or "none"
-    with tempfile.TemporaryDirectory() as scratch:
+    with directory() as scratch:
         Path(scratch, "info").mkdir()
         Path(scratch, "info/alternates").write_bytes(os.fsencode(objects))
         env = await copy_index(folder, scratch) | {"GIT_OBJECT_DIRECTORY": scratch}
