@@ -40,7 +40,8 @@ def proves(tmp_path, rows, answer=ANSWER):
         ([RECEIPT], False),
         ([f"first é\n{RECEIPT}"], False),
         ([f"first é\n…2 lines truncated…\nsecond\n{RECEIPT}"], False),
-        ([f"{RECEIPT}\n{ANSWER}"], False),
+        ([f"{RECEIPT}\n{ANSWER}"], True),
+        ([f"{RECEIPT}\nanother command's output\n{ANSWER}"], False),
         (["", ANSWER], False),
     ],
 )

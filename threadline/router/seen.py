@@ -60,12 +60,22 @@ def shows(transcript: str, offset: int, message: str, expected: list[str]) -> bo
     """Whether one tool output past the offset holds all that the wait for that message printed."""
     for index, texts in enumerate(tool_outputs.since(transcript, offset)):
         # A short answer may turn up by chance. So the output must be the waiting command's own,
-        # which is the first, or name the message; and what follows the receipt's line is no answer.
+        # which is the first, or name the message.
         if index == 0 or any(message in text for text in texts):
-            shown = [_lines(text.rpartition(f"{message} in thread ")[0] or text) for text in texts]
+            shown = [_printed_by_wait(text, message, expected[0]) for text in texts]
             if all(any(_lines(wanted) in text for text in shown) for wanted in expected):
                 return True
     return False
+
+
+def _printed_by_wait(text: str, message: str, answer: str) -> str:
+    """The lines up to the receipt's, which the wait prints last, to standard error.
+
+    Codex may put standard error first, so the answer alone may follow that line too.
+    """
+    before, receipt, after = text.rpartition(f"{message} in thread ")
+    reordered = _lines(after.partition("\n")[2]) == _lines(answer)
+    return _lines(before if receipt and not reordered else text)
 
 
 def _lines(text: str) -> str:
