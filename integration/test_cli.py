@@ -191,7 +191,7 @@ def test_a_claude_that_would_obey_a_messages_commands_is_not_run(world):
     (world.bin / "claude").write_text("#!/bin/sh\necho '2.1.100 (Claude Code)'\n")
     (world.bin / "claude").chmod(0o755)
     assert "claude update" in world.cli("doctor").stdout
-    assert world.ask("/clear")["error"]["code"] == "claude_too_old"
+    assert world.waits_on(world.send("/clear"), "claude_too_old")["state"] == "queued"
 
 
 @pytest.mark.parametrize("running", [False, True])

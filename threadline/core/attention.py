@@ -8,4 +8,4 @@ NEEDS_OWNER |= {"usage_limit", "submit_key", "settings_changed"}
 FORGOTTEN = {"dialog", "draft", "copy_mode", "suspended", "pane_setting", "tmux_failed"}
 # So do the machine's troubles, such as a program that is missing during a reinstall.
 FORGOTTEN |= {"no_claude", "no_codex", "no_program", "no_tmux", "no_folder", "launch_failed"}
-FORGOTTEN |= {"claude_too_old", "tmux_too_old"}
+FORGOTTEN |= {"claude_too_old", "codex_too_old", "tmux_too_old", "loopback_proxied"}
