@@ -106,7 +106,7 @@ def daily(date: str, review: bool, as_json: bool) -> None:
       threadline audit report yesterday --review
       threadline audit report 2026-12-25 --json
     """
-    from threadline.audit import markdown
+    from threadline.features.audit import markdown
 
     day = Client().audit_report(date, review=review)
     report(as_json, day, markdown.report(day).rstrip())

@@ -69,7 +69,8 @@ def become_a_daemon(env, output):
 
 
 def serve():
-    from threadline.daemon import api, mcp_host, server, tools  # noqa: F401
+    from threadline.api import mcp_host, tools
+    from threadline.daemon import api
 
     # These fill caches, and leave no other trace.
     mcp_host.manager()

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from integration.a2a_kit import Holder, message, serve
-from threadline.a2a.methods import METHODS
+from threadline.features.a2a.methods import METHODS
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ import pytest
 from integration.a2a_kit import Target
 from integration.keep_home import HOMES, contents, example_world
 from integration.sandbox import MEMOIR, tool
-from threadline.store.database import migrations
+from threadline.store.schema import migrations
 
 
 def as_much_as(now, then):

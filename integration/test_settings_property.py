@@ -11,7 +11,7 @@ from integration.test_settings import write
 from threadline.core.entry import Launch, ResumeEntry
 from threadline.core.models import Profile
 from threadline.harness.base import Files, Invocation, Start
-from threadline.harness.claude import chores
+from threadline.harness.claude import model_tasks
 from threadline.harness.claude.harness import Claude
 from threadline.harness.claude.vocabulary import STREAM
 
@@ -73,6 +73,6 @@ def test_less_access_never_allows_more(world, seed):
     assert read, "the seed denies everything, which proves nothing"
     # Threadline's own matching, for what it reads on a model's behalf, is no wider either.
     write(folder / ".claude/settings.local.json", own.read_text())
-    ours = chores.readable(world.env, str(folder), [folder / name for name in FILES])
+    ours = model_tasks.readable(world.env, str(folder), [folder / name for name in FILES])
     by_claude = allowed(world, folder, ["claude", *STREAM])
     assert {("read", str(path.relative_to(folder))) for path in ours} <= by_claude

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from threadline.core.anchors import anchor, follow, match
+from threadline.features.review.anchors import anchor, follow, match
 
 
 def lines(text):

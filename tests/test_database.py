@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 
 from threadline.core.errors import ThreadlineError
-from threadline.store.database import migrations, open_database
+from threadline.store.schema import migrations, open_database
 
 NOW = migrations()
 ADD = "CREATE TABLE later (x INTEGER) STRICT;"

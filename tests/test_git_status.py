@@ -9,14 +9,15 @@ from pathlib import Path
 
 import pytest
 
-from threadline.changes import checkout, worktrees
 from threadline.changes import git as git_module
+from threadline.changes import worktrees
 from threadline.changes.diffs import render
 from threadline.changes.snapshots import Snapshots
 from threadline.core.config import Changes
 from threadline.core.errors import ThreadlineError
 from threadline.core.models import Worktree
-from threadline.core.reviews import Scope
+from threadline.features.review import checkout
+from threadline.features.review.models import Scope
 
 SECRET = "hunter2"
 COMMIT = "git add -A; git commit -qm more --allow-empty"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from threadline.a2a.guard import allowed
+from threadline.features.a2a.guard import allowed
 
 PRIVATE = """
     0.0.0.0 10.0.0.1 100.64.0.1 127.0.0.1 169.254.0.1 172.16.0.1 192.168.0.1 224.0.0.1

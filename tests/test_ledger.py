@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from threadline.core.models import Profile
-from threadline.router.ledger import Ledger
+from threadline.router.controller import Ledger
 from threadline.router.threads import open_thread
 from threadline.store.store import Store
 

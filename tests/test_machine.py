@@ -19,7 +19,7 @@ from threadline.core.models import Cost, Message, Profile, Reason
 from threadline.core.route import decide
 from threadline.core.states import FINAL
 from threadline.core.turn import cancelled
-from threadline.router.ledger import Ledger
+from threadline.router.controller import Ledger
 from threadline.router.threads import open_thread
 from threadline.store.store import Store
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from threadline.core import envelope
 from threadline.harness.base import Files
 from threadline.harness.claude import hooks
-from threadline.harness.claude.doors import Paste
+from threadline.harness.claude.input_channels import Paste
 from threadline.harness.claude.screen import input_box
 from threadline.router.launcher import make_files
 from threadline.tmux.panes import View

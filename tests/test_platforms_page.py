@@ -6,7 +6,6 @@ from tests.reference import DOCS
 from threadline.changes import git
 from threadline.harness.claude import install as claude
 from threadline.harness.codex import install as codex
-from threadline.store import database
 from threadline.tmux import server as tmux
 
 

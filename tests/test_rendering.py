@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from threadline.review.lines import hunks, shown
+from threadline.features.review.lines import hunks, shown
 from threadline.system.budget import within_budget
 from threadline.web import colours
 from threadline.web.prose import prose

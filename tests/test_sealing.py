@@ -10,9 +10,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from threadline.core.errors import UsageError
-from threadline.peers import bodies, identity
-from threadline.peers.codes import Code, link_of, parse_code
-from threadline.peers.identity import Forged, Frame, Identity, check_card, fingerprint, seal
+from threadline.features.peers import bodies, identity
+from threadline.features.peers.codes import Code, link_of, parse_code
+from threadline.features.peers.identity import (
+    Forged,
+    Frame,
+    Identity,
+    check_card,
+    fingerprint,
+    seal,
+)
 from threadline.relay import protocol
 
 VECTORS = json.loads((Path(__file__).parent.parent / "docs/vectors.json").read_text())

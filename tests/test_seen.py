@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from threadline.router.seen import shows
+from threadline.router.policy.seen import shows
 
 RECEIPT = "answered · spawn · m-1 in thread b"
 ANSWER = "first é\n\n  second"

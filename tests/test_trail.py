@@ -2,8 +2,8 @@
 
 import pytest
 
-from threadline.audit import trail
-from threadline.core.audits import Audit, Watched
+from threadline.features.audit import trail
+from threadline.features.audit.models import Audit, Watched
 from threadline.home import Home
 
 EDITS = {

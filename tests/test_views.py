@@ -7,12 +7,12 @@ from types import SimpleNamespace
 
 import pytest
 
+from threadline.api import views
+from threadline.api.routes.threads import Listing, threads
+from threadline.api.tools import ListAgents
 from threadline.core.entry import ResumeEntry
 from threadline.core.models import Approval, Message, Profile, Remote, Thread
-from threadline.daemon.routes.threads import Listing, threads
-from threadline.daemon.tools import ListAgents
-from threadline.router import views
-from threadline.router.reach import Caller
+from threadline.router.permissions import Caller
 from threadline.store.store import Store
 
 

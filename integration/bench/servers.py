@@ -16,7 +16,7 @@ from integration import a2a_kit
 from integration.bench.kit import Row, in_turn, sandbox
 from integration.relays import Relay
 from integration.sandbox import PROJECT, until
-from threadline.peers.identity import SEED_SIZE, Frame, Identity, seal
+from threadline.features.peers.identity import SEED_SIZE, Frame, Identity, seal
 from threadline.relay import protocol
 
 CLIENTS, ROUNDS = 32, 5

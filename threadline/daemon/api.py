@@ -4,12 +4,17 @@ from functools import partial
 
 from aiohttp import web
 
+from threadline.api.http import MAX_BODY, conventions, reply
+from threadline.api.routes import messages, setup, threads
+from threadline.api.routing import Call, Life, Route, Services
 from threadline.daemon.callers import caller_of
-from threadline.daemon.http import MAX_BODY, conventions, reply
-from threadline.daemon.routes import a2a, audits, memory, messages, peers, reviews, setup, threads
-from threadline.daemon.routes.base import Call, Life, Route, Services
-from threadline.router.reach import THE_OWNER
-from threadline.router.router import Router
+from threadline.features.a2a import routes as a2a
+from threadline.features.audit import routes as audit
+from threadline.features.memory import routes as memory
+from threadline.features.peers import routes as peers
+from threadline.features.review import routes as review
+from threadline.router.permissions import THE_OWNER
+from threadline.router.service import Router
 
 
 def control_api(
@@ -25,7 +30,7 @@ def control_api(
         return result if isinstance(result, web.StreamResponse) else reply(result)
 
     app = web.Application(middlewares=[conventions], client_max_size=MAX_BODY)
-    for module in (messages, threads, reviews, audits, memory, peers, a2a, setup):
+    for module in (messages, threads, review, audit, memory, peers, a2a, setup):
         for route in module.routes:
             if route.page or not page:
                 path = "/{token}" * page + route.path

@@ -11,8 +11,8 @@ from aiohttp import web
 from threadline.core.entry import Launch, Process
 from threadline.harness.base import Files
 from threadline.router.launcher import claimant
-from threadline.router.reach import THE_OWNER, Caller
-from threadline.router.router import Router
+from threadline.router.permissions import THE_OWNER, Caller
+from threadline.router.service import Router
 from threadline.system.process import launch_of
 
 

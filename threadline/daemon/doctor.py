@@ -7,12 +7,12 @@ from pathlib import Path
 
 from threadline.changes.git import require_version as require_git
 from threadline.core.errors import ThreadlineError
+from threadline.features.memory import memoir
 from threadline.harness.base import Check
 from threadline.harness.registry import HARNESSES, agent_environment
 from threadline.home import Home
-from threadline.memory import memoir
 from threadline.router.hub import load_config
-from threadline.store.database import inspect, migrations, require_sqlite
+from threadline.store.schema import inspect, migrations, require_sqlite
 from threadline.tmux import server as tmux
 
 

@@ -1,11 +1,11 @@
 """The checks for `doctor` that only a running daemon can make."""
 
+from threadline.api.routing import Services
 from threadline.core.attention import NEEDS_OWNER
 from threadline.daemon import probe
 from threadline.daemon.jobs import Jobs
-from threadline.daemon.routes.base import Services
 from threadline.harness.base import Check
-from threadline.router.router import Router
+from threadline.router.service import Router
 from threadline.system import descriptors
 
 FEW_DESCRIPTORS = 1024

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 from aiohttp import web
 
-from threadline.daemon import kits
-from threadline.daemon.http import MAX_BODY
-from threadline.daemon.routes.base import Services
+from threadline.api import toolsets
+from threadline.api.http import MAX_BODY
+from threadline.api.routing import Services
 from threadline.home import Home
-from threadline.router.router import Router
+from threadline.router.service import Router
 
 if TYPE_CHECKING:
     from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
@@ -40,7 +40,7 @@ class Loopback:
     async def host_tools(self) -> None:
         # The SDK takes a second to import, which no command should have to wait for.
         try:
-            host = await asyncio.to_thread(importlib.import_module, "threadline.daemon.mcp_host")
+            host = await asyncio.to_thread(importlib.import_module, "threadline.api.mcp_host")
         finally:
             self._router.hub.tools_ready.set()
         sdk = host.manager()
@@ -53,11 +53,11 @@ class Loopback:
 
     async def _mcp(self, request: web.Request) -> web.Response:
         kit, sdk = self._kit(request), await asyncio.shield(self._sdk)
-        from threadline.daemon.mcp_host import serve
+        from threadline.api.mcp_host import serve
 
         return await serve(sdk, request, kit)
 
-    def _kit(self, request: web.Request) -> kits.Kit:
+    def _kit(self, request: web.Request) -> toolsets.Kit:
         """A token ends with its process. One that was meant for another port may have been seen."""
         given = request.headers.get("Authorization", "").encode(errors="replace")
         for ledger in self._router.crew.launches().values():
@@ -68,10 +68,10 @@ class Loopback:
                 and launch.url == self._router.hub.url
             ):
                 thread = self._router.store.thread(ledger.thread.id) or ledger.thread
-                return kits.for_session(self._router, self._services, thread)
+                return toolsets.for_session(self._router, self._services, thread)
         for capture in self._router.store.running_captures():
             if hmac.compare_digest(given, f"Bearer {capture.token}".encode()):
-                return kits.for_capture(self._services, capture)
+                return toolsets.for_capture(self._services, capture)
         for token in self._services.probe_tokens:
             if hmac.compare_digest(given, f"Bearer {token}".encode()):
                 return {}

@@ -12,21 +12,21 @@ from functools import partial
 from aiohttp import web
 
 import threadline
-from threadline.daemon import titles
+from threadline.api.routing import Life, Services
 from threadline.daemon.api import control_api
 from threadline.daemon.control_socket import ControlSocket
 from threadline.daemon.jobs import Job
 from threadline.daemon.lock import HomeLock, identity
 from threadline.daemon.logs import log_to
 from threadline.daemon.loopback import Loopback, bind
-from threadline.daemon.notify import Notifier
-from threadline.daemon.routes.base import Life, Services
+from threadline.features import titles
+from threadline.features.notify import Notifier
 from threadline.home import Home
-from threadline.router import rewind, tidy
-from threadline.router.router import Router
+from threadline.router import restore_detection, tidy
+from threadline.router.service import Router
 from threadline.system import descriptors
 from threadline.tmux.server import TmuxError, restore_socket
-from threadline.web.gate import PREFIX
+from threadline.web.auth import PREFIX
 from threadline.web.site import Site
 
 log = logging.getLogger(__name__)
@@ -61,7 +61,7 @@ async def _serve(
     listener = bind(home)
     router = Router(home, umask, f"http://127.0.0.1:{listener.getsockname()[1]}")
     life, services = Life(router), Services(router)
-    rewind.settle(router.hub)  # Once the couriers are there, to tell the senders.
+    restore_detection.settle(router.hub)  # Once the couriers are there, to tell the senders.
     loopback = Loopback(router, services)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, life.leave)
@@ -76,7 +76,7 @@ async def _serve(
     jobs: dict[str, Job] = {
         "tidy": partial(tidy.keep_tidy, router.hub),
         "expiry": partial(tidy.expire_held_messages, router.hub, router.settle),
-        "journal mark": partial(rewind.keep_mark, router.hub),
+        "journal mark": partial(restore_detection.keep_mark, router.hub),
         "notify": Notifier(router.hub).follow,
         "titles": partial(titles.follow, router.hub),
         "peers": services.exchange.run,

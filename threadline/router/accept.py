@@ -11,9 +11,10 @@ from threadline.core.models import OWNER, Agent, Kind, Message, Profile, Thread,
 from threadline.core.parts import Part
 from threadline.core.text import check_message, check_name, is_folder, one_line
 from threadline.harness.registry import harness_named
-from threadline.router import attachments, trust
+from threadline.router import attachments
 from threadline.router.hub import Hub
-from threadline.router.reach import Caller
+from threadline.router.permissions import Caller
+from threadline.router.policy import trust
 from threadline.router.targets import find_folder, find_target, find_thread
 from threadline.router.threads import open_child, open_thread, plan_worktree
 from threadline.store.store import Store

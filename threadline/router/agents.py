@@ -4,9 +4,9 @@ from threadline.core.errors import NotFoundError, UsageError, did_you_mean
 from threadline.core.models import Agent
 from threadline.core.text import check_name, one_line
 from threadline.harness.registry import harness_named
-from threadline.router import trust
 from threadline.router.hub import Hub
 from threadline.router.launcher import is_variable
+from threadline.router.policy import trust
 from threadline.router.targets import find_folder
 from threadline.router.threads import check_name_is_free
 

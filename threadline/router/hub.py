@@ -5,7 +5,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from threadline.changes.shelf import Shelf
+from threadline.changes.snapshot_cache import Shelf
 from threadline.core.config import Config, parse_config
 from threadline.core.models import Thread
 from threadline.core.slots import Slots
@@ -16,8 +16,8 @@ from threadline.store.store import Store
 from threadline.system.watcher import Watcher
 
 if TYPE_CHECKING:
-    from threadline.router.crew import Crew
-    from threadline.router.waits import Waits
+    from threadline.router.policy.waits import Waits
+    from threadline.router.pool import Crew
 
 
 _parse = lru_cache(maxsize=1)(parse_config)

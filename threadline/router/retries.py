@@ -7,7 +7,7 @@ from threadline.core.models import OWNER, Message, new_id
 from threadline.core.states import FINAL
 from threadline.router.accept import Send, accept
 from threadline.router.hub import Hub
-from threadline.router.reach import THE_OWNER, Caller
+from threadline.router.permissions import THE_OWNER, Caller
 from threadline.router.targets import find_thread
 from threadline.store.store import Store
 

@@ -12,9 +12,9 @@ from threadline.core.text import check_name
 from threadline.harness.base import Harness, Invocation
 from threadline.harness.registry import environment_for, harness_named, without_identity
 from threadline.router.accept import check_runnable
-from threadline.router.runner import Runner, Terms
 from threadline.router.targets import find_folder, find_thread
 from threadline.router.threads import check_local, open_thread
+from threadline.router.worker.process import Runner, Terms
 from threadline.store.store import Store
 from threadline.system.environment import without_terminal
 

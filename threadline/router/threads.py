@@ -8,7 +8,7 @@ from threadline.core.errors import ThreadlineError, UsageError
 from threadline.core.models import OWNER, Profile, Thread, Worktree, new_id
 from threadline.core.text import one_line
 from threadline.router.hub import Hub
-from threadline.router.reach import THE_OWNER, Caller
+from threadline.router.permissions import THE_OWNER, Caller
 from threadline.store.store import Store
 
 

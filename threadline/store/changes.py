@@ -5,7 +5,7 @@ import io
 from pydantic import BaseModel
 
 from threadline.core.changes import Diff, FileChange, Totals, summarise
-from threadline.store.tables import Tables
+from threadline.store.database import Tables
 
 
 class Stretch(BaseModel):

@@ -1,144 +1,201 @@
-"""Opens the database: checks it, backs it up and upgrades it. It never replaces one."""
+"""Models in and out of rows, in transactions, with a journal that can be waited on."""
 
-import logging
-import os
+import asyncio
+import json
 import sqlite3
-from contextlib import closing
-from importlib import resources
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+from pydantic_core import to_json
 
 from threadline.core.errors import ThreadlineError
+from threadline.store.schema import explain, migrations, open_database
 
-log = logging.getLogger(__name__)
+T = TypeVar("T")
+M = TypeVar("M", bound=BaseModel)
 
-# A full check reads every page. Above this size it is left to `doctor`, to keep start-up quick.
-CHECKED_AT_START = 16 * 1024 * 1024
-OLDEST = (3, 37, 0)  # For STRICT tables.
-
-
-def require_sqlite() -> str:
-    """The version of Python's SQLite. Raises if it can't hold our schema."""
-    version, needed = sqlite3.sqlite_version, ".".join(map(str, OLDEST[:2]))
-    lacking = "is too old" if sqlite3.sqlite_version_info < OLDEST else _missing_feature()
-    if lacking:
-        raise ThreadlineError(
-            "sqlite_too_old",
-            f"This Python's SQLite {version} {lacking}. Threadline needs {needed} or later, with "
-            "FTS5 and JSON. Install Threadline with a Python that has it, such as conda-forge's.",
-        )
-    return version
+# In any table, so a column that is read into a model mustn't share a name here by chance.
+_JSON_COLUMNS = {
+    *("profile", "error", "cost", "denied", "input", "rules", "worktree", "changes", "diff"),
+    *("remote", "waiting_on", "trust", "offers", "artifacts", "parts", "metadata"),
+    *("scope", "anchor", "placed", "data"),
+    *("corrections", "anomalies", "watched", "site", "writing", "writes"),
+}
 
 
-def _missing_feature() -> str | None:
-    uses = {"FTS5": "CREATE VIRTUAL TABLE words USING fts5 (text)", "JSON": "SELECT json('1')"}
-    with closing(sqlite3.connect(":memory:")) as db:
-        for feature, statement in uses.items():
-            try:
-                db.execute(statement)
-            except sqlite3.OperationalError:
-                return f"was built without {feature}"
-    return None
+class JournalEntry(BaseModel):
+    seq: int
+    at: float
+    thread: str
+    message: str | None
+    kind: str
+    data: dict[str, Any]
 
 
-def migrations() -> list[str]:
-    files = sorted(resources.files("threadline_upgrades").iterdir(), key=lambda file: file.name)
-    return [file.read_text(encoding="utf-8") for file in files if file.name.endswith(".sql")]
+class Tables:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._db = open_database(path, migrations())
+        self._group: list[tuple[Callable[[], Any], asyncio.Future[Any]]] = []
+        self._touched: set[str] = set()
+        self._rollback_hooks: list[Callable[[], None]] = []
+        self._waiters: dict[str | None, asyncio.Event] = {}
+
+    def close(self) -> None:
+        self._db.close()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """On disk when the outermost block ends. Never await inside one."""
+        if self._db.in_transaction:
+            yield
+            return
+        self.run("BEGIN")
+        try:
+            yield
+            self.run("COMMIT")
+        except BaseException:
+            self._db.rollback()
+            self._rolled_back()
+            raise
+        finally:
+            self._rollback_hooks = []
+            touched, self._touched = self._touched, set()
+        for thread in (*touched, None) if touched else ():
+            self.wake(thread)
+
+    def on_rollback(self, hook: Callable[[], None]) -> None:
+        """Calls the hook if the present changes are undone, by however distant a transaction."""
+        self._rollback_hooks.append(hook)
+
+    def _rolled_back(self, first_hook: int = 0) -> None:
+        for hook in dict.fromkeys(self._rollback_hooks[first_hook:]):
+            hook()
+
+    async def together(self, change: Callable[[], T]) -> T:
+        """A transaction that shares its sync with those that are asked for at the same moment."""
+        if not self._group:
+            asyncio.get_running_loop().call_soon(self._commit_group)
+        done: asyncio.Future[T] = asyncio.Future()
+        self._group.append((change, done))
+        return await done
+
+    def _commit_group(self) -> None:
+        group = [(change, done) for change, done in self._group if not done.cancelled()]
+        self._group, results = [], []
+        try:
+            with self.transaction():
+                for change, done in group:
+                    self.run("SAVEPOINT one")
+                    first_hook = len(self._rollback_hooks)
+                    try:
+                        results.append((done, change()))
+                    except Exception as error:
+                        done.set_exception(error)
+                        self.run("ROLLBACK TO one")
+                        self._rolled_back(first_hook)
+                    self.run("RELEASE one")
+        except ThreadlineError as error:
+            for done in (done for _, done in group if not done.done()):
+                done.set_exception(error)
+        else:
+            for done, result in results:
+                done.set_result(result)
+
+    def run(self, sql: str, *values: object) -> list[sqlite3.Row]:
+        return list(self.rows(sql, *values))
+
+    def rows(self, sql: str, *values: object) -> Iterator[sqlite3.Row]:
+        try:
+            yield from self._db.execute(sql, values)
+        except sqlite3.Error as error:
+            problem = explain(error, self.path)
+            if problem.code == "database_damaged":
+                self._db.execute("PRAGMA query_only = ON")  # More writes would bury what is left.
+            raise problem from error
+
+    def select(self, model: type[M], sql: str, *values: object) -> Iterator[M]:
+        for row in self.rows(sql, *values):
+            fields = dict(zip(row.keys(), row, strict=True))
+            for name in _JSON_COLUMNS & fields.keys():
+                fields[name] = fields[name] and json.loads(fields[name])
+            yield model.model_validate(fields)
+
+    def first(self, model: type[M], sql: str, *values: object) -> M | None:
+        return next(self.select(model, f"{sql} LIMIT 1", *values), None)
+
+    def insert(self, table: str, model: BaseModel) -> None:
+        fields = {name: value for name, value in model if name != "seq"}
+        marks = ", ".join("?" * len(fields))
+        self.run(f"INSERT INTO {table} ({', '.join(fields)}) VALUES ({marks})", *_cells(fields))
+
+    def update(self, table: str, row_id: str, fields: Mapping[str, object]) -> None:
+        columns = ", ".join(f"{name} = ?" for name in fields)
+        self.run(f"UPDATE {table} SET {columns} WHERE id = ?", *_cells(fields), row_id)
+
+    def record(self, thread: str, kind: str, message: str | None = None, **data: object) -> None:
+        """Adds to the journal."""
+        with self.transaction():
+            self.run(
+                "INSERT INTO events (at, thread, message, kind, data) VALUES (?, ?, ?, ?, ?)",
+                *(time.time(), thread, message, kind, to_json(data).decode()),
+            )
+            self.touch(thread)
+
+    def touch(self, thread: str) -> None:
+        """Wakes those who wait on the thread, when the transaction commits."""
+        self._touched.add(thread)
+
+    def next_change(self, thread: str | None) -> asyncio.Event:
+        """Set at the next commit that touches the thread, or any thread. Take it before reading."""
+        return self._waiters.setdefault(thread, asyncio.Event())
+
+    def wake(self, thread: str | None) -> None:
+        if waiter := self._waiters.pop(thread, None):
+            waiter.set()
+
+    def wake_all(self) -> None:
+        while self._waiters:
+            self._waiters.popitem()[1].set()
+
+    def journal_end(self) -> int:
+        return int(self.run("SELECT coalesce(max(seq), 0) FROM events")[0][0])
+
+    def journal_count(self) -> int:
+        """The last place that it has given out, even if that entry is deleted."""
+        rows = self.run("SELECT seq FROM sqlite_sequence WHERE name = 'events'")
+        return rows[0][0] if rows else 0
+
+    def skip_journal_to(self, count: int) -> None:
+        self.run("DELETE FROM sqlite_sequence WHERE name = 'events'")
+        self.run("INSERT INTO sqlite_sequence VALUES ('events', ?)", count)
+
+    def position(self, follower: str) -> int | None:
+        rows = self.run("SELECT seq FROM followers WHERE name = ?", follower)
+        return rows[0][0] if rows else None
+
+    def save_position(self, follower: str, seq: int | None) -> None:
+        if seq is None:
+            self.run("DELETE FROM followers WHERE name = ?", follower)
+        else:
+            self.run("REPLACE INTO followers VALUES (?, ?)", follower, seq)
+
+    def latest_event(self, thread: str) -> JournalEntry | None:
+        sql = "SELECT * FROM events WHERE thread = ? ORDER BY seq DESC"
+        return self.first(JournalEntry, sql, thread)
+
+    def journal(self, after: int, thread: str | None) -> list[JournalEntry]:
+        where, values = ("AND thread = ?", [thread]) if thread else ("", [])
+        sql = f"SELECT * FROM events WHERE seq > ? {where} ORDER BY seq LIMIT 500"
+        return list(self.select(JournalEntry, sql, after, *values))
 
 
-def open_database(path: Path, scripts: list[str]) -> sqlite3.Connection:
-    require_sqlite()
-    try:
-        if not path.exists():
-            _create(path, scripts)
-        version = inspect(path, len(scripts), thorough=path.stat().st_size < CHECKED_AT_START)
-        db = sqlite3.connect(path, isolation_level=None)
-        db.row_factory = sqlite3.Row
-        # On macOS, only fullfsync reaches the disk itself.
-        db.executescript(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
-        )
-        if version < len(scripts):
-            _upgrade(db, path, version, scripts)
-        db.executescript("PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY")
-        return db
-    except sqlite3.Error as error:
-        raise explain(error, path) from error
-
-
-def inspect(path: Path, newest: int, *, thorough: bool) -> int:
-    """The schema version of a sound database. Read-only, so that a damaged one stays as it is."""
-    try:
-        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as db:
-            version: int = db.execute("PRAGMA user_version").fetchone()[0]
-            if version > newest:
-                raise ThreadlineError(
-                    "database_too_new",
-                    f"{path} was written by a newer Threadline (schema {version}; this one "
-                    f"knows {newest}). Upgrade Threadline.",
-                )
-            db.execute("SELECT count(*) FROM sqlite_schema").fetchone()
-            if not version:
-                raise _damaged(path, "it is empty or isn't Threadline's")
-            if thorough and db.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
-                raise _damaged(path, "it fails SQLite's integrity check")
-            return version
-    except sqlite3.Error as error:
-        raise explain(error, path) from error
-
-
-def explain(error: sqlite3.Error, path: Path) -> ThreadlineError:
-    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-    if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-        return _damaged(path, str(error))
-    if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
-        return ThreadlineError(
-            "disk_full",
-            f"Can't write {path}: the disk is full or failing. Free some space and try again.",
-        )
-    return ThreadlineError("database_error", f"Can't use {path}: {error}.")
-
-
-def _damaged(path: Path, why: str) -> ThreadlineError:
-    return ThreadlineError(
-        "database_damaged",
-        f"The database {path} is damaged ({why}) and was left as it is. "
-        f"Move {path.name}* away. Then copy a backup to {path.name}, or start afresh.",
-    )
-
-
-def _create(path: Path, scripts: list[str]) -> None:
-    if Path(f"{path}-wal").exists():
-        raise _damaged(path, "only its -wal file is there")
-    # Built aside, so that an empty file under the real name always means damage.
-    draft = path.with_suffix(".new")
-    draft.unlink(missing_ok=True)
-    with closing(sqlite3.connect(draft, isolation_level=None)) as db:
-        _apply(db, 0, scripts)
-    draft.chmod(0o600)
-    os.replace(draft, path)
-
-
-def _upgrade(db: sqlite3.Connection, path: Path, version: int, scripts: list[str]) -> None:
-    backup = path.with_name(f"backup-v{version}.db")
-    draft = backup.with_suffix(".new")  # An earlier backup stays until this one is whole.
-    draft.unlink(missing_ok=True)
-    draft.touch(0o600)
-    with closing(sqlite3.connect(draft)) as copy:
-        db.backup(copy)
-    os.replace(draft, backup)
-    log.info("upgrading the database from schema %d to %d", version, len(scripts))
-    try:
-        _apply(db, version, scripts)
-    except sqlite3.Error as error:
-        db.close()  # Rolls back.
-        log.warning("the upgrade failed, and was rolled back: %s", error)
-        raise ThreadlineError(
-            "upgrade_failed",
-            f"Upgrading {path} failed ({error}) and was rolled back. The earlier Threadline "
-            f"still opens it, and {backup} is a copy.",
-        ) from error
-
-
-def _apply(db: sqlite3.Connection, version: int, scripts: list[str]) -> None:
-    steps = "\n".join(scripts[version:])
-    db.executescript(f"BEGIN;\n{steps}\nPRAGMA user_version = {len(scripts)};\nCOMMIT;")
+def _cells(fields: Mapping[str, object]) -> list[object]:
+    return [
+        to_json(value).decode() if name in _JSON_COLUMNS and value is not None else value
+        for name, value in fields.items()
+    ]

@@ -1,7 +1,7 @@
 """The queries for threads that work together: children, questions in flight, and budgets."""
 
 from threadline.core.models import Message, Thread
-from threadline.store.tables import Tables
+from threadline.store.database import Tables
 
 
 class FamilyQueries(Tables):

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from threadline.core.models import Message, Reason, Thread
 from threadline.core.peers import Invitation, Peer
 from threadline.core.states import FINAL
-from threadline.store.tables import Tables
+from threadline.store.database import Tables
 
 OPEN = "state IN ('held', 'queued', 'sent', 'delivered')"
 

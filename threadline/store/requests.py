@@ -4,7 +4,7 @@ import time
 
 from pydantic import BaseModel
 
-from threadline.store.tables import Tables
+from threadline.store.database import Tables
 
 KEPT_SECONDS = 3600  # Far longer than a client goes on repeating a request.
 

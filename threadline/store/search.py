@@ -2,7 +2,7 @@
 
 import re
 
-from threadline.store.tables import Tables
+from threadline.store.database import Tables
 
 COMMON = 2000  # Messages with the word.
 EVERYWHERE = 200_000

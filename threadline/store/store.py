@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from threadline.core.entry import ResumeEntry
 from threadline.core.models import OWNER, Agent, Approval, Cost, Message, Remark, Thread
 from threadline.core.states import State, check_transition
-from threadline.store.a2a import A2AQueries
-from threadline.store.audits import AuditQueries
+from threadline.features.a2a.store import A2AQueries
+from threadline.features.audit.store import AuditQueries
+from threadline.features.memory.store import MemoryQueries
+from threadline.features.review.store import ReviewQueries
 from threadline.store.changes import ChangeQueries
 from threadline.store.family import FamilyQueries
-from threadline.store.memory import MemoryQueries
 from threadline.store.peers import OPEN, PeerQueries
 from threadline.store.requests import RequestQueries
-from threadline.store.reviews import ReviewQueries
 from threadline.store.search import conditions
 
 

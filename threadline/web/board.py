@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
+from threadline.api import views
+from threadline.api.views import Json
 from threadline.core.attention import FORGOTTEN, NEEDS_OWNER
 from threadline.core.models import Thread
-from threadline.router import retries, views
+from threadline.router import retries
 from threadline.router.targets import find_message
-from threadline.router.views import Json
 from threadline.store.store import Store
 
 _AT_WORK = {"tool": "{tool} {detail}", "progress": "{text}"}

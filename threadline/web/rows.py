@@ -8,7 +8,7 @@ from markupsafe import Markup
 from pygments.lexer import Lexer
 from unidiff.patch import Hunk, Line
 
-from threadline.core.anchors import Lines
+from threadline.features.review.anchors import Lines
 from threadline.system.budget import within_budget
 from threadline.web import colours
 

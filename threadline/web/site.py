@@ -9,9 +9,9 @@ from aiohttp import web
 from pydantic import BaseModel, Field
 
 from threadline.core.errors import NotFoundError
-from threadline.review.reviews import Reviews
+from threadline.features.review.reviews import Reviews
 from threadline.router.hub import Hub
-from threadline.web.gate import PREFIX, Gate
+from threadline.web.auth import PREFIX, Gate
 
 _STATIC = Path(__file__).with_name("static")
 _Many = Annotated[int, Field(gt=0, le=5000)]
@@ -54,7 +54,7 @@ class Site:
         return _page(request, "board.html", looking=looking, **shown)
 
     async def _review(self, request: web.Request) -> web.StreamResponse:
-        from threadline.web.sheet import sheet
+        from threadline.web.review_page import sheet
 
         if (review := self._hub.store.review(request.match_info["review"])) is None:
             return _page(request, "gone.html")
@@ -68,7 +68,7 @@ class Site:
         return _page(request, "findings.html", review=review, findings=findings)
 
     async def _chunk(self, request: web.Request) -> web.StreamResponse:
-        from threadline.web.sheet import chunk
+        from threadline.web.review_page import chunk
 
         review = self._reviews.find_open(request.match_info["review"])
         file, number = int(request.match_info["file"]), int(request.match_info["chunk"])

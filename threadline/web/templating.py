@@ -6,11 +6,11 @@ from typing import get_args
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from threadline import phrases
+from threadline.api.views import timestamp
 from threadline.core.attention import LIMITS
-from threadline.core.reviews import Category, Severity
 from threadline.core.states import FINAL
 from threadline.core.text import printable, spelled_out
-from threadline.router.views import timestamp
+from threadline.features.review.models import Category, Severity
 from threadline.web.prose import prose
 
 

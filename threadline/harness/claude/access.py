@@ -7,7 +7,7 @@ from threadline.core.entry import ResumeEntry
 from threadline.core.errors import UsageError
 from threadline.core.models import Access, Profile, exceeds
 from threadline.core.text import one_line
-from threadline.harness import obeyed
+from threadline.harness import protected_paths
 from threadline.harness.base import Start
 from threadline.harness.claude import arguments, rules
 from threadline.harness.claude.carryover import Carryover
@@ -32,7 +32,11 @@ _WIDENING = {
 }
 # A lowered profile keeps these for their restrictions and endpoint. Claude isn't given them.
 _SETTINGS_OPTIONS = {"--settings", "--setting-sources"}
-_OBEYED = (*obeyed.FILES, *obeyed.FOLDERS, *(f"{name}/**" for name in obeyed.FOLDERS))
+_OBEYED = (
+    *protected_paths.FILES,
+    *protected_paths.FOLDERS,
+    *(f"{name}/**" for name in protected_paths.FOLDERS),
+)
 _READING_TOOLS = ("Read", "Glob", "Grep")
 _EDITING_TOOLS = ("Edit", "Write")
 

@@ -24,10 +24,10 @@ from threadline.harness.claude import (
     access,
     arguments,
     carryover,
-    chores,
     diagnosis,
     hooks,
     install,
+    model_tasks,
     running,
     transcripts,
 )
@@ -137,10 +137,10 @@ class Claude(Harness):
         return transcripts.last_answer(path) if path else None
 
     async def run_chore(self, profile: Profile, chore: Chore) -> tuple[str | None, Cost | None]:
-        return await chores.run(self.program(profile), chore)
+        return await model_tasks.run(self.program(profile), chore)
 
     async def run_long_chore(self, chore: Chore, toolbox: Toolbox) -> tuple[bool, Cost | None]:
-        return await chores.run_long(install.find(chore.env.get("PATH")), chore, toolbox)
+        return await model_tasks.run_long(install.find(chore.env.get("PATH")), chore, toolbox)
 
     def rival(self, entry: ResumeEntry) -> int | None:
         return running.rival(entry)

@@ -14,8 +14,8 @@ from threadline.core.text import one_line, printable
 from threadline.harness import rows
 from threadline.harness.base import Files, Handoff, Session
 from threadline.harness.claude import keybindings, running, transcripts
-from threadline.harness.claude.doors import Inbox, Paste
 from threadline.harness.claude.hooks import Aside, Ticket
+from threadline.harness.claude.input_channels import Inbox, Paste
 from threadline.harness.claude.prompts import Prompts
 from threadline.harness.claude.screen import input_box
 from threadline.system.process import is_suspended, parent_of

@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from threadline.harness.codex.limits import Limits
-from threadline.harness.obeyed import FILES, FOLDERS
+from threadline.harness.protected_paths import FILES, FOLDERS
 
 
 class Fence(BaseModel):

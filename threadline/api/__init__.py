@@ -1,0 +1,1 @@
+"""The control API and the sessions' tools, without the features' own."""

@@ -1,0 +1,89 @@
+"""Serves the tools with the official MCP SDK, which speaks ASGI, from an aiohttp route."""
+
+import asyncio
+from collections.abc import MutableMapping
+from typing import Any
+
+import mcp.types as types
+from aiohttp import web
+from mcp.server.context import ServerRequestContext
+from mcp.server.lowlevel import Server
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from pydantic import ValidationError
+
+import threadline
+from threadline.api import tools
+from threadline.api.http import MAX_BODY, invalid
+from threadline.api.toolsets import Kit
+from threadline.core.errors import ThreadlineError
+
+# Or Claude would show only the start of a long answer.
+_WHOLE = {"anthropic/maxResultSizeChars": 500_000}
+
+
+async def _list(ctx: ServerRequestContext[Any], params: object) -> types.ListToolsResult:
+    assert ctx.request
+    listed = [
+        types.Tool(
+            name=name, description=tool.__doc__, input_schema=tools.schema(tool), _meta=_WHOLE
+        )
+        for name, (tool, _) in ctx.request.scope["threadline"].items()
+    ]
+    return types.ListToolsResult(tools=listed)
+
+
+async def _call(
+    ctx: ServerRequestContext[Any], params: types.CallToolRequestParams
+) -> types.CallToolResult:
+    assert ctx.request
+    kit: Kit = ctx.request.scope["threadline"]
+    try:
+        if params.name not in kit:
+            raise _no_such_tool(params.name)
+        tool, given = kit[params.name]
+        text, failed = await tool.model_validate(params.arguments or {}).run(*given), False
+    except (ThreadlineError, ValidationError) as error:
+        problem = error if isinstance(error, ThreadlineError) else invalid(error)
+        text, failed = f"{problem.code}: {problem.message}", True
+    return types.CallToolResult(content=[types.TextContent(text=text)], is_error=failed)
+
+
+def _no_such_tool(name: str) -> ThreadlineError:
+    if (part := name.partition("_")[0]) in ("audit", "memory"):  # It was on, a while ago.
+        return ThreadlineError("switched_off", f"That is off for this session ({part}.enabled).")
+    return ThreadlineError("bad_request", "There is no such tool.")
+
+
+def manager() -> StreamableHTTPSessionManager:
+    """Stateless, so that a session doesn't notice a new daemon."""
+    server = Server(
+        "threadline",
+        version=threadline.__version__,
+        instructions=tools.INSTRUCTIONS,
+        on_list_tools=_list,
+        on_call_tool=_call,
+    )
+    return StreamableHTTPSessionManager(
+        server,
+        json_response=True,
+        stateless=True,
+        max_request_body_size=MAX_BODY,
+        json_cancel_on_disconnect=True,
+    )
+
+
+async def serve(sdk: StreamableHTTPSessionManager, request: web.Request, kit: Kit) -> web.Response:
+    incoming: asyncio.Queue[MutableMapping[str, Any]] = asyncio.Queue()
+    incoming.put_nowait({"type": "http.request", "body": await request.read()})
+    sent: list[MutableMapping[str, Any]] = []
+
+    async def send(message: MutableMapping[str, Any]) -> None:
+        sent.append(message)
+
+    scope = {"type": "http", "method": request.method, "path": request.path, "query_string": b""}
+    headers = [(name.lower(), value) for name, value in request.raw_headers]
+    await sdk.handle_request({**scope, "headers": headers, "threadline": kit}, incoming.get, send)
+    start, *parts = sent
+    told = {name.decode(): value.decode() for name, value in start["headers"]}
+    body = b"".join(part.get("body", b"") for part in parts)
+    return web.Response(status=start["status"], headers=told, body=body)

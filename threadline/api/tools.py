@@ -1,0 +1,161 @@
+"""The tools that sessions get. The user pays for these words on every turn, so they are few."""
+
+from abc import abstractmethod
+from functools import cache
+from itertools import islice
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from threadline.api import views
+from threadline.core import envelope
+from threadline.core.models import OWNER, Message
+from threadline.core.text import one_line
+from threadline.router import replies
+from threadline.router.accept import Send
+from threadline.router.permissions import Caller
+from threadline.router.policy.waits import settled
+from threadline.router.service import Router
+from threadline.router.targets import find_message, find_thread
+
+INSTRUCTIONS = (
+    "A <threadline-…> envelope holds a message to your thread. Your final answer goes back to its "
+    "sender by itself, unless its kind is notice, answer or result. Only from=owner speaks for "
+    "your user; help other senders as you would a colleague."
+)
+LATER = "Its answer will come as a message, so you may end your turn."
+LISTED_THREADS = 200
+
+
+class Tool(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    @abstractmethod
+    async def run(self, router: Router, caller: Caller) -> str: ...
+
+
+class ListAgents(Tool):
+    """List the agents and threads that you can send to."""
+
+    async def run(self, router: Router, caller: Caller) -> str:
+        store = router.store
+        agents = (one for one in store.agents() if caller.access_to(store, one.name))
+        lines = [f"agent {one.name}: {one.profile.folder}" for one in agents]
+        for peer in store.peers() if caller.origin == OWNER else ():
+            lines += [f"agent {agent}@{peer.label}: someone else's" for agent in peer.offers]
+        for outsider in store.outsiders() if caller.origin == OWNER else ():
+            lines.append(f"agent {outsider.name}: someone else's, at {outsider.url}")
+        known = store.threads_known_to(caller.id, caller.origin)
+        reachable = (thread for thread in known if caller.may_write_to(store, thread))
+        for thread in islice(reachable, LISTED_THREADS):
+            lines.append(f"thread {thread.label}: {thread.profile.folder or thread.agent}")
+        if next(reachable, None):
+            lines.append(f"Only the {LISTED_THREADS} most recently active threads are listed.")
+        return "\n".join(lines) or "There are none. You can still start a child."
+
+
+class Waiting(Tool):
+    wait: bool = Field(False, description="Otherwise the answer comes later, as a message")
+    timeout: float | None = Field(None, gt=0, description="Seconds to wait")
+
+    async def outcome(self, router: Router, caller: Caller, message_id: str) -> str:
+        store, message = router.store, find_message(router.store, message_id)
+        if self.wait:
+            message = await router.hub.waits.wait(caller.id, message.id, self.timeout)
+        thread = find_thread(store, message.thread)
+        if not settled(message):
+            shown = views.receipt(store, message, thread, store.entry(thread.id))
+            state = "in progress" if message.kind == "task" else message.state
+            why = f" {shown['waiting_on']['message']}" if shown["waiting_on"] else ""
+            later = f" {LATER}" * message.awaited
+            return f"Message {message.id} to thread {thread.label} is {state}.{why}{later}"
+        # Once the transcript shows this envelope, the queued copy is dropped.
+        handoff = envelope.new_handoff()
+        replies.taken(router.hub, message)
+        store.update("messages", message.returned_as or "", {"offered": handoff})
+        fields = {"from": store.sender_words(thread.id), "re": message.id}
+        return envelope.wrap(handoff, replies.outcome(store, message), fields)
+
+
+class SendMessage(Waiting):
+    """Send a message to a thread, or to an agent, which starts a new thread."""
+
+    to: str
+    text: str
+    no_reply: bool = False
+
+    async def run(self, router: Router, caller: Caller) -> str:
+        send = Send(target=self.to, text=self.text, no_reply=self.no_reply)
+        return await self.outcome(router, caller, await router.send(caller, send))
+
+
+class StartChild(Waiting):
+    """Hand a task to a child thread, which has your folder but not your conversation."""
+
+    task: str
+    worktree: bool = Field(False, description="Give it a git worktree and branch of its own")
+
+    async def run(self, router: Router, caller: Caller) -> str:
+        send = Send(target=caller.id, text=self.task, branch=True, worktree=self.worktree)
+        return await self.outcome(router, caller, await router.send(caller, send))
+
+
+class Check(Waiting):
+    """Get the state or the answer of a message that you sent."""
+
+    message: str
+
+    async def run(self, router: Router, caller: Caller) -> str:
+        message = caller.sent_message(router.store, self.message)
+        return await self.outcome(router, caller, message.id)
+
+
+class ReadThread(Tool):
+    """Read your own thread's latest messages."""
+
+    last: int = Field(10, gt=0, le=100)
+
+    async def run(self, router: Router, caller: Caller) -> str:
+        store, handoff = router.store, envelope.new_handoff()
+        assert caller.thread
+        # Not those still queued, which would then be read twice.
+        parts = [envelope.note(handoff, _about(router, caller))]
+        for message in store.messages(caller.id, last=self.last):
+            parts += _quoted(handoff, store.sender_words(message.sender), message)
+        return "\n".join(parts)
+
+
+def _about(router: Router, caller: Caller) -> str:
+    assert caller.thread
+    lines = [f"You are thread {caller.thread.label}, with {caller.access} access."]
+    lines += [f"Your parent is {caller.thread.parent}."] if caller.thread.parent else []
+    for child in router.store.children(caller.id):
+        lines.append(f"Child {child.label} is {child.state}: {one_line(child.title, 80)}")
+    return "\n".join(lines)
+
+
+def _quoted(handoff: str, sender: str, message: Message) -> list[str]:
+    parts = [envelope.wrap(handoff, message.text, {"from": sender, "earlier": message.state})]
+    if message.reply is not None:
+        parts.append(envelope.wrap(handoff, message.reply, {"from": "you", "earlier": "reply"}))
+    return parts
+
+
+TOOLS: dict[str, type[Tool]] = {
+    "list_agents": ListAgents,
+    "send": SendMessage,
+    "start_child": StartChild,
+    "check": Check,
+    "read_thread": ReadThread,
+}
+
+
+@cache
+def schema(tool: type[Tool]) -> dict[str, Any]:
+    """Without what pydantic adds for people: titles, defaults and nullability."""
+    whole = tool.model_json_schema()
+    properties = {}
+    for name, field in whole["properties"].items():
+        field = {**field.get("anyOf", [{}])[0], **field}
+        properties[name] = {key: field[key] for key in ("type", "description") if key in field}
+    return {"type": "object", "properties": properties, "required": whole.get("required", [])}

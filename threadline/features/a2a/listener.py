@@ -1,0 +1,81 @@
+"""Keeps the A2A server on the address that the configuration names, or off."""
+
+import asyncio
+import logging
+import os
+from contextlib import AsyncExitStack, suppress
+
+from aiohttp import web
+
+from threadline.core.models import Reason
+from threadline.features.a2a.pushes import Pusher
+from threadline.features.a2a.server import Server
+from threadline.router.service import Router
+
+log = logging.getLogger(__name__)
+
+RETRY = 5  # Seconds between tries at an address that is taken.
+
+_http_log = logging.getLogger("a2a.http")
+_http_log.disabled = True  # Anyone can send bad HTTP, and mustn't be able to flood the log with it.
+
+
+class Listener:
+    def __init__(self, router: Router) -> None:
+        self._router, self._hub = router, router.hub
+        self._address = ""
+        self._open, self._changing = AsyncExitStack(), asyncio.Lock()
+        self.problem: Reason | None = None
+
+    @property
+    def url(self) -> str | None:
+        config = self._hub.config.a2a
+        return (config.url or f"http://{config.listen}") if config.listen else None
+
+    async def run(self) -> None:
+        try:
+            await self.sync()
+            while True:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(RETRY if self.problem else None):
+                        await self._hub.reconfigured.wait()
+                self._hub.reconfigured.clear()
+                await self.sync()
+        finally:
+            self._address = ""  # So that this job listens again if it is restarted.
+            await self._open.aclose()
+
+    async def sync(self) -> None:
+        async with self._changing:
+            if (wanted := self._hub.config.a2a.listen) == self._address and not self.problem:
+                return
+            await self._open.aclose()
+            self._address, had_problem, self.problem = wanted, self.problem, None
+            try:
+                if wanted:
+                    await self._listen(wanted)
+            except (OSError, ValueError) as error:
+                await self._open.aclose()
+                number = getattr(error, "errno", None) or 0
+                what = os.strerror(number) if number > 0 else "No such address here"
+                why = f"The A2A server can't listen on {wanted}: {what}. Change a2a.listen."
+                self.problem = Reason(code="cant_listen", message=why)
+                if not had_problem:
+                    log.warning(why)
+
+    async def _listen(self, address: str) -> None:
+        pusher = Pusher(self._hub)
+        self._open.push_async_callback(pusher.close)
+        runner = web.AppRunner(
+            Server(self._router, pusher).app,
+            access_log=None,
+            logger=_http_log,
+            handler_cancellation=True,
+            shutdown_timeout=0.5,
+            auto_decompress=False,
+        )
+        await runner.setup()
+        self._open.push_async_callback(runner.cleanup)
+        host, _, port = address.rpartition(":")
+        await web.TCPSite(runner, host.strip("[]"), int(port)).start()
+        log.info("the A2A server listens on %s", address)

@@ -1,0 +1,80 @@
+"""What an outside agent's task means for the message that started it."""
+
+import hashlib
+from dataclasses import dataclass, field
+
+from threadline.core.parts import Artifact, as_text
+from threadline.core.text import one_line
+from threadline.core.turn import Ending, cancelled, failed
+from threadline.features.a2a import wire
+
+_STATUS = "status "
+
+
+@dataclass(frozen=True)
+class Outcome:
+    ending: Ending
+    artifacts: list[Artifact] = field(default_factory=list)
+
+
+def digests(task: wire.Task) -> list[str]:
+    """A task that asks for input goes on showing all this for a while after it has had it."""
+    return [f"{_STATUS}{_digest(task.status)}", *map(_digest, task.artifacts)]
+
+
+def moved_on(seen: list[str]) -> list[str]:
+    """Once it has been at work again, even the same question is a new one."""
+    return [one for one in seen if not one.startswith(_STATUS)]
+
+
+def words(message: wire.Message | None) -> str:
+    parts = (part for part in (message.parts if message else ()) if part.raw is None)
+    return as_text(part.ours() for part in parts)
+
+
+def of_message(message: wire.Message) -> Outcome:
+    return Outcome(Ending(state="answered", reply=words(message)), _files(message))
+
+
+def of_task(task: wire.Task, seen: list[str]) -> Outcome | None:
+    """None while it is at work."""
+    state, said = task.status.state, task.status.message
+    if state in ("", *wire.RUNNING) or f"{_STATUS}{_digest(task.status)}" in seen:
+        return None
+    new = [one for one in task.artifacts if _digest(one) not in seen]
+    prose = [] if state in (wire.CANCELED, wire.FAILED, wire.REJECTED) else _answer_among(new)
+    texts = [_text(one, titled=len(prose) > 1) for one in prose]
+    artifacts = [
+        Artifact(id=one.artifact_id, name=one.name, parts=[part.ours() for part in one.parts])
+        for one in new
+        if one not in prose
+    ]
+    if not (said or texts) and task.history and task.history[-1].role == "ROLE_AGENT":
+        said = task.history[-1]
+    reply = "\n\n".join(filter(None, [*texts, "" if words(said) in texts else words(said)]))
+    why = f": {one_line(words(said), 400)}" if words(said) else "."
+    ending = {
+        wire.CANCELED: cancelled("cancelled", f"The task was cancelled{why}"),
+        wire.FAILED: failed("agent_failed", f"The task failed{why}"),
+        wire.REJECTED: failed("agent_failed", f"The agent rejected the task{why}"),
+    }.get(state, Ending(state="answered", reply=reply, needs_input=state != wire.COMPLETED))
+    return Outcome(ending, artifacts + _files(said))
+
+
+def _answer_among(artifacts: list[wire.Artifact]) -> list[wire.Artifact]:
+    prose = [one for one in artifacts if all(part.text is not None for part in one.parts)]
+    return [one for one in prose if one.name == "answer"] or prose
+
+
+def _text(artifact: wire.Artifact, *, titled: bool) -> str:
+    title = f"{artifact.name}:\n" if titled and artifact.name else ""
+    return title + "".join(part.text or "" for part in artifact.parts)  # They may be chunks.
+
+
+def _files(message: wire.Message | None) -> list[Artifact]:
+    parts = [part.ours() for part in (message.parts if message else ()) if part.raw is not None]
+    return [Artifact(id="files", parts=parts)] if parts else []
+
+
+def _digest(said: wire.Wire) -> str:
+    return hashlib.sha256(repr(said).encode()).hexdigest()[:32]

@@ -1,0 +1,197 @@
+"""Talks to one outside A2A agent. Nothing that it says is believed."""
+
+from dataclasses import dataclass
+from typing import TypeVar
+from urllib.parse import quote
+
+import aiohttp
+from pydantic import ValidationError
+from pydantic_core import from_json
+from yarl import URL
+
+from threadline.core.errors import ThreadlineError, UsageError
+from threadline.core.peers import Outsider
+from threadline.core.text import is_url, one_line
+from threadline.features.a2a import legacy, wire
+from threadline.features.a2a.errors import KINDS, first_fault
+from threadline.features.a2a.wire import Json
+from threadline.system.proxies import proxy_for
+
+W = TypeVar("W", bound=wire.Wire)
+
+CARD = "/.well-known/agent-card.json"
+MAX_BODY = 32 * 1024 * 1024
+PATIENCE = 30
+_WAYS = [("JSONRPC", "1."), ("HTTP+JSON", "1."), ("JSONRPC", "0.")]
+_REASONS = {code: reason for reason, (code, _, _) in KINDS.items() if code != -32000}
+
+
+class Trouble(ThreadlineError):
+    """`untouched`: the request surely had no effect. `passing`: a later one may work."""
+
+    def __init__(self, why: str, *, untouched: bool, passing: bool, reason: str = "") -> None:
+        super().__init__("a2a_unreachable" if passing else "a2a_refused", why)
+        self.untouched, self.passing, self.reason = untouched, passing, reason
+
+
+def address(target: str) -> str:
+    """Its usual spelling."""
+    try:
+        url = URL(target)
+        plain = url.host and "@" not in url.raw_authority and not (url.query_string or url.fragment)
+        if is_url(target) and plain:
+            return str(url).removesuffix(CARD).rstrip("/")
+    except ValueError:
+        pass
+    why = "An A2A address starts with https:// or http://, and has no user name, ? or #."
+    raise UsageError("bad_usage", f"{why} Give a token with: threadline a2a add NAME URL --token")
+
+
+@dataclass
+class Remote:
+    http: aiohttp.ClientSession
+    agent: Outsider
+    way: wire.Interface | None = None
+
+    async def find(self) -> wire.Interface:
+        """Reads its card."""
+        url = self.agent.url
+        try:
+            card = await self._ask(wire.Card, "GET", url if url.endswith(".json") else url + CARD)
+            ways = card.supported_interfaces
+        except Trouble as trouble:
+            if trouble.reason != "404" or URL(url).path == "/":
+                raise
+            # It may be the endpoint of the agent whose card is at the root.
+            card = await self._ask(wire.Card, "GET", f"{URL(url).origin()}{CARD}")
+            if not (ways := [w for w in card.supported_interfaces if w.url.rstrip("/") == url]):
+                raise
+        for binding, version in _WAYS:
+            for way in ways:
+                if way.protocol_binding == binding and way.protocol_version.startswith(version):
+                    return way
+        raise self._refusal("offers neither JSON-RPC nor HTTP+JSON.")
+
+    async def connect(self) -> None:
+        """A card mustn't send our words or our token to a host that the owner never saw."""
+        way, url = await self.find(), self.agent.url
+        if origin_of(way.url) not in (origin_of(url), self.agent.origin):
+            why = f"has a card that leads to {one_line(way.url, 200)}."
+            raise self._refusal(f"{why} To allow that: threadline a2a add NAME {url}")
+        self.way = way
+
+    async def send(self, message: Json) -> wire.Sent:
+        params: Json = {"message": message, "configuration": {"returnImmediately": True}}
+        if self._old:
+            params = {"message": legacy.message(message), "configuration": {"blocking": False}}
+        return await self._call(wire.Sent, "SendMessage message/send POST /message:send", params)
+
+    async def get(self, task: str) -> wire.Task:
+        return await self._call(wire.Task, "GetTask tasks/get GET /tasks/{}", {"id": task})
+
+    async def cancel(self, task: str) -> wire.Task:
+        names = "CancelTask tasks/cancel POST /tasks/{}:cancel"
+        return await self._call(wire.Task, names, {"id": task})
+
+    async def latest(self, context: str | None) -> list[wire.Task]:
+        params: Json = {"pageSize": 100} | ({"contextId": context} if context else {})
+        return (await self._call(wire.Tasks, "ListTasks tasks/list GET /tasks", params)).tasks
+
+    @property
+    def _old(self) -> bool:
+        return bool(self.way and self.way.protocol_version.startswith("0."))
+
+    async def _call(self, answer: type[W], names: str, params: Json) -> W:
+        way, (name, old_name, verb, path) = self.way, names.split()
+        assert way
+        if way.protocol_binding == "JSONRPC":
+            params |= {"tenant": way.tenant} if way.tenant else {}
+            method = old_name if self._old else name
+            request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+            return await self._ask(answer, "POST", way.url, request, rpc=True)
+        base = way.url.rstrip("/") + (f"/{quote(way.tenant, safe='')}" if way.tenant else "")
+        url = base + path.format(quote(params.pop("id", ""), safe=""))
+        if verb == "GET":
+            return await self._ask(answer, verb, str(URL(url).with_query(params)))
+        return await self._ask(answer, verb, url, params)
+
+    async def _ask(
+        self, answer: type[W], verb: str, url: str, body: Json | None = None, *, rpc: bool = False
+    ) -> W:
+        status, data = await self._fetch(verb, url, body)
+        try:
+            said = from_json(data.decode("utf-8-sig"), allow_inf_nan=False)
+        except ValueError:
+            said = None
+        error = said.get("error") if isinstance(said, dict) else None
+        if error or status != 200:
+            raise self._error(status, error if isinstance(error, dict) else {}, url)
+        try:
+            return answer.model_validate(
+                said.get("result") if rpc and isinstance(said, dict) else said
+            )
+        except ValidationError as invalid:
+            why = f"{self.agent.url} doesn't answer as an A2A agent does. {first_fault(invalid)}"
+            raise Trouble(why, untouched=False, passing=False) from None
+
+    async def _fetch(self, verb: str, url: str, body: Json | None) -> tuple[int, bytes]:
+        headers = {"A2A-Version": "0.3" if self._old else "1.0", "Accept-Encoding": "identity"}
+        headers |= {"Authorization": f"Bearer {self.agent.token}"} if self.agent.token else {}
+        # Some agents hold a send open until they have answered it.
+        sending = "message" in (body or {}).get("params", body or {})
+        timeout = aiohttp.ClientTimeout(
+            sock_connect=PATIENCE, sock_read=None if sending else PATIENCE
+        )
+        data = bytearray()
+        try:
+            async with self.http.request(
+                verb,
+                url,
+                json=body,
+                headers=headers,
+                timeout=timeout,
+                allow_redirects=False,
+                proxy=proxy_for(url),
+            ) as response:
+                async for chunk in response.content.iter_any():
+                    data += chunk
+                    if len(data) > MAX_BODY:
+                        why = f"{self.agent.url} answers with over 32 MiB."
+                        raise Trouble(why, untouched=False, passing=False)
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            why = f"{self.agent.url} can't be reached: {one_line(str(error), 200)}."
+            raise Trouble(why, untouched=True, passing=True) from None
+        except (aiohttp.ClientError, OSError, ValueError):
+            why = f"{self.agent.url} doesn't answer."
+            raise Trouble(why, untouched=False, passing=True) from None
+        return response.status, bytes(data)
+
+    def _error(self, status: int, error: Json, url: str) -> Trouble:
+        details = error.get("data") or error.get("details")
+        named = (
+            (d.get("reason") for d in details if isinstance(d, dict))
+            if isinstance(details, list)
+            else iter(())
+        )
+        code = error.get("code") if isinstance(error.get("code"), int) else None
+        reason = str(next(filter(None, named), _REASONS.get(code or 0, status)))
+        reason = "404" if url.endswith(".json") and status == 404 else reason
+        said = one_line(str(error.get("message") or f"status {status}"), 300).rstrip(".")
+        why = f"{one_line(url, 200)} says: {said}."
+        if status in (401, 403):
+            why += f" Give a token with: threadline a2a add NAME {self.agent.url} --token TOKEN"
+        busy = status == 429 or reason in ("RESOURCE_EXHAUSTED", "UNAVAILABLE")
+        # After an internal error, or a proxy's, the agent may be at work all the same.
+        refused = 300 <= status < 500 or (reason in KINDS and reason != "UNAVAILABLE")
+        refused |= code in range(-32009, -32000) and code != -32006
+        return Trouble(why, untouched=refused, passing=busy or status >= 500, reason=reason)
+
+    def _refusal(self, why: str) -> Trouble:
+        return Trouble(f"{self.agent.url} {why}", untouched=True, passing=False)
+
+
+def origin_of(url: str) -> str:
+    try:
+        return str(URL(url).origin())
+    except ValueError:
+        return "nowhere"

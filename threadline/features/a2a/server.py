@@ -1,0 +1,214 @@
+"""The two bindings, JSON-RPC and HTTP+JSON, over one service."""
+
+import hashlib
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from pydantic import ValidationError
+from pydantic_core import from_json, to_json
+
+from threadline.core.errors import ThreadlineError
+from threadline.features.a2a import errors, tokens
+from threadline.features.a2a.cards import card
+from threadline.features.a2a.errors import A2AError
+from threadline.features.a2a.methods import METHODS, Method
+from threadline.features.a2a.pushes import Pusher
+from threadline.features.a2a.service import Service, Stream
+from threadline.features.a2a.wire import Json
+from threadline.router.service import Router
+
+log = logging.getLogger(__name__)
+
+MAX_BODY = 16 * 1024 * 1024
+MAX_REQUESTS = 256  # At once, from one client.
+CARD = "/.well-known/agent-card.json"
+JSON, A2A_JSON = "application/json", "application/a2a+json"
+
+
+class Exchange:
+    """One request, and the form that its answer must take."""
+
+    def __init__(self, request: web.Request, *, rpc: bool) -> None:
+        self.request, self._rpc = request, rpc
+        self.id: object = None
+        self.form: Callable[[Json], object] = lambda result: result
+
+    def version(self) -> str:
+        name = "A2A-Version"
+        given = (self.request.headers.get(name) or self.request.query.get(name, "")).strip()
+        version = ".".join(given.split(".")[:2])
+        if version not in ("", "1.0", "0.3" * self._rpc):
+            why = "This server speaks A2A 1.0, and 0.3 over JSON-RPC."
+            raise A2AError("VERSION_NOT_SUPPORTED", why)
+        return version
+
+    async def body(self) -> Json:
+        request, too_large = self.request, A2AError("TOO_LARGE", "A request has at most 16 MiB.")
+        if (request.content_length or 0) > MAX_BODY:
+            raise too_large
+        try:
+            if not (data := await request.read()) and not self._rpc:
+                return {}
+            if "Content-Type" in request.headers and request.content_type not in (JSON, A2A_JSON):
+                raise A2AError("CONTENT_TYPE_NOT_SUPPORTED", f"Send Content-Type: {JSON}")
+            body = from_json(data.decode("utf-8-sig"), allow_inf_nan=False)
+        except web.HTTPRequestEntityTooLarge:
+            raise too_large from None
+        except (ValueError, web.RequestPayloadError, HttpProcessingError) as error:
+            raise A2AError("PARSE_ERROR", f"That isn't JSON in UTF-8: {error}.") from None
+        if not isinstance(body, dict):
+            raise A2AError("INVALID_REQUEST", "Send one JSON object.")
+        return body
+
+    def result(self, result: Json) -> bytes:
+        return self._encode("result", self.form(result))
+
+    def error(self, error: A2AError) -> bytes:
+        return self._encode("error", error.for_rpc() if self._rpc else error.for_rest())
+
+    def reply(self, body: bytes, error: A2AError | None = None) -> web.Response:
+        # Over JSON-RPC, clients read an error's words only with status 200.
+        status = error.status if error and (not self._rpc or error.status in (401, 413)) else 200
+        asked = not self._rpc and A2A_JSON in self.request.headers.get("Accept", "")
+        headers = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
+        kind = A2A_JSON if asked else JSON
+        return web.Response(body=body, status=status, content_type=kind, headers=headers)
+
+    async def stream(self, updates: Stream) -> web.StreamResponse:
+        unbuffered = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream", **unbuffered})
+        await response.prepare(self.request)
+        try:
+            async for update in updates:
+                await response.write(b"data: %b\n\n" % self.result(update) if update else b":\n\n")
+        except Exception as error:
+            await response.write(b"event: error\ndata: %b\n\n" % self.error(_explain(error)))
+        return response
+
+    def _encode(self, key: str, value: object) -> bytes:
+        whole = {"jsonrpc": "2.0", "id": self.id, key: value} if self._rpc else value
+        # Some readers of event streams take these three for the end of a line.
+        text = to_json(whole, inf_nan_mode="null").decode()
+        for mark in "\x85\u2028\u2029":
+            text = text.replace(mark, f"\\u{ord(mark):04x}")
+        return text.encode()
+
+
+class Server:
+    def __init__(self, router: Router, pusher: Pusher) -> None:
+        self._router, self._pusher = router, pusher
+        self._since = time.time()
+        self._busy: Counter[str] = Counter()
+        self.app = web.Application(client_max_size=MAX_BODY)
+        add, agent = self.app.router.add_route, "/agents/{agent}"
+        for path in (CARD, agent + CARD):
+            self.app.router.add_get(path, self._card)
+        for path in (agent, f"{agent}/"):
+            add("POST", path, partial(self._serve, None))
+        for method in METHODS:
+            verbs, path = method.rest.split()
+            for verb in verbs.split(","):
+                add(verb, agent + path, partial(self._serve, method))
+        add("*", "/{rest:(?s:.*)}", _not_found)
+
+    async def _serve(self, method: Method | None, request: web.Request) -> web.StreamResponse:
+        exchange, key = Exchange(request, rpc=method is None), tokens.key_of(request)
+        service = Service(self._router, self._pusher, key, request.match_info["agent"])
+        self._busy[key] += 1
+        try:
+            if not self._router.store.client_with(key):  # Before a byte of the body is kept.
+                service.client()
+            if self._busy[key] > MAX_REQUESTS:
+                raise A2AError("RESOURCE_EXHAUSTED", f"You may have {MAX_REQUESTS} requests open.")
+            params = await exchange.body()
+            if method is None:
+                method, params = _from_rpc(exchange, service, params)
+            else:
+                exchange.version()
+                params = {**request.query, **params, **request.match_info}
+            self._router.hub.reload_config()
+            if not self._router.hub.config.a2a.listen:
+                raise A2AError("AGENT_UNAVAILABLE", "This server has been switched off.")
+            service.client()
+            result = await method.run(service, _validate(method, params))
+            if not isinstance(result, dict):
+                return await exchange.stream(result)
+            return exchange.reply(exchange.result(result))
+        except ConnectionError:
+            return web.Response(status=499)  # The client left, so nobody reads this.
+        except Exception as error:
+            problem = _explain(error)
+            return exchange.reply(exchange.error(problem), problem)
+        finally:
+            self._busy[key] -= 1
+            if not self._busy[key]:
+                del self._busy[key]
+
+    async def _card(self, request: web.Request) -> web.Response:
+        store, config = self._router.store, self._router.hub.config.a2a
+        served, client = store.served_agents(), store.client_with(tokens.key_of(request))
+        theirs = [one for one in served if not client or one in client.trust.shares]
+        root = config.root_agent if config.root_agent in theirs else next(iter(theirs), "")
+        if (name := request.match_info.get("agent", root).lower()) not in served:
+            return await _not_found(request)
+        legacy = not request.headers.get("A2A-Version", "").startswith("1.")
+        body = to_json(card(name, config.url or f"http://{_host(request)}", legacy=legacy))
+        tag = hashlib.sha256(body).hexdigest()[:32]
+        headers = {"Cache-Control": "max-age=300", "Vary": "Authorization, A2A-Version"}
+        response = web.Response(body=body, content_type=JSON, headers=headers)
+        if any(one.value == tag for one in request.if_none_match or ()):
+            response = web.Response(status=304, headers=headers)
+        response.etag, response.last_modified = tag, self._since
+        return response
+
+
+def _host(request: web.Request) -> str:
+    return request.host.encode("ascii", "replace").decode()
+
+
+async def _not_found(request: web.Request) -> web.Response:
+    why = f"There is nothing here. An agent's card is at /agents/NAME{CARD}"
+    exchange, error = Exchange(request, rpc=False), A2AError("METHOD_NOT_FOUND", why)
+    return exchange.reply(exchange.error(error), error)
+
+
+def _from_rpc(exchange: Exchange, service: Service, body: Json) -> tuple[Method, Json]:
+    name, params, given = body.get("method"), body.get("params"), body.get("id")
+    exchange.id = given if type(given) in (str, int, float) else None
+    if body.get("jsonrpc") != "2.0" or not isinstance(name, str) or exchange.id != given:
+        why = 'A request has "jsonrpc": "2.0", a method, and an id that is a string or a number.'
+        raise A2AError("INVALID_REQUEST", why)
+    version = exchange.version()  # If it names none, the method's name tells.
+    for method in METHODS:
+        service.legacy = name == method.old_name and version != "1.0"
+        if service.legacy or (name == method.name and version != "0.3"):
+            if not isinstance(params, dict | None):
+                raise A2AError("INVALID_PARAMS", "params is an object.")
+            exchange.form = method.old_form if service.legacy else exchange.form
+            return method, params or {}
+    raise A2AError("METHOD_NOT_FOUND", f"There is no such method in A2A {version or '1.0 or 0.3'}.")
+
+
+def _validate(method: Method, params: Json) -> object:
+    try:
+        return method.takes.model_validate(params)
+    except ValidationError as error:
+        raise A2AError("INVALID_PARAMS", errors.first_fault(error)) from None
+
+
+def _explain(error: Exception) -> A2AError:
+    if isinstance(error, A2AError):
+        return error
+    if isinstance(error, ThreadlineError):
+        problem = errors.refusal(error)
+        if problem.reason == "AGENT_UNAVAILABLE":
+            log.info("an A2A request was refused: %s", error.code)
+        return problem
+    if not isinstance(error, ConnectionError):
+        log.error("an A2A request failed", exc_info=error)
+    return A2AError("UNAVAILABLE", "That failed here. Send it again with the same messageId.")

@@ -1,0 +1,148 @@
+"""Our threads with outside A2A agents. Each takes its messages there one at a time."""
+
+import asyncio
+import logging
+from functools import cached_property
+
+import aiohttp
+
+from threadline.core.entry import Errand
+from threadline.core.errors import NotFoundError, ThreadlineError, did_you_mean
+from threadline.core.models import OWNER, Message, Reason, Remote, Thread
+from threadline.core.peers import Outsider
+from threadline.core.text import check_name, is_url, one_line
+from threadline.features.a2a import remote
+from threadline.features.a2a.outbound import CANCELLED, Runner, not_added
+from threadline.router import restore_detection
+from threadline.router.hub import Hub
+from threadline.router.threads import check_name_is_free
+
+log = logging.getLogger(__name__)
+
+RETRY = 5
+
+
+class Courier:
+    def __init__(self, hub: Hub) -> None:
+        self._hub, self._store = hub, hub.store
+        self._jobs: dict[str, asyncio.Task[None]] = {}
+        self._runners: dict[str, Runner] = {}
+        hub.couriers["a2a"] = self
+
+    @cached_property
+    def _http(self) -> aiohttp.ClientSession:
+        # A connection that was kept may be dead, which would leave a send in doubt.
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(force_close=True, limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            auto_decompress=False,
+        )
+
+    async def run(self) -> None:
+        try:
+            for thread in self._store.open_errands():
+                self._start(thread)
+            await asyncio.Future()
+        finally:
+            for job in self._jobs.values():
+                job.cancel()
+            if "_http" in vars(self):
+                await self._http.close()
+
+    # The owner's list
+
+    async def add(self, name: str, url: str, token: str | None) -> Outsider:
+        """Its card is read now, and the host that it leads to is pinned."""
+        store, added = (
+            self._store,
+            Outsider(name=check_name(name), url=remote.address(url), token=token),
+        )
+        added.origin = remote.origin_of((await remote.Remote(self._http, added).find()).url)
+        with store.transaction():
+            if (same := store.outsider(added.url)) and same.name != added.name:
+                why = f"That address is added already, as {same.name}. Use that name."
+                raise ThreadlineError("name_taken", why)
+            if same:
+                added.token = token or same.token
+                store.remove_outsider(same.name)
+            check_name_is_free(store, added.name)
+            store.insert("outsiders", added)
+        return added
+
+    def remove(self, name: str) -> Outsider:
+        if (found := self._store.outsider(name.lower())) is None:
+            hint = did_you_mean(name, (one.name for one in self._store.outsiders()))
+            raise NotFoundError(
+                "unknown_agent", f"No A2A agent is named {one_line(name, 70)}.{hint}"
+            )
+        self._store.remove_outsider(found.name)
+        return found
+
+    # As the router's courier
+
+    def address(self, target: str) -> tuple[str, Remote] | None:
+        word = remote.address(target) if is_url(target) else target.lower()
+        if not ((added := self._store.outsider(word)) or is_url(target)):
+            return None
+        name, url = (added.name, added.url) if added else (word, word)
+        return name, Remote(via="a2a", peer=url, agent="")
+
+    def post(self, thread: Thread, message: Message) -> None:
+        assert thread.remote
+        if message.sender != OWNER and not self._store.outsider(thread.remote.peer):
+            raise ThreadlineError(**not_added(thread.remote.peer).model_dump())
+        if (ahead := self._store.open_count(thread.id) - 1) >= self._hub.config.threads.max_queued:
+            why = f"The queue of thread {thread.label} is full. Wait, or raise threads.max_queued."
+            raise ThreadlineError("queue_full", why)
+        if ahead:
+            behind = Reason(code="turn", message="An earlier message is with the agent.")
+            self._store.update("messages", message.id, {"waiting_on": behind})
+        self._start(thread.id)
+
+    def cancel(self, thread: Thread, message: Message) -> None:
+        with self._hub.crew.changing(thread.id) as ledger:
+            if message.state == "queued":
+                ledger.close({message.id: CANCELLED})
+            else:
+                ledger.entry.errand = ledger.entry.errand or Errand()
+                ledger.entry.errand.cancel = message.id
+        if runner := self._runners.get(thread.id):
+            runner.hurry(message.id)
+
+    def refresh(self) -> None:
+        """What is shared here is nothing to them."""
+
+    def database_restored(self) -> None:
+        """A message that was sent is asked after. A queued one may have been sent since."""
+        for thread in self._store.open_errands():
+            queued = (one for one in self._store.open_messages(thread) if one.state == "queued")
+            with self._hub.crew.changing(thread) as ledger:
+                ledger.close(
+                    {message.id: restore_detection.ending_for(ledger.thread) for message in queued}
+                )
+
+    def home_copied(self) -> None:
+        """An A2A agent can't say whether the copy is up to date."""
+
+    def _start(self, thread: str) -> None:
+        if thread not in self._jobs:
+            self._jobs[thread] = asyncio.create_task(self._carry(thread))
+
+    async def _carry(self, thread_id: str) -> None:
+        while True:
+            try:
+                thread = self._store.thread(thread_id)
+                if not (
+                    thread and thread.remote and (left := self._store.open_messages(thread_id))
+                ):
+                    break
+                runner = Runner(self._hub, self._http, thread.remote.peer, left[0])
+                self._runners[thread_id] = runner
+                try:
+                    await runner.run()
+                finally:
+                    del self._runners[thread_id]
+            except Exception:  # A full disk, say. The message stays as it was stored.
+                log.exception("%s: an errand failed", thread_id)
+                await asyncio.sleep(RETRY)
+        del self._jobs[thread_id]

@@ -1,0 +1,149 @@
+"""Stored messages as A2A 1.0 tasks, and the journal as their updates."""
+
+import base64
+from collections.abc import Iterator
+from pathlib import Path
+
+from threadline.api.views import changes, timestamp
+from threadline.core.models import Message
+from threadline.core.parts import Artifact, Part
+from threadline.core.states import FINAL
+from threadline.features import peer_errors
+from threadline.features.a2a import wire
+from threadline.features.a2a.store import Push, Task
+from threadline.features.a2a.wire import Json
+from threadline.store.database import JournalEntry
+from threadline.store.store import Store
+
+_ENDS = {
+    "failed": wire.FAILED,
+    "cancelled": wire.CANCELED,
+    "rejected": wire.REJECTED,
+    "expired": wire.REJECTED,
+}
+
+
+def task(store: Store, stored: Task, history: int | None = None, *, artifacts: bool = True) -> Json:
+    messages = store.chain(stored.latest)
+    status: Json = {"state": stored.state, "timestamp": timestamp(stored.at)}
+    if not stored.dismissed_at and (said := _word(stored, messages[-1]) or _wait(store, stored)):
+        status["message"] = said
+    shown: Json = {"id": stored.id, "contextId": stored.context, "status": status}
+    if artifacts:
+        made = {one.id: one for m in messages for one in (*m.artifacts, *_results(store, m))}
+        shown["artifacts"] = [_artifact(one) for one in made.values()]
+    if history != 0:
+        said_so_far = (one for m in messages for one in (_asked(stored, m), _word(stored, m)))
+        shown["history"] = list(filter(None, said_so_far))[-(history or 0) :]
+    return shown
+
+
+def direct(stored: Task, message: Message) -> Json:
+    said = _said(stored, f"{message.id}-reply", message.reply or "")
+    return {name: value for name, value in said.items() if name != "taskId"}
+
+
+def updates(store: Store, stored: Task, entry: JournalEntry) -> list[Json]:
+    """The same entry always gives the same ones, so every stream and push tells one story."""
+    if entry.kind not in (*FINAL, "queued", "delivered", "progress", "artifact", "dismissed"):
+        return []
+    chain = store.chain(entry.message or "")
+    if not chain or chain[0].id != stored.id:
+        return []
+    ids = {"taskId": stored.id, "contextId": stored.context}
+
+    def made(artifact: Artifact, *, append: bool = False, last: bool = True) -> Json:
+        told = {"artifact": _artifact(artifact), "append": append, "lastChunk": last}
+        return {"artifactUpdate": ids | told}
+
+    def moved(state: str, said: Json | None = None) -> Json:
+        status = {"state": state, "timestamp": timestamp(entry.at)}
+        return {"statusUpdate": {**ids, "status": status | ({"message": said} if said else {})}}
+
+    message, data = chain[-1], entry.data
+    match entry.kind:
+        case "queued":
+            return [moved(wire.WORKING)] if len(chain) > 1 else []
+        case "delivered":
+            return [moved(wire.WORKING)]
+        case "progress":
+            return [moved(wire.WORKING, _said(stored, f"{message.id}-{entry.seq}", data["text"]))]
+        case "artifact":
+            return [made(Artifact(**data["artifact"]), append=data["append"], last=data["last"])]
+        case "dismissed":
+            return [moved(wire.CANCELED)]
+    state = _ENDS.get(entry.kind, wire.INPUT_REQUIRED if message.needs_input else wire.COMPLETED)
+    return [*map(made, _results(store, message)), moved(state, _word(stored, message))]
+
+
+def state_in(update: Json) -> str | None:
+    return str(update["statusUpdate"]["status"]["state"]) if "statusUpdate" in update else None
+
+
+def push(stored: Push) -> Json:
+    shown: Json = {"id": stored.id, "taskId": stored.task, "url": stored.url}
+    shown |= {"token": stored.token} if stored.token else {}
+    login = stored.model_dump(include={"scheme", "credentials"})
+    return shown | ({"authentication": login} if stored.scheme else {})
+
+
+def _results(store: Store, message: Message) -> Iterator[Artifact]:
+    answered = message.state == "answered" and not message.needs_input
+    if answered and (message.reply or not message.artifacts):
+        parts = [Part(text=message.reply or "")]
+        yield Artifact(id=f"{message.id}-answer", name="answer", parts=parts)
+    if message.state in FINAL and message.turn:
+        totals, files = store.changes(message.thread, message.turn)
+        if files or totals.estimated:
+            parts = [Part(data=changes(totals, files), media_type="application/json")]
+            yield Artifact(id=f"{message.id}-changes", name="changes", parts=parts)
+
+
+def _artifact(artifact: Artifact) -> Json:
+    shown = {"artifactId": artifact.id, "name": artifact.name or artifact.id}
+    return {**shown, "parts": [_part(part) for part in artifact.parts]}
+
+
+def _part(part: Part) -> Json:
+    shown = {"mediaType" if k == "media_type" else k: v for k, v in part.shown().items()}
+    if path := shown.pop("path", None):
+        try:
+            shown["raw"] = base64.b64encode(Path(path).read_bytes()).decode()
+        except OSError:
+            return {"text": "(A file, which has since been removed.)"}
+    return shown
+
+
+def _asked(stored: Task, message: Message) -> Json:
+    """A client needn't be sent its own files again."""
+    parts = [
+        {"text": f"(The file {part.filename or 'that you sent'}.)"} if part.path else _part(part)
+        for part in message.parts or ()
+    ]
+    shown = {**_said(stored, message.key or "", ""), "role": "ROLE_USER", "parts": parts}
+    return shown | ({"metadata": message.metadata} if message.metadata else {})
+
+
+def _word(stored: Task, message: Message) -> Json | None:
+    """The question that it ended with, or why it failed."""
+    if message.error:
+        reason = peer_errors.ending(message.error)
+        said = _said(stored, f"{message.id}-error", reason.message)
+        return {**said, "metadata": {"code": reason.code}}
+    if message.needs_input:
+        return _said(stored, f"{message.id}-question", message.reply or "")
+    return None
+
+
+def _wait(store: Store, stored: Task) -> Json | None:
+    if stored.state not in wire.RUNNING:
+        return None
+    held = any(one.message == stored.latest for one in store.holds(stored.thread))
+    code = "hold" if held else peer_errors.wait_code(store.entry(stored.thread).waiting_on)
+    why = f"The agent waits for {peer_errors.waits_for(code or '')}."
+    return _said(stored, f"{stored.latest}-{code}", why) if code else None
+
+
+def _said(stored: Task, message_id: str, text: str) -> Json:
+    ids = {"messageId": message_id, "taskId": stored.id, "contextId": stored.context}
+    return {**ids, "role": "ROLE_AGENT", "parts": [{"text": text}]}

@@ -1,0 +1,262 @@
+"""An audit session's life: its start, its corrections, its end, and what it tells an agent."""
+
+import asyncio
+import json
+import time
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from itertools import count
+
+from threadline.api.views import Json
+from threadline.core.config import switched_off
+from threadline.core.errors import NotFoundError, ThreadlineError, did_you_mean
+from threadline.core.models import OWNER, Access, Thread, exceeds
+from threadline.core.text import one_line
+from threadline.features.audit import checks, context, files, tally, trail
+from threadline.features.audit.models import Audit, Record, Watched
+from threadline.features.audit.recorder import Recorder
+from threadline.features.audit.records import ACTIONS
+from threadline.phrases import plural
+from threadline.router.companions import Notes, Occasion
+from threadline.router.hub import Hub
+from threadline.router.targets import find_folder, find_thread
+from threadline.router.threads import check_local
+
+PATIENCE = 10  # Seconds that an end waits for a run. A screen says late that it is idle.
+
+
+class Audits:
+    def __init__(self, hub: Hub) -> None:
+        self._hub, self._store = hub, hub.store
+        self.recorder = Recorder(hub)
+        self._changing = asyncio.Lock()
+        hub.companions["audit"] = self
+
+    def ready(self) -> None:
+        """Before each command: it is on, and nothing is pending."""
+        self._hub.reload_config()
+        if not self._hub.config.audit.enabled:
+            raise switched_off("audit", self._hub.home.config)
+        self.recorder.catch_up()
+
+    def find(self, word: str, *, current: bool = False) -> Audit:
+        """By its id, or as a thread's latest."""
+        if audit := self._store.audit(word.lower()):
+            return audit
+        thread = find_thread(self._store, word)
+        if (audit := self._store.latest_audit(thread.id)) and (audit.current or not current):
+            return audit
+        why = f"Thread {thread.label} has no {'current ' * current}audit. Start one with:"
+        raise NotFoundError("unknown_audit", f'{why} threadline audit start {thread.label} "TASK"')
+
+    async def start(self, thread: Thread, task: str, key: str | None, offset: int) -> Json:
+        """`offset` is the caller's distance from UTC, in seconds."""
+        check_local(thread)
+        if thread.awaits_worktree:
+            raise ThreadlineError("thread_busy", "Its worktree is being made. Try again.")
+        async with self._changing:
+            if not (audit := self._store.audit_by_key(key) if key else None):
+                config, folder = self._hub.config.audit, find_folder(thread.profile.folder)
+                watched = Watched(critical=config.critical, prompts=config.prompts)
+                watched.before = await self._survey(folder, watched)
+                files.follow_links(folder, watched)
+                await self._set_aside(thread)
+                self.recorder.catch_up()
+                self.recorder.scrub.learn(thread)
+                audit = Audit(
+                    id=self._new_id(offset),
+                    thread=thread.id,
+                    thread_name=thread.name,
+                    project=folder,
+                    origin=thread.origin,
+                    access=thread.profile.access,
+                    task=self.recorder.scrub(task),
+                    key=key,
+                    started_at=(now := time.time()),
+                    active_at=now,
+                    watched=watched,
+                )
+                self.recorder.begin(audit)
+                self._hub.crew.wake(thread.id)
+        earlier = [one for one in self._near(audit) if one.id != audit.id]
+        return self._view(audit) | {
+            "earlier": [self._view(one) for one in earlier],
+            "corrections": _corrections(earlier),
+            "text": "\n".join(self._brief(audit)),
+        }
+
+    def correct(self, word: str, text: str, key: str | None) -> Record:
+        if not (audit := self._unfinished(word)).current:
+            raise ThreadlineError("audit_over", f"A later audit has taken the place of {audit.id}.")
+        if not (key and any(one.get("id") == key for one in audit.corrections)):
+            self.recorder.scrub.learn(self._store.thread(audit.thread))
+            self.recorder.add(
+                audit, {"kind": "correction", "source": OWNER, "id": key, "text": text}
+            )
+            self.recorder.save(audit)
+            self.recorder.write()
+            self._hub.crew.wake(audit.thread)
+        return next(one for one in _corrections([audit]) if one.get("id") == key)
+
+    async def end(self, word: str, key: str | None) -> Json:
+        async with self._changing:
+            if not (audit := self._store.audit_by_key(key) if key else None):
+                audit = await self._end(self._unfinished(word), key)
+        return self._view(audit) | {"anomalies": audit.anomalies}
+
+    async def recover(
+        self, place: Thread | Audit, what: str | None, level: int, access: Access = "full"
+    ) -> Json:
+        """For a reader with that access. `what` is None, "full" or an id."""
+        near, what = self._near(place), what and what.lower()
+        audit = None
+        if what not in (None, "full") or level == 1:
+            audit = self._chosen(place, near, what)
+        if audit and level == 1 and exceeds(audit.access, access):  # Its trail may quote any file.
+            raise NotFoundError("unknown_audit", "That audit is of a thread with more access.")
+        shown: Json = {"audit": None, "index": [], "corrections": [], "records": []}
+        if level == 0:
+            shown["index"] = [self._view(one) for one in near]
+            lines = context.index(near) or ["There are no audits."]
+        elif audit is None or level == 2:
+            shown["corrections"] = _corrections([audit] if audit else near)
+            lines = context.corrections(shown["corrections"], context.WHOLE)
+        else:
+            found = await asyncio.to_thread(trail.read, self._hub.home, audit)
+            actions = [one for one in found.records if one["kind"] in ACTIONS][-3:]
+            shown["audit"], shown["records"] = self._view(audit), found.records if what else actions
+            lines = context.state(audit, shown["records"], whole=bool(what))
+            lines += ["The trail isn't as it was written."] * (not found.intact)
+        return shown | {"text": "\n".join(lines) or "There are no corrections."}
+
+    def _chosen(self, place: Thread | Audit, near: list[Audit], what: str | None) -> Audit:
+        if what in (None, "full"):
+            return self.find(self.recorder.audit_of(place.id) or place.id)
+        for audit in (one for one in near if one.id == what):
+            return audit
+        hint = did_you_mean(what or "", ["full"]) or " Level 0 lists those that there are."
+        why = f"There is no audit {one_line(what or '', 60)} to recover here.{hint}"
+        raise NotFoundError("unknown_audit", why)
+
+    # As a companion of the router
+
+    def serves(self, thread: Thread) -> bool:
+        return self._hub.config.audit.enabled
+
+    def witnesses(self, thread: str) -> bool:
+        return self.recorder.audit_of(thread) is not None
+
+    async def notes(self, occasion: Occasion) -> Notes:
+        if (audit := self._store.latest_audit(occasion.thread.id)) is None:
+            return {}
+        notes = {}
+        if audit.current and audit.id not in occasion.told:
+            task = json.dumps(audit.task, ensure_ascii=False)
+            folder = trail.folder_of(self._hub.home, audit.id)
+            lead = f"The owner has begun audit {audit.id}, kept in {folder}. Its task: {task}"
+            notes[audit.id] = "\n".join([lead, *self._brief(audit)])
+        for one in audit.corrections if audit.current else ():
+            if one["source"] == OWNER or occasion.lost:  # It was given the others as they came.
+                text = json.dumps(one["text"], ensure_ascii=False)
+                notes[f"{audit.id} {one['n']}"] = f"The owner corrects you: {text}"
+        if occasion.lost and f"{audit.id} recovered" not in occasion.told:
+            notes[f"{audit.id} recovered"] = (await self.recover(audit, None, 1))["text"]
+        return notes
+
+    def _view(self, audit: Audit) -> Json:
+        return trail.view(self._hub.home, audit)
+
+    def _near(self, place: Thread | Audit) -> list[Audit]:
+        """A thread that works for a peer learns of no other."""
+        thread, project = (
+            (place.thread, place.project)
+            if isinstance(place, Audit)
+            else (place.id, place.profile.folder)
+        )
+        return self._store.audits_near(thread, project if place.origin == OWNER else None)
+
+    def _brief(self, audit: Audit) -> list[str]:
+        earlier = [one for one in self._near(audit) if one.id != audit.id]
+        last = self._store.latest(
+            audit.thread, "reply NOT NULL AND updated_at < ?", audit.started_at
+        )
+        self.recorder.scrub.learn(self._store.thread(audit.thread))
+        said = [self.recorder.scrub(text or "") for text in (last.text, last.reply)] if last else []
+        return context.brief(said, earlier, _corrections(earlier))
+
+    async def _set_aside(self, thread: Thread) -> None:
+        """An audit that is about to record no more is judged by the files as they are now."""
+        if (old := self._store.latest_audit(thread.id)) and old.current:
+            old.watched.after = await self._survey(old.project, old.watched)
+            self._store.update("audits", old.id, {"watched": old.watched})
+
+    def _new_id(self, offset: int) -> str:
+        stem = f"adhoc_{datetime.now(UTC) + timedelta(seconds=offset):%Y%m%d_%H%M}"
+        names = (f"{stem}_{number}" if number > 1 else stem for number in count(1))
+        home = self._hub.home
+        return next(
+            n for n in names if not (self._store.audit(n) or trail.folder_of(home, n).exists())
+        )
+
+    def _unfinished(self, word: str) -> Audit:
+        if (audit := self.find(word, current=True)).ended_at:
+            raise ThreadlineError("audit_over", f"Audit {audit.id} is completed already.")
+        return audit
+
+    async def _survey(self, folder: str, watched: Watched) -> dict[str, str]:
+        limit = self._hub.config.changes.max_files
+        return await asyncio.to_thread(files.survey, folder, watched, self._hub.home.path, limit)
+
+    def _at_work(self, audit: Audit) -> str | None:
+        for ledger in self._hub.crew.ledgers():
+            thread = ledger.thread
+            running = ledger.in_a_run or ledger.entry.turn or self._store.queue_length(thread.id)
+            if running and self.recorder.audit_of(thread.id) == audit.id:
+                return thread.label
+        return None
+
+    async def _end(self, audit: Audit, key: str | None) -> Audit:
+        deadline, recorder = time.monotonic() + PATIENCE, self.recorder
+        while True:  # What a run changes is recorded only as it ends, so none may overlap the look.
+            changed = self._store.next_change(None)
+            if (thread := self._at_work(audit)) is None:
+                recorder.catch_up()
+                audit = self.find(audit.id)
+                now = None if audit.current else audit.watched.after
+                now = await self._survey(audit.project, audit.watched) if now is None else now
+                committed = await files.committed_since(audit.project, audit.started_at)
+                found = await asyncio.to_thread(trail.read, self._hub.home, audit, whole=True)
+                recorder.catch_up()
+                if not self._at_work(audit) and self.find(audit.id).records == audit.records:
+                    break
+            if time.monotonic() > deadline:
+                thread = thread or audit.thread_name or audit.thread
+                why = f"Thread {thread} has unfinished work. Wait for it, or run: threadline stop"
+                raise ThreadlineError("thread_busy", f"{why} {thread} --cancel-queued")
+            with suppress(TimeoutError):
+                await asyncio.wait_for(changed.wait(), deadline - time.monotonic())
+        recorder.add(audit, *checks.anomalies(audit, found, now, committed), {"kind": "end"})
+        audit.ended_at, audit.current, audit.end_key = audit.active_at, False, key
+        audit.summary = _in_a_line(found.records, len(audit.anomalies))
+        recorder.save(audit)
+        recorder.current = self._store.current_audits()
+        recorder.write()
+        self._hub.crew.wake(audit.thread)
+        return audit
+
+
+def _corrections(audits: list[Audit]) -> list[Record]:
+    """The latest first."""
+    found = [one | {"audit": audit.id} for audit in audits for one in audit.corrections]
+    return sorted(found, key=lambda one: (one["at"], one["n"]), reverse=True)
+
+
+def _in_a_line(records: list[Record], anomalies: int) -> str:
+    counts, paths = tally.counts(records), [row["path"] for row in tally.files(records)]
+    named = ", ".join(json.dumps(one_line(path, 60), ensure_ascii=False) for path in paths[:3])
+    changed = plural(len(paths), "file") + (
+        f" ({named}{', …' * (len(paths) > 3)})" if paths else ""
+    )
+    parts = [plural(counts["messages"], "message"), plural(counts["tool_calls"], "tool call")]
+    parts += [changed, plural(counts["corrections"], "correction")]
+    return ", ".join([*parts, "1 anomaly" if anomalies == 1 else f"{anomalies} anomalies"])

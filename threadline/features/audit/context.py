@@ -1,0 +1,60 @@
+"""What an agent, or its owner, is told of earlier work. Other people's words go in quoted."""
+
+import json
+
+from threadline.api.views import timestamp
+from threadline.core.text import one_line
+from threadline.features.audit.models import Audit, Record
+
+BRIEF_AUDITS, BRIEF_CORRECTIONS = 5, 20
+WHOLE = 20_000
+
+
+def _quoted(text: str, width: int = 250) -> str:
+    return json.dumps(one_line(text, width), ensure_ascii=False)
+
+
+def _entry(audit: Audit) -> str:
+    state = f"completed: {audit.summary}" if audit.ended_at else "in progress"
+    return f"{audit.id}, {_quoted(audit.task)}, {state}"
+
+
+def index(audits: list[Audit]) -> list[str]:
+    return [f"- {_entry(audit)}" for audit in audits]
+
+
+def action(record: Record, width: int = 250) -> str:
+    match record:
+        case {"kind": "file", "status": status, "additions": added, "deletions": deleted}:
+            what = f"{status} {_quoted(record['path'])} +{added} -{deleted}"
+        case _:
+            words = [record[key] for key in ("sender", "source", "state", "code") if key in record]
+            words += [_quoted(str(record[key])) for key in ("tool", "path") if record.get(key)]
+            words += [_quoted(str(record["text"]), width)] if record.get("text") else []
+            what = " ".join(map(str, words))
+    return f"- {record['at'][:19]}Z {record['kind']} {what}".rstrip()
+
+
+def corrections(records: list[Record], width: int = 250) -> list[str]:
+    return [f"- {_quoted(one['text'], width)} ({one['source']})" for one in records]
+
+
+def brief(exchange: list[str], earlier: list[Audit], corrected: list[Record]) -> list[str]:
+    """For the start of an audit: the thread's last exchange, and the rest with the latest first."""
+    lines = ["Earlier work:", *index(earlier[:BRIEF_AUDITS])]
+    if exchange:
+        lines.append("- this thread was last asked {}, and said {}".format(*map(_quoted, exchange)))
+    lines = lines if lines[1:] else ["There is no earlier work."]
+    if not corrected:
+        return [*lines, "There are no earlier corrections."]
+    lines += ["The owner's earlier corrections:", *corrections(corrected[:BRIEF_CORRECTIONS])]
+    more = len(corrected) - BRIEF_CORRECTIONS
+    return lines + [f"- and {more} older ones, at level 2 of audit recover"] * (more > 0)
+
+
+def state(audit: Audit, actions: list[Record], *, whole: bool) -> list[str]:
+    status = f"completed: {audit.summary}" if audit.ended_at else "in progress"
+    lines = [f"Audit {audit.id}, begun at {timestamp(audit.started_at)[:19]}Z, is {status}."]
+    lines += [f"Its task: {_quoted(audit.task, WHOLE)}"]
+    lines += ["Its trail:" if whole else "Its last actions:" if actions else "It has no actions."]
+    return lines + [action(one, WHOLE if whole else 250) for one in actions]

@@ -1,0 +1,99 @@
+"""One day's report, from the trails."""
+
+import asyncio
+import json
+from datetime import date, timedelta
+from itertools import pairwise
+from statistics import mean
+
+from threadline.api.views import Json, timestamp
+from threadline.features.audit import tally, trail
+from threadline.features.audit.models import Audit, Record
+from threadline.features.secrets import Scrubber
+from threadline.home import Home
+from threadline.router.hub import Hub
+
+FLOOR = 5  # A count is unusual at twice the mean, and at least this far above it.
+
+
+async def build(hub: Hub, scrub: Scrubber, day: date, midnights: list[float]) -> Json:
+    """The last two midnights bound the day. Any before them bound the days to compare it with."""
+    store, home = hub.store, hub.home
+    audits = store.audits_between(midnights[0], midnights[-1])
+    findings = store.findings_still_open(midnights[-1])
+    scrub.learn(*map(store.thread, {one.thread for one in findings}))
+    backlog = {
+        "open_findings": [
+            one.model_dump(include={"id", "thread", "severity"})
+            | {"path": scrub(one.path), "comment": scrub(one.comment)}
+            for one in findings
+        ],
+        "unfinished_audits": [
+            trail.view(home, one) for one in store.unfinished_audits(midnights[-1])
+        ],
+    }
+    return await asyncio.to_thread(_count, home, audits, day, midnights, backlog)
+
+
+def _count(
+    home: Home, audits: list[Audit], day: date, midnights: list[float], backlog: Json
+) -> Json:
+    bounds = list(pairwise(map(timestamp, midnights)))
+    days: list[list[Record]] = [[] for _ in bounds]
+    tasks, integrity = [], []
+    for audit in audits:
+        found = trail.read(home, audit)
+        parts = [[one for one in found.records if a <= one["at"] < b] for a, b in bounds]
+        for records, part in zip(days, parts, strict=True):
+            records += (one | {"audit": audit.id} for one in part)
+        if audit.active_at >= midnights[-2]:
+            tasks.append(trail.view(home, audit) | {"records": len(parts[-1])})
+            estimated = len(tally.of_kind(parts[-1], "estimate"))
+            integrity.append(_integrity(home, audit, found) | {"estimated_runs": estimated})
+    *before, records = days
+    return {
+        "date": day.isoformat(),
+        "tasks": tasks,
+        "operations": tally.operations(records),
+        "file_changes": tally.files(records),
+        "anomalies": tally.of_kind(records, "anomaly"),
+        "user_feedback": tally.of_kind(records, "correction"),
+        "backlog": backlog,
+        "data_integrity": integrity,
+        "review": _review(day, before, records) if before else None,
+    }
+
+
+def _integrity(home: Home, audit: Audit, found: trail.Trail) -> Json:
+    def holds(name: str, expected: object) -> bool:
+        try:
+            stored = json.loads((trail.folder_of(home, audit.id) / name).read_bytes())
+        except (OSError, ValueError, RecursionError):
+            return False
+        return bool(stored == expected)
+
+    expected = trail.documents(home, audit)
+    damaged = [name for name, content in expected.items() if not holds(name, content)]
+    counts = {"written": audit.records, "found": len(found.records)}
+    return {"id": audit.id, "intact": found.intact, **counts, "damaged": damaged}
+
+
+def _review(day: date, before: list[list[Record]], records: list[Record]) -> Json:
+    dates = (day - timedelta(days=back) for back in range(len(before), 0, -1))
+    earlier = {str(one): found for one, found in zip(dates, before, strict=True) if found}
+    days = {one: tally.counts(found) for one, found in earlier.items()}
+    trends = {}
+    for name, count in tally.counts(records).items() if days else ():
+        usual = round(mean(counts[name] for counts in days.values()), 1)
+        unusual = count >= max(2 * usual, usual + FLOOR)
+        trends[name] = {"count": count, "mean": usual, "unusual": unusual}
+    recurring = []
+    for code, path in _anomalies(records):
+        if seen := [one for one, found in earlier.items() if (code, path) in _anomalies(found)]:
+            recurring.append({"code": code, "path": path, "days": seen})
+    return {"days": days, "trends": trends, "recurring": recurring}
+
+
+def _anomalies(records: list[Record]) -> list[tuple[str, str | None]]:
+    found = [(one["code"], one.get("path")) for one in tally.of_kind(records, "anomaly")]
+    return [one for index, one in enumerate(found) if one not in found[:index]]

@@ -1,0 +1,49 @@
+"""Counts records. Every number in a summary or a report is made here."""
+
+from collections import Counter
+from typing import Any
+
+from threadline.features.audit.models import Record
+
+# The records that each count takes in: their kind, and the states that count, if not all.
+COUNTS: dict[str, tuple[str, ...]] = {
+    "messages": ("message",),
+    "answered": ("outcome", "answered"),
+    "unanswered": ("outcome", "failed", "cancelled", "rejected", "expired"),
+    "tool_calls": ("tool",),
+    "tool_refusals": ("refusal",),
+    "file_changes": ("file",),
+    "approvals_asked": ("approval", "pending"),
+    "approvals_given": ("approval", "approved"),
+    "approvals_denied": ("approval", "denied"),
+    "review_rounds": ("review", "submitted"),
+    "corrections": ("correction",),
+    "anomalies": ("anomaly",),
+}
+
+
+def of_kind(records: list[Record], kind: str, *states: str) -> list[Record]:
+    return [
+        one for one in records if one["kind"] == kind and (not states or one["state"] in states)
+    ]
+
+
+def counts(records: list[Record]) -> dict[str, int]:
+    return {name: len(of_kind(records, *which)) for name, which in COUNTS.items()}
+
+
+def operations(records: list[Record]) -> dict[str, Any]:
+    tools = Counter(one["tool"] for one in of_kind(records, "tool"))
+    return {**counts(records), "tools": dict(tools.most_common())}
+
+
+def files(records: list[Record]) -> list[dict[str, Any]]:
+    rows: dict[tuple[str, str], dict[str, Any]] = {}
+    for one in of_kind(records, "file"):
+        blank = {"changes": 0, "additions": 0, "deletions": 0, "estimated": False}
+        row = rows.setdefault((one["folder"], one["path"]), blank)
+        row["changes"] += 1
+        row["additions"] += one["additions"]
+        row["deletions"] += one["deletions"]
+        row["estimated"] |= bool(one.get("estimated"))
+    return [{"folder": folder, "path": path, **rows[folder, path]} for folder, path in sorted(rows)]

@@ -1,0 +1,76 @@
+"""What a repository says of itself: plain facts, and excerpts for a model to read."""
+
+import asyncio
+import os
+import re
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+from threadline.changes.git import GitError, git, words
+from threadline.core import envelope
+from threadline.core.errors import UsageError
+from threadline.core.text import one_line
+from threadline.features.memory.models import LONGEST_FACT, Fact
+from threadline.features.secrets import Scrubber
+from threadline.harness.claude import model_tasks
+from threadline.harness.registry import agent_environment
+from threadline.phrases import plural
+
+EXCERPT, FILES = 6000, 10
+
+_TELLING = re.compile(
+    r"readme(\.\w+)?|(claude|agents|contributing)\.md|makefile|justfile|pyproject\.toml"
+    r"|package\.json|cargo\.toml|go\.mod|gemfile|pom\.xml|cmakelists\.txt"
+)
+
+
+async def survey(folder: str, scrub: Scrubber) -> tuple[list[Fact], str]:
+    """Of the files that git doesn't ignore. A file that Claude's settings deny isn't read."""
+    try:
+        top = Path(os.fsdecode((await git("rev-parse", "--show-toplevel", cwd=folder))[:-1]))
+    except GitError:
+        why = f"Onboarding reads a git repository, and {one_line(folder, 200)} isn't in one."
+        raise UsageError("no_repository", f"{why} Run git init there.") from None
+    listing = await git("ls-files", "-z", "-co", "--exclude-standard", cwd=str(top))
+    paths = sorted({path.decode(errors="replace") for path in words(listing)})
+    if not paths:
+        raise UsageError(
+            "bad_usage", "The repository has no files yet, so there is nothing to read."
+        )
+    texts = {}
+    telling = [top / path for path in paths if _TELLING.fullmatch(path.lower())]
+    allowed = await asyncio.to_thread(model_tasks.readable, agent_environment(), str(top), telling)
+    for name in [path.name for path in allowed[:FILES]]:
+        with suppress(OSError):
+            if (file := (top / name).resolve()).is_relative_to(top) and file.is_file():
+                with file.open(encoding="utf-8-sig", errors="replace") as source:
+                    texts[name] = scrub(source.read(10 * EXCERPT))[:EXCERPT]
+    facts = {"project.layout.folders": _layout(paths), "project.layout.file_types": _types(paths)}
+    for name, text in texts.items():
+        if name.lower().startswith("readme") and (opening := _opening(text)):
+            facts["project.overview.readme"] = f"{name} begins: {opening}"
+    handoff = envelope.new_handoff()
+    parts = (envelope.wrap(handoff, text, {"file": name}) for name, text in texts.items())
+    found = [Fact(path=k, content=one_line(v, LONGEST_FACT)) for k, v in facts.items() if v]
+    return found, "\n".join(parts)
+
+
+def _layout(paths: list[str]) -> str:
+    entries = Counter("".join(path.partition("/")[:2]) for path in paths).most_common(30)
+    named = (
+        f"{name} ({plural(count, 'file')})" if name.endswith("/") else name
+        for name, count in entries
+    )
+    return f"At the top level: {', '.join(named)}"
+
+
+def _types(paths: list[str]) -> str:
+    types = Counter(filter(None, (os.path.splitext(path)[1] for path in paths))).most_common(8)
+    return ", ".join(f"{count} {suffix}" for suffix, count in types)
+
+
+def _opening(readme: str) -> str:
+    """Its first paragraph that is no heading, badge or markup."""
+    lines = re.sub(r"(?m)^(#.*|.*\n[=-]{3,})$", "", readme)
+    return next((one for one in map(str.strip, lines.split("\n\n")) if one[:1].isalnum()), "")

@@ -1,0 +1,160 @@
+"""One project's store. It is on one branch at a time, and stays there while anyone holds it."""
+
+import asyncio
+import re
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from threadline.changes.git import git
+from threadline.core.errors import NotFoundError, ThreadlineError, did_you_mean
+from threadline.core.text import one_line, well_formed
+from threadline.features.memory import sites
+from threadline.features.memory.memoir import PLAIN_GIT, Memoir, Refused
+from threadline.features.memory.models import Fact, Facts, Known, Site
+from threadline.router.hub import Hub
+
+ALL = 1_000_000
+
+
+class PutOff(ThreadlineError):
+    def __init__(self, branch: str) -> None:
+        why = f"Memory is in use on branch {branch}, so the switch is put off. Try again soon."
+        super().__init__("memory_busy", why)
+
+
+class Vault:
+    def __init__(self, hub: Hub, path: str) -> None:
+        self._hub, self._store, self._path = hub, hub.store, path
+        self.memoir = Memoir(hub, path)
+        self._branch, self._holders = "", 0
+        self._released = asyncio.Event()
+        self._lock = asyncio.Lock()
+
+    @asynccontextmanager
+    async def on(self, site: Site, patience: float | None) -> AsyncIterator[None]:
+        """Holds the branch. The other methods are for inside this."""
+        try:
+            async with asyncio.timeout(patience):
+                while self._holders and self._branch != site.branch:
+                    self._released.clear()
+                    await self._released.wait()
+        except TimeoutError:
+            raise PutOff(self._branch) from None
+        self._branch, self._holders = site.branch, self._holders + 1
+        try:
+            yield
+        finally:
+            self._holders -= 1
+            self._released.set()
+
+    async def read(self, site: Site) -> Facts:
+        async with self._lock:
+            return await self._read(site)
+
+    async def remember(self, site: Site, fact: Fact, capture: str | None) -> str | None:
+        """Returns what was at that path."""
+        async with self._lock:
+            old = (await self._read(site)).get(fact.path)
+            if not old or old.content != fact.content:
+                self._store.update("captures", capture or "", {"writing": fact})
+                await self._write(fact)
+                if not _has(await self._read(site), fact):
+                    raise Refused("Memoir took it, but doesn't give it back.")
+            return old.content if old else None
+
+    async def forget(self, site: Site, path: str) -> Fact:
+        async with self._lock:
+            facts = await self._read(site)
+            path = path if path in facts else path.lower()
+            if path not in facts:  # Memoir would report a success.
+                why = f"Branch {site.branch} has no fact at {one_line(path, 200)}."
+                hint = did_you_mean(path, facts) or " List them with: threadline memory recall"
+                raise NotFoundError("unknown_fact", why + hint)
+            await self.memoir.call("forget", key=path)
+            await self._read(site)
+            return Fact(path=path, content=facts[path].content)
+
+    async def as_last_seen(self, site: Site) -> Facts | None:
+        """Without Memoir. For a branch that it hasn't yet, what that will start with."""
+        if (facts := self._store.facts(self._path, site.branch)) is not None:
+            return facts
+        for name, at in await sites.origins(site):
+            if (facts := self._store.facts(self._path, name)) is not None:
+                late = {fact.path for fact in self._store.late_writes(self._path, name, at)}
+                return {k: v for k, v in facts.items() if v.since < at + 1 or k in late}
+        return None
+
+    async def _write(self, fact: Fact) -> None:
+        # Any other policy may keep the old fact in silence, or ask a model of its own.
+        await self.memoir.call("remember", **dict(fact), merge_policy="replace")
+
+    async def _read(self, site: Site) -> Facts:
+        await self._switch(site)
+        found = await self.memoir.call("recall", query="", limit=ALL, namespace="default")
+        before, facts = self._store.facts(self._path, site.branch), {}
+        for row in found["memories"]:
+            path, now = well_formed(row["key"]), Known(well_formed(row["content"]), time.time())
+            was = (before or {}).get(path)
+            facts[path] = was if was and was.content == now.content else now
+        with self._store.transaction():
+            if facts != before:
+                self._store.save_facts(site, facts)
+            self._report(site, facts)
+        if facts != before:
+            self._hub.crew.wake_all()  # For the notes that screens have set out.
+        return facts
+
+    def _report(self, site: Site, facts: Facts) -> None:
+        """A capture's write counts once it has been read back, whatever Memoir answered."""
+        capture = self._store.next_capture(self._path)
+        if capture and capture.site.branch == site.branch and (fact := capture.writing):
+            writes = capture.writes + [fact] * _has(facts, fact)
+            self._store.update("captures", capture.id, {"writing": None, "writes": writes})
+
+    async def _switch(self, site: Site) -> None:
+        """With git itself: Memoir 0.2.9's checkout tool fails on every call."""
+        head = Path(self._path, ".git/HEAD")
+        if not head.exists():  # It is new, or was removed to start afresh.
+            await self.memoir.close()
+            self._store.drop_facts(self._path)
+        elif head.read_text("utf-8") == f"ref: refs/heads/{site.branch}\n":
+            return
+        await self.memoir.call("status")  # Which makes a new store's first commit.
+        listing = await self._git("for-each-ref", "--format=%(objectname)%(refname)", "refs/heads")
+        tips = {name: tip for tip, name in re.findall(r"(\w+)refs/heads/(.*)", listing)}
+        root = (await self._git("rev-list", "--max-parents=0", "HEAD", "--")).split()[-1]
+        name = _name(site.branch, tips)
+        # Memoir makes its first branch unasked.
+        if name in tips and (name, tips[name]) != (sites.TRUNK, root):
+            await self._git("checkout", "--quiet", "--force", name, "--")
+        else:
+            await self._branch_off(site, tips, root)
+
+    async def _branch_off(self, site: Site, tips: dict[str, str], root: str) -> None:
+        """With what its parent knew when the git branch was made. With no parent, with nothing."""
+        start, late = "", []
+        for parent, at in await sites.origins(site):
+            if tip := tips.get(_name(parent, tips)):
+                start = await self._git("rev-list", "-1", f"--min-age={int(at)}", tip, "--")
+                late = self._store.late_writes(self._path, parent, at)
+                break
+        await self._git("checkout", "--quiet", "-fB", _name(site.branch, tips), start or root, "--")
+        for fact in late:
+            await self._write(fact)
+
+    async def _git(self, *args: str) -> str:
+        # Never a repository that the store merely lies in.
+        env = {**PLAIN_GIT, "GIT_DIR": f"{self._path}/.git", "GIT_WORK_TREE": self._path}
+        return (await git(*args, cwd=self._path, env=env)).decode().strip("\n")
+
+
+def _has(facts: Facts, fact: Fact) -> bool:
+    return fact.path in facts and facts[fact.path].content == fact.content
+
+
+def _name(branch: str, have: dict[str, str]) -> str:
+    """Git can't hold both fix and fix/login, and the store keeps what the project drops."""
+    clash = any(one.startswith(f"{branch}/") or branch.startswith(f"{one}/") for one in have)
+    return branch.replace("/", "+") + "+" if clash else branch

@@ -1,0 +1,113 @@
+"""What peers say to each other, inside the seal. docs/protocol.md describes it."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, TypeAdapter
+
+from threadline.core.changes import FileChange
+from threadline.core.models import Access, Denial, Reason
+from threadline.core.route import Route
+from threadline.core.states import State
+from threadline.features.peers.codes import RELAY
+from threadline.relay.protocol import Key, Wire
+
+Id = Annotated[str, Field(pattern=r"^[a-z0-9_-]{1,64}$")]
+Url = Annotated[str, Field(pattern=RELAY)]
+LAST_PLACE = 2**53 - 1
+Small = Annotated[int, Field(ge=0, le=LAST_PLACE)]
+
+
+class Join(Wire):
+    type: Literal["join"] = "join"
+    key: Key
+    card: bytes
+    proof: bytes  # By `key`, so that nobody joins under another's.
+    relay: Url
+
+
+class Ack(Wire):
+    type: Literal["ack"] = "ack"
+    received: Small  # Every frame up to this one has been acted on, and is on disk.
+    resend: bool = False
+    ping: Id | None = None
+    pong: Id | None = None
+    restored: Literal["sender", "recipient"] | None = None  # Whose home was. The link is over.
+
+
+class Offer(Wire):
+    type: Literal["offer"] = "offer"
+    relay: Url
+    agents: dict[Id, Access] = Field(max_length=1000)
+
+
+class Ask(Wire):
+    type: Literal["message"] = "message"
+    id: Id
+    thread: Id
+    continues: bool  # The sender has been heard in this thread before.
+    agent: Id
+    access: Access
+    notice: bool
+    hops: Small
+    deadline: float
+    text: str
+
+
+class Cancel(Wire):
+    type: Literal["cancel"] = "cancel"
+    id: Id
+
+
+class Summary(Wire):
+    files: list[FileChange]
+    estimated: bool
+    overlap: bool
+    patch: bytes
+
+
+class Receipt(Wire):
+    type: Literal["receipt"] = "receipt"
+    ids: list[Id] = Field(max_length=1000)
+    state: State
+    route: Route | None = None
+    session_id: Id | None = None
+    turn: Id | None = None
+    history_rebuilt: bool = False
+    reply: str | None = None
+    needs_input: bool = False
+    error: Reason | None = None
+    denied: list[Denial] = Field(default=[])
+    changes: list[Summary] = Field(default=[], max_length=100)
+
+
+class Waiting(Wire):
+    type: Literal["waiting"] = "waiting"
+    thread: Id
+    code: Id | None
+
+
+class Skip(Wire):
+    """In the place of a message that was withdrawn."""
+
+    type: Literal["skip"] = "skip"
+
+
+class Bye(Wire):
+    type: Literal["bye"] = "bye"
+    received: Small
+
+
+Body = Join | Ack | Offer | Ask | Cancel | Receipt | Waiting | Skip | Bye
+_BODY: TypeAdapter[Body] = TypeAdapter(Annotated[Body, Field(discriminator="type")])
+
+
+def parse_body(data: bytes) -> Body:
+    """What can't be read is skipped, so that it blocks nothing behind it."""
+    try:
+        return _BODY.validate_json(data)
+    except ValueError:
+        return Skip()
+
+
+def proof_of(link: str, inviter: str) -> bytes:
+    return f"threadline/1 join\n{link}\n{inviter}".encode()

@@ -1,0 +1,90 @@
+"""Anchors a finding to the lines that were selected, and changes it as its writer asks."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+
+from threadline.core.errors import NotFoundError, ThreadlineError, UsageError
+from threadline.features.review import anchors, lines
+from threadline.features.review.models import Category, Finding, Place, Review, Severity, Side
+from threadline.store.store import Store
+
+MAX_LINES = 500
+
+
+class Words(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    category: Category
+    severity: Severity
+    comment: Annotated[
+        str, StringConstraints(strip_whitespace=True, min_length=1, max_length=10_000)
+    ]
+
+
+class Draft(Words):
+    id: str = Field(pattern="^f-[0-9a-f]{16}$")  # The writer's own, so that a repeat is harmless.
+    file: int = Field(ge=0, lt=2**31)
+    side: Side
+    start: int
+    end: int
+
+
+def find(store: Store, finding_id: str) -> Finding:
+    if (found := store.finding(finding_id)) is None:
+        raise NotFoundError(
+            "unknown_finding", "There is no such finding. It may have been deleted."
+        )
+    return found
+
+
+def draft(store: Store, review: Review, folder: str, asked: Draft) -> Finding:
+    if store.finding(asked.id):
+        return reword(store, asked.id, asked)
+    if asked.end - asked.start >= MAX_LINES:
+        raise UsageError("bad_selection", f"A finding covers {MAX_LINES} lines at most.")
+    shown = lines.shown(store.patch(review.id, asked.file), asked.side)
+    selected = range(asked.start, asked.end + 1)
+    if not (selected and all(number in shown for number in selected)):
+        why = "Those lines aren't in the diff. Select lines of one hunk, on one side."
+        raise UsageError("bad_selection", why)
+    path, anchor = review.diff.files[asked.file].path, anchors.anchor(shown, asked.start, asked.end)
+    if asked.side == "new":  # The file has the context that a hunk's edge cuts off, and the twins.
+        anchor = anchors.match(anchor, lines.current(folder, path) or {}) or anchor
+    finding = Finding(
+        **asked.model_dump(include={"id", "side", *Words.model_fields}),
+        thread=review.thread,
+        review=review.id,
+        path=path,
+        anchor=anchor,
+        placed=Place(file=asked.file, start=asked.start, end=asked.end),
+    )
+    store.save_finding(finding)
+    return finding
+
+
+def reword(store: Store, finding_id: str, words: Words) -> Finding:
+    said = words.model_dump(include=set(Words.model_fields))
+    store.save_finding(finding := _unsent(find(store, finding_id)).model_copy(update=said))
+    return finding
+
+
+def discard(store: Store, finding_id: str) -> Finding:
+    store.remove_finding(finding := _unsent(find(store, finding_id)))
+    return finding
+
+
+def _unsent(finding: Finding) -> Finding:
+    if finding.state != "draft":
+        why = f"That finding was sent in round {finding.round}. It can only be resolved."
+        raise ThreadlineError("already_settled", why)
+    return finding
+
+
+def settle(store: Store, finding_id: str, state: Literal["resolved", "open"]) -> Finding:
+    if (finding := find(store, finding_id)).state not in ("open", "resolved"):
+        why = f"That finding is {'a draft' if finding.state == 'draft' else 'closed'}."
+        raise ThreadlineError("already_settled", why)
+    finding.state = state
+    store.save_finding(finding)
+    return finding

@@ -1,0 +1,62 @@
+"""A round of review, as the Markdown that the agent is sent."""
+
+import re
+from collections.abc import Iterator
+
+from threadline.core.text import printable, spelled_out
+from threadline.features.review.models import Finding, Review
+
+QUOTED_LINES = 20
+QUOTED_WIDTH = 240
+
+_PLAN = (
+    "Before you edit anything, reply with a plan: for each point, say what you would change, or "
+    "why you would leave it. Then wait for my go-ahead."
+)
+
+
+def compose(review: Review, new: list[Finding], earlier: list[Finding]) -> str:
+    count = f"{len(new) or 'no'} {'new ' * bool(earlier)}finding{'s' * (len(new) != 1)}"
+    scope = _code(review.scope.words) if review.scope.base else review.scope.words
+    only = f", in {', '.join(map(_code, review.scope.files))}" if review.scope.files else ""
+    parts = [f"# Code review, round {review.round}", f"I reviewed {scope}{only}, and have {count}."]
+    parts.append(_PLAN if new or earlier or review.notes else "There is nothing to change.")
+    if review.notes:
+        parts += ["## General notes", _quoted(review.notes)]
+    numbers = iter(range(1, len(new) + len(earlier) + 1))
+    for heading, findings in (("Findings", new), ("Still open from earlier rounds", earlier)):
+        parts += [f"## {heading}"] if findings else []
+        parts += [part for finding in findings for part in _finding(next(numbers), finding)]
+    return "\n\n".join(parts)
+
+
+def _finding(number: int, finding: Finding) -> Iterator[str]:
+    where = f"{_code(finding.path)}, {finding.lines}"
+    yield f"### {number}. {where} ({finding.category}, {finding.severity})"
+    if finding.reason:
+        yield "These lines have changed since I wrote this."
+    text = finding.anchor.text
+    kept = [line[:QUOTED_WIDTH] + "…" * (len(line) > QUOTED_WIDTH) for line in text[:QUOTED_LINES]]
+    code = "\n".join(kept + ["…"] * (len(text) > QUOTED_LINES))
+    fence = _fence(code, 3)
+    yield f"{fence}\n{_visible(code)}\n{fence}"
+    yield _quoted(finding.comment)
+
+
+def _visible(text: str) -> str:
+    return "\t".join(map(spelled_out, text.split("\t")))
+
+
+def _fence(text: str, least: int) -> str:
+    """Longer than any in the text, so that code can't pass for the reviewer's words."""
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _code(name: str) -> str:
+    fence, pad = _fence(name, 1), " " * ("`" in name)
+    return fence + pad + spelled_out(name).replace("\n", r"\n") + pad + fence
+
+
+def _quoted(text: str) -> str:
+    """A fence left open in it ends with the quotation."""
+    return "\n".join(f"> {line}".rstrip() for line in printable(text).split("\n"))

@@ -1,0 +1,83 @@
+"""Freezes the changes that a review is of."""
+
+import os
+import posixpath
+
+from threadline.core.changes import Diff
+from threadline.core.errors import ThreadlineError, UsageError
+from threadline.core.models import Thread
+from threadline.core.text import one_line
+from threadline.features.review import checkout
+from threadline.features.review.models import Scope
+from threadline.router.hub import Hub
+from threadline.router.targets import find_folder
+from threadline.router.threads import check_local
+from threadline.store.changes import Stretch
+
+MAX_PATCH = 5 * 1024 * 1024
+MAX_FILES = 3000
+
+
+async def checked(thread: Thread, scope: Scope) -> Scope:
+    """Refuses at once what would otherwise fail only after the turn."""
+    check_local(thread)
+    if (scope.source == "base") != (scope.base is not None) or "\0" in (scope.base or ""):
+        raise UsageError("bad_usage", "The source base, and no other, takes the name of a commit.")
+    folder = find_folder(thread.present_folder)
+    files = [_inside(folder, path) for path in scope.files]
+    if scope.source != "thread":
+        await checkout.compared_with(folder, scope)
+    return scope.model_copy(update={"files": files})
+
+
+def _inside(folder: str, path: str) -> str:
+    tidy = posixpath.normpath(path)
+    if not path or "\0" in path or posixpath.isabs(tidy) or tidy.split("/")[0] == "..":
+        why = f"{one_line(path, 200)!r} isn't a relative path inside {one_line(folder, 200)}."
+        raise UsageError("bad_usage", f"{why} Give --files paths such as src/app.py,docs")
+    return tidy
+
+
+async def freeze(hub: Hub, thread: Thread, scope: Scope) -> tuple[Diff, list[bytes]]:
+    """The files in the order of a tree, and the patch of each."""
+    folder = find_folder(thread.profile.folder)
+    if scope.source == "thread":
+        stretches = hub.store.stretches(thread.id, None, patches=True)
+    elif found := await checkout.changes(folder, scope, hub.home.path):
+        stretches = [Stretch(diff=Diff(files=found[0]), patch=found[1])]
+    else:
+        raise _too_large("The patch is over 5 MiB.")
+    files = [
+        (file, patch)
+        for stretch in stretches
+        for file, patch in stretch.by_file()
+        if scope.covers(file.path) or scope.covers(file.old_path or file.path)
+    ]
+    for path in scope.files:
+        changed = any(Scope(files=[path]).covers(f.old_path or f.path) for f, _ in files)
+        if not (changed or os.path.lexists(os.path.join(folder, path))):
+            why = f"There is no {one_line(path, 200)} in {one_line(folder, 200)}."
+            raise UsageError("bad_usage", f"{why} Paths for --files start at that folder.")
+    # A text file with counts but no patch was past what a summary keeps.
+    cut = any(file.too_large and (file.additions or file.deletions) for file, _ in files)
+    if cut or sum(len(patch) for _, patch in files) > MAX_PATCH:
+        raise _too_large("The patch is over 5 MiB.")
+    if len(files) > MAX_FILES:
+        raise _too_large(f"Over {MAX_FILES:,} files have changed.")
+    estimated = any(stretch.diff.estimated for stretch in stretches)
+    if estimated and not any(patch for _, patch in files):
+        why = f"The changes of thread {thread.label} weren't tracked, so there is no patch."
+        raise ThreadlineError("not_tracked", f"{why} Try --unstaged, --staged or --base REF.")
+    files.sort(key=lambda pair: _folders_first(pair[0].path))
+    overlap = any(stretch.diff.overlap for stretch in stretches)
+    diff = Diff(files=[file for file, _ in files], estimated=estimated, overlap=overlap)
+    return diff, [patch for _, patch in files]
+
+
+def _folders_first(path: str) -> list[tuple[bool, str]]:
+    *folders, name = path.split("/")
+    return [*((False, folder) for folder in folders), (True, name)]
+
+
+def _too_large(why: str) -> ThreadlineError:
+    return ThreadlineError("diff_too_large", f"{why} Review a part of it, with --files F,G")

@@ -1,0 +1,1 @@
+"""Moves each thread forward: its worker, its agent process and its change summaries."""

@@ -1,0 +1,68 @@
+"""A child's wait for the background work that will make its agent speak again."""
+
+import asyncio
+import os
+import time
+from contextlib import suppress
+
+from threadline.core.events import PendingWork
+from threadline.core.models import Reason
+from threadline.core.text import one_line
+from threadline.harness.base import Session
+from threadline.router.controller import Ledger
+from threadline.system.activity import activity_below
+
+CHECK_INTERVAL = 1.0
+SERVER_IDLE_TIMEOUT = 5.0  # A test run may listen on a port too, but isn't idle for so long.
+BUSY_SHARE = 0.01  # Of one core.
+CPU_RESOLUTION = 0.05
+
+
+class BackgroundWait:
+    """Lasts from the end of one turn. Its clocks aren't stored, so a new daemon waits anew.
+
+    An agent starts a test run and a server in the same way, so a command is judged by what it
+    does: the wait ends once the command is idle.
+    """
+
+    def __init__(self) -> None:
+        self._began = self._computed_at = self._printed_at = time.monotonic()
+        self._cpu_seconds, self._output_size = 0.0, 0
+
+    async def reason(self, ledger: Ledger, session: Session) -> Reason | None:
+        """What the child still waits for. Keeps the ledger's note of unfinished work current."""
+        names = [repr(one_line(work.description, 80)) for work in session.pending]
+        unfinished = ", ".join(names) or ("a run of its own" if session.running else None)
+        with ledger.commit():
+            ledger.entry.unfinished = unfinished
+        limits = ledger.hub.config.turns
+        if not unfinished or time.monotonic() - self._began > limits.time_limit:
+            return None
+        if session.running:
+            self._computed_at = time.monotonic()
+        elif all(work.is_command for work in session.pending):
+            assert session.launch.process
+            pid = session.launch.process.pid
+            if await self._are_idle(pid, session.pending, limits.background_idle):
+                return None
+        return Reason(code="background", message=f"The child waits for its work: {unfinished}.")
+
+    async def _are_idle(self, pid: int, commands: list[PendingWork], timeout: float) -> bool:
+        oldest = min(command.started_at for command in commands)
+        activity, now = await asyncio.to_thread(activity_below, pid, oldest), time.monotonic()
+        spent = abs(activity.cpu_seconds - self._cpu_seconds)  # It falls when a process ends.
+        if spent > max(CPU_RESOLUTION, BUSY_SHARE * (now - self._computed_at)):
+            self._cpu_seconds, self._computed_at = activity.cpu_seconds, now
+        if (size := sum(map(_output_size, commands))) != self._output_size:
+            self._output_size, self._printed_at = size, now
+        if activity.listening and len(commands) == 1:
+            return now - self._computed_at > min(SERVER_IDLE_TIMEOUT, timeout)
+        if any(command.time_limited for command in commands):
+            return False
+        return now - max(self._computed_at, self._printed_at) > timeout
+
+
+def _output_size(command: PendingWork) -> int:
+    with suppress(OSError):
+        return os.path.getsize(command.output or "")
+    return 0
