@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from threadline.core.models import Profile
-from threadline.router.controller import Ledger
+from threadline.router.controller import ThreadController
 from threadline.router.threads import open_thread
 from threadline.store.store import Store
 
@@ -16,11 +16,11 @@ from threadline.store.store import Store
 def test_an_outer_rollback_takes_back_what_the_ledger_committed_inside_it(tmp_path, outer):
     with closing(Store(tmp_path / "threadline.db")) as store:
         thread = open_thread(store, "demo", None, Profile(folder="/"))
-        ledger = Ledger(SimpleNamespace(store=store), thread)
+        controller = ThreadController(SimpleNamespace(store=store), thread)
 
         def change_and_fail():
-            with ledger.commit():
-                ledger.entry.hops, ledger.thread.state = 7, "completing"
+            with controller.commit():
+                controller.entry.hops, controller.thread.state = 7, "completing"
                 store.change_thread(thread.id, state="completing")
             raise LookupError
 
@@ -30,5 +30,8 @@ def test_an_outer_rollback_takes_back_what_the_ledger_committed_inside_it(tmp_pa
                     change_and_fail()
             else:
                 asyncio.run(store.together(change_and_fail))
-        assert (ledger.entry, ledger.thread) == (store.entry(thread.id), store.thread(thread.id))
-        assert (ledger.entry.hops, ledger.thread.state) == (0, "active")
+        assert (controller.entry, controller.thread) == (
+            store.entry(thread.id),
+            store.thread(thread.id),
+        )
+        assert (controller.entry.hops, controller.thread.state) == (0, "active")

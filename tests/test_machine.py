@@ -1,6 +1,6 @@
 """A state machine over the core: no order of sends, cancels, errors and crashes breaks a promise.
 
-The ledger, the turn and the store are the real ones. The agent is a list of what it was sent.
+The controller, the turn and the store are the real ones. The agent is a list of what it was sent.
 """
 
 import re
@@ -19,7 +19,7 @@ from threadline.core.models import Cost, Message, Profile, Reason
 from threadline.core.route import decide
 from threadline.core.states import FINAL
 from threadline.core.turn import cancelled
-from threadline.router.controller import Ledger
+from threadline.router.controller import ThreadController
 from threadline.router.threads import open_thread
 from threadline.store.store import Store
 
@@ -61,7 +61,7 @@ class Thread(RuleBasedStateMachine):
 
     @property
     def turn(self):
-        return self.ledger.entry.turn
+        return self.controller.entry.turn
 
     def messages(self):
         return self.store.messages(self.thread.id)
@@ -83,9 +83,9 @@ class Thread(RuleBasedStateMachine):
     def cancel(self, which):
         waiting = [message for message in self.messages() if message.state not in FINAL]
         message, ending = waiting[which % len(waiting)], cancelled("cancelled", "")
-        with self.ledger.commit():
+        with self.controller.commit():
             if message.state == "queued":
-                self.ledger.close({message.id: ending})
+                self.controller.close({message.id: ending})
             else:
                 self.turn.end(ending, only=message.id)
 
@@ -93,30 +93,32 @@ class Thread(RuleBasedStateMachine):
 
     @rule()
     def restart_daemon(self):
-        self.ledger = Ledger(SimpleNamespace(store=self.store, config=Config()), self.thread)
-        self.ledger.harness = self.agent
+        self.controller = ThreadController(
+            SimpleNamespace(store=self.store, config=Config()), self.thread
+        )
+        self.controller.harness = self.agent
 
     @rule()
     def step(self):
-        ledger, agent = self.ledger, self.agent
-        with ledger.commit():
+        controller, agent = self.controller, self.agent
+        with controller.commit():
             while agent.spool:
-                ledger.apply(agent.spool.pop(0))
+                controller.apply(agent.spool.pop(0))
             if self.turn and self.turn.handoff and not agent.alive:
-                ledger.crashed(Reason(code="agent_exited", message=""))
+                controller.crashed(Reason(code="agent_exited", message=""))
             if self.turn and self.turn.ending and agent.unread:
                 agent.unread = None
-                ledger.withdraw()
+                controller.withdraw()
             if self.turn:
-                ledger.finish(self.turn.settle())
-            if not ledger.next_turn() or self.turn.handoff:
+                controller.finish(self.turn.settle())
+            if not controller.next_turn() or self.turn.handoff:
                 return
             route = decide(alive=agent.alive, rival=False, transcript=bool(agent.transcript))
             if route != "inject":
-                ledger.recall("transcript" if route == "resume" else None, "/")
+                controller.recall("transcript" if route == "resume" else None, "/")
                 agent.alive = True
-            ledger.hand_over(route, capacity=1000, notes={})
-            agent.unread = self.turn.handoff, ledger.handoff().text
+            controller.hand_over(route, capacity=1000, notes={})
+            agent.unread = self.turn.handoff, controller.handoff().text
 
     # The agent
 

@@ -12,7 +12,7 @@ from threadline.tmux import server as tmux
 def test_the_minimum_versions_are_those_that_are_checked():
     page = (DOCS / "platforms.md").read_text(encoding="utf-8")
     stated = dict(re.findall(r"^\| ([\w ]+) \| ([\d.]+) \|", page, re.M))
-    checks = {"SQLite": database, "tmux": tmux, "git": git, "Claude Code": claude, "Codex": codex}
+    checks = {"SQLite": schema, "tmux": tmux, "git": git, "Claude Code": claude, "Codex": codex}
     for name, module in checks.items():
         oldest = ".".join(re.findall(r"\d+", str(module.OLDEST)))
         assert stated[name] == oldest.removesuffix(".0"), name

@@ -31,7 +31,7 @@ class Home:
         return os.path.join(self.path, *parts)
 
     def empty_folder(self) -> str:
-        """For a chore. A thread's own folder has settings, which could name programs to run."""
+        """For a task. A thread's own folder has settings, which could name programs to run."""
         os.makedirs(path := self.join("empty"), exist_ok=True)
         return path
 

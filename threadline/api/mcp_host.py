@@ -14,7 +14,7 @@ from pydantic import ValidationError
 import threadline
 from threadline.api import tools
 from threadline.api.http import MAX_BODY, invalid
-from threadline.api.toolsets import Kit
+from threadline.api.toolsets import Toolset
 from threadline.core.errors import ThreadlineError
 
 # Or Claude would show only the start of a long answer.
@@ -36,7 +36,7 @@ async def _call(
     ctx: ServerRequestContext[Any], params: types.CallToolRequestParams
 ) -> types.CallToolResult:
     assert ctx.request
-    kit: Kit = ctx.request.scope["threadline"]
+    kit: Toolset = ctx.request.scope["threadline"]
     try:
         if params.name not in kit:
             raise _no_such_tool(params.name)
@@ -72,7 +72,9 @@ def manager() -> StreamableHTTPSessionManager:
     )
 
 
-async def serve(sdk: StreamableHTTPSessionManager, request: web.Request, kit: Kit) -> web.Response:
+async def serve(
+    sdk: StreamableHTTPSessionManager, request: web.Request, kit: Toolset
+) -> web.Response:
     incoming: asyncio.Queue[MutableMapping[str, Any]] = asyncio.Queue()
     incoming.put_nowait({"type": "http.request", "body": await request.read()})
     sent: list[MutableMapping[str, Any]] = []

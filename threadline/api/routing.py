@@ -12,7 +12,7 @@ from threadline.api.http import line
 from threadline.core.models import Thread
 from threadline.daemon.jobs import Jobs
 from threadline.features.a2a.listener import Listener
-from threadline.features.a2a.transport import Courier
+from threadline.features.a2a.transport import A2ATransport
 from threadline.features.audit.audits import Audits
 from threadline.features.memory.memories import Memories
 from threadline.features.peers.exchange import Exchange
@@ -20,7 +20,7 @@ from threadline.features.review.reviews import Reviews
 from threadline.router.permissions import Caller
 from threadline.router.service import Router
 from threadline.store.store import Store
-from threadline.web.auth import Gate
+from threadline.web.auth import PageAuth
 
 M = TypeVar("M", bound=BaseModel)
 Number = Annotated[int, Field(ge=0, lt=2**63)]
@@ -46,11 +46,11 @@ class Services:
     def __init__(self, router: Router) -> None:
         self.exchange = Exchange(router)
         self.listener = Listener(router)
-        self.courier = Courier(router.hub)
+        self.transport = A2ATransport(router.hub)
         self.reviews = Reviews(router.hub)
         self.audits = Audits(router.hub)
         self.memories = Memories(router.hub)
-        self.gate = Gate(router.hub)
+        self.gate = PageAuth(router.hub)
         self.jobs = Jobs()
         self.probe_tokens: set[str] = set()  # Those of doctor's running probes.
 

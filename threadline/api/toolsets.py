@@ -18,7 +18,7 @@ from threadline.router.permissions import Caller
 from threadline.router.service import Router
 
 # By name: each tool, and what its `run` is given.
-Kit = dict[str, tuple[Any, tuple[object, ...]]]
+Toolset = dict[str, tuple[Any, tuple[object, ...]]]
 
 _FACTS = 8000  # Characters in one result.
 
@@ -40,7 +40,7 @@ class Recover(Strict):
 
 
 @dataclass(frozen=True)
-class Hand:
+class MemoryScope:
     """Who uses memory: a thread's session, or a capture."""
 
     memories: Memories
@@ -53,8 +53,8 @@ class Recall(Strict):
 
     query: str = Field("", description="Some words; none for the latest")
 
-    async def run(self, hand: Hand) -> str:
-        facts = await hand.memories.facts(await hand.site())
+    async def run(self, scope: MemoryScope) -> str:
+        facts = await scope.memories.facts(await scope.site())
         found = ranked(facts, self.query, only_matching=bool(self.query.strip()))
         return "\n".join(listed(found, _FACTS)) or "No fact matches."
 
@@ -64,8 +64,8 @@ class Get(Strict):
 
     path: str
 
-    async def run(self, hand: Hand) -> str:
-        facts, prefix = await hand.memories.facts(await hand.site()), f"{self.path.lower()}."
+    async def run(self, scope: MemoryScope) -> str:
+        facts, prefix = await scope.memories.facts(await scope.site()), f"{self.path.lower()}."
         found = [one for one in ranked(facts, "") if f"{one.path.lower()}.".startswith(prefix)]
         return "\n".join(listed(found, _FACTS)) or "There is no fact at that path."
 
@@ -76,30 +76,30 @@ class Remember(Strict):
     path: str = Field(description="Three levels, such as workflow.tests.command")
     content: str
 
-    async def run(self, hand: Hand) -> str:
+    async def run(self, scope: MemoryScope) -> str:
         fact = Fact(path=self.path, content=self.content)
-        old = await hand.memories.remember(await hand.site(), fact, hand.capture)
+        old = await scope.memories.remember(await scope.site(), fact, scope.capture)
         if old == self.content.strip():
             return "That was known already."
         return f"Stored, in place of {json.dumps(old, ensure_ascii=False)}" if old else "Stored."
 
 
-def _memory(hand: Hand) -> Kit:
+def _memory(scope: MemoryScope) -> Toolset:
     tools = {"memory_recall": Recall, "memory_get": Get, "memory_remember": Remember}
-    return {name: (tool, (hand,)) for name, tool in tools.items()}
+    return {name: (tool, (scope,)) for name, tool in tools.items()}
 
 
-def for_session(router: Router, services: Services, thread: Thread) -> Kit:
-    kit: Kit = {name: (tool, (router, Caller(thread))) for name, tool in TOOLS.items()}
+def for_session(router: Router, services: Services, thread: Thread) -> Toolset:
+    kit: Toolset = {name: (tool, (router, Caller(thread))) for name, tool in TOOLS.items()}
     if services.audits.serves(thread):
         kit["audit_recover"] = Recover, (router, services.audits, thread)
     if services.memories.serves(thread):
-        kit |= _memory(Hand(services.memories, lambda: services.memories.site_of(thread)))
+        kit |= _memory(MemoryScope(services.memories, lambda: services.memories.site_of(thread)))
     return kit
 
 
-def for_capture(services: Services, capture: Capture) -> Kit:
+def for_capture(services: Services, capture: Capture) -> Toolset:
     async def site() -> Site:
         return capture.site
 
-    return _memory(Hand(services.memories, site, capture.id))
+    return _memory(MemoryScope(services.memories, site, capture.id))

@@ -14,7 +14,7 @@ from threadline.core.changes import FileChange, Totals, summarise
 from threadline.core.entry import ResumeEntry
 from threadline.core.models import OWNER, Agent, Approval, Message, Reason, Thread
 from threadline.core.states import FINAL
-from threadline.store.changes import Stretch
+from threadline.store.changes import DiffSegment
 from threadline.store.database import JournalEntry
 from threadline.store.store import Store
 from threadline.system.process import is_alive
@@ -85,13 +85,13 @@ def changes(totals: Totals, files: list[FileChange]) -> Json:
     return {**public(totals, shapes.Changes), "diffs": rows}
 
 
-def diff(stretches: list[Stretch]) -> Json:
+def diff(segments: list[DiffSegment]) -> Json:
     """With each file's patch, or null where there is none to give."""
     patches: dict[str, bytes] = {}
-    for stretch in stretches:
-        for file, patch in stretch.by_file():
+    for segment in segments:
+        for file, patch in segment.by_file():
             patches[file.path] = patches.pop(file.old_path or file.path, b"") + patch
-    shown = changes(*summarise([stretch.diff for stretch in stretches]))
+    shown = changes(*summarise([segment.diff for segment in segments]))
     for row in shown["diffs"]:
         row["patch"] = patches[row["path"]].decode(errors="replace") or None
     return shown

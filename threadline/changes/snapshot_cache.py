@@ -13,7 +13,7 @@ from threadline.changes.snapshots import Snapshots
 UNUSED = 7 * 86400
 
 
-class Shelf:
+class SnapshotCache:
     def __init__(self, home: Path) -> None:
         self._home = home
         self._open: dict[str, Snapshots] = {}

@@ -33,7 +33,7 @@ class Totals(BaseModel):
 
 
 class Diff(BaseModel):
-    """A stretch of work in which nobody else touched the same files."""
+    """A segment of work in which nobody else touched the same files."""
 
     files: list[FileChange] = []
     ends: Ends = {}

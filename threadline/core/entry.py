@@ -44,7 +44,7 @@ class Launch(BaseModel):
     cursor: dict[str, Any] = {}  # The harness's read position in the process's output.
 
 
-class Errand(BaseModel):
+class OutboundTask(BaseModel):
     """Where a conversation with an A2A agent stands."""
 
     context: str | None = None
@@ -74,7 +74,7 @@ class ResumeEntry(BaseModel):
     follow_up_error: str | None = None  # Why a run that such work started has failed.
     launch: Launch | None = None
     span: Span | None = None
-    errand: Errand | None = None
+    errand: OutboundTask | None = None
     turn: Turn | None = None
     waiting_on: Reason | None = None
 

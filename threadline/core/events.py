@@ -91,7 +91,7 @@ class ToolUsed:
 
 
 @dataclass(frozen=True)
-class Told:
+class NotesDelivered:
     """The notes with these keys went in with something that a person typed."""
 
     keys: list[str]
@@ -117,7 +117,7 @@ class Produced:
 
 
 @dataclass(frozen=True)
-class Asked:
+class PermissionRequested:
     """The agent waits for permission to use a tool."""
 
     request: str
@@ -128,7 +128,7 @@ class Asked:
 
 
 @dataclass(frozen=True)
-class Unasked:
+class PermissionWithdrawn:
     request: str
 
 
@@ -156,10 +156,10 @@ Event = (
     | Confirmed
     | ToolUsed
     | ToolDone
-    | Told
+    | NotesDelivered
     | Progress
     | Produced
-    | Asked
-    | Unasked
+    | PermissionRequested
+    | PermissionWithdrawn
     | Ended
 )

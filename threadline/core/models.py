@@ -93,7 +93,7 @@ class Worktree(BaseModel):
 class Remote(BaseModel):
     """Where a thread's agent is, if it isn't here."""
 
-    via: str  # The courier.
+    via: str  # The transport.
     peer: str
     agent: str
 

@@ -23,7 +23,7 @@ class Invitation(BaseModel):
     expires_at: float
 
 
-class Outsider(BaseModel):
+class A2AAgent(BaseModel):
     """An A2A agent that the owner has added."""
 
     name: str

@@ -82,7 +82,7 @@ class Turn(BaseModel):
     confirmed: bool = False
     carrier: str | None = None
     heard: bool = False  # The agent has confirmed the text, at some time.
-    ending: Endings = {}  # Asked for; takes effect once the agent has stopped.
+    ending: Endings = {}  # PermissionRequested for; takes effect once the agent has stopped.
     history_from: int | None = None  # The confirmed handoff carried our log from there on.
     notes: dict[str, str] = {}  # They go in with the carrier.
     paused: Reason | None = None

@@ -32,11 +32,13 @@ def _pid(request: web.Request) -> int:
 
 def caller_of(router: Router, request: web.Request) -> Caller:
     """A session's command descends from its process, or has at least kept its mark."""
-    launches = router.crew.launches()
+    launches = router.pool.launches()
     # No pid is told across process namespaces, and none of our sessions is outside ours.
     if not (launches and (pid := _pid(request))):
         return THE_OWNER
-    agents = {launch: _agent(router, ledger.entry.launch) for launch, ledger in launches.items()}
+    agents = {
+        launch: _agent(router, controller.entry.launch) for launch, controller in launches.items()
+    }
     try:
         launch = launch_of(pid, agents)
     except psutil.NoSuchProcess:

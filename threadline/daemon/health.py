@@ -43,9 +43,9 @@ def _jobs(jobs: Jobs, log: str) -> list[Check]:
 def _waiting_threads(router: Router) -> list[Check]:
     """One check for each reason that holds up a thread until the owner acts."""
     checks: dict[str, Check] = {}
-    for ledger in router.crew.ledgers():
-        if (reason := ledger.entry.waiting_on) and reason.code in NEEDS_OWNER:
-            why = f"Thread {ledger.thread.label} is waiting: {reason.message}"
+    for controller in router.pool.controllers():
+        if (reason := controller.entry.waiting_on) and reason.code in NEEDS_OWNER:
+            why = f"Thread {controller.thread.label} is waiting: {reason.message}"
             check = Check(name="threads", status="warning", message=why)
             if reason.code == "fault":
                 check.status = "failed"

@@ -57,17 +57,17 @@ class Loopback:
 
         return await serve(sdk, request, kit)
 
-    def _kit(self, request: web.Request) -> toolsets.Kit:
+    def _kit(self, request: web.Request) -> toolsets.Toolset:
         """A token ends with its process. One that was meant for another port may have been seen."""
         given = request.headers.get("Authorization", "").encode(errors="replace")
-        for ledger in self._router.crew.launches().values():
-            launch = ledger.entry.launch
+        for controller in self._router.pool.launches().values():
+            launch = controller.entry.launch
             assert launch
             if (
                 hmac.compare_digest(given, f"Bearer {launch.token}".encode())
                 and launch.url == self._router.hub.url
             ):
-                thread = self._router.store.thread(ledger.thread.id) or ledger.thread
+                thread = self._router.store.thread(controller.thread.id) or controller.thread
                 return toolsets.for_session(self._router, self._services, thread)
         for capture in self._router.store.running_captures():
             if hmac.compare_digest(given, f"Bearer {capture.token}".encode()):

@@ -81,7 +81,7 @@ async def _serve(
         "titles": partial(titles.follow, router.hub),
         "peers": services.exchange.run,
         "a2a server": services.listener.run,
-        "a2a client": services.courier.run,
+        "a2a client": services.transport.run,
         "reviews": services.reviews.run,
         "audit": services.audits.recorder.run,
         "memory": services.memories.run,

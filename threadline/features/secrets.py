@@ -43,10 +43,10 @@ def _held(hub: Hub, profiles: list[Profile], every_value: bool) -> Iterator[str]
     store = hub.store
     yield from _in_environment(os.environ, named_only=True)
     profiles += [agent.profile for agent in store.agents()]
-    for ledger in hub.crew.launches().values():
-        assert ledger.entry.launch
-        profiles.append(ledger.thread.profile)
-        yield ledger.entry.launch.token
+    for controller in hub.pool.launches().values():
+        assert controller.entry.launch
+        profiles.append(controller.thread.profile)
+        yield controller.entry.launch.token
     for profile in profiles:
         yield from _in_environment(profile.env, named_only=profile.personal or not every_value)
     yield (store.setting("ui_token") or "").partition(" ")[2]

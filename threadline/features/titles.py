@@ -8,7 +8,7 @@ from threadline.core import envelope
 from threadline.core.errors import ThreadlineError
 from threadline.core.models import Thread
 from threadline.core.text import one_line, well_formed
-from threadline.harness.base import Chore
+from threadline.harness.base import ModelTask
 from threadline.harness.registry import environment_for, harness_named
 from threadline.router.hub import Hub
 from threadline.router.policy import limits
@@ -63,7 +63,7 @@ async def _consider(hub: Hub, thread: Thread | None) -> None:
     with suppress(ThreadlineError, OSError, TimeoutError):
         async with asyncio.timeout(TIME_LIMIT):
             harness = harness_named(thread.profile.harness)
-            said, cost = await harness.run_chore(thread.profile, _chore(hub, thread))
+            said, cost = await harness.run_task(thread.profile, _task(hub, thread))
     title = one_line(well_formed(said or ""), 1000).strip("\"'`*#. ")
     with store.transaction():
         limits.charge(hub, thread, cost)
@@ -75,7 +75,7 @@ async def _consider(hub: Hub, thread: Thread | None) -> None:
             store.record(thread.id, "title", title=title)
 
 
-def _chore(hub: Hub, thread: Thread) -> Chore:
+def _task(hub: Hub, thread: Thread) -> ModelTask:
     store, handoff = hub.store, envelope.new_handoff()
     messages = [*store.messages(thread.id, first=1), *store.messages(thread.id, last=3)]
     texts = {message.id: message.text[:EXCERPT] for message in messages}
@@ -83,7 +83,7 @@ def _chore(hub: Hub, thread: Thread) -> Chore:
     if again := thread.title_source == "model":
         parts.append(envelope.wrap(handoff, thread.title, {"part": "current title"}))
     instructions, model = _NAME_IT + (_OR_KEEP_IT if again else ""), hub.config.titles.model
-    return Chore(
+    return ModelTask(
         instructions,
         "\n".join(parts),
         model,

@@ -80,7 +80,7 @@ class Start:
 
 
 @dataclass(frozen=True)
-class Handoff:
+class Prompt:
     """One input for the agent."""
 
     id: str
@@ -93,7 +93,7 @@ class Handoff:
 
 
 @dataclass(frozen=True)
-class Chore:
+class ModelTask:
     instructions: str
     text: str
     model: str  # Empty for the harness's cheapest.
@@ -104,8 +104,8 @@ class Chore:
 
 
 @dataclass(frozen=True)
-class Toolbox:
-    """For a chore that has some of the daemon's tools, and outlives the daemon."""
+class TaskTools:
+    """For a task that has some of the daemon's tools, and outlives the daemon."""
 
     url: str
     token: str
@@ -165,7 +165,7 @@ class Session(ABC):
         """What has happened since the cursor."""
 
     @abstractmethod
-    async def offer(self, handoff: Handoff) -> Reason | None:
+    async def offer(self, handoff: Prompt) -> Reason | None:
         """Called again and again, by any daemon, until confirmed. The agent must take it once."""
 
     @abstractmethod
@@ -180,7 +180,7 @@ class Session(ABC):
         return None
 
     async def answer(self, approval: Approval, refusal: Reason | None) -> None:
-        """Settles what it `Asked`, so only one that asks has this. A new daemon may repeat it."""
+        """Answers a `PermissionRequested`. A new daemon may repeat the call."""
         raise NotImplementedError
 
     async def allow(self, rules: list[str]) -> None:
@@ -192,7 +192,7 @@ class Session(ABC):
         return not self.busy
 
     def set_aside(self, notes: dict[str, str]) -> None:
-        """On a screen: these go in with what a person types next, which `Told` then reports."""
+        """On a screen: adds the notes to what a person types next."""
         return
 
     def withdraw(self, handoff: str) -> bool:
@@ -275,11 +275,13 @@ class Harness(ABC):
         """Removes what it keeps for a deleted thread in Threadline's home."""
         return
 
-    async def run_chore(self, profile: Profile, chore: Chore) -> tuple[str | None, Cost | None]:
+    async def run_task(self, profile: Profile, task: ModelTask) -> tuple[str | None, Cost | None]:
         """Asks a model once, with no tools and no saved session. None if that fails."""
         return None, None
 
-    async def run_long_chore(self, chore: Chore, toolbox: Toolbox) -> tuple[bool, Cost | None]:
+    async def run_task_with_tools(
+        self, task: ModelTask, toolbox: TaskTools
+    ) -> tuple[bool, Cost | None]:
         """Whether it came to its end. Called again by a new daemon, it waits for the same run."""
         return False, None
 

@@ -99,7 +99,7 @@ def accept(
             message.metadata, message.in_reply_to = content.metadata, content.follows
         store.add_message(message)
         if thread.remote:
-            hub.couriers[thread.remote.via].post(thread, message)
+            hub.transports[thread.remote.via].post(thread, message)
         elif caller.peer and message.state == "held":
             trust.hold(hub, caller.peer, message)
         if not thread.title:
@@ -184,7 +184,7 @@ def _resolve_for_peer(store: Store, caller: Caller, send: Send) -> Thread | tupl
 def _remote(hub: Hub, caller: Caller, send: Send, name: str | None) -> Thread | None:
     if send.latest:
         return None
-    addresses = (courier.address(send.target) for courier in hub.couriers.values())
+    addresses = (transport.address(send.target) for transport in hub.transports.values())
     if (found := next(filter(None, addresses), None)) is None:
         return None
     address, remote = found

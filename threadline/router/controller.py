@@ -9,19 +9,19 @@ from itertools import takewhile
 
 from threadline.core import envelope
 from threadline.core.events import (
-    Asked,
     Confirmed,
     Declined,
     Ended,
     Event,
     Located,
     Mode,
+    NotesDelivered,
     Opened,
+    PermissionRequested,
+    PermissionWithdrawn,
     Produced,
     Progress,
-    Told,
     ToolUsed,
-    Unasked,
 )
 from threadline.core.models import Approval, Message, Reason, Thread, new_id
 from threadline.core.route import Route
@@ -36,10 +36,10 @@ from threadline.core.turn import (
     next_batch,
     refused,
 )
-from threadline.harness.base import Handoff, Harness, Session
+from threadline.harness.base import Harness, Prompt, Session
 from threadline.harness.registry import harness_named
 from threadline.router import attachments, replies
-from threadline.router.companions import EVERY_TURN, Notes, Occasion
+from threadline.router.companions import EVERY_TURN, ContextRequest, Notes
 from threadline.router.hub import Hub
 from threadline.router.policy import accounts, approvals, limits, seen
 
@@ -58,7 +58,7 @@ _REMEDIES = {
 }
 
 
-class Ledger:
+class ThreadController:
     """Change `entry` only inside `commit`, and hold no part of it across an await."""
 
     def __init__(self, hub: Hub, thread: Thread) -> None:
@@ -146,8 +146,8 @@ class Ledger:
         for name in hub.serving(self.thread):
             due = next(self.store.queue(self.thread.id), None) if for_a_message else None
             lost = entry.history_from is not None
-            occasion = Occasion(self.thread, entry.told, lost, due.text if due else "")
-            notes |= await hub.companions[name].notes(occasion)
+            request = ContextRequest(self.thread, entry.told, lost, due.text if due else "")
+            notes |= await hub.companions[name].notes(request)
         return {key: text for key, text in notes.items() if key not in self.entry.told}
 
     def hand_over(self, route: Route, capacity: int, notes: Notes) -> None:
@@ -170,7 +170,7 @@ class Ledger:
                 history_rebuilt=entry.history_from is not None,
             )
 
-    def handoff(self) -> Handoff:
+    def handoff(self) -> Prompt:
         """The present one. Any daemon builds the same."""
         turn, thread, entry = self.entry.turn, self.thread, self.entry
         assert turn and turn.handoff
@@ -187,7 +187,7 @@ class Ledger:
         body = [envelope.go_on(turn.handoff, **manner)] if again else letters
         said, text = ("\n".join(filter(None, lines)) for lines in (notes, notes + body))
         sender = self.store.sender_words(messages[0].sender)
-        return Handoff(turn.handoff, text, said, messages, thread.label, sender, again)
+        return Prompt(turn.handoff, text, said, messages, thread.label, sender, again)
 
     def letter(self, handoff: str, message: Message) -> str:
         sender = self.store.sender_words(message.sender)
@@ -217,9 +217,9 @@ class Ledger:
                 entry.config_dir, entry.transcript = event.config_dir, event.transcript
             case Mode():
                 entry.mode, entry.mode_sure = event.mode or entry.mode, event.sure
-            case Asked():
+            case PermissionRequested():
                 approvals.ask(self.store, thread, turn, event, self.hub.config.approvals.timeout)
-            case Unasked():
+            case PermissionWithdrawn():
                 approvals.withdraw(self.store, thread, event.request)
             case Declined() if turn and event.handoff == turn.handoff:
                 turn.end(failed("declined", "The session held the message, and didn't let it in."))
@@ -230,7 +230,7 @@ class Ledger:
                 if turn and turn.handoff and not event.private:
                     turn.use_tool()
                     self._account_works(turn)
-            case Told():
+            case NotesDelivered():
                 self._told(event.keys)
             case Progress() if turn and turn.handoff:
                 self.store.record(thread, "progress", turn.messages[0], text=event.text)
@@ -303,7 +303,7 @@ class Ledger:
         waiting = [message for message in found if message.state in ("held", "queued")]
         if remote := self.thread.remote:
             for message in reversed(found if queue else [m for m in found if m not in waiting]):
-                self.hub.couriers[remote.via].cancel(self.thread, message)
+                self.hub.transports[remote.via].cancel(self.thread, message)
         elif queue:
             self.close({message.id: ending for message in waiting})
         if self.entry.launch:
@@ -363,7 +363,7 @@ class Ledger:
     def _account_works(self, turn: Turn) -> None:
         # Only a try that began after the limit was reached shows that the limit has been lifted.
         if turn.try_now and accounts.end_pause(self.store, self.thread, self.entry.config_dir):
-            self.hub.crew.wake_all()
+            self.hub.pool.wake_all()
 
     def _turn_with_messages(self) -> Turn | None:
         """A turn that fails before it begins fails the messages that it was started for."""
@@ -384,10 +384,10 @@ class Ledger:
         other = self.store.thread_of_session(event.session_id)
         if other and other.id != self.thread.id:
             # A person has resumed it here. What they now say in it mustn't reach that thread.
-            with self.hub.crew.changing(other.id) as ledger:
-                ledger.entry.session_id = ledger.entry.transcript = None
-                if ledger.entry.launch and not ledger.entry.launch.interactive:
-                    ledger.entry.launch.closing = True
+            with self.hub.pool.changing(other.id) as controller:
+                controller.entry.session_id = controller.entry.transcript = None
+                if controller.entry.launch and not controller.entry.launch.interactive:
+                    controller.entry.launch.closing = True
         if event.session_id != entry.session_id:
             entry.told = []
         entry.session_id, entry.transcript = event.session_id, event.transcript

@@ -5,9 +5,9 @@ from typing import Protocol
 from threadline.core.models import Message, Remote, Thread
 
 
-class Courier(Protocol):
+class RemoteTransport(Protocol):
     def address(self, target: str) -> tuple[str, Remote] | None:
-        """Its usual spelling and where it leads, or None if it isn't this courier's kind."""
+        """Its usual spelling and where it leads, or None if it isn't this transport's kind."""
 
     def post(self, thread: Thread, message: Message) -> None:
         """In the commit that accepts the message. If it raises, nothing is stored."""

@@ -5,19 +5,19 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from threadline.changes.snapshot_cache import Shelf
+from threadline.changes.snapshot_cache import SnapshotCache
 from threadline.core.config import Config, parse_config
 from threadline.core.models import Thread
 from threadline.core.slots import Slots
 from threadline.home import Home
-from threadline.router.companions import Companion
-from threadline.router.couriers import Courier
+from threadline.router.companions import ContextProvider
+from threadline.router.couriers import RemoteTransport
 from threadline.store.store import Store
 from threadline.system.watcher import Watcher
 
 if TYPE_CHECKING:
     from threadline.router.policy.waits import Waits
-    from threadline.router.pool import Crew
+    from threadline.router.pool import WorkerPool
 
 
 _parse = lru_cache(maxsize=1)(parse_config)
@@ -28,7 +28,7 @@ def load_config(home: Home) -> Config:
 
 
 class Hub:
-    crew: "Crew"
+    pool: "WorkerPool"
     waits: "Waits"
 
     def __init__(self, home: Home, umask: int, url: str) -> None:
@@ -38,12 +38,12 @@ class Hub:
         self.config = load_config(home)
         self.store = Store(Path(home.database))
         self.slots = Slots(self.config.sessions.max_warm)
-        self.shelf = Shelf(Path(home.path))
+        self.snapshot_cache = SnapshotCache(Path(home.path))
         self.tools_ready = asyncio.Event()
         self.reconfigured = asyncio.Event()
         self.watcher = Watcher()
-        self.couriers: dict[str, Courier] = {}
-        self.companions: dict[str, Companion] = {}
+        self.transports: dict[str, RemoteTransport] = {}
+        self.companions: dict[str, ContextProvider] = {}
         self._called: set[str] = set()
 
     def reload_config(self) -> None:
@@ -62,7 +62,7 @@ class Hub:
         """Wakes the threads that have newly won or lost a slot."""
         called = {*self.slots.admitted(), *self.slots.evicted()}
         for thread in called - self._called:
-            self.crew.wake(thread)
+            self.pool.wake(thread)
         self._called = called
 
     def close(self) -> None:

@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from threadline.router.controller import Ledger
+from threadline.router.controller import ThreadController
 from threadline.router.hub import Hub
 from threadline.router.worker.loop import Worker
 
 
-class Crew:
+class WorkerPool:
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
         self._workers: dict[str, tuple[Worker, asyncio.Task[None]]] = {}
@@ -31,7 +31,7 @@ class Crew:
 
     def tell_of_message(self, thread: str) -> None:
         """One that is in a turn, or in line for a slot, will come to its queue by itself."""
-        entry = self._workers[thread][0].ledger.entry if thread in self._workers else None
+        entry = self._workers[thread][0].controller.entry if thread in self._workers else None
         in_line = entry and entry.waiting_on and entry.waiting_on.code == "capacity"
         if not (in_line or (entry and entry.turn and entry.turn.handoff)):
             self.wake(thread)
@@ -41,19 +41,19 @@ class Crew:
             worker.wake()
 
     @contextmanager
-    def changing(self, thread: str) -> Iterator[Ledger]:
-        """The thread's ledger, in a commit. Its worker then looks again."""
+    def changing(self, thread: str) -> Iterator[ThreadController]:
+        """The thread's controller, in a commit. Its worker then looks again."""
         worker = self.worker(thread)
         worker.wake()
-        with worker.ledger.commit():
-            yield worker.ledger
+        with worker.controller.commit():
+            yield worker.controller
 
-    def ledgers(self) -> list[Ledger]:
-        return [worker.ledger for worker, _ in self._workers.values()]
+    def controllers(self) -> list[ThreadController]:
+        return [worker.controller for worker, _ in self._workers.values()]
 
-    def launches(self) -> dict[str, Ledger]:
+    def launches(self) -> dict[str, ThreadController]:
         """The threads that have a process, by the id of its launch."""
-        return {one.entry.launch.id: one for one in self.ledgers() if one.entry.launch}
+        return {one.entry.launch.id: one for one in self.controllers() if one.entry.launch}
 
     async def until(self, thread: str, condition: Callable[[], bool]) -> None:
         while not condition():

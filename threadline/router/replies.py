@@ -37,7 +37,7 @@ def post(hub: Hub, source: Thread, to: str, kind: Kind, text: str, asked: list[M
     wanted = asker and (kind == "result" or not ended)
     if wanted:
         store.add_message(answer)
-        hub.crew.wake(to)
+        hub.pool.wake(to)
     for message in asked:
         fields = {"awaited": False, "returned_as": answer.id if wanted else None, "unread": False}
         store.update("messages", message.id, fields)
@@ -46,8 +46,8 @@ def post(hub: Hub, source: Thread, to: str, kind: Kind, text: str, asked: list[M
 def taken(hub: Hub, message: Message) -> None:
     """Its sender has had the outcome by waiting, which counts as if it had come as a message."""
     if (answer := hub.store.message(message.returned_as or "")) and answer.state == "queued":
-        with hub.crew.changing(answer.thread) as ledger:
-            entry = ledger.entry
+        with hub.pool.changing(answer.thread) as controller:
+            entry = controller.entry
             entry.hops = max(entry.hops, answer.hops if answer.kind == "answer" else 0)
             entry.took_in = entry.turn.id if entry.turn and entry.turn.handoff else entry.took_in
 
@@ -57,7 +57,7 @@ def release(hub: Hub, asked: list[Message]) -> None:
     for message in asked:
         hub.store.update("messages", message.id, {"awaited": False})
         hub.store.touch(message.thread)
-        hub.crew.wake(message.sender)
+        hub.pool.wake(message.sender)
 
 
 def outcome(store: Store, message: Message) -> str:

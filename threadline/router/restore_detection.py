@@ -37,12 +37,12 @@ def settle(hub: Hub) -> None:
             log.warning("the database is older than it was, so its open messages and links end")
             store.skip_journal_to(min(furthest, 2**50))  # So that the mark never has to go back.
             _end_open_messages(hub)
-            for courier in hub.couriers.values():
-                courier.database_restored()
+            for transport in hub.transports.values():
+                transport.database_restored()
         elif _is_a_copy(hub):
             log.info("the home's files are copies")
-            for courier in hub.couriers.values():
-                courier.home_copied()
+            for transport in hub.transports.values():
+                transport.home_copied()
 
 
 def _number_in(path: str) -> int | None:
@@ -64,12 +64,12 @@ def _end_open_messages(hub: Hub) -> None:
     """Of the threads whose agents are here."""
     store = hub.store
     for thread in store.threads_with_open_messages():
-        with hub.crew.changing(thread) as ledger:
-            if ledger.thread.remote is None:
+        with hub.pool.changing(thread) as controller:
+            if controller.thread.remote is None:
                 for message in store.open_messages(thread):
                     if message.state == "held":
                         store.move(message.id, "queued")  # Only from there can it fail.
-                ledger.stop(ending_for(ledger.thread), queue=True)
+                controller.stop(ending_for(controller.thread), queue=True)
 
 
 async def keep_mark(hub: Hub) -> None:

@@ -14,7 +14,7 @@ from threadline.harness.registry import environment_for, harness_named, without_
 from threadline.router.accept import check_runnable
 from threadline.router.targets import find_folder, find_thread
 from threadline.router.threads import check_local, open_thread
-from threadline.router.worker.process import Runner, Terms
+from threadline.router.worker.process import AgentProcess, Terms
 from threadline.store.store import Store
 from threadline.system.environment import without_terminal
 
@@ -140,10 +140,10 @@ class Opening:
         self._asked = asked
         self._launched_with: Access | None = None
 
-    async def step(self, runner: Runner) -> bool:
+    async def step(self, runner: AgentProcess) -> bool:
         """Returns whether it has to wait. A headless session first ends the run that it is in."""
-        ledger = runner.ledger
-        launch, session, turn = ledger.entry.launch, ledger.session, ledger.entry.turn
+        controller = runner.controller
+        launch, session, turn = controller.entry.launch, controller.session, controller.entry.turn
         if launch is None:
             await self._launch(runner)
         elif session is None:
@@ -163,12 +163,12 @@ class Opening:
             await runner.close()
         return False
 
-    async def _launch(self, runner: Runner) -> None:
-        ledger = runner.ledger
+    async def _launch(self, runner: AgentProcess) -> None:
+        controller = runner.controller
         try:
             # The wait for a turn can be long, and the thread's access may be lowered meanwhile.
-            ledger.thread = find_thread(ledger.store, ledger.thread.id)
-            terms = _terms(ledger.thread, ledger.entry, self._asked)
+            controller.thread = find_thread(controller.store, controller.thread.id)
+            terms = _terms(controller.thread, controller.entry, self._asked)
         except ThreadlineError as error:
             self._finish(error)
             return
@@ -176,11 +176,15 @@ class Opening:
         if self._launched_with == terms.profile.access:
             why = runner.last_exit
             self._finish(ThreadlineError(why.code, why.message) if why else None)
-        elif rival := ledger.harness.rival(ledger.entry):
+        elif rival := controller.harness.rival(controller.entry):
             self._finish(_in_use(rival))
         else:
             self._launched_with = terms.profile.access
-            transcript = None if ledger.entry.unusable else ledger.harness.transcript(ledger.entry)
+            transcript = (
+                None
+                if controller.entry.unusable
+                else controller.harness.transcript(controller.entry)
+            )
             launch = Launch(
                 id=new_id("l"), interactive=True, at=time.time(), route=None, url=runner.hub.url
             )

@@ -20,7 +20,7 @@ from threadline.router.hub import Hub
 from threadline.router.permissions import Caller
 from threadline.router.policy import approvals, limits
 from threadline.router.policy.waits import Waits
-from threadline.router.pool import Crew
+from threadline.router.pool import WorkerPool
 from threadline.router.threads import check_local
 from threadline.tmux import panes
 
@@ -40,16 +40,16 @@ class Router:
     def __init__(self, home: Home, umask: int, url: str) -> None:
         self.hub = hub = Hub(home, umask, url)
         self.store = hub.store
-        self.crew = hub.crew = Crew(hub)
+        self.pool = hub.pool = WorkerPool(hub)
         hub.waits = Waits(hub)
         for thread in self.store.unfinished_threads():
-            launch = self.crew.worker(thread).ledger.entry.launch
+            launch = self.pool.worker(thread).controller.entry.launch
             if launch and not launch.interactive:
                 hub.slots.hold(thread, idle=False)
-        launcher.remove_strays(Path(home.path), set(self.crew.launches()))
+        launcher.remove_strays(Path(home.path), set(self.pool.launches()))
 
     async def close(self) -> None:
-        await self.crew.close()
+        await self.pool.close()
         with suppress(ThreadlineError):
             await panes.let_exit(self.hub.home.tmux_socket)
         self.hub.close()
@@ -64,7 +64,7 @@ class Router:
         return await self._start(again, await_worktree=again.kind == "task")
 
     async def _start(self, message: Message, *, await_worktree: bool) -> str:
-        self.crew.wake(message.thread)
+        self.pool.wake(message.thread)
         await asyncio.sleep(0)  # Gives the worker its turn, so that the receipt says what is next.
 
         def copied() -> bool:
@@ -72,42 +72,42 @@ class Router:
             return not (thread and thread.awaits_worktree) or self._is_final(message)
 
         if await_worktree:  # The sender's next edit mustn't get into the copy.
-            await self.crew.until(message.thread, copied)
+            await self.pool.until(message.thread, copied)
         return message.id
 
     async def cancel(self, caller: Caller, message: Message) -> None:
         self.ask_to_cancel(caller, message)
         with suppress(TimeoutError):
             async with asyncio.timeout(CANCEL_WAIT):
-                await self.crew.until(message.thread, lambda: self._is_final(message))
+                await self.pool.until(message.thread, lambda: self._is_final(message))
 
     def ask_to_cancel(self, caller: Caller, message: Message) -> None:
         if message.state in FINAL:
             return
         ending = cancelled("cancelled", "The message was cancelled.")
-        with self.crew.changing(message.thread) as ledger:
+        with self.pool.changing(message.thread) as controller:
             if caller.id == message.sender and message.kind == "request" and message.awaited:
                 replies.release(self.hub, [message])
-            if remote := ledger.thread.remote:
-                self.hub.couriers[remote.via].cancel(ledger.thread, message)
+            if remote := controller.thread.remote:
+                self.hub.transports[remote.via].cancel(controller.thread, message)
             elif message.state in ("held", "queued"):
-                ledger.close({message.id: ending})
-            elif ledger.entry.turn:
-                ledger.entry.turn.end(ending, only=message.id)
+                controller.close({message.id: ending})
+            elif controller.entry.turn:
+                controller.entry.turn.end(ending, only=message.id)
 
     def settle(self, approval: Approval, verdict: Verdict) -> None:
-        with self.crew.changing(approval.thread) as ledger:
+        with self.pool.changing(approval.thread) as controller:
             held = approval.kind == "message" and approval.state == "pending"
-            turn = ledger.entry.turn if approval.kind == "tool" else None
+            turn = controller.entry.turn if approval.kind == "tool" else None
             approvals.settle(self.store, turn, approval, verdict)
             if held and approval.message and verdict == "approved":
                 self.store.move(approval.message, "queued")
             elif held and approval.message:
                 state: State = "expired" if verdict == "expired" else "rejected"
-                ledger.close(
+                controller.close(
                     {approval.message: Ending(state=state, error=approvals.refusal(approval))}
                 )
-        self.crew.wake_all()  # Its children share its rules.
+        self.pool.wake_all()  # Its children share its rules.
 
     # Threads
 
@@ -115,14 +115,14 @@ class Router:
     # The wait for its effect is a separate method, which is safe to call again.
 
     def stop(self, thread: Thread, *, cancel_queued: bool = False) -> None:
-        with self.crew.changing(thread.id) as ledger:
-            ledger.stop(cancelled("stopped", "The thread was stopped."), queue=cancel_queued)
+        with self.pool.changing(thread.id) as controller:
+            controller.stop(cancelled("stopped", "The thread was stopped."), queue=cancel_queued)
 
     def reset(self, thread: Thread) -> None:
         """Closes the thread's session. The next one is new, and is given the thread's history."""
         check_local(thread)
-        with self.crew.changing(thread.id) as ledger:
-            ledger.reset()
+        with self.pool.changing(thread.id) as controller:
+            controller.reset()
 
     async def until_stopped(self, thread: Thread) -> None:
         """Returns once the process that was asked to end is gone, and its turn has ended."""
@@ -133,11 +133,11 @@ class Router:
             running = launch and launch.closing and now.launch and now.launch.id == launch.id
             return not running and not (now.turn and now.turn.ending)
 
-        await self.crew.until(thread.id, gone)
+        await self.pool.until(thread.id, gone)
 
     async def open(self, thread: Thread, asked: screens.Open) -> list[str] | None:
         """Returns once it is on screen, or with the command that puts it in the caller's pane."""
-        worker, opening = self.crew.worker(thread.id), screens.Opening(asked)
+        worker, opening = self.pool.worker(thread.id), screens.Opening(asked)
         worker.openings.append(opening)
         worker.wake()
         try:
@@ -147,16 +147,16 @@ class Router:
 
     def revoke(self, thread: Thread) -> None:
         self.store.remove_rules(thread.id)
-        self.crew.wake_all()
+        self.pool.wake_all()
 
     def go_on(self, thread: Thread, budget: float | None) -> dict[str, float]:
         """Ends a pause or a back-off now. Returns the budgets that it has raised."""
         self.hub.reload_config()
-        with self.crew.changing(thread.id) as ledger:
-            raised = limits.lift(self.hub, thread, ledger.entry, budget)
-            if ledger.entry.turn:
-                ledger.entry.turn.not_before = 0
-                ledger.wait_for(None)
+        with self.pool.changing(thread.id) as controller:
+            raised = limits.lift(self.hub, thread, controller.entry, budget)
+            if controller.entry.turn:
+                controller.entry.turn.not_before = 0
+                controller.wait_for(None)
         return raised
 
     async def until_finished(self, thread: Thread) -> None:
@@ -165,7 +165,7 @@ class Router:
         def ended() -> bool:
             return (now := self.store.thread(thread.id)) is None or now.state != "completing"
 
-        await self.crew.until(thread.id, ended)
+        await self.pool.until(thread.id, ended)
 
     def archive(self, thread: Thread) -> None:
         """Call `quiesce` first."""

@@ -16,18 +16,18 @@ log = logging.getLogger(__name__)
 
 async def keep_tidy(hub: Hub) -> None:
     def at_work() -> set[str]:
-        return {one.thread.profile.folder for one in hub.crew.ledgers() if one.entry.span}
+        return {one.thread.profile.folder for one in hub.pool.controllers() if one.entry.span}
 
     while True:
         # A pane whose launch was given up as it opened.
         with suppress(ThreadlineError):  # There may be no server.
             socket = hub.home.tmux_socket
-            await panes.remove_dead_panes(socket, lambda name: name in hub.crew.launches())
+            await panes.remove_dead_panes(socket, lambda name: name in hub.pool.launches())
         age = hub.config.threads.archive_after
         try:
             hub.store.archive_idle(time.time() - age)
             hub.store.expire_requests()
-            await hub.shelf.trim(hub.config.changes.max_store_mb * 10**6, at_work)
+            await hub.snapshot_cache.trim(hub.config.changes.max_store_mb * 10**6, at_work)
         except (ThreadlineError, OSError):
             log.exception("tidying failed")
         await asyncio.sleep(min(age, 3600))

@@ -8,7 +8,7 @@ from threadline.core.changes import Diff, FileChange, Totals, summarise
 from threadline.store.database import Tables
 
 
-class Stretch(BaseModel):
+class DiffSegment(BaseModel):
     seq: int | None = None  # None until it is stored.
     turn: str | None = None  # None for those that make up the whole thread's changes.
     diff: Diff
@@ -20,19 +20,19 @@ class Stretch(BaseModel):
 
 
 class ChangeQueries(Tables):
-    def stretches(
+    def segments(
         self, thread: str, turn: str | None, *, patches: bool = False, last: bool = False
-    ) -> list[Stretch]:
+    ) -> list[DiffSegment]:
         columns = "seq, turn, diff" + (", patch" if patches else "")
         order = "seq DESC LIMIT 1" if last else "seq"
         sql = f"SELECT {columns} FROM changes WHERE thread = ? AND turn IS ? ORDER BY {order}"
-        return list(self.select(Stretch, sql, thread, turn))
+        return list(self.select(DiffSegment, sql, thread, turn))
 
     def changes(self, thread: str, turn: str | None) -> tuple[Totals, list[FileChange]]:
-        return summarise([stretch.diff for stretch in self.stretches(thread, turn)])
+        return summarise([segment.diff for segment in self.segments(thread, turn)])
 
-    def save_stretches(self, thread: str, stretches: list[Stretch]) -> None:
-        for one in stretches:
+    def save_segments(self, thread: str, segments: list[DiffSegment]) -> None:
+        for one in segments:
             values = one.seq, thread, one.turn, one.diff.model_dump_json(), one.patch
             self.run("REPLACE INTO changes VALUES (?, ?, ?, ?, ?)", *values)
         totals, _ = self.changes(thread, None)

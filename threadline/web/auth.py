@@ -31,7 +31,7 @@ _HEADERS = {
 }
 
 
-class Gate:
+class PageAuth:
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
         self._links: dict[str, tuple[str, float]] = {}

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 from threadline.core.errors import NotFoundError
 from threadline.features.review.reviews import Reviews
 from threadline.router.hub import Hub
-from threadline.web.auth import PREFIX, Gate
+from threadline.web.auth import PREFIX, PageAuth
 
 _STATIC = Path(__file__).with_name("static")
 _Many = Annotated[int, Field(gt=0, le=5000)]
@@ -27,7 +27,7 @@ class Looking(BaseModel):
 class Site:
     """Each handler imports what renders it, so that a daemon with no page doesn't load that."""
 
-    def __init__(self, hub: Hub, reviews: Reviews, gate: Gate, leaving: asyncio.Event) -> None:
+    def __init__(self, hub: Hub, reviews: Reviews, gate: PageAuth, leaving: asyncio.Event) -> None:
         self._hub, self._reviews, self._gate, self._leaving = hub, reviews, gate, leaving
 
     def add_to(self, app: web.Application) -> None:

@@ -107,15 +107,15 @@ async def read(call: Call) -> object:
 async def diff(call: Call) -> object:
     asked, thread = call.query(Diff), call.thread()
     if asked.message is None:
-        call.router.crew.wake(thread.id)
-        stretches = await call.router.crew.worker(thread.id).runner.tracker.so_far()
+        call.router.pool.wake(thread.id)
+        segments = await call.router.pool.worker(thread.id).runner.tracker.so_far()
     elif (message := find_message(call.store, asked.message)).thread != thread.id:
         raise UsageError("bad_usage", f"Message {message.id} isn't in thread {thread.label}.")
     else:
-        stretches = call.store.stretches(thread.id, message.turn or "", patches=True)
-    shown = views.diff(stretches)
+        segments = call.store.segments(thread.id, message.turn or "", patches=True)
+    shown = views.diff(segments)
     if asked.patch:  # JSON text can't hold the bytes of a file that isn't UTF-8.
-        shown["patch_base64"] = base64.b64encode(b"".join(one.patch for one in stretches)).decode()
+        shown["patch_base64"] = base64.b64encode(b"".join(one.patch for one in segments)).decode()
     return shown
 
 

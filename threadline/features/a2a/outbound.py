@@ -10,9 +10,9 @@ from contextlib import suppress
 import aiohttp
 
 from threadline.core.durations import format_duration
-from threadline.core.entry import Errand
+from threadline.core.entry import OutboundTask
 from threadline.core.models import OWNER, Message, Reason
-from threadline.core.peers import Outsider
+from threadline.core.peers import A2AAgent
 from threadline.core.states import FINAL, State, way_to
 from threadline.core.text import one_line
 from threadline.core.turn import Ending, cancelled, failed
@@ -38,7 +38,7 @@ def not_added(url: str) -> Reason:
 class Runner:
     def __init__(self, hub: Hub, http: aiohttp.ClientSession, url: str, message: Message) -> None:
         self._hub, self._store, self._url = hub, hub.store, url
-        self._remote = Remote(http, Outsider(name="", url=url))
+        self._remote = Remote(http, A2AAgent(name="", url=url))
         self._id, self._thread = message.id, message.thread
         self._limit = asyncio.Timeout(None)
         self._hurried, self._told_to_cancel = asyncio.Event(), False
@@ -70,8 +70,8 @@ class Runner:
         return self._store.message(self._id) or gone.model_copy(update={"state": "cancelled"})
 
     @property
-    def _errand(self) -> Errand:
-        return self._store.entry(self._thread).errand or Errand()
+    def _errand(self) -> OutboundTask:
+        return self._store.entry(self._thread).errand or OutboundTask()
 
     async def _give_up(self, limit: str) -> Ending:
         errand = self._errand
@@ -110,7 +110,7 @@ class Runner:
         elif message.state == "queued" and not added and message.sender != OWNER:
             self._close(Outcome(Ending(state="rejected", error=not_added(self._url))))
         elif not remote.way:
-            remote.agent = added or Outsider(name="", url=self._url)
+            remote.agent = added or A2AAgent(name="", url=self._url)
             await remote.connect()
             if self._message.state not in FINAL:
                 await self._step()
@@ -126,7 +126,7 @@ class Runner:
                     self._told_to_cancel = True
             self._read(await remote.get(errand.task))
 
-    async def _send(self, message: Message, errand: Errand) -> None:
+    async def _send(self, message: Message, errand: OutboundTask) -> None:
         ids = {"messageId": message.id, "contextId": errand.context, "taskId": errand.task}
         body = {k: v for k, v in ids.items() if v} | {"role": "ROLE_USER"}
         self._move(
@@ -148,7 +148,7 @@ class Runner:
                 self._note(context=sent.message.context_id or errand.context)
                 self._close(outcomes.of_message(sent.message))
 
-    async def _look_for_it(self, errand: Errand) -> None:
+    async def _look_for_it(self, errand: OutboundTask) -> None:
         """The send broke off, and may or may not have arrived."""
         remote = self._remote
         tasks = (
@@ -195,8 +195,10 @@ class Runner:
             self._close(Outcome(failed("outcome_unknown", why)))
 
     def _note(self, **fields: object) -> None:
-        with self._hub.crew.changing(self._thread) as ledger:
-            ledger.entry.errand = (ledger.entry.errand or Errand()).model_copy(update=fields)
+        with self._hub.pool.changing(self._thread) as controller:
+            controller.entry.errand = (controller.entry.errand or OutboundTask()).model_copy(
+                update=fields
+            )
 
     def _move(self, state: State | None, waiting_on: Reason | None) -> None:
         message = self._message
@@ -206,8 +208,8 @@ class Runner:
                 self._store.touch(self._thread)
 
     def _close(self, outcome: Outcome) -> None:
-        with self._hub.crew.changing(self._thread) as ledger:
-            errand = ledger.entry.errand
+        with self._hub.pool.changing(self._thread) as controller:
+            errand = controller.entry.errand
             if errand and not outcome.ending.needs_input and self._message.state != "queued":
                 errand.task, errand.seen = None, []
             for one in outcome.artifacts:
@@ -215,4 +217,4 @@ class Runner:
             self._store.update("messages", self._id, {"artifacts": outcome.artifacts})
             for state in way_to(self._message.state, outcome.ending.state)[:-1]:
                 self._store.move(self._id, state)
-            ledger.close({self._id: outcome.ending})
+            controller.close({self._id: outcome.ending})

@@ -10,7 +10,7 @@ from pydantic_core import from_json
 from yarl import URL
 
 from threadline.core.errors import ThreadlineError, UsageError
-from threadline.core.peers import Outsider
+from threadline.core.peers import A2AAgent
 from threadline.core.text import is_url, one_line
 from threadline.features.a2a import legacy, wire
 from threadline.features.a2a.errors import KINDS, first_fault
@@ -50,7 +50,7 @@ def address(target: str) -> str:
 @dataclass
 class Remote:
     http: aiohttp.ClientSession
-    agent: Outsider
+    agent: A2AAgent
     way: wire.Interface | None = None
 
     async def find(self) -> wire.Interface:

@@ -6,7 +6,7 @@ from threadline import shapes
 from threadline.api.repeats import once
 from threadline.api.routing import Call, Routes
 from threadline.api.views import Json, public
-from threadline.core.peers import Outsider, Trust
+from threadline.core.peers import A2AAgent, Trust
 from threadline.features.a2a import tokens
 
 routes = Routes()
@@ -23,7 +23,7 @@ class Add(BaseModel):
     token: str | None = Field(None, pattern=r"^[!-~]{1,4000}$")
 
 
-def _shown(agent: Outsider) -> Json:
+def _shown(agent: A2AAgent) -> Json:
     return {**public(agent, shapes.A2AAgent), "has_token": agent.token is not None}
 
 
@@ -52,9 +52,9 @@ async def token(call: Call) -> object:
 @routes("POST", "/a2a/agents")
 async def add(call: Call) -> object:
     asked = await call.body(Add)
-    return _shown(await call.services.courier.add(asked.name, asked.url, asked.token))
+    return _shown(await call.services.transport.add(asked.name, asked.url, asked.token))
 
 
 @routes("DELETE", "/a2a/agents/{agent}")
 async def remove(call: Call) -> object:
-    return await once(call, lambda: _shown(call.services.courier.remove(call.word("agent"))))
+    return await once(call, lambda: _shown(call.services.transport.remove(call.word("agent"))))

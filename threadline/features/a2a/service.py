@@ -41,7 +41,7 @@ class Service:
         self.legacy = False  # The client speaks 0.3.
 
     def client(self) -> Peer:
-        """Asked again after every wait, so that a revocation holds at once."""
+        """PermissionRequested again after every wait, so that a revocation holds at once."""
         if (peer := self._store.client_with(self._key)) is None:
             raise A2AError("UNAUTHENTICATED", "Send a valid token, as: Authorization: Bearer TOKEN")
         if self._agent not in peer.trust.shares:
@@ -180,7 +180,7 @@ class Service:
         assert task
         if push:
             self._add_push(task, push)
-        hub.crew.tell_of_message(task.thread)
+        hub.pool.tell_of_message(task.thread)
         return task
 
     def _continued(self, given: wire.UserMessage) -> Task:

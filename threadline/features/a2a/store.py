@@ -3,7 +3,7 @@
 from pydantic import BaseModel
 
 from threadline.core.models import Message
-from threadline.core.peers import Outsider, Peer
+from threadline.core.peers import A2AAgent, Peer
 from threadline.store.database import Tables
 
 _TASKS = """(
@@ -97,11 +97,11 @@ class A2AQueries(Tables):
         sql = "UPDATE pushes SET after = ? WHERE task = ? AND id = ?"
         self.run(sql, push.after, push.task, push.id)
 
-    def outsiders(self) -> list[Outsider]:
-        return list(self.select(Outsider, "SELECT * FROM outsiders ORDER BY name"))
+    def outsiders(self) -> list[A2AAgent]:
+        return list(self.select(A2AAgent, "SELECT * FROM outsiders ORDER BY name"))
 
-    def outsider(self, name_or_url: str) -> Outsider | None:
-        return self.first(Outsider, "SELECT * FROM outsiders WHERE ? IN (name, url)", name_or_url)
+    def outsider(self, name_or_url: str) -> A2AAgent | None:
+        return self.first(A2AAgent, "SELECT * FROM outsiders WHERE ? IN (name, url)", name_or_url)
 
     def remove_outsider(self, name: str) -> None:
         self.run("DELETE FROM outsiders WHERE name = ?", name)

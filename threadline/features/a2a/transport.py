@@ -6,10 +6,10 @@ from functools import cached_property
 
 import aiohttp
 
-from threadline.core.entry import Errand
+from threadline.core.entry import OutboundTask
 from threadline.core.errors import NotFoundError, ThreadlineError, did_you_mean
 from threadline.core.models import OWNER, Message, Reason, Remote, Thread
-from threadline.core.peers import Outsider
+from threadline.core.peers import A2AAgent
 from threadline.core.text import check_name, is_url, one_line
 from threadline.features.a2a import remote
 from threadline.features.a2a.outbound import CANCELLED, Runner, not_added
@@ -22,12 +22,12 @@ log = logging.getLogger(__name__)
 RETRY = 5
 
 
-class Courier:
+class A2ATransport:
     def __init__(self, hub: Hub) -> None:
         self._hub, self._store = hub, hub.store
         self._jobs: dict[str, asyncio.Task[None]] = {}
         self._runners: dict[str, Runner] = {}
-        hub.couriers["a2a"] = self
+        hub.transports["a2a"] = self
 
     @cached_property
     def _http(self) -> aiohttp.ClientSession:
@@ -51,11 +51,11 @@ class Courier:
 
     # The owner's list
 
-    async def add(self, name: str, url: str, token: str | None) -> Outsider:
+    async def add(self, name: str, url: str, token: str | None) -> A2AAgent:
         """Its card is read now, and the host that it leads to is pinned."""
         store, added = (
             self._store,
-            Outsider(name=check_name(name), url=remote.address(url), token=token),
+            A2AAgent(name=check_name(name), url=remote.address(url), token=token),
         )
         added.origin = remote.origin_of((await remote.Remote(self._http, added).find()).url)
         with store.transaction():
@@ -69,7 +69,7 @@ class Courier:
             store.insert("outsiders", added)
         return added
 
-    def remove(self, name: str) -> Outsider:
+    def remove(self, name: str) -> A2AAgent:
         if (found := self._store.outsider(name.lower())) is None:
             hint = did_you_mean(name, (one.name for one in self._store.outsiders()))
             raise NotFoundError(
@@ -78,7 +78,7 @@ class Courier:
         self._store.remove_outsider(found.name)
         return found
 
-    # As the router's courier
+    # As the router's transport
 
     def address(self, target: str) -> tuple[str, Remote] | None:
         word = remote.address(target) if is_url(target) else target.lower()
@@ -100,12 +100,12 @@ class Courier:
         self._start(thread.id)
 
     def cancel(self, thread: Thread, message: Message) -> None:
-        with self._hub.crew.changing(thread.id) as ledger:
+        with self._hub.pool.changing(thread.id) as controller:
             if message.state == "queued":
-                ledger.close({message.id: CANCELLED})
+                controller.close({message.id: CANCELLED})
             else:
-                ledger.entry.errand = ledger.entry.errand or Errand()
-                ledger.entry.errand.cancel = message.id
+                controller.entry.errand = controller.entry.errand or OutboundTask()
+                controller.entry.errand.cancel = message.id
         if runner := self._runners.get(thread.id):
             runner.hurry(message.id)
 
@@ -116,9 +116,12 @@ class Courier:
         """A message that was sent is asked after. A queued one may have been sent since."""
         for thread in self._store.open_errands():
             queued = (one for one in self._store.open_messages(thread) if one.state == "queued")
-            with self._hub.crew.changing(thread) as ledger:
-                ledger.close(
-                    {message.id: restore_detection.ending_for(ledger.thread) for message in queued}
+            with self._hub.pool.changing(thread) as controller:
+                controller.close(
+                    {
+                        message.id: restore_detection.ending_for(controller.thread)
+                        for message in queued
+                    }
                 )
 
     def home_copied(self) -> None:

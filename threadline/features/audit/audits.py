@@ -17,7 +17,7 @@ from threadline.features.audit.models import Audit, Record, Watched
 from threadline.features.audit.recorder import Recorder
 from threadline.features.audit.records import ACTIONS
 from threadline.phrases import plural
-from threadline.router.companions import Notes, Occasion
+from threadline.router.companions import ContextRequest, Notes
 from threadline.router.hub import Hub
 from threadline.router.targets import find_folder, find_thread
 from threadline.router.threads import check_local
@@ -77,7 +77,7 @@ class Audits:
                     watched=watched,
                 )
                 self.recorder.begin(audit)
-                self._hub.crew.wake(thread.id)
+                self._hub.pool.wake(thread.id)
         earlier = [one for one in self._near(audit) if one.id != audit.id]
         return self._view(audit) | {
             "earlier": [self._view(one) for one in earlier],
@@ -95,7 +95,7 @@ class Audits:
             )
             self.recorder.save(audit)
             self.recorder.write()
-            self._hub.crew.wake(audit.thread)
+            self._hub.pool.wake(audit.thread)
         return next(one for one in _corrections([audit]) if one.get("id") == key)
 
     async def end(self, word: str, key: str | None) -> Json:
@@ -146,20 +146,20 @@ class Audits:
     def witnesses(self, thread: str) -> bool:
         return self.recorder.audit_of(thread) is not None
 
-    async def notes(self, occasion: Occasion) -> Notes:
-        if (audit := self._store.latest_audit(occasion.thread.id)) is None:
+    async def notes(self, request: ContextRequest) -> Notes:
+        if (audit := self._store.latest_audit(request.thread.id)) is None:
             return {}
         notes = {}
-        if audit.current and audit.id not in occasion.told:
+        if audit.current and audit.id not in request.told:
             task = json.dumps(audit.task, ensure_ascii=False)
             folder = trail.folder_of(self._hub.home, audit.id)
             lead = f"The owner has begun audit {audit.id}, kept in {folder}. Its task: {task}"
             notes[audit.id] = "\n".join([lead, *self._brief(audit)])
         for one in audit.corrections if audit.current else ():
-            if one["source"] == OWNER or occasion.lost:  # It was given the others as they came.
+            if one["source"] == OWNER or request.lost:  # It was given the others as they came.
                 text = json.dumps(one["text"], ensure_ascii=False)
                 notes[f"{audit.id} {one['n']}"] = f"The owner corrects you: {text}"
-        if occasion.lost and f"{audit.id} recovered" not in occasion.told:
+        if request.lost and f"{audit.id} recovered" not in request.told:
             notes[f"{audit.id} recovered"] = (await self.recover(audit, None, 1))["text"]
         return notes
 
@@ -208,9 +208,11 @@ class Audits:
         return await asyncio.to_thread(files.survey, folder, watched, self._hub.home.path, limit)
 
     def _at_work(self, audit: Audit) -> str | None:
-        for ledger in self._hub.crew.ledgers():
-            thread = ledger.thread
-            running = ledger.in_a_run or ledger.entry.turn or self._store.queue_length(thread.id)
+        for controller in self._hub.pool.controllers():
+            thread = controller.thread
+            running = (
+                controller.in_a_run or controller.entry.turn or self._store.queue_length(thread.id)
+            )
             if running and self.recorder.audit_of(thread.id) == audit.id:
                 return thread.label
         return None
@@ -241,7 +243,7 @@ class Audits:
         recorder.save(audit)
         recorder.current = self._store.current_audits()
         recorder.write()
-        self._hub.crew.wake(audit.thread)
+        self._hub.pool.wake(audit.thread)
         return audit
 
 

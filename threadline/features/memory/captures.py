@@ -16,7 +16,7 @@ from threadline.core.text import excerpt
 from threadline.features.memory.models import Capture, Facts, Site, listed, ranked
 from threadline.features.memory.vault import Vault
 from threadline.features.secrets import Scrubber
-from threadline.harness.base import Chore, Toolbox
+from threadline.harness.base import ModelTask, TaskTools
 from threadline.harness.registry import environment_for, harness_named
 from threadline.router.hub import Hub
 from threadline.router.policy import limits
@@ -149,9 +149,9 @@ class Captures:
                 self._store.update("captures", capture.id, {"state": "running"})
                 files.mkdir(parents=True, exist_ok=True)
                 limit = hub.config.memory.time_limit
-                done, outcome["cost"] = await harness_named(HARNESS).run_long_chore(
-                    self._chore(capture, thread, facts),
-                    Toolbox(hub.url, capture.token, files, STEPS, limit),
+                done, outcome["cost"] = await harness_named(HARNESS).run_task_with_tools(
+                    self._task(capture, thread, facts),
+                    TaskTools(hub.url, capture.token, files, STEPS, limit),
                 )
                 outcome |= {"state": "done"} if done else {"error": _UNFINISHED}
             except UsageError as error:  # The text must not be sent, and wasn't.
@@ -179,7 +179,7 @@ class Captures:
             return Reason(code="unknown_thread", message=why)
         return limits.over_budget(self._hub, thread)
 
-    def _chore(self, capture: Capture, thread: Thread | None, facts: Facts) -> Chore:
+    def _task(self, capture: Capture, thread: Thread | None, facts: Facts) -> ModelTask:
         known = "\n".join(listed(ranked(facts, capture.text), 4000)) or "Nothing yet."
         text = envelope.wrap(envelope.new_handoff(), known, {"part": "known facts"})
         profile = thread.profile if thread else self._onboarding_profile(capture.site)
@@ -193,7 +193,9 @@ class Captures:
             profile = Profile(folder=profile.folder, access=profile.access)
         model, folder = self._hub.config.memory.model, self._hub.home.empty_folder()
         env, source = environment_for(profile), thread.source if thread else profile.folder
-        return Chore(_INSTRUCTIONS, f"{text}\n{capture.text}", model, folder, env, profile, source)
+        return ModelTask(
+            _INSTRUCTIONS, f"{text}\n{capture.text}", model, folder, env, profile, source
+        )
 
     def _onboarding_profile(self, site: Site) -> Profile:
         """If one of the project's agents has an endpoint of its own, the text goes only there."""

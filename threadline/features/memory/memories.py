@@ -25,7 +25,7 @@ from threadline.features.memory.models import (
 from threadline.features.memory.vault import PutOff, Vault
 from threadline.features.secrets import Scrubber
 from threadline.phrases import memory_line
-from threadline.router.companions import EVERY_TURN, Notes, Occasion
+from threadline.router.companions import EVERY_TURN, ContextRequest, Notes
 from threadline.router.hub import Hub
 from threadline.shapes import Memory
 
@@ -128,7 +128,7 @@ class Memories:
         def ended() -> bool:
             return bool((now := self._store.capture(key)) and now.ended_at)
 
-        await self._hub.crew.until(key, ended)
+        await self._hub.pool.until(key, ended)
         report = self._store.capture(key)
         assert report
         return captures.view(self._hub, report)
@@ -154,8 +154,8 @@ class Memories:
     def witnesses(self, thread: str) -> bool:
         return False
 
-    async def notes(self, occasion: Occasion) -> Notes:
-        thread = occasion.thread
+    async def notes(self, request: ContextRequest) -> Notes:
+        thread = request.thread
         try:
             site = await self.site_of(thread)
         except ThreadlineError as error:  # The message goes in all the same.
@@ -165,17 +165,17 @@ class Memories:
         else:
             self._watch_screens(thread.id, site)
         key = f"memory {site.store} {site.branch}"
-        if key in occasion.told:
+        if key in request.told:
             self._refreshed.pop(thread.id, None)
             return {EVERY_TURN: memory_line(self.brief(site))}
         if self._refreshed.get(thread.id) != site:
             self._refreshed[thread.id] = site
-            await self._refresh(site, wait=bool(occasion.about))
+            await self._refresh(site, wait=bool(request.about))
         facts = await self._vault(site.store).as_last_seen(site)
         line = memory_line({"branch": site.branch, "count": None if facts is None else len(facts)})
         if not facts:  # So a session that began with none gets a summary once there are some.
             return {EVERY_TURN: line}
-        summary = [_LEAD, *listed(ranked(facts, occasion.about), SUMMARY)]
+        summary = [_LEAD, *listed(ranked(facts, request.about), SUMMARY)]
         return {EVERY_TURN: line, key: "\n".join(summary)}
 
     def _vault(self, store: str) -> Vault:
@@ -185,10 +185,10 @@ class Memories:
 
     def _watch_screens(self, thread: str, site: Site) -> None:
         """A screen's notes are set out ahead, so they must follow a checkout at once."""
-        live = {ledger.thread.id for ledger in self._hub.crew.launches().values()}
+        live = {controller.thread.id for controller in self._hub.pool.launches().values()}
         heads = self._heads | ({thread: Path(site.head)} if site.head else {})
         if (heads := {name: head for name, head in heads.items() if name in live}) != self._heads:
-            self._heads, wake = heads, self._hub.crew.wake_all
+            self._heads, wake = heads, self._hub.pool.wake_all
             self._hub.watcher.forget(wake)
             self._hub.watcher.watch(heads.values(), wake)
 

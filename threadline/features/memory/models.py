@@ -46,7 +46,7 @@ class Capture(BaseModel):
     state: Literal["waiting", "running", "done", "failed", "skipped"] = "waiting"
     error: Reason | None = None
     cost: Cost | None = None
-    writing: Fact | None = None  # Asked of Memoir, with no answer yet.
+    writing: Fact | None = None  # PermissionRequested of Memoir, with no answer yet.
     writes: list[Fact] = []
     asked_at: float  # When its turn's first message came.
     ended_at: float | None = None

@@ -103,7 +103,7 @@ class Vault:
                 self._store.save_facts(site, facts)
             self._report(site, facts)
         if facts != before:
-            self._hub.crew.wake_all()  # For the notes that screens have set out.
+            self._hub.pool.wake_all()  # For the notes that screens have set out.
         return facts
 
     def _report(self, site: Site, facts: Facts) -> None:

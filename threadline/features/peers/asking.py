@@ -17,7 +17,7 @@ from threadline.core.text import check_name, one_line
 from threadline.core.turn import Ending, cancelled, failed
 from threadline.features import peer_errors
 from threadline.features.peers.bodies import Ask, Cancel, Receipt, Skip, Waiting
-from threadline.store.changes import Stretch
+from threadline.store.changes import DiffSegment
 from threadline.store.store import Store
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class Asking:
     def __init__(self, exchange: "Exchange") -> None:
         self._exchange, self._hub, self._store = exchange, exchange.hub, exchange.store
 
-    # As the router's courier
+    # As the router's transport
 
     def address(self, target: str) -> tuple[str, Remote] | None:
         agent, at, name = target.partition("@")
@@ -113,7 +113,7 @@ class Asking:
 
     def close(self, messages: list[Message], ending: Ending) -> None:
         """Of one thread."""
-        with self._hub.crew.changing(messages[0].thread) as ledger:
+        with self._hub.pool.changing(messages[0].thread) as controller:
             ran = any(message.state in ("sent", "delivered") for message in messages)
             if ran and ending.state in ("rejected", "expired"):
                 ending = ending.model_copy(update={"state": "failed"})
@@ -121,7 +121,7 @@ class Asking:
                 self._store.blank_outgoing(message.id, _SKIP)
                 for state in way_to(message.state, ending.state)[:-1]:
                     self._store.move(message.id, state)
-            ledger.close({message.id: ending for message in messages})
+            controller.close({message.id: ending for message in messages})
 
     async def keep_deadlines(self) -> None:
         """A round behind the clock, so that after a start or a sleep, mail is collected first."""
@@ -166,22 +166,22 @@ class Asking:
             if state in waits
             else None
         )
-        with self._hub.crew.changing(thread) as ledger:
-            ledger.entry.used |= state in ("delivered", "answered")
+        with self._hub.pool.changing(thread) as controller:
+            controller.entry.used |= state in ("delivered", "answered")
             for message in messages:
                 store.blank_outgoing(message.id, _SKIP)
                 store.update("messages", message.id, {**facts, "turn": turn, "waiting_on": waiting})
                 for step in () if state in FINAL else way_to(message.state, state):
                     store.move(message.id, step)
-            if turn and receipt.changes and not store.stretches(thread, turn, last=True):
-                stretches = [
-                    Stretch(
+            if turn and receipt.changes and not store.segments(thread, turn, last=True):
+                segments = [
+                    DiffSegment(
                         turn=scope, diff=Diff(**one.model_dump(exclude={"patch"})), patch=one.patch
                     )
                     for scope in (turn, None)
                     for one in receipt.changes
                 ]
-                store.save_stretches(thread, stretches)
+                store.save_segments(thread, segments)
             if state == "answered":
                 reply, asks = receipt.reply or "", receipt.needs_input
                 self.close(messages, Ending(state=state, reply=reply, needs_input=asks))

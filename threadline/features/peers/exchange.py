@@ -34,7 +34,7 @@ class Exchange:
     def __init__(self, router: Router) -> None:
         self.router, self.hub, self.store = router, router.hub, router.store
         self.relays = Relays()
-        self.asking = self.hub.couriers["peer"] = Asking(self)
+        self.asking = self.hub.transports["peer"] = Asking(self)
         self.inbound = Inbound(self)
         self.restores = Restores(self)
         self.key_file = Path(self.hub.home.join("identity.key"))

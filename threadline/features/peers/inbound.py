@@ -154,7 +154,7 @@ class Inbound:
                     raise ThreadlineError(
                         "thread_gone", "That thread was deleted. Start a new one."
                     )
-                self._hub.crew.wake(accept(self._hub, caller, send, handle=body.thread).thread)
+                self._hub.pool.wake(accept(self._hub, caller, send, handle=body.thread).thread)
             case Cancel() if message := store.message_by_key(peer.id, body.id):
                 exchange.router.ask_to_cancel(Caller(peer=peer), message)
             case Receipt():

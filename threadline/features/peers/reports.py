@@ -117,9 +117,9 @@ class Reports:
         return receipt
 
     def _summaries(self, thread: Thread, turn: str, *, patches: bool) -> Iterator[Summary]:
-        for stretch in self._store.stretches(thread.id, turn, patches=True)[:100]:
-            source, kept = io.BytesIO(stretch.patch), []
-            for file in stretch.diff.files:
+        for segment in self._store.segments(thread.id, turn, patches=True)[:100]:
+            source, kept = io.BytesIO(segment.patch), []
+            for file in segment.diff.files:
                 patch = source.read(file.patch_size)
                 # The owner may have edited one during the turn, and the session can't read those.
                 parts = (*PurePosixPath(file.path).parts, *PurePosixPath(file.old_path or "").parts)
@@ -128,5 +128,5 @@ class Reports:
                 )
                 kept.append(patch if patches and not secret else b"")
                 file.patch_size = len(kept[-1])
-            facts = stretch.diff.model_dump(include={"files", "estimated", "overlap"})
+            facts = segment.diff.model_dump(include={"files", "estimated", "overlap"})
             yield Summary(patch=b"".join(kept), **facts)

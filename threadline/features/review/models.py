@@ -42,7 +42,7 @@ class Review(BaseModel):
     scope: Scope
     state: ReviewState = "waiting"
     error: Reason | None = None
-    diff: Diff = Diff()  # A file comes once for each stretch of work that changed it.
+    diff: Diff = Diff()  # A file comes once for each segment of work that changed it.
     round: int | None = None
     notes: str = ""
     message: str | None = None

@@ -90,7 +90,7 @@ class Reviews:
                 finding.state, finding.round, finding.reason = "open", review.round, None
                 store.save_finding(finding)
             self._end(review, "submitted")
-        self._hub.crew.wake(review.thread)
+        self._hub.pool.wake(review.thread)
         return review
 
     def cancel(self, review_id: str, *, discard: bool = False) -> Review:
@@ -166,7 +166,7 @@ class Reviews:
             return not ((now := store.review(review.id)) and now.under_way)
 
         store = self._store
-        await self._hub.crew.until(review.thread, lambda: over() or not self.at_work(review))
+        await self._hub.pool.until(review.thread, lambda: over() or not self.at_work(review))
         if over():
             return
         thread = find_thread(store, review.thread)
@@ -195,7 +195,7 @@ class Reviews:
     def at_work(self, review: Review) -> bool:
         """In a run, whoever started it, or with messages that came before the review."""
         entry = self._store.entry(review.thread)
-        if entry.launch and self._hub.crew.worker(review.thread).ledger.in_a_run:
+        if entry.launch and self._hub.pool.worker(review.thread).controller.in_a_run:
             return True
         paused = entry.waiting_on and entry.waiting_on.code not in ("starting", "capacity")
         states = ("sent", "delivered") if paused else ("queued", "sent", "delivered")

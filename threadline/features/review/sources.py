@@ -12,7 +12,7 @@ from threadline.features.review.models import Scope
 from threadline.router.hub import Hub
 from threadline.router.targets import find_folder
 from threadline.router.threads import check_local
-from threadline.store.changes import Stretch
+from threadline.store.changes import DiffSegment
 
 MAX_PATCH = 5 * 1024 * 1024
 MAX_FILES = 3000
@@ -42,15 +42,15 @@ async def freeze(hub: Hub, thread: Thread, scope: Scope) -> tuple[Diff, list[byt
     """The files in the order of a tree, and the patch of each."""
     folder = find_folder(thread.profile.folder)
     if scope.source == "thread":
-        stretches = hub.store.stretches(thread.id, None, patches=True)
+        segments = hub.store.segments(thread.id, None, patches=True)
     elif found := await checkout.changes(folder, scope, hub.home.path):
-        stretches = [Stretch(diff=Diff(files=found[0]), patch=found[1])]
+        segments = [DiffSegment(diff=Diff(files=found[0]), patch=found[1])]
     else:
         raise _too_large("The patch is over 5 MiB.")
     files = [
         (file, patch)
-        for stretch in stretches
-        for file, patch in stretch.by_file()
+        for segment in segments
+        for file, patch in segment.by_file()
         if scope.covers(file.path) or scope.covers(file.old_path or file.path)
     ]
     for path in scope.files:
@@ -64,12 +64,12 @@ async def freeze(hub: Hub, thread: Thread, scope: Scope) -> tuple[Diff, list[byt
         raise _too_large("The patch is over 5 MiB.")
     if len(files) > MAX_FILES:
         raise _too_large(f"Over {MAX_FILES:,} files have changed.")
-    estimated = any(stretch.diff.estimated for stretch in stretches)
+    estimated = any(segment.diff.estimated for segment in segments)
     if estimated and not any(patch for _, patch in files):
         why = f"The changes of thread {thread.label} weren't tracked, so there is no patch."
         raise ThreadlineError("not_tracked", f"{why} Try --unstaged, --staged or --base REF.")
     files.sort(key=lambda pair: _folders_first(pair[0].path))
-    overlap = any(stretch.diff.overlap for stretch in stretches)
+    overlap = any(segment.diff.overlap for segment in segments)
     diff = Diff(files=[file for file, _ in files], estimated=estimated, overlap=overlap)
     return diff, [patch for _, patch in files]
 

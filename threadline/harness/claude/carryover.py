@@ -80,8 +80,8 @@ def _for_full_access(settings: Settings, profile: Profile, env: dict[str, str]) 
     return Carryover(deny=settings.restrictions("deny", only_missing=True), values=values)
 
 
-def for_chore(settings: Settings, env: dict[str, str], *, restricted: bool = False) -> Carryover:
-    """A chore runs in an empty folder, but sends the project's text where a session would."""
+def for_task(settings: Settings, env: dict[str, str], *, restricted: bool = False) -> Carryover:
+    """A task runs in an empty folder, but sends the project's text where a session would."""
     layers = settings.followed()
     # The user's own helpers are isolated too, because a wrapper runs in the project's folder.
     passed_on = [one for one in layers if restricted or not one.from_user]

@@ -11,14 +11,14 @@ from threadline.core.errors import ThreadlineError, UsageError
 from threadline.core.models import Access, Cost, Profile
 from threadline.harness.base import (
     Check,
-    Chore,
     Command,
     Files,
     Harness,
     Invocation,
+    ModelTask,
     Session,
     Start,
-    Toolbox,
+    TaskTools,
 )
 from threadline.harness.claude import (
     access,
@@ -136,11 +136,13 @@ class Claude(Harness):
         path = transcripts.find(entry)
         return transcripts.last_answer(path) if path else None
 
-    async def run_chore(self, profile: Profile, chore: Chore) -> tuple[str | None, Cost | None]:
-        return await model_tasks.run(self.program(profile), chore)
+    async def run_task(self, profile: Profile, task: ModelTask) -> tuple[str | None, Cost | None]:
+        return await model_tasks.run(self.program(profile), task)
 
-    async def run_long_chore(self, chore: Chore, toolbox: Toolbox) -> tuple[bool, Cost | None]:
-        return await model_tasks.run_long(install.find(chore.env.get("PATH")), chore, toolbox)
+    async def run_task_with_tools(
+        self, task: ModelTask, toolbox: TaskTools
+    ) -> tuple[bool, Cost | None]:
+        return await model_tasks.run_long(install.find(task.env.get("PATH")), task, toolbox)
 
     def rival(self, entry: ResumeEntry) -> int | None:
         return running.rival(entry)

@@ -11,20 +11,20 @@ from pydantic import Field
 from threadline.core.answer import Answer
 from threadline.core.entry import Launch, ResumeEntry
 from threadline.core.events import (
-    Asked,
     Confirmed,
     Ended,
     Event,
     Outcome,
     PendingWork,
+    PermissionRequested,
+    PermissionWithdrawn,
     ToolDone,
-    Unasked,
     UsageLimit,
 )
 from threadline.core.models import Approval, Denial, Reason
 from threadline.core.text import well_formed
 from threadline.harness import rows
-from threadline.harness.base import Cursor, Files, Handoff, Session
+from threadline.harness.base import Cursor, Files, Prompt, Session
 from threadline.harness.claude import hooks, running, transcripts
 from threadline.harness.claude.failures import failure_of, outcome_of
 from threadline.harness.claude.messages import add_to_answer
@@ -108,7 +108,7 @@ class Headless(Session):
         self.busy = seen.running or bool(self.pending)
         return events
 
-    async def offer(self, handoff: Handoff) -> Reason | None:
+    async def offer(self, handoff: Prompt) -> Reason | None:
         # A new daemon writes it again; Claude ignores a UUID that it has seen.
         if self._offered != handoff.id:
             self._offered, self._interrupted = handoff.id, False
@@ -234,9 +234,11 @@ class Headless(Session):
                 given = json.loads(well_formed(json.dumps(call["input"], ensure_ascii=False)))
                 suggestions = call.get("permission_suggestions") or []
                 rules = [*map(well_formed, suggested_rules(suggestions, self._folder))]
-                yield Asked(line["request_id"], call["tool_name"], tool_detail(given), given, rules)
+                yield PermissionRequested(
+                    line["request_id"], call["tool_name"], tool_detail(given), given, rules
+                )
             case {"type": "control_cancel_request", "request_id": str(request)}:
-                yield Unasked(request)
+                yield PermissionWithdrawn(request)
             case {"type": "result"} if "startup_failure_reason" not in line:
                 yield self._ended(line)
                 self.cursor.end_run()

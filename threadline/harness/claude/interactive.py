@@ -8,11 +8,11 @@ from pathlib import Path
 
 from threadline.core.entry import Launch, ResumeEntry
 from threadline.core.errors import ThreadlineError
-from threadline.core.events import Declined, Event, Mode, Told
+from threadline.core.events import Declined, Event, Mode, NotesDelivered
 from threadline.core.models import Reason
 from threadline.core.text import one_line, printable
 from threadline.harness import rows
-from threadline.harness.base import Files, Handoff, Session
+from threadline.harness.base import Files, Prompt, Session
 from threadline.harness.claude import keybindings, running, transcripts
 from threadline.harness.claude.hooks import Aside, Ticket
 from threadline.harness.claude.input_channels import Inbox, Paste
@@ -89,7 +89,7 @@ class Interactive(Session):
         events = self._read_hooks(alive=alive)
         if unreported and self._unconfirmed and not (events or self.cursor.handoff or self.recheck):
             events += self.cursor.adopt(self._unconfirmed, unreported[0].get("promptId"))
-        events += [Told(keys)] if (keys := self._aside.given()) else []
+        events += [NotesDelivered(keys)] if (keys := self._aside.given()) else []
         self.cursor.parent = self.cursor.parent or parent_of(self._process)
         events += self._end_if_over(alive=alive, had_events=bool(events))
         self.pending = list(self.cursor.background.values())
@@ -113,7 +113,7 @@ class Interactive(Session):
         except ThreadlineError as error:
             return Reason(code=error.code, message=error.message)
 
-    async def offer(self, handoff: Handoff) -> Reason | None:
+    async def offer(self, handoff: Prompt) -> Reason | None:
         return await self._offer(handoff.id, handoff.text)
 
     async def _offer(self, handoff: str, text: str) -> Reason | None:

@@ -1,6 +1,6 @@
 """Claude's settings for one folder, from every file: the restrictions, the login and the endpoint.
 
-Below `full`, and in a chore, Claude doesn't load a project's settings, so Threadline passes on
+Below `full`, and in a task, Claude doesn't load a project's settings, so Threadline passes on
 these parts. It reads the files itself, because a Claude that loads them runs their apiKeyHelper.
 Restrictions count wherever they come from. All else counts only if the owner wrote it or trusts
 the folder.

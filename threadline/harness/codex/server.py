@@ -10,7 +10,7 @@ from threadline.core.events import Confirmed, Event, PendingWork
 from threadline.core.models import Approval, Profile, Reason
 from threadline.core.text import one_line
 from threadline.harness import rows
-from threadline.harness.base import Files, Handoff, Session
+from threadline.harness.base import Files, Prompt, Session
 from threadline.harness.codex import access, recovery, rollouts, vocabulary
 from threadline.harness.codex.fence import Fence
 from threadline.harness.codex.runs import Run
@@ -90,7 +90,7 @@ class AppServer(Session):
             await self._call("open", method, **settings)
         return Reason(code="starting", message="The session is starting.")
 
-    async def offer(self, handoff: Handoff) -> Reason | None:
+    async def offer(self, handoff: Prompt) -> Reason | None:
         skills = self.cursor.skills.get(handoff.id) if "$" in handoff.text else []
         if skills is None:
             folders = [self._profile.folder]

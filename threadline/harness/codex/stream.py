@@ -5,7 +5,15 @@ from collections.abc import Iterator
 
 from pydantic import Field
 
-from threadline.core.events import Confirmed, Ended, Event, Opened, Progress, ToolDone, Unasked
+from threadline.core.events import (
+    Confirmed,
+    Ended,
+    Event,
+    Opened,
+    PermissionWithdrawn,
+    Progress,
+    ToolDone,
+)
 from threadline.core.models import Cost, Denial, Reason
 from threadline.harness.base import Cursor
 from threadline.harness.codex import access, install, vocabulary
@@ -120,7 +128,7 @@ class Stream(Cursor):
                 self.commands.pop(item["id"], None)
                 yield ToolDone()
             case "serverRequest/resolved", _:
-                yield Unasked(json.dumps(params["requestId"]))
+                yield PermissionWithdrawn(json.dumps(params["requestId"]))
             case "thread/tokenUsage/updated", {"tokenUsage": usage}:
                 # The last report is made again on a resume, and after an error.
                 total = usage["total"]["totalTokens"]

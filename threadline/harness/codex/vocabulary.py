@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from threadline.core.changes import FileChange
-from threadline.core.events import Asked, Outcome, ToolUsed
+from threadline.core.events import Outcome, PermissionRequested, ToolUsed
 from threadline.core.models import Cost
 from threadline.core.text import one_line
 from threadline.harness.rows import Row, first_text
@@ -86,7 +86,7 @@ def tools_used(item: Row) -> Iterator[ToolUsed]:
             yield ToolUsed(item.get("tool") or kind, _detail(item), writes=False)
 
 
-def question(request: Row, changes: list[Row]) -> Asked | None:
+def question(request: Row, changes: list[Row]) -> PermissionRequested | None:
     """If a yes or a no can answer it."""
     key, params = json.dumps(request["id"]), request.get("params") or {}
     match request["method"], params:
@@ -95,13 +95,13 @@ def question(request: Row, changes: list[Row]) -> Asked | None:
             shown = {k: params[k] for k in ("command", "cwd", "reason", *wider) if params.get(k)}
             plain = params.get("kind", "command") == "command" and not shown.keys() & wider
             rules = [f"{SHELL}({shown['command']})"] if plain and "command" in shown else []
-            return Asked(key, SHELL, one_line(_detail(shown), 200), shown, rules)
+            return PermissionRequested(key, SHELL, one_line(_detail(shown), 200), shown, rules)
         case "item/fileChange/requestApproval", _ if changes:
             detail = one_line(" ".join(paths_of(changes)), 200)
-            return Asked(key, PATCH, detail, {"changes": changes}, [])
+            return PermissionRequested(key, PATCH, detail, {"changes": changes}, [])
         case _, {"_meta": {"codex_approval_kind": "mcp_tool_call", "tool_name": str(name)} as meta}:
             tool, given = f"mcp__{params['serverName']}__{name}", meta.get("tool_params") or {}
-            return Asked(key, tool, one_line(_detail(given), 200), given, [tool])
+            return PermissionRequested(key, tool, one_line(_detail(given), 200), given, [tool])
     return None
 
 

@@ -13,7 +13,7 @@ from threadline.core.events import Confirmed, Ended, Event, Produced, Progress, 
 from threadline.core.models import Cost, Reason
 from threadline.core.parts import Artifact, Part, as_text
 from threadline.core.text import one_line, well_formed
-from threadline.harness.base import Cursor, Files, Handoff, Session
+from threadline.harness.base import Cursor, Files, Prompt, Session
 from threadline.harness.feed import Feed
 
 
@@ -77,7 +77,7 @@ class Lines(Session):
         self.running = self._message is not None
         return events
 
-    async def offer(self, handoff: Handoff) -> Reason | None:
+    async def offer(self, handoff: Prompt) -> Reason | None:
         message = handoff.messages[0]
         self._handoff, self._message, self._confirmed = handoff.id, message.id, False
         parts = message.parts or [Part(text=message.text)]

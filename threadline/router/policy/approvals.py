@@ -4,14 +4,16 @@ import time
 
 from threadline.core.durations import format_duration
 from threadline.core.errors import ThreadlineError
-from threadline.core.events import Asked
+from threadline.core.events import PermissionRequested
 from threadline.core.models import Approval, Denial, Reason, Verdict, new_id
 from threadline.core.text import one_line
 from threadline.core.turn import Turn
 from threadline.store.store import Store
 
 
-def ask(store: Store, thread: str, turn: Turn | None, asked: Asked, timeout: float) -> None:
+def ask(
+    store: Store, thread: str, turn: Turn | None, asked: PermissionRequested, timeout: float
+) -> None:
     message = turn.messages[0] if turn and turn.handoff and turn.confirmed else None
     now = time.time()
     times = {"created_at": now, "expires_at": now + timeout}

@@ -13,38 +13,38 @@ from threadline.core.states import FINAL
 from threadline.core.text import one_line
 from threadline.core.turn import cancelled
 from threadline.router import replies
-from threadline.router.controller import Ledger
+from threadline.router.controller import ThreadController
 from threadline.router.hub import Hub
 
 _OWN_WORK = "kind IN ('task', 'answer', 'result')"
 _FAILED = f"{_OWN_WORK} AND error NOT NULL AND json_extract(error, '$.code') != 'abandoned'"
 
 
-def give_up_if_failed(ledger: Ledger) -> None:
+def give_up_if_failed(controller: ThreadController) -> None:
     """One turn of its own work that ends unanswered ends a delegated child."""
-    hub, thread, store = ledger.hub, ledger.thread, ledger.store
+    hub, thread, store = controller.hub, controller.thread, controller.store
     if thread.state == "active" and thread.delegated and store.latest(thread.id, _FAILED):
         _move(hub, thread, "completing")
         _abandon_children(hub, thread)
         replies.release(hub, store.awaited_by(thread.id))
         ending = cancelled("abandoned", "The child ended before it came to this.")
-        ledger.close(
+        controller.close(
             {m.id: ending for m in store.queue(thread.id) if m.kind in ("answer", "result")}
         )
 
 
-def is_done(ledger: Ledger) -> bool:
-    """Asked of a thread with no turn and no queue."""
-    thread, store = ledger.thread, ledger.store
+def is_done(controller: ThreadController) -> bool:
+    """PermissionRequested of a thread with no turn and no queue."""
+    thread, store = controller.thread, controller.store
     if thread.state == "active" and thread.delegated and not store.awaited_by(thread.id):
         with store.transaction():
-            _move(ledger.hub, thread, "completing")
+            _move(controller.hub, thread, "completing")
     return thread.state == "completing"
 
 
-async def complete(ledger: Ledger) -> None:
+async def complete(controller: ThreadController) -> None:
     """Once its process is gone. The result and the new state are one commit, so it comes once."""
-    hub, store, thread = ledger.hub, ledger.store, ledger.thread
+    hub, store, thread = controller.hub, controller.store, controller.thread
     branch = None
     if thread.worktree and thread.worktree.base:
         try:
@@ -57,13 +57,13 @@ async def complete(ledger: Ledger) -> None:
     thread = store.thread(thread.id) or thread
     if thread.state != "completing" or not thread.parent or store.queue_length(thread.id):
         return
-    verdict, said = _outcome(ledger)
+    verdict, said = _outcome(controller)
     took = format_duration(time.time() - thread.created_at)
     count = store.message_count(thread.id)
     name = f"{thread.id} ({thread.name})" if thread.name else thread.id
     head = f"Child {name} {verdict}, after {count} message{'s' * (count != 1)} and {took}."
     changed = describe(*store.changes(thread.id, None))
-    result = "\n".join([*filter(None, [head, changed, branch]), *_caveats(ledger), "", said])
+    result = "\n".join([*filter(None, [head, changed, branch]), *_caveats(controller), "", said])
     with store.transaction():
         tasks = [message for message in store.awaited_in(thread.id) if message.kind == "task"]
         replies.post(hub, thread, thread.parent, "result", result, tasks)
@@ -71,20 +71,20 @@ async def complete(ledger: Ledger) -> None:
         _end(hub, thread, "complete", result=result)
 
 
-def _outcome(ledger: Ledger) -> tuple[str, str]:
-    thread, store = ledger.thread, ledger.store
+def _outcome(controller: ThreadController) -> tuple[str, str]:
+    thread, store = controller.thread, controller.store
     if thread.delegated:
-        return _delegated_outcome(ledger)
+        return _delegated_outcome(controller)
     # A person who finishes it may have had its last answer on screen.
-    said = ledger.harness.last_answer(ledger.entry) if ledger.entry.trusted else None
+    said = controller.harness.last_answer(controller.entry) if controller.entry.trusted else None
     last = store.latest(thread.id, "reply NOT NULL")
     return "is complete", said or (last and last.reply) or "It gave no answer."
 
 
-def _delegated_outcome(ledger: Ledger) -> tuple[str, str]:
+def _delegated_outcome(controller: ThreadController) -> tuple[str, str]:
     """The child's latest word on its task. What it told other threads is left out."""
-    thread, store = ledger.thread, ledger.store
-    took_in = f"({_OWN_WORK} OR turn = ?)", ledger.entry.took_in
+    thread, store = controller.thread, controller.store
+    took_in = f"({_OWN_WORK} OR turn = ?)", controller.entry.took_in
     last = store.latest(thread.id, _FAILED) or store.latest(thread.id, *took_in)
     assert last
     later = "seq > ? AND reply NOT NULL AND sender = ?"
@@ -99,10 +99,10 @@ def _delegated_outcome(ledger: Ledger) -> tuple[str, str]:
     return "is complete", "\n\n".join(said)
 
 
-def _caveats(ledger: Ledger) -> list[str]:
+def _caveats(controller: ThreadController) -> list[str]:
     """What a parent can't tell from the answer of a child that it started."""
-    thread, entry, lines = ledger.thread, ledger.entry, []
-    stepped_in = ledger.store.latest(thread.id, "sender = ? AND carrier NOT NULL", OWNER)
+    thread, entry, lines = controller.thread, controller.entry, []
+    stepped_in = controller.store.latest(thread.id, "sender = ? AND carrier NOT NULL", OWNER)
     if thread.delegated and stepped_in:
         lines.append(f"The owner stepped in, with: {json.dumps(one_line(stepped_in.text, 300))}")
         if stepped_in.reply is None:
@@ -116,17 +116,17 @@ def _caveats(ledger: Ledger) -> list[str]:
 
 def finish(hub: Hub, thread: Thread) -> None:
     if _check(thread, "complete") and thread.state == "active":
-        with hub.crew.changing(thread.id):
+        with hub.pool.changing(thread.id):
             _move(hub, thread, "completing", delegated=False)
 
 
 def abandon(hub: Hub, thread: Thread) -> None:
     if not _check(thread, "abandoned"):
         return
-    with hub.crew.changing(thread.id) as ledger:
+    with hub.pool.changing(thread.id) as controller:
         from_parent = (m for m in hub.store.awaited_in(thread.id) if m.sender == thread.parent)
         replies.release(hub, list(from_parent))
-        ledger.stop(cancelled("abandoned", "The thread was abandoned."), queue=True)
+        controller.stop(cancelled("abandoned", "The thread was abandoned."), queue=True)
         _end(hub, thread, "abandoned")
 
 
@@ -134,7 +134,7 @@ def promote(hub: Hub, thread: Thread) -> None:
     if thread.parent is None:
         return
     store = hub.store
-    with hub.crew.changing(thread.id):
+    with hub.pool.changing(thread.id):
         tasks: list[Message] = [m for m in store.awaited_in(thread.id) if m.kind == "task"]
         for task in tasks:  # Its parent still gets an answer, as from any thread that it asked.
             task.kind = "request"
@@ -142,7 +142,7 @@ def promote(hub: Hub, thread: Thread) -> None:
         replies.send_back(hub, thread, [task for task in tasks if task.state in FINAL])
         _move(hub, thread, "active", parent=None, delegated=False, archived=False, brief=None)
         store.make_root(thread.id)
-        hub.crew.wake_all()
+        hub.pool.wake_all()
 
 
 def _check(thread: Thread, wanted: ThreadState) -> bool:
@@ -161,7 +161,7 @@ def _end(hub: Hub, thread: Thread, state: ThreadState, **fields: object) -> None
     _move(hub, thread, state, archived=True, **fields)
     _abandon_children(hub, thread)
     for sibling in hub.store.awaited_by(thread.parent or ""):  # One may have waited for a place.
-        hub.crew.wake(sibling.thread)
+        hub.pool.wake(sibling.thread)
 
 
 def _abandon_children(hub: Hub, thread: Thread) -> None:

@@ -93,5 +93,5 @@ def lift(hub: Hub, thread: Thread, entry: ResumeEntry, budget: float | None) -> 
     for name, scope, limit, _ in run_out or (budgets[:1] if budget else []):
         raised[name] = max(*hub.store.budget(scope), limit) + (budget or limit)
         hub.store.allow(scope, raised[name])
-    hub.crew.wake_all()
+    hub.pool.wake_all()
     return raised

@@ -73,10 +73,12 @@ def enforce(hub: Hub, peer: Peer) -> None:
         if allowed and lower(hub, thread, allowed):
             continue
         if hub.store.open_count(thread.id) or hub.store.entry(thread.id).launch:
-            with hub.crew.changing(thread.id) as ledger:
-                ledger.stop(cancelled("unshared", "That agent is no longer shared."), queue=True)
-    for courier in hub.couriers.values():
-        courier.refresh()
+            with hub.pool.changing(thread.id) as controller:
+                controller.stop(
+                    cancelled("unshared", "That agent is no longer shared."), queue=True
+                )
+    for transport in hub.transports.values():
+        transport.refresh()
 
 
 def lower(hub: Hub, thread: Thread, access: Access) -> bool:
@@ -86,8 +88,8 @@ def lower(hub: Hub, thread: Thread, access: Access) -> bool:
     with suppress(UsageError):
         profile = harness_named(thread.profile.harness).limit(thread.profile, access)
         hub.store.change_thread(thread.id, profile=profile)
-        with hub.crew.changing(thread.id) as ledger:
-            if ledger.entry.launch:
-                ledger.entry.launch.closing = True
+        with hub.pool.changing(thread.id) as controller:
+            if controller.entry.launch:
+                controller.entry.launch.closing = True
         return True
     return False

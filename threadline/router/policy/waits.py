@@ -24,7 +24,7 @@ class Waits:
         """Returns the message when it is settled, or when the time is up."""
         limit = self._hub.config.limits.wait
         self._waits.append((asker, message_id))
-        self._hub.crew.wake(asker)
+        self._hub.pool.wake(asker)
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(limit if timeout is None else min(timeout, limit)):
@@ -37,7 +37,7 @@ class Waits:
             return find_message(self._store, message_id)
         finally:
             self._waits.remove((asker, message_id))
-            self._hub.crew.wake(asker)
+            self._hub.pool.wake(asker)
 
     def reason(self, thread: str) -> Reason | None:
         for message in self._awaited(thread):

@@ -9,7 +9,7 @@ from threadline.core.events import PendingWork
 from threadline.core.models import Reason
 from threadline.core.text import one_line
 from threadline.harness.base import Session
-from threadline.router.controller import Ledger
+from threadline.router.controller import ThreadController
 from threadline.system.activity import activity_below
 
 CHECK_INTERVAL = 1.0
@@ -29,13 +29,13 @@ class BackgroundWait:
         self._began = self._computed_at = self._printed_at = time.monotonic()
         self._cpu_seconds, self._output_size = 0.0, 0
 
-    async def reason(self, ledger: Ledger, session: Session) -> Reason | None:
-        """What the child still waits for. Keeps the ledger's note of unfinished work current."""
+    async def reason(self, controller: ThreadController, session: Session) -> Reason | None:
+        """What the child still waits for."""
         names = [repr(one_line(work.description, 80)) for work in session.pending]
         unfinished = ", ".join(names) or ("a run of its own" if session.running else None)
-        with ledger.commit():
-            ledger.entry.unfinished = unfinished
-        limits = ledger.hub.config.turns
+        with controller.commit():
+            controller.entry.unfinished = unfinished
+        limits = controller.hub.config.turns
         if not unfinished or time.monotonic() - self._began > limits.time_limit:
             return None
         if session.running:

@@ -12,14 +12,14 @@ from threadline.core.errors import ThreadlineError
 from threadline.core.models import Reason, Thread
 from threadline.core.route import decide
 from threadline.core.turn import Turn, failed
-from threadline.harness.base import Handoff, Session
+from threadline.harness.base import Prompt, Session
 from threadline.router.accept import check_runnable
-from threadline.router.controller import Ledger
+from threadline.router.controller import ThreadController
 from threadline.router.hub import Hub
 from threadline.router.policy import accounts, approvals, children, limits
 from threadline.router.screens import Opening
 from threadline.router.worker.background import CHECK_INTERVAL, BackgroundWait
-from threadline.router.worker.process import Runner
+from threadline.router.worker.process import AgentProcess
 from threadline.system.fifo import StuckError
 
 log = logging.getLogger(__name__)
@@ -36,13 +36,13 @@ STARTING = Reason(code="starting", message="The session is starting.")
 class Worker:
     def __init__(self, hub: Hub, thread: Thread) -> None:
         self.hub, self.id = hub, thread.id
-        self.ledger = Ledger(hub, thread)
-        self.runner = Runner(self.ledger, self.wake)
+        self.controller = ThreadController(hub, thread)
+        self.runner = AgentProcess(self.controller, self.wake)
         self.leaving = False
         self.openings: list[Opening] = []
         self._woken = asyncio.Event()
         self._ticked = time.monotonic()
-        self._handoff: Handoff | None = None
+        self._handoff: Prompt | None = None
         self._interrupted: dict[str, float] = {}
         self._background: BackgroundWait | None = None
 
@@ -76,43 +76,48 @@ class Worker:
             what = error.message if isinstance(error, ThreadlineError) else type(error).__name__
             why = f"Threadline can't go on and keeps trying: {what} (see {self.hub.home.log})."
             with suppress(ThreadlineError):
-                self.ledger.wait_for(Reason(code="fault", message=why))
+                self.controller.wait_for(Reason(code="fault", message=why))
             return SWEEP
-        session = self.ledger.session
-        if delay and (asking := self.ledger.asking):
+        session = self.controller.session
+        if delay and (asking := self.controller.asking):
             delay = max(min(delay, asking.expires_at - time.time()), BLIND)
-        if delay and not self.runner.watching and self.ledger.entry.launch:
+        if delay and not self.runner.watching and self.controller.entry.launch:
             return min(delay, BLIND)
         return min(delay, session.recheck) if delay and session and session.recheck else delay
 
     async def _step(self) -> float | None:
-        ledger, session = self.ledger, self.ledger.session
-        if ledger.thread.remote:  # Its courier moves it.
+        controller, session = self.controller, self.controller.session
+        if controller.thread.remote:  # Its transport moves it.
             return None
         if session:
             await self._permit(session)
             await self._brief_the_screen(session)
         usage_limit = await accounts.find_pause(
-            self.hub.store, ledger.thread, ledger.entry.config_dir
+            self.hub.store, controller.thread, controller.entry.config_dir
         )
         background = await self._background_work()
-        ledger.thread = self.hub.store.thread(self.id) or ledger.thread
-        with ledger.commit():
-            self._tick(turn := ledger.entry.turn)
+        controller.thread = self.hub.store.thread(self.id) or controller.thread
+        with controller.commit():
+            self._tick(turn := controller.entry.turn)
             if turn:
-                ledger.finish(turn.settle())
-            children.give_up_if_failed(ledger)
-            in_doubt = not (turn and turn.handoff) and ledger.drop_taken()
-            turn = ledger.next_turn()
-        launch = ledger.entry.launch
+                controller.finish(turn.settle())
+            children.give_up_if_failed(controller)
+            in_doubt = not (turn and turn.handoff) and controller.drop_taken()
+            turn = controller.next_turn()
+        launch = controller.entry.launch
         if launch and session is None:
-            ledger.wait_for(STARTING)
+            controller.wait_for(STARTING)
             return 1.0
-        if turn and ledger.thread.awaits_worktree:
+        if turn and controller.thread.awaits_worktree:
             return await self._make_worktree()
-        done = turn is None and not background and self._may_complete() and children.is_done(ledger)
+        done = (
+            turn is None
+            and not background
+            and self._may_complete()
+            and children.is_done(controller)
+        )
         idle_turn = turn and not turn.handoff
-        paused = limits.pause(self.hub, ledger.thread, ledger.entry) if idle_turn else None
+        paused = limits.pause(self.hub, controller.thread, controller.entry) if idle_turn else None
         if paused or not (turn and idle_turn) or turn.try_now:
             usage_limit = None
         paused = usage_limit.reason if usage_limit else paused
@@ -121,55 +126,63 @@ class Worker:
             await self.runner.close()
             return AGAIN
         if done:
-            await children.complete(ledger)
+            await children.complete(controller)
             return AGAIN
         self.openings = [opening for opening in self.openings if not opening.command.done()]
         if self.openings and not await self.openings[0].step(self.runner):
             return AGAIN
-        if (turn := ledger.entry.turn) and turn.handoff:
+        if (turn := controller.entry.turn) and turn.handoff:
             assert session
             return await self._attend(turn, session)
         if self.openings:
-            ledger.wait_for(STARTING)
+            controller.wait_for(STARTING)
             return SWEEP
         # An answer that a wait is handing over mustn't go in as a message too.
         if self.hub.waits.about_to_end(self.id) or (in_doubt and session and session.running):
             return SWEEP
         if background and not turn:
-            ledger.wait_for(background)
+            controller.wait_for(background)
             return CHECK_INTERVAL
         return await self._route() if turn and due else self._rest(turn, paused, usage_limit)
 
     async def _background_work(self) -> Reason | None:
         """What a child that has no turn still waits for, before it completes."""
-        ledger, session, thread = self.ledger, self.ledger.session, self.ledger.thread
-        if ledger.entry.turn or not (session and thread.delegated and thread.state == "active"):
+        controller, session, thread = (
+            self.controller,
+            self.controller.session,
+            self.controller.thread,
+        )
+        if controller.entry.turn or not (session and thread.delegated and thread.state == "active"):
             self._background = None
             return None
         if session.launch.closing:
             return None
         self._background = self._background or BackgroundWait()
-        return await self._background.reason(ledger, session)
+        return await self._background.reason(controller, session)
 
     def _may_complete(self) -> bool:
         """A child that the owner finishes first ends its run. Any other child has had its wait."""
-        session, thread = self.ledger.session, self.ledger.thread
+        session, thread = self.controller.session, self.controller.thread
         if thread.delegated and thread.state == "active" and session and not self._background:
             self.wake()  # Its turn has only just ended, so the next step looks for such work.
             return False
         return thread.delegated or not (session and session.running)
 
     async def _brief_the_screen(self, session: Session) -> None:
-        if session.launch.interactive and not (self.ledger.entry.turn or session.occupied):
-            session.set_aside(await self.ledger.notes(for_a_message=False))
+        if session.launch.interactive and not (self.controller.entry.turn or session.occupied):
+            session.set_aside(await self.controller.notes(for_a_message=False))
 
     def _share_slot(self, session: Session, due: bool, usage_limit: accounts.Pause | None) -> bool:
         """Notes what the session needs of the cap. Returns whether to close it."""
-        ledger, launch, turn = self.ledger, self.ledger.entry.launch, self.ledger.entry.turn
+        controller, launch, turn = (
+            self.controller,
+            self.controller.entry.launch,
+            self.controller.entry.turn,
+        )
         assert launch
         if launch.interactive:
             return launch.closing
-        if ledger.asking or self.hub.waits.reason(self.id):
+        if controller.asking or self.hub.waits.reason(self.id):
             self.hub.slots.release(self.id)
             return launch.closing
         # A session that was started for a turn gets that turn before it must make room.
@@ -178,30 +191,30 @@ class Worker:
         return launch.closing or (idle and (bool(usage_limit) or self._should_close(due)))
 
     async def _make_worktree(self) -> float:
-        ledger, worktree = self.ledger, self.ledger.thread.worktree
+        controller, worktree = self.controller, self.controller.thread.worktree
         assert worktree
-        ledger.wait_for(STARTING)
+        controller.wait_for(STARTING)
         try:
             worktree.base = await worktrees.create(worktree)
-            os.makedirs(ledger.thread.profile.folder, exist_ok=True)
+            os.makedirs(controller.thread.profile.folder, exist_ok=True)
         except ThreadlineError as error:
-            with ledger.commit():
-                ledger.stop(failed(error.code, error.message), queue=True)
+            with controller.commit():
+                controller.stop(failed(error.code, error.message), queue=True)
         else:
-            with ledger.commit():
-                ledger.store.change_thread(self.id, worktree=worktree)
-                ledger.store.touch(self.id)
+            with controller.commit():
+                controller.store.change_thread(self.id, worktree=worktree)
+                controller.store.touch(self.id)
         return AGAIN
 
     async def _permit(self, session: Session) -> None:
         """Passes on what the owner has decided, and decides what they have left too long."""
-        ledger, store = self.ledger, self.hub.store
-        with ledger.commit():
+        controller, store = self.controller, self.hub.store
+        with controller.commit():
             waiting = store.open_approvals(self.id)
             for approval in waiting:
                 if approval.state == "pending" and approval.expires_at <= time.time():
-                    approvals.settle(store, ledger.entry.turn, approval, "expired")
-        ledger.asking = next((one for one in waiting if one.state == "pending"), None)
+                    approvals.settle(store, controller.entry.turn, approval, "expired")
+        controller.asking = next((one for one in waiting if one.state == "pending"), None)
         await session.allow(store.rules(self.id))
         for approval in waiting:
             if approval.state != "pending":
@@ -211,14 +224,14 @@ class Worker:
     def _tick(self, turn: Turn | None) -> None:
         # Counted in steps of bounded length, so that a laptop's sleep costs the turn nothing.
         now = time.monotonic()
-        if turn and turn.handoff and not self.ledger.entry.waiting_on:
+        if turn and turn.handoff and not self.controller.entry.waiting_on:
             if now - self._ticked < BLIND:  # Each count costs a sync of the disk.
                 return
             turn.spend(min(now - self._ticked, SWEEP + 1), self.hub.config.turns)
         self._ticked = now
 
     def _should_close(self, due: bool) -> bool:
-        entry = self.ledger.entry
+        entry = self.controller.entry
         logged_out = entry.turn and entry.turn.paused and entry.turn.paused.code == "login"
         return (
             self.id in self.hub.slots.evicted()
@@ -227,15 +240,15 @@ class Worker:
         )
 
     def _idle_time_left(self) -> float:
-        return self.ledger.entry.active_at + self.hub.config.sessions.idle_timeout - time.time()
+        return self.controller.entry.active_at + self.hub.config.sessions.idle_timeout - time.time()
 
     def _rest(
         self, turn: Turn | None, paused: Reason | None, usage_limit: accounts.Pause | None
     ) -> float | None:
         told = bool(usage_limit and usage_limit.thread != self.id)
         repeat = told or bool(turn and turn.setbacks > 1 and (usage_limit or not paused))
-        self.ledger.wait_for(paused or (turn.paused if turn else None), repeat=repeat)
-        launch, session = self.ledger.entry.launch, self.ledger.session
+        self.controller.wait_for(paused or (turn.paused if turn else None), repeat=repeat)
+        launch, session = self.controller.entry.launch, self.controller.session
         delays = [REST if paused else turn.not_before - time.time()] if turn else []
         delays += [usage_limit.until - time.time()] if usage_limit else []
         if launch is None:
@@ -247,18 +260,18 @@ class Worker:
         return max(0, min(REST, *delays)) if delays else None
 
     async def _route(self) -> float:
-        ledger, session, entry = self.ledger, self.ledger.session, self.ledger.entry
+        controller, session, entry = self.controller, self.controller.session, self.controller.entry
         if entry.turn and entry.turn.refusal:
             may_move = session is None or await self._may_close(session)
-            with ledger.commit():
-                ledger.settle_refusal(may_move=may_move)
+            with controller.commit():
+                controller.settle_refusal(may_move=may_move)
             return AGAIN
-        rival = None if entry.unusable else ledger.harness.rival(entry)
+        rival = None if entry.unusable else controller.harness.rival(entry)
         resumable = not (session or rival or entry.unusable)
-        transcript = ledger.harness.transcript(entry) if resumable else None
+        transcript = controller.harness.transcript(entry) if resumable else None
         route = decide(alive=bool(session), rival=bool(rival), transcript=bool(transcript))
         closable = session and not (session.launch.interactive or session.busy)
-        tools = self.hub.url, self.hub.serving(ledger.thread)
+        tools = self.hub.url, self.hub.serving(controller.thread)
         moved = session and (session.launch.url, session.launch.companions) != tools
         if session and closable and (rival or moved or session.outdated(entry)):
             # What it knows is stale, or soon will be. A resume reads all of it again.
@@ -270,27 +283,30 @@ class Worker:
             if not session:
                 self.hub.slots.release(self.id)
             why = f"Another process (pid {rival}) is running this session. Quit it to go on."
-            ledger.wait_for(Reason(code="session_in_use", message=why))
+            controller.wait_for(Reason(code="session_in_use", message=why))
             return 1.0
         if session:
             return await self._hand_over(session)
         try:
-            check_runnable(ledger.thread.profile)
+            check_runnable(controller.thread.profile)
         except ThreadlineError as error:  # As during a reinstall, or while a disk is unmounted.
             self.hub.slots.release(self.id)
-            ledger.wait_for(Reason(code=error.code, message=error.message))
+            controller.wait_for(Reason(code=error.code, message=error.message))
             return 1.0
         if not self.runner.starts_on_screen and not self.hub.slots.take(self.id):
             why = f"All {self.hub.slots.cap} session slots are in use (sessions.max_warm)."
             why += " It is in line for the next; a session with background tasks keeps its slot."
-            ledger.wait_for(Reason(code="capacity", message=why))
+            controller.wait_for(Reason(code="capacity", message=why))
             return REST
-        ledger.wait_for(STARTING)
+        controller.wait_for(STARTING)
         await self.runner.start(route, transcript)
         return AGAIN
 
     def _settings_changed(self, session: Session) -> bool:
-        thread, changed = self.ledger.thread, self.ledger.harness.settings_changed(session.files)
+        thread, changed = (
+            self.controller.thread,
+            self.controller.harness.settings_changed(session.files),
+        )
         needs_copies = thread.profile.access != "full" or thread.source != thread.profile.folder
         return needs_copies if changed is None else changed
 
@@ -300,36 +316,36 @@ class Worker:
             await self.runner.close()
             return AGAIN
         why = "The session's settings have changed, and only a new process gets them."
-        self.ledger.wait_for(Reason(code="settings_changed", message=why))
+        self.controller.wait_for(Reason(code="settings_changed", message=why))
         return 1.0
 
     async def _may_close(self, session: Session) -> bool:
         """A session that a person has opened on screen is theirs to close."""
-        theirs = session.launch.interactive and not self.ledger.thread.profile.interactive
+        theirs = session.launch.interactive and not self.controller.thread.profile.interactive
         return not theirs and await session.is_expendable()
 
     async def _hand_over(self, session: Session) -> float:
-        ledger = self.ledger
+        controller = self.controller
         if obstacle := await session.obstacle():
-            ledger.wait_for(obstacle)
+            controller.wait_for(obstacle)
             return SWEEP
-        notes = await ledger.notes(for_a_message=True)
-        with ledger.commit():
-            launch = ledger.entry.launch
+        notes = await controller.notes(for_a_message=True)
+        with controller.commit():
+            launch = controller.entry.launch
             assert launch
             # Its messages may have been cancelled during the look at the session.
-            if (turn := ledger.next_turn()) and not turn.ending and not launch.closing:
-                ledger.hand_over(launch.route or "inject", session.capacity, notes)
-                ledger.wait_for(None)
+            if (turn := controller.next_turn()) and not turn.ending and not launch.closing:
+                controller.hand_over(launch.route or "inject", session.capacity, notes)
+                controller.wait_for(None)
                 launch.route = None
         return AGAIN
 
     async def _attend(self, turn: Turn, session: Session) -> float:
-        ledger, handoff = self.ledger, turn.handoff
+        controller, handoff = self.controller, turn.handoff
         assert handoff
         if turn.ending and not turn.confirmed and session.withdraw(handoff):
-            with ledger.commit():
-                ledger.withdraw()
+            with controller.commit():
+                controller.withdraw()
             return AGAIN
         if turn.ending and not session.launch.interactive:
             self._interrupted = {handoff: self._interrupted.get(handoff, time.monotonic())}
@@ -339,15 +355,15 @@ class Worker:
         time_left = max(self.hub.config.turns.time_limit - turn.elapsed, BLIND)
         delay = 1.0 if turn.ending else min(SWEEP, time_left)
         if turn.confirmed or (turn.ending and session.cancels_unconfirmed):
-            ledger.wait_for(session.waiting_on, repeat=_is_login_again(turn, session))
+            controller.wait_for(session.waiting_on, repeat=_is_login_again(turn, session))
             if turn.ending:
                 await session.interrupt()
         elif not session.gated and await self.runner.tracker.get_ahead_of(handoff):
             return AGAIN
         else:
             if not (self._handoff and self._handoff.id == handoff):
-                self._handoff = ledger.handoff()
-            ledger.wait_for(await session.offer(self._handoff))
+                self._handoff = controller.handoff()
+            controller.wait_for(await session.offer(self._handoff))
         return delay
 
 

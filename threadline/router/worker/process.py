@@ -18,7 +18,7 @@ from threadline.core.text import one_line
 from threadline.harness.base import Files, Invocation, Session, Start
 from threadline.harness.registry import environment_for
 from threadline.router import attachments, launcher
-from threadline.router.controller import Ledger
+from threadline.router.controller import ThreadController
 from threadline.router.policy import approvals
 from threadline.router.worker.tracker import Tracker
 from threadline.system import process
@@ -43,10 +43,10 @@ class Terms:
     own_pane: bool = False
 
 
-class Runner:
-    def __init__(self, ledger: Ledger, wake: Callable[[], None]) -> None:
-        self.ledger, self.hub, self._wake = ledger, ledger.hub, wake
-        self.tracker = Tracker(ledger)
+class AgentProcess:
+    def __init__(self, controller: ThreadController, wake: Callable[[], None]) -> None:
+        self.controller, self.hub, self._wake = controller, controller.hub, wake
+        self.tracker = Tracker(controller)
         self.watching = True  # False while some change in its files could go unreported.
         self.last_exit: Reason | None = None
         self._stop_watching_exit: Callable[[], None] | None = None
@@ -55,14 +55,14 @@ class Runner:
     @property
     def starts_on_screen(self) -> bool:
         # Headless, a harness would skip what the person has yet to answer: whether to trust.
-        profile = self.ledger.thread.profile
-        return profile.interactive or (profile.personal and not self.ledger.entry.trusted)
+        profile = self.controller.thread.profile
+        return profile.interactive or (profile.personal and not self.controller.entry.trusted)
 
     async def start(self, route: Route, transcript: str | None) -> None:
         """For a message."""
-        ledger = self.ledger
-        ledger.thread = ledger.store.thread(ledger.thread.id) or ledger.thread
-        profile, interactive = ledger.thread.profile, self.starts_on_screen
+        controller = self.controller
+        controller.thread = controller.store.thread(controller.thread.id) or controller.thread
+        profile, interactive = controller.thread.profile, self.starts_on_screen
         launch = Launch(
             id=new_id("l"), interactive=interactive, at=time.time(), route=route, url=self.hub.url
         )
@@ -70,22 +70,22 @@ class Runner:
 
     async def launch(self, launch: Launch, transcript: str | None, terms: Terms) -> list[str]:
         """Returns the command, for a person who runs it in their own pane."""
-        ledger, files = self.ledger, self._files(launch)
-        before, config_dir = ledger.thread.profile, ledger.entry.config_dir
+        controller, files = self.controller, self._files(launch)
+        before, config_dir = controller.thread.profile, controller.entry.config_dir
         if transcript is None or config_dir is None:
             where = terms.env, terms.profile.folder
-            config_dir = await asyncio.to_thread(ledger.harness.config_dir, *where)
-        with ledger.commit():  # Mint, store, then launch.
-            ledger.recall(transcript, config_dir)
-            now = ledger.store.thread(ledger.thread.id)
+            config_dir = await asyncio.to_thread(controller.harness.config_dir, *where)
+        with controller.commit():  # Mint, store, then launch.
+            controller.recall(transcript, config_dir)
+            now = controller.store.thread(controller.thread.id)
             launch.closing = not now or now.profile.access != before.access  # Lowered meanwhile.
             launch.resumes = transcript is not None
-            launch.companions = self.hub.serving(ledger.thread)
-            ledger.entry.launch, ledger.entry.active_at = launch, launch.at
-        entry = ledger.entry.model_copy(deep=True)
-        history = None if launch.route else ledger.history(new_handoff())
-        attached = attachments.readable(self.hub, ledger.thread)
-        notes = {} if launch.route else await ledger.notes(for_a_message=False)
+            launch.companions = self.hub.serving(controller.thread)
+            controller.entry.launch, controller.entry.active_at = launch, launch.at
+        entry = controller.entry.model_copy(deep=True)
+        history = None if launch.route else controller.history(new_handoff())
+        attached = attachments.readable(self.hub, controller.thread)
+        notes = {} if launch.route else await controller.notes(for_a_message=False)
         start = Start(
             terms.profile,
             entry,
@@ -95,28 +95,28 @@ class Runner:
             history,
             notes,
             attached,
-            ledger.thread.source,
+            controller.thread.source,
         )
 
         def prepare() -> list[str]:
             launcher.make_files(files)
-            command = ledger.harness.prepare(start)
+            command = controller.harness.prepare(start)
             umask = self.hub.umask if terms.umask is None else terms.umask
             return launcher.write_script(
                 files, command, terms.profile.folder, umask, interactive=launch.interactive
             )
 
         how = launch.route or "open"
-        log.info("%s: %s %s as %s", ledger.thread.id, how, entry.session_id, launch.id)
+        log.info("%s: %s %s as %s", controller.thread.id, how, entry.session_id, launch.id)
         try:
             command = await asyncio.to_thread(prepare)
             if launch.interactive:  # A screen would take its first message without its tools.
                 await self.hub.tools_ready.wait()
-                with ledger.commit():
+                with controller.commit():
                     launch.at = time.time()
             if not terms.own_pane:
                 socket = self.hub.home.tmux_socket
-                await panes.open_pane(socket, launch.id, ledger.thread.label, command)
+                await panes.open_pane(socket, launch.id, controller.thread.label, command)
             self._opened = launch.id
             return command
         except ThreadlineError as error:
@@ -127,9 +127,9 @@ class Runner:
         return []
 
     async def observe(self) -> None:
-        """Brings the ledger up to date with the process."""
-        ledger = self.ledger
-        if (launch := ledger.entry.launch) is None:
+        """Brings the controller up to date with the process."""
+        controller = self.controller
+        if (launch := controller.entry.launch) is None:
             return
         files = self._files(launch)
         self.watching = self.hub.watcher.watch([files.spool], self._wake)
@@ -152,8 +152,8 @@ class Runner:
 
     async def close(self) -> None:
         """Ends the process on purpose. What it still writes is read."""
-        with self.ledger.commit():
-            launch = self.ledger.entry.launch
+        with self.controller.commit():
+            launch = self.controller.entry.launch
             assert launch and launch.process
             launch.closing = True
         await process.terminate(launch.process, with_children=True)
@@ -166,28 +166,30 @@ class Runner:
         self._stop_watching_exit = None
 
     async def _read(self, files: Files, *, alive: bool) -> Session:
-        ledger = self.ledger
-        session = ledger.session or ledger.harness.session(
-            ledger.thread.profile, ledger.entry, files
+        controller = self.controller
+        session = controller.session or controller.harness.session(
+            controller.thread.profile, controller.entry, files
         )
-        was = ledger.session and ledger.in_a_run
+        was = controller.session and controller.in_a_run
         try:
             if alive:
-                await session.poll(ledger.entry)
+                await session.poll(controller.entry)
             events = session.read(alive=alive)
             changes = await self.tracker.prepare(events, files, over=not alive)
         except BaseException:
-            ledger.session = None  # It has read further than the ledger knows.
+            controller.session = None  # It has read further than the controller knows.
             raise
-        with ledger.commit():
-            ledger.session, launch = session, ledger.entry.launch
+        with controller.commit():
+            controller.session, launch = session, controller.entry.launch
             assert launch
             launch.cursor, launch.busy = session.cursor.model_dump(), session.busy
             self.tracker.apply(changes)
             for event in events:
-                ledger.apply(event)
-            if was != ledger.in_a_run:
-                ledger.store.touch(ledger.thread.id)  # A typed turn may leave no other trace.
+                controller.apply(event)
+            if was != controller.in_a_run:
+                controller.store.touch(
+                    controller.thread.id
+                )  # A typed turn may leave no other trace.
         self.tracker.tend(files)
         return session
 
@@ -196,7 +198,7 @@ class Runner:
 
     def _claim(self, launch: Launch, files: Files) -> bool:
         if claimed := launcher.claimant(files):
-            with self.ledger.commit():
+            with self.controller.commit():
                 launch.process, launch.pane = claimed
         elif launch.id != self._opened:
             # A daemon died while starting it. That is no fault of the agent's.
@@ -210,7 +212,7 @@ class Runner:
             self._end(files, why, consequence)
 
     async def _exited(self, files: Files) -> None:
-        ledger, launch = self.ledger, self.ledger.entry.launch
+        controller, launch = self.controller, self.controller.entry.launch
         assert launch and launch.process and launch.pane
         said = ""
         if launch.pane.socket == self.hub.home.tmux_socket:  # A person's pane is theirs.
@@ -218,41 +220,43 @@ class Runner:
                 said = await panes.remove_dead(launch.pane, launch.process.pid)
         if files.errors.exists():
             said = files.errors.read_bytes()[-2000:].decode(errors="replace")
-        turn = ledger.entry.turn
+        turn = controller.entry.turn
         # Commands of a broken turn would otherwise run on beside its second try.
         broken_at = time.time() - turn.elapsed if turn and turn.handoff else None
         await asyncio.to_thread(process.reap, launch.process.pid, launch.id, broken_at)
         starting = launch.route is not None or not (turn and turn.confirmed)
-        if starting and ledger.harness.refused_to_resume(said):
-            with ledger.commit():
-                ledger.entry.unusable = True
+        if starting and controller.harness.refused_to_resume(said):
+            with controller.commit():
+                controller.entry.unusable = True
         # Once it is ready, its screen holds a conversation, which may be a person's.
         quotable = not (launch.interactive and launch.ready)
         detail = one_line(said, 300).rstrip(".") if quotable else ""
         why = f"The agent exited: {detail}." if detail else "The agent exited."
-        if starting and quotable and ledger.harness.may_start_later(said):
+        if starting and quotable and controller.harness.may_start_later(said):
             self._end(files, Reason(code="launch_failed", message=why), "wait")
         else:
             self._end(files, Reason(code="agent_exited", message=why), "retry")
 
     def _end(self, files: Files, why: Reason | None, consequence: Consequence) -> None:
-        ledger = self.ledger
-        with ledger.commit():
-            launch, turn = ledger.entry.launch, ledger.entry.turn
+        controller = self.controller
+        with controller.commit():
+            launch, turn = controller.entry.launch, controller.entry.turn
             assert launch
-            ledger.entry.launch = ledger.entry.span = ledger.session = ledger.asking = None
-            approvals.withdraw(ledger.store, ledger.thread.id)
+            controller.entry.launch = controller.entry.span = controller.session = (
+                controller.asking
+            ) = None
+            approvals.withdraw(controller.store, controller.thread.id)
             if why and turn and (turn.handoff or (launch.route and not launch.closing)):
                 match consequence:
                     case "retry":
-                        ledger.crashed(why)
+                        controller.crashed(why)
                     case "wait":
                         turn.postpone(why, time.time())
                     case "fail":
-                        ledger.refuse(why)
-            ledger.store.record(ledger.thread.id, "closed")
-        log.info("%s: %s ended", ledger.thread.id, launch.id)
+                        controller.refuse(why)
+            controller.store.record(controller.thread.id, "closed")
+        log.info("%s: %s ended", controller.thread.id, launch.id)
         self.last_exit = why
         self.detach()
-        self.hub.slots.release(ledger.thread.id)
+        self.hub.slots.release(controller.thread.id)
         launcher.remove_files(files)

@@ -18,8 +18,8 @@ from threadline.core.events import Confirmed, Ended, Event, ToolDone, ToolUsed
 from threadline.core.models import new_id
 from threadline.harness.base import Files
 from threadline.harness.registry import environment_for
-from threadline.router.controller import Ledger
-from threadline.store.changes import Stretch
+from threadline.router.controller import ThreadController
+from threadline.store.changes import DiffSegment
 
 PATIENCE = 10  # Seconds that a message waits for a snapshot.
 COARSE = 2  # Seconds by which a file system may round a time down.
@@ -30,18 +30,18 @@ class Update:
     """What a batch of events does to the thread's changes. It is stored in their commit."""
 
     span: Span | None
-    stretches: list[Stretch] = field(default_factory=list)
+    segments: list[DiffSegment] = field(default_factory=list)
     touched: dict[str, object] | None = None  # For the journal: the span that closed, alone.
 
 
 class Tracker:
-    def __init__(self, ledger: Ledger) -> None:
-        self.ledger, self.hub = ledger, ledger.hub
+    def __init__(self, controller: ThreadController) -> None:
+        self.controller, self.hub = controller, controller.hub
         self._baselines: dict[str, asyncio.Task[None]] = {}
 
     async def prepare(self, events: list[Event], files: Files, *, over: bool) -> Update:
         """`over` means that the process is gone."""
-        span = self.ledger.entry.span
+        span = self.controller.entry.span
         span, closed = span and span.model_copy(), []
         for event in events:
             if span and isinstance(event, Confirmed) and event.handoff == span.ahead_of:
@@ -70,12 +70,12 @@ class Tracker:
         return update
 
     def apply(self, update: Update) -> None:
-        ledger, span = self.ledger, update.span
-        if update.stretches:
-            ledger.store.save_stretches(ledger.thread.id, update.stretches)
+        controller, span = self.controller, update.span
+        if update.segments:
+            controller.store.save_segments(controller.thread.id, update.segments)
         if update.touched:
-            ledger.store.record(ledger.thread.id, "touched", None, **update.touched)
-        ledger.entry.span = span
+            controller.store.record(controller.thread.id, "touched", None, **update.touched)
+        controller.entry.span = span
         for other in self._neighbours() if span else ():
             assert span and other.entry.span
             span.overlap |= other.entry.span.tools
@@ -85,35 +85,35 @@ class Tracker:
 
     def tend(self, files: Files) -> None:
         """Starts the snapshot that an open span still lacks."""
-        span = self.ledger.entry.span
+        span = self.controller.entry.span
         if span and not span.settled and span.id not in self._baselines:
             self._baselines[span.id] = asyncio.create_task(self._baseline(span, files))
 
     async def get_ahead_of(self, handoff: str) -> bool:
         """Takes the first snapshot for a session that has no gate. False if it has it already."""
-        if (span := self.ledger.entry.span) and span.ahead_of == handoff:
+        if (span := self.controller.entry.span) and span.ahead_of == handoff:
             return False
         span = self._new_span()
         span.ahead_of, span.settled, span.tools = handoff, True, not span.read_only
         if span.tools:
             with suppress(TimeoutError):  # It goes on, so that the next one is quick.
                 span.base = await asyncio.wait_for(asyncio.shield(self._snapshot()), PATIENCE)
-        with self.ledger.commit():
+        with self.controller.commit():
             self.apply(Update(span))
         return True
 
-    async def so_far(self) -> list[Stretch]:
+    async def so_far(self) -> list[DiffSegment]:
         """The thread's changes, with those of the running turn. Nothing is stored."""
-        span, thread = self.ledger.entry.span, self.ledger.thread.id
-        stored = self.hub.store.stretches(thread, None, patches=True)
+        span, thread = self.controller.entry.span, self.controller.thread.id
+        stored = self.hub.store.segments(thread, None, patches=True)
         if not (span and span.tools):
             return stored
-        stretch, _ = await self._measure(span)
-        latest = await self._extend(stored[-1] if stored else None, stretch)
+        segment, _ = await self._measure(span)
+        latest = await self._extend(stored[-1] if stored else None, segment)
         return [*(one for one in stored if one.seq != latest.seq), latest]
 
     async def _touched(self, span: Span, diff: Diff, end: Snapshot | None) -> dict[str, object]:
-        snapshots = self.hub.shelf.of(self.ledger.thread.profile.folder)
+        snapshots = self.hub.snapshot_cache.of(self.controller.thread.profile.folder)
         named, unseen = [guess.path for guess in span.guesses], []
         with suppress(ThreadlineError, OSError):  # Those that git ignores, and so snapshots too.
             held = await snapshots.holds(end, named) if end and named else named
@@ -128,28 +128,28 @@ class Tracker:
         }
 
     def _new_span(self) -> Span:
-        turn = self.ledger.entry.turn
+        turn = self.controller.entry.turn
         return Span(
             id=new_id("s"),
             at=time.time(),
             turn=turn.id if turn and turn.handoff else None,
-            read_only=self.ledger.thread.profile.access == "read",
+            read_only=self.controller.thread.profile.access == "read",
         )
 
     @property
     def _confined(self) -> bool:
         """Whether the session can't leave its folder, so that nothing outside is its work."""
-        return self.ledger.thread.profile.access != "full"
+        return self.controller.thread.profile.access != "full"
 
     def _state_places(self) -> StatePlaces:
-        env, own = environment_for(self.ledger.thread.profile), self.ledger.entry.config_dir
+        env, own = environment_for(self.controller.thread.profile), self.controller.entry.config_dir
         return StatePlaces.of(self.hub.home.path, env, *([own] if own else []))
 
     def _guess(self, span: Span, edit: FileChange | None) -> None:
         """Notes what a tool call would change."""
         if edit is None or "\0" in edit.path:
             return
-        folder = self.ledger.thread.profile.folder
+        folder = self.controller.thread.profile.folder
         named = Path(os.path.normpath(os.path.join(folder, edit.path)))
         real = Path(os.path.realpath(os.path.join(folder, edit.path)))
         if self._state_places().within("/", folder).hides(bytes(real.relative_to("/"))):
@@ -163,29 +163,29 @@ class Tracker:
             span.outside = by_file([*span.outside, guess])
 
     def _shown(self, path: str | Path) -> str:
-        relative = os.path.relpath(path, self.ledger.thread.profile.folder)
+        relative = os.path.relpath(path, self.controller.thread.profile.folder)
         return os.fsencode(relative).decode(errors="backslashreplace")
 
     def _borne_out(self, guess: FileChange, base: Snapshot | None = None) -> bool:
         """A call that was refused, or that failed, leaves its file as it was."""
-        launch = self.ledger.entry.launch
+        launch = self.controller.entry.launch
         assert launch
         try:
-            written = Path(self.ledger.thread.profile.folder, guess.path).stat().st_mtime
+            written = Path(self.controller.thread.profile.folder, guess.path).stat().st_mtime
         except (OSError, ValueError):
             return guess.status == "deleted"
         # Never since the span's start, which a daemon that was away learns of late.
         return written > (base.at if base else launch.at) - COARSE
 
-    def _neighbours(self) -> list[Ledger]:
+    def _neighbours(self) -> list[ThreadController]:
         """The other threads that are at work in this folder, or in one above or below it."""
-        mine, found = Path(self.ledger.thread.profile.folder), []
-        for other in self.hub.crew.ledgers():
+        mine, found = Path(self.controller.thread.profile.folder), []
+        for other in self.hub.pool.controllers():
             theirs = Path(other.thread.profile.folder)
             nested = mine.is_relative_to(theirs) or theirs.is_relative_to(mine)
-            apart = self.ledger.thread.worktree or other.thread.worktree
+            apart = self.controller.thread.worktree or other.thread.worktree
             if (
-                other is not self.ledger
+                other is not self.controller
                 and other.entry.span
                 and (mine == theirs or (nested and not apart))
             ):
@@ -195,15 +195,15 @@ class Tracker:
     async def _snapshot(self) -> Snapshot | None:
         if not self.hub.config.changes.enabled:
             return None
-        snapshots = self.hub.shelf.of(self.ledger.thread.profile.folder)
+        snapshots = self.hub.snapshot_cache.of(self.controller.thread.profile.folder)
         snapshots.leave_out(self._state_places())
         return await snapshots.take(self.hub.config.changes)
 
     async def _baseline(self, wanted: Span, files: Files) -> None:
         base = None if wanted.read_only else await self._snapshot()
         del self._baselines[wanted.id]
-        if (span := self.ledger.entry.span) and span.id == wanted.id:
-            with suppress(ThreadlineError), self.ledger.commit():
+        if (span := self.controller.entry.span) and span.id == wanted.id:
+            with suppress(ThreadlineError), self.controller.commit():
                 span.base, span.settled = base if _claim(files.gate, "ready") else None, True
 
     async def _close(self, update: Update, closed: list[Span], files: Files) -> Snapshot | None:
@@ -215,22 +215,22 @@ class Tracker:
         span.guesses = by_file(guess for one in used for guess in one.guesses)
         span.outside = by_file(guess for one in used for guess in one.outside)
         ended_at = files.spool.stat().st_mtime if files.spool.exists() else time.time()
-        stretch, end = await self._measure(span)
-        diff, mixed = stretch.diff, bool(update.span and update.span.tools)
+        segment, end = await self._measure(span)
+        diff, mixed = segment.diff, bool(update.span and update.span.tools)
         diff.estimated |= mixed or len(used) > 1 or self._changed_since(diff.ends, ended_at + 1)
-        if self.hub.witnessed(self.ledger.thread.id):
+        if self.hub.witnessed(self.controller.thread.id):
             update.touched = await self._touched(span, diff, end)
         if not (diff.files or diff.estimated):
             return end
-        stretches = update.stretches
+        segments = update.segments
         for turn in {None, span.turn}:  # Once for the thread, and once for its turn.
-            earlier = self.hub.store.stretches(self.ledger.thread.id, turn, last=True)
-            stretches.append(await self._extend(next(iter(earlier), None), stretch))
-            stretches[-1].turn = turn
+            earlier = self.hub.store.segments(self.controller.thread.id, turn, last=True)
+            segments.append(await self._extend(next(iter(earlier), None), segment))
+            segments[-1].turn = turn
         return end
 
-    async def _measure(self, span: Span) -> tuple[Stretch, Snapshot | None]:
-        snapshots = self.hub.shelf.of(self.ledger.thread.profile.folder)
+    async def _measure(self, span: Span) -> tuple[DiffSegment, Snapshot | None]:
+        snapshots = self.hub.snapshot_cache.of(self.controller.thread.profile.folder)
         guesses = filter(self._borne_out, [*span.guesses, *span.outside])
         diff, patch = Diff(files=[*guesses], estimated=True), b""
         if span.base and (end := await self._snapshot()):
@@ -249,7 +249,7 @@ class Tracker:
         else:
             end = None
         diff.overlap = span.overlap
-        return Stretch(diff=diff, patch=patch), end
+        return DiffSegment(diff=diff, patch=patch), end
 
     async def _add_elsewhere(self, diff: Diff, span: Span, base: Snapshot, end: Snapshot) -> None:
         """Adds an estimate of what the run changed where the snapshots don't reach."""
@@ -279,9 +279,9 @@ class Tracker:
         """
         if self._confined or base.worktrees is None or not end.worktrees:
             return
-        _, earlier = self.hub.store.changes(self.ledger.thread.id, None)
+        _, earlier = self.hub.store.changes(self.controller.thread.id, None)
         named = [file.path for file in (*span.guesses, *span.outside, *earlier)]
-        others = [other for other in self.hub.crew.ledgers() if other is not self.ledger]
+        others = [other for other in self.hub.pool.controllers() if other is not self.controller]
         taken = [Path(other.thread.profile.folder) for other in others]
         for name in end.worktrees.keys() - (set(base.covered) & set(end.covered)):
             worktree = Path(decoded(name))
@@ -294,22 +294,22 @@ class Tracker:
                 is_new = name not in base.worktrees
                 yield str(worktree), base.worktrees.get(name, ""), is_named or is_new
 
-    async def _extend(self, last: Stretch | None, new: Stretch) -> Stretch:
+    async def _extend(self, last: DiffSegment | None, new: DiffSegment) -> DiffSegment:
         """One that replaces the last with the net change; failing that, one that follows it."""
         diffs = [one.diff for one in (last, new) if one]
         guessed = any(diff.beyond_ends or (diff.files and not diff.ends) for diff in diffs)
         if last and not guessed and (ends := follow(last.diff.ends, new.diff.ends)) is not None:
             with suppress(ThreadlineError, OSError):
-                snapshots = self.hub.shelf.of(self.ledger.thread.profile.folder)
+                snapshots = self.hub.snapshot_cache.of(self.controller.thread.profile.folder)
                 diff, patch = await render(snapshots, ends)
                 diff.estimated = last.diff.estimated or new.diff.estimated
                 diff.overlap = last.diff.overlap or new.diff.overlap
-                return Stretch(seq=last.seq, diff=diff, patch=patch)
+                return DiffSegment(seq=last.seq, diff=diff, patch=patch)
         return new.model_copy()
 
     def _changed_since(self, ends: Ends, moment: float) -> bool:
         """If a daemon comes late to a turn's end, someone else may have been quicker."""
-        snapshots = self.hub.shelf.of(self.ledger.thread.profile.folder)
+        snapshots = self.hub.snapshot_cache.of(self.controller.thread.profile.folder)
         found = map(snapshots.stat, ends if time.time() > moment else ())
         return any(one and one.st_mtime > moment for one in found)
 
