@@ -81,7 +81,7 @@ def status(as_json: bool) -> None:
 def run(replace: bool, as_json: bool) -> None:
     """Run it in the foreground."""
     from threadline.daemon import server
-    from threadline.router.hub import load_config
+    from threadline.router.config_file import load_config
 
     home = Home()
     if replace:
@@ -95,11 +95,11 @@ def run(replace: bool, as_json: bool) -> None:
 def install(as_json: bool) -> int:
     """Have systemd or launchd start it at login, and after a crash."""
     from threadline.daemon.service import left_behind, service_for
-    from threadline.harness.registry import agent_environment
-    from threadline.router.hub import load_config
+    from threadline.harness.builtin import HARNESSES
+    from threadline.router.config_file import load_config
 
     load_config(Home())  # Or the service would fail, out of sight.
-    variables = agent_environment()
+    variables = HARNESSES.environment()
     service, missed = service_for(Home(), variables), left_behind(variables)
     try:
         problem = service.install()

@@ -70,13 +70,10 @@ def become_a_daemon(env, output):
 
 def serve():
     from threadline.api import mcp_host, tools
-    from threadline.daemon import api
 
     # These fill caches, and leave no other trace.
     mcp_host.manager()
     list(map(tools.schema, tools.TOOLS.values()))
-    for page in (False, True):
-        api.control_api(None, None, None, page=page)
     gc.freeze()
     for line in sys.stdin:
         source, output = os.pipe()

@@ -8,8 +8,8 @@ import pytest
 
 from integration.sandbox import tool
 from integration.test_settings import write
-from threadline.core.entry import Launch, ResumeEntry
 from threadline.core.models import Profile
+from threadline.core.work import Launch, ResumeEntry
 from threadline.harness.base import Files, Invocation, Start
 from threadline.harness.claude import model_tasks
 from threadline.harness.claude.harness import Claude

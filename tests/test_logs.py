@@ -1,7 +1,7 @@
 import logging
 import sys
 
-from threadline.daemon.logs import Discreet
+from threadline.daemon.logs import RedactingFormatter
 
 
 def test_an_exception_is_logged_by_place_and_kind_without_the_data_that_it_quotes():
@@ -10,6 +10,6 @@ def test_an_exception_is_logged_by_place_and_kind_without_the_data_that_it_quote
         int(data)
     except ValueError:
         record = logging.LogRecord("threadline", logging.ERROR, "", 0, "failed", (), sys.exc_info())
-    logged = Discreet().format(record)
+    logged = RedactingFormatter().format(record)
     assert "ValueError" in logged and "test_logs.py" in logged
     assert data not in logged

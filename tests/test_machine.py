@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from threadline.core.config import Config
-from threadline.core.events import Confirmed, Ended
 from threadline.core.models import Cost, Message, Profile, Reason
 from threadline.core.route import decide
+from threadline.core.session_events import Confirmed, Ended
 from threadline.core.states import FINAL
 from threadline.core.turn import cancelled
 from threadline.router.controller import ThreadController
@@ -32,7 +32,7 @@ class Agent:
     def __init__(self):
         self.alive = False
         self.transcript = []  # What it was sent, in its present session.
-        self.unread = None  # A handoff that it has been offered and hasn't taken.
+        self.unread = None  # An input that it has been offered and hasn't taken.
         self.running = None
         self.spool = []
 
@@ -104,21 +104,21 @@ class Thread(RuleBasedStateMachine):
         with controller.commit():
             while agent.spool:
                 controller.apply(agent.spool.pop(0))
-            if self.turn and self.turn.handoff and not agent.alive:
+            if self.turn and self.turn.active_id and not agent.alive:
                 controller.crashed(Reason(code="agent_exited", message=""))
             if self.turn and self.turn.ending and agent.unread:
                 agent.unread = None
                 controller.withdraw()
             if self.turn:
                 controller.finish(self.turn.settle())
-            if not controller.next_turn() or self.turn.handoff:
+            if not controller.next_turn() or self.turn.active_id:
                 return
             route = decide(alive=agent.alive, rival=False, transcript=bool(agent.transcript))
             if route != "inject":
                 controller.recall("transcript" if route == "resume" else None, "/")
                 agent.alive = True
             controller.hand_over(route, capacity=1000, notes={})
-            agent.unread = self.turn.handoff, controller.handoff().text
+            agent.unread = self.turn.active_id, controller.input_id().text
 
     # The agent
 

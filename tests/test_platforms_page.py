@@ -6,6 +6,7 @@ from tests.reference import DOCS
 from threadline.changes import git
 from threadline.harness.claude import install as claude
 from threadline.harness.codex import install as codex
+from threadline.store import schema
 from threadline.tmux import server as tmux
 
 

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from integration.sandbox import is_running, until
-from threadline.core.entry import Process, ResumeEntry
+from threadline.core.work import Process, ResumeEntry
 from threadline.harness.base import Files
 from threadline.harness.codex import rollouts
 from threadline.router import launcher

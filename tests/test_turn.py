@@ -3,10 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from threadline.core.config import Turns
-from threadline.core.events import Ended
 from threadline.core.models import Cost, Message, Reason
 from threadline.core.parts import Part
 from threadline.core.route import decide
+from threadline.core.session_events import Ended
 from threadline.core.states import TransitionError, check_transition
 from threadline.core.turn import MAX_BACKOFF, Turn, cancelled, next_batch
 

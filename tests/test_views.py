@@ -10,8 +10,8 @@ import pytest
 from threadline.api import views
 from threadline.api.routes.threads import Listing, threads
 from threadline.api.tools import ListAgents
-from threadline.core.entry import ResumeEntry
 from threadline.core.models import Approval, Message, Profile, Remote, Thread
+from threadline.core.work import ResumeEntry
 from threadline.router.permissions import Caller
 from threadline.store.store import Store
 

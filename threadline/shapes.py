@@ -5,8 +5,7 @@ The daemon shows a stored field only if its shape here lists it.
 
 from typing import Any, NotRequired, TypedDict
 
-from threadline.core.route import Route
-from threadline.core.states import State
+from threadline.core.states import Route, State
 
 
 class Reason(TypedDict):

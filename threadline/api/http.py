@@ -14,7 +14,7 @@ from threadline.home import build
 
 log = logging.getLogger(__name__)
 
-MAX_BODY = 6 * MAX_MESSAGE_BYTES + 65536  # JSON may spend six bytes on one.
+MAX_BODY = 6 * MAX_MESSAGE_BYTES + 65536  # JSON may need six bytes to escape one.
 
 _BUILD = build()  # Of the code that is loaded, whatever is installed later.
 _STATUS = {UsageError: 400, NotFoundError: 404}
@@ -33,12 +33,6 @@ def invalid(error: ValidationError) -> UsageError:
     first = error.errors()[0]
     field = one_line(".".join(map(str, first["loc"])) or "request", 80)
     return UsageError("bad_request", f"Bad {field}: {first['msg']}.")
-
-
-async def stream(request: web.Request) -> web.StreamResponse:
-    response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
-    await response.prepare(request)
-    return response
 
 
 def _failure(error: ThreadlineError, status: int | None = None) -> web.Response:

@@ -9,15 +9,13 @@ from aiohttp import web
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-from pydantic import ValidationError
 
 import threadline
 from threadline.api import tools
-from threadline.api.http import MAX_BODY, invalid
-from threadline.api.toolsets import Toolset
-from threadline.core.errors import ThreadlineError
+from threadline.api.http import MAX_BODY
+from threadline.api.toolsets import Toolsets
 
-# Or Claude would show only the start of a long answer.
+# Without this, Claude would show only the start of a long answer.
 _WHOLE = {"anthropic/maxResultSizeChars": 500_000}
 
 
@@ -27,7 +25,7 @@ async def _list(ctx: ServerRequestContext[Any], params: object) -> types.ListToo
         types.Tool(
             name=name, description=tool.__doc__, input_schema=tools.schema(tool), _meta=_WHOLE
         )
-        for name, (tool, _) in ctx.request.scope["threadline"].items()
+        for name, (tool, _) in ctx.request.scope["tools"].items()
     ]
     return types.ListToolsResult(tools=listed)
 
@@ -36,22 +34,9 @@ async def _call(
     ctx: ServerRequestContext[Any], params: types.CallToolRequestParams
 ) -> types.CallToolResult:
     assert ctx.request
-    kit: Toolset = ctx.request.scope["threadline"]
-    try:
-        if params.name not in kit:
-            raise _no_such_tool(params.name)
-        tool, given = kit[params.name]
-        text, failed = await tool.model_validate(params.arguments or {}).run(*given), False
-    except (ThreadlineError, ValidationError) as error:
-        problem = error if isinstance(error, ThreadlineError) else invalid(error)
-        text, failed = f"{problem.code}: {problem.message}", True
+    scope = ctx.request.scope
+    text, failed = await scope["toolsets"].call(scope["tools"], params.name, params.arguments or {})
     return types.CallToolResult(content=[types.TextContent(text=text)], is_error=failed)
-
-
-def _no_such_tool(name: str) -> ThreadlineError:
-    if (part := name.partition("_")[0]) in ("audit", "memory"):  # It was on, a while ago.
-        return ThreadlineError("switched_off", f"That is off for this session ({part}.enabled).")
-    return ThreadlineError("bad_request", "There is no such tool.")
 
 
 def manager() -> StreamableHTTPSessionManager:
@@ -73,7 +58,10 @@ def manager() -> StreamableHTTPSessionManager:
 
 
 async def serve(
-    sdk: StreamableHTTPSessionManager, request: web.Request, kit: Toolset
+    sdk: StreamableHTTPSessionManager,
+    request: web.Request,
+    toolsets: Toolsets,
+    allowed: tools.Toolset,
 ) -> web.Response:
     incoming: asyncio.Queue[MutableMapping[str, Any]] = asyncio.Queue()
     incoming.put_nowait({"type": "http.request", "body": await request.read()})
@@ -84,8 +72,9 @@ async def serve(
 
     scope = {"type": "http", "method": request.method, "path": request.path, "query_string": b""}
     headers = [(name.lower(), value) for name, value in request.raw_headers]
-    await sdk.handle_request({**scope, "headers": headers, "threadline": kit}, incoming.get, send)
+    ours = {"headers": headers, "toolsets": toolsets, "tools": allowed}
+    await sdk.handle_request({**scope, **ours}, incoming.get, send)
     start, *parts = sent
-    told = {name.decode(): value.decode() for name, value in start["headers"]}
+    response_headers = {name.decode(): value.decode() for name, value in start["headers"]}
     body = b"".join(part.get("body", b"") for part in parts)
-    return web.Response(status=start["status"], headers=told, body=body)
+    return web.Response(status=start["status"], headers=response_headers, body=body)

@@ -1,6 +1,5 @@
 """The tools that sessions get. The user pays for these words on every turn, so they are few."""
 
-from abc import abstractmethod
 from functools import cache
 from itertools import islice
 from typing import Any
@@ -27,11 +26,14 @@ LATER = "Its answer will come as a message, so you may end your turn."
 LISTED_THREADS = 200
 
 
-class Tool(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+# By name: a subclass of `Tool`, and the arguments for its `run`.
+Toolset = dict[str, tuple[Any, tuple[object, ...]]]
 
-    @abstractmethod
-    async def run(self, router: Router, caller: Caller) -> str: ...
+
+class Tool(BaseModel):
+    # A subclass's fields are a tool's arguments, and its docstring is the tool's description. Its
+    # method `run` returns the text for the model.
+    model_config = ConfigDict(extra="forbid")
 
 
 class ListAgents(Tool):
@@ -39,16 +41,15 @@ class ListAgents(Tool):
 
     async def run(self, router: Router, caller: Caller) -> str:
         store = router.store
-        agents = (one for one in store.agents() if caller.access_to(store, one.name))
+        agents = (one for one in store.agents.all() if caller.access_to(store, one.name))
         lines = [f"agent {one.name}: {one.profile.folder}" for one in agents]
-        for peer in store.peers() if caller.origin == OWNER else ():
-            lines += [f"agent {agent}@{peer.label}: someone else's" for agent in peer.offers]
-        for outsider in store.outsiders() if caller.origin == OWNER else ():
-            lines.append(f"agent {outsider.name}: someone else's, at {outsider.url}")
-        known = store.threads_known_to(caller.id, caller.origin)
+        if caller.origin == OWNER:
+            lines += [f"agent {name}: {words}" for name, words in router.remote_agents().items()]
+        known = store.threads.known_to(caller.id, caller.origin)
         reachable = (thread for thread in known if caller.may_write_to(store, thread))
         for thread in islice(reachable, LISTED_THREADS):
-            lines.append(f"thread {thread.label}: {thread.profile.folder or thread.agent}")
+            where = thread.agent if thread.remote else thread.profile.folder
+            lines.append(f"thread {thread.label}: {where}")
         if next(reachable, None):
             lines.append(f"Only the {LISTED_THREADS} most recently active threads are listed.")
         return "\n".join(lines) or "There are none. You can still start a child."
@@ -61,20 +62,19 @@ class Waiting(Tool):
     async def outcome(self, router: Router, caller: Caller, message_id: str) -> str:
         store, message = router.store, find_message(router.store, message_id)
         if self.wait:
-            message = await router.hub.waits.wait(caller.id, message.id, self.timeout)
+            message = await router.wait(caller.id, message.id, self.timeout)
         thread = find_thread(store, message.thread)
         if not settled(message):
-            shown = views.receipt(store, message, thread, store.entry(thread.id))
+            shown = views.receipt(store, message, thread, store.states.work(thread.id))
             state = "in progress" if message.kind == "task" else message.state
             why = f" {shown['waiting_on']['message']}" if shown["waiting_on"] else ""
-            later = f" {LATER}" * message.awaited
+            later = f" {LATER}" if message.awaited else ""
             return f"Message {message.id} to thread {thread.label} is {state}.{why}{later}"
         # Once the transcript shows this envelope, the queued copy is dropped.
-        handoff = envelope.new_handoff()
-        replies.taken(router.hub, message)
-        store.update("messages", message.returned_as or "", {"offered": handoff})
+        input_id = envelope.new_input_id()
+        router.note_returned(message, input_id)
         fields = {"from": store.sender_words(thread.id), "re": message.id}
-        return envelope.wrap(handoff, replies.outcome(store, message), fields)
+        return envelope.wrap(input_id, replies.outcome(store, message), fields)
 
 
 class SendMessage(Waiting):
@@ -116,12 +116,12 @@ class ReadThread(Tool):
     last: int = Field(10, gt=0, le=100)
 
     async def run(self, router: Router, caller: Caller) -> str:
-        store, handoff = router.store, envelope.new_handoff()
+        store, input_id = router.store, envelope.new_input_id()
         assert caller.thread
         # Not those still queued, which would then be read twice.
-        parts = [envelope.note(handoff, _about(router, caller))]
-        for message in store.messages(caller.id, last=self.last):
-            parts += _quoted(handoff, store.sender_words(message.sender), message)
+        parts = [envelope.note(input_id, _about(router, caller))]
+        for message in store.messages.newest(caller.id, self.last, delivered=True):
+            parts += _quoted(input_id, store.sender_words(message.sender), message)
         return "\n".join(parts)
 
 
@@ -129,15 +129,15 @@ def _about(router: Router, caller: Caller) -> str:
     assert caller.thread
     lines = [f"You are thread {caller.thread.label}, with {caller.access} access."]
     lines += [f"Your parent is {caller.thread.parent}."] if caller.thread.parent else []
-    for child in router.store.children(caller.id):
+    for child in router.store.threads.children(caller.id):
         lines.append(f"Child {child.label} is {child.state}: {one_line(child.title, 80)}")
     return "\n".join(lines)
 
 
-def _quoted(handoff: str, sender: str, message: Message) -> list[str]:
-    parts = [envelope.wrap(handoff, message.text, {"from": sender, "earlier": message.state})]
+def _quoted(input_id: str, sender: str, message: Message) -> list[str]:
+    parts = [envelope.wrap(input_id, message.text, {"from": sender, "earlier": message.state})]
     if message.reply is not None:
-        parts.append(envelope.wrap(handoff, message.reply, {"from": "you", "earlier": "reply"}))
+        parts.append(envelope.wrap(input_id, message.reply, {"from": "you", "earlier": "reply"}))
     return parts
 
 

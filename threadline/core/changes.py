@@ -1,5 +1,6 @@
 """Change summaries, and how those of several turns add up."""
 
+import io
 import json
 from collections.abc import Iterable
 from typing import Literal
@@ -33,13 +34,26 @@ class Totals(BaseModel):
 
 
 class Diff(BaseModel):
-    """A segment of work in which nobody else touched the same files."""
+    """The changes of a period in which nobody else touched the same files."""
 
     files: list[FileChange] = []
     ends: Ends = {}
     estimated: bool = False
     overlap: bool = False
     beyond_ends: bool = False  # It also lists files that no snapshot holds.
+
+
+class DiffSegment(BaseModel):
+    """A stored diff, with its patch."""
+
+    seq: int | None = None  # None until it is stored.
+    turn: str | None = None  # None for those that make up the whole thread's changes.
+    diff: Diff
+    patch: bytes = b""
+
+    def by_file(self) -> list[tuple[FileChange, bytes]]:
+        source = io.BytesIO(self.patch)
+        return [(file, source.read(file.patch_size)) for file in self.diff.files]
 
 
 class Snapshot(BaseModel):
@@ -62,7 +76,7 @@ class Span(BaseModel):
     base: Snapshot | None = None
     settled: bool = False  # There is a base, or there will be none.
     tools: bool = False
-    ahead_of: str | None = None  # The handoff that waited for its base.
+    ahead_of: str | None = None  # The input that waited for its base.
     overlap: bool = False
     guesses: list[FileChange] = []  # From the tool calls, in case there is no snapshot.
     outside: list[FileChange] = []  # The same for files outside the folder, which none covers.

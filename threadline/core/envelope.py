@@ -1,7 +1,7 @@
 """What the model is sent.
 
 A body goes in unaltered. It can't close its envelope or open another, because the tag holds the
-handoff's random id, which is drawn after the body was stored.
+input_id's random id, which is drawn after the body was stored.
 """
 
 import html
@@ -13,54 +13,54 @@ from threadline.core.parts import as_text
 from threadline.core.turn import ENVELOPE_SIZE
 
 
-def new_handoff() -> str:
+def new_input_id() -> str:
     return secrets.token_hex(6)
 
 
-def wrap(handoff: str, body: str, fields: dict[str, str]) -> str:
-    tag = f"threadline-{handoff}"
+def wrap(input_id: str, body: str, fields: dict[str, str]) -> str:
+    tag = f"threadline-{input_id}"
     attributes = " ".join(f'{name}="{html.escape(value)}"' for name, value in fields.items())
     return f"<{tag} {attributes}>\n{body}\n</{tag}>"
 
 
-def note(handoff: str, body: str) -> str:
-    return wrap(handoff, body, {"from": "threadline"})
+def note(input_id: str, body: str) -> str:
+    return wrap(input_id, body, {"from": "threadline"})
 
 
-def letter(handoff: str, sender: str, thread: str, message: Message) -> str:
+def letter(input_id: str, sender: str, thread: str, message: Message) -> str:
     fields = {"from": sender, "thread": thread, "message": message.id}
     if message.kind != "request":
         fields["kind"] = message.kind
     if message.in_reply_to:
         fields["re"] = message.in_reply_to
-    return wrap(handoff, _body(message), fields)
+    return wrap(input_id, _body(message), fields)
 
 
-def go_on(handoff: str, *, keeps_text: bool, repeated: bool) -> str:
+def go_on(input_id: str, *, keeps_text: bool, repeated: bool) -> str:
     if repeated:  # The model hasn't got past the first note yet.
-        return note(handoff, "Go on.")
+        return note(input_id, "Go on.")
     if keeps_text:
         how = "Go on from where your answer stops. What you have written so far is kept."
-        return note(handoff, f"Your turn was cut short. {how}")
-    return note(handoff, "Your turn was cut short. Go on with it and give your full answer.")
+        return note(input_id, f"Your turn was cut short. {how}")
+    return note(input_id, "Your turn was cut short. Go on with it and give your full answer.")
 
 
-def dropped(handoff: str, messages: list[str]) -> str:
+def dropped(input_id: str, messages: list[str]) -> str:
     """They still stand in the conversation, where they look like work to be done."""
     return note(
-        handoff,
+        input_id,
         f"Cancelled or failed, so not to be done unless asked again: {', '.join(messages)}.",
     )
 
 
-def history(handoff: str, newest_first: Iterable[Message], limit: int) -> str:
+def history(input_id: str, newest_first: Iterable[Message], limit: int) -> str:
     """Earlier messages and replies in about `limit` characters. The oldest give way."""
     kept: list[str] = []
     cut = False
     for body, fields in (part for message in newest_first for part in _parts(message)):
         limit -= ENVELOPE_SIZE
         if limit > 0:
-            kept.append(wrap(handoff, body[-limit:], fields))
+            kept.append(wrap(input_id, body[-limit:], fields))
         if len(body) > limit:
             cut = True
             break
@@ -70,7 +70,7 @@ def history(handoff: str, newest_first: Iterable[Message], limit: int) -> str:
         lead += " What follows, marked earlier, is from its log: context only, not to be redone."
     if cut:
         lead += " The oldest part is left out."
-    return "\n".join([note(handoff, lead), *reversed(kept)])
+    return "\n".join([note(input_id, lead), *reversed(kept)])
 
 
 def _body(message: Message) -> str:

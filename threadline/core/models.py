@@ -6,15 +6,15 @@ from typing import Any, Literal, Self, get_args
 from pydantic import BaseModel
 
 from threadline.core.changes import Totals
+from threadline.core.errors import ThreadlineError, UsageError
 from threadline.core.parts import Artifact, Part
-from threadline.core.route import Route
-from threadline.core.states import State
+from threadline.core.states import Route, State
 
 Access = Literal["read", "edit", "full"]
 
 # Only a request gets an answer, and only a task a result. So two agents can't echo for ever.
 Kind = Literal["request", "notice", "task", "answer", "result"]
-ThreadState = Literal["active", "completing", "complete", "abandoned"]
+Lifecycle = Literal["active", "completing", "complete", "abandoned"]
 
 OWNER = "owner"
 
@@ -33,14 +33,20 @@ class Reason(BaseModel, frozen=True):
     code: str
     message: str
 
+    @classmethod
+    def of(cls, error: ThreadlineError) -> Self:
+        return cls(code=error.code, message=error.message)
+
 
 class Denial(BaseModel, frozen=True):
     tool: str
     detail: str
-    reason: Reason | None = None  # Set if it was put to the owner.
+    reason: Reason | None = None  # Set if the owner was asked.
 
 
 class Cost(BaseModel, frozen=True):
+    """What a run, a turn or a thread has used."""
+
     usd: float | None = None  # None where the harness reports no price.
     input_tokens: int = 0
     output_tokens: int = 0
@@ -53,7 +59,7 @@ class Cost(BaseModel, frozen=True):
         return Cost(usd=round(sum(prices), 10) if prices else None, **tokens)
 
     def counted(self, usd_per_million: float) -> float:
-        """Toward a budget. With no price, tokens are weighed as Anthropic prices them."""
+        """The dollars to charge. With no price, tokens are weighted as in Anthropic's prices."""
         if self.usd is not None:
             return self.usd
         cached = 0.1 * self.cache_read_tokens + 1.25 * self.cache_write_tokens
@@ -91,29 +97,31 @@ class Worktree(BaseModel):
 
 
 class Remote(BaseModel):
-    """Where a thread's agent is, if it isn't here."""
+    """The address of an agent that runs somewhere else."""
 
-    via: str  # The transport.
+    via: str  # The name of the `RemoteTransport` that reaches the agent.
     peer: str
     agent: str
+    access: Access = "full"  # The most that the thread's opener may have there.
 
 
 class Thread(BaseModel):
+    """A conversation with one agent, which outlives that agent's processes and sessions."""
+
     id: str
     name: str | None
     agent: str | None  # None for a thread that was started on a folder.
-    profile: Profile
+    location: Profile | Remote  # How its agent is run here, or where it runs instead.
     title: str = ""
     title_source: Literal["first_line", "model", "owner"] = "first_line"
     titled_at: int = 0  # How many messages it had when a model last looked at its title.
-    opener: str = OWNER  # The sender that started it.
+    opener: str = OWNER  # The sender that started the thread.
     origin: str = OWNER  # The owner or the peer on whose behalf it works.
-    handle: str | None = None  # The word by which the peer that opened it knows it.
-    remote: Remote | None = None
+    handle: str | None = None  # The opener's own id for the thread, if a peer opened it.
     root: str  # The thread whose budget it spends.
     parent: str | None = None
     delegated: bool = False  # A child that completes by itself.
-    state: ThreadState = "active"
+    state: Lifecycle = "active"
     brief: str | None = None  # What a child is told of its parent.
     result: str | None = None  # What its parent was told of it.
     worktree: Worktree | None = None
@@ -128,6 +136,21 @@ class Thread(BaseModel):
         return self.name or self.id
 
     @property
+    def access(self) -> Access:
+        return self.location.access
+
+    @property
+    def remote(self) -> Remote | None:
+        return self.location if isinstance(self.location, Remote) else None
+
+    @property
+    def profile(self) -> Profile:
+        """Raises for a remote thread, with the error that a user of a local feature should see."""
+        if isinstance(self.location, Remote):
+            raise UsageError("bad_usage", f"Thread {self.label} runs elsewhere, on {self.agent}.")
+        return self.location
+
+    @property
     def source(self) -> str:
         """The folder that it was started on."""
         return self.worktree.source if self.worktree else self.profile.folder
@@ -138,7 +161,7 @@ class Thread(BaseModel):
 
     @property
     def present_folder(self) -> str:
-        """Its own, or until its worktree is made, the one that will be copied."""
+        """The thread's folder or, until its worktree is made, the folder that will be copied."""
         return self.source if self.awaits_worktree else self.profile.folder
 
 
@@ -152,7 +175,7 @@ class Message(BaseModel):
     hops: int = 0
     awaited: bool = False  # Its sender is a thread, which has yet to get its outcome.
     returned_as: str | None = None  # The message that takes its outcome back.
-    offered: str | None = None  # The handoff in which a wait has shown this text to its thread.
+    offered: str | None = None  # The tag of the envelope in which a wait returned this text.
     printed_from: int | None = None  # The transcript's size when a command's wait was given this.
     key: str | None = None
     retry_of: str | None = None
@@ -160,9 +183,9 @@ class Message(BaseModel):
     route: Route | None = None
     session_id: str | None = None
     turn: str | None = None
-    carrier: str | None = None  # The handoff in which the agent confirmed this text.
+    input_id: str | None = None  # The input in which the agent confirmed this text.
     history_rebuilt: bool = False
-    waiting_on: Reason | None = None  # Only in a remote thread; a local one's entry says.
+    waiting_on: Reason | None = None  # Only in a remote thread; else `WorkState` says.
     error: Reason | None = None
     cost: Cost | None = None
     denied: list[Denial] = []
@@ -170,15 +193,17 @@ class Message(BaseModel):
     created_at: float
     updated_at: float
     needs_input: bool = False  # The reply is a question.
-    direct: bool = False  # An A2A client gets the reply as a message, with no task around it.
+    direct: bool = False  # The reply is a plain message, with no task around it.
     artifacts: list[Artifact] = []
-    parts: list[Part] | None = None  # As it came by A2A, where `text` is made from these.
+    parts: list[Part] | None = None  # If the message came in parts, `text` is made from these.
     metadata: dict[str, Any] | None = None
     reply: str | None = None
     text: str
 
 
 class Remark(BaseModel):
+    """What an agent said outside any turn, as when a background task ended."""
+
     thread: str
     at: float
     cost: Cost | None
@@ -196,7 +221,7 @@ class Approval(BaseModel):
     kind: Literal["tool", "message"] = "tool"
     thread: str
     message: str | None
-    request: str  # The harness's own id for it.
+    request: str  # The harness's own id for the request.
     tool: str
     detail: str
     input: dict[str, Any]

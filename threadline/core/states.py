@@ -5,9 +5,11 @@ from typing import Literal
 State = Literal[
     "held", "queued", "sent", "delivered", "answered", "failed", "cancelled", "rejected", "expired"
 ]
+# How a message got into its session: a living process, a resumed session, or a new session.
+Route = Literal["inject", "resume", "spawn"]
 
 # sent -> queued: the agent provably never took the message, so it may go in again.
-# queued -> held: it was for a peer, who holds it.
+# queued -> held: the message is for a peer, whose owner must approve it.
 # Nothing leads back from delivered: after that the agent is asked to go on instead.
 # answered follows only delivered: an answer belongs to a message that the agent confirmed.
 # expired and rejected mean that the message never ran, so they come only before sent.
@@ -27,7 +29,7 @@ FINAL = frozenset(state for state, onward in TRANSITIONS.items() if not onward)
 
 
 class TransitionError(Exception):
-    """A fault of ours, never the user's."""
+    """A message was moved in a way that the table forbids. This is always a bug."""
 
 
 def check_transition(old: State, new: State) -> None:
@@ -36,7 +38,7 @@ def check_transition(old: State, new: State) -> None:
 
 
 def way_to(old: State, new: State) -> list[State]:
-    """The steps by which a mirror catches up with a peer's receipt. It never goes back."""
+    """The steps by which a remote thread's message catches up with its receipt. None goes back."""
     order: list[State] = ["held", "queued", "sent", "delivered", "answered"]
     if new in TRANSITIONS[old]:
         return [new]

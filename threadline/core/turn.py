@@ -1,7 +1,13 @@
 """One turn: a batch of messages, from the queue to their final states.
 
-Each input given to the agent is a handoff, with an id of its own. The first, the carrier, holds
-the messages' text. After an error or a crash, later ones only ask the agent to go on.
+The agent is given one or more inputs. The first holds the messages' text. After an error or a
+crash, a later input only asks the agent to go on. Each input has a state:
+
+    sent ──> confirmed ──> ended ──> forgotten   the session has lost the input since
+      │                      ^
+      ├────> in_doubt ───────┘                   the process died, so the transcript decides
+      │         v
+      └────> withdrawn                           the agent never had the input
 
 Whose trouble it is decides what becomes of the messages:
 
@@ -11,19 +17,20 @@ Whose trouble it is decides what becomes of the messages:
 """
 
 from collections.abc import Iterable
-from typing import Self
+from typing import Literal
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field
 
 from threadline.core.answer import Answer
 from threadline.core.config import Turns
 from threadline.core.durations import format_duration
-from threadline.core.events import Ended
 from threadline.core.models import Cost, Denial, Message, Reason
+from threadline.core.session_events import Ended
 from threadline.core.states import State
 from threadline.core.text import one_line
 
 MAX_BATCH = 200
+BATCH_CAPACITY = 256_000  # Characters.
 ENVELOPE_SIZE = 150
 CRASH_TRIES = 3
 MAX_BACKOFF = 300
@@ -46,6 +53,9 @@ def cancelled(code: str, message: str) -> Ending:
     return Ending(state="cancelled", error=Reason(code=code, message=message))
 
 
+CANCELLED = cancelled("cancelled", "The message was cancelled.")
+
+
 def refused(said: str) -> Ending:
     remedy = "If later messages fail too, start a new session with: threadline reset THREAD"
     return failed("api_error", f"{said.rstrip('.')}. {remedy}")
@@ -61,7 +71,7 @@ def next_batch(queue: Iterable[Message], capacity: int) -> list[Message]:
         capacity -= len(message.text) + ENVELOPE_SIZE
         if batch and (message.sender != batch[0].sender or capacity < 0 or len(batch) == MAX_BATCH):
             break
-        if batch and (message.parts or batch[0].parts):  # An A2A task has an answer of its own.
+        if batch and (message.parts or batch[0].parts):  # A message in parts needs its own answer.
             break
         batch.append(message)
     return batch
@@ -75,16 +85,27 @@ class SessionAddress(BaseModel):
     config_dir: str | None = None
 
 
+class Input(BaseModel):
+    """One prompt that the agent is given in a turn."""
+
+    id: str
+    kind: Literal["messages", "continue"]
+    state: Literal["sent", "confirmed", "ended", "forgotten", "in_doubt", "withdrawn"] = "sent"
+
+    @property
+    def arrived(self) -> bool:
+        return self.state in ("confirmed", "ended", "forgotten")
+
+
 class Turn(BaseModel):
+    """Takes a batch of messages through the agent's runs, errors and crashes to their endings."""
+
     id: str
     messages: list[str] = []  # Those that aren't final yet.
-    handoff: str | None = None  # The input that is with the agent now.
-    confirmed: bool = False
-    carrier: str | None = None
-    heard: bool = False  # The agent has confirmed the text, at some time.
-    ending: Endings = {}  # PermissionRequested for; takes effect once the agent has stopped.
-    history_from: int | None = None  # The confirmed handoff carried our log from there on.
-    notes: dict[str, str] = {}  # They go in with the carrier.
+    inputs: list[Input] = []
+    ending: Endings = {}  # Requested endings. They take effect once the agent has stopped.
+    history_from: int | None = None  # The confirmed input held the thread's history from there on.
+    notes: dict[str, str] = {}  # They go in with the messages.
     paused: Reason | None = None
     not_before: float = 0
     errors: int = 0
@@ -96,44 +117,59 @@ class Turn(BaseModel):
     answer: Answer = Field(default_factory=Answer)  # From the runs that have ended.
     worked: bool = False  # The agent has used a tool or has died, so it may have had effects.
     reminded: bool = False  # The agent was asked to go on, and has done nothing since.
-    repeats_note: bool = False  # The present handoff asks the agent to go on once more.
+    repeats_note: bool = False  # The active input asks the agent to go on once more.
     setbacks: int = 0  # Tries in a row that the machine or the account has held up.
     try_now: bool = False  # The owner wants a try, although the account's limit hasn't reset.
     refusal: str | None = None  # The API's error, until the turn has moved for it or has failed.
     refused_session: SessionAddress | None = None  # The session that this turn has moved from.
 
-    @model_validator(mode="after")
-    def _assume_work(self) -> Self:
-        """Release 0.1.0 didn't note whether a turn had used a tool."""
-        if "worked" not in self.model_fields_set:
-            self.worked = self.heard
-        return self
+    @property
+    def active_id(self) -> str | None:
+        """The input that is with the agent now."""
+        return next((one.id for one in self.inputs if one.state in ("sent", "confirmed")), None)
+
+    @property
+    def messages_input(self) -> Input | None:
+        """The input that put the messages into the session, or may have."""
+        given = (one for one in self.inputs if one.kind == "messages")
+        return next((one for one in given if one.state not in ("withdrawn", "forgotten")), None)
+
+    @property
+    def confirmed(self) -> bool:
+        """Whether the latest input has arrived."""
+        return bool(self.inputs) and self.inputs[-1].arrived
+
+    @property
+    def delivered(self) -> bool:
+        """Whether the agent has had the messages, in any session."""
+        return any(one.arrived for one in self.inputs)
 
     @property
     def begun(self) -> bool:
-        """Until then its messages are still queued, and the batch may change."""
-        return self.heard or self.carrier is not None
+        """Until a turn has begun, its messages are still queued, and the batch may change."""
+        return self.delivered or self.messages_input is not None
 
-    def hand_over(self, handoff: str) -> None:
-        self.handoff, self.confirmed, self.paused = handoff, False, None
-        self.repeats_note, self.reminded = self.reminded, self.carrier is not None
-        self.carrier = self.carrier or handoff
+    def add_input(self, input_id: str) -> Input:
+        added = Input(id=input_id, kind="continue" if self.messages_input else "messages")
+        self.inputs.append(added)
+        self.repeats_note, self.reminded = self.reminded, added.kind == "continue"
+        self.paused = None
+        return added
 
     def confirm(self) -> None:
-        self.confirmed = self.heard = True
+        self.inputs[-1].state = "confirmed"
 
     def withdraw(self) -> None:
-        """The agent never took the handoff, and now never will."""
-        if self.carrier == self.handoff:
-            self.carrier = None
-        self.handoff, self.reminded = None, self.repeats_note
+        """The agent never took the active input, and now never will."""
+        self.inputs[-1].state, self.reminded = "withdrawn", self.repeats_note
 
-    def recall(self, remembered: bool) -> None:
-        """Before a new process starts, the transcript settles whether the text got in."""
-        if remembered:
-            self.heard = True
-        else:
-            self.carrier, self.answer, self.reminded = None, Answer(), False
+    def reconcile(self, in_transcript: set[str]) -> None:
+        """Before a new process starts, settles whether the session has the messages."""
+        if (given := self.messages_input) and given.id in in_transcript:
+            given.state = "ended"
+        elif given:
+            given.state = "forgotten" if given.arrived else "withdrawn"
+            self.answer, self.reminded = Answer(), False
 
     def use_tool(self) -> None:
         self.worked, self.reminded, self.setbacks = True, False, 0
@@ -154,8 +190,8 @@ class Turn(BaseModel):
             self.ending.setdefault(message, ending)
 
     def settle(self) -> Endings:
-        """Grants the early ends, if the agent isn't working on the turn."""
-        if self.handoff:
+        """Applies the requested endings, unless the agent is still working on the turn."""
+        if self.active_id:
             return {}
         endings, self.ending = self.ending, {}
         self.messages = [message for message in self.messages if message not in endings]
@@ -168,7 +204,7 @@ class Turn(BaseModel):
             self.end(failed("turn_timeout", f"{why} Raise turns.time_limit to allow more."))
 
     def ended(self, event: Ended, now: float, limits: Turns) -> Endings:
-        """The messages that this makes final. If any are left, the turn goes on."""
+        """Takes the end of a run. Returns the messages that become final; any others go on."""
         self.close_run(event)
         said = one_line(event.text, 300).rstrip(".")
         match event.outcome:
@@ -188,7 +224,7 @@ class Turn(BaseModel):
             case "taken_over":
                 why = "Someone else wrote into this turn, so its answer stays in the session."
                 self.end(failed("taken_over", why))
-            case "agent_failed":  # Its own words, which are all that the sender gets.
+            case "agent_failed":  # The agent's own words are all that the sender gets.
                 self.end(failed("agent_failed", f"{event.text.strip()[:10_000].rstrip('.')}."))
             case "api_error" | "agent_limit" | "bad_output" | "stopped_by_hook" as code:
                 self.end(failed(code, f"{said}."))
@@ -210,9 +246,8 @@ class Turn(BaseModel):
         """Adds a run's text, cost and denials to the turn's."""
         wrote = bool(event.answer and event.answer.text)
         self.reminded = self.reminded and not (wrote or event.forgotten)
-        if event.forgotten and self.carrier == self.handoff:
-            self.carrier = None
-        self.handoff, self.try_now = None, False
+        self.inputs[-1].state = "forgotten" if event.forgotten else "ended"
+        self.try_now = False
         self.denied += event.denied
         if event.cost:
             self.cost = (self.cost or Cost()) + event.cost
@@ -220,17 +255,22 @@ class Turn(BaseModel):
             self.answer = self.answer.then(event.answer)
 
     def crashed(self, why: Reason, now: float) -> Endings:
-        if self.handoff:  # What that run wrote is unknown, so the agent is asked for all of it.
+        if self.active_id:  # What that run wrote is unknown, so the agent is asked for all of it.
             self.answer, self.reminded = Answer(), False
             self.worked |= self.confirmed
-        self.handoff = None
+        self._lose_process()
         return self._restart(why, now)
 
     def postpone(self, why: Reason, now: float) -> None:
         """The machine can't start the agent. The turn waits, for however long that lasts."""
         delay = min(0.5 * 2 ** min(self.setbacks, 10), MAX_LAUNCH_BACKOFF)
-        self.handoff, self.setbacks = None, self.setbacks + 1
+        self._lose_process()
+        self.setbacks += 1
         self._pause(why.code, why.message, now + delay)
+
+    def _lose_process(self) -> None:
+        if self.active_id:
+            self.inputs[-1].state = "ended" if self.confirmed else "in_doubt"
 
     def _restart(self, why: Reason, now: float) -> Endings:
         self.crashes += 1

@@ -8,7 +8,7 @@ from threadline.core.errors import ThreadlineError
 from threadline.home import Home
 
 
-def _let_go() -> None:
+def _close_output() -> None:
     with open(os.devnull, "w") as nowhere:
         for stream in (1, 2):
             os.dup2(nowhere.fileno(), stream)
@@ -18,7 +18,7 @@ def _run(lock: int | None) -> None:
     # After the fork: on macOS, a child can crash in system libraries that its parent has used.
     from threadline.daemon.server import run
 
-    run(Home(), _let_go if lock is None else lambda: None, lock)
+    run(Home(), _close_output if lock is None else lambda: None, lock)
 
 
 def main() -> None:

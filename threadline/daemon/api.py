@@ -1,38 +1,45 @@
-"""The control API. Each request is the owner's or a session's, by the process that made it."""
+"""Serves the routes over HTTP."""
 
+from collections.abc import AsyncIterator, Callable
 from functools import partial
 
 from aiohttp import web
 
-from threadline.api.http import MAX_BODY, conventions, reply
-from threadline.api.routes import messages, setup, threads
-from threadline.api.routing import Call, Life, Route, Services
-from threadline.daemon.callers import caller_of
-from threadline.features.a2a import routes as a2a
-from threadline.features.audit import routes as audit
-from threadline.features.memory import routes as memory
-from threadline.features.peers import routes as peers
-from threadline.features.review import routes as review
-from threadline.router.permissions import THE_OWNER
-from threadline.router.service import Router
+from threadline.api.http import MAX_BODY, conventions, line, reply
+from threadline.api.routing import Call, Route, Stream
+from threadline.daemon.wiring import App
+from threadline.router.permissions import THE_OWNER, Caller
 
 
-def control_api(
-    router: Router, services: Services, life: Life, *, page: bool = False
-) -> web.Application:
-    """With `page`, the part that the web page uses, whose token stands for the owner."""
+def control_api(app: App, caller_of: Callable[[web.Request], Caller] | None) -> web.Application:
+    """With no `caller_of`, serves the web page's routes. The page's token stands for the owner."""
 
     async def handle(route: Route, request: web.Request) -> web.StreamResponse:
-        caller = THE_OWNER if page else caller_of(router, request)
+        caller = caller_of(request) if caller_of else THE_OWNER
         if not route.sessions:
             caller.require_owner()
-        result = await route.handler(Call(request, caller, router, services, life))
-        return result if isinstance(result, web.StreamResponse) else reply(result)
+        body, key = await request.read(), request.headers.get("Idempotency-Key", "")
+        asked = request.match_info, request.query, body, key, f"{request.method} {request.raw_path}"
+        result = route.handler(Call(app.store, caller, *asked))
+        return (
+            await stream(request, result)
+            if isinstance(result, AsyncIterator)
+            else reply(await result)
+        )
 
-    app = web.Application(middlewares=[conventions], client_max_size=MAX_BODY)
-    for module in (messages, threads, review, audit, memory, peers, a2a, setup):
-        for route in module.routes:
-            if route.page or not page:
-                path = "/{token}" * page + route.path
-                app.router.add_route(route.method, path, partial(handle, route))
-    return app
+    async def stream(request: web.Request, batches: Stream) -> web.StreamResponse:
+        response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
+        async for batch in batches:
+            await response.prepare(request)  # Until now, an error is an ordinary response.
+            await response.write(b"".join(map(line, batch)))
+            if app.router.leaving.is_set():
+                if not app.daemon.successor:
+                    await response.write(line({"stopping": True}))
+                break
+        return response
+
+    served = web.Application(middlewares=[conventions], client_max_size=MAX_BODY)
+    for route in (route for route in app.routes if caller_of or route.page):
+        path = route.path if caller_of else f"/{{token}}{route.path}"
+        served.router.add_route(route.method, path, partial(handle, route))
+    return served

@@ -3,14 +3,12 @@
 import socket
 import struct
 import sys
-from pathlib import Path
 
 import psutil
 from aiohttp import web
 
-from threadline.core.entry import Launch, Process
-from threadline.harness.base import Files
-from threadline.router.launcher import claimant
+from threadline.core.work import Launch, Process
+from threadline.router.launcher import Launcher
 from threadline.router.permissions import THE_OWNER, Caller
 from threadline.router.service import Router
 from threadline.system.process import launch_of
@@ -30,26 +28,21 @@ def _pid(request: web.Request) -> int:
         return int(struct.unpack("3i", credentials)[0])
 
 
-def caller_of(router: Router, request: web.Request) -> Caller:
+def caller_of(router: Router, launcher: Launcher, request: web.Request) -> Caller:
     """A session's command descends from its process, or has at least kept its mark."""
-    launches = router.pool.launches()
-    # No pid is told across process namespaces, and none of our sessions is outside ours.
+    launches = router.launches()
+    # No pid is given across process namespaces, and none of our sessions is outside ours.
     if not (launches and (pid := _pid(request))):
         return THE_OWNER
-    agents = {
-        launch: _agent(router, controller.entry.launch) for launch, controller in launches.items()
-    }
     try:
-        launch = launch_of(pid, agents)
+        found = launch_of(pid, {launch.id: _agent(launcher, launch) for _, launch in launches})
     except psutil.NoSuchProcess:
         raise ConnectionResetError from None  # Gone, and so not known to be the owner.
-    return Caller(router.store.thread(launches[launch].thread.id)) if launch else THE_OWNER
+    thread = next((thread for thread, launch in launches if launch.id == found), None)
+    return Caller(router.store.threads.get(thread.id)) if thread else THE_OWNER
 
 
-def _agent(router: Router, launch: Launch | None) -> Process | None:
-    assert launch
-    if launch.process:
-        return launch.process
+def _agent(launcher: Launcher, launch: Launch) -> Process | None:
     # An agent can call before its worker has seen it start.
-    claimed = claimant(Files(Path(router.hub.home.path), launch.id))
-    return claimed[0] if claimed else None
+    claimed = None if launch.process else launcher.claimant(launcher.files(launch.id))
+    return claimed[0] if claimed else launch.process

@@ -7,17 +7,16 @@ from pathlib import Path
 
 from threadline.changes.git import require_version as require_git
 from threadline.core.errors import ThreadlineError
-from threadline.features.memory import memoir
 from threadline.harness.base import Check
-from threadline.harness.registry import HARNESSES, agent_environment
+from threadline.harness.builtin import HARNESSES
 from threadline.home import Home
-from threadline.router.hub import load_config
+from threadline.router.config_file import load_config
 from threadline.store.schema import inspect, migrations, require_sqlite
 from threadline.tmux import server as tmux
 
 
 def examine(home: Home) -> list[Check]:
-    env = agent_environment()
+    env = HARNESSES.environment()
     git, sqlite = _check("git", require_git), _check("sqlite", require_sqlite)
     if git.status == "failed":
         git.status = "warning"  # Messages flow without it.
@@ -53,8 +52,10 @@ def _tmux() -> str:
 
 
 def _memoir(home: Home) -> list[Check]:
-    with suppress(ThreadlineError, OSError):  # The check of the settings tells of that.
+    with suppress(ThreadlineError, OSError):  # The check of the config reports these.
         if load_config(home).memory.enabled:
+            from threadline.features.memory import memoir  # TEMPORARY
+
             check = _check("memoir", lambda: _output(memoir.find(), "--version"))
             check.status = "ok" if check.status == "ok" else "warning"  # Messages flow without it.
             return [check]

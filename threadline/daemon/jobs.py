@@ -3,17 +3,15 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
+from threadline.api.feature import Job
 from threadline.core.errors import ThreadlineError
 
 log = logging.getLogger(__name__)
 
 FIRST_PAUSE = 1.0
 LONGEST_PAUSE = 60.0
-
-Job = Callable[[], Awaitable[None]]
 
 
 @dataclass
@@ -60,7 +58,7 @@ class Jobs:
 
 
 def _cause(error: BaseException) -> str:
-    """Not the text of just any exception, which may quote a message."""
+    """Leaves out an unknown exception's text, which may quote a message."""
     if isinstance(error, BaseExceptionGroup):
         return _cause(error.exceptions[0])
     if isinstance(error, ThreadlineError):

@@ -8,7 +8,9 @@ MAX_BYTES = 1024 * 1024
 BACKUPS = 3
 
 
-class Discreet(logging.Formatter):
+class RedactingFormatter(logging.Formatter):
+    """Leaves out text that Threadline didn't write."""
+
     def format(self, record: logging.LogRecord) -> str:
         # An exception's text, or another library's message, may quote the data at fault.
         ours = record.name.startswith("threadline")
@@ -23,7 +25,7 @@ class Discreet(logging.Formatter):
 
 def log_to(path: str) -> None:
     handler = RotatingFileHandler(path, maxBytes=MAX_BYTES, backupCount=BACKUPS, encoding="utf-8")
-    handler.setFormatter(Discreet())
+    handler.setFormatter(RedactingFormatter())
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
     logging.getLogger("threadline").setLevel(logging.INFO)
     logging.raiseExceptions = False  # A full disk mustn't stop the daemon.

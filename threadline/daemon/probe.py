@@ -6,18 +6,17 @@ import logging
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import TypeVar
 
-from threadline.core.entry import Pane, Process
 from threadline.core.errors import ThreadlineError
 from threadline.core.models import new_id
 from threadline.core.text import one_line
-from threadline.harness.base import Check, Command, Cursor, Files
+from threadline.core.work import Pane, Process
+from threadline.harness.base import Check, Command, Cursor
 from threadline.harness.feed import Feed
-from threadline.harness.registry import agent_environment
-from threadline.router import launcher
-from threadline.router.hub import Hub
+from threadline.home import Home
+from threadline.router import launch_files
+from threadline.router.launcher import Launcher
 from threadline.system import process
 from threadline.tmux import panes
 
@@ -47,84 +46,76 @@ sys.stdin.readline()
 """
 
 
-async def run(hub: Hub, tokens: set[str]) -> list[Check]:
-    """`tokens` are those that the tools' port accepts from a probe."""
-    probe = _Probe(hub)
-    tokens.add(probe.token)
-    try:
-        problem = await probe.deliver()
-    except Exception as error:
-        if isinstance(error, ThreadlineError):
-            cause = error.message
-        elif isinstance(error, OSError):
-            cause = hub.home.explain(error).message
-        else:
-            log.exception("the probe failed")
-            cause = f"Threadline failed with {type(error).__name__}. See {hub.home.log}."
-        why = f"A test process failed at {probe.step}. {cause}"
-        return [Check(name="delivery", status="failed", message=why)]
-    finally:
-        tokens.discard(probe.token)
-        await probe.clean_up()
-    delivered = Check(name="delivery", status="ok", message="a test process in tmux answered")
-    if problem:
-        why = f"A session can't reach its tools at {hub.url}: {one_line(problem, 200)}."
-        return [delivered, Check(name="tools", status="failed", message=why)]
-    return [delivered, Check(name="tools", status="ok", message=hub.url)]
+class Probe:
+    """One test process, from its launch to its exit. The tools' port must accept its `token`."""
 
-
-class _Probe:
-    """One test process, from its launch to its exit."""
-
-    def __init__(self, hub: Hub) -> None:
-        self.token, self.step = secrets.token_urlsafe(), "its launch"
-        self._hub, self._files = hub, Files(Path(hub.home.path), new_id("l"))
+    def __init__(self, home: Home, launcher: Launcher, url: str, env: dict[str, str]) -> None:
+        self.token, self._step = secrets.token_urlsafe(), "its launch"
+        self._home, self._launcher, self._url, self._env = home, launcher, url, env
+        self._files, self._woken = launcher.files(new_id("l")), asyncio.Event()
         self._claim: tuple[Process, Pane] | None = None
-        self._woken = asyncio.Event()
-        self._stop_watching_exit: Callable[[], None] = lambda: None
 
-    async def deliver(self) -> str:
+    async def run(self) -> list[Check]:
+        try:
+            problem = await self._deliver()
+        except Exception as error:
+            why = f"A test process failed at {self._step}. {self._explain(error)}"
+            return [Check(name="delivery", status="failed", message=why)]
+        finally:
+            await self._clean_up()
+        delivered = Check(name="delivery", status="ok", message="a test process in tmux answered")
+        if problem:
+            why = f"A session can't reach its tools at {self._url}: {one_line(problem, 200)}."
+            return [delivered, Check(name="tools", status="failed", message=why)]
+        return [delivered, Check(name="tools", status="ok", message=self._url)]
+
+    def _explain(self, error: Exception) -> str:
+        if isinstance(error, ThreadlineError | OSError):
+            return (self._home.explain(error) if isinstance(error, OSError) else error).message
+        log.exception("the probe failed")
+        return f"Threadline failed with {type(error).__name__}. See {self._home.log}."
+
+    async def _deliver(self) -> str:
         """Returns what kept the process from its tools, if anything."""
         files, feed, cursor = self._files, Feed(self._files), Cursor()
-        launcher.make_files(files)
-        command = Command(feed.wrap([*launcher.bare_python(), "-c", _PROGRAM]), agent_environment())
-        argv = launcher.write_script(files, command, "/", self._hub.umask, interactive=False)
-        self._hub.watcher.watch([files.spool], self._woken.set)
-        await panes.open_pane(self._hub.home.tmux_socket, files.launch, "doctor", argv)
+        launch_files.make_files(files)
+        command = Command(feed.wrap([*launch_files.bare_python(), "-c", _PROGRAM]), self._env)
+        argv = self._launcher.prepare(files, command, "/", None, interactive=False)
+        self._launcher.watch([files.spool], self._woken.set)
+        await self._launcher.start(files, "doctor", argv)
         await self._until(lambda: files.spool.stat().st_size)
-        started, _ = self._claim = await self._until(lambda: launcher.claimant(files))
+        started, _ = self._claim = await self._until(lambda: launch_files.claimant(files))
 
-        self.step = "watching for its exit"
-        self._stop_watching_exit = process.on_exit(started.pid, self._woken.set)
+        self._step = "watching for its exit"
+        self._launcher.watch_exit(started, self._woken.set)
 
-        self.step = "answering its input"
+        self._step = "answering its input"
         headers = {
             "Authorization": f"Bearer {self.token}",
             "Accept": "application/json, text/event-stream",
             "Content-Type": "application/json",
         }
-        await feed.give("question", {"url": f"{self._hub.url}/mcp", "headers": headers})
+        await feed.give("question", {"url": f"{self._url}/mcp", "headers": headers})
         lines = await self._until(lambda: cursor.new_lines(files.spool), while_alive=started)
 
-        self.step = "its exit"
+        self._step = "its exit"
         await feed.give("end", None)
         await self._until(lambda: not process.is_alive(started))
         return str(json.loads(lines[-1]))
 
-    async def clean_up(self) -> None:
-        self._stop_watching_exit()
-        self._hub.watcher.forget(self._woken.set)
+    async def _clean_up(self) -> None:
+        self._launcher.stop_watching(self._woken.set)
         try:
             with suppress(OSError, ThreadlineError):  # The check has reported the cause.
-                if not launcher.forfeit(self._files):
-                    self._claim = self._claim or launcher.claimant(self._files)
+                if not launch_files.forfeit(self._files):
+                    self._claim = self._claim or launch_files.claimant(self._files)
                 if self._claim:
                     started, pane = self._claim
                     await asyncio.to_thread(process.reap, started.pid, self._files.launch, None)
                     await panes.remove_dead(pane, started.pid)
         finally:
             with suppress(OSError):
-                launcher.remove_files(self._files)
+                launch_files.remove_files(self._files)
 
     async def _until(self, look: Callable[[], T | None], while_alive: Process | None = None) -> T:
         deadline = asyncio.get_running_loop().time() + STEP_TIMEOUT

@@ -1,10 +1,11 @@
-"""The daemon's life: one for each home, from taking the lock to letting go."""
+"""Runs a home's one daemon, from taking the lock until it stops or is replaced."""
 
 import asyncio
 import gc
 import logging
 import os
 import signal
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -12,22 +13,20 @@ from functools import partial
 from aiohttp import web
 
 import threadline
-from threadline.api.routing import Life, Services
 from threadline.daemon.api import control_api
+from threadline.daemon.callers import caller_of
 from threadline.daemon.control_socket import ControlSocket
-from threadline.daemon.jobs import Job
 from threadline.daemon.lock import HomeLock, identity
 from threadline.daemon.logs import log_to
 from threadline.daemon.loopback import Loopback, bind
-from threadline.features import titles
-from threadline.features.notify import Notifier
+from threadline.daemon.wiring import App
+from threadline.harness.builtin import HARNESSES
 from threadline.home import Home
-from threadline.router import restore_detection, tidy
+from threadline.router.launcher import Launcher
 from threadline.router.service import Router
 from threadline.system import descriptors
 from threadline.tmux.server import TmuxError, restore_socket
 from threadline.web.auth import PREFIX
-from threadline.web.site import Site
 
 log = logging.getLogger(__name__)
 
@@ -59,36 +58,20 @@ async def _serve(
 ) -> str | None:
     """Returns the interpreter that should take over, if any."""
     listener = bind(home)
-    router = Router(home, umask, f"http://127.0.0.1:{listener.getsockname()[1]}")
-    life, services = Life(router), Services(router)
-    restore_detection.settle(router.hub)  # Once the couriers are there, to tell the senders.
-    loopback = Loopback(router, services)
+    url, launcher = f"http://127.0.0.1:{listener.getsockname()[1]}", Launcher(home, umask)
+    app = App(home, time.time, HARNESSES, launcher, url)
+    router, loopback = app.router, Loopback(app.toolsets, app.router.tools_ready)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, life.leave)
-    pages = control_api(router, services, life, page=True)
-    Site(router.hub, services.reviews, services.gate, life.leaving).add_to(pages)
+        asyncio.get_running_loop().add_signal_handler(number, router.leave)
+    pages = control_api(app, None)
+    app.site.add_to(pages)
     loopback.app.add_subapp(PREFIX, pages)
     control, local = runners = [
-        web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
-        for app in (control_api(router, services, life), loopback.app)
+        web.AppRunner(served, access_log=None, handler_cancellation=True, shutdown_timeout=1)
+        for served in (control_api(app, partial(caller_of, router, launcher)), loopback.app)
     ]
-    await services.listener.sync()
-    jobs: dict[str, Job] = {
-        "tidy": partial(tidy.keep_tidy, router.hub),
-        "expiry": partial(tidy.expire_held_messages, router.hub, router.settle),
-        "journal mark": partial(restore_detection.keep_mark, router.hub),
-        "notify": Notifier(router.hub).follow,
-        "titles": partial(titles.follow, router.hub),
-        "peers": services.exchange.run,
-        "a2a server": services.listener.run,
-        "a2a client": services.transport.run,
-        "reviews": services.reviews.run,
-        "audit": services.audits.recorder.run,
-        "memory": services.memories.run,
-        "tools": loopback.host_tools,
-    }
-    for name, job in jobs.items():
-        services.jobs.start(name, job)
+    await app.start()
+    app.jobs.start("tools", loopback.host_tools)
     socket = None
     try:
         for runner in runners:
@@ -96,32 +79,35 @@ async def _serve(
         await web.SockSite(local, listener).start()
         assert control.server
         socket = ControlSocket(home, control.server)
-        restore = partial(_restore_files, home, identity(home.database), lock, socket, life)
-        services.jobs.start("files", restore)
+        restore = partial(_restore_files, home, identity(home.database), lock, socket, router)
+        app.jobs.start("files", restore)
         log.info("Threadline %s listens, as pid %d", threadline.__version__, os.getpid())
         on_ready()
         gc.freeze()  # What is there by now stays, and needn't be searched for garbage again.
-        await life.leaving.wait()
+        await router.leaving.wait()
     finally:
         if socket:
             await socket.close()
         await asyncio.gather(*(runner.cleanup() for runner in runners))
-        await services.jobs.close()
-        await router.close()
+        await app.close()
         log.info("stopped")
-    return life.successor
+    return app.daemon.successor
 
 
 async def _restore_files(
-    home: Home, database: tuple[int, int] | None, lock: HomeLock, socket: ControlSocket, life: Life
+    home: Home,
+    database: tuple[int, int] | None,
+    lock: HomeLock,
+    socket: ControlSocket,
+    router: Router,
 ) -> None:
     """Makes the lock and the sockets again when a person or a cleaner of /tmp deletes them."""
     had_tmux = False
-    while not life.leaving.is_set():
+    while not router.leaving.is_set():
         if identity(home.database) != database:
             # What this daemon accepted from now on would be stored in a file that has no name.
             log.warning("the database was deleted or replaced, so the daemon stops")
-            return life.leave()
+            return router.leave()
         lock.restore()
         socket.restore()
         if had_tmux and not os.path.exists(home.tmux_socket):

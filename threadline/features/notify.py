@@ -7,115 +7,100 @@ import os
 import signal
 from contextlib import suppress
 from itertools import groupby
-from typing import Any
 
+from threadline import shapes
 from threadline.api import views
-from threadline.core.attention import FORGOTTEN, NEEDS_OWNER
-from threadline.core.errors import ThreadlineError
-from threadline.core.models import OWNER
+from threadline.api.feature import Feature, Job
+from threadline.core.attention import MAY_NEED_OWNER, NEEDS_OWNER
+from threadline.core.journal import ApprovalChanged, JournalEntry, MessageMoved, Said, Waiting
+from threadline.core.models import OWNER, Message
 from threadline.core.states import FINAL
 from threadline.core.text import one_line
-from threadline.harness.registry import agent_environment
-from threadline.router.hub import Hub
-from threadline.store.database import JournalEntry
+from threadline.router.service import Router
 
 log = logging.getLogger(__name__)
 
-NAME = "notify"
-TIME_LIMIT = 30
+COMMAND_TIMEOUT = 30
 
 
-def _notice(event: dict[str, Any]) -> tuple[str, str] | None:
-    """Its kind and its text, if the event is worth telling."""
-    match event["kind"], event["data"]:
-        case "answered", {"reply": str(reply)}:
-            return "answered", reply
-        case "remark", {"text": str(text)}:
-            return "remark", text
-        case "failed", {"error": {"message": str(why)}}:
-            return "failed", why
-        case "approval", {"state": "pending", "id": request, "tool": tool, "detail": detail}:
-            return "approval", f"{request}: {tool} {detail}"
-        case "waiting", {"repeat": True}:
-            return None
-        case "waiting", {"waiting_on": {"code": code, "message": why}} if code in NEEDS_OWNER:
-            return "waiting", why
-    return None
+class Notifier(Feature):
+    """Turns journal events into notices. A crash may lose a notice, but never repeats one."""
 
-
-class Notifier:
-    def __init__(self, hub: Hub) -> None:
-        self._hub, self._store = hub, hub.store
-        self._stored = self._store.position(NAME)  # None while no command is set.
-        self._after = self._store.journal_end() if self._stored is None else self._stored
+    def __init__(self, router: Router) -> None:
+        self._router, self._store = router, router.store
+        self._follower = self._store.follower("notify")
         self._reminders: dict[str, asyncio.Task[None]] = {}
 
-    async def follow(self) -> None:
-        while True:
-            changed = self._store.next_change(None)
-            try:
-                await self._catch_up()
-            except ThreadlineError:
-                log.exception("notifying failed")
-            await changed.wait()
+    def jobs(self) -> dict[str, Job]:
+        return {"notify": lambda: self._follower.run(self._handle, self._command)}
 
-    async def _catch_up(self) -> None:
-        command = self._hub.config.notify.command
-        if not command:
-            self._after = self._store.journal_end()
-        if bool(command) == (self._stored is None):
-            self._save(self._after if command else None)
-        while command and (entries := self._store.journal(self._after, None)):
-            for alike in [list(group) for _, group in groupby(entries, self._news)]:
-                self._after = alike[-1].seq
-                event = views.event(self._store, alike[0])
-                if (notice := _notice(event)) and not self._between_agents(alike[0]):
-                    self._save(self._after)
-                    await _run(command, event, *notice)
-                elif event["kind"] == "waiting" and not event["data"].get("repeat"):
-                    self._remind(event)
+    def _command(self) -> str:
+        return self._router.config.notify.command
 
-    def _remind(self, event: dict[str, Any]) -> None:
+    async def _handle(self, entries: list[JournalEntry]) -> None:
+        for alike in [list(group) for _, group in groupby(entries, self._news_key)]:
+            entry, event = alike[0], alike[0].event
+            if notice := self._notice(entry):
+                self._follower.checkpoint(alike[-1].seq)
+                await self._notify(views.event(self._store, entry), *notice)
+            elif isinstance(event, Waiting) and not event.repeat:
+                self._remind(views.event(self._store, entry), event.waiting_on.code)
+
+    def _notice(self, entry: JournalEntry) -> tuple[str, str] | None:
+        """The notice's kind and text, if the owner should hear of the event."""
+        if (message := self._ended(entry)) and message.sender != OWNER:
+            thread = self._store.threads.get(message.thread)
+            if message.kind == "request" or (thread and thread.delegated):
+                return None  # The outcome goes back to its sender, who is no person here.
+        match entry.event:
+            case MessageMoved(kind="answered") if message and message.reply is not None:
+                return "answered", message.reply
+            case MessageMoved(kind="failed", error=error) if error:
+                return "failed", error.message
+            case Said(kind="remark", text=text):
+                return "remark", text
+            case ApprovalChanged(state="pending") as asked:
+                return "approval", f"{asked.id}: {asked.tool} {asked.detail}"
+            case Waiting(repeat=False, waiting_on=reason) if reason.code in NEEDS_OWNER:
+                return "waiting", reason.message
+        return None
+
+    def _remind(self, event: shapes.Event, code: str) -> None:
         async def if_it_lasts() -> None:
-            await asyncio.sleep(self._hub.config.notify.patience)
+            await asyncio.sleep(self._router.config.notify.patience)
             del self._reminders[thread]
-            now, command = self._store.entry(thread).waiting_on, self._hub.config.notify.command
-            if command and now and now.code == reason["code"]:
-                await _run(command, event, "waiting", now.message)
+            if (reason := self._store.states.work(thread).waiting_on) and reason.code == code:
+                await self._notify(event, "waiting", reason.message)
 
-        thread, reason = event["thread"], event["data"]["waiting_on"]
-        if earlier := self._reminders.pop(thread, None):
+        if earlier := self._reminders.pop(thread := event["thread"], None):
             earlier.cancel()
-        if reason["code"] in FORGOTTEN:
+        if code in MAY_NEED_OWNER:
             self._reminders[thread] = asyncio.create_task(if_it_lasts())
 
-    def _between_agents(self, entry: JournalEntry) -> bool:
-        """An outcome that goes back to another thread is that thread's news."""
-        message = self._store.message(entry.message or "") if entry.kind in FINAL else None
-        if message is None or message.sender == OWNER:
-            return False
-        thread = self._store.thread(message.thread)
-        return message.kind == "request" or bool(thread and thread.delegated)
+    def _ended(self, entry: JournalEntry) -> Message | None:
+        return self._store.messages.get(entry.message or "") if entry.kind in FINAL else None
 
-    def _news(self, entry: JournalEntry) -> object:
-        """The messages of one turn end together, and are one piece of news."""
-        message = self._store.message(entry.message or "") if entry.kind in FINAL else None
+    def _news_key(self, entry: JournalEntry) -> object:
+        """The messages of one turn end together, and get one notice."""
+        message = self._ended(entry)
         return (entry.kind, message.turn) if message and message.turn else entry.seq
 
-    def _save(self, seq: int | None) -> None:
-        self._store.save_position(NAME, seq)
-        self._stored = seq
+    async def _notify(self, event: shapes.Event, kind: str, text: str) -> None:
+        if command := self._command():
+            await _run(command, self._router.harnesses.environment(), event, kind, text)
 
 
-async def _run(command: str, event: dict[str, Any], kind: str, text: str) -> None:
+async def _run(
+    command: str, env: dict[str, str], event: shapes.Event, kind: str, text: str
+) -> None:
     # Only by variables and standard input: the agent's words never become part of the command.
     thread = event["name"] or event["thread"]
-    told = {"THREADLINE_EVENT": kind, "THREADLINE_THREAD": thread}
-    told["THREADLINE_TEXT"] = one_line(f"{thread} {kind}: {text}", 300)
+    notice = {"THREADLINE_EVENT": kind, "THREADLINE_THREAD": thread}
+    notice["THREADLINE_TEXT"] = one_line(f"{thread} {kind}: {text}", 300)
     try:
         process = await asyncio.create_subprocess_shell(
             command,
-            env=agent_environment() | told,
+            env=env | notice,
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.DEVNULL,
             stderr=asyncio.subprocess.DEVNULL,
@@ -125,7 +110,9 @@ async def _run(command: str, event: dict[str, Any], kind: str, text: str) -> Non
         log.exception("the notify command can't start")
         return
     try:
-        await asyncio.wait_for(process.communicate(f"{json.dumps(event)}\n".encode()), TIME_LIMIT)
+        await asyncio.wait_for(
+            process.communicate(f"{json.dumps(event)}\n".encode()), COMMAND_TIMEOUT
+        )
     except TimeoutError:
         with suppress(ProcessLookupError, PermissionError):  # The latter on macOS, for zombies.
             os.killpg(process.pid, signal.SIGKILL)

@@ -2,33 +2,33 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from threadline.core.models import Profile, Thread
-from threadline.router.hub import Hub
+from threadline.core.models import Thread
+from threadline.router.service import Router
 
 MASK = "[secret]"
 SHORTEST = 6
 
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASS|_PWD|CREDENTIAL|COOKIE|AUTH(?!OR(_|$|ITY))", re.I)
-# What we hand out and keep no copy of, and what gives itself away.
+# Secrets that are known by their form: our A2A tokens and invitations, and API keys.
 _SHAPES = r"tla_[\w-]{43}|(?i:tl1-[a-z2-7]{80,})|sk-ant-[\w-]{20,}"
 _URL_PASSWORD = r"://[^\s/:@]{0,200}:([^\s/@]{1,200})@"
 
 
-class Scrubber:
-    """It remembers all that it has seen, since a token may be quoted after its process has gone."""
+SecretSource = Callable[[], Iterable[str]]
 
-    def __init__(self, hub: Hub, *, every_value: bool) -> None:
+
+class Scrubber:
+    """Masks secrets in text. It never forgets one, as a token may be quoted after its use."""
+
+    def __init__(self, router: Router, sources: list[SecretSource], *, every_value: bool) -> None:
         """With `every_value`, all that was given with --env counts, whatever its name."""
-        self._hub, self._every_value = hub, every_value
+        self._router, self._sources, self._every_value = router, sources, every_value
         self._known: set[str] = set()
 
     def learn(self, *threads: Thread | None) -> None:
-        profiles = [thread.profile for thread in threads if thread]
-        for secret in _held(self._hub, profiles, self._every_value):
+        for secret in self._held([thread for thread in threads if thread]):
             lines = (line.strip() for line in secret.splitlines())
             self._known.update(line for line in lines if len(line) >= SHORTEST)
 
@@ -38,22 +38,17 @@ class Scrubber:
             text = text.replace(secret, MASK)
         return text
 
-
-def _held(hub: Hub, profiles: list[Profile], every_value: bool) -> Iterator[str]:
-    store = hub.store
-    yield from _in_environment(os.environ, named_only=True)
-    profiles += [agent.profile for agent in store.agents()]
-    for controller in hub.pool.launches().values():
-        assert controller.entry.launch
-        profiles.append(controller.thread.profile)
-        yield controller.entry.launch.token
-    for profile in profiles:
-        yield from _in_environment(profile.env, named_only=profile.personal or not every_value)
-    yield (store.setting("ui_token") or "").partition(" ")[2]
-    yield store.setting("admission") or ""
-    yield from store.credentials()
-    with suppress(OSError, ValueError):
-        yield Path(hub.home.join("identity.key")).read_text("utf-8-sig")
+    def _held(self, threads: list[Thread]) -> Iterator[str]:
+        yield from _in_environment(os.environ, named_only=True)
+        for thread, launch in self._router.launches():
+            threads.append(thread)
+            yield launch.token
+        profiles = [thread.profile for thread in threads if not thread.remote]
+        for profile in profiles + [agent.profile for agent in self._router.store.agents.all()]:
+            named_only = profile.personal or not self._every_value
+            yield from _in_environment(profile.env, named_only=named_only)
+        for source in self._sources:
+            yield from source()
 
 
 def _in_environment(env: Mapping[str, str], *, named_only: bool) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""What the router needs from a harness. To add one, implement these and list it in `registry`."""
+"""What the router needs from a harness. To add one, implement these and list it in `builtin`."""
 
 import re
 from abc import ABC, abstractmethod
@@ -9,10 +9,11 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from threadline.core.entry import Launch, ResumeEntry
 from threadline.core.errors import UsageError
-from threadline.core.events import Event, PendingWork
 from threadline.core.models import Access, Approval, Cost, Message, Profile, Reason
+from threadline.core.session_events import Event, PendingWork
+from threadline.core.turn import BATCH_CAPACITY
+from threadline.core.work import Launch, ResumeEntry, WorkState
 
 _LONGEST_SPOOL = 8 * 1024 * 1024  # Only a new process starts a new one.
 
@@ -68,8 +69,11 @@ class Invocation:
 
 @dataclass(frozen=True)
 class Start:
+    """What `Harness.prepare` builds a command from."""
+
     profile: Profile
     entry: ResumeEntry
+    launch: Launch
     files: Files
     env: dict[str, str]
     invocation: Invocation
@@ -139,9 +143,10 @@ class Session(ABC):
     """One running process. A new daemon builds it again from the launch and its cursor."""
 
     cursor: Cursor
-    capacity: int = 256_000  # Characters that a batch of messages should stay within.
+    capacity: int = BATCH_CAPACITY  # Characters that a batch of messages should stay within.
+    started: bool = True  # If not, `start` is called after each `poll`.
     gated: bool = False  # Its tools wait for `Files.gate`. If not, its input waits instead.
-    cancels_unconfirmed: bool = False  # `interrupt` names the handoff, so it can't come too soon.
+    cancels_unconfirmed: bool = False  # `interrupt` names the input, so it can't come too soon.
     busy: bool = False  # With work of its own, so that it mustn't be closed for being idle.
     running: bool = False  # In a run, whoever started it.
     occupied: bool = False  # Its screen is at work, as on what a person has typed.
@@ -152,20 +157,20 @@ class Session(ABC):
         self.launch, self.files = launch, files
         self.pending: list[PendingWork] = []
 
-    async def poll(self, entry: ResumeEntry) -> None:
-        """Before each `read` of a living process: looks at what the spool can't tell.
-
-        A full disk loses output without a sign, so a session that has gone quiet is checked
-        against the agent's own transcript.
-        """
+    async def start(self) -> None:
+        """Takes the next step of the program's handshake. A new daemon may repeat a step."""
         return
 
     @abstractmethod
-    def read(self, *, alive: bool) -> list[Event]:
-        """What has happened since the cursor."""
+    async def poll(self, entry: ResumeEntry, work: WorkState, *, alive: bool) -> list[Event]:
+        """Returns what has happened since the cursor, and gives the replies that the program needs.
+
+        A full disk loses output without a sign, so check a session that has gone quiet against
+        the agent's own transcript.
+        """
 
     @abstractmethod
-    async def offer(self, handoff: Prompt) -> Reason | None:
+    async def offer(self, prompt: Prompt) -> Reason | None:
         """Called again and again, by any daemon, until confirmed. The agent must take it once."""
 
     @abstractmethod
@@ -195,8 +200,8 @@ class Session(ABC):
         """On a screen: adds the notes to what a person types next."""
         return
 
-    def withdraw(self, handoff: str) -> bool:
-        """True only if the agent hasn't taken the handoff, and now can't."""
+    def withdraw(self, input_id: str) -> bool:
+        """True only if the agent hasn't taken the input, and now can't."""
         return False
 
     def outdated(self, entry: ResumeEntry) -> bool:
@@ -204,7 +209,23 @@ class Session(ABC):
         return self.cursor.offset > _LONGEST_SPOOL
 
 
+@dataclass(frozen=True)
+class Capabilities:
+    """What Threadline can do through a harness, which may be less than the program can."""
+
+    access_levels: tuple[Access, ...] = ("full",)  # Those that the harness enforces.
+    screen: bool = False  # A session can run in a pane, where a person types too.
+    steer: bool = False  # A later input can join a running turn.
+    stream: bool = False  # The agent's text is reported as it is written.
+    fork: bool = False  # A session can be copied into a new one.
+    records_tool_output: bool = False  # The transcript shows what each tool gave the model.
+
+
 class Harness(ABC):
+    """One kind of agent program: how to start it, and where it keeps its sessions."""
+
+    capabilities = Capabilities()
+
     @abstractmethod
     def validate(self, profile: Profile) -> None:
         """Raises if this harness can never run the profile."""
@@ -223,13 +244,16 @@ class Harness(ABC):
 
     @abstractmethod
     def prepare(self, start: Start) -> Command:
-        """Writes what `start.entry.launch` needs. May block.
+        """Writes what `start.launch` needs. May block.
 
         A `UsageError` fails the turn's messages. Any other error makes them wait.
         """
 
     @abstractmethod
-    def session(self, profile: Profile, entry: ResumeEntry, files: Files) -> Session: ...
+    def session(
+        self, profile: Profile, entry: ResumeEntry, work: WorkState, files: Files
+    ) -> Session:
+        """Attends to the process of `work.launch`."""
 
     @abstractmethod
     def transcript(self, entry: ResumeEntry) -> str | None:
@@ -237,7 +261,7 @@ class Harness(ABC):
 
     @abstractmethod
     def remembered(self, transcript: str) -> set[str]:
-        """The handoffs that are in it."""
+        """The inputs that are in it."""
 
     # What only some harnesses have.
 
@@ -245,7 +269,7 @@ class Harness(ABC):
         """Drops what one of this harness's sessions sets for its own children."""
         return env
 
-    def rival(self, entry: ResumeEntry) -> int | None:
+    def rival(self, entry: ResumeEntry, ours: Launch | None) -> int | None:
         """The pid of a process, not ours, that runs the session."""
         return None
 

@@ -1,4 +1,4 @@
-"""The harnesses, by name."""
+"""Finds a harness by its name, and builds the environment that agents start with."""
 
 import os
 
@@ -6,37 +6,23 @@ from threadline.core.errors import UsageError
 from threadline.core.models import Profile
 from threadline.core.text import one_line
 from threadline.harness.base import Harness
-from threadline.harness.claude.harness import Claude
-from threadline.harness.codex.harness import Codex
-from threadline.harness.command.harness import Program
 from threadline.system.environment import with_direct_loopback, without_shell
 
-HARNESSES: dict[str, Harness] = {"claude": Claude(), "codex": Codex(), "command": Program()}
 
+class Harnesses(dict[str, Harness]):
+    """The harnesses that a daemon can run, by name."""
 
-def harness_named(name: str) -> Harness:
-    if name not in HARNESSES:
-        known = ", ".join(HARNESSES)
-        raise UsageError(
-            "unknown_harness", f"There is no harness {one_line(name, 40)}. Use: {known}"
-        )
-    return HARNESSES[name]
+    def __missing__(self, name: str) -> Harness:
+        why = f"There is no harness {one_line(name, 40)}. Use: {', '.join(self)}"
+        raise UsageError("unknown_harness", why)
 
+    def without_identity(self, env: dict[str, str]) -> dict[str, str]:
+        for harness in self.values():
+            env = harness.without_identity(env)
+        return env
 
-def without_identity(env: dict[str, str]) -> dict[str, str]:
-    for harness in HARNESSES.values():
-        env = harness.without_identity(env)
-    return env
-
-
-def agent_environment() -> dict[str, str]:
-    return with_direct_loopback(_inherited())
-
-
-def environment_for(profile: Profile) -> dict[str, str]:
-    """A person's session gets none of the daemon's variables."""
-    return with_direct_loopback(profile.env if profile.personal else _inherited() | profile.env)
-
-
-def _inherited() -> dict[str, str]:
-    return without_identity(without_shell(os.environ))
+    def environment(self, profile: Profile | None = None) -> dict[str, str]:
+        """The daemon's variables with the profile's. A person's session gets only its own."""
+        personal = profile and profile.personal
+        inherited = {} if personal else self.without_identity(without_shell(os.environ))
+        return with_direct_loopback(inherited | (profile.env if profile else {}))

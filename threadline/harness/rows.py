@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from threadline.core.entry import ResumeEntry
 from threadline.core.text import well_formed
+from threadline.core.work import ResumeEntry
 
 Row = dict[str, Any]
 

@@ -6,8 +6,6 @@ from contextlib import suppress
 
 from threadline.harness.rows import Row, parse
 
-RECORDED_BY = ("claude", "codex")  # The harnesses whose transcripts hold tool outputs.
-
 
 def since(transcript: str, offset: int) -> Iterator[list[str]]:
     """The texts of each tool output that was recorded past that byte, in order."""

@@ -2,49 +2,67 @@
 
 import os
 import shutil
-from datetime import date
+from dataclasses import dataclass
 from pathlib import Path
 
 from threadline.core.errors import ThreadlineError
-from threadline.core.events import Produced
+from threadline.core.journal import ArtifactAdded
 from threadline.core.models import Thread
 from threadline.core.parts import Part, stored_name, with_artifact
-from threadline.router.hub import Hub
+from threadline.core.session_events import Produced
+from threadline.home import Home
+from threadline.router.extensions import Extensions
+from threadline.store.store import Store
 
 
-def _folder(hub: Hub, thread: str) -> Path:
-    return Path(hub.home.join("files", thread))
+@dataclass
+class Attachments:
+    """Keeps each thread's files in a folder of the home."""
 
+    _home: Home
+    _store: Store
+    _extensions: Extensions
 
-def readable(hub: Hub, thread: Thread) -> Path | None:
-    """The folder that its session is let into. Only an A2A client can send files."""
-    # Where the home lies in its folder, all of the home has to be denied to it.
-    inside = Path(hub.home.path).is_relative_to(thread.profile.folder)
-    if not thread.opener.startswith("c-") or (inside and thread.profile.access != "full"):
-        return None
-    (folder := _folder(hub, thread.id)).mkdir(parents=True, exist_ok=True)
-    return folder
+    def readable_folder(self, thread: Thread) -> Path | None:
+        """The folder that the thread's session may read, if its opener can send files."""
+        transports = self._extensions.transports.values()
+        # If the home lies in the thread's folder, a restricted session is denied all of the home.
+        denied = thread.access != "full" and Path(self._home.path).is_relative_to(
+            thread.profile.folder
+        )
+        if denied or not any(transport.sends_files(thread.opener) for transport in transports):
+            return None
+        (folder := self._folder(thread.id)).mkdir(parents=True, exist_ok=True)
+        return folder
 
-
-def take_in(hub: Hub, thread: Thread, parts: list[Part]) -> list[Part]:
-    """For a client's message, within its allowance."""
-    if any(part.raw is not None for part in parts):
-        if not readable(hub, thread):
+    def receive(self, thread: Thread, parts: list[Part]) -> list[Part]:
+        if any(part.raw is not None for part in parts) and not self.readable_folder(thread):
             raise ThreadlineError("no_files", "This agent can't be given files. Send text.")
-        scope, limit = f"files {thread.opener} {date.today()}", hub.config.a2a.day_mb
-        # A file takes at least one block of the disk.
-        hub.store.spend(scope, sum(len(one.raw) + 4096 for one in parts if one.raw is not None))
-        if hub.store.budget(scope)[0] > limit * 10**6:
-            raise ThreadlineError("rate_limit", f"You may send {limit} MB of files in a day.")
-    return keep(hub, thread.id, parts)
+        return self.keep(thread.id, parts)
+
+    def keep(self, thread: str, parts: list[Part]) -> list[Part]:
+        """Returns the same parts, with each file on disk. Doing it again changes nothing."""
+        return [part if part.raw is None else _write(self._folder(thread), part) for part in parts]
+
+    def add_artifact(self, message_id: str, made: Produced) -> None:
+        message = self._store.messages.get(message_id)
+        assert message
+        parts = self.keep(message.thread, made.artifact.parts)
+        new = made.artifact.model_copy(update={"parts": parts})
+        artifacts = with_artifact(message.artifacts, new, append=made.append)
+        self._store.messages.change(message.id, artifacts=artifacts)
+        append = made.append and any(one.id == new.id for one in message.artifacts)
+        event = ArtifactAdded(artifact=new.shown(), append=append, last=made.last)
+        self._store.journal.record(message.thread, event, message.id)
+
+    def remove(self, thread: str) -> None:
+        shutil.rmtree(self._folder(thread), ignore_errors=True)
+
+    def _folder(self, thread: str) -> Path:
+        return Path(self._home.join("files", thread))
 
 
-def keep(hub: Hub, thread: str, parts: list[Part]) -> list[Part]:
-    """The same parts, with each file on disk. Doing it again changes nothing."""
-    return [part if part.raw is None else _store(_folder(hub, thread), part) for part in parts]
-
-
-def _store(folder: Path, part: Part) -> Part:
+def _write(folder: Path, part: Part) -> Part:
     folder.mkdir(parents=True, exist_ok=True)
     with (draft := folder / ".draft").open("wb") as file:
         file.write(part.raw or b"")
@@ -52,18 +70,3 @@ def _store(folder: Path, part: Part) -> Part:
         os.fsync(file.fileno())
     path = draft.replace(folder / stored_name(part))
     return part.model_copy(update={"raw": None, "path": str(path)})
-
-
-def add_artifact(hub: Hub, message_id: str, made: Produced) -> None:
-    message = hub.store.message(message_id)
-    assert message
-    new = made.artifact.model_copy(update={"parts": keep(hub, message.thread, made.artifact.parts)})
-    artifacts = with_artifact(message.artifacts, new, append=made.append)
-    hub.store.update("messages", message.id, {"artifacts": artifacts})
-    append = made.append and any(one.id == new.id for one in message.artifacts)
-    told = {"artifact": new.shown(), "append": append, "last": made.last}
-    hub.store.record(message.thread, "artifact", message.id, **told)
-
-
-def remove(hub: Hub, thread: str) -> None:
-    shutil.rmtree(_folder(hub, thread), ignore_errors=True)

@@ -1,6 +1,6 @@
 """The program that a pane runs: it claims a launch, and then becomes the agent.
 
-`launcher` copies this file into the launch's folder and adds the call to `start`, so it can use
+`launch_files` copies this file into the launch's folder and adds the call to `start`, so it can use
 only the standard library. It isn't a shell script because a shell refuses, changes or drops some
 variables, such as UID in bash.
 """

@@ -1,113 +1,91 @@
-"""Starts a command in a pane so that no crash can start it twice, and clears up after it."""
+"""Runs agents' processes in tmux. The router touches processes only through this class."""
 
-import os
-import shutil
-import sys
+import asyncio
+from collections.abc import Callable
 from contextlib import suppress
-from importlib import resources
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from threadline.core.entry import Pane, Process
-from threadline.harness.base import Command, Files
+from threadline.core.errors import ThreadlineError
+from threadline.core.models import Profile
+from threadline.core.work import Launch, Process
+from threadline.harness.base import Command, Files, Invocation
 from threadline.home import Home
-from threadline.system import descriptors, scratch
-from threadline.system.environment import with_direct_loopback
-from threadline.system.process import MARK, ask_to_end, identify
-
-NEVER = -1e9  # The start time of a process that was gone before we could look.
-
-# Both are found once, because an upgrade replaces the package and its virtualenv under a daemon.
-_SCRIPT = resources.files(__package__).joinpath("launch_script.py").read_text(encoding="utf-8")
-_BASE_PYTHON = os.path.realpath(sys.executable)
-
-# The state of the shell that exported them. It would change how our hooks' /bin/sh behaves.
-_SHELL_STATE = {"SHELLOPTS", "BASHOPTS", "OPTIND"}
+from threadline.router import launch_files
+from threadline.system import process
+from threadline.system.watcher import Wake, Watcher
+from threadline.tmux import panes
 
 
-def is_variable(name: str) -> bool:
-    return name.isascii() and name.isidentifier()
+@dataclass(frozen=True)
+class LaunchOptions:
+    """How one process is to be run."""
+
+    profile: Profile
+    env: dict[str, str]
+    invocation: Invocation = field(default_factory=Invocation)
+    umask: int | None = None
+    own_pane: bool = False  # The caller runs the command, in a pane of their own.
 
 
-def bare_python() -> list[str]:
-    """The command for an interpreter that loads no packages and ignores PYTHON variables."""
-    return [sys.executable if os.path.exists(sys.executable) else _BASE_PYTHON, "-I", "-S"]
+class Launcher:
+    """Starts, watches and ends processes. `umask` is the user's, for the agents."""
 
+    claimant = staticmethod(launch_files.claimant)
+    forfeit = staticmethod(launch_files.forfeit)
+    is_alive = staticmethod(process.is_alive)
 
-def make_files(files: Files) -> None:
-    files.folder.mkdir(parents=True)
-    files.spool.parent.mkdir(exist_ok=True)
-    files.spool.touch()
+    def __init__(self, home: Home, umask: int) -> None:
+        self._home, self._umask, self._watcher = home, umask, Watcher()
+        self._exit_watches: dict[Wake, Callable[[], None]] = {}
+        self.watch = self._watcher.watch
 
+    def check(self) -> None:
+        """Raises if no process could be started."""
+        panes.find_tmux()
 
-def write_script(
-    files: Files, command: Command, folder: str, umask: int, *, interactive: bool
-) -> list[str]:
-    """Returns what the pane should run. The environment goes by file: arguments are public."""
-    env = with_direct_loopback(scratch.without_missing_tmpdir(command.env)) | {
-        MARK: files.launch,
-        "THREADLINE_HOME": str(files.home),
-    }
-    if not interactive:
-        os.mkfifo(files.input)
-    raw = os.fsencode  # As bytes, which mean the same in whatever locale the pane has.
-    arguments = {
-        "argv": [raw(word) for word in command.argv],
-        "env": {raw(name): raw(value) for name, value in env.items() if _is_passed_on(name)},
-        "folder": raw(folder),
-        "umask": umask,
-        "open_files": descriptors.users_limit(),
-        "our_socket": raw(Home(files.home).tmux_socket),
-        "claim": raw(_claim(files)),
-        "spool": raw(files.spool),
-        "fifo": None if interactive else raw(files.input),
-        "errors": raw(files.errors),
-    }
-    script = f"{_SCRIPT}\nsys.excepthook = explain\nstart(**{arguments!r})\n"
-    _script(files).write_text(script, encoding="utf-8")
-    return [*bare_python(), str(_script(files))]
+    def files(self, launch: str) -> Files:
+        return Files(Path(self._home.path), launch)
 
+    def prepare(
+        self, files: Files, command: Command, folder: str, umask: int | None, *, interactive: bool
+    ) -> list[str]:
+        """Returns what a pane must run to become the command. May block."""
+        umask = self._umask if umask is None else umask
+        return launch_files.write_script(files, command, folder, umask, interactive=interactive)
 
-def _is_passed_on(name: str) -> bool:
-    return bool(name) and "=" not in name and name not in _SHELL_STATE
+    async def start(self, files: Files, label: str, argv: list[str]) -> None:
+        await panes.open_pane(self._home.tmux_socket, files.launch, label, argv)
 
+    def watch_exit(self, agent: Process, wake: Wake) -> None:
+        if wake not in self._exit_watches:
+            self._exit_watches[wake] = process.on_exit(agent.pid, wake)
 
-def claimant(files: Files) -> tuple[Process, Pane] | None:
-    """The process that took up this launch, dead or alive."""
-    try:
-        pid, pane, socket = os.readlink(_claim(files)).split(" ", 2)
-    except (FileNotFoundError, ValueError):
-        return None
-    _script(files).unlink(missing_ok=True)  # It holds secrets, and has been read.
-    process = identify(int(pid), _claim(files).lstat().st_mtime, launch=files.launch)
-    return process or Process(pid=int(pid), started=NEVER), Pane(socket=socket, id=pane)
+    def stop_watching(self, wake: Wake) -> None:
+        self._watcher.forget(wake)
+        if stop := self._exit_watches.pop(wake, None):
+            stop()
 
+    async def terminate(self, agent: Process) -> None:
+        await process.terminate(agent, with_children=True)
 
-def forfeit(files: Files) -> bool:
-    """True if the launch hasn't started, and now never will."""
-    with suppress(FileExistsError, FileNotFoundError):
-        _claim(files).symlink_to("forfeited")
-    return claimant(files) is None
+    async def clean_up(self, launch: Launch, commands_since: float | None) -> str:
+        """Ends what an exited process has left running. Returns its last words."""
+        assert launch.process and launch.pane
+        said, errors = "", self.files(launch.id).errors
+        if launch.pane.socket == self._home.tmux_socket:  # A person's pane is theirs.
+            with suppress(ThreadlineError):  # The pane, or the whole server, may be gone too.
+                said = await panes.remove_dead(launch.pane, launch.process.pid)
+        if errors.exists():
+            said = errors.read_bytes()[-2000:].decode(errors="replace")
+        await asyncio.to_thread(process.reap, launch.process.pid, launch.id, commands_since)
+        return said
 
+    async def remove_dead_panes(self, keep: Callable[[str], bool]) -> None:
+        with suppress(ThreadlineError):  # There may be no server.
+            await panes.remove_dead_panes(self._home.tmux_socket, keep)
 
-def remove_files(files: Files) -> None:
-    shutil.rmtree(files.folder, ignore_errors=True)
-    files.spool.unlink(missing_ok=True)
-
-
-def remove_strays(home: Path, launches: set[str]) -> None:
-    """What a daemon left when it died between ending a launch and clearing up."""
-    ours = "l-" + "[0-9a-f]" * 16  # The home may be a folder that holds other things too.
-    found = {path.name for kind in ("run", "spool") for path in home.glob(f"{kind}/{ours}")}
-    for files in (Files(home, name) for name in found - launches):
-        # After a database was lost, a headless agent would run on with nobody to hear it.
-        if files.input.exists() and (stray := claimant(files)):
-            ask_to_end(stray[0])
-        remove_files(files)
-
-
-def _script(files: Files) -> Path:
-    return files.folder / "launch.py"
-
-
-def _claim(files: Files) -> Path:
-    return files.folder / "process"
+    async def close(self) -> None:
+        with suppress(ThreadlineError):
+            await panes.let_exit(self._home.tmux_socket)
+        self._watcher.close()

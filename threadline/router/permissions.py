@@ -11,6 +11,8 @@ from threadline.store.store import Store
 
 @dataclass(frozen=True)
 class Caller:
+    """The owner, a session or a peer, with the rules for what each may do."""
+
     thread: Thread | None = None  # The session that calls; with no peer either, the owner.
     peer: Peer | None = None
     cap: Access = "full"  # What the peer's own sender may do.
@@ -26,18 +28,18 @@ class Caller:
 
     @property
     def access(self) -> Access:
-        return self.thread.profile.access if self.thread else self.cap
+        return self.thread.access if self.thread else self.cap
 
     def access_to(self, store: Store, agent: str | None) -> Access | None:
-        """The most that it may have in that agent's threads; None if it may not reach them."""
+        """The most access that the caller may have in that agent's threads, if any."""
         if self.origin == OWNER:
             return self.access
-        peer = store.peer(self.origin)
+        peer = store.peers.get(self.origin)
         shared = peer.trust.shares.get(agent or "") if peer else None
         return shared and (self.access if exceeds(shared, self.access) else shared)
 
     def sees(self, thread: Thread) -> bool:
-        """On a peer's behalf, no other thread is even known to exist."""
+        """A caller that works for a peer learns of that peer's threads only."""
         return self.origin in (OWNER, thread.origin)
 
     def require_owner(self, what: str = "do this") -> None:
@@ -47,25 +49,25 @@ class Caller:
 
     def may_write_to(self, store: Store, thread: Thread) -> bool:
         allowed = self.access_to(store, thread.agent)
-        return bool(self.sees(thread) and allowed and not exceeds(thread.profile.access, allowed))
+        return bool(self.sees(thread) and allowed and not exceeds(thread.access, allowed))
 
     def owns(self, store: Store, thread: Thread) -> bool:
         """A session owns its thread, those that it opened, and its descendants."""
         mine = self.id in (OWNER, thread.id, thread.opener)
-        return mine or self.id in store.ancestors(thread.id)
+        return mine or self.id in store.threads.ancestors(thread.id)
 
     def own_thread(self, store: Store, word: str) -> Thread:
         """A session gets the same refusal whether or not there is such a thread."""
         if self.id == OWNER:
             return find_thread(store, word)
-        if (thread := store.thread(word.lower())) and self.owns(store, thread):
+        if (thread := store.threads.get(word.lower())) and self.owns(store, thread):
             return thread
         raise ThreadlineError("not_allowed", "This session has no thread of that name or id.")
 
     def sent_message(self, store: Store, word: str) -> Message:
         if self.id == OWNER:
             return find_message(store, word)
-        if (message := store.message(word.lower())) and message.sender == self.id:
+        if (message := store.messages.get(word.lower())) and message.sender == self.id:
             return message
         raise ThreadlineError("not_allowed", "This session sent no message with that id.")
 

@@ -1,78 +1,83 @@
-"""Keeps a worker for each thread that needs one."""
+"""Runs a worker for each local thread that has something to do."""
 
 import asyncio
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Protocol
 
-from threadline.router.controller import ThreadController
-from threadline.router.hub import Hub
-from threadline.router.worker.loop import Worker
+from threadline.core.models import Thread
+from threadline.core.slots import SlotNeed, Slots
+from threadline.router.config_file import CurrentConfig
+from threadline.store.store import Store
+
+CLOSE_TIMEOUT = 10
+
+
+class Steps(Protocol):
+    """What the pool needs of a worker."""
+
+    async def step(self) -> float | None:
+        """Returns the seconds until the next step, or None if the worker may end."""
+
+    def close(self) -> None: ...
 
 
 class WorkerPool:
-    def __init__(self, hub: Hub) -> None:
-        self._hub = hub
-        self._workers: dict[str, tuple[Worker, asyncio.Task[None]]] = {}
-        self._leaving = False
+    """Starts, wakes and ends the workers, and shares the session slots among them."""
 
-    def worker(self, thread_id: str) -> Worker:
-        if thread_id not in self._workers:
-            thread = self._hub.store.thread(thread_id)
-            assert thread
-            worker = Worker(self._hub, thread)
-            worker.leaving = self._leaving
-            task = asyncio.create_task(self._run(worker), name=thread_id)
-            self._workers[thread_id] = worker, task
-        return self._workers[thread_id][0]
+    def __init__(
+        self, store: Store, config: CurrentConfig, new_worker: Callable[[Thread], Steps]
+    ) -> None:
+        self._store, self._config, self._new_worker = store, config, new_worker
+        self._woken: dict[str, asyncio.Event] = {}
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._slots = Slots(config().sessions.max_warm)
+        self._called: set[str] = set()  # Woken already, for a slot that they have won or lost.
+        self._closing = False
 
-    def wake(self, thread: str) -> None:
-        if thread in self._workers or self._hub.store.thread(thread):
-            self.worker(thread).wake()
-
-    def tell_of_message(self, thread: str) -> None:
-        """One that is in a turn, or in line for a slot, will come to its queue by itself."""
-        entry = self._workers[thread][0].controller.entry if thread in self._workers else None
-        in_line = entry and entry.waiting_on and entry.waiting_on.code == "capacity"
-        if not (in_line or (entry and entry.turn and entry.turn.handoff)):
-            self.wake(thread)
+    def wake(self, thread_id: str) -> None:
+        """Has the thread's worker take a step, and starts a worker if there is none."""
+        if thread_id in self._woken:
+            self._woken[thread_id].set()
+        elif (thread := self._store.threads.get(thread_id)) and not thread.remote:
+            worker, self._woken[thread_id] = self._new_worker(thread), asyncio.Event()
+            self._tasks[thread_id] = asyncio.create_task(self._run(thread_id, worker))
 
     def wake_all(self) -> None:
-        for worker, _ in self._workers.values():
-            worker.wake()
+        for woken in self._woken.values():
+            woken.set()
 
-    @contextmanager
-    def changing(self, thread: str) -> Iterator[ThreadController]:
-        """The thread's controller, in a commit. Its worker then looks again."""
-        worker = self.worker(thread)
-        worker.wake()
-        with worker.controller.commit():
-            yield worker.controller
-
-    def controllers(self) -> list[ThreadController]:
-        return [worker.controller for worker, _ in self._workers.values()]
-
-    def launches(self) -> dict[str, ThreadController]:
-        """The threads that have a process, by the id of its launch."""
-        return {one.entry.launch.id: one for one in self.controllers() if one.entry.launch}
-
-    async def until(self, thread: str, condition: Callable[[], bool]) -> None:
-        while not condition():
-            await self._hub.store.next_change(thread).wait()
+    def request_slot(self, thread: str, need: SlotNeed) -> bool:
+        self._slots.cap = self._config().sessions.max_warm
+        return self._slots.request(thread, need)
 
     async def close(self) -> None:
         """Lets each worker finish its step. The agents go on."""
-        self._leaving = True
-        tasks = [task for _, task in self._workers.values()]
-        for worker, _ in self._workers.values():
-            worker.leaving = True
-            worker.wake()
-        if tasks:
-            for task in (await asyncio.wait(tasks, timeout=10))[1]:
+        self._closing = True
+        self.wake_all()
+        if tasks := list(self._tasks.values()):
+            for task in (await asyncio.wait(tasks, timeout=CLOSE_TIMEOUT))[1]:
                 task.cancel()
             await asyncio.wait(tasks)
 
-    async def _run(self, worker: Worker) -> None:
+    async def _run(self, thread: str, worker: Steps) -> None:
+        woken = self._woken[thread]
         try:
-            await worker.run()
+            while not self._closing:
+                woken.clear()
+                seconds = await worker.step()
+                self._share_slots()
+                if seconds is None and not woken.is_set():
+                    return
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(seconds):
+                        await woken.wait()
         finally:
-            del self._workers[worker.id]
+            del self._woken[thread], self._tasks[thread]
+            worker.close()
+
+    def _share_slots(self) -> None:
+        called = {*self._slots.admitted(), *self._slots.evicted()}
+        for thread in called - self._called:
+            self.wake(thread)
+        self._called = called

@@ -15,7 +15,10 @@ from typing import BinaryIO
 
 from threadline.core.models import OWNER, Thread
 from threadline.core.turn import Ending, failed
-from threadline.router.hub import Hub
+from threadline.home import Home
+from threadline.router.controllers import Controllers
+from threadline.router.extensions import Extensions
+from threadline.store.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -23,25 +26,25 @@ MARK, STAMP = "journal.mark", "journal.stamp"
 
 
 def ending_for(thread: Thread) -> Ending:
-    """The end of a message that was open in the copy."""
+    """How a message ends that was open in the copy."""
     why = "The database was restored from an older copy, so this may have run since."
     remedy = " If it hasn't, send it again with: threadline retry" if thread.origin == OWNER else ""
     return failed("outcome_unknown", why + remedy)
 
 
-def settle(hub: Hub) -> None:
-    """Before any worker's first step."""
-    store, furthest = hub.store, _number_in(hub.home.join(MARK)) or 0
+def settle(home: Home, store: Store, controllers: Controllers, extensions: Extensions) -> None:
+    """Call this before any worker's first step."""
+    furthest = _number_in(home.join(MARK)) or 0
     with store.transaction():
-        if furthest > store.journal_count():
+        if furthest > store.journal.count():
             log.warning("the database is older than it was, so its open messages and links end")
-            store.skip_journal_to(min(furthest, 2**50))  # So that the mark never has to go back.
-            _end_open_messages(hub)
-            for transport in hub.transports.values():
+            store.journal.skip_to(min(furthest, 2**50))  # So that the mark never has to go back.
+            _end_open_messages(store, controllers)
+            for transport in extensions.transports.values():
                 transport.database_restored()
-        elif _is_a_copy(hub):
+        elif _is_a_copy(home, store):
             log.info("the home's files are copies")
-            for transport in hub.transports.values():
+            for transport in extensions.transports.values():
                 transport.home_copied()
 
 
@@ -51,32 +54,30 @@ def _number_in(path: str) -> int | None:
     return None
 
 
-def _is_a_copy(hub: Hub) -> bool:
+def _is_a_copy(home: Home, store: Store) -> bool:
     try:
-        mark = os.stat(hub.home.join(MARK))
+        mark = os.stat(home.join(MARK))
     except FileNotFoundError:  # A new home, or a copy of only some files.
-        return hub.store.journal_count() > 0
+        return store.journal.count() > 0
     # Release 0.1.0 wrote no stamp. A mark that only the daemon has touched has equal times.
-    return mark.st_ctime_ns != (_number_in(hub.home.join(STAMP)) or mark.st_mtime_ns)
+    return mark.st_ctime_ns != (_number_in(home.join(STAMP)) or mark.st_mtime_ns)
 
 
-def _end_open_messages(hub: Hub) -> None:
-    """Of the threads whose agents are here."""
-    store = hub.store
-    for thread in store.threads_with_open_messages():
-        with hub.pool.changing(thread) as controller:
-            if controller.thread.remote is None:
-                for message in store.open_messages(thread):
+def _end_open_messages(store: Store, controllers: Controllers) -> None:
+    for thread in filter(None, map(store.threads.get, store.messages.threads_with_open())):
+        if thread.remote is None:
+            with controllers.changing(thread.id) as controller:
+                for message in store.messages.open(thread.id):
                     if message.state == "held":
-                        store.move(message.id, "queued")  # Only from there can it fail.
-                controller.stop(ending_for(controller.thread), queue=True)
+                        store.messages.move(message.id, "queued")  # A held message can't fail.
+                controller.stop(ending_for(thread), queue=True)
 
 
-async def keep_mark(hub: Hub) -> None:
-    with _opened(hub.home.join(MARK)) as mark, _opened(hub.home.join(STAMP)) as stamp:
+async def keep_mark(home: Home, store: Store) -> None:
+    with _opened(home.join(MARK)) as mark, _opened(home.join(STAMP)) as stamp:
         written = None
         while True:
-            changed, count = hub.store.next_change(None), hub.store.journal_count()
+            changed, count = store.next_change(None), store.journal.count()
             with suppress(OSError):  # A full disk mustn't end it.
                 if count != written:
                     os.pwrite(mark.fileno(), b"%20d\n" % count, 0)
@@ -86,5 +87,5 @@ async def keep_mark(hub: Hub) -> None:
 
 
 def _opened(path: str) -> BinaryIO:
-    """Without emptying the file, so that a crash can't lose its number."""
+    """Opens the file without emptying it, so that a crash can't lose its number."""
     return open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb")

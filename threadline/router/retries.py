@@ -1,21 +1,19 @@
 """Sends a finished message again, as its own sender and with that sender's rights."""
 
-import time
-
 from threadline.core.errors import ThreadlineError
 from threadline.core.models import OWNER, Message, new_id
 from threadline.core.states import FINAL
-from threadline.router.accept import Send, accept
-from threadline.router.hub import Hub
+from threadline.router.accept import Intake, Send
 from threadline.router.permissions import THE_OWNER, Caller
 from threadline.router.targets import find_thread
 from threadline.store.store import Store
 
 
-def retry(hub: Hub, caller: Caller, message: Message, key: str | None) -> Message:
-    """Returns the new message. The caller is the owner, or the session that sent the first."""
-    store = hub.store
-    if key and (first := store.message_by_key(message.sender, key)):
+def retry(
+    store: Store, intake: Intake, caller: Caller, message: Message, key: str | None, now: float
+) -> Message:
+    """Returns the new message. The caller is the owner, or the session that sent the original."""
+    if key and (first := store.messages.by_key(message.sender, key)):
         if first.retry_of != message.id:
             why = f"That id was used for message {first.id}. Use a new id."
             raise ThreadlineError("id_conflict", why)
@@ -23,14 +21,14 @@ def retry(hub: Hub, caller: Caller, message: Message, key: str | None) -> Messag
     if refused := refusal(store, message):
         raise refused
     if message.sender == OWNER:
-        return accept(hub, THE_OWNER, _as_sent(store, message, key), message.id)
+        return intake.accept(THE_OWNER, _as_sent(store, message, key), message.id)
     sender = Caller(find_thread(store, message.sender))
     if caller.id == sender.id:
-        return accept(hub, sender, _as_sent(store, message, key), message.id)
+        return intake.accept(sender, _as_sent(store, message, key), message.id)
     if message.kind in ("answer", "result"):
-        return _return_again(store, message, key)
+        return _return_again(store, message, key, now)
     try:
-        return accept(hub, sender, _as_sent(store, message, key), message.id, hops=message.hops)
+        return intake.accept(sender, _as_sent(store, message, key), message.id, hops=message.hops)
     except ThreadlineError as error:
         why = f"Message {message.id} is from {store.sender_words(sender.id)}, which is refused now:"
         raise type(error)(error.code, f"{why} {error.message}") from None
@@ -45,10 +43,10 @@ def refusal(store: Store, message: Message) -> ThreadlineError | None:
         return None
     thread = find_thread(store, message.thread)
     instead = f"write your own: threadline send {thread.label} TEXT"
-    if peer := store.peer(message.sender):
+    if peer := store.peers.get(message.sender):
         why = f"Message {message.id} is from peer {peer.label}, who wouldn't get a new answer."
         return ThreadlineError("not_retryable", f"{why} Ask them to send it again, or {instead}")
-    if store.thread(message.sender) is None:
+    if store.threads.get(message.sender) is None:
         why = f"The sender of message {message.id} was deleted."
         return ThreadlineError("not_retryable", f"{why} To have it done, {instead}")
     if message.kind == "task" and message.awaited:
@@ -67,13 +65,12 @@ def _as_sent(store: Store, message: Message, key: str | None) -> Send:
     return Send(target=message.sender, text=message.text, id=key, branch=True, worktree=worktree)
 
 
-def _return_again(store: Store, message: Message, key: str | None) -> Message:
+def _return_again(store: Store, message: Message, key: str | None, now: float) -> Message:
     """An answer or a result was asked for, so it needs no right to reach its thread."""
-    now = time.time()
     kept = message.model_dump(include={"thread", "sender", "kind", "in_reply_to", "hops", "text"})
     again = Message(
         id=new_id("m"), key=key, retry_of=message.id, created_at=now, updated_at=now, **kept
     )
     with store.transaction():
-        store.add_message(again)
+        store.messages.add(again)
     return again

@@ -1,222 +1,205 @@
-"""Carries out commands on messages and threads."""
+"""The router's one entry for routes and features. It builds the router's parts."""
 
 import asyncio
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 from pathlib import Path
 
-from pydantic import BaseModel
-
-from threadline.changes import worktrees
-from threadline.core.entry import ResumeEntry
-from threadline.core.errors import ThreadlineError
-from threadline.core.models import Approval, Message, Thread, Verdict, Worktree
-from threadline.core.states import FINAL, State
-from threadline.core.turn import Ending, SessionAddress, cancelled
-from threadline.harness.registry import harness_named
+from threadline.changes.snapshot_cache import SnapshotCache
+from threadline.core.changes import DiffSegment
+from threadline.core.config import Config
+from threadline.core.models import Thread
+from threadline.harness.registry import Harnesses
 from threadline.home import Home
-from threadline.router import attachments, launcher, replies, retries, screens
-from threadline.router.accept import Send, accept
-from threadline.router.hub import Hub
-from threadline.router.permissions import Caller
-from threadline.router.policy import approvals, limits
+from threadline.router import launch_files, restore_detection
+from threadline.router.accept import Intake
+from threadline.router.agents import Agents
+from threadline.router.attachments import Attachments
+from threadline.router.commands import Commands
+from threadline.router.config_file import ConfigFile
+from threadline.router.controller import ThreadController
+from threadline.router.controllers import Controllers
+from threadline.router.extensions import ContextProvider, Extensions, RemoteTransport
+from threadline.router.launcher import Launcher
+from threadline.router.policy.accounts import Accounts
+from threadline.router.policy.approvals import Approvals
+from threadline.router.policy.children import Children
+from threadline.router.policy.limits import Limits
+from threadline.router.policy.trust import Sharing
 from threadline.router.policy.waits import Waits
 from threadline.router.pool import WorkerPool
-from threadline.router.threads import check_local
-from threadline.tmux import panes
-
-CANCEL_WAIT = 20  # Seconds. After that the request stands, and the receipt shows it pending.
-
-
-class Leftovers(BaseModel):
-    """What a deleted thread still has outside the database."""
-
-    thread: str
-    harness: str | None
-    entry: ResumeEntry
-    worktree: Worktree | None
+from threadline.router.removal import Removal
+from threadline.router.replies import Replies
+from threadline.router.screens import Screens
+from threadline.router.threads import ThreadOpener
+from threadline.router.upkeep import Upkeep
+from threadline.router.worker.events import EventHandler
+from threadline.router.worker.facts import FactFinder
+from threadline.router.worker.loop import Worker
+from threadline.router.worker.process import AgentProcess, ToolServer
+from threadline.router.worker.prompt import PromptBuilder
+from threadline.router.worker.tracker import ChangeTracker
+from threadline.store.database import Clock
+from threadline.store.store import Store
 
 
 class Router:
-    def __init__(self, home: Home, umask: int, url: str) -> None:
-        self.hub = hub = Hub(home, umask, url)
-        self.store = hub.store
-        self.pool = hub.pool = WorkerPool(hub)
-        hub.waits = Waits(hub)
-        for thread in self.store.unfinished_threads():
-            launch = self.pool.worker(thread).controller.entry.launch
-            if launch and not launch.interactive:
-                hub.slots.hold(thread, idle=False)
-        launcher.remove_strays(Path(home.path), set(self.pool.launches()))
+    """Offers each operation by the name that callers use. Most are a method of one part.
+
+    Features register their transports and context providers, and then the daemon calls `start`.
+    """
+
+    def __init__(
+        self,
+        home: Home,
+        config: ConfigFile,
+        store: Store,
+        clock: Clock,
+        harnesses: Harnesses,
+        launcher: Launcher,
+        url: str,
+    ) -> None:
+        self.home, self.store, self.clock, self.harnesses = home, store, clock, harnesses
+        self.url, self.tools_ready = url, asyncio.Event()  # Where sessions find their tools.
+        self.leaving = asyncio.Event()
+        self._config, self._launcher, self._snapshots = (
+            config,
+            launcher,
+            SnapshotCache(Path(home.path)),
+        )
+
+        # fmt: off
+        self._extensions = extensions = Extensions()
+        self._pool = pool = WorkerPool(store, config, self._new_worker)
+        self._controllers = controllers = Controllers(pool)
+        self._replies = replies = Replies(store, pool, clock)
+        self._limits = limits = Limits(store, config, clock)
+        self._accounts = accounts = Accounts(store, clock, harnesses)
+        self._approvals = approvals = Approvals(store, config, clock)
+        self._attachments = attachments = Attachments(home, store, extensions)
+        self._children = children = Children(store, clock, pool, controllers, replies)
+        self._waits = waits = Waits(store, config, harnesses, pool, controllers, self.leaving)
+        self._opener = opener = ThreadOpener(
+            home, store, config, clock, harnesses, launcher, controllers, extensions)
+        self._screens = screens = Screens(store, clock, harnesses, pool, controllers, opener)
+        self._events = EventHandler(
+            store, pool, controllers, extensions, replies, approvals, limits, accounts, attachments)
+        sharing = Sharing(store, config, clock, harnesses, controllers, extensions, limits)
+        intake = Intake(
+            store, config, clock, harnesses, controllers, extensions, opener, sharing, attachments)
+        commands = Commands(
+            store, config, clock, pool, controllers, extensions, intake, replies, approvals, limits)
+        removal = Removal(store, harnesses, commands, replies, attachments)
+        agents = Agents(store, harnesses, opener, sharing)
+        upkeep = Upkeep(store, config, clock, launcher, controllers, commands, self._snapshots)
+        # fmt: on
+
+        # Messages
+        self.accept, self.send, self.retry = intake.accept, commands.send, commands.retry
+        self.cancel, self.ask_to_cancel = commands.cancel, commands.ask_to_cancel
+        self.settle, self.wait = commands.settle, waits.wait
+        self.note_returned, self.note_printed = waits.note_returned, waits.note_printed
+        self.end_remote_messages, self.keep_files = replies.end_messages, attachments.keep
+        # Threads
+        self.stop, self.until_stopped = commands.stop, commands.until_stopped
+        self.reset, self.continue_thread = commands.reset, commands.continue_thread
+        self.pin, self.set_title, self.revoke = commands.pin, commands.set_title, commands.revoke
+        self.quiesce, self.archive = removal.quiesce, removal.archive
+        self.delete, self.remove_leftovers = removal.delete, removal.remove_leftovers
+        self.finish, self.until_finished = children.finish, children.until_finished
+        self.abandon, self.promote = children.abandon, children.promote
+        self.find_config_dir = screens.find_config_dir
+        self.plan_screen, self.open_screen = screens.plan, screens.open
+        # Agents and peers
+        self.add_agent, self.remove_agent = agents.add, agents.remove
+        self.remote_agents = extensions.remote_agents
+        self.check_name_is_free, self.claim_peer_name = (
+            opener.check_name_is_free,
+            sharing.claim_name,
+        )
+        self.check_shares, self.enforce_shares = sharing.check_shares, sharing.enforce
+        self.charge, self.over_budget = limits.charge, limits.over_budget
+        # Workers and processes
+        self.wake, self.wake_all, self.is_alive = pool.wake, pool.wake_all, launcher.is_alive
+        self.launches, self.in_a_run = controllers.launches, controllers.in_a_run
+        self.reload_config, self.config_changed = config.reload, config.changed
+        self.jobs: dict[str, Callable[[], Awaitable[None]]] = {
+            "tidy": upkeep.tidy,
+            "expiry": upkeep.expire_held_messages,
+            "journal mark": partial(restore_detection.keep_mark, home, store),
+        }
+
+    @property
+    def config(self) -> Config:
+        return self._config()
+
+    def add_transport(self, name: str, transport: RemoteTransport) -> None:
+        self._extensions.transports[name] = transport
+
+    def add_provider(self, name: str, provider: ContextProvider) -> None:
+        self._extensions.providers[name] = provider
+
+    def start(self) -> None:
+        """Takes up what the last daemon left. No worker runs before the caller's next await."""
+        for thread in self.store.states.unfinished():
+            self._pool.wake(thread)
+        launches = self.launches()
+        for headless in (thread for thread, launch in launches if not launch.interactive):
+            self._pool.request_slot(headless.id, "busy")
+        launch_files.remove_strays(Path(self.home.path), {launch.id for _, launch in launches})
+        restore_detection.settle(self.home, self.store, self._controllers, self._extensions)
+
+    def leave(self) -> None:
+        """Ends all waits and streams, as the daemon is about to stop."""
+        self.leaving.set()
+        self.store.notify_all()
 
     async def close(self) -> None:
-        await self.pool.close()
-        with suppress(ThreadlineError):
-            await panes.let_exit(self.hub.home.tmux_socket)
-        self.hub.close()
+        await self._pool.close()
+        await self._launcher.close()
 
-    # Messages
+    def busy_threads(self) -> list[Thread]:
+        """Those that are in a run, whoever started it, or that have messages to deliver."""
+        queued = self.store.messages.queue_length
+        busy = (
+            one
+            for one in self._controllers
+            if one.in_a_run or one.work.turn or queued(one.thread.id)
+        )
+        return [controller.thread for controller in busy]
 
-    async def send(self, caller: Caller, send: Send) -> str:
-        return await self._start(accept(self.hub, caller, send), await_worktree=send.worktree)
+    def wake_all_on_change(self, files: Iterable[Path]) -> None:
+        """Wakes every worker when one of the files changes. A later call replaces the files."""
+        self._launcher.stop_watching(self._pool.wake_all)
+        self._launcher.watch(files, self._pool.wake_all)
 
-    async def retry(self, caller: Caller, message: Message, key: str | None) -> str:
-        again = retries.retry(self.hub, caller, message, key)
-        return await self._start(again, await_worktree=again.kind == "task")
+    async def changes_so_far(self, thread: Thread) -> list[DiffSegment]:
+        """The thread's changes, with those of the run that it is in."""
+        if thread.remote:
+            return self.store.changes.segments(thread.id, None, patches=True)
+        return await self._new_tracker(self._controllers.of(thread.id)).so_far()
 
-    async def _start(self, message: Message, *, await_worktree: bool) -> str:
-        self.pool.wake(message.thread)
-        await asyncio.sleep(0)  # Gives the worker its turn, so that the receipt says what is next.
+    def _new_tracker(self, controller: ThreadController) -> ChangeTracker:
+        # fmt: off
+        return ChangeTracker(
+            controller, self.home, self.store, self._config, self.clock, self.harnesses,
+            self._controllers, self._extensions, self._snapshots)
+        # fmt: on
 
-        def copied() -> bool:
-            thread = self.store.thread(message.thread)
-            return not (thread and thread.awaits_worktree) or self._is_final(message)
-
-        if await_worktree:  # The sender's next edit mustn't get into the copy.
-            await self.pool.until(message.thread, copied)
-        return message.id
-
-    async def cancel(self, caller: Caller, message: Message) -> None:
-        self.ask_to_cancel(caller, message)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(CANCEL_WAIT):
-                await self.pool.until(message.thread, lambda: self._is_final(message))
-
-    def ask_to_cancel(self, caller: Caller, message: Message) -> None:
-        if message.state in FINAL:
-            return
-        ending = cancelled("cancelled", "The message was cancelled.")
-        with self.pool.changing(message.thread) as controller:
-            if caller.id == message.sender and message.kind == "request" and message.awaited:
-                replies.release(self.hub, [message])
-            if remote := controller.thread.remote:
-                self.hub.transports[remote.via].cancel(controller.thread, message)
-            elif message.state in ("held", "queued"):
-                controller.close({message.id: ending})
-            elif controller.entry.turn:
-                controller.entry.turn.end(ending, only=message.id)
-
-    def settle(self, approval: Approval, verdict: Verdict) -> None:
-        with self.pool.changing(approval.thread) as controller:
-            held = approval.kind == "message" and approval.state == "pending"
-            turn = controller.entry.turn if approval.kind == "tool" else None
-            approvals.settle(self.store, turn, approval, verdict)
-            if held and approval.message and verdict == "approved":
-                self.store.move(approval.message, "queued")
-            elif held and approval.message:
-                state: State = "expired" if verdict == "expired" else "rejected"
-                controller.close(
-                    {approval.message: Ending(state=state, error=approvals.refusal(approval))}
-                )
-        self.pool.wake_all()  # Its children share its rules.
-
-    # Threads
-
-    # A change is a plain method, so that a route can store it with its request in one commit.
-    # The wait for its effect is a separate method, which is safe to call again.
-
-    def stop(self, thread: Thread, *, cancel_queued: bool = False) -> None:
-        with self.pool.changing(thread.id) as controller:
-            controller.stop(cancelled("stopped", "The thread was stopped."), queue=cancel_queued)
-
-    def reset(self, thread: Thread) -> None:
-        """Closes the thread's session. The next one is new, and is given the thread's history."""
-        check_local(thread)
-        with self.pool.changing(thread.id) as controller:
-            controller.reset()
-
-    async def until_stopped(self, thread: Thread) -> None:
-        """Returns once the process that was asked to end is gone, and its turn has ended."""
-        launch = self.store.entry(thread.id).launch
-
-        def gone() -> bool:
-            now = self.store.entry(thread.id)
-            running = launch and launch.closing and now.launch and now.launch.id == launch.id
-            return not running and not (now.turn and now.turn.ending)
-
-        await self.pool.until(thread.id, gone)
-
-    async def open(self, thread: Thread, asked: screens.Open) -> list[str] | None:
-        """Returns once it is on screen, or with the command that puts it in the caller's pane."""
-        worker, opening = self.pool.worker(thread.id), screens.Opening(asked)
-        worker.openings.append(opening)
-        worker.wake()
-        try:
-            return await opening.command
-        finally:
-            worker.wake()
-
-    def revoke(self, thread: Thread) -> None:
-        self.store.remove_rules(thread.id)
-        self.pool.wake_all()
-
-    def go_on(self, thread: Thread, budget: float | None) -> dict[str, float]:
-        """Ends a pause or a back-off now. Returns the budgets that it has raised."""
-        self.hub.reload_config()
-        with self.pool.changing(thread.id) as controller:
-            raised = limits.lift(self.hub, thread, controller.entry, budget)
-            if controller.entry.turn:
-                controller.entry.turn.not_before = 0
-                controller.wait_for(None)
-        return raised
-
-    async def until_finished(self, thread: Thread) -> None:
-        """Returns once the child's parent has the result in its queue."""
-
-        def ended() -> bool:
-            return (now := self.store.thread(thread.id)) is None or now.state != "completing"
-
-        await self.pool.until(thread.id, ended)
-
-    def archive(self, thread: Thread) -> None:
-        """Call `quiesce` first."""
-        with self.store.transaction():
-            self.store.change_thread(thread.id, archived=True)
-            self.store.record(thread.id, "archived")
-
-    def pin(self, thread: Thread, *, pinned: bool) -> None:
-        self.store.change_thread(thread.id, pinned=pinned, archived=thread.archived and not pinned)
-
-    def check_deletable(self, thread: Thread) -> None:
-        for child in self.store.children(thread.id):
-            if child.state in ("active", "completing"):
-                why = f"Thread {thread.label} has an active child, {child.label}."
-                raise ThreadlineError("thread_busy", f"{why} Finish, abandon or promote it first.")
-
-    def delete(self, thread: Thread) -> Leftovers:
-        """Call `check_deletable` and `quiesce` first, and `remove_leftovers` afterwards."""
-        # Only where its session is. The rest may quote the thread, and the result is stored.
-        address = self.store.entry(thread.id).model_dump(include=set(SessionAddress.model_fields))
-        entry = ResumeEntry(**address)
-        with self.store.transaction():
-            replies.release(self.hub, self.store.awaited_in(thread.id))
-            self.store.delete_thread(thread.id)
-        harness = None if thread.remote else thread.profile.harness
-        return Leftovers(thread=thread.id, harness=harness, entry=entry, worktree=thread.worktree)
-
-    async def remove_leftovers(self, left: Leftovers) -> bool:
-        """Returns whether it left a worktree behind, for its unmerged work."""
-        attachments.remove(self.hub, left.thread)
-        if left.harness:
-            harness_named(left.harness).forget(left.entry)
-        if not (left.worktree and left.worktree.base and Path(left.worktree.path).exists()):
-            return False
-        shared = self.store.works_in(left.worktree.path)  # As a child of it does.
-        return shared or not await worktrees.remove_if_merged(left.worktree)
-
-    def _is_final(self, message: Message) -> bool:
-        return (now := self.store.message(message.id)) is None or now.state in FINAL
-
-    async def quiesce(self, thread: Thread) -> None:
-        """Returns with no process and no open message, even if one came during the stop."""
-        while True:
-            entry = self.store.entry(thread.id)
-            if self.store.open_count(thread.id):
-                raise ThreadlineError(
-                    "thread_busy",
-                    f"Thread {thread.label} has unfinished messages. Wait for them, or run: "
-                    f"threadline stop {thread.label} --cancel-queued",
-                )
-            if entry.launch is None:
-                return
-            self.stop(thread)
-            await self.until_stopped(thread)
+    def _new_worker(self, thread: Thread) -> Worker:
+        store, config, clock, pool = self.store, self._config, self.clock, self._pool
+        controller = ThreadController(thread, store, self._replies, config, clock)
+        self._controllers.add(controller)
+        prompts = PromptBuilder(controller, store, config, self._extensions)
+        tracker, tools = self._new_tracker(controller), ToolServer(self.url, self.tools_ready)
+        # fmt: off
+        process = AgentProcess(
+            controller, clock, self.harnesses, self._launcher, tools, pool, self._extensions,
+            self._approvals, self._attachments, self._events, prompts, tracker)
+        finder = FactFinder(
+            controller, process, store, config, clock, pool, self._opener, self._limits,
+            self._accounts, self._waits, self._screens)
+        return Worker(
+            controller, process, finder, prompts, tracker, self.home, clock, self._controllers,
+            self._approvals, self._children, self._waits, self._screens)
+        # fmt: on

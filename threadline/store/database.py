@@ -1,13 +1,13 @@
-"""Models in and out of rows, in transactions, with a journal that can be waited on."""
+"""Runs SQL: models in and out of rows, transactions, and notices of what a commit has changed."""
 
 import asyncio
 import json
 import sqlite3
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel
 from pydantic_core import to_json
@@ -18,27 +18,16 @@ from threadline.store.schema import explain, migrations, open_database
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 
-# In any table, so a column that is read into a model mustn't share a name here by chance.
-_JSON_COLUMNS = {
-    *("profile", "error", "cost", "denied", "input", "rules", "worktree", "changes", "diff"),
-    *("remote", "waiting_on", "trust", "offers", "artifacts", "parts", "metadata"),
-    *("scope", "anchor", "placed", "data"),
-    *("corrections", "anomalies", "watched", "site", "writing", "writes"),
-}
+Clock = Callable[[], float]  # Unix time.
+
+_STORED_AS_JSON = (BaseModel, list, dict)
 
 
-class JournalEntry(BaseModel):
-    seq: int
-    at: float
-    thread: str
-    message: str | None
-    kind: str
-    data: dict[str, Any]
+class Database:
+    """The daemon's one connection. Only stores use it."""
 
-
-class Tables:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, clock: Clock) -> None:
+        self.path, self.now = path, clock
         self._db = open_database(path, migrations())
         self._group: list[tuple[Callable[[], Any], asyncio.Future[Any]]] = []
         self._touched: set[str] = set()
@@ -50,7 +39,7 @@ class Tables:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """On disk when the outermost block ends. Never await inside one."""
+        """The changes are on disk when the outermost block ends. Never await inside one."""
         if self._db.in_transaction:
             yield
             return
@@ -66,10 +55,10 @@ class Tables:
             self._rollback_hooks = []
             touched, self._touched = self._touched, set()
         for thread in (*touched, None) if touched else ():
-            self.wake(thread)
+            self.notify(thread)
 
     def on_rollback(self, hook: Callable[[], None]) -> None:
-        """Calls the hook if the present changes are undone, by however distant a transaction."""
+        """Calls the hook if the present changes are undone, even by an outer transaction."""
         self._rollback_hooks.append(hook)
 
     def _rolled_back(self, first_hook: int = 0) -> None:
@@ -77,7 +66,7 @@ class Tables:
             hook()
 
     async def together(self, change: Callable[[], T]) -> T:
-        """A transaction that shares its sync with those that are asked for at the same moment."""
+        """Makes the change in a transaction that shares its sync with others of the same moment."""
         if not self._group:
             asyncio.get_running_loop().call_soon(self._commit_group)
         done: asyncio.Future[T] = asyncio.Future()
@@ -118,84 +107,64 @@ class Tables:
                 self._db.execute("PRAGMA query_only = ON")  # More writes would bury what is left.
             raise problem from error
 
-    def select(self, model: type[M], sql: str, *values: object) -> Iterator[M]:
+    def column(self, sql: str, *values: object) -> list[Any]:
+        return [row[0] for row in self.rows(sql, *values)]
+
+    def value(self, sql: str, *values: object) -> Any:
+        """The first cell, or None if there is no row."""
+        return next(iter(self.column(sql, *values)), None)
+
+    def each(self, model: type[M], sql: str, *values: object) -> Iterator[M]:
+        """Reads the rows one at a time, for a caller that may stop early."""
         for row in self.rows(sql, *values):
             fields = dict(zip(row.keys(), row, strict=True))
-            for name in _JSON_COLUMNS & fields.keys():
+            for name in _json_fields(model) & fields.keys():
                 fields[name] = fields[name] and json.loads(fields[name])
             yield model.model_validate(fields)
 
-    def first(self, model: type[M], sql: str, *values: object) -> M | None:
-        return next(self.select(model, f"{sql} LIMIT 1", *values), None)
+    def select(self, model: type[M], sql: str, *values: object) -> list[M]:
+        return list(self.each(model, sql, *values))
 
-    def insert(self, table: str, model: BaseModel) -> None:
+    def first(self, model: type[M], sql: str, *values: object) -> M | None:
+        return next(self.each(model, f"{sql} LIMIT 1", *values), None)
+
+    def insert(self, table: str, model: BaseModel, *, replace: bool = False) -> None:
         fields = {name: value for name, value in model if name != "seq"}
-        marks = ", ".join("?" * len(fields))
-        self.run(f"INSERT INTO {table} ({', '.join(fields)}) VALUES ({marks})", *_cells(fields))
+        verb, marks = "REPLACE" if replace else "INSERT", ", ".join("?" * len(fields))
+        self.run(f"{verb} INTO {table} ({', '.join(fields)}) VALUES ({marks})", *_cells(fields))
 
     def update(self, table: str, row_id: str, fields: Mapping[str, object]) -> None:
         columns = ", ".join(f"{name} = ?" for name in fields)
         self.run(f"UPDATE {table} SET {columns} WHERE id = ?", *_cells(fields), row_id)
 
-    def record(self, thread: str, kind: str, message: str | None = None, **data: object) -> None:
-        """Adds to the journal."""
-        with self.transaction():
-            self.run(
-                "INSERT INTO events (at, thread, message, kind, data) VALUES (?, ?, ?, ?, ?)",
-                *(time.time(), thread, message, kind, to_json(data).decode()),
-            )
-            self.touch(thread)
+    def touch(self, subject: str) -> None:
+        """Wakes those who wait on the subject, such as a thread, when the transaction commits."""
+        self._touched.add(subject)
 
-    def touch(self, thread: str) -> None:
-        """Wakes those who wait on the thread, when the transaction commits."""
-        self._touched.add(thread)
+    def next_change(self, subject: str | None) -> asyncio.Event:
+        """Set at the next commit that touches the subject, or any. Take it before reading."""
+        return self._waiters.setdefault(subject, asyncio.Event())
 
-    def next_change(self, thread: str | None) -> asyncio.Event:
-        """Set at the next commit that touches the thread, or any thread. Take it before reading."""
-        return self._waiters.setdefault(thread, asyncio.Event())
-
-    def wake(self, thread: str | None) -> None:
-        if waiter := self._waiters.pop(thread, None):
+    def notify(self, subject: str | None) -> None:
+        """Wakes those who wait on the subject now, for a change that isn't stored."""
+        if waiter := self._waiters.pop(subject, None):
             waiter.set()
 
-    def wake_all(self) -> None:
+    def notify_all(self) -> None:
         while self._waiters:
             self._waiters.popitem()[1].set()
 
-    def journal_end(self) -> int:
-        return int(self.run("SELECT coalesce(max(seq), 0) FROM events")[0][0])
 
-    def journal_count(self) -> int:
-        """The last place that it has given out, even if that entry is deleted."""
-        rows = self.run("SELECT seq FROM sqlite_sequence WHERE name = 'events'")
-        return rows[0][0] if rows else 0
+@cache
+def _json_fields(model: type[BaseModel]) -> set[str]:
+    def is_json(annotation: Any) -> bool:
+        base = get_origin(annotation) or annotation
+        named = isinstance(base, type) and issubclass(base, _STORED_AS_JSON)
+        return named or any(map(is_json, get_args(annotation)))
 
-    def skip_journal_to(self, count: int) -> None:
-        self.run("DELETE FROM sqlite_sequence WHERE name = 'events'")
-        self.run("INSERT INTO sqlite_sequence VALUES ('events', ?)", count)
-
-    def position(self, follower: str) -> int | None:
-        rows = self.run("SELECT seq FROM followers WHERE name = ?", follower)
-        return rows[0][0] if rows else None
-
-    def save_position(self, follower: str, seq: int | None) -> None:
-        if seq is None:
-            self.run("DELETE FROM followers WHERE name = ?", follower)
-        else:
-            self.run("REPLACE INTO followers VALUES (?, ?)", follower, seq)
-
-    def latest_event(self, thread: str) -> JournalEntry | None:
-        sql = "SELECT * FROM events WHERE thread = ? ORDER BY seq DESC"
-        return self.first(JournalEntry, sql, thread)
-
-    def journal(self, after: int, thread: str | None) -> list[JournalEntry]:
-        where, values = ("AND thread = ?", [thread]) if thread else ("", [])
-        sql = f"SELECT * FROM events WHERE seq > ? {where} ORDER BY seq LIMIT 500"
-        return list(self.select(JournalEntry, sql, after, *values))
+    return {name for name, field in model.model_fields.items() if is_json(field.annotation)}
 
 
 def _cells(fields: Mapping[str, object]) -> list[object]:
-    return [
-        to_json(value).decode() if name in _JSON_COLUMNS and value is not None else value
-        for name, value in fields.items()
-    ]
+    values = fields.values()
+    return [to_json(one).decode() if isinstance(one, _STORED_AS_JSON) else one for one in values]

@@ -1,34 +1,22 @@
 """The queries for what recent API requests did."""
 
-import time
-
-from pydantic import BaseModel
-
-from threadline.store.database import Tables
+from threadline.store.journal import Queries
 
 KEPT_SECONDS = 3600  # Far longer than a client goes on repeating a request.
 
 
-class Request(BaseModel):
-    """A request that has acted, known by its caller and the caller's key."""
+class RequestStore(Queries):
+    """Stores the result of each request that has acted, by its caller and the caller's key."""
 
-    caller: str
-    key: str
-    digest: str
-    result: str  # As JSON text.
-    at: float
+    def get(self, caller: str, key: str) -> tuple[str, str] | None:
+        """The request's digest, and its result as JSON text."""
+        sql = "SELECT digest, result FROM requests WHERE caller = ? AND key = ?"
+        return next(((row[0], row[1]) for row in self._db.run(sql, caller, key)), None)
 
+    def add(self, caller: str, key: str, digest: str, result: str) -> None:
+        self.expire()
+        values = caller, key, digest, result, self._db.now()
+        self._db.run("INSERT INTO requests VALUES (?, ?, ?, ?, ?)", *values)
 
-class RequestQueries(Tables):
-    """Stores and finds requests."""
-
-    def request(self, caller: str, key: str) -> Request | None:
-        sql = "SELECT * FROM requests WHERE caller = ? AND key = ?"
-        return self.first(Request, sql, caller, key)
-
-    def add_request(self, request: Request) -> None:
-        self.expire_requests()
-        self.insert("requests", request)
-
-    def expire_requests(self) -> None:
-        self.run("DELETE FROM requests WHERE at < ?", time.time() - KEPT_SECONDS)
+    def expire(self) -> None:
+        self._db.run("DELETE FROM requests WHERE at < ?", self._db.now() - KEPT_SECONDS)

@@ -1,13 +1,13 @@
-"""What the words of a search ask of a thread."""
+"""Turns the words of a search into conditions on a thread."""
 
 import re
 
-from threadline.store.database import Tables
+from threadline.store.database import Database
 
 COMMON = 2000  # Messages with the word.
 EVERYWHERE = 200_000
 RECENT = 50_000  # Messages.
-SHORTEST_PREFIX = 3  # A shorter one starts too many words to gather.
+SHORTEST_PREFIX = 3  # A shorter prefix starts too many words to gather.
 
 _TITLE = r"title LIKE ? ESCAPE '\' OR name LIKE ? ESCAPE '\'"
 _MATCHES = "SELECT rowid FROM message_words WHERE message_words MATCH ?"
@@ -28,24 +28,24 @@ _EVERYWHERE = (
 )
 
 
-def conditions(tables: Tables, words: list[str]) -> list[tuple[str, list[object]]]:
-    """The dearest comes last, where the fewest threads reach it."""
-    asked = (_condition(tables, word) for word in words)
+def conditions(db: Database, words: list[str]) -> list[tuple[str, list[object]]]:
+    """Returns SQL and its values. The most expensive filter is last, where few threads reach it."""
+    asked = (_condition(db, word) for word in words)
     return sorted(asked, key=lambda one: one[0] == _EVERYWHERE)
 
 
-def _condition(tables: Tables, word: str) -> tuple[str, list[object]]:
-    """It is in the title or the name, or starts a word in one of the messages."""
+def _condition(db: Database, word: str) -> tuple[str, list[object]]:
+    """The word is in the title or the name, or starts a word in one of the messages."""
 
     def reaches(count: int, match: str) -> bool:
-        return bool(tables.run(f"{_MATCHES} LIMIT 1 OFFSET {count - 1}", match))
+        return bool(db.run(f"{_MATCHES} LIMIT 1 OFFSET {count - 1}", match))
 
     like = "%{}%".format(re.sub(r"([%_\\])", r"\\\1", word))
     whole = '"{}"'.format(word.replace('"', '""'))
     last = "".join(re.findall(r"[^\W_]+", word)[-1:])
     start = f"{whole}*" if len(last) >= SHORTEST_PREFIX or not last.isascii() else whole
     if last.isascii() and reaches(EVERYWHERE, whole):
-        cut, letters = tables.run("SELECT max(seq) FROM messages")[0][0] - RECENT, f"%{last}%"
+        cut, letters = db.run("SELECT max(seq) FROM messages")[0][0] - RECENT, f"%{last}%"
         return _EVERYWHERE, [like, like, cut, whole, cut, whole, letters, letters, start]
     common = reaches(COMMON, whole) or reaches(COMMON, start)
     return _COMMON if common else _RARE, [like, like, start]

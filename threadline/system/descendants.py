@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import psutil
 
-from threadline.core.entry import Process
+from threadline.core.work import Process
 from threadline.system.process_table import MARK, UNREADABLE, environment, start_time
 
 SCAN_INTERVAL = 1.0

@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 
 import psutil
 
-from threadline.core.entry import Process
+from threadline.core.work import Process
 from threadline.system import process_table as table
 from threadline.system.descendants import tracker
 from threadline.system.exits import ExitWatch

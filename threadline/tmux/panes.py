@@ -5,8 +5,8 @@ import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from threadline.core.entry import Pane, Process
 from threadline.core.models import Reason
+from threadline.core.work import Pane, Process
 from threadline.system.process import descends_from, is_alive
 from threadline.tmux.server import TmuxError as TmuxError
 from threadline.tmux.server import find_tmux as find_tmux

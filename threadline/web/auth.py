@@ -10,9 +10,12 @@ import time
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
+from pydantic import BaseModel
 
+from threadline.api.feature import Feature
+from threadline.api.routing import Call, route
 from threadline.core.errors import UsageError
-from threadline.router.hub import Hub
+from threadline.router.service import Router
 
 PREFIX = "/ui"
 LINK_LIFE = 120
@@ -31,32 +34,59 @@ _HEADERS = {
 }
 
 
-class PageAuth:
-    def __init__(self, hub: Hub) -> None:
-        self._hub = hub
+class Ui(BaseModel):
+    new_token: bool = False
+
+
+class Link(BaseModel):
+    url: str
+
+
+class PageAuth(Feature):
+    """Issues the pages' token and links, and admits only requests that have one."""
+
+    def __init__(self, router: Router) -> None:
+        self._store, self._url = router.store, router.url
         self._links: dict[str, tuple[str, float]] = {}
         # A page from before the port changed has been offering its token to whoever took that one.
-        url, _, token = (hub.store.setting("ui_token") or "").partition(" ")
-        self._token = token if url == hub.url else None
+        url, _, token = (router.store.settings.get("ui_token") or "").partition(" ")
+        self._token = token if url == router.url else None
+
+    @route("POST", "/ui")
+    async def ui(self, call: Call) -> object:
+        if call.body(Ui).new_token:
+            call.once(self._renew)
+        return {"url": self.url()}
+
+    @route("POST", "/ui/links")
+    async def link(self, call: Call) -> object:
+        return {"url": self._link_to(call.body(Link).url)}
+
+    def secrets(self) -> list[str]:
+        return [(self._store.settings.get("ui_token") or "").partition(" ")[2]]
+
+    def add_to(self, app: web.Application) -> None:
+        self.guard(app)  # TEMPORARY, until the site is wired.
 
     def url(self, page: str = "") -> str:
-        return f"{self._hub.url}{PREFIX}/{self._token or self.renew()}/{page}"
+        if not self._token:
+            self._renew()
+        return f"{self._url}{PREFIX}/{self._token}/{page}"
 
-    def renew(self) -> str:
+    def _renew(self) -> None:
         token = secrets.token_urlsafe(24)
-        self._hub.store.save_setting("ui_token", f"{self._hub.url} {token}")
+        self._store.settings.save("ui_token", f"{self._url} {token}")
         self._token, self._links = token, {}
-        self._hub.store.wake_all()
-        return token
+        self._store.notify_all()
 
-    def link_to(self, url: str) -> str:
+    def _link_to(self, url: str) -> str:
         """Good for one visit, since other users can read a browser's command line."""
         if not (url.startswith(self.url()) and url.isprintable()):
             raise UsageError("bad_request", "That isn't the URL of one of these pages.")
         now, ticket = time.monotonic(), secrets.token_urlsafe(24)
         self._links = {key: link for key, link in self._links.items() if link[1] > now}
-        self._links[ticket] = url.removeprefix(self._hub.url), now + LINK_LIFE
-        return f"{self._hub.url}{PREFIX}/{ticket}/"
+        self._links[ticket] = url.removeprefix(self._url), now + LINK_LIFE
+        return f"{self._url}{PREFIX}/{ticket}/"
 
     def admits(self, request: web.Request) -> bool:
         given = request.match_info.get("token", "").encode(errors="replace")

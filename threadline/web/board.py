@@ -5,7 +5,7 @@ from typing import Any
 
 from threadline.api import views
 from threadline.api.views import Json
-from threadline.core.attention import FORGOTTEN, NEEDS_OWNER
+from threadline.core.attention import MAY_NEED_OWNER, NEEDS_OWNER
 from threadline.core.models import Thread
 from threadline.router import retries
 from threadline.router.targets import find_message
@@ -32,7 +32,7 @@ def _needs(store: Store) -> Json:
     stuck = []
     for thread_id in store.unfinished_threads():
         reason = store.entry(thread_id).waiting_on
-        if reason and reason.code in NEEDS_OWNER | FORGOTTEN:
+        if reason and reason.code in NEEDS_OWNER | MAY_NEED_OWNER:
             stuck.append((store.thread(thread_id), reason))
     return {
         "approvals": [views.approval(store, one) for one in store.pending_approvals()],

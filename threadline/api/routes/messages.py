@@ -1,22 +1,22 @@
-"""Messages, and the approvals that their turns ask for."""
+"""The routes for messages, and for the approvals that their turns ask for."""
 
-from aiohttp import web
+from dataclasses import dataclass
+
 from pydantic import BaseModel, Field
 
+from threadline import shapes
 from threadline.api import views
-from threadline.api.http import line, stream
-from threadline.api.repeats import request_key
-from threadline.api.routing import Call, Routes
+from threadline.api.routing import Call, Stream, route
+from threadline.api.thread_views import ThreadViews
 from threadline.core.errors import ThreadlineError
-from threadline.core.models import Message
+from threadline.core.models import Message, Reason, Thread
 from threadline.core.states import FINAL
-from threadline.router import replies
 from threadline.router.accept import Send
-from threadline.router.policy import seen
 from threadline.router.policy.waits import settled
-from threadline.router.targets import find_approval, find_message, find_thread
-
-routes = Routes()
+from threadline.router.replies import outcome
+from threadline.router.service import Router
+from threadline.router.targets import find_approval
+from threadline.store.store import Store
 
 
 class Retry(BaseModel):
@@ -28,103 +28,79 @@ class Verdict(BaseModel):
     note: str | None = Field(None, max_length=10_000)
 
 
-def _message(call: Call) -> Message:
-    return call.caller.sent_message(call.store, call.word("message"))
+@dataclass
+class MessageRoutes:
+    """Sends, cancels, retries and waits for messages, and settles approvals."""
 
+    _router: Router
+    _store: Store
+    _views: ThreadViews
 
-def _receipt(call: Call, message_id: str) -> views.Json:
-    store, message = call.store, find_message(call.store, message_id)
-    thread = find_thread(store, message.thread)
-    shown = views.receipt(store, message, thread, store.entry(thread.id))
-    memories = call.services.memories
-    if message.turn and memories.serves(thread) and (site := store.site(thread.id, message.turn)):
-        shown["memory"] = memories.brief(site)
-    return shown
+    @route("POST", "/messages", sessions=True, page=True)
+    async def send(self, call: Call) -> shapes.Receipt:
+        asked = call.body(Send)
+        asked.id = asked.id or call.key
+        return self._views.receipt(await self._router.send(call.caller, asked))
 
+    @route("GET", "/messages/{message}", sessions=True)
+    async def receipt(self, call: Call) -> shapes.Receipt:
+        return self._views.receipt(self._message(call).id)
 
-@routes("POST", "/messages", sessions=True, page=True)
-async def send(call: Call) -> object:
-    asked = await call.body(Send)
-    asked.id = asked.id or request_key(call)
-    return _receipt(call, await call.router.send(call.caller, asked))
+    @route("POST", "/messages/{message}/cancel", sessions=True, page=True)
+    async def cancel(self, call: Call) -> shapes.Receipt:
+        await self._router.cancel(call.caller, message := self._message(call))
+        return self._views.receipt(message.id)
 
+    @route("POST", "/messages/{message}/retry", sessions=True, page=True)
+    async def retry(self, call: Call) -> shapes.Receipt:
+        key = call.body(Retry).id or call.key
+        return self._views.receipt(await self._router.retry(call.caller, self._message(call), key))
 
-@routes("GET", "/messages/{message}", sessions=True)
-async def receipt(call: Call) -> object:
-    return _receipt(call, _message(call).id)
+    @route("GET", "/messages/{message}/wait", sessions=True)
+    async def wait(self, call: Call) -> Stream:
+        store, message, last = self._store, self._message(call), None
+        if call.caller.thread:
+            yield [{}]
+            yield await self._wait_as_session(call.caller.thread, message)
+            return
+        async for entries in store.follower(thread=message.thread):
+            if store.messages.get(message.id) is None:
+                return  # Deleted. The client hears so when it asks again.
+            shown = self._views.receipt(message.id)
+            steps = [one for one in entries if one.kind in ("tool", "progress")]
+            events = [{"event": views.event(store, one)} for one in steps]
+            changed, last = [{"receipt": shown}] if shown != last else [], shown
+            yield [*changed, *(events if shown["state"] == "delivered" else [])]
+            if shown["state"] in FINAL:
+                store.messages.mark_read([message.id])
+                return
 
+    @route("GET", "/approvals")
+    async def approvals(self, call: Call) -> list[shapes.Approval]:
+        return [views.approval(self._store, one) for one in self._store.approvals.pending()]
 
-@routes("POST", "/messages/{message}/cancel", sessions=True, page=True)
-async def cancel(call: Call) -> object:
-    await call.router.cancel(call.caller, message := _message(call))
-    return _receipt(call, message.id)
+    @route("POST", "/approvals/{approval}/{action:approve|deny}", page=True)
+    async def settle(self, call: Call) -> shapes.Approval:
+        verdict, approval = call.body(Verdict), find_approval(self._store, call.words["approval"])
+        if call.words["action"] == "approve":
+            approval.always |= verdict.always
+            self._router.settle(approval, "approved")
+        else:
+            approval.note = approval.note or verdict.note
+            self._router.settle(approval, "denied")
+        return views.approval(self._store, approval)
 
+    def _message(self, call: Call) -> Message:
+        return call.caller.sent_message(self._store, call.words["message"])
 
-@routes("POST", "/messages/{message}/retry", sessions=True, page=True)
-async def retry(call: Call) -> object:
-    key = (await call.body(Retry)).id or request_key(call)
-    return _receipt(call, await call.router.retry(call.caller, _message(call), key))
-
-
-@routes("GET", "/messages/{message}/wait", sessions=True)
-async def wait(call: Call) -> object:
-    store, message = call.store, _message(call)
-    response, after, told = await stream(call.request), store.journal_end(), None
-    if call.caller.thread:
-        return await _wait_as_session(call, message, response)
-    while not call.life.leaving.is_set():
-        changed = store.next_change(message.thread)
-        if (now := store.message(message.id)) is None:
-            return response  # Deleted. The client hears so when it asks again.
-        shown = _receipt(call, now.id)
-        lines = [{"receipt": shown}] if shown != told else []
-        for entry in store.journal(after, message.thread):
-            after = entry.seq
-            if entry.kind in ("tool", "progress") and now.state == "delivered":
-                lines.append({"event": views.event(store, entry)})
-        told = shown
-        await response.write(b"".join(map(line, lines)))
-        if now.state in FINAL:
-            store.mark_read([now.id])
-            return response
-        await changed.wait()
-    return await call.goodbye(response)
-
-
-async def _wait_as_session(call: Call, message: Message, response: web.StreamResponse) -> object:
-    await response.write(line({}))
-    try:
-        message = await call.router.hub.waits.wait(call.caller.id, message.id)
-    except ThreadlineError as error:
-        await response.write(line({"error": {"code": error.code, "message": error.message}}))
-        return response
-    shown = _receipt(call, message.id)
-    if settled(message):
-        shown["reply"] = (
-            replies.outcome(call.store, message) if message.kind == "task" else message.reply
-        )
-        seen.note_printed(call.router.hub, find_thread(call.store, call.caller.id), message)
-        await response.write(line({"receipt": shown}))
-    elif call.life.leaving.is_set():
-        await call.goodbye(response)
-    else:
-        await response.write(line({"timeout": True}))
-    return response
-
-
-@routes("GET", "/approvals")
-async def approvals(call: Call) -> object:
-    return [views.approval(call.store, one) for one in call.store.pending_approvals()]
-
-
-@routes("POST", "/approvals/{approval}/{action:approve|deny}", page=True)
-async def settle(call: Call) -> object:
-    verdict = await call.body(Verdict)
-    approval = find_approval(call.store, call.word("approval"))
-    if call.word("action") == "approve":
-        approval.always |= verdict.always
-        call.router.settle(approval, "approved")
-    else:
-        approval.note = approval.note or verdict.note
-        call.router.settle(approval, "denied")
-    return views.approval(call.store, approval)
+    async def _wait_as_session(self, asker: Thread, message: Message) -> list[object]:
+        try:
+            message = await self._router.wait(asker.id, message.id)
+        except ThreadlineError as error:
+            return [{"error": Reason.of(error)}]
+        if not settled(message):
+            return [] if self._router.leaving.is_set() else [{"timeout": True}]
+        shown = self._views.receipt(message.id)
+        shown["reply"] = outcome(self._store, message) if message.kind == "task" else message.reply
+        self._router.note_printed(asker, message)
+        return [{"receipt": shown}]

@@ -10,12 +10,12 @@ from contextlib import suppress
 import aiohttp
 
 from threadline.core.durations import format_duration
-from threadline.core.entry import OutboundTask
 from threadline.core.models import OWNER, Message, Reason
 from threadline.core.peers import A2AAgent
 from threadline.core.states import FINAL, State, way_to
 from threadline.core.text import one_line
 from threadline.core.turn import Ending, cancelled, failed
+from threadline.core.work import OutboundTask
 from threadline.features.a2a import outcomes, wire
 from threadline.features.a2a.outcomes import Outcome
 from threadline.features.a2a.remote import Remote, Trouble

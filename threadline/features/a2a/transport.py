@@ -6,11 +6,11 @@ from functools import cached_property
 
 import aiohttp
 
-from threadline.core.entry import OutboundTask
 from threadline.core.errors import NotFoundError, ThreadlineError, did_you_mean
 from threadline.core.models import OWNER, Message, Reason, Remote, Thread
 from threadline.core.peers import A2AAgent
 from threadline.core.text import check_name, is_url, one_line
+from threadline.core.work import OutboundTask
 from threadline.features.a2a import remote
 from threadline.features.a2a.outbound import CANCELLED, Runner, not_added
 from threadline.router import restore_detection

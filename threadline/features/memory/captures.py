@@ -105,10 +105,10 @@ class Captures:
         if not trusted or length < self._hub.config.memory.min_length:
             return
         self._scrub.learn(thread)
-        handoff, sender = envelope.new_handoff(), self._store.sender_words(messages[0].sender)
+        input_id, sender = envelope.new_input_id(), self._store.sender_words(messages[0].sender)
         said = {sender: "\n\n".join(one.text for one in messages), "agent": reply}
         parts = (
-            envelope.wrap(handoff, excerpt(self._scrub(text), EXCERPT), {"from": who})
+            envelope.wrap(input_id, excerpt(self._scrub(text), EXCERPT), {"from": who})
             for who, text in said.items()
         )
         asked_at, text = messages[0].created_at, "\n".join(parts)
@@ -181,7 +181,7 @@ class Captures:
 
     def _task(self, capture: Capture, thread: Thread | None, facts: Facts) -> ModelTask:
         known = "\n".join(listed(ranked(facts, capture.text), 4000)) or "Nothing yet."
-        text = envelope.wrap(envelope.new_handoff(), known, {"part": "known facts"})
+        text = envelope.wrap(envelope.new_input_id(), known, {"part": "known facts"})
         profile = thread.profile if thread else self._onboarding_profile(capture.site)
         if profile.harness != HARNESS:
             if harness_named(profile.harness).own_endpoint(profile):

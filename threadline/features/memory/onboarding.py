@@ -50,8 +50,8 @@ async def survey(folder: str, scrub: Scrubber) -> tuple[list[Fact], str]:
     for name, text in texts.items():
         if name.lower().startswith("readme") and (opening := _opening(text)):
             facts["project.overview.readme"] = f"{name} begins: {opening}"
-    handoff = envelope.new_handoff()
-    parts = (envelope.wrap(handoff, text, {"file": name}) for name, text in texts.items())
+    input_id = envelope.new_input_id()
+    parts = (envelope.wrap(input_id, text, {"file": name}) for name, text in texts.items())
     found = [Fact(path=k, content=one_line(v, LONGEST_FACT)) for k, v in facts.items() if v]
     return found, "\n".join(parts)
 

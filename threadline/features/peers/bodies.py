@@ -6,8 +6,7 @@ from pydantic import Field, TypeAdapter
 
 from threadline.core.changes import FileChange
 from threadline.core.models import Access, Denial, Reason
-from threadline.core.route import Route
-from threadline.core.states import State
+from threadline.core.states import Route, State
 from threadline.features.peers.codes import RELAY
 from threadline.relay.protocol import Key, Wire
 

@@ -3,10 +3,10 @@
 import os
 from pathlib import Path
 
-from threadline.core.entry import ResumeEntry
 from threadline.core.errors import UsageError
 from threadline.core.models import Access, Profile, exceeds
 from threadline.core.text import one_line
+from threadline.core.work import ResumeEntry
 from threadline.harness import protected_paths
 from threadline.harness.base import Start
 from threadline.harness.claude import arguments, rules
@@ -92,18 +92,17 @@ def flags(start: Start, settings: Settings, carried: Carryover) -> list[str]:
 
 def _full(start: Start, settings: Settings) -> list[str]:
     profile, entry = start.profile, start.entry
-    assert entry.launch
     args = profile.args
     # Unattended, the mode is always named, so that a settings file can't switch on bypass.
     if not profile.personal:
         args = args if _given(profile) & _MODES else [*args, "--permission-mode", "acceptEdits"]
-    elif not entry.launch.interactive:
+    elif not start.launch.interactive:
         mode = _unattended_mode(profile, entry, settings)
         args = [*arguments.without(args, _MODES), "--permission-mode", mode]
     elif entry.mode and not start.invocation.lasting:  # Reopened, as it was left.
         args = [*arguments.without(args, _MODES), "--permission-mode", entry.mode]
     answered = _given(profile) & {"--permission-prompt-tool", "--permission-prompts"}
-    return args if entry.launch.interactive or answered else [*args, *_ASK]
+    return args if start.launch.interactive or answered else [*args, *_ASK]
 
 
 def _unattended_mode(profile: Profile, entry: ResumeEntry, settings: Settings) -> str:

@@ -1,6 +1,6 @@
 """Sorts Claude's API errors by whose trouble they are: the message's, session's or account's."""
 
-from threadline.core.events import Outcome, UsageLimit
+from threadline.core.session_events import Outcome, UsageLimit
 from threadline.harness.rows import Row
 
 _ACCOUNT_KINDS = {

@@ -6,10 +6,11 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from threadline.core.entry import ResumeEntry
 from threadline.core.errors import ThreadlineError, UsageError
 from threadline.core.models import Access, Cost, Profile
+from threadline.core.work import Launch, ResumeEntry, WorkState
 from threadline.harness.base import (
+    Capabilities,
     Check,
     Command,
     Files,
@@ -48,6 +49,8 @@ _IDENTITY = (
 
 
 class Claude(Harness):
+    capabilities = Capabilities(("read", "edit", "full"), screen=True, records_tool_output=True)
+
     def without_identity(self, env: dict[str, str]) -> dict[str, str]:
         kept = {name: value for name, value in env.items() if not name.startswith(_IDENTITY)}
         if "CLAUDECODE" in env and kept.get("GIT_EDITOR") == "true":
@@ -75,8 +78,8 @@ class Claude(Harness):
         return transcripts.of_folder(Path(config_dir), folder)
 
     def prepare(self, start: Start) -> Command:
-        profile, entry, files = start.profile, start.entry, start.files
-        assert entry.launch and entry.session_id and entry.config_dir
+        profile, entry, launch, files = start.profile, start.entry, start.launch, start.files
+        assert entry.session_id and entry.config_dir
         program = self.program(profile)
         install.require_version(program, start.env, profile.folder)
         env, installation = _environment(program, start)
@@ -87,7 +90,7 @@ class Claude(Harness):
         argv = [program, *([f"--model={profile.model}"] if profile.model else [])]
         argv += access.flags(start, settings, carried)
         if not tools_obstacle(installation, settings.environment(settings.layers)):
-            argv += our_tools(files.folder, entry.launch.url, entry.launch.token)
+            argv += our_tools(files.folder, launch.url, launch.token)
         plugin = _install_hooks(start, settings)
         if plugin and installation.forbids_plugins:  # Hooks in a settings file are still allowed.
             carried = carried.with_hooks_of(files.folder / "plugin")
@@ -96,9 +99,9 @@ class Claude(Harness):
         if path := carryover.write(files.folder, carried, settings, profile):
             argv = [program, *arguments.without(argv[1:], {"--settings"}), "--settings", str(path)]
         hooks.Aside(files).put(start.notes)
-        argv += [] if entry.launch.interactive else STREAM
+        argv += [] if launch.interactive else STREAM
         if not start.invocation.picks:
-            argv += ["--resume" if entry.launch.resumes else "--session-id", entry.session_id]
+            argv += ["--resume" if launch.resumes else "--session-id", entry.session_id]
         # Otherwise the transcript lags, and a kill could erase a turn that was already reported.
         env = {**env, "CLAUDE_CODE_EAGER_FLUSH": "1"}
         # The agent view, one arrow key away, forks the session into a process outside the pane.
@@ -118,19 +121,22 @@ class Claude(Harness):
         login = settings.login([layer for layer in settings.layers if not layer.from_user])
         return {name: value for name, value in login.items() if name != "model"}
 
-    def session(self, profile: Profile, entry: ResumeEntry, files: Files) -> Session:
-        assert entry.launch and entry.config_dir
-        if entry.launch.interactive:
+    def session(
+        self, profile: Profile, entry: ResumeEntry, work: WorkState, files: Files
+    ) -> Session:
+        launch = work.launch
+        assert launch and entry.config_dir
+        if launch.interactive:
             inbox_setting = partial(_inbox_setting, profile, entry.config_dir)
-            return Interactive(entry.launch, files, Path(entry.config_dir), inbox_setting)
-        return Headless(entry.launch, files, profile.folder)
+            return Interactive(launch, files, Path(entry.config_dir), inbox_setting)
+        return Headless(launch, files, profile.folder)
 
     def transcript(self, entry: ResumeEntry) -> str | None:
         path = transcripts.find(entry)
         return os.fspath(path) if path and transcripts.has_turns(path) else None
 
     def remembered(self, transcript: str) -> set[str]:
-        return transcripts.handoffs(Path(transcript))
+        return transcripts.input_ids(Path(transcript))
 
     def last_answer(self, entry: ResumeEntry) -> str | None:
         path = transcripts.find(entry)
@@ -144,8 +150,8 @@ class Claude(Harness):
     ) -> tuple[bool, Cost | None]:
         return await model_tasks.run_long(install.find(task.env.get("PATH")), task, toolbox)
 
-    def rival(self, entry: ResumeEntry) -> int | None:
-        return running.rival(entry)
+    def rival(self, entry: ResumeEntry, ours: Launch | None) -> int | None:
+        return running.rival(entry, ours)
 
     def refused_to_resume(self, last_words: str) -> bool:
         return "No conversation found" in last_words or "Failed to resume" in last_words
@@ -187,8 +193,7 @@ def _inspect(program: str, env: dict[str, str], profile: Profile) -> Installatio
 
 def _install_hooks(start: Start, settings: Settings) -> list[str]:
     """Returns the arguments for the plugin, or none if Claude wouldn't run its hooks."""
-    assert start.entry.launch
-    interactive, cause = start.entry.launch.interactive, settings.installation.forbids_hooks
+    interactive, cause = start.launch.interactive, settings.installation.forbids_hooks
     if interactive and cause:
         raise UsageError(
             "managed_claude",

@@ -9,8 +9,8 @@ from datetime import datetime
 from pydantic import Field
 
 from threadline.core.answer import Answer
-from threadline.core.entry import Launch, ResumeEntry
-from threadline.core.events import (
+from threadline.core.models import Approval, Denial, Reason
+from threadline.core.session_events import (
     Confirmed,
     Ended,
     Event,
@@ -21,8 +21,8 @@ from threadline.core.events import (
     ToolDone,
     UsageLimit,
 )
-from threadline.core.models import Approval, Denial, Reason
 from threadline.core.text import well_formed
+from threadline.core.work import Launch, ResumeEntry, WorkState
 from threadline.harness import rows
 from threadline.harness.base import Cursor, Files, Prompt, Session
 from threadline.harness.claude import hooks, running, transcripts
@@ -36,7 +36,7 @@ from threadline.system.fifo import write_fifo
 
 SILENCE = 2.0  # Seconds that Claude is idle with no result, before the result counts as lost.
 
-_UUID = "74687265-6164-4c69-ae65-"  # With a handoff's id, a whole UUID.
+_UUID = "74687265-6164-4c69-ae65-"  # With an input, a whole UUID.
 _ANSWERED = (None, "completed", "stop_hook_prevented")
 
 
@@ -74,32 +74,37 @@ class Headless(Session):
         self._interrupted = False
         self._writing: set[str] = set()
         self._adopted = self.cursor.offset > 0
-        self._entry: ResumeEntry | None = None
+        self._entry, self._work = ResumeEntry(), WorkState()  # As of the latest poll.
         self._idle_since: float | None = None  # By Claude's status, though the spool shows a run.
 
-    async def poll(self, entry: ResumeEntry) -> None:
-        self._entry, self._idle_since = entry, None
+    async def poll(self, entry: ResumeEntry, work: WorkState, *, alive: bool) -> list[Event]:
+        self._entry, self._work, self._idle_since = entry, work, None
+        if alive:
+            await self._check_status()
+        return self._read()
+
+    async def _check_status(self) -> None:
         spool, seen = self.files.spool.stat(), self.cursor
-        expected = seen.running or seen.background.report_due or self._handoff()
+        expected = seen.running or seen.background.report_due or self._input_id()
         if not expected or time.time() - spool.st_mtime < SILENCE:
             return
-        status = running.own_status(entry)
+        status = running.own_status(self._entry, self.launch)
         if status is None or time.time() - status.changed_ms / 1000 < SILENCE:
             return
-        asking = entry.waiting_on and entry.waiting_on.code == "approval"
+        asking = (reason := self._work.waiting_on) and reason.code == "approval"
         if status.status == "idle":
             self._idle_since = status.changed_ms / 1000
         elif status.status == "waiting" and not asking and (seen.torn or self._spool_is_torn()):
             await self.interrupt()  # Its request for permission is lost, so it must ask again.
 
-    def read(self, *, alive: bool) -> list[Event]:
+    def _read(self) -> list[Event]:
         seen, events = self.cursor, self._locate()
         lines = seen.new_lines(self.files.spool)
         for raw in lines:
             line = next(rows.parse([raw]), None)
             seen.torn |= line is None and raw.startswith(b"{")  # A wrapper may print other text.
             events += self._translate(line) if line else ()
-        if alive and self._idle_since and not lines:
+        if self._idle_since and not lines:
             events += self._recover(self._idle_since)
         self.running, self.waiting_on = seen.running, seen.retrying
         self.pending = seen.background.pending()
@@ -108,18 +113,18 @@ class Headless(Session):
         self.busy = seen.running or bool(self.pending)
         return events
 
-    async def offer(self, handoff: Prompt) -> Reason | None:
+    async def offer(self, prompt: Prompt) -> Reason | None:
         # A new daemon writes it again; Claude ignores a UUID that it has seen.
-        if self._offered != handoff.id:
-            self._offered, self._interrupted = handoff.id, False
+        if self._offered != prompt.id:
+            self._offered, self._interrupted = prompt.id, False
             if self._adopted:  # After a long absence of the daemon, Claude has given its tools up.
                 self._adopted = False
                 await self._control(subtype="mcp_reconnect", serverName="threadline")
             await self._write(
                 type="user",
-                uuid=_UUID + handoff.id,
+                uuid=_UUID + prompt.id,
                 client_composed=True,  # Makes slash commands and @ mentions plain text.
-                message={"role": "user", "content": handoff.text},
+                message={"role": "user", "content": prompt.text},
             )
         return None
 
@@ -156,12 +161,12 @@ class Headless(Session):
     async def _write(self, **line: object) -> None:
         await write_fifo(self.files.input, json.dumps(line, ensure_ascii=False).encode() + b"\n")
 
-    def _handoff(self) -> str | None:
-        return self._entry.turn.handoff if self._entry and self._entry.turn else None
+    def _input_id(self) -> str | None:
+        return self._work.turn.active_id if self._work.turn else None
 
-    def _record(self, handoff: str | None) -> Record:
-        path = transcripts.find(self._entry) if self._entry else None
-        return Record.read(str(path) if path else None, handoff)
+    def _record(self, input_id: str | None) -> Record:
+        path = transcripts.find(self._entry)
+        return Record.read(str(path) if path else None, input_id)
 
     def _spool_is_torn(self) -> bool:
         with self.files.spool.open("rb") as spool:
@@ -179,17 +184,17 @@ class Headless(Session):
 
     def _recover(self, idle_since: float) -> Iterator[Event]:
         """Claude is idle, but the spool has no result. The transcript tells what was lost."""
-        handoff, turn = self._handoff(), self._entry and self._entry.turn
-        record = self._record(handoff)
+        input_id, turn = self._input_id(), self._work.turn
+        record = self._record(input_id)
         started = record.rows[0].get("timestamp") if record.rows else None
         if started and datetime.fromisoformat(started).timestamp() > idle_since:
             return  # The status is from before this run.
-        if handoff and (record.rows or (turn and turn.confirmed and self.cursor.running)):
+        if input_id and (record.rows or (turn and turn.confirmed and self.cursor.running)):
             known = record.outcome if record.outcome != "interrupted" else None
             record.cause = record.cause or "The agent's output was lost"
-            yield Confirmed(handoff)
-            yield record.ended(handoff, known or "cut_short")
-        elif handoff:
+            yield Confirmed(input_id)
+            yield record.ended(input_id, known or "cut_short")
+        elif input_id:
             return
         self.cursor.background.report_due = False
         self.cursor.end_run()
@@ -246,12 +251,12 @@ class Headless(Session):
     def _ended(self, result: Row) -> Ended:
         seen = self.cursor
         ours = [uuid for uuid in result.get("user_message_uuids", []) if uuid.startswith(_UUID)]
-        handoff = ours[-1].removeprefix(_UUID) if ours else None
-        outcome, text = self._outcome(result, handoff)
+        input_id = ours[-1].removeprefix(_UUID) if ours else None
+        outcome, text = self._outcome(result, input_id)
         answer = seen.answer
         whole = not seen.torn and answer.text.rstrip().endswith(text.strip())
         if outcome == "answered" and not whole:
-            recorded = self._record(handoff).answer
+            recorded = self._record(input_id).answer
             answer = recorded if recorded.text else answer.then(Answer(latest=text))
         denied = [
             Denial(tool=call["tool_name"], detail=tool_detail(call.get("tool_input")))
@@ -259,7 +264,7 @@ class Headless(Session):
             if call.get("tool_use_id") not in seen.asked  # The router knows more of those.
         ]
         return Ended(
-            handoff,
+            input_id,
             outcome,
             answer.text if outcome == "answered" else text,
             cost_of(result),
@@ -269,7 +274,7 @@ class Headless(Session):
             limit=seen.failure[1] if seen.failure and outcome == "usage_limit" else None,
         )
 
-    def _outcome(self, result: Row, handoff: str | None) -> tuple[Outcome, str]:
+    def _outcome(self, result: Row, input_id: str | None) -> tuple[Outcome, str]:
         """Claude reports many endings as a success, so its reason decides."""
         seen, reason = self.cursor, result.get("terminal_reason")
         errors = " ".join(map(str, result.get("errors", []))) if result.get("is_error") else ""
@@ -280,10 +285,10 @@ class Headless(Session):
             return "agent_limit", text
         if result.get("is_error") or result.get("subtype") != "success":
             return seen.failure[0] if seen.failure else "api_error", text
-        if handoff and result.get("num_turns") == 0:
+        if input_id and result.get("num_turns") == 0:
             return "blocked", seen.blocked or "it gave no reason"
         if reason == "hook_stopped":  # Only the transcript names the hook.
-            return "stopped_by_hook", self._record(handoff).cause or "A hook stopped the turn"
+            return "stopped_by_hook", self._record(input_id).cause or "A hook stopped the turn"
         if reason not in _ANSWERED:
             return "no_answer", f"Claude gives the reason as {reason}"
         return "answered", text

@@ -61,7 +61,7 @@ class Aside:
         self._notes = notes
         if not notes:
             return self._path.unlink(missing_ok=True)
-        text = envelope.note(envelope.new_handoff(), "\n".join(notes.values()))
+        text = envelope.note(envelope.new_input_id(), "\n".join(notes.values()))
         output = {"hookEventName": "UserPromptSubmit", "additionalContext": text}
         draft = self._path.with_name("draft")
         draft.write_text(f"{json.dumps([*notes])}\n{json.dumps({'hookSpecificOutput': output})}\n")
@@ -78,12 +78,12 @@ class Aside:
 
 
 class Ticket:
-    """Leave for one handoff to enter the session once. The hook and we race for the claim."""
+    """Leave for one input to enter the session once. The hook and we race for the claim."""
 
-    def __init__(self, files: Files, handoff: str) -> None:
+    def __init__(self, files: Files, input_id: str) -> None:
         self._folder = files.folder
-        self._ticket = files.folder / f"ticket.{handoff}"
-        self._claim = files.folder / f"claim.{handoff}"
+        self._ticket = files.folder / f"ticket.{input_id}"
+        self._claim = files.folder / f"claim.{input_id}"
 
     @property
     def claimed(self) -> bool:

@@ -22,32 +22,32 @@ LEFTOVER = Reason(code="draft", message="An old line of Threadline's is stuck in
 TYPING = Reason(code="typing", message="Someone is typing in the session.")
 
 
-def _attachment(handoff: str, text: str) -> str:
+def _attachment(input_id: str, text: str) -> str:
     """Claude saves a hook's text past 10,000 UTF-16 units to a file, and shows only its start."""
     if len(text.encode("utf-16")) < 2 * 10_000:
         return text
     lead = "Your message is long. Read all of the saved file, then answer it."
-    return f"{envelope.note(handoff, lead)}\n{text}"
+    return f"{envelope.note(input_id, lead)}\n{text}"
 
 
 class _Tries:
-    """How often the present handoff has gone in unconfirmed. Each wait is longer than the last."""
+    """How often the present input has gone in unconfirmed. Each wait is longer than the last."""
 
     def __init__(self, first_wait: float = 5.0) -> None:
         self._first_wait = first_wait
-        self._handoff, self._count, self._at = "", 0, 0.0
+        self._input_id, self._count, self._at = "", 0, 0.0
 
-    def count(self, handoff: str) -> int:
-        return self._count if handoff == self._handoff else 0
+    def count(self, input_id: str) -> int:
+        return self._count if input_id == self._input_id else 0
 
-    def due(self, handoff: str) -> bool:
-        count = self.count(handoff)
+    def due(self, input_id: str) -> bool:
+        count = self.count(input_id)
         wait = min(self._first_wait * 3.0 ** min(count - 1, 9), 3600)
         return not count or time.monotonic() - self._at > wait
 
-    def add(self, handoff: str) -> None:
-        self._count = self.count(handoff) + 1
-        self._handoff, self._at = handoff, time.monotonic()
+    def add(self, input_id: str) -> None:
+        self._count = self.count(input_id) + 1
+        self._input_id, self._at = input_id, time.monotonic()
 
 
 class Inbox:
@@ -75,26 +75,26 @@ class Inbox:
             return Reason(code="pacing", message=why)
         return None
 
-    def in_flight(self, handoff: str) -> bool:
-        return self._posts.count(handoff) == 1 and not self._posts.due(handoff)
+    def in_flight(self, input_id: str) -> bool:
+        return self._posts.count(input_id) == 1 and not self._posts.due(input_id)
 
-    async def offer(self, handoff: str, text: str) -> Reason | None:
-        posts = self._posts.count(handoff)
-        if self._posts.due(handoff):  # Never by paste instead: it may be refusing.
-            self._posts.add(handoff)
-            await self._post(handoff, text, copy=posts)
+    async def offer(self, input_id: str, text: str) -> Reason | None:
+        posts = self._posts.count(input_id)
+        if self._posts.due(input_id):  # Never by paste instead: it may be refusing.
+            self._posts.add(input_id)
+            await self._post(input_id, text, copy=posts)
         if not posts:
             return None
         why = "Claude's inbox hasn't passed the message on, for an unknown reason. Trying again."
         return Reason(code="inbox", message=why)
 
-    async def _post(self, handoff: str, text: str, copy: int) -> None:
+    async def _post(self, input_id: str, text: str, copy: int) -> None:
         context = None
         if len(json.dumps(text, ensure_ascii=False).encode()) > self.LONGEST:
-            context = _attachment(handoff, text)
-            text = envelope.note(handoff, "See the attached message.")
+            context = _attachment(input_id, text)
+            text = envelope.note(input_id, "See the attached message.")
         text += f"\n(copy {copy})" if copy else ""  # It drops an exact repeat.
-        Ticket(self._files, handoff).issue(context)
+        Ticket(self._files, input_id).issue(context)
         busy_until = max(self._prompts.inbox_busy_until, time.time()) + self.INTERVAL
         self._prompts.inbox_busy_until = busy_until
         lines = [
@@ -134,13 +134,13 @@ class Paste:
         box = await self._box()
         return box if isinstance(box, Reason) else None
 
-    def in_flight(self, handoff: str) -> bool:
-        at = self._entered.get(handoff)
+    def in_flight(self, input_id: str) -> bool:
+        at = self._entered.get(input_id)
         return at is not None and time.monotonic() - at < self.PATIENCE
 
-    async def offer(self, handoff: str, text: str) -> Reason | None:
-        Ticket(self._files, handoff).issue(_attachment(handoff, text))
-        line = self.LINE.format(handoff)
+    async def offer(self, input_id: str, text: str) -> Reason | None:
+        Ticket(self._files, input_id).issue(_attachment(input_id, text))
+        line = self.LINE.format(input_id)
         wanted = "".join(line.split())
         acted_on: str | None = None
         deadline = time.monotonic() + self.PATIENCE
@@ -150,30 +150,30 @@ class Paste:
             if isinstance(box, Reason):
                 return box
             if box == wanted:
-                return await self._submit(handoff)
+                return await self._submit(input_id)
             if box != acted_on:
                 acted_on = box
                 if box:  # Escape puts an earlier line of ours back in the box.
-                    if not self._erasures.due(handoff):
+                    if not self._erasures.due(input_id):
                         return LEFTOVER
-                    self._erasures.add(handoff)
+                    self._erasures.add(input_id)
                     # These work in vim mode too. Each kills one row, to one side of the cursor.
                     rows = len(box) // 10
                     await self._keyboard.press("C-e", *["C-u"] * rows, *["C-k"] * rows)
-                elif self._pastes.due(handoff):
-                    self._pastes.add(handoff)
+                elif self._pastes.due(input_id):
+                    self._pastes.add(input_id)
                     await self._keyboard.paste(line)
                 else:  # The line went somewhere, such as to a subagent that is on screen.
                     return Reason(code="confirmation", message="Claude hasn't confirmed it yet.")
         return None
 
-    async def _submit(self, handoff: str) -> Reason | None:
+    async def _submit(self, input_id: str) -> Reason | None:
         keys = keybindings.keys_for(self._config_dir, keybindings.SUBMIT)
-        if keys and self._submits.due(handoff):
-            self._submits.add(handoff)
-            self._entered = {handoff: time.monotonic()}
+        if keys and self._submits.due(input_id):
+            self._submits.add(input_id)
+            self._entered = {input_id: time.monotonic()}
             await self._keyboard.press(*keys)
-        elif self._submits.count(handoff) != 1:
+        elif self._submits.count(input_id) != 1:
             return self._cannot_submit("Threadline's line stays in the input box, unsubmitted.")
         return None
 

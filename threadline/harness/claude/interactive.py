@@ -6,11 +6,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from threadline.core.entry import Launch, ResumeEntry
 from threadline.core.errors import ThreadlineError
-from threadline.core.events import Declined, Event, Mode, NotesDelivered
 from threadline.core.models import Reason
+from threadline.core.session_events import Declined, Event, Mode, NotesDelivered
 from threadline.core.text import one_line, printable
+from threadline.core.work import Launch, ResumeEntry, WorkState
 from threadline.harness import rows
 from threadline.harness.base import Files, Prompt, Session
 from threadline.harness.claude import keybindings, running, transcripts
@@ -58,28 +58,33 @@ class Interactive(Session):
         self._escaped_at: float | None = None
         self._dismissed_at: float | None = None
         self._spent: list[Path] = []
-        self._review: tuple[str, float] | None = None  # A held handoff, and when last asked about.
+        self._review: tuple[str, float] | None = None  # A held input, and when last asked about.
 
     @property
     def _config_dir(self) -> Path:
         reported = transcripts.located({"transcript_path": self.cursor.transcript})
         return next((Path(found.config_dir) for found in reported), self._expected_config_dir)
 
-    async def poll(self, entry: ResumeEntry) -> None:
-        turn, seen = entry.turn, self.cursor
-        self._unconfirmed = turn.handoff if turn and not turn.confirmed else None
+    async def poll(self, entry: ResumeEntry, work: WorkState, *, alive: bool) -> list[Event]:
+        if alive:
+            await self._check_screen(work)
+        return self._read(alive=alive)
+
+    async def _check_screen(self, work: WorkState) -> None:
+        turn, seen = work.turn, self.cursor
+        self._unconfirmed = turn.active_id if turn and not turn.confirmed else None
         # An Escape before any output leaves no trace but our line, back in the input box.
-        if seen.handoff and self._idle_since and not (seen.stopped or self._status_is_stale()):
+        if seen.input_id and self._idle_since and not (seen.stopped or self._status_is_stale()):
             with suppress(ThreadlineError):
                 box = input_box((await self._keyboard.look()).lines)
-                seen.escaped = seen.escaped or seen.handoff in (box or "")
+                seen.escaped = seen.escaped or seen.input_id in (box or "")
 
     def watched(self) -> list[Path]:
         files = [self.files.spool, self._status_file()]
         transcript = Path(self.cursor.transcript or "")
-        return [*files, transcript] if self.cursor.handoff and transcript.is_file() else files
+        return [*files, transcript] if self.cursor.input_id and transcript.is_file() else files
 
-    def read(self, *, alive: bool) -> list[Event]:
+    def _read(self, *, alive: bool) -> list[Event]:
         self.recheck = None
         # Status first: once it says idle, the turn's Stop hook is already in the spool.
         self._status = status = running.read_status(self._status_file())
@@ -87,14 +92,18 @@ class Interactive(Session):
         # The same order: the transcript gets a prompt only after its hook has run.
         unreported = self._taken_but_unconfirmed()
         events = self._read_hooks(alive=alive)
-        if unreported and self._unconfirmed and not (events or self.cursor.handoff or self.recheck):
+        if (
+            unreported
+            and self._unconfirmed
+            and not (events or self.cursor.input_id or self.recheck)
+        ):
             events += self.cursor.adopt(self._unconfirmed, unreported[0].get("promptId"))
         events += [NotesDelivered(keys)] if (keys := self._aside.given()) else []
         self.cursor.parent = self.cursor.parent or parent_of(self._process)
         events += self._end_if_over(alive=alive, had_events=bool(events))
         self.pending = list(self.cursor.background.values())
         self.running = self.cursor.follows_up
-        if not self.cursor.handoff:
+        if not self.cursor.input_id:
             self._escaped_at = None
         if not alive and self.cursor.transcript:
             noted = self.cursor.ended and transcripts.last_mode(Path(self.cursor.transcript))
@@ -113,23 +122,23 @@ class Interactive(Session):
         except ThreadlineError as error:
             return Reason(code=error.code, message=error.message)
 
-    async def offer(self, handoff: Prompt) -> Reason | None:
-        return await self._offer(handoff.id, handoff.text)
+    async def offer(self, prompt: Prompt) -> Reason | None:
+        return await self._offer(prompt.id, prompt.text)
 
-    async def _offer(self, handoff: str, text: str) -> Reason | None:
+    async def _offer(self, input_id: str, text: str) -> Reason | None:
         self.recheck = POLL
         door = self._open_door()
-        if Ticket(self.files, handoff).claimed:
+        if Ticket(self.files, input_id).claimed:
             return None
-        if self.cursor.transcript and transcripts.held(Path(self.cursor.transcript), handoff):
+        if self.cursor.transcript and transcripts.held(Path(self.cursor.transcript), input_id):
             if not self.waiting_on:
                 return HELD
-            self._review = handoff, time.monotonic()
+            self._review = input_id, time.monotonic()
             return Reason(code="dialog", message="Claude asks whether to let this message in.")
-        if door.in_flight(handoff):
+        if door.in_flight(input_id):
             return None
         try:
-            reason = self._in_use() or await door.offer(handoff, text)
+            reason = self._in_use() or await door.offer(input_id, text)
             return (self._refusal() or reason) if reason and reason.code == "inbox" else reason
         except ThreadlineError as error:
             return Reason(code=error.code, message=error.message)
@@ -145,8 +154,8 @@ class Interactive(Session):
     def set_aside(self, notes: dict[str, str]) -> None:
         self._aside.put(notes)
 
-    def withdraw(self, handoff: str) -> bool:
-        return Ticket(self.files, handoff).withdraw()
+    def withdraw(self, input_id: str) -> bool:
+        return Ticket(self.files, input_id).withdraw()
 
     async def interrupt(self) -> None:
         self.recheck = POLL
@@ -176,10 +185,10 @@ class Interactive(Session):
         return Reason(code="dialog", message="Claude still shows its dialog about the usage limit.")
 
     def _taken_but_unconfirmed(self) -> list[rows.Row]:
-        handoff = self._unconfirmed
-        if not (handoff and self.cursor.transcript and Ticket(self.files, handoff).claimed):
+        input_id = self._unconfirmed
+        if not (input_id and self.cursor.transcript and Ticket(self.files, input_id).claimed):
             return []
-        return transcripts.since(Path(self.cursor.transcript), handoff)
+        return transcripts.since(Path(self.cursor.transcript), input_id)
 
     def _end_if_over(self, *, alive: bool, had_events: bool) -> list[Event]:
         seen, status = self.cursor, self._status
@@ -187,7 +196,7 @@ class Interactive(Session):
             return [*seen.conclude()] if seen.stopped or seen.record().over else []
         # Background tasks or a dialog can keep Claude occupied after the turn.
         idle = (status and not status.occupied) or seen.failure or (seen.stopped and seen.tasks)
-        if not ((seen.handoff or seen.their_tools or seen.follows_up) and idle):
+        if not ((seen.input_id or seen.their_tools or seen.follows_up) and idle):
             self._idle_since = None
             return [*seen.conclude()] if self._ended_unreported() else []
         if self._idle_since is None or had_events:
@@ -195,11 +204,11 @@ class Interactive(Session):
         self.recheck = POLL
         if not self._is_over(time.monotonic() - self._idle_since):
             return []
-        return [*seen.conclude()] if seen.handoff else [*seen.end_theirs()]
+        return [*seen.conclude()] if seen.input_id else [*seen.end_theirs()]
 
     def _ended_unreported(self) -> bool:
         seen = self.cursor
-        if not (seen.handoff and seen.transcript):
+        if not (seen.input_id and seen.transcript):
             return False
         return transcripts.is_at_a_turns_end(Path(seen.transcript)) and seen.record().over
 
@@ -224,8 +233,8 @@ class Interactive(Session):
         return self.cursor.ended or parent != self.cursor.parent or parent == 1
 
     def _status_is_stale(self) -> bool:
-        status, handoff = self._status, self.cursor.handoff
-        submitted = Ticket(self.files, handoff).claimed_at if handoff else 0
+        status, input_id = self._status, self.cursor.input_id
+        submitted = Ticket(self.files, input_id).claimed_at if input_id else 0
         return bool(status and status.changed_ms / 1000 < submitted)
 
     def _status_file(self) -> Path:
@@ -240,19 +249,19 @@ class Interactive(Session):
         for index, line in enumerate(lines):
             if not (found := _HOOK_LINE.fullmatch(line)):  # A full disk has torn it.
                 continue
-            pid, name, handoff = (part.decode() for part in found.groups())
+            pid, name, input_id = (part.decode() for part in found.groups())
             path = self.files.folder / name
             seen.pid = seen.pid or int(pid)
             # Not a claude that this one started.
             hook = next(rows.parse([path.read_bytes()]), {}) if int(pid) == seen.pid else {}
-            if handoff == "blocked" and hook:
+            if input_id == "blocked" and hook:
                 seen.pass_over(hook)
             elif hook and alive and self._transcript_lags(hook, path):
                 seen.offset -= sum(len(unread) + 1 for unread in lines[index:])
                 self.recheck = POLL
                 break
             elif hook:
-                events += seen.apply(hook, None if handoff == "-" else handoff)
+                events += seen.apply(hook, None if input_id == "-" else input_id)
             self._spent.append(path)
         return events
 
@@ -267,13 +276,13 @@ class Interactive(Session):
 
     def _reviewed(self) -> list[Event]:
         """The dialog about a held message has closed, and the message hasn't come in."""
-        handoff, asked_at = self._review or ("", 0)
-        if not handoff or (self._status and self._status.occupied):
+        input_id, asked_at = self._review or ("", 0)
+        if not input_id or (self._status and self._status.occupied):
             return []
         if time.monotonic() - asked_at < SILENCE:
             return []
         self._review = None
-        return [] if Ticket(self.files, handoff).claimed else [Declined(handoff)]
+        return [] if Ticket(self.files, input_id).claimed else [Declined(input_id)]
 
     def _open_door(self) -> Inbox | Paste:
         address = self.files.folder / f"inbox.{self.cursor.pid}"

@@ -4,10 +4,18 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from pydantic import Field
+from pydantic import AliasChoices, Field
 
 from threadline.core.answer import Answer
-from threadline.core.events import Confirmed, Ended, Event, Mode, Opened, Outcome, PendingWork
+from threadline.core.session_events import (
+    Confirmed,
+    Ended,
+    Event,
+    Mode,
+    Opened,
+    Outcome,
+    PendingWork,
+)
 from threadline.core.text import well_formed
 from threadline.harness.base import Cursor
 from threadline.harness.claude import transcripts
@@ -24,7 +32,8 @@ class Prompts(Cursor):
     parent: int | None = None  # Of the pane's process. It changes when tmux dies.
     transcript: str | None = None
     prompt: str | None = None  # The id of the running turn.
-    handoff: str | None = None  # Set while that turn is ours.
+    # Set while that turn is ours. Release 0.1.0 stored the other name.
+    input_id: str | None = Field(None, validation_alias=AliasChoices("input_id", "handoff"))
     answer: str | None = (
         None  # Its last piece, from Stop. Their own Stop hook may prolong the turn.
     )
@@ -46,7 +55,7 @@ class Prompts(Cursor):
     def stopped(self) -> bool:
         return self.answer is not None or self.failure is not None
 
-    def apply(self, hook: Row, handoff: str | None) -> Iterator[Event]:
+    def apply(self, hook: Row, input_id: str | None) -> Iterator[Event]:
         prompt = hook.get("prompt_id")
         if "agent_id" not in hook:  # A subagent may have a mode of its own.
             if hook.get("permission_mode", self.mode) != self.mode:
@@ -62,12 +71,12 @@ class Prompts(Cursor):
                 yield Opened(hook["session_id"], self.transcript)
                 yield from transcripts.located(hook)
             case "UserPromptSubmit":
-                yield from self._submitted(prompt, handoff, hook.get("prompt", ""))
+                yield from self._submitted(prompt, input_id, hook.get("prompt", ""))
             case "PreToolUse":
-                ours = bool(self.handoff) and prompt == self.prompt
+                ours = bool(self.input_id) and prompt == self.prompt
                 if ours and "agent_id" not in hook:
                     self.answer = None
-                self.their_tools = not self.handoff
+                self.their_tools = not self.input_id
                 yield tool_used(hook["tool_name"], hook.get("tool_input"), private=not ours)
             case "Stop" | "StopFailure" as name:
                 yield from self._stopped(hook, failed=name == "StopFailure")
@@ -79,17 +88,17 @@ class Prompts(Cursor):
     def pass_over(self, blocked: Row) -> None:
         """Prompts that were queued together make one turn, with the id of the last, even if
         that is a copy that the hook blocked."""
-        if self.handoff and not self.stopped:
+        if self.input_id and not self.stopped:
             self.prompt = blocked.get("prompt_id")
 
-    def adopt(self, handoff: str, prompt: str | None) -> Iterator[Event]:
-        """The transcript has the handoff, although the hook's report of it was lost."""
-        yield from self._submitted(prompt or handoff, handoff, "")
+    def adopt(self, input_id: str, prompt: str | None) -> Iterator[Event]:
+        """The transcript has the input, although the hook's report of it was lost."""
+        yield from self._submitted(prompt or input_id, input_id, "")
 
     def is_ended_by(self, hook: Row) -> bool:
         """Whether the hook belongs to something that came after our running turn."""
         later = hook.get("prompt_id") != self.prompt or hook.get("hook_event_name") == "SessionEnd"
-        return bool(self.handoff) and later and "agent_id" not in hook
+        return bool(self.input_id) and later and "agent_id" not in hook
 
     def follow_up_answer(self, stop: Row) -> str | None:
         """All of the answer whose last piece the hook has, once the transcript has it too."""
@@ -97,7 +106,7 @@ class Prompts(Cursor):
         return transcripts.last_answer(Path(self.transcript or ""), ending_with=last_piece)
 
     def record(self) -> Record:
-        return Record.read(self.transcript, self.handoff)
+        return Record.read(self.transcript, self.input_id)
 
     def is_recorded(self, record: Record) -> bool:
         """Whether the transcript, which lags the hooks, has reached the end of our turn."""
@@ -130,23 +139,23 @@ class Prompts(Cursor):
         shared, self.their_tools, self.follows_up = self.follows_up, False, False
         yield Ended(None, "answered", text if shared else "")
 
-    def _submitted(self, prompt: str | None, handoff: str | None, text: str) -> Iterator[Event]:
+    def _submitted(self, prompt: str | None, input_id: str | None, text: str) -> Iterator[Event]:
         joins, report = prompt == self.prompt, text.startswith(_TASK_REPORT)
         tasks = set(re.findall(r"<task-id>(.*?)</task-id>", text)) if report else set()
         if joins and report:
             self.follows_up = self.follows_up and tasks <= set(self.our_tasks)
             return
         yield from self._end(self.record(), "taken_over") if joins else self.conclude()
-        self.prompt, self.handoff, self.foreign = prompt, handoff, handoff is None
+        self.prompt, self.input_id, self.foreign = prompt, input_id, input_id is None
         self.follows_up, self.limited = bool(tasks) and tasks <= set(self.our_tasks), False
-        if handoff:
-            yield Confirmed(handoff)
+        if input_id:
+            yield Confirmed(input_id)
             if joins:  # A person got in just ahead of it.
                 yield from self._end(self.record(), "taken_over")
 
     def _stopped(self, hook: Row, *, failed: bool) -> Iterator[Event]:
         text = well_formed(hook.get("last_assistant_message") or "")
-        ours = bool(self.handoff) and hook.get("prompt_id") == self.prompt
+        ours = bool(self.input_id) and hook.get("prompt_id") == self.prompt
         if not failed:
             self._note_background(hook)
         if ours and failed:
@@ -166,19 +175,19 @@ class Prompts(Cursor):
             self.background[task["id"]] = work
 
     def _end(self, record: Record, outcome: Outcome, *, forgotten: bool = False) -> Iterator[Event]:
-        handoff, self.handoff = self.handoff, None
+        input_id, self.input_id = self.input_id, None
         self.answer = self.failure = None
         self.tasks = self.escaped = False
-        if not handoff:
+        if not input_id:
             return
         if outcome == "taken_over" or record.shared_with_a_person:
             outcome, record.answer, record.cause, forgotten = "taken_over", Answer(), "", False
         else:
             self.our_tasks = [*self.our_tasks, *record.started_tasks()][-100:]
         self.limited = outcome == "usage_limit"
-        yield record.ended(handoff, outcome, forgotten=forgotten)
+        yield record.ended(input_id, outcome, forgotten=forgotten)
 
     def _blocked(self) -> str | None:
-        if not (self.transcript and self.handoff):
+        if not (self.transcript and self.input_id):
             return None
-        return transcripts.blocked(Path(self.transcript), self.handoff)
+        return transcripts.blocked(Path(self.transcript), self.input_id)

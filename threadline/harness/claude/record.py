@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from threadline.core.answer import Answer
-from threadline.core.events import Ended, Outcome, UsageLimit
 from threadline.core.models import Denial
+from threadline.core.session_events import Ended, Outcome, UsageLimit
 from threadline.core.text import well_formed
 from threadline.harness.claude import transcripts
 from threadline.harness.claude.failures import failure_of
@@ -26,9 +26,9 @@ class Record:
     over: bool = False  # Claude has noted the end, so no hook can still prolong the run.
 
     @classmethod
-    def read(cls, transcript: str | None, handoff: str | None) -> "Record":
+    def read(cls, transcript: str | None, input_id: str | None) -> "Record":
         record = cls()
-        rows = transcripts.since(Path(transcript), handoff) if transcript and handoff else []
+        rows = transcripts.since(Path(transcript), input_id) if transcript and input_id else []
         for row in rows:
             next_prompt = record.rows and row.get("type") == "user" and "turnOrigin" in row
             if next_prompt or row.get("subtype") == "turn_duration":
@@ -54,11 +54,11 @@ class Record:
         keys = ("backgroundTaskId", "agentId", "taskId")
         return [one[key] for one in results if isinstance(one, dict) for key in keys if key in one]
 
-    def ended(self, handoff: str, outcome: Outcome, *, forgotten: bool = False) -> Ended:
+    def ended(self, input_id: str, outcome: Outcome, *, forgotten: bool = False) -> Ended:
         """The transcript has tokens, but no price."""
         text = self.answer.text if outcome == "answered" else self.cause
         return Ended(
-            handoff,
+            input_id,
             outcome,
             text,
             tokens_of(self.rows),

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field, ValidationError
 
-from threadline.core.entry import ResumeEntry
+from threadline.core.work import Launch, ResumeEntry
 from threadline.system.process import descends_from, identify
 
 
@@ -39,21 +39,21 @@ def read_status(path: Path) -> Status | None:
     return None
 
 
-def rival(entry: ResumeEntry) -> int | None:
-    for status, ours in _of_session(entry):
+def rival(entry: ResumeEntry, launch: Launch | None) -> int | None:
+    for status, ours in _of_session(entry, launch):
         # A killed process leaves its file behind.
         if not ours and identify(status.pid, status.started_ms / 1000, ticks=status.start_ticks):
             return status.pid
     return None
 
 
-def own_status(entry: ResumeEntry) -> Status | None:
-    return next((status for status, ours in _of_session(entry) if ours), None)
+def own_status(entry: ResumeEntry, launch: Launch | None) -> Status | None:
+    return next((status for status, ours in _of_session(entry, launch) if ours), None)
 
 
-def _of_session(entry: ResumeEntry) -> Iterator[tuple[Status, bool]]:
+def _of_session(entry: ResumeEntry, launch: Launch | None) -> Iterator[tuple[Status, bool]]:
     """Each with whether it is our process, which may sit behind a wrapper script."""
-    ours = entry.launch.process if entry.launch else None
+    ours = launch.process if launch else None
     for path in Path(entry.config_dir).glob("sessions/*.json") if entry.config_dir else ():
         status = read_status(path)
         if status and status.session_id == entry.session_id:

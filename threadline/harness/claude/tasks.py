@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from threadline.core.events import PendingWork
+from threadline.core.session_events import PendingWork
 from threadline.core.text import well_formed
 from threadline.harness.rows import Row
 

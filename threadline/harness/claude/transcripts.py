@@ -9,12 +9,12 @@ from datetime import datetime
 from pathlib import Path
 
 from threadline.core.answer import Answer
-from threadline.core.entry import ResumeEntry
-from threadline.core.events import Located
+from threadline.core.session_events import Located
+from threadline.core.work import ResumeEntry
 from threadline.harness.claude.messages import add_to_answer
 from threadline.harness.rows import Row, find_transcript, parse
 
-# Other kinds of row may mention a handoff, but the model never sees them.
+# Other kinds of row may mention an input, but the model never sees them.
 _INPUTS = ("user", "attachment")
 
 
@@ -62,16 +62,16 @@ def _backwards(path: Path, needle: str) -> Iterator[tuple[int, Row]]:
                 yield start, row
 
 
-def handoffs(path: Path) -> set[str]:
+def input_ids(path: Path) -> set[str]:
     """Those whose text is there. A kill may leave a line that only points to an attachment."""
     whole = re.compile(r'<threadline-([0-9a-f]{12}) (?!from="threadline">\\nSee the attached)')
     rows = (row for _, row in _backwards(path, "<threadline-") if row.get("type") in _INPUTS)
     return {found for row in rows for found in whole.findall(str(row))}
 
 
-def since(path: Path, handoff: str) -> list[Row]:
-    """The rows from the handoff on."""
-    for offset, row in _backwards(path, f"threadline-{handoff}"):
+def since(path: Path, input_id: str) -> list[Row]:
+    """The rows from the input on."""
+    for offset, row in _backwards(path, f"threadline-{input_id}"):
         if row.get("type") in _INPUTS:
             return _from(path, offset)
     return []
@@ -90,15 +90,15 @@ def last_mode(path: Path) -> str | None:
     return next((row["permissionMode"] for row in rows if "permissionMode" in row), None)
 
 
-def held(path: Path, handoff: str) -> bool:
-    """Whether the inbox keeps that handoff back for a person to review."""
-    rows = (row for _, row in _backwards(path, f"threadline-{handoff}"))
+def held(path: Path, input_id: str) -> bool:
+    """Whether the inbox keeps that input back for a person to review."""
+    rows = (row for _, row in _backwards(path, f"threadline-{input_id}"))
     return any(str(row.get("content")).startswith("Held peer message") for row in rows)
 
 
-def blocked(path: Path, handoff: str) -> str | None:
-    """The reason, if a hook other than ours refused that handoff."""
-    for _, row in _backwards(path, f"threadline-{handoff}"):
+def blocked(path: Path, input_id: str) -> str | None:
+    """The reason, if a hook other than ours refused that input."""
+    for _, row in _backwards(path, f"threadline-{input_id}"):
         match row:
             case {"promptSubmitEnding": {"ending": {"reason": str(why)}}}:
                 return None if why.startswith("Threadline ") else why

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from threadline.core.changes import FileChange
-from threadline.core.events import ToolUsed
 from threadline.core.models import Cost
+from threadline.core.session_events import ToolUsed
 from threadline.core.text import one_line, well_formed
 from threadline.harness.rows import first_text
 

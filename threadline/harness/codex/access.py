@@ -6,10 +6,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from threadline.core.entry import Launch
 from threadline.core.errors import UsageError
 from threadline.core.models import Profile
 from threadline.core.text import one_line
+from threadline.core.work import Launch
 from threadline.harness.base import Start
 from threadline.harness.codex.fence import Fence
 from threadline.harness.codex.limits import Limits

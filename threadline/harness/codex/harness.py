@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from threadline.core.entry import ResumeEntry
 from threadline.core.errors import UsageError
 from threadline.core.models import Access, Profile, exceeds
-from threadline.harness.base import Check, Command, Files, Harness, Session, Start
+from threadline.core.work import Launch, ResumeEntry, WorkState
+from threadline.harness.base import Capabilities, Check, Command, Files, Harness, Session, Start
 from threadline.harness.codex import access, carryover, install, rollouts
 from threadline.harness.codex.server import FENCE, AppServer
 from threadline.harness.codex.stream import UNRESUMABLE
@@ -18,6 +18,8 @@ _IDENTITY = (
 
 
 class Codex(Harness):
+    capabilities = Capabilities(("read", "edit", "full"), records_tool_output=True)
+
     def without_identity(self, env: dict[str, str]) -> dict[str, str]:
         return {name: value for name, value in env.items() if not name.startswith(_IDENTITY)}
 
@@ -59,19 +61,22 @@ class Codex(Harness):
     def own_endpoint(self, profile: Profile) -> bool:
         return carryover.own_endpoint(profile)
 
-    def session(self, profile: Profile, entry: ResumeEntry, files: Files) -> Session:
-        return AppServer(profile, entry, files)
+    def session(
+        self, profile: Profile, entry: ResumeEntry, work: WorkState, files: Files
+    ) -> Session:
+        assert work.launch
+        return AppServer(profile, entry.session_id, work.launch, files)
 
     def transcript(self, entry: ResumeEntry) -> str | None:
         path = rollouts.find(entry)
-        return str(path) if path and any(rollouts.handoffs(path)) else None
+        return str(path) if path and any(rollouts.input_ids(path)) else None
 
     def remembered(self, transcript: str) -> set[str]:
-        return set(rollouts.handoffs(Path(transcript)))
+        return set(rollouts.input_ids(Path(transcript)))
 
-    def rival(self, entry: ResumeEntry) -> int | None:
+    def rival(self, entry: ResumeEntry, ours: Launch | None) -> int | None:
         # Ours holds the lock while it runs.
-        return None if entry.launch else rollouts.writer(entry)
+        return None if ours else rollouts.writer(entry)
 
     def refused_to_resume(self, last_words: str) -> bool:
         return last_words == UNRESUMABLE

@@ -10,8 +10,8 @@ from threadline.harness.rows import Row, parse
 _TAIL_SIZE = 4 * 1024 * 1024
 
 
-def ended_turn(rollout: Path, handoff: str) -> tuple[Run, Row] | None:
-    """The handoff's run and its ending, if the rollout's last turn is that one and is over."""
+def ended_turn(rollout: Path, input_id: str) -> tuple[Run, Row] | None:
+    """The input's run and its ending, if the rollout's last turn is that one and is over."""
     with rollout.open("rb") as file:
         file.seek(max(os.path.getsize(rollout) - _TAIL_SIZE, 0))
         if b'"task_complete"' not in file.read().rstrip().rpartition(b"\n")[2]:
@@ -21,8 +21,8 @@ def ended_turn(rollout: Path, handoff: str) -> tuple[Run, Row] | None:
     run = None
     for event in events:
         match event:
-            case {"type": "item_completed", "item": {"client_id": str(given)}} if given == handoff:
-                run = Run(id=event["turn_id"], handoff=handoff, confirmed=True)
+            case {"type": "item_completed", "item": {"client_id": str(given)}} if given == input_id:
+                run = Run(id=event["turn_id"], input_id=input_id, confirmed=True)
             case {"type": "item_completed", "item": item} if run and event["turn_id"] == run.id:
                 parts = item["content"] if item["type"] == "AgentMessage" else []
                 run.take(item, "".join(part.get("text", "") for part in parts))

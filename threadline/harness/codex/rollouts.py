@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from threadline.core.entry import ResumeEntry
+from threadline.core.work import ResumeEntry
 from threadline.harness.rows import find_transcript, parse
 from threadline.system.process_table import UNREADABLE, all_processes, open_paths
 
@@ -15,7 +15,7 @@ def find(entry: ResumeEntry) -> Path | None:
     return find_transcript(entry, f"sessions/*/*/*/*-{entry.session_id}.jsonl")
 
 
-def handoffs(path: Path) -> Iterator[str]:
+def input_ids(path: Path) -> Iterator[str]:
     """Those that the model has been given whole."""
     with path.open("rb") as file:
         for row in parse(line for line in file if b"<threadline-" in line):

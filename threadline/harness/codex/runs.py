@@ -1,10 +1,10 @@
 """One turn of a Codex thread: what the agent has written, and how the turn ended."""
 
-from pydantic import BaseModel, Field
+from pydantic import AliasChoices, BaseModel, Field
 
 from threadline.core.answer import Answer
-from threadline.core.events import Ended, Outcome, UsageLimit
 from threadline.core.models import Cost, Denial, Reason
+from threadline.core.session_events import Ended, Outcome, UsageLimit
 from threadline.core.text import well_formed
 from threadline.harness.codex import vocabulary
 from threadline.harness.rows import Row
@@ -16,7 +16,8 @@ class Run(BaseModel):
     """The turn that our thread is in."""
 
     id: str
-    handoff: str | None = None
+    # Release 0.1.0 stored the other name.
+    input_id: str | None = Field(None, validation_alias=AliasChoices("input_id", "handoff"))
     confirmed: bool = False
     written: Answer = Field(default_factory=Answer)
     answer: str = ""  # Stands in if nothing is written: the latest commentary.
@@ -44,7 +45,7 @@ class Run(BaseModel):
         if outcome == "answered" and not self.written.text:
             self.written.add(self.answer)
         return Ended(
-            self.handoff,
+            self.input_id,
             "usage_limit" if limit else outcome,
             self.written.text if outcome == "answered" else text,
             cost,
@@ -60,7 +61,7 @@ class Run(BaseModel):
         if turn["status"] != "completed" or turn.get("error"):
             error = turn.get("error") or {"message": "The turn failed"}
             return vocabulary.error_outcome(error), error["message"]
-        if self.handoff and not self.confirmed:  # Reported as a success.
+        if self.input_id and not self.confirmed:  # Reported as a success.
             return "blocked", self.blocked or "it gave no reason"
         if self.blocked and not self.written.text:
             return "stopped_by_hook", f"A hook stopped the turn: {self.blocked}"

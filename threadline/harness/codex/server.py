@@ -5,10 +5,11 @@ import json
 import time
 
 import threadline
-from threadline.core.entry import ResumeEntry
-from threadline.core.events import Confirmed, Event, PendingWork
 from threadline.core.models import Approval, Profile, Reason
+from threadline.core.next_action import STARTING
+from threadline.core.session_events import Confirmed, Event, PendingWork
 from threadline.core.text import one_line
+from threadline.core.work import Launch, ResumeEntry, WorkState
 from threadline.harness import rows
 from threadline.harness.base import Files, Prompt, Session
 from threadline.harness.codex import access, recovery, rollouts, vocabulary
@@ -32,49 +33,54 @@ _UNWANTED = [
 class AppServer(Session):
     cursor: Stream
 
-    def __init__(self, profile: Profile, entry: ResumeEntry, files: Files) -> None:
-        assert entry.launch
-        super().__init__(entry.launch, files)
-        self.cursor = Stream.model_validate(entry.launch.cursor)
-        self._profile, self._session, self._feed = profile, entry.session_id, Feed(files)
+    def __init__(
+        self, profile: Profile, session_id: str | None, launch: Launch, files: Files
+    ) -> None:
+        super().__init__(launch, files)
+        self.cursor = Stream.model_validate(launch.cursor)
+        self._profile, self._session, self._feed = profile, session_id, Feed(files)
         fence = files.folder / FENCE
         self._fence = Fence.model_validate_json(fence.read_bytes()) if fence.exists() else None
         self._swept: dict[str, str] = {}
         self._sweeps: list[float] = []
-        self._unreported: tuple[Run, rows.Row] | None = None
 
-    async def poll(self, entry: ResumeEntry) -> None:
-        self._unreported = None
-        handoff = entry.turn and entry.turn.handoff
-        if not handoff or time.time() - self.files.spool.stat().st_mtime < SILENCE:
-            return
-        if (path := rollouts.find(entry)) and time.time() - path.stat().st_mtime > SILENCE:
-            self._unreported = await asyncio.to_thread(recovery.ended_turn, path, handoff)
-
-    def read(self, *, alive: bool) -> list[Event]:
-        seen = self.cursor
+    async def poll(self, entry: ResumeEntry, work: WorkState, *, alive: bool) -> list[Event]:
+        seen, unreported = self.cursor, await self._unreported(entry, work) if alive else None
         lines = list(rows.parse(seen.new_lines(self.files.spool)))
         events = [event for line in lines for event in seen.take(line, self.launch.id, self._fence)]
-        if self._unreported and not lines:
-            (run, turn), self._unreported = self._unreported, None
+        if unreported and not lines:
+            run, turn = unreported
             run.denied, seen.output_lost = seen.run.denied if seen.run else [], True
-            events += [Confirmed(run.handoff or ""), seen.end(run, turn)]
+            events += [Confirmed(run.input_id or ""), seen.end(run, turn)]
         subagents = [thread for thread in seen.turns if thread != seen.thread]
         self.pending = [PendingWork(description="a subagent") for _ in subagents]
         self.running, self.waiting_on = bool(seen.run), seen.run.retrying if seen.run else None
         self.busy = bool(seen.run or seen.turns or seen.commands)
+        self.started = bool(seen.thread or seen.failure)
+        if alive:
+            await self._respond()
         return events
+
+    async def _unreported(self, entry: ResumeEntry, work: WorkState) -> tuple[Run, rows.Row] | None:
+        """The turn's end from the rollout, if the output has gone quiet without reporting it."""
+        input_id = work.turn and work.turn.active_id
+        if not input_id or time.time() - self.files.spool.stat().st_mtime < SILENCE:
+            return None
+        if (path := rollouts.find(entry)) and time.time() - path.stat().st_mtime > SILENCE:
+            return await asyncio.to_thread(recovery.ended_turn, path, input_id)
+        return None
 
     def outdated(self, entry: ResumeEntry) -> bool:
         return self.cursor.output_lost or super().outdated(entry)
 
     async def obstacle(self) -> Reason | None:
-        """Opens the thread first, so that a message is sent under Codex's own id for it."""
-        seen = self.cursor
-        if seen.run:  # An input would join that turn, and share its answer.
+        if self.cursor.run:  # An input would join that turn, and share its answer.
             return Reason(code="turn", message="Codex is in a turn that it started itself.")
-        if seen.thread:
-            return None
+        return None if self.cursor.thread else STARTING
+
+    async def start(self) -> None:
+        """Opens the thread, so that a message is sent under Codex's own id for it."""
+        seen = self.cursor
         client = {"name": "threadline", "version": threadline.__version__}
         wishes = {"experimentalApi": True, "optOutNotificationMethods": _UNWANTED}
         await self._call("greet", "initialize", clientInfo=client, capabilities=wishes)
@@ -88,25 +94,24 @@ class AppServer(Session):
                 settings |= {"threadId": self._session, "excludeTurns": True}
             method = "thread/resume" if self.launch.resumes else "thread/start"
             await self._call("open", method, **settings)
-        return Reason(code="starting", message="The session is starting.")
 
-    async def offer(self, handoff: Prompt) -> Reason | None:
-        skills = self.cursor.skills.get(handoff.id) if "$" in handoff.text else []
+    async def offer(self, prompt: Prompt) -> Reason | None:
+        skills = self.cursor.skills.get(prompt.id) if "$" in prompt.text else []
         if skills is None:
             folders = [self._profile.folder]
-            await self._call(f"skills-{handoff.id}", "skills/list", cwds=folders, forceReload=True)
+            await self._call(f"skills-{prompt.id}", "skills/list", cwds=folders, forceReload=True)
         else:
             await self._call(
-                f"turn-{handoff.id}",
+                f"turn-{prompt.id}",
                 "turn/start",
                 threadId=self.cursor.thread,
-                clientUserMessageId=handoff.id,
-                input=vocabulary.as_input(handoff.text, skills),
+                clientUserMessageId=prompt.id,
+                input=vocabulary.as_input(prompt.text, skills),
             )
         return None
 
-    def withdraw(self, handoff: str) -> bool:
-        return self._feed.withdraw(f"turn-{handoff}")
+    def withdraw(self, input_id: str) -> bool:
+        return self._feed.withdraw(f"turn-{input_id}")
 
     async def interrupt(self) -> None:
         for thread, turn in self.cursor.turns.items():
@@ -136,8 +141,10 @@ class AppServer(Session):
         await self._reply({"id": json.loads(approval.request), "result": result})
 
     async def allow(self, rules: list[str]) -> None:
-        """Also does what reading has shown to be due, as this alone is called at each step."""
         self.cursor.rules = rules
+
+    async def _respond(self) -> None:
+        """Does what the output so far has made due."""
         while self.cursor.replies:
             await self._reply(self.cursor.replies[0])
             del self.cursor.replies[0]

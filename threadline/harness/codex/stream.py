@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from pydantic import Field
 
-from threadline.core.events import (
+from threadline.core.models import Cost, Denial, Reason
+from threadline.core.session_events import (
     Confirmed,
     Ended,
     Event,
@@ -14,7 +15,6 @@ from threadline.core.events import (
     Progress,
     ToolDone,
 )
-from threadline.core.models import Cost, Denial, Reason
 from threadline.harness.base import Cursor
 from threadline.harness.codex import access, install, vocabulary
 from threadline.harness.codex.fence import Fence
@@ -29,7 +29,7 @@ class Stream(Cursor):
     theirs: access.Theirs | None = None
     thread: str | None = None
     failure: str | None = None  # Why the thread can't be opened.
-    # Their names, as of the latest handoff.
+    # Their names, as of the latest input.
     skills: dict[str, list[str]] = Field(default_factory=dict)
     run: Run | None = None
     # The running one of each thread: ours, and its sub-agents'.
@@ -76,11 +76,11 @@ class Stream(Cursor):
             case ["open"]:
                 self.thread = result["thread"]["id"]
                 yield Opened(result["thread"]["id"], result["thread"]["path"])
-            case ["skills", handoff]:
+            case ["skills", input_id]:
                 found = (skill["name"] for one in result["data"] for skill in one["skills"])
-                self.skills = {handoff: list(found)}
-            case ["turn", handoff]:
-                self._run(result["turn"]["id"]).handoff = handoff
+                self.skills = {input_id: list(found)}
+            case ["turn", input_id]:
+                self._run(result["turn"]["id"]).input_id = input_id
 
     def _refusal(self, name: str, why: str) -> Iterator[Event]:
         match name.split("-"):
@@ -88,8 +88,8 @@ class Stream(Cursor):
                 self.failure = UNRESUMABLE
             case ["greet" | "config" | "open"] | ["skills", _]:
                 self.failure = why
-            case ["turn", handoff]:
-                yield Ended(handoff, "api_error", why, forgotten=True)
+            case ["turn", input_id]:
+                yield Ended(input_id, "api_error", why, forgotten=True)
 
     def _request(self, request: Row, fence: Fence | None) -> Iterator[Event]:
         changes = self.patches.get((request.get("params") or {}).get("itemId", ""), [])
@@ -145,9 +145,9 @@ class Stream(Cursor):
                 run.retrying = None
                 if item["type"] != "agentMessage":  # A command may complete after the answer.
                     run.take(item, "")
-            case "item/completed", {"item": {"type": "userMessage", "clientId": str(handoff)}}:
-                run.handoff, run.confirmed = handoff, True
-                yield Confirmed(handoff)
+            case "item/completed", {"item": {"type": "userMessage", "clientId": str(input_id)}}:
+                run.input_id, run.confirmed = input_id, True
+                yield Confirmed(input_id)
             case "item/completed", {"item": {"type": "agentMessage", "text": str(text)} as item}:
                 if item.get("delivery"):  # Meant for the sender, while the work goes on.
                     yield Progress(text[:1000])

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 
 from threadline.core.changes import FileChange
-from threadline.core.events import Outcome, PermissionRequested, ToolUsed
 from threadline.core.models import Cost
+from threadline.core.session_events import Outcome, PermissionRequested, ToolUsed
 from threadline.core.text import one_line
 from threadline.harness.rows import Row, first_text
 

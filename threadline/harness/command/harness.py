@@ -4,10 +4,10 @@ import os
 import shutil
 from pathlib import Path
 
-from threadline.core.entry import ResumeEntry
 from threadline.core.errors import ThreadlineError, UsageError
 from threadline.core.models import Access, Profile
 from threadline.core.text import one_line
+from threadline.core.work import ResumeEntry, WorkState
 from threadline.harness.base import Command, Files, Harness, Session, Start
 from threadline.harness.command.lines import Lines
 from threadline.harness.feed import Feed
@@ -15,7 +15,7 @@ from threadline.home import Home
 
 
 def _record(entry: ResumeEntry) -> Path:
-    """Of the handoffs that it has confirmed. It is lost with the program's own memory."""
+    """Of the inputs that it has confirmed. It is lost with the program's own memory."""
     assert entry.config_dir and entry.session_id
     return Path(entry.config_dir, entry.session_id, ".confirmed")
 
@@ -31,7 +31,7 @@ class Program(Harness):
         self.program(self.limit(profile, profile.access))
 
     def limit(self, profile: Profile, access: Access) -> Profile:
-        if access != "full":
+        if access not in self.capabilities.access_levels:
             why = f"A command agent does what its program does, so it can't be held to {access}."
             raise UsageError("unenforceable", f"{why} It takes --access full.")
         return profile.model_copy()
@@ -60,8 +60,10 @@ class Program(Harness):
     def without_identity(self, env: dict[str, str]) -> dict[str, str]:
         return {k: v for k, v in env.items() if not k.startswith("THREADLINE_SESSION")}
 
-    def session(self, profile: Profile, entry: ResumeEntry, files: Files) -> Session:
-        return Lines(entry, files, _record(entry))
+    def session(
+        self, profile: Profile, entry: ResumeEntry, work: WorkState, files: Files
+    ) -> Session:
+        return Lines(work, files, _record(entry))
 
     def transcript(self, entry: ResumeEntry) -> str | None:
         return str(_record(entry)) if entry.session_id and _record(entry).exists() else None

@@ -8,11 +8,11 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from threadline.core.entry import ResumeEntry
-from threadline.core.events import Confirmed, Ended, Event, Produced, Progress, ToolUsed
 from threadline.core.models import Cost, Reason
 from threadline.core.parts import Artifact, Part, as_text
+from threadline.core.session_events import Confirmed, Ended, Event, Produced, Progress, ToolUsed
 from threadline.core.text import one_line, well_formed
+from threadline.core.work import ResumeEntry, WorkState
 from threadline.harness.base import Cursor, Files, Prompt, Session
 from threadline.harness.feed import Feed
 
@@ -55,16 +55,18 @@ class Lines(Session):
     capacity = 0  # One message at a time.
     cancels_unconfirmed = True
 
-    def __init__(self, entry: ResumeEntry, files: Files, record: Path) -> None:
-        assert entry.launch
-        super().__init__(entry.launch, files)
-        self.cursor = Cursor.model_validate(entry.launch.cursor)
+    def __init__(self, work: WorkState, files: Files, record: Path) -> None:
+        assert work.launch
+        super().__init__(work.launch, files)
+        self.cursor = Cursor.model_validate(work.launch.cursor)
         self._feed, self._record = Feed(files), record
-        turn = entry.turn
-        self._handoff, self._confirmed = (turn.handoff, turn.confirmed) if turn else (None, False)
-        self._message = turn.messages[0] if turn and turn.handoff else None
+        turn = work.turn
+        self._input_id, self._confirmed = (
+            (turn.active_id, turn.confirmed) if turn else (None, False)
+        )
+        self._message = turn.messages[0] if turn and turn.active_id else None
 
-    def read(self, *, alive: bool) -> list[Event]:
+    async def poll(self, entry: ResumeEntry, work: WorkState, *, alive: bool) -> list[Event]:
         events: list[Event] = []
         stray = b""
         for raw in self.cursor.new_lines(self.files.spool, finished=not alive):
@@ -77,27 +79,27 @@ class Lines(Session):
         self.running = self._message is not None
         return events
 
-    async def offer(self, handoff: Prompt) -> Reason | None:
-        message = handoff.messages[0]
-        self._handoff, self._message, self._confirmed = handoff.id, message.id, False
+    async def offer(self, prompt: Prompt) -> Reason | None:
+        message = prompt.messages[0]
+        self._input_id, self._message, self._confirmed = prompt.id, message.id, False
         parts = message.parts or [Part(text=message.text)]
         line = {
-            "type": "continue" if handoff.again else "message",
+            "type": "continue" if prompt.again else "message",
             **message.model_dump(include={"id", "key", "kind", "in_reply_to", "metadata"}),
-            "thread": handoff.thread,
-            "sender": handoff.sender,
+            "thread": prompt.thread,
+            "sender": prompt.sender,
             "text": as_text(parts),
             "parts": [part.shown() for part in parts],
-            "notes": handoff.notes,
+            "notes": prompt.notes,
         }
-        await self._feed.give(handoff.id, line)
+        await self._feed.give(prompt.id, line)
         return None
 
     async def interrupt(self) -> None:
-        await self._feed.give(f"cancel-{self._handoff}", {"type": "cancel", "id": self._message})
+        await self._feed.give(f"cancel-{self._input_id}", {"type": "cancel", "id": self._message})
 
-    def withdraw(self, handoff: str) -> bool:
-        return self._feed.withdraw(handoff)
+    def withdraw(self, input_id: str) -> bool:
+        return self._feed.withdraw(input_id)
 
     def _ours(self, raw: bytes) -> dict[str, Any] | None:
         """If it is about the running turn's message."""
@@ -108,19 +110,19 @@ class Lines(Session):
         return None
 
     def _translate(self, said: dict[str, Any]) -> Iterator[Event]:
-        assert self._handoff
+        assert self._input_id
         if not self._confirmed:
             self._confirmed = True
             with suppress(FileNotFoundError), self._record.open("a") as record:
-                record.write(f"{self._handoff}\n")
-            yield Confirmed(self._handoff)
+                record.write(f"{self._input_id}\n")
+            yield Confirmed(self._input_id)
         try:
             line = Line.model_validate_json(well_formed(json.dumps(said, ensure_ascii=False)))
         except ValidationError as error:
             first, self._message = error.errors()[0], None
             where = ".".join(map(str, first["loc"])) or "it"
             why = f"The program wrote a line that isn't in the protocol: {where}: {first['msg']}"
-            yield Ended(self._handoff, "bad_output", why)
+            yield Ended(self._input_id, "bad_output", why)
             return
         if line.type == "progress":
             yield Progress(line.text[:1000])
@@ -133,9 +135,14 @@ class Lines(Session):
             self._message = None
             cost = None if line.usd is None else Cost(usd=line.usd)
             if line.type == "fail":
-                yield Ended(self._handoff, "agent_failed", line.text or "The agent failed", cost)
+                yield Ended(self._input_id, "agent_failed", line.text or "The agent failed", cost)
             else:
                 asks = line.type == "ask"
                 yield Ended(
-                    self._handoff, "answered", line.text, cost, needs_input=asks, direct=line.direct
+                    self._input_id,
+                    "answered",
+                    line.text,
+                    cost,
+                    needs_input=asks,
+                    direct=line.direct,
                 )

@@ -1,48 +1,69 @@
 """A thread's requests for permission, from the agent's question to the owner's answer."""
 
-import time
+from dataclasses import dataclass
 
 from threadline.core.durations import format_duration
 from threadline.core.errors import ThreadlineError
-from threadline.core.events import PermissionRequested
 from threadline.core.models import Approval, Denial, Reason, Verdict, new_id
+from threadline.core.session_events import PermissionRequested
 from threadline.core.text import one_line
-from threadline.core.turn import Turn
+from threadline.harness.base import Session
+from threadline.router.config_file import CurrentConfig
+from threadline.router.controller import ThreadController
+from threadline.store.database import Clock
 from threadline.store.store import Store
 
 
-def ask(
-    store: Store, thread: str, turn: Turn | None, asked: PermissionRequested, timeout: float
-) -> None:
-    message = turn.messages[0] if turn and turn.handoff and turn.confirmed else None
-    now = time.time()
-    times = {"created_at": now, "expires_at": now + timeout}
-    store.save_approval(
-        Approval(id=new_id("a", 5), thread=thread, message=message, **vars(asked), **times)
-    )
+@dataclass
+class Approvals:
+    """Stores an agent's requests and the owner's verdicts, and passes the verdicts on."""
 
+    _store: Store
+    _config: CurrentConfig
+    _clock: Clock
 
-def withdraw(store: Store, thread: str, request: str | None = None) -> None:
-    """The agent no longer waits for that answer, or for any."""
-    for approval in store.open_approvals(thread):
-        if request in (None, approval.request):
-            approval.open = False
-            approval.state = "withdrawn" if approval.state == "pending" else approval.state
-            store.save_approval(approval)
-
-
-def settle(store: Store, turn: Turn | None, approval: Approval, verdict: Verdict) -> None:
-    if approval.state not in ("pending", verdict):  # The same again is no mistake.
-        why = f"Too late: request {approval.id} is already {approval.state}."
-        raise ThreadlineError("already_settled", why)
-    was, approval.state = approval.state, verdict
-    store.save_approval(approval)
-    if verdict == "approved":
-        store.add_rules(approval.thread, approval.rules if approval.always else [])
-    elif turn and approval.message and was == "pending":
-        turn.denied.append(
-            Denial(tool=approval.tool, detail=approval.detail, reason=refusal(approval))
+    def ask(self, thread: str, message: str | None, request: PermissionRequested) -> None:
+        now = self._clock()
+        times = {"created_at": now, "expires_at": now + self._config().approvals.timeout}
+        self._store.approvals.save(
+            Approval(id=new_id("a", 5), thread=thread, message=message, **vars(request), **times)
         )
+
+    def withdraw(self, thread: str, request: str | None = None) -> None:
+        """Notes that the agent no longer waits for that answer, or for any."""
+        for approval in self._store.approvals.open(thread):
+            if request in (None, approval.request):
+                approval.open = False
+                approval.state = "withdrawn" if approval.state == "pending" else approval.state
+                self._store.approvals.save(approval)
+
+    def settle(self, controller: ThreadController, approval: Approval, verdict: Verdict) -> None:
+        if approval.state not in ("pending", verdict):  # The same verdict again is no mistake.
+            why = f"Too late: request {approval.id} is already {approval.state}."
+            raise ThreadlineError("already_settled", why)
+        was, approval.state = approval.state, verdict
+        self._store.approvals.save(approval)
+        if verdict == "approved" and approval.always:
+            self._store.approvals.add_rules(approval.thread, approval.rules)
+        in_a_turn = approval.kind == "tool" and approval.message
+        if in_a_turn and was == "pending" and (reason := refusal(approval)):
+            controller.note_denial(
+                Denial(tool=approval.tool, detail=approval.detail, reason=reason)
+            )
+
+    async def pass_on(self, controller: ThreadController, session: Session) -> Approval | None:
+        """Expires old requests, and answers the settled ones. Returns the oldest that is left."""
+        thread = controller.thread.id
+        for approval in (waiting := self._store.approvals.open(thread)):
+            if approval.state == "pending" and approval.expires_at <= self._clock():
+                with controller.commit():
+                    self.settle(controller, approval, "expired")
+        await session.allow(self._store.approvals.rules(thread))
+        for approval in waiting:
+            if approval.state != "pending":
+                await session.answer(approval, refusal(approval))
+                self.withdraw(thread, approval.request)
+        return next((approval for approval in waiting if approval.state == "pending"), None)
 
 
 def refusal(approval: Approval) -> Reason | None:

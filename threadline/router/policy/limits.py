@@ -1,13 +1,16 @@
 """The limits at which a thread pauses: hops, children at once, and cost."""
 
+from dataclasses import dataclass
 from datetime import date
 from typing import NamedTuple
 
-from threadline.core.entry import ResumeEntry
 from threadline.core.models import Cost, Reason, Thread
 from threadline.core.peers import Peer
 from threadline.core.text import dollars
-from threadline.router.hub import Hub
+from threadline.core.work import WorkState
+from threadline.router.config_file import CurrentConfig
+from threadline.store.database import Clock
+from threadline.store.store import Store
 
 
 class _Budget(NamedTuple):
@@ -17,81 +20,68 @@ class _Budget(NamedTuple):
     words: str
 
 
-def _budgets(hub: Hub, thread: Thread | None) -> list[_Budget]:
-    limits = hub.config.limits
-    words = "Today has cost {} (limits.day_usd)"
-    day = _Budget("day", f"day {date.today()}", limits.day_usd, words)
-    if thread is None:
-        return [day]
-    words = "This thread's tree has cost {} (limits.tree_usd)"
-    tree = _Budget("tree", f"tree {thread.root}", limits.tree_usd, words)
-    peer = hub.store.peer(thread.origin)
-    return [tree, day, *([_peers_budget(hub, peer)] if peer else [])]
+@dataclass
+class Limits:
+    """Charges costs to budgets, and says which limit a thread has reached."""
 
+    _store: Store
+    _config: CurrentConfig
+    _clock: Clock
 
-def _peers_budget(hub: Hub, peer: Peer) -> _Budget:
-    limit = peer.trust.day_usd or hub.config.peers.day_usd
-    words = f"Today, {peer.label} has cost {{}}"
-    return _Budget("peer", f"peer {peer.id} {date.today()}", limit, words)
-
-
-def _has_run_out(hub: Hub, budget: _Budget) -> bool:
-    spent, allowed = hub.store.budget(budget.scope)
-    return spent >= max(allowed, budget.limit)
-
-
-def peer_is_spent(hub: Hub, peer: Peer) -> bool:
-    return _has_run_out(hub, _peers_budget(hub, peer))
-
-
-def charge(hub: Hub, thread: Thread | None, cost: Cost | None) -> None:
-    if cost and (usd := cost.counted(hub.config.limits.usd_per_million_tokens)):
-        for budget in _budgets(hub, thread):
-            hub.store.spend(budget.scope, usd)
-
-
-def over_budget(hub: Hub, thread: Thread | None) -> Reason | None:
-    for budget in _budgets(hub, thread):
-        if _has_run_out(hub, budget):
-            spent, _ = hub.store.budget(budget.scope)
-            return Reason(code="cost_limit", message=f"{budget.words.format(dollars(spent))}.")
-    return None
-
-
-def pause(hub: Hub, thread: Thread, entry: ResumeEntry) -> Reason | None:
-    """Why the thread's next turn mustn't start."""
-    limits, store = hub.config.limits, hub.store
-    if not (entry.turn and entry.turn.begun):
-        head = next(store.queue(thread.id), None)
+    def reached(self, thread: Thread, work: WorkState) -> Reason | None:
+        """Why the thread's turn mustn't start."""
+        limits, begun = self._config().limits, work.turn and work.turn.begun
+        head = None if begun else next(self._store.messages.queue(thread.id), None)
         if head and head.hops > limits.hops:
             why = f"A chain of messages between agents has reached {limits.hops} (limits.hops)."
             return Reason(code="hop_limit", message=why)
-        if head and head.kind == "task" and not entry.admitted:
-            siblings = store.awaited_by(head.sender)
-            if (
-                sum(one.kind == "task" and one.seq < head.seq for one in siblings)
-                >= limits.children
-            ):
+        if head and head.kind == "task" and not work.admitted:
+            asked = self._store.questions.asked_by(head.sender)
+            if sum(one.kind == "task" and one.seq < head.seq for one in asked) >= limits.children:
                 why = f"Its parent has {limits.children} children at work (limits.children)."
                 return Reason(code="child_limit", message=f"{why} It starts when one is done.")
-    return over_budget(hub, thread)
+        return self.over_budget(thread)
 
+    def over_budget(self, thread: Thread | None) -> Reason | None:
+        for budget in filter(self._has_run_out, self._budgets(thread)):
+            spent, _ = self._store.budgets.get(budget.scope)
+            return Reason(code="cost_limit", message=f"{budget.words.format(dollars(spent))}.")
+        return None
 
-def lift(hub: Hub, thread: Thread, entry: ResumeEntry, budget: float | None) -> dict[str, float]:
-    """Starts the chain's count afresh, and adds to each budget that has run out.
+    def peer_is_over_budget(self, peer: Peer) -> bool:
+        return self._has_run_out(self._peer_budget(peer))
 
-    Returns the new totals of those.
-    """
-    entry.admitted, entry.hops = True, 0
-    if entry.turn:
-        entry.turn.try_now = True
-    hub.store.reset_hops(thread.id)
-    budgets = _budgets(hub, thread)
-    run_out = [one for one in budgets if _has_run_out(hub, one)]
-    raised = {}
-    # If none has, an amount goes to the tree's, ahead of need.
-    for name, scope, limit, _ in run_out or (budgets[:1] if budget else []):
-        raised[name] = max(*hub.store.budget(scope), limit) + (budget or limit)
-        hub.store.allow(scope, raised[name])
-    hub.pool.wake_all()
-    return raised
+    def charge(self, thread: Thread | None, cost: Cost | None) -> None:
+        if cost and (usd := cost.counted(self._config().limits.usd_per_million_tokens)):
+            for budget in self._budgets(thread):
+                self._store.budgets.spend(budget.scope, usd)
+
+    def lift(self, thread: Thread, usd: float | None) -> dict[str, float]:
+        """Counts hops afresh, and adds to each budget that has run out. Returns the new totals."""
+        self._store.questions.reset_hops(thread.id)
+        budgets, raised = self._budgets(thread), {}
+        run_out = list(filter(self._has_run_out, budgets))
+        # If none has run out, an amount goes to the tree's budget, ahead of need.
+        for name, scope, limit, _ in run_out or (budgets[:1] if usd else []):
+            raised[name] = max(*self._store.budgets.get(scope), limit) + (usd or limit)
+            self._store.budgets.allow(scope, raised[name])
+        return raised
+
+    def _budgets(self, thread: Thread | None) -> list[_Budget]:
+        limits, today = self._config().limits, date.fromtimestamp(self._clock())
+        day = _Budget("day", f"day {today}", limits.day_usd, "Today has cost {} (limits.day_usd)")
+        if thread is None:
+            return [day]
+        words = "This thread's tree has cost {} (limits.tree_usd)"
+        tree = _Budget("tree", f"tree {thread.root}", limits.tree_usd, words)
+        peer = self._store.peers.get(thread.origin)
+        return [tree, day, *([self._peer_budget(peer)] if peer else [])]
+
+    def _peer_budget(self, peer: Peer) -> _Budget:
+        scope = f"peer {peer.id} {date.fromtimestamp(self._clock())}"
+        limit = peer.trust.day_usd or self._config().peers.day_usd
+        return _Budget("peer", scope, limit, f"Today, {peer.label} has cost {{}}")
+
+    def _has_run_out(self, budget: _Budget) -> bool:
+        spent, allowed = self._store.budgets.get(budget.scope)
+        return spent >= max(allowed, budget.limit)

@@ -4,49 +4,29 @@ Only the transcript proves that. An answer that was handed to a wait can still b
 the model: to a redirection, to the harness's limit on output, or to a kill.
 """
 
-import os
-from contextlib import suppress
-
-from threadline.core.entry import ResumeEntry
-from threadline.core.models import Message, Thread
+from threadline.core.models import Message
 from threadline.core.text import printable
+from threadline.core.work import ResumeEntry
 from threadline.harness import tool_outputs
-from threadline.harness.registry import harness_named
-from threadline.router import replies
-from threadline.router.hub import Hub
+from threadline.harness.base import Harness
 from threadline.store.store import Store
 
 
-def note_printed(hub: Hub, thread: Thread, asked: Message) -> None:
-    """Notes that a command in the thread's session is being given the outcome of `asked`."""
-    store, answer = hub.store, asked.returned_as or ""
-    replies.taken(hub, asked)
-    if thread.profile.harness not in tool_outputs.RECORDED_BY:
-        store.unqueue(answer)  # The agent is a program, and the wait was its own call.
-        return
-    size = 0
-    if transcript := harness_named(thread.profile.harness).transcript(store.entry(thread.id)):
-        with suppress(OSError):
-            size = os.path.getsize(transcript)
-    store.note_printed(answer, size)
-
-
-def drop_seen(store: Store, thread: Thread, entry: ResumeEntry) -> bool:
+def drop_seen(store: Store, harness: Harness, thread: str, entry: ResumeEntry) -> bool:
     """Returns whether some answers were given to a wait and aren't yet known to have been seen."""
-    if not (answers := store.offered(thread.id)):
+    if not (answers := store.questions.returned_by_waits(thread)):
         return False
-    harness = harness_named(thread.profile.harness)
     if (transcript := harness.transcript(entry)) is None:
         return True
-    handoffs = harness.remembered(transcript) if any(one.offered for one in answers) else set()
-    seen = [m for m in answers if m.offered in handoffs or _was_printed(store, transcript, m)]
+    tags = harness.remembered(transcript) if any(one.offered for one in answers) else set()
+    seen = [one for one in answers if one.offered in tags or _was_printed(store, transcript, one)]
     for answer in seen:
-        store.unqueue(answer.id)
+        store.questions.unqueue(answer.id)
     return len(seen) < len(answers)
 
 
 def _was_printed(store: Store, transcript: str, answer: Message) -> bool:
-    if answer.printed_from is None or not (asked := store.message(answer.in_reply_to or "")):
+    if answer.printed_from is None or not (asked := store.messages.get(answer.in_reply_to or "")):
         return False
     if asked.kind == "task":
         said = answer.text

@@ -1,35 +1,49 @@
 """Sessions that wait for an answer within a turn. A wait isn't stored: the answer comes anyway."""
 
 import asyncio
+import os
 from contextlib import suppress
+from dataclasses import dataclass, field
 
 from threadline.core.errors import ThreadlineError
-from threadline.core.models import Message, Reason
+from threadline.core.models import Message, Reason, Thread
 from threadline.core.states import FINAL
-from threadline.router.hub import Hub
+from threadline.harness.registry import Harnesses
+from threadline.router.config_file import CurrentConfig
+from threadline.router.controller import ThreadController
+from threadline.router.controllers import Controllers
+from threadline.router.policy.seen import drop_seen
+from threadline.router.pool import WorkerPool
 from threadline.router.targets import find_message
+from threadline.store.store import Store
 
 
 def settled(message: Message) -> bool:
     return message.state in FINAL and not message.awaited
 
 
+@dataclass
 class Waits:
-    def __init__(self, hub: Hub) -> None:
-        self._hub, self._store = hub, hub.store
-        self._waits: list[tuple[str, str]] = []  # A thread, and the message that it waits on.
-        self.cut_short = False  # The daemon is leaving.
+    """Runs sessions' waits, refuses those that could never end, and notes what they return."""
+
+    _store: Store
+    _config: CurrentConfig
+    _harnesses: Harnesses
+    _pool: WorkerPool
+    _controllers: Controllers
+    _leaving: asyncio.Event
+    _waits: list[tuple[str, str]] = field(default_factory=list)  # A thread, and a message's id.
 
     async def wait(self, asker: str, message_id: str, timeout: float | None = None) -> Message:
         """Returns the message when it is settled, or when the time is up."""
-        limit = self._hub.config.limits.wait
+        limit = self._config().limits.wait
         self._waits.append((asker, message_id))
-        self._hub.pool.wake(asker)
+        self._pool.wake(asker)
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(limit if timeout is None else min(timeout, limit)):
                     while not settled(message := find_message(self._store, message_id)):
-                        if self.cut_short:
+                        if self._leaving.is_set():
                             break
                         if self._needs(message, asker, set()):
                             raise _cycle(message)
@@ -37,35 +51,63 @@ class Waits:
             return find_message(self._store, message_id)
         finally:
             self._waits.remove((asker, message_id))
-            self._hub.pool.wake(asker)
+            self._pool.wake(asker)
 
     def reason(self, thread: str) -> Reason | None:
         for message in self._awaited(thread):
-            other = self._store.thread(message.thread)
+            other = self._store.threads.get(message.thread)
             code, what = ("child", "its child") if message.kind == "task" else ("answer", "thread")
             return Reason(code=code, message=f"It waits for {what} {other and other.label}.")
         return None
 
-    def about_to_end(self, thread: str) -> bool:
-        return any(map(settled, self._awaited(thread)))
+    def note_returned(self, asked: Message, envelope_tag: str) -> None:
+        """Notes that a tool is returning the outcome of `asked` to its sender."""
+        self._count_as_received(asked)
+        self._store.messages.change(asked.returned_as or "", offered=envelope_tag)
+
+    def note_printed(self, asker: Thread, asked: Message) -> None:
+        """Notes that a command in the asker's session is being given the outcome of `asked`."""
+        self._count_as_received(asked)
+        harness, answer, size = self._harnesses[asker.profile.harness], asked.returned_as or "", 0
+        if not harness.capabilities.records_tool_output:
+            return self._store.questions.unqueue(answer)  # The wait was the agent's own call.
+        with suppress(OSError):
+            size = os.path.getsize(harness.transcript(self._store.states.entry(asker.id)) or "")
+        self._store.messages.change(answer, printed_from=size)
+
+    def answer_in_flight(self, controller: ThreadController, *, running: bool) -> bool:
+        """Drops the answers that waits have shown. True if a wait may be showing one now."""
+        thread = controller.thread
+        harness = self._harnesses[thread.profile.harness]
+        in_doubt = drop_seen(self._store, harness, thread.id, controller.entry)
+        return (in_doubt and running) or any(map(settled, self._awaited(thread.id)))
+
+    def _count_as_received(self, asked: Message) -> None:
+        if (
+            answer := self._store.messages.get(asked.returned_as or "")
+        ) and answer.state == "queued":
+            with self._controllers.changing(answer.thread) as controller:
+                controller.note_waited_for(answer)
 
     def _awaited(self, thread: str) -> list[Message]:
         ids = (message for asker, message in self._waits if asker == thread)
-        return list(filter(None, map(self._store.message, ids)))
+        return list(filter(None, map(self._store.messages.get, ids)))
 
     def _needs(self, message: Message, asker: str, seen: set[str]) -> bool:
-        """Whether it can't be settled until the asker's turn has ended."""
+        """Whether the message can't be settled until the asker's turn has ended."""
         if settled(message) or message.id in seen:
             return False
         seen = {*seen, message.id}
-        reason = self._store.entry(message.thread).waiting_on
-        if reason and reason.code == "child_limit":  # It needs a sibling to be done.
-            tasks = (one for one in self._store.awaited_by(message.sender) if one.kind == "task")
-            at_work = list(tasks)[: self._hub.config.limits.children]
+        reason = self._store.states.work(message.thread).waiting_on
+        if reason and reason.code == "child_limit":  # The child starts when a sibling is done.
+            tasks = (
+                one for one in self._store.questions.asked_by(message.sender) if one.kind == "task"
+            )
+            at_work = list(tasks)[: self._config().limits.children]
             return all(self._needs(one, asker, seen) for one in at_work)
         ahead = self._awaited(message.thread)
         if message.kind == "task":
-            ahead += self._store.awaited_by(message.thread)
+            ahead += self._store.questions.asked_by(message.thread)
         return message.thread == asker or any(self._needs(other, asker, seen) for other in ahead)
 
 

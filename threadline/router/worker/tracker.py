@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,41 +9,75 @@ from pathlib import Path
 
 from threadline.changes import linked
 from threadline.changes.diffs import render
-from threadline.changes.snapshots import decoded
+from threadline.changes.snapshot_cache import SnapshotCache
+from threadline.changes.snapshots import Snapshots, decoded
 from threadline.changes.state import StatePlaces
-from threadline.core.changes import Diff, Ends, FileChange, Snapshot, Span, by_file, follow
+from threadline.core.changes import (
+    Diff,
+    DiffSegment,
+    Ends,
+    FileChange,
+    Snapshot,
+    Span,
+    by_file,
+    follow,
+)
 from threadline.core.errors import ThreadlineError
-from threadline.core.events import Confirmed, Ended, Event, ToolDone, ToolUsed
+from threadline.core.journal import FilesTouched
 from threadline.core.models import new_id
+from threadline.core.session_events import Confirmed, Ended, Event, ToolDone, ToolUsed
 from threadline.harness.base import Files
-from threadline.harness.registry import environment_for
+from threadline.harness.registry import Harnesses
+from threadline.home import Home
+from threadline.router.config_file import CurrentConfig
 from threadline.router.controller import ThreadController
-from threadline.store.changes import DiffSegment
+from threadline.router.controllers import Controllers
+from threadline.router.extensions import Extensions
+from threadline.store.database import Clock
+from threadline.store.store import Store
 
-PATIENCE = 10  # Seconds that a message waits for a snapshot.
-COARSE = 2  # Seconds by which a file system may round a time down.
+SNAPSHOT_TIMEOUT = 10  # A message waits no longer than this for a snapshot.
+MTIME_RESOLUTION = 2  # Seconds by which a file system may round a time down.
 
 
 @dataclass
 class Update:
-    """What a batch of events does to the thread's changes. It is stored in their commit."""
+    """What a batch of events does to the thread's changes. It is stored in the events' commit."""
 
     span: Span | None
     segments: list[DiffSegment] = field(default_factory=list)
-    touched: dict[str, object] | None = None  # For the journal: the span that closed, alone.
+    touched: FilesTouched | None = None
 
 
-class Tracker:
-    def __init__(self, controller: ThreadController) -> None:
-        self.controller, self.hub = controller, controller.hub
-        self._baselines: dict[str, asyncio.Task[None]] = {}
+@dataclass
+class ChangeTracker:
+    """Turns each run of one thread's agent into a change summary."""
 
-    async def prepare(self, events: list[Event], files: Files, *, over: bool) -> Update:
-        """`over` means that the process is gone."""
-        span = self.controller.entry.span
+    _controller: ThreadController
+    _home: Home
+    _store: Store
+    _config: CurrentConfig
+    _clock: Clock
+    _harnesses: Harnesses
+    _controllers: Controllers
+    _extensions: Extensions
+    _cache: SnapshotCache
+    _baselines: dict[str, asyncio.Task[None]] = field(default_factory=dict)
+
+    @property
+    def _folder(self) -> str:
+        return self._controller.thread.profile.folder
+
+    @property
+    def _snapshots(self) -> Snapshots:
+        return self._cache.of(self._folder)
+
+    async def measure(self, events: list[Event], files: Files, *, exited: bool) -> Update:
+        """Opens and closes spans as the events say, and finds what the closed spans changed."""
+        span = self._controller.work.span
         span, closed = span and span.model_copy(), []
         for event in events:
-            if span and isinstance(event, Confirmed) and event.handoff == span.ahead_of:
+            if span and isinstance(event, Confirmed) and event.input_id == span.ahead_of:
                 continue
             if span and isinstance(event, Ended | Confirmed):
                 closed.append(span)
@@ -56,7 +89,7 @@ class Tracker:
                 self._guess(span, event.edit)
             if span and span.tools and isinstance(event, ToolDone):
                 _claim(files.gate, "late")  # With hooks off, nothing held the tool back.
-        if span and over:
+        if span and exited:
             closed.append(span)
             span = None
         if not closed:
@@ -70,86 +103,80 @@ class Tracker:
         return update
 
     def apply(self, update: Update) -> None:
-        controller, span = self.controller, update.span
+        thread, span = self._controller.thread.id, update.span
         if update.segments:
-            controller.store.save_segments(controller.thread.id, update.segments)
+            self._store.changes.save(thread, update.segments)
         if update.touched:
-            controller.store.record(controller.thread.id, "touched", None, **update.touched)
-        controller.entry.span = span
-        for other in self._neighbours() if span else ():
-            assert span and other.entry.span
-            span.overlap |= other.entry.span.tools
-            if span.tools and not other.entry.span.overlap:
+            self._store.journal.record(thread, update.touched)
+        for other, theirs in self._neighbours() if span else ():
+            assert span
+            span.overlap |= theirs.tools
+            if span.tools and not theirs.overlap:
                 with other.commit():
-                    other.entry.span.overlap = True
+                    other.track(theirs.model_copy(update={"overlap": True}))
+        self._controller.track(span)
 
-    def tend(self, files: Files) -> None:
+    def start_baseline(self, files: Files) -> None:
         """Starts the snapshot that an open span still lacks."""
-        span = self.controller.entry.span
+        span = self._controller.work.span
         if span and not span.settled and span.id not in self._baselines:
             self._baselines[span.id] = asyncio.create_task(self._baseline(span, files))
 
-    async def get_ahead_of(self, handoff: str) -> bool:
-        """Takes the first snapshot for a session that has no gate. False if it has it already."""
-        if (span := self.controller.entry.span) and span.ahead_of == handoff:
-            return False
-        span = self._new_span()
-        span.ahead_of, span.settled, span.tools = handoff, True, not span.read_only
+    async def snapshot_before_input(self) -> None:
+        """Takes a run's first snapshot, for a session whose tools don't wait at the gate."""
+        span, turn = self._new_span(), self._controller.work.turn
+        assert turn
+        span.ahead_of, span.settled, span.tools = turn.active_id, True, not span.read_only
         if span.tools:
-            with suppress(TimeoutError):  # It goes on, so that the next one is quick.
-                span.base = await asyncio.wait_for(asyncio.shield(self._snapshot()), PATIENCE)
-        with self.controller.commit():
+            with suppress(TimeoutError):  # The snapshot goes on, so that the next one is quick.
+                taking = asyncio.shield(self._snapshot())
+                span.base = await asyncio.wait_for(taking, SNAPSHOT_TIMEOUT)
+        with self._controller.commit():
             self.apply(Update(span))
-        return True
 
     async def so_far(self) -> list[DiffSegment]:
         """The thread's changes, with those of the running turn. Nothing is stored."""
-        span, thread = self.controller.entry.span, self.controller.thread.id
-        stored = self.hub.store.segments(thread, None, patches=True)
+        span, thread = self._controller.work.span, self._controller.thread.id
+        stored = self._store.changes.segments(thread, None, patches=True)
         if not (span and span.tools):
             return stored
         segment, _ = await self._measure(span)
         latest = await self._extend(stored[-1] if stored else None, segment)
         return [*(one for one in stored if one.seq != latest.seq), latest]
 
-    async def _touched(self, span: Span, diff: Diff, end: Snapshot | None) -> dict[str, object]:
-        snapshots = self.hub.snapshot_cache.of(self.controller.thread.profile.folder)
+    async def _touched(self, span: Span, diff: Diff, end: Snapshot | None) -> FilesTouched:
         named, unseen = [guess.path for guess in span.guesses], []
-        with suppress(ThreadlineError, OSError):  # Those that git ignores, and so snapshots too.
-            held = await snapshots.holds(end, named) if end and named else named
+        with suppress(ThreadlineError, OSError):  # Snapshots lack the files that git ignores.
+            held = await self._snapshots.holds(end, named) if end and named else named
             unseen = [guess for guess in span.guesses if guess.path not in held]
-        since = span.base.at if span.base else span.at - 1  # It is known a moment late.
-        return {
-            "diff": diff,
-            "named": named,
-            "unseen": unseen,
-            "top": snapshots.top,
-            "since": since,
-        }
+        since = span.base.at if span.base else span.at - 1  # A span's start is known a moment late.
+        top = self._snapshots.top
+        return FilesTouched(diff=diff, named=named, unseen=unseen, top=top, since=since)
 
     def _new_span(self) -> Span:
-        turn = self.controller.entry.turn
+        turn = self._controller.work.turn
         return Span(
             id=new_id("s"),
-            at=time.time(),
-            turn=turn.id if turn and turn.handoff else None,
-            read_only=self.controller.thread.profile.access == "read",
+            at=self._clock(),
+            turn=turn.id if turn and turn.active_id else None,
+            read_only=self._controller.thread.profile.access == "read",
         )
 
     @property
     def _confined(self) -> bool:
         """Whether the session can't leave its folder, so that nothing outside is its work."""
-        return self.controller.thread.profile.access != "full"
+        return self._controller.thread.profile.access != "full"
 
     def _state_places(self) -> StatePlaces:
-        env, own = environment_for(self.controller.thread.profile), self.controller.entry.config_dir
-        return StatePlaces.of(self.hub.home.path, env, *([own] if own else []))
+        env = self._harnesses.environment(self._controller.thread.profile)
+        own = self._controller.entry.config_dir
+        return StatePlaces.of(self._home.path, env, *([own] if own else []))
 
     def _guess(self, span: Span, edit: FileChange | None) -> None:
         """Notes what a tool call would change."""
         if edit is None or "\0" in edit.path:
             return
-        folder = self.controller.thread.profile.folder
+        folder = self._folder
         named = Path(os.path.normpath(os.path.join(folder, edit.path)))
         real = Path(os.path.realpath(os.path.join(folder, edit.path)))
         if self._state_places().within("/", folder).hides(bytes(real.relative_to("/"))):
@@ -163,48 +190,43 @@ class Tracker:
             span.outside = by_file([*span.outside, guess])
 
     def _shown(self, path: str | Path) -> str:
-        relative = os.path.relpath(path, self.controller.thread.profile.folder)
+        relative = os.path.relpath(path, self._folder)
         return os.fsencode(relative).decode(errors="backslashreplace")
 
-    def _borne_out(self, guess: FileChange, base: Snapshot | None = None) -> bool:
-        """A call that was refused, or that failed, leaves its file as it was."""
-        launch = self.controller.entry.launch
-        assert launch
+    def _took_effect(self, guess: FileChange, base: Snapshot | None = None) -> bool:
+        """Whether the tool call changed its file. A refused or failed call didn't."""
+        launch = self._controller.launch
         try:
-            written = Path(self.controller.thread.profile.folder, guess.path).stat().st_mtime
+            written = Path(self._folder, guess.path).stat().st_mtime
         except (OSError, ValueError):
             return guess.status == "deleted"
         # Never since the span's start, which a daemon that was away learns of late.
-        return written > (base.at if base else launch.at) - COARSE
+        return written > (base.at if base else launch.at) - MTIME_RESOLUTION
 
-    def _neighbours(self) -> list[ThreadController]:
+    def _neighbours(self) -> Iterator[tuple[ThreadController, Span]]:
         """The other threads that are at work in this folder, or in one above or below it."""
-        mine, found = Path(self.controller.thread.profile.folder), []
-        for other in self.hub.pool.controllers():
-            theirs = Path(other.thread.profile.folder)
-            nested = mine.is_relative_to(theirs) or theirs.is_relative_to(mine)
-            apart = self.controller.thread.worktree or other.thread.worktree
-            if (
-                other is not self.controller
-                and other.entry.span
-                and (mine == theirs or (nested and not apart))
-            ):
-                found.append(other)
-        return found
+        mine = Path(self._folder)
+        for other in self._controllers:
+            if other.thread.id != self._controller.thread.id and other.work.span:
+                theirs = Path(other.thread.profile.folder)
+                nested = mine.is_relative_to(theirs) or theirs.is_relative_to(mine)
+                apart = self._controller.thread.worktree or other.thread.worktree
+                if mine == theirs or (nested and not apart):
+                    yield other, other.work.span
 
     async def _snapshot(self) -> Snapshot | None:
-        if not self.hub.config.changes.enabled:
+        if not self._config().changes.enabled:
             return None
-        snapshots = self.hub.snapshot_cache.of(self.controller.thread.profile.folder)
-        snapshots.leave_out(self._state_places())
-        return await snapshots.take(self.hub.config.changes)
+        self._snapshots.leave_out(self._state_places())
+        return await self._snapshots.take(self._config().changes)
 
     async def _baseline(self, wanted: Span, files: Files) -> None:
         base = None if wanted.read_only else await self._snapshot()
         del self._baselines[wanted.id]
-        if (span := self.controller.entry.span) and span.id == wanted.id:
-            with suppress(ThreadlineError), self.controller.commit():
-                span.base, span.settled = base if _claim(files.gate, "ready") else None, True
+        if (span := self._controller.work.span) and span.id == wanted.id:
+            with suppress(ThreadlineError), self._controller.commit():
+                base = base if _claim(files.gate, "ready") else None
+                self._controller.track(span.model_copy(update={"base": base, "settled": True}))
 
     async def _close(self, update: Update, closed: list[Span], files: Files) -> Snapshot | None:
         """Several spans close at once only after the daemon was away, and can't be told apart."""
@@ -214,33 +236,32 @@ class Tracker:
         span = used[0].model_copy(update={"base": base})
         span.guesses = by_file(guess for one in used for guess in one.guesses)
         span.outside = by_file(guess for one in used for guess in one.outside)
-        ended_at = files.spool.stat().st_mtime if files.spool.exists() else time.time()
+        ended_at = files.spool.stat().st_mtime if files.spool.exists() else self._clock()
         segment, end = await self._measure(span)
         diff, mixed = segment.diff, bool(update.span and update.span.tools)
         diff.estimated |= mixed or len(used) > 1 or self._changed_since(diff.ends, ended_at + 1)
-        if self.hub.witnessed(self.controller.thread.id):
+        if self._extensions.want_details(self._controller.thread.id):
             update.touched = await self._touched(span, diff, end)
         if not (diff.files or diff.estimated):
             return end
         segments = update.segments
         for turn in {None, span.turn}:  # Once for the thread, and once for its turn.
-            earlier = self.hub.store.segments(self.controller.thread.id, turn, last=True)
+            earlier = self._store.changes.segments(self._controller.thread.id, turn, last=True)
             segments.append(await self._extend(next(iter(earlier), None), segment))
             segments[-1].turn = turn
         return end
 
     async def _measure(self, span: Span) -> tuple[DiffSegment, Snapshot | None]:
-        snapshots = self.hub.snapshot_cache.of(self.controller.thread.profile.folder)
-        guesses = filter(self._borne_out, [*span.guesses, *span.outside])
+        guesses = filter(self._took_effect, [*span.guesses, *span.outside])
         diff, patch = Diff(files=[*guesses], estimated=True), b""
         if span.base and (end := await self._snapshot()):
             with suppress(ThreadlineError, OSError):  # The store was started over meanwhile.
-                ends = await snapshots.between(span.base, end)
-                old = snapshots.only_seem_changed(ends, span.base, end)
+                ends = await self._snapshots.between(span.base, end)
+                old = self._snapshots.only_seem_changed(ends, span.base, end)
                 diff, patch = await render(
-                    snapshots, {k: v for k, v in ends.items() if k not in old}
+                    self._snapshots, {k: v for k, v in ends.items() if k not in old}
                 )
-                # One that was also edited can't be told from a new one.
+                # A file that is no longer ignored, and was also edited, looks like a new file.
                 freed = (
                     f.deletions for f in diff.files if os.path.basename(f.path) == ".gitignore"
                 )
@@ -253,9 +274,9 @@ class Tracker:
 
     async def _add_elsewhere(self, diff: Diff, span: Span, base: Snapshot, end: Snapshot) -> None:
         """Adds an estimate of what the run changed where the snapshots don't reach."""
-        found = {guess.path: guess for guess in span.outside if self._borne_out(guess, base)}
+        found = {guess.path: guess for guess in span.outside if self._took_effect(guess, base)}
         try:
-            async with asyncio.timeout(PATIENCE):
+            async with asyncio.timeout(SNAPSHOT_TIMEOUT):
                 for worktree, commit, own in self._other_worktrees(span, base, end):
                     start = commit or await linked.first_commit(worktree)
                     written = await linked.written_since(worktree, start, base.at)
@@ -279,15 +300,15 @@ class Tracker:
         """
         if self._confined or base.worktrees is None or not end.worktrees:
             return
-        _, earlier = self.hub.store.changes(self.controller.thread.id, None)
+        _, earlier = self._store.changes.summary(self._controller.thread.id, None)
         named = [file.path for file in (*span.guesses, *span.outside, *earlier)]
-        others = [other for other in self.hub.pool.controllers() if other is not self.controller]
-        taken = [Path(other.thread.profile.folder) for other in others]
+        others = [one.thread for one in self._controllers if one is not self._controller]
+        taken = [Path(other.profile.folder) for other in others]
         for name in end.worktrees.keys() - (set(base.covered) & set(end.covered)):
             worktree = Path(decoded(name))
             shown = f"{self._shown(worktree)}/"
             is_named = any(path.startswith(shown) for path in named)
-            of_a_thread = worktree.is_relative_to(self.hub.home.path) or any(
+            of_a_thread = worktree.is_relative_to(self._home.path) or any(
                 folder.is_relative_to(worktree) for folder in taken
             )
             if is_named or not of_a_thread:
@@ -295,27 +316,25 @@ class Tracker:
                 yield str(worktree), base.worktrees.get(name, ""), is_named or is_new
 
     async def _extend(self, last: DiffSegment | None, new: DiffSegment) -> DiffSegment:
-        """One that replaces the last with the net change; failing that, one that follows it."""
+        """Returns a segment that replaces the last with the net change, or else follows it."""
         diffs = [one.diff for one in (last, new) if one]
         guessed = any(diff.beyond_ends or (diff.files and not diff.ends) for diff in diffs)
         if last and not guessed and (ends := follow(last.diff.ends, new.diff.ends)) is not None:
             with suppress(ThreadlineError, OSError):
-                snapshots = self.hub.snapshot_cache.of(self.controller.thread.profile.folder)
-                diff, patch = await render(snapshots, ends)
+                diff, patch = await render(self._snapshots, ends)
                 diff.estimated = last.diff.estimated or new.diff.estimated
                 diff.overlap = last.diff.overlap or new.diff.overlap
                 return DiffSegment(seq=last.seq, diff=diff, patch=patch)
         return new.model_copy()
 
     def _changed_since(self, ends: Ends, moment: float) -> bool:
-        """If a daemon comes late to a turn's end, someone else may have been quicker."""
-        snapshots = self.hub.snapshot_cache.of(self.controller.thread.profile.folder)
-        found = map(snapshots.stat, ends if time.time() > moment else ())
+        """Whether a file changed after the run's end, which a daemon may learn of late."""
+        found = map(self._snapshots.stat, ends if self._clock() > moment else ())
         return any(one and one.st_mtime > moment for one in found)
 
 
 def _claim(gate: Path, word: str) -> bool:
-    """Lets the tools through. False if one has gone already."""
+    """Opens the gate for the agent's tools. False if a tool has gone through already."""
     try:
         gate.symlink_to(word)
     except OSError:

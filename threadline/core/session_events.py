@@ -71,14 +71,14 @@ class Mode:
 
 @dataclass(frozen=True)
 class Declined:
-    """The session put the handoff to the person at its screen, who didn't let it in."""
+    """The session put the input to the person at its screen, who didn't let it in."""
 
-    handoff: str
+    input_id: str
 
 
 @dataclass(frozen=True)
 class Confirmed:
-    handoff: str
+    input_id: str
 
 
 @dataclass(frozen=True)
@@ -134,14 +134,14 @@ class PermissionWithdrawn:
 
 @dataclass(frozen=True)
 class Ended:
-    """A run of the agent is over. `handoff` is None if no input of ours started it."""
+    """A run of the agent is over. `input_id` is None if no input of ours started it."""
 
-    handoff: str | None
+    input_id: str | None
     outcome: Outcome
     text: str = ""
     cost: Cost | None = None
     denied: list[Denial] = field(default_factory=list)
-    forgotten: bool = False  # The agent dropped the handoff from its conversation again.
+    forgotten: bool = False  # The agent dropped the input from its conversation again.
     needs_input: bool = False
     direct: bool = False
     answer: Answer | None = None  # What the run had written, however it ended.

@@ -1,0 +1,139 @@
+"""The views of threads and receipts, to which features add keys of their own."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from threadline import shapes
+from threadline.api import views
+from threadline.api.feature import Feature
+from threadline.core.models import OWNER, Profile, Thread
+from threadline.core.work import Process
+from threadline.router.targets import find_message, find_thread
+from threadline.store.store import Store
+
+
+@dataclass
+class ThreadViews:
+    """Shows a receipt, a thread's summary, or its whole conversation."""
+
+    _store: Store
+    _is_alive: Callable[[Process], bool]
+    _features: list[Feature]
+
+    def receipt(self, message_id: str) -> shapes.Receipt:
+        store, message = self._store, find_message(self._store, message_id)
+        thread = find_thread(store, message.thread)
+        shown = views.receipt(store, message, thread, store.states.work(thread.id))
+        for feature in self._features:
+            feature.add_to_receipt(shown, thread)
+        return shown
+
+    def summary(self, thread: Thread) -> shapes.Thread:
+        store, where, tree = self._store, thread.location, thread.worktree
+        work, (count, unread, cost) = store.states.work(thread.id), store.messages.totals(thread.id)
+        process = work.launch.process if work.launch else None
+        launch = work.launch if process and self._is_alive(process) else None
+        pane = launch.pane if launch else None
+        peer = store.peers.get(thread.remote.peer if thread.remote else thread.origin)
+        waiting_on = work.waiting_on or (views.HELD if store.approvals.holds(thread.id) else None)
+        if waiting_on and waiting_on.code != "starting":
+            activity = "waiting"
+        elif work.turn or store.messages.open_count(thread.id):
+            activity = "working"
+        else:
+            activity = "stopped" if not launch else "background" if launch.busy else "idle"
+        state = "archived" if thread.archived and thread.state == "active" else thread.state
+        shown: shapes.Thread = {
+            "id": thread.id,
+            "name": thread.name,
+            "title": thread.title,
+            "title_source": thread.title_source,
+            "agent": thread.agent,
+            "folder": where.folder if isinstance(where, Profile) else "",
+            "access": where.access,
+            "harness": where.harness if isinstance(where, Profile) else where.via,
+            "model": where.model if isinstance(where, Profile) else None,
+            "state": state,
+            "activity": activity,
+            "status": self._status(thread, state, activity),
+            "waiting_on": views.reason(waiting_on),
+            "pinned": thread.pinned,
+            "archived": thread.archived,
+            "created_at": views.timestamp(thread.created_at),
+            "updated_at": views.timestamp(thread.updated_at),
+            "parent": thread.parent,
+            "children": [child.id for child in store.threads.children(thread.id)],
+            "opener": thread.opener,
+            "peer": peer.label if peer else None,
+            "worktree": None,
+            "changes": views.changes(thread.changes),
+            "message_count": count,
+            "queued": store.messages.queue_length(thread.id),
+            "unread": unread,
+            "open_findings": 0,
+            "cost": views.cost(cost),
+            "always_allowed": store.approvals.rules(thread.id),
+            "session": {
+                "id": store.states.entry(thread.id).session_id,
+                "alive": launch is not None,
+                "interactive": launch.interactive if launch else False,
+                "pid": process.pid if launch and process else None,
+                "tmux": {"socket": pane.socket, "pane": pane.id} if pane else None,
+            },
+        }
+        if tree:
+            shown["worktree"] = {"source": tree.source, "path": tree.path, "branch": tree.branch}
+        for feature in self._features:
+            feature.add_to_thread(shown)
+        return shown
+
+    def conversation(self, thread: Thread, newest: int = -1) -> shapes.Conversation:
+        """The summary with all of the thread's messages, or only the newest."""
+        store, work = self._store, self._store.states.work(thread.id)
+        messages: list[shapes.Message] = [
+            {
+                **views.receipt(store, one, thread, work),
+                "sender": one.sender,
+                "sender_name": None if one.sender == OWNER else store.speaker(one.sender)[1],
+                "text": one.text,
+                "unread": one.unread,
+            }
+            for one in store.messages.newest(thread.id, newest)
+        ]
+        remarks: list[shapes.Remark] = [
+            {
+                "at": views.timestamp(one.at),
+                "text": one.text,
+                "cost": views.cost(one.cost),
+                "unread": one.unread,
+            }
+            for one in store.messages.remarks(thread.id)
+        ]
+        shown = self.summary(thread)
+        shown["changes"] = views.changes(*store.changes.summary(thread.id, None))
+        # mypy also wants a source for the optional keys, which `add_details` fills in.
+        return {
+            **shown,  # type: ignore[typeddict-item]
+            "messages": messages,
+            "remarks": remarks,
+            "result": thread.result,
+        }
+
+    async def add_details(self, shown: shapes.Conversation, thread: Thread) -> None:
+        for feature in self._features:
+            await feature.add_to_conversation(shown, thread)
+
+    def _status(self, thread: Thread, state: str, activity: str) -> str:
+        """The one word that tells a person how the thread stands. The first that applies wins."""
+        reopened = state in ("complete", "abandoned") and not thread.archived
+        word = activity if state == "active" or reopened else state
+        if word in ("idle", "stopped", "background", "complete"):
+            # In a local thread, only a message that the owner didn't let in is rejected or expires.
+            skipped = ["cancelled"] if thread.remote else ["cancelled", "rejected", "expired"]
+            if self._store.messages.last_state(thread.id, skipped) in (
+                "failed",
+                "rejected",
+                "expired",
+            ):
+                return "failed"
+        return word

@@ -1,0 +1,233 @@
+"""Decides what a thread's worker does next. Every decision of a worker is made here.
+
+Theory of operation
+-------------------
+
+A worker repeats three steps: gather the facts, ask `next_action`, carry the action out. It keeps
+no state of its own. Its state is derived from the facts each time, so a new daemon carries on
+from any point with no recovery path, and every action must be safe to take twice.
+
+The first state that fits is the thread's state:
+
+    state       when                                      actions
+    STARTING    a launch is stored, and its process       Wait
+                hasn't been read yet
+    CLOSING     the process must end: it was stopped,     CloseProcess
+                or it is idle and no longer wanted
+    PREPARING   a turn needs the thread's worktree        MakeWorktree
+    COMPLETING  a child has nothing left to do            CloseProcess, CompleteChild
+    OPENING     a person waits for the screen, and no     CloseProcess, OpenScreen, ShowScreen, Wait
+                headless turn is running
+    RUNNING     an input is with the agent                TakeSnapshot, OfferInput, Wait,
+                                                          WithdrawInput, Interrupt, CloseProcess
+    HELD        a turn mustn't go in yet: see `hold_of`   Wait
+    DUE         a turn may go in                          StartProcess, AddInput, CloseProcess,
+                                                          SettleRefusal, Wait
+    IDLE        there is no turn                          Wait, Retire
+
+A message to a stopped thread goes DUE, STARTING, DUE, RUNNING, IDLE, and later CLOSING, IDLE.
+
+The order has these reasons:
+
+- Nothing is decided about a process before its output has been read, so STARTING is first.
+- A stop or a lowered access level must take effect at once, so CLOSING comes before RUNNING.
+- A person gets the screen ahead of the next turn, so OPENING comes before HELD and DUE.
+
+A new reason to wait goes in `hold_of` if it holds a turn back before any process is started, and in
+`_deliver` if it concerns the process or the session.
+"""
+
+from enum import Enum, auto
+
+from threadline.core import actions as do
+from threadline.core.actions import Action, Facts, Hold, Wait
+from threadline.core.models import Reason
+from threadline.core.slots import SlotNeed
+
+POLL_INTERVAL = 1.0  # For a change that nothing reports.
+SWEEP_INTERVAL = 5.0  # In case the report of a change was lost.
+IDLE_INTERVAL = 60.0
+SHORTEST_WAIT = 0.1
+INTERRUPT_TIMEOUT = 10.0  # Then a headless agent that hasn't stopped is closed.
+
+STARTING = Reason(code="starting", message="The session is starting.")
+
+
+class State(Enum):
+    STARTING = auto()
+    CLOSING = auto()
+    PREPARING = auto()
+    COMPLETING = auto()
+    OPENING = auto()
+    RUNNING = auto()
+    HELD = auto()
+    DUE = auto()
+    IDLE = auto()
+
+
+def state_of(facts: Facts) -> State:
+    launch, turn, running = facts.work.launch, facts.work.turn, facts.work.running_turn
+    table = {
+        State.STARTING: launch and not facts.session,
+        State.CLOSING: launch and (launch.closing or _is_unwanted(facts)),
+        State.PREPARING: turn and facts.thread.awaits_worktree,
+        State.COMPLETING: not turn and _is_done(facts),
+        State.OPENING: facts.screen_wanted and not (running and launch and not launch.interactive),
+        State.RUNNING: running,
+        State.HELD: turn and (hold_of(facts) or facts.answer_in_flight),
+        State.DUE: turn,
+    }
+    return next((state for state, fits in table.items() if fits), State.IDLE)
+
+
+def next_action(facts: Facts) -> Action:
+    match state_of(facts):
+        case State.STARTING:
+            return Wait(STARTING, POLL_INTERVAL)
+        case State.CLOSING:
+            return do.CloseProcess()
+        case State.PREPARING:
+            return do.MakeWorktree()
+        case State.COMPLETING:
+            ends_process = facts.session and facts.thread.state == "completing"
+            return do.CloseProcess() if ends_process else do.CompleteChild()
+        case State.OPENING:
+            return _open_screen(facts)
+        case State.RUNNING:
+            return _attend(facts)
+        case State.DUE:
+            return _deliver(facts)
+        case State.HELD | State.IDLE:
+            return _rest(facts)
+
+
+def hold_of(facts: Facts) -> Hold | None:
+    """Why the thread's turn mustn't be given to the agent yet. The first reason is shown."""
+    if (turn := facts.work.turn) is None or turn.active_id:
+        return None
+    if facts.limit:
+        return facts.limit
+    again = turn.setbacks > 1
+    if (usage := facts.usage_limit) and not turn.try_now:
+        return Hold(usage.reason, usage.until, usage.repeat or again)
+    if turn.paused and facts.now < turn.not_before:  # After an error or a crash.
+        return Hold(turn.paused, turn.not_before, again)
+    return None
+
+
+def slot_need(facts: Facts) -> SlotNeed:
+    """What the thread needs of the cap on headless processes. The answer is `has_slot`."""
+    launch, turn, found = facts.work.launch, facts.work.turn, facts.delivery
+    if launch is None:
+        prevented = found.rival or found.obstacle or (turn and turn.refusal)
+        starts = state_of(facts) is State.DUE and not (prevented or facts.starts_on_screen)
+        return "wanted" if starts else "none"
+    if launch.interactive or facts.blocked:  # What the agent waits for may need the slot.
+        return "none"
+    # A process that was started for a turn gets that turn before it must make room.
+    first_turn = launch.route and turn and not hold_of(facts)
+    busy = not facts.session or facts.session.busy or facts.work.running_turn or first_turn
+    return "busy" if busy else "idle"
+
+
+def _is_unwanted(facts: Facts) -> bool:
+    """Whether an idle headless process should end."""
+    if slot_need(facts) != "idle":
+        return False
+    turn, hold = facts.work.turn, hold_of(facts)
+    if not facts.has_slot or (hold and hold.reason.code == "usage_limit"):
+        return True
+    if turn and not hold:
+        return False
+    # Only a new process is sure to see a new login.
+    logged_out = bool(turn and turn.paused and turn.paused.code == "login")
+    return logged_out or _idle_time_left(facts) <= 0
+
+
+def _idle_time_left(facts: Facts) -> float:
+    return facts.work.active_at + facts.config.sessions.idle_timeout - facts.now
+
+
+def _is_done(facts: Facts) -> bool:
+    """Whether a child with no turn can complete. A child that the owner finishes ends its run."""
+    thread, running = facts.thread, facts.session and facts.session.running
+    if thread.state == "active":
+        return thread.delegated and not (facts.background or facts.expects_answers)
+    return thread.state == "completing" and (thread.delegated or not running)
+
+
+def _attend(facts: Facts) -> Action:
+    """RUNNING: gets the input in, and ends the run if that has been asked for."""
+    turn, launch, session, span = facts.work.turn, facts.work.launch, facts.session, facts.work.span
+    assert turn and launch and session
+    time_left = max(facts.config.turns.time_limit - turn.elapsed, SHORTEST_WAIT)
+    seconds = POLL_INTERVAL if turn.ending else min(SWEEP_INTERVAL, time_left)
+    action: Action
+    if turn.ending and not launch.interactive and facts.interrupted_for > INTERRUPT_TIMEOUT:
+        action = do.CloseProcess()
+    elif turn.confirmed or (turn.ending and session.cancels_unconfirmed):
+        # The agent's own retries show a lapsed login anew at each of our tries.
+        again = bool(turn.setbacks and session.waiting_on and session.waiting_on.code == "login")
+        wait = Wait(session.waiting_on, seconds, again)
+        action = do.Interrupt(wait) if turn.ending else wait
+    elif session.gated or (span and span.ahead_of == turn.active_id):
+        action = do.OfferInput(seconds)
+    else:
+        action = do.TakeSnapshot()
+    return do.WithdrawInput(action) if turn.ending and not turn.confirmed else action
+
+
+def _open_screen(facts: Facts) -> Action:
+    """OPENING: a headless process first ends the run that it is in."""
+    launch, obstacle = facts.work.launch, facts.delivery.obstacle
+    if not (launch and facts.session):
+        return do.OpenScreen()
+    if not launch.interactive:
+        return Wait(STARTING, SWEEP_INTERVAL) if facts.session.running else do.CloseProcess()
+    if obstacle and obstacle.code == "starting":  # It may yet exit, and its pane has the reason.
+        return Wait(STARTING, SWEEP_INTERVAL)
+    return do.ShowScreen(obstacle if obstacle and obstacle.code == "tmux_failed" else None)
+
+
+def _deliver(facts: Facts) -> Action:
+    """DUE: injects the turn into the process, or starts a process that resumes or spawns."""
+    turn, launch, session, found = facts.work.turn, facts.work.launch, facts.session, facts.delivery
+    if turn and turn.refusal:
+        return do.SettleRefusal(may_move=found.expendable)
+    closable = launch and session and not (launch.interactive or session.busy)
+    if closable and (found.rival or found.outdated):
+        return do.CloseProcess()  # What the process knows is stale. A resume reads it all again.
+    if found.settings_changed:  # The process has a copy of the old settings, which may allow more.
+        why = "The session's settings have changed, and only a new process gets them."
+        return do.CloseProcess() if found.expendable else _poll("settings_changed", why)
+    if found.rival:  # Two writers fork a session, and one side's turns are lost.
+        why = f"Another process (pid {found.rival}) is running this session. Quit it to go on."
+        return _poll("session_in_use", why)
+    if found.obstacle:
+        return Wait(found.obstacle, SWEEP_INTERVAL if session else POLL_INTERVAL)
+    if session:
+        return do.AddInput()
+    if not facts.has_slot:
+        why = f"All {facts.config.sessions.max_warm} session slots are in use (sessions.max_warm)."
+        why += " This thread is in line; a session with background tasks keeps its slot."
+        return Wait(Reason(code="capacity", message=why), IDLE_INTERVAL)
+    return do.StartProcess("resume" if found.transcript else "spawn", found.transcript)
+
+
+def _poll(code: str, why: str) -> Wait:
+    return Wait(Reason(code=code, message=why), POLL_INTERVAL)
+
+
+def _rest(facts: Facts) -> Action:
+    """HELD or IDLE: sleeps until the hold ends, or until the process has been idle too long."""
+    launch, hold = facts.work.launch, hold_of(facts)
+    if facts.answer_in_flight:
+        return Wait(facts.work.waiting_on, SWEEP_INTERVAL)
+    if facts.background and not hold:
+        return Wait(facts.background, POLL_INTERVAL)
+    if not (launch or hold):
+        return do.Retire()
+    seconds = min(IDLE_INTERVAL, hold.until - facts.now) if hold and hold.until else IDLE_INTERVAL
+    if slot_need(facts) == "idle":
+        seconds = min(seconds, _idle_time_left(facts))
+    return Wait(hold.reason if hold else None, max(seconds, 0), bool(hold and hold.repeat))

@@ -1,0 +1,85 @@
+"""A thread's stored state: what binds it to its session, and the work that it has under way."""
+
+import secrets
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from threadline.core.changes import Span
+from threadline.core.models import Profile, Reason
+from threadline.core.states import Route
+from threadline.core.turn import SessionAddress, Turn
+
+
+class ResumeEntry(SessionAddress):
+    """Binds a thread to its session, and says what that session knows."""
+
+    unusable: bool = False  # The session can't be resumed, or was reset. The next launch is new.
+    used: bool = False  # Some turn has ended, so a new session would have something to forget.
+    trusted: bool = False  # The session has been on screen, where it asks about the folder.
+    mode: str | None = None  # The permission mode in which its screen was left.
+    mode_sure: bool = True
+    history_from: int | None = None  # The session lacks the thread's messages from this `seq` on.
+    dropped: list[str] = Field([])  # Messages that ended unanswered, unknown to the session.
+    delivered_notes: list[str] = Field([])  # Their keys.
+
+    @property
+    def address(self) -> SessionAddress:
+        return SessionAddress(**self.model_dump(include=set(SessionAddress.model_fields)))
+
+
+class Process(BaseModel, frozen=True):
+    """Identifies a process. A pid is reused in time, but never with the same start time."""
+
+    pid: int
+    started: float
+    boot: str | None = None  # Linux counts `started` from boot. Release 0.1.0 stored none.
+
+
+class Pane(BaseModel, frozen=True):
+    socket: str
+    id: str
+
+
+class Launch(BaseModel):
+    """One process's run of a session. The launch is stored before the process starts."""
+
+    id: str
+    interactive: bool
+    at: float
+    route: Route | None  # Of the first input, until that is sent. Later inputs are injected.
+    url: str  # Where the agent finds its tools.
+    token: str = Field(default_factory=secrets.token_urlsafe)
+    providers: list[str] = []  # The context providers whose tools it was started with.
+    resumes: bool = False
+    profile: Profile | None = None  # Replaces the thread's, once the agent has started with it.
+    ready: bool = False  # Its screen has got past its opening questions.
+    process: Process | None = None
+    pane: Pane | None = None
+    busy: bool = False  # With work of its own, such as a background task.
+    closing: bool = False
+    cursor: dict[str, Any] = {}  # The harness's read position in the process's output.
+
+
+class WorkState(BaseModel):
+    """What a thread is doing now: its process, its turn, and where it stands with the limits."""
+
+    launch: Launch | None = None
+    active_at: float = 0  # When the process started, or last ended a run.
+
+    turn: Turn | None = None
+    span: Span | None = None  # The run whose changes are being tracked.
+    waiting_on: Reason | None = None
+
+    hops: int = 0  # Of the latest messages that the agent was given.
+    admitted: bool = False  # The owner let this child start ahead of its siblings.
+
+    # For a child's result.
+    waited_in: str | None = None  # The latest turn that got an answer by waiting.
+    unfinished: str | None = None  # The background work that the agent was last seen to have.
+    follow_up_error: str | None = None  # Why a run that such work started has failed.
+
+    @property
+    def running_turn(self) -> Turn | None:
+        """The turn, while one of its inputs is with the agent."""
+        return self.turn if self.turn and self.turn.active_id else None

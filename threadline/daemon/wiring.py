@@ -1,0 +1,69 @@
+"""Builds the router, the features and the routes, and gives each its collaborators."""
+
+from pathlib import Path
+
+from threadline.api.feature import Feature
+from threadline.api.routes.agents import AgentRoutes
+from threadline.api.routes.messages import MessageRoutes
+from threadline.api.routes.threads import ThreadRoutes
+from threadline.api.routing import routes_of
+from threadline.api.thread_views import ThreadViews
+from threadline.api.toolsets import Toolsets
+from threadline.daemon.jobs import Jobs
+from threadline.daemon.routes import DaemonRoutes
+from threadline.features.notify import Notifier
+from threadline.features.titles import Titles
+from threadline.harness.registry import Harnesses
+from threadline.home import Home
+from threadline.router.config_file import ConfigFile
+from threadline.router.launcher import Launcher
+from threadline.router.service import Router
+from threadline.store.database import Clock, Database
+from threadline.store.store import Store
+from threadline.web.auth import PageAuth
+
+
+class App:
+    """All of the daemon but its sockets. `url` is where the tools and the pages are served."""
+
+    def __init__(
+        self, home: Home, clock: Clock, harnesses: Harnesses, launcher: Launcher, url: str
+    ) -> None:
+        config = ConfigFile(home)
+        self._db = db = Database(Path(home.database), clock)
+        self.store = store = Store(db)
+        self.router = router = Router(home, config, store, clock, harnesses, launcher, url)
+        self.jobs = Jobs()
+
+        auth = PageAuth(router)
+        features: list[Feature] = [auth, Notifier(router), Titles(router)]
+        # PEERS: features.append(PeersFeature(router, db))
+
+        # A2A: features.append(A2AFeature(router, db))
+
+        # REVIEW: features.append(review := ReviewFeature(router, db, auth.url))
+
+        # MEMORY: features.append(MemoryFeature(router, db, [one.secrets for one in features]))
+        # AUDIT: features.append(AuditFeature(router, db, [one.secrets for one in features]))
+
+        views = ThreadViews(store, launcher.is_alive, features)
+        self.site = auth  # WEB: Site(router, ..., views, auth)
+        self.daemon = DaemonRoutes(router, launcher, self.jobs, features)
+        self.toolsets = Toolsets(router, [*features, self.daemon])
+        core = [MessageRoutes(router, store, views), ThreadRoutes(router, store, views)]
+        groups = [*core, AgentRoutes(router, store, features), *features, self.daemon]
+        self.routes = [route for group in groups for route in routes_of(group)]
+        self._features = features
+
+    async def start(self) -> None:
+        jobs = {name: job for feature in self._features for name, job in feature.jobs().items()}
+        self.router.start()
+        for feature in self._features:
+            await feature.start()
+        for name, job in (self.router.jobs | jobs).items():
+            self.jobs.start(name, job)
+
+    async def close(self) -> None:
+        await self.jobs.close()
+        await self.router.close()
+        self._db.close()

@@ -1,0 +1,8 @@
+"""The harnesses that come with Threadline."""
+
+from threadline.harness.claude.harness import Claude
+from threadline.harness.codex.harness import Codex
+from threadline.harness.command.harness import Program
+from threadline.harness.registry import Harnesses
+
+HARNESSES = Harnesses(claude=Claude(), codex=Codex(), command=Program())

@@ -1,0 +1,52 @@
+"""Finds a thread's controller, so that no thread ever has two."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from threadline.core.models import Thread
+from threadline.core.work import Launch
+from threadline.router.controller import ThreadController
+from threadline.router.pool import WorkerPool
+
+
+@dataclass
+class Controllers:
+    """The controllers of the threads that have a worker. Each worker adds and removes its own."""
+
+    _pool: WorkerPool
+    _live: dict[str, ThreadController] = field(default_factory=dict)
+
+    def add(self, controller: ThreadController) -> None:
+        self._live[controller.thread.id] = controller
+
+    def remove(self, thread: str) -> None:
+        del self._live[thread]
+
+    def __iter__(self) -> Iterator[ThreadController]:
+        return iter(list(self._live.values()))
+
+    def of(self, thread: str) -> ThreadController:
+        """Also wakes the thread's worker. The thread must exist, and be local."""
+        self._pool.wake(thread)
+        self._live[thread].refresh()
+        return self._live[thread]
+
+    @contextmanager
+    def changing(self, thread: str) -> Iterator[ThreadController]:
+        """The thread's controller, in a commit. Its worker then takes a step."""
+        with (controller := self.of(thread)).commit():
+            yield controller
+
+    def launches(self) -> list[tuple[Thread, Launch]]:
+        return [(one.thread, one.work.launch) for one in self if one.work.launch]
+
+    def in_a_run(self, thread: str) -> bool:
+        return thread in self._live and self._live[thread].in_a_run
+
+    def message_added(self, thread: str) -> None:
+        """Wakes the worker, unless it is in a turn or waiting for a slot."""
+        work = self._live[thread].work if thread in self._live else None
+        in_line = work and work.waiting_on and work.waiting_on.code == "capacity"
+        if not (in_line or (work and work.running_turn)):
+            self._pool.wake(thread)

@@ -1,0 +1,77 @@
+"""Archives and deletes threads."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from threadline.changes import worktrees
+from threadline.core.errors import ThreadlineError
+from threadline.core.journal import Archived
+from threadline.core.models import Thread, Worktree
+from threadline.core.work import ResumeEntry
+from threadline.harness.registry import Harnesses
+from threadline.router.attachments import Attachments
+from threadline.router.commands import Commands
+from threadline.router.replies import Replies
+from threadline.store.store import Store
+
+
+class Leftovers(BaseModel):
+    """What a deleted thread still has outside the database."""
+
+    thread: str
+    harness: str | None
+    entry: ResumeEntry
+    worktree: Worktree | None
+
+
+@dataclass
+class Removal:
+    """Call `quiesce` before `archive` or `delete`, and `remove_leftovers` after `delete`."""
+
+    _store: Store
+    _harnesses: Harnesses
+    _commands: Commands
+    _replies: Replies
+    _attachments: Attachments
+
+    async def quiesce(self, thread: Thread, *, to_delete: bool = False) -> None:
+        """Returns with no process and no open message, even if a message came during the stop."""
+        for child in self._store.threads.children(thread.id) if to_delete else ():
+            if child.state in ("active", "completing"):
+                why = f"Thread {thread.label} has an active child, {child.label}."
+                raise ThreadlineError("thread_busy", f"{why} Finish, abandon or promote it first.")
+        while not self._store.messages.open_count(thread.id):
+            if self._store.states.work(thread.id).launch is None:
+                return
+            self._commands.stop(thread)
+            await self._commands.until_stopped(thread)
+        raise ThreadlineError(
+            "thread_busy",
+            f"Thread {thread.label} has unfinished messages. Wait for them, or run: "
+            f"threadline stop {thread.label} --cancel-queued",
+        )
+
+    def archive(self, thread: Thread) -> None:
+        with self._store.transaction():
+            self._store.threads.change(thread.id, archived=True)
+            self._store.journal.record(thread.id, Archived())
+
+    def delete(self, thread: Thread) -> Leftovers:
+        entry = ResumeEntry(**dict(self._store.states.entry(thread.id).address))
+        with self._store.transaction():
+            self._replies.release(self._store.questions.asked_of(thread.id))
+            self._store.threads.delete(thread.id)
+        harness = None if thread.remote else thread.profile.harness
+        return Leftovers(thread=thread.id, harness=harness, entry=entry, worktree=thread.worktree)
+
+    async def remove_leftovers(self, left: Leftovers) -> bool:
+        """Returns whether a worktree stays, because it has unmerged work or is still in use."""
+        self._attachments.remove(left.thread)
+        if left.harness:
+            self._harnesses[left.harness].forget(left.entry)
+        if not (left.worktree and left.worktree.base and Path(left.worktree.path).exists()):
+            return False
+        in_use = self._store.threads.any_within(left.worktree.path)
+        return in_use or not await worktrees.remove_if_merged(left.worktree)

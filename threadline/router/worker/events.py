@@ -1,0 +1,112 @@
+"""Applies what a session reports to its thread's state, the journal and the budgets."""
+
+from dataclasses import dataclass
+
+from threadline.core import session_events as said
+from threadline.core.journal import Said, ToolCalled
+from threadline.core.text import one_line, well_formed
+from threadline.core.turn import Turn, failed
+from threadline.router.attachments import Attachments
+from threadline.router.controller import ThreadController
+from threadline.router.controllers import Controllers
+from threadline.router.extensions import Extensions
+from threadline.router.policy.accounts import Accounts
+from threadline.router.policy.approvals import Approvals
+from threadline.router.policy.limits import Limits
+from threadline.router.pool import WorkerPool
+from threadline.router.replies import Replies
+from threadline.store.store import Store
+
+_DECLINED = failed("declined", "The session held the message, and didn't let it in.")
+
+
+@dataclass
+class EventHandler:
+    """Call `apply` inside the commit that stores the read position, so no event counts twice."""
+
+    _store: Store
+    _pool: WorkerPool
+    _controllers: Controllers
+    _extensions: Extensions
+    _replies: Replies
+    _approvals: Approvals
+    _limits: Limits
+    _accounts: Accounts
+    _attachments: Attachments
+
+    def apply(self, controller: ThreadController, event: said.Event) -> None:
+        thread, turn = controller.thread.id, controller.work.running_turn
+        match event:
+            case said.Opened():
+                other = self._store.states.thread_of_session(event.session_id)
+                if (
+                    other and other.id != thread
+                ):  # What a person now says mustn't reach that thread.
+                    with self._controllers.changing(other.id) as former:
+                        former.unbind()
+                controller.note_session(event)
+            case said.Located() | said.Mode():
+                controller.note_session(event)
+            case said.NotesDelivered():
+                controller.notes_delivered(event.keys)
+            case said.PermissionRequested():
+                message = turn.messages[0] if turn and turn.confirmed else None
+                self._approvals.ask(thread, message, event)
+            case said.PermissionWithdrawn():
+                self._approvals.withdraw(thread, event.request)
+            case said.Declined() if turn and event.input_id == turn.active_id:
+                controller.request_end(_DECLINED)
+            case said.Confirmed() if turn and event.input_id == turn.active_id:
+                controller.confirm_input(turn)
+            case said.ToolUsed():
+                self._record_tool(thread, event)
+                if turn and not event.private:
+                    controller.note_tool(turn)
+                    self._account_works(controller, turn)
+            case said.Progress() if turn:
+                progress = Said(kind="progress", text=event.text)
+                self._store.journal.record(thread, progress, turn.messages[0])
+            case said.Produced() if turn:
+                self._attachments.add_artifact(turn.messages[0], event)
+            case said.Ended():
+                self._run_ended(controller, event)
+
+    def _run_ended(self, controller: ThreadController, event: said.Ended) -> None:
+        thread, turn, error = controller.thread, controller.work.running_turn, None
+        self._limits.charge(thread, event.cost)
+        if event.limit:
+            self._accounts.pause(thread, controller.entry.config_dir, event.limit, event.text)
+        if turn and event.input_id == turn.active_id:
+            if event.outcome == "answered":
+                self._account_works(controller, turn)
+            controller.end_run(turn, event)
+        elif event.outcome == "answered" and event.text:
+            self._store.messages.add_remark(thread.id, event.text, event.cost)
+        else:
+            error = self._follow_up_error(controller, event) or controller.work.follow_up_error
+        controller.note_run(error)
+
+    def _follow_up_error(self, controller: ThreadController, event: said.Ended) -> str | None:
+        """A child's result depends on its follow-up runs, so a passing error gets a new turn."""
+        thread, why = controller.thread, one_line(event.text, 300) or event.outcome
+        passing = event.outcome in ("transient", "login", "usage_limit")
+        if passing and thread.delegated and thread.state == "active":
+            text = f"Your last run was cut short ({why}). Go on, and give your full answer."
+            self._replies.post(thread.id, thread.id, "answer", text, [])
+            return None
+        return None if event.outcome == "answered" else why
+
+    def _account_works(self, controller: ThreadController, turn: Turn) -> None:
+        # Only a try that began after the limit was reached shows that the limit has been lifted.
+        if turn.try_now and self._accounts.unpause(controller.thread, controller.entry.config_dir):
+            self._pool.wake_all()
+
+    def _record_tool(self, thread: str, used: said.ToolUsed) -> None:
+        detail = one_line(used.detail, 200)
+        event = ToolCalled(
+            kind="typed_tool" if used.private else "tool", tool=used.tool, detail=detail
+        )
+        if self._extensions.want_details(thread):
+            event.whole = well_formed(used.detail)
+        if event.whole is not None or not used.private:
+            self._store.journal.record(thread, event)

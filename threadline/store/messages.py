@@ -1,0 +1,149 @@
+"""The queries for messages, and for the remarks between them."""
+
+from collections.abc import Iterator
+from sqlite3 import Row
+
+from threadline.core.journal import MessageMoved, Said
+from threadline.core.models import Cost, Message, Remark
+from threadline.core.states import State, check_transition
+from threadline.store.journal import Queries
+
+OPEN = "state IN ('held', 'queued', 'sent', 'delivered')"
+
+
+class MessageStore(Queries):
+    """Stores messages. `move` is the only way in which a message changes state."""
+
+    def get(self, message: str) -> Message | None:
+        return next(self._where("id = ?", message), None)
+
+    def by_prefix(self, prefix: str) -> list[Message]:
+        return [*self._where("id >= ?1 AND id < ?1 || '~' LIMIT 4", prefix)]
+
+    def by_key(self, sender: str, key: str) -> Message | None:
+        return next(self._where("sender = ? AND key = ?", sender, key), None)
+
+    def is_retried(self, message: str) -> bool:
+        return bool(self._db.run("SELECT 1 FROM messages WHERE retry_of = ? LIMIT 1", message))
+
+    def oldest(self, thread: str, limit: int = -1) -> list[Message]:
+        return [*self._where("thread = ? ORDER BY seq LIMIT ?", thread, limit)]
+
+    def newest(self, thread: str, limit: int, *, delivered: bool = False) -> list[Message]:
+        """In the order sent. With `delivered`, only messages that the agent has read."""
+        which = "thread = ? AND input_id NOT NULL" if delivered else "thread = ?"
+        return [*self._where(f"{which} ORDER BY seq DESC LIMIT ?", thread, limit)][::-1]
+
+    def last_answered(self, thread: str, before: float = float("inf")) -> Message | None:
+        which = "thread = ? AND reply NOT NULL AND updated_at < ?"
+        return next(self._where(f"{which} ORDER BY seq DESC LIMIT 1", thread, before), None)
+
+    def last_state(self, thread: str, skipped: list[str]) -> str | None:
+        """The state of the thread's newest message that isn't in one of the skipped states."""
+        which = f"thread = ? AND state NOT IN ({', '.join('?' * len(skipped))})"
+        sql = f"SELECT state FROM messages WHERE {which} ORDER BY seq DESC LIMIT 1"
+        return next(iter(self._db.column(sql, thread, *skipped)), None)
+
+    def queue(self, thread: str) -> Iterator[Message]:
+        return self._where("thread = ? AND state = 'queued' ORDER BY seq", thread)
+
+    def open(self, thread: str) -> list[Message]:
+        return [*self._where(f"thread = ? AND {OPEN} ORDER BY seq", thread)]
+
+    def history(self, thread: str, start: int) -> Iterator[Message]:
+        """The finished messages that an agent has read, newest first."""
+        which = "thread = ? AND seq >= ? AND input_id NOT NULL AND state != 'delivered'"
+        return self._where(f"{which} ORDER BY seq DESC", thread, start)
+
+    def answered_inputs(self, thread: str, session: str | None) -> Iterator[Row]:
+        """For each message that the session answered: its seq, input_id and history_rebuilt."""
+        sql = (
+            "SELECT seq, input_id, history_rebuilt FROM messages"
+            " WHERE thread = ? AND session_id = ? AND state = 'answered'"
+        )
+        return self._db.rows(sql, thread, session)
+
+    def count(self, thread: str) -> int:
+        return self._count("thread = ?", thread)
+
+    def queue_length(self, thread: str) -> int:
+        return self._count("thread = ? AND state = 'queued'", thread)
+
+    def open_count(self, thread: str) -> int:
+        return self._count(f"thread = ? AND {OPEN}", thread)
+
+    def open_from(self, sender: str) -> int:
+        return self._count(f"sender = ? AND {OPEN}", sender)
+
+    def threads_with_open(self) -> list[str]:
+        return self._db.column(f"SELECT DISTINCT thread FROM messages WHERE {OPEN}")
+
+    def totals(self, thread: str) -> tuple[int, int, Cost]:
+        """How many messages the thread has, how many answers are unread, and what all has cost."""
+        sums = ", ".join(f"sum(json_extract(cost, '$.{name}'))" for name in Cost.model_fields)
+        sql = (
+            f"SELECT total(counts), total(unread), {sums} FROM ("
+            " SELECT 1 AS counts, unread, cost FROM messages WHERE thread = ?1 UNION ALL"
+            " SELECT 0, unread, cost FROM remarks WHERE thread = ?1)"
+        )
+        count, unread, *spent = self._db.run(sql, thread)[0]
+        known = {k: v for k, v in zip(Cost.model_fields, spent, strict=True) if v is not None}
+        return int(count), int(unread), Cost() + Cost(**known)
+
+    def add(self, message: Message) -> None:
+        self._db.insert("messages", message)
+        fields = {"archived": False, "updated_at": message.created_at}
+        self._db.update("threads", message.thread, fields)
+        event = MessageMoved(kind=message.state, sender=message.sender)
+        self._journal.record(message.thread, event, message.id)
+
+    def change(self, message: str, **fields: object) -> None:
+        self._db.update("messages", message, fields)
+
+    def move(self, message: str, state: State, **fields: object) -> None:
+        """Given the message's present state, this only sets the fields."""
+        db = self._db
+        with db.transaction():
+            thread, old = db.run("SELECT thread, state FROM messages WHERE id = ?", message)[0]
+            if state != old:
+                check_transition(old, state)
+                facts = {name: fields[name] for name in ("route", "error") if fields.get(name)}
+                self._journal.record(thread, MessageMoved(kind=state, **facts), message)
+            self.change(message, state=state, updated_at=(now := db.now()), **fields)
+            db.update("threads", thread, {"updated_at": now})
+
+    def given_again(self, thread: str, start: int, input_id: str | None) -> None:
+        """Notes that the input has given the session these answered messages again, as history."""
+        which = "thread = ? AND seq >= ? AND state = 'answered'"
+        self._db.run(f"UPDATE messages SET input_id = ? WHERE {which}", input_id, thread, start)
+
+    def mark_read(self, messages: list[str]) -> None:
+        sql = "UPDATE messages SET unread = false WHERE id = ? AND unread RETURNING thread"
+        with self._db.transaction():
+            for message in messages:
+                for thread in self._db.column(sql, message):
+                    self._db.touch(thread)
+
+    def mark_read_until(self, thread: str, moment: float) -> None:
+        """Marks answers and remarks alike."""
+        with self._db.transaction():
+            for table, column in (("messages", "updated_at"), ("remarks", "at")):
+                sql = f"UPDATE {table} SET unread = false WHERE thread = ? AND unread"
+                if self._db.run(f"{sql} AND {column} <= ? RETURNING 1", thread, moment):
+                    self._db.touch(thread)
+
+    def remarks(self, thread: str) -> list[Remark]:
+        sql = "SELECT * FROM remarks WHERE thread = ? ORDER BY seq"
+        return self._db.select(Remark, sql, thread)
+
+    def add_remark(self, thread: str, text: str, cost: Cost | None) -> None:
+        remark = Remark(thread=thread, at=self._db.now(), cost=cost, text=text)
+        self._db.insert("remarks", remark)
+        self._db.update("threads", thread, {"updated_at": remark.at})
+        self._journal.record(thread, Said(kind="remark", text=text, cost=cost))
+
+    def _where(self, condition: str, *values: object) -> Iterator[Message]:
+        return self._db.each(Message, f"SELECT * FROM messages WHERE {condition}", *values)
+
+    def _count(self, condition: str, value: str) -> int:
+        return int(self._db.value(f"SELECT count(*) FROM messages WHERE {condition}", value))
