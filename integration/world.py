@@ -3,12 +3,14 @@
 import json
 import os
 import re
+import shutil
 import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
 
 from integration import codex
+from integration.driver import Driver
 from integration.sandbox import Sandbox, is_running, until
 from threadline.client import Client
 from threadline.core.errors import ThreadlineError
@@ -78,8 +80,10 @@ class Screen:
         return re.search(rf"\u276f (\d\. )?{option}", self.text())
 
 
-class World(Sandbox):
+class World(Sandbox, Driver):
     """Its client starts the daemon from os.environ, which must be `env` by then."""
+
+    until, is_running = staticmethod(until), staticmethod(is_running)
 
     def __init__(self, model=None, forks=None, root=None):
         super().__init__(model, root)
@@ -106,12 +110,6 @@ class World(Sandbox):
         if self._forks and not self.forked:
             with suppress(ThreadlineError):  # The command will say why.
                 self._fork(self.env)
-
-    def configure(self, toml):
-        self.home.mkdir(exist_ok=True)
-        if "[titles]" not in toml:  # Each would start one more claude.
-            toml += "\n[titles]\nenabled = false\n"
-        (self.home / "config.toml").write_text(toml)
 
     def notices(self):
         """Sets a notify command. Returns what reads the notices so far, as (kind, text)."""
@@ -140,54 +138,9 @@ class World(Sandbox):
         self.client.add_agent(name, self.folder, interactive=kind in ("inbox", "paste"), **options)
         self.default = name
 
-    default = None
-
-    def send(self, text, thread="demo"):
-        target = self.default or str(self.folder)
-        return self.client.send(target, text, thread=thread)["id"]
-
-    def ask(self, text, thread="demo"):
-        return self.final(self.send(text, thread))
-
-    def final(self, message):
-        return self.client.wait(message, timeout=90)
-
     def json(self, *arguments, **options):
         end = arguments.index("--") if "--" in arguments else len(arguments)
         return json.loads(self.cli(*arguments[:end], "--json", *arguments[end:], **options).stdout)
-
-    def reaches(self, message, state):
-        until(lambda: self.client.receipt(message)["state"] == state, f"{message} to be {state}")
-
-    def waiting_code(self, message):
-        return (self.client.receipt(message)["waiting_on"] or {}).get("code")
-
-    def waits_on(self, message, code):
-        def receipt():
-            now = self.client.receipt(message)
-            return now if (now["waiting_on"] or {}).get("code") == code else None
-
-        return until(receipt, f"{message} to wait on {code}")
-
-    def hold(self, text, thread="demo", gate="gate"):
-        """Starts a turn that the model doesn't answer until the gate is released."""
-        message = self.send(f"{text} [[hold {gate}]]", thread)
-        self.model_gets(text)
-        self.reaches(message, "delivered")
-        return message
-
-    def model_gets(self, text):
-        def request():
-            return next((r for r in reversed(self.model.requests) if text in r.turn), None)
-
-        return until(request, f"the model to get {text!r}")
-
-    @property
-    def last(self):
-        return self.model.requests[-1]
-
-    def session(self, thread="demo"):
-        return self.client.show(thread)["session"]
 
     def screen(self, thread="demo"):
         pane = until(lambda: self.session(thread)["tmux"], "a pane")
@@ -219,3 +172,8 @@ class World(Sandbox):
 
     def kill_daemon(self):
         self.kill(self.client.daemon_status()["pid"])
+
+    def lose_sessions(self):
+        for kept in (self.claude_dir / "projects", codex.home(self) / "sessions"):
+            shutil.rmtree(kept, ignore_errors=True)
+        shutil.rmtree(self.home / "sessions", ignore_errors=True)

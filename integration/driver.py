@@ -1,0 +1,69 @@
+"""The helpers that tests share, whether the daemon is a real process or is simulated."""
+
+
+class Driver:
+    """Needs `client`, `model`, `home`, `folder` and `until`."""
+
+    default = None
+
+    def send(self, text, thread="demo"):
+        target = self.default or str(self.folder)
+        return self.client.send(target, text, thread=thread)["id"]
+
+    def ask(self, text, thread="demo"):
+        return self.final(self.send(text, thread))
+
+    def final(self, message):
+        return self.client.wait(message, timeout=90)
+
+    def configure(self, toml):
+        self.home.mkdir(exist_ok=True)
+        if "[titles]" not in toml:  # Each would start one more claude.
+            toml += "\n[titles]\nenabled = false\n"
+        (self.home / "config.toml").write_text(toml)
+
+    def reaches(self, message, state):
+        self.until(
+            lambda: self.client.receipt(message)["state"] == state, f"{message} to be {state}"
+        )
+
+    def waiting_code(self, message):
+        return (self.client.receipt(message)["waiting_on"] or {}).get("code")
+
+    def waits_on(self, message, code):
+        def receipt():
+            now = self.client.receipt(message)
+            return now if (now["waiting_on"] or {}).get("code") == code else None
+
+        return self.until(receipt, f"{message} to wait on {code}")
+
+    def hold(self, text, thread="demo", gate="gate"):
+        """Starts a turn that the model doesn't answer until the gate is released."""
+        message = self.send(f"{text} [[hold {gate}]]", thread)
+        self.model_gets(text)
+        self.reaches(message, "delivered")
+        return message
+
+    def model_gets(self, text):
+        def request():
+            return next((r for r in reversed(self.model.requests) if text in r.turn), None)
+
+        return self.until(request, f"the model to get {text!r}")
+
+    @property
+    def last(self):
+        return self.model.requests[-1]
+
+    def session(self, thread="demo"):
+        return self.client.show(thread)["session"]
+
+    def turns(self, thread):
+        """What the model was sent in the thread's present session."""
+        session = self.session(thread)["id"]
+        return [request for request in self.model.requests if request.session == session]
+
+    def quiet(self):
+        def activities():
+            return {thread["activity"] for thread in self.client.threads()}
+
+        self.until(lambda: activities() <= {"idle", "stopped"}, "all threads to be quiet")
