@@ -6,7 +6,6 @@ import tomllib
 from tests.reference import DOCS, pages
 from threadline.core.config import Config, keys, parse_config
 from threadline.core.states import TRANSITIONS
-from threadline.daemon.api import control_api
 
 
 def page(name):
@@ -31,12 +30,10 @@ def test_the_table_of_states_is_the_codes():
         assert not onward or re.search(row, page("messages.md"))
 
 
-def test_every_route_is_listed():
-    routes = {
-        f"{r.method} {r.resource.canonical}" for r in control_api(None, None, None).router.routes()
-    }
+def test_every_route_is_listed(world):
+    routes = {f"{one.method} {re.sub(':[^}]+', '', one.path)}" for one in world.app.routes}
     listed = re.findall(r"^\| `([A-Z]+ /\S+)`", page("api.md"), re.M)
-    assert set(listed) == {route for route in routes if not route.startswith("HEAD")}
+    assert set(listed) == routes
 
 
 def test_links_lead_somewhere():
@@ -49,7 +46,7 @@ def test_every_code_is_listed():
     sources = (
         path for name in ("threadline", "cli") for path in (DOCS.parent / name).rglob("*.py")
     )
-    made = r'(?:code=|Error\(|failed\(|cancelled\(|_pause\()\s*"([a-z_]+)",'
+    made = r'(?:code=|Error\(|failed\(|cancelled\(|_pause\(|_poll\()\s*"([a-z_]+)",'
     codes = {code for path in sources for code in re.findall(made, path.read_text("utf-8"))}
     unseen = {"daemon_outdated", "tmux_too_old", "too_much"}  # Dealt with on the way.
     assert codes - unseen <= set(re.findall(r"`(\w+)`", page("codes.md")))

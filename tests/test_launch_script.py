@@ -7,19 +7,19 @@ import subprocess
 import pytest
 
 from threadline.harness.base import Command, Files
-from threadline.router import launcher
+from threadline.router import launch_files
 
 PANE = {"TERM": "tmux", "TMUX": "/a,b/tmux.sock,1,0", "TMUX_PANE": "%3", "STALE": "1"}
 
 
 @pytest.fixture
 def files(tmp_path):
-    launcher.make_files(made := Files(tmp_path, "l-1"))
+    launch_files.make_files(made := Files(tmp_path, "l-1"))
     return made
 
 
 def launch(files, argv, env, folder="/"):
-    command = launcher.write_script(files, Command(argv, env), folder, 0o022, interactive=False)
+    command = launch_files.write_script(files, Command(argv, env), folder, 0o022, interactive=False)
     assert not any(value in word for value in env.values() if len(value) > 5 for word in command)
     return lambda: subprocess.run(command, env=PANE, stdin=subprocess.DEVNULL, timeout=60)
 
@@ -39,13 +39,13 @@ def test_a_launch_runs_once_and_says_where(files):
     run = launch(files, ["/bin/sh", "-c", "echo ran"], {})
     assert [run().returncode, run().returncode] == [0, 0]
     assert files.spool.read_text() == "\nran\n"
-    pane = launcher.claimant(files)[1]
+    pane = launch_files.claimant(files)[1]
     assert (pane.socket, pane.id) == ("/a,b/tmux.sock", "%3")
 
 
 def test_a_launch_that_was_given_up_does_not_run(files):
     run = launch(files, ["/bin/sh", "-c", "echo ran"], {})
-    assert launcher.forfeit(files)
+    assert launch_files.forfeit(files)
     assert (run().returncode, files.spool.read_text()) == (0, "")
 
 

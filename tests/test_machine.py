@@ -1,198 +1,172 @@
-"""A state machine over the core: no order of sends, cancels, errors and crashes breaks a promise.
+"""A state machine over the real router: no order of sends, errors and crashes breaks a promise.
 
-The controller, the turn and the store are the real ones. The agent is a list of what it was sent.
+The daemon can die after any SQL statement, and an agent at any time.
 """
 
+import logging
 import re
-import shutil
-import tempfile
-from pathlib import Path
-from types import SimpleNamespace
+from logging.handlers import BufferingHandler
 
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from threadline.core.config import Config
-from threadline.core.models import Cost, Message, Profile, Reason
-from threadline.core.route import decide
-from threadline.core.session_events import Confirmed, Ended
+from integration.model_server import inputs_of
+from tests.simulation.agent import End
+from tests.simulation.world import Simulation
 from threadline.core.states import FINAL
-from threadline.core.turn import cancelled
-from threadline.router.controller import ThreadController
-from threadline.router.threads import open_thread
-from threadline.store.store import Store
 
-LETTER = re.compile(r'<threadline-\w+ from="([\w ]+)" thread="\w+" message="([\w-]+)">')
-OUTCOMES = ["answered", "interrupted", "cut_short", "taken_over", "transient", "login", "api_error"]
-OUTCOMES += ["usage_limit", "stopped_by_hook", "no_answer"]
+LETTER = re.compile(r'<threadline-\w+ from="([\w ]+)" thread="\w+" message="([\w-]+)"')
+OUTCOMES = ["interrupted", "cut_short", "taken_over", "transient", "login", "api_error"]
+OUTCOMES += ["refused", "stopped_by_hook", "no_answer"]
+THREADS = ["a", "b"]  # They compete for one slot.
 
-
-class Agent:
-    def __init__(self):
-        self.alive = False
-        self.transcript = []  # What it was sent, in its present session.
-        self.unread = None  # An input that it has been offered and hasn't taken.
-        self.running = None
-        self.spool = []
-
-    def remembered(self, transcript):
-        return set(re.findall(r"<threadline-(\w+)", "".join(self.transcript)))
-
-    def letters(self):
-        return [message for text in self.transcript for _, message in LETTER.findall(text)]
+threads = st.sampled_from(THREADS)
 
 
-class Thread(RuleBasedStateMachine):
+def letters(text):
+    return [message for _, message in LETTER.findall(text)]
+
+
+class Router(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
-        self.folder = tempfile.mkdtemp()
-        self.store = Store(Path(self.folder, "threadline.db"))
-        self.store.run("PRAGMA synchronous = OFF")
-        self.thread = open_thread(self.store, "demo", None, Profile(folder="/"))
-        self.agent = Agent()
-        self.accepted, self.finals, self.ever_read, self.answers = [], {}, set(), {}
-        self.restart_daemon()
+        self.world = world = Simulation()
+        self.machine, self.model = world.machine, world.model
+        self.accepted, self.markers = {name: [] for name in THREADS}, {}
+        self.shown, self.read, self.checked = {}, set(), 0
+        self.errors = BufferingHandler(1000)
+        self.errors.setLevel(logging.ERROR)
+        logging.getLogger().addHandler(self.errors)
+        world.configure("[sessions]\nmax_warm = 1")
+        world.ask("Hello", "bob")
 
-    @initialize(senders=st.lists(st.sampled_from(["owner", "bob"]), max_size=6))
-    def backlog(self, senders):
-        for sender in senders:
-            self.send(sender, 600)
+    @initialize(busy=st.booleans())
+    def first_messages(self, busy):
+        self.model_stalls(busy)
+        for thread in THREADS:
+            self.send(thread, from_bob=False)
 
-    @property
-    def turn(self):
-        return self.controller.entry.turn
-
-    def messages(self):
-        return self.store.messages(self.thread.id)
+    def open_messages(self):
+        return [message for message, shown in self.shown.items() if shown.state not in FINAL]
 
     # Senders
 
-    @rule(sender=st.sampled_from(["owner", "bob"]), size=st.sampled_from([1, 600]))
-    def send(self, sender, size):
-        name = f"m-{len(self.accepted)}"
-        self.accepted.append(name)
-        times = {"created_at": 0, "updated_at": 0}
-        with self.store.transaction():
-            self.store.add_message(
-                Message(id=name, thread=self.thread.id, sender=sender, text="x" * size, **times)
-            )
+    @rule(thread=threads, from_bob=st.booleans())
+    def send(self, thread, from_bob):
+        text = f"MK-{len(self.markers)}"
+        if from_bob:
+            message = self.world.client_in("bob").send(thread, text, no_reply=True)["id"]
+        else:
+            message = self.world.send(text, thread)
+        self.accepted[thread].append(message)
+        self.markers[message] = text
 
-    @precondition(lambda self: len(self.finals) < len(self.accepted))
+    @precondition(open_messages)
     @rule(which=st.integers(0, 3))
     def cancel(self, which):
-        waiting = [message for message in self.messages() if message.state not in FINAL]
-        message, ending = waiting[which % len(waiting)], cancelled("cancelled", "")
-        with self.controller.commit():
-            if message.state == "queued":
-                self.controller.close({message.id: ending})
-            else:
-                self.turn.end(ending, only=message.id)
+        waiting = self.open_messages()
+        self.world.client.cancel(waiting[which % len(waiting)])
+
+    @rule(thread=threads, command=st.sampled_from(["stop", "reset", "continue_thread"]))
+    def owner_steps_in(self, thread, command):
+        getattr(self.world.client, command)(thread)
 
     # The daemon
 
-    @rule()
-    def restart_daemon(self):
-        self.controller = ThreadController(
-            SimpleNamespace(store=self.store, config=Config()), self.thread
-        )
-        self.controller.harness = self.agent
+    @rule(statements=st.integers(1, 150))
+    def daemon_will_die(self, statements):
+        assert self.world.app
+        self.world.daemon.statements_left = statements
 
     @rule()
-    def step(self):
-        controller, agent = self.controller, self.agent
-        with controller.commit():
-            while agent.spool:
-                controller.apply(agent.spool.pop(0))
-            if self.turn and self.turn.active_id and not agent.alive:
-                controller.crashed(Reason(code="agent_exited", message=""))
-            if self.turn and self.turn.ending and agent.unread:
-                agent.unread = None
-                controller.withdraw()
-            if self.turn:
-                controller.finish(self.turn.settle())
-            if not controller.next_turn() or self.turn.active_id:
-                return
-            route = decide(alive=agent.alive, rival=False, transcript=bool(agent.transcript))
-            if route != "inject":
-                controller.recall("transcript" if route == "resume" else None, "/")
-                agent.alive = True
-            controller.hand_over(route, capacity=1000, notes={})
-            agent.unread = self.turn.active_id, controller.input_id().text
+    def daemon_dies(self):
+        self.world.kill_daemon()
 
-    # The agent
+    @rule(seconds=st.sampled_from([0.1, 3, 30]))
+    def time_passes(self, seconds):
+        assert self.world.app
+        self.world.advance(seconds)
 
-    @precondition(lambda self: self.agent.unread)
-    @rule(tells=st.booleans())
-    def agent_reads(self, tells):
-        agent = self.agent
-        (agent.running, text), agent.unread = agent.unread, None
-        if self.ever_read & self.answers.keys() and not agent.transcript:
-            assert "session was lost" in text, "no silent amnesia"
-        assert len({sender for sender, _ in LETTER.findall(text)}) <= 1, "one sender a turn"
-        agent.transcript.append(text)
-        for message in self.messages():
-            if message.id in agent.letters() and message.state == "cancelled":
-                assert re.search(rf"not to be done.*{message.id}\b", "\n".join(agent.transcript))
-        self.ever_read.update(agent.letters())
-        if tells:
-            agent.spool.append(Confirmed(agent.running))
+    # The agents
 
-    @precondition(lambda self: self.agent.running)
+    @rule(stalls=st.booleans())
+    def model_stalls(self, stalls):
+        self.model.release(self.model.stall)
+        self.model.stall = f"gate {len(self.model._gates)}" if stalls else None
+        self.world.loop.settle()
+
     @rule(outcome=st.sampled_from(OUTCOMES))
-    def agent_ends(self, outcome):
-        agent = self.agent
-        if outcome == "answered":
-            self.answers |= dict.fromkeys(self.turn.messages, agent.running)
-        agent.spool.append(Ended(agent.running, outcome, agent.running, Cost(input_tokens=7)))
-        agent.running = None
+    def next_run_fails(self, outcome):
+        self.model.script = [End(outcome)]
 
-    @rule()
-    def turn_goes_well(self):
-        self.step()
-        if self.agent.unread:
-            self.agent_reads(tells=True)
-        if self.agent.running:
-            self.agent_ends("answered")
+    @rule(read=st.booleans(), confirm=st.booleans())
+    def agents_lag(self, read, confirm):
+        self.machine.agents_read, self.machine.agents_confirm = read, confirm
+        for agent in self.machine.living():
+            agent.read_next()
+        self.world.loop.settle()
 
-    @precondition(lambda self: self.agent.alive)
+    @precondition(lambda self: self.machine.living())
     @rule(loses_transcript=st.booleans())
     def agent_dies(self, loses_transcript):
-        self.agent.alive, self.agent.unread, self.agent.running = False, None, None
+        (agent := self.machine.living()[0]).exit()
         if loses_transcript:
-            self.agent.transcript = []
+            del self.machine.transcripts[agent.session]
+        self.world.loop.settle()
 
     # The promises
 
     @invariant()
-    def a_session_reads_each_message_once_and_in_order(self):
-        read = self.agent.letters()
-        assert read == [message for message in self.accepted if message in read]
+    def promises_hold(self):
+        self.check_new_requests()
+        self.check_receipts()
+        sessions = [agent.session for agent in self.machine.living()]
+        assert len(sessions) == len(set(sessions)), "one writer"
+        assert len(sessions) <= 1, "sessions.max_warm"
+        assert not self.errors.buffer
 
-    @invariant()
-    def receipts_are_true_and_final_ones_stay(self):
-        for message in self.messages():
-            if message.state in ("delivered", "answered"):
-                assert message.id in self.ever_read
-            assert message.reply == (
-                self.answers[message.id] if message.state == "answered" else None
-            )
-            if message.state in FINAL or message.id in self.finals:
-                shown = message.model_dump(exclude={"carrier"})
-                assert self.finals.setdefault(message.id, shown) == shown
+    def check_new_requests(self):
+        requests, self.checked = self.model.requests[self.checked :], len(self.model.requests)
+        for request in requests:
+            read = letters(request.inputs)
+            newest = inputs_of(request.body["messages"][-1:])
+            assert len({sender for sender, _ in LETTER.findall(newest)}) <= 1, "one sender a turn"
+            final = {one for one, shown in self.shown.items() if shown.state in FINAL}
+            assert not final & set(letters(newest)), "a final message is never sent"
+            for accepted in (one for one in self.accepted.values() if set(one) & set(read)):
+                assert read == [one for one in accepted if one in read], "once, in order"
+                for message in final.intersection(accepted):
+                    if self.shown[message].state == "answered":
+                        assert self.markers[message] in request.markers, "no silent amnesia"
+                    elif self.shown[message].state == "cancelled" and message in read:
+                        assert re.search(rf"not to be done.*{message}", request.inputs)
+            self.read.update(read)
+
+    def check_receipts(self):
+        for message, marker in self.markers.items():
+            now, before = self.world.stored.messages.get(message), self.shown.get(message)
+            if now.state in ("delivered", "answered"):
+                assert message in self.read, "delivered means that the agent has it"
+            assert (marker in (now.reply or "").split()) == (now.state == "answered")
+            if before and before.state in FINAL:
+                assert (now.state, now.reply, now.cost) == (before.state, before.reply, before.cost)
+            self.shown[message] = now
 
     def teardown(self):
         """Left in peace, every message becomes final."""
         try:
-            for _ in range(2 * len(self.accepted) + 2):
-                self.turn_goes_well()
-            assert all(message.state in FINAL for message in self.messages())
-            self.a_session_reads_each_message_once_and_in_order()
-            self.receipts_are_true_and_final_ones_stay()
+            self.world.kill_daemon()
+            self.model.script = []
+            self.model_stalls(False)
+            self.agents_lag(read=True, confirm=True)
+            for message in self.markers:
+                self.world.final(message)
+            self.promises_hold()
         finally:
-            self.store.close()
-            shutil.rmtree(self.folder)
+            logging.getLogger().removeHandler(self.errors)
+            self.world.close()
 
 
-TestThread = Thread.TestCase
-TestThread.settings = settings(max_examples=80, stateful_step_count=60)
+TestRouter = Router.TestCase
+TestRouter.settings = settings(max_examples=30, stateful_step_count=40)

@@ -14,7 +14,7 @@ from integration.sandbox import is_running, until
 from threadline.core.work import Process, ResumeEntry
 from threadline.harness.base import Files
 from threadline.harness.codex import rollouts
-from threadline.router import launcher
+from threadline.router import launch_files
 from threadline.system import process
 
 LAUNCH = f"l-{os.getpid():016x}"  # Other copies of these tests may be running.
@@ -126,11 +126,11 @@ def test_the_same_pid_and_uptime_after_a_reboot_is_another_process(programs):
 )
 def test_a_claim_from_before_the_clock_was_set_holds(programs, tmp_path, arguments, env, found):
     files = Files(tmp_path, LAUNCH)
-    launcher.make_files(files)
+    launch_files.make_files(files)
     claim = files.folder / "process"
     claim.symlink_to(f"{programs.start(IDLE, *arguments, env=env).pid} %0 /socket")
     os.utime(claim, (time.time() - 3600,) * 2, follow_symlinks=False)
-    assert process.is_alive(launcher.claimant(files)[0]) == found
+    assert process.is_alive(launch_files.claimant(files)[0]) == found
 
 
 def test_linuxs_start_ticks_outweigh_the_clock(programs):

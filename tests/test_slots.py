@@ -15,11 +15,10 @@ class Sharing(RuleBasedStateMachine):
     @rule(thread=threads)
     def take(self, thread):
         if thread in self.idle:
-            assert self.slots.take(thread)
             return
         self.line += [thread] if thread not in self.line else []
         its_turn = self.line.index(thread) < CAP - len(self.idle)
-        assert self.slots.take(thread) == its_turn
+        assert self.slots.request(thread, "wanted") == its_turn
         if its_turn:
             self.line.remove(thread)
             self.idle[thread] = False
@@ -28,11 +27,11 @@ class Sharing(RuleBasedStateMachine):
     def work_or_rest(self, thread, idle):
         if thread in self.idle:
             self.idle[thread] = idle
-            self.slots.hold(thread, idle=idle)
+            self.slots.request(thread, "idle" if idle else "busy")
 
     @rule(thread=threads)
     def release(self, thread):
-        self.slots.release(thread)
+        self.slots.request(thread, "none")
         self.idle.pop(thread, None)
         self.line = [other for other in self.line if other != thread]
 

@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 from threadline.core.config import Turns
 from threadline.core.models import Cost, Message, Reason
 from threadline.core.parts import Part
-from threadline.core.route import decide
 from threadline.core.session_events import Ended
 from threadline.core.states import TransitionError, check_transition
 from threadline.core.turn import MAX_BACKOFF, Turn, cancelled, next_batch
@@ -13,15 +12,9 @@ from threadline.core.turn import MAX_BACKOFF, Turn, cancelled, next_batch
 
 def running():
     turn = Turn(id="u", messages=["m"])
-    turn.hand_over("h")
+    turn.add_input("h")
     turn.confirm()
     return turn
-
-
-@given(alive=st.booleans(), transcript=st.booleans())
-def test_nothing_is_started_beside_a_process_that_runs_the_session(alive, transcript):
-    assert decide(alive=alive, rival=True, transcript=transcript) is None
-    assert decide(alive=True, rival=False, transcript=transcript) == "inject"
 
 
 @pytest.mark.parametrize(
@@ -78,10 +71,3 @@ def test_time_spent_on_anything_but_backing_off_does_not_count_as_an_outage():
     turn = running()
     assert turn.ended(Ended("h", "transient", "529"), 0, Turns()) == {}
     assert turn.ended(Ended("h", "transient", "529"), 5 * 86400, Turns()) == {}
-
-
-def test_a_turn_that_release_0_1_0_stored_is_never_run_again_in_a_new_session():
-    stored = Turn.model_validate({"id": "u", "messages": ["m"], "heard": True})
-    assert not stored.blames_session(Ended("h", "refused"))
-    fresh = Turn.model_validate_json(running().model_dump_json())
-    assert fresh.blames_session(Ended("h", "refused"))

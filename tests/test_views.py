@@ -1,38 +1,18 @@
 """What the daemon shows of stored state, and to whom."""
 
-import asyncio
-import time
-from contextlib import closing
-from types import SimpleNamespace
-
 import pytest
 
+from tests.rows import add_thread, message
 from threadline.api import views
-from threadline.api.routes.threads import Listing, threads
 from threadline.api.tools import ListAgents
-from threadline.core.models import Approval, Message, Profile, Remote, Thread
-from threadline.core.work import ResumeEntry
+from threadline.core.models import Approval, Message, Remote
+from threadline.core.work import WorkState
 from threadline.router.permissions import Caller
-from threadline.store.store import Store
 
 
 @pytest.fixture
-def store(tmp_path):
-    with closing(Store(tmp_path / "db")) as opened, opened.transaction():
-        yield opened
-
-
-def add_thread(store, thread_id, access="full", **fields):
-    times = {"created_at": time.time(), "updated_at": time.time()}
-    fields = {"name": None, "agent": None, "root": thread_id, **times, **fields}
-    thread = Thread(id=thread_id, profile=Profile(folder="/", access=access), **fields)
-    store.add_thread(thread)
-    return thread
-
-
-def message(model=Message, **fields):
-    usual = {"id": "m", "thread": "t", "sender": "owner", "text": "x"}
-    return model(**{**usual, "created_at": 0, "updated_at": 0, **fields})
+def store(world):
+    return world.app.store
 
 
 def test_a_new_stored_field_stays_private(store):
@@ -47,12 +27,12 @@ def test_a_new_stored_field_stays_private(store):
     approval = views.approval(
         store, NewApproval(id="a", thread="t", message=None, **asked, **times)
     )
-    receipt = views.receipt(store, message(NewMessage), add_thread(store, "t"), ResumeEntry())
+    receipt = views.receipt(store, message(NewMessage), add_thread(store, "t"), WorkState())
     assert "secret" not in {*receipt, *approval}
     assert (approval["input"], approval["rules"]) == ({"a": 1}, ["r"])
 
 
-REMOTE = {"remote": Remote(via="relay", peer="p", agent="api")}
+REMOTE = {"location": Remote(via="relay", peer="p", agent="api")}
 
 
 @pytest.mark.parametrize(
@@ -72,11 +52,11 @@ REMOTE = {"remote": Remote(via="relay", peer="p", agent="api")}
         (["answered"], {"state": "complete"}, "stopped"),
     ],
 )
-def test_a_threads_status(store, states, fields, status):
-    thread = add_thread(store, "t", **fields)
+def test_a_threads_status(world, store, states, fields, status):
+    add_thread(store, "t", **fields)
     for number, state in enumerate(states):
-        store.add_message(message(id=f"m{number}", state=state))
-    assert views.summary(store, thread)["status"] == status
+        store.messages.add(message(id=f"m{number}", state=state))
+    assert world.client.show("t")["status"] == status
 
 
 @pytest.fixture
@@ -91,21 +71,24 @@ def session(store):
     return caller
 
 
-def test_a_session_lists_its_own_threads_behind_any_number_of_others(store, session):
-    call = SimpleNamespace(store=store, caller=session, query=lambda _: Listing())
-    listed = [thread["id"] for thread in asyncio.run(threads(call))]
+def test_a_session_lists_its_own_threads_behind_any_number_of_others(world, session):
+    listed = [thread["id"] for thread in world.client_in("me").threads()]
     assert sorted(listed) == ["child", "grandchild", "me", "opened"]
 
 
-def test_list_agents_finds_a_reachable_thread_behind_any_number_of_others(store, session):
+def test_list_agents_finds_a_reachable_thread_behind_any_number_of_others(world, session):
     assert (
-        asyncio.run(ListAgents().run(SimpleNamespace(store=store), session)) == "thread opened: /"
+        world.loop.run_until_complete(ListAgents().run(world.app.router, session))
+        == "thread opened: /"
     )
 
 
 def test_what_was_always_allowed_holds_only_with_full_access(store):
     add_thread(store, "parent")
     add_thread(store, "lowered", "read", parent="parent")
-    store.add_rules("parent", ["Read(//etc/**)"])
-    store.add_rules("lowered", ["Read(//home/**)"])
-    assert (store.rules("parent"), store.rules("lowered")) == (["Read(//etc/**)"], [])
+    store.approvals.add_rules("parent", ["Read(//etc/**)"])
+    store.approvals.add_rules("lowered", ["Read(//home/**)"])
+    assert (store.approvals.rules("parent"), store.approvals.rules("lowered")) == (
+        ["Read(//etc/**)"],
+        [],
+    )

@@ -14,7 +14,9 @@ from tests.simulation.machine import Machine
 from threadline.client import Client
 from threadline.core.errors import ThreadlineError
 from threadline.home import Home
+from threadline.store.database import Database
 from threadline.store.schema import migrations, open_database
+from threadline.store.store import Store
 
 
 @cache
@@ -35,6 +37,10 @@ class Simulation(Driver):
         (self.home / "threadline.db").write_bytes(empty_database())
         self.loop, self.daemon = VirtualLoop(), None
         self.until, self.advance = self.loop.until, self.loop.advance
+        # The test's own view of what is committed. It works while the daemon is dead.
+        self.db = Database(self.home / "threadline.db", self.loop.unix_time)
+        self.db.run("PRAGMA synchronous = OFF")
+        self.stored = Store(self.db)
         self.machine = Machine(self.loop, self._call_tool)
         self.model, self.client = self.machine.model, self.client_in(None)
 
@@ -46,6 +52,7 @@ class Simulation(Driver):
             self.daemon.bury()
         self.loop.run_until_complete(self.loop.shutdown_asyncgens())
         self.loop.close()
+        self.db.close()
         shutil.rmtree(self.root)
 
     def configure(self, toml):
