@@ -5,13 +5,13 @@ import click
 from threadline.client import Client, UsageError
 from threadline.shapes import A2AServer
 from threadline_cli.layout import table
-from threadline_cli.output import Family, json_option, names, report, say, tell
-from threadline_cli.peers import SHELL, trust_options
+from threadline_cli.output import Group, completer, echo, echo_err, json_option, report
+from threadline_cli.peers import FULL_ACCESS_WARNING, trust_options
 
-_OFF = 'The server is off. In config.toml, under [a2a], set listen = "127.0.0.1:7411"'
+_SERVER_OFF = 'The server is off. In config.toml, under [a2a], set listen = "127.0.0.1:7411"'
 
 
-@click.group(cls=Family)
+@click.group(cls=Group)
 def a2a() -> None:
     """Serve agents over A2A, and reach others: token, add, list, remove.
 
@@ -22,16 +22,18 @@ def a2a() -> None:
     """
 
 
-def _about(server: A2AServer) -> None:
+def _print_server(server: A2AServer) -> None:
     if server["error"]:
-        tell(server["error"]["message"], "yellow")
+        echo_err(server["error"]["message"], "yellow")
     elif not server["url"]:
-        tell(f"{_OFF}, then run: threadline a2a list", "yellow")
+        echo_err(f"{_SERVER_OFF}, then run: threadline a2a list", "yellow")
     elif not server["agents"]:
-        tell(f"{server['url']} serves nothing yet. Run: threadline a2a token NAME --agent AGENT")
+        echo_err(
+            f"{server['url']} serves nothing yet. Run: threadline a2a token NAME --agent AGENT"
+        )
     else:
         for agent, url in server["agents"].items():
-            tell(f"{agent} is served at {url}")
+            echo_err(f"{agent} is served at {url}")
 
 
 @a2a.command()
@@ -57,13 +59,15 @@ def token(
     """
     if access and not agents:
         raise UsageError("bad_usage", "Say which agents get that access, with --agent.")
-    made = Client().a2a_token(name, agents, access or "read", hold=hold, rate=rate, day_usd=day_usd)
-    report(as_json, made, made["token"])
+    created = Client().a2a_token(
+        name, agents, access or "read", hold=hold, rate=rate, day_usd=day_usd
+    )
+    report(as_json, created, created["token"])
     if not as_json:
-        tell("It is shown only once. Send it as: Authorization: Bearer TOKEN", dim=True)
-        _about(made["server"])
+        echo_err("It is shown only once. Send it as: Authorization: Bearer TOKEN", dim=True)
+        _print_server(created["server"])
     if access == "full":
-        tell(SHELL, "yellow")
+        echo_err(FULL_ACCESS_WARNING, "yellow")
 
 
 @a2a.command()
@@ -78,8 +82,8 @@ def add(name: str, url: str, token: str | None, as_json: bool) -> None:
       threadline a2a add docs https://docs.example.com --token TOKEN
     """
     added = Client().add_a2a_agent(name, url, token=token)
-    said = f"Added {added['name']}, which takes messages at {added['origin']}."
-    report(as_json, added, f'{said} Try: threadline send {added["name"]} "Hello" --wait')
+    text = f"Added {added['name']}, which takes messages at {added['origin']}."
+    report(as_json, added, f'{text} Try: threadline send {added["name"]} "Hello" --wait')
 
 
 @a2a.command("list")
@@ -89,15 +93,15 @@ def list_agents(as_json: bool) -> None:
     status = Client().a2a()
     if as_json:
         return report(True, status)
-    if rows := [[one["name"], one["url"], "yes" * one["has_token"]] for one in status["added"]]:
+    if rows := [[item["name"], item["url"], "yes" * item["has_token"]] for item in status["added"]]:
         table(["AGENT", "ADDRESS", "TOKEN"], [[(text, None) for text in row] for row in rows])
     else:
-        say("No outside agents. Add one with: threadline a2a add NAME URL")
-    return _about(status["server"])
+        echo("No outside agents. Add one with: threadline a2a add NAME URL")
+    return _print_server(status["server"])
 
 
 @a2a.command()
-@click.argument("name", shell_complete=names("outsiders"))
+@click.argument("name", shell_complete=completer("outsiders"))
 @json_option
 def remove(name: str, as_json: bool) -> None:
     """Forget an outside agent and its token."""

@@ -4,10 +4,10 @@ import click
 
 from threadline.client import Client, UsageError
 from threadline_cli.layout import short_path, table
-from threadline_cli.output import Family, json_option, names, report, say
+from threadline_cli.output import Group, completer, echo, json_option, report
 
 
-@click.group(cls=Family)
+@click.group(cls=Group)
 def agent() -> None:
     """Name a folder and a way to run it: add, list, remove.
 
@@ -78,24 +78,24 @@ def list_agents(as_json: bool) -> None:
     if as_json:
         report(True, agents)
     elif not agents:
-        say("No agents. Add one with: threadline agent add NAME DIR")
+        echo("No agents. Add one with: threadline agent add NAME DIR")
     else:
         rows = [
             [
-                one["name"],
-                one["harness"] + (" (interactive)" if one["interactive"] else ""),
-                one["access"],
-                one["model"] or "",
-                short_path(one["folder"]),
+                item["name"],
+                item["harness"] + (" (interactive)" if item["interactive"] else ""),
+                item["access"],
+                item["model"] or "",
+                short_path(item["folder"]),
             ]
-            for one in agents
+            for item in agents
         ]
         headings = ["AGENT", "HARNESS", "ACCESS", "MODEL", "FOLDER"]
         table(headings, [[(text, None) for text in row] for row in rows])
 
 
 @agent.command()
-@click.argument("name", shell_complete=names("agents"))
+@click.argument("name", shell_complete=completer("agents"))
 @json_option
 def remove(name: str, as_json: bool) -> None:
     """Remove an agent. Its threads live on.

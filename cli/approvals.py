@@ -3,17 +3,17 @@
 import click
 
 from threadline.client import Client
-from threadline_cli.asking import describe
-from threadline_cli.output import Examples, json_option, names, report, say
+from threadline_cli.approval_prompt import describe
+from threadline_cli.output import Command, completer, echo, json_option, report
 
-approval_argument = click.argument("approval", metavar="ID", shell_complete=names("approvals"))
+approval_argument = click.argument("approval", metavar="ID", shell_complete=completer("approvals"))
 
 
-@click.command(cls=Examples)
+@click.command(cls=Command)
 @click.option(
     "--revoke",
     metavar="THREAD",
-    shell_complete=names("threads"),
+    shell_complete=completer("threads"),
     help="Take back all that --always has allowed there.",
 )
 @json_option
@@ -32,10 +32,10 @@ def approvals(revoke: str | None, as_json: bool) -> None:
         return report(as_json, waiting, "Nothing waits for you.")
     for approval in waiting:
         click.echo(describe(approval) + "\n")
-    return say("Answer with: threadline approve ID [--always], or: threadline deny ID")
+    return echo("Answer with: threadline approve ID [--always], or: threadline deny ID")
 
 
-@click.command(cls=Examples)
+@click.command(cls=Command)
 @approval_argument
 @click.option("--always", is_flag=True, help="Allow the like of it in that thread from now on.")
 @json_option
@@ -47,15 +47,15 @@ def approve(approval: str, always: bool, as_json: bool) -> None:
       threadline approve a-3f9a --always
     """
     settled = Client().approve(approval, always=always)
-    said = f"Approved {settled['id']}."
+    text = f"Approved {settled['id']}."
     if always and settled["rules"]:
-        said += f" That thread may now always use {', '.join(settled['rules'])}."
+        text += f" That thread may now always use {', '.join(settled['rules'])}."
     elif always:
-        said += " It holds only this once, since no rule covers such a call."
-    report(as_json, settled, said)
+        text += " It holds only this once, since no rule covers such a call."
+    report(as_json, settled, text)
 
 
-@click.command(cls=Examples)
+@click.command(cls=Command)
 @approval_argument
 @click.argument("note", required=False)
 @json_option

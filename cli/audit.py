@@ -3,10 +3,10 @@
 import click
 
 from threadline.client import Client
-from threadline_cli.output import Family, json_option, report, tell, thread_argument
+from threadline_cli.output import Group, echo_err, json_option, report, thread_argument
 
 
-@click.group(cls=Family)
+@click.group(cls=Group)
 def audit() -> None:
     """Keep an account of what agents do, and report on each day.
 
@@ -31,12 +31,12 @@ def start(thread: str, task: str, as_json: bool) -> None:
 
     The agent is told of it, and of earlier work and corrections, with its next input.
     """
-    begun = Client().start_audit(thread, task)
-    report(as_json, begun, f"{begun['id']}\n{begun['folder']}\n{begun['text']}")
-    for left in () if as_json else begun["earlier"]:
-        if left["thread"] == begun["thread"] and left["status"] == "in_progress":
-            why = f"{left['id']} is unfinished, and records no more."
-            tell(f"{why} End it with: threadline audit end {left['id']}", "yellow")
+    started = Client().start_audit(thread, task)
+    report(as_json, started, f"{started['id']}\n{started['folder']}\n{started['text']}")
+    for earlier in () if as_json else started["earlier"]:
+        if earlier["thread"] == started["thread"] and earlier["status"] == "in_progress":
+            why = f"{earlier['id']} is unfinished, and records no more."
+            echo_err(f"{why} End it with: threadline audit end {earlier['id']}", "yellow")
 
 
 @audit.command()
@@ -66,9 +66,9 @@ def end(thread: str, as_json: bool) -> None:
     ended = Client().end_audit(thread)
     summary = f"{ended['folder']}/session_summary.md"
     report(as_json, ended, f"Completed {ended['id']}: {ended['summary']}.\n{summary}")
-    for one in () if as_json else ended["anomalies"]:
-        path = f" in {one['path']!r}" if one["path"] else ""
-        tell(f"Anomaly {one['code']}{path}: {one['text']}", "yellow")
+    for item in () if as_json else ended["anomalies"]:
+        path = f" in {item['path']!r}" if item["path"] else ""
+        echo_err(f"Anomaly {item['code']}{path}: {item['text']}", "yellow")
 
 
 @audit.command()

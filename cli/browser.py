@@ -9,12 +9,20 @@ import click
 
 from threadline.client import Client, NotFoundError, Review, ThreadlineError, UsageError
 from threadline.phrases import changed, plural
-from threadline_cli.output import FAILED, Examples, json_option, report, say, tell, thread_argument
+from threadline_cli.output import (
+    FAILED,
+    Command,
+    echo,
+    echo_err,
+    json_option,
+    report,
+    thread_argument,
+)
 
 no_open_option = click.option("--no-open", is_flag=True, help="Only print the URL.")
 
 
-def _open(client: Client, url: str) -> None:
+def _open_browser(client: Client, url: str) -> None:
     """Apart from this command, which a browser must neither hold up nor take the terminal from."""
     subprocess.Popen(
         [sys.executable, "-P", "-m", "webbrowser", "-t", client.link_to(url)],
@@ -26,16 +34,16 @@ def _open(client: Client, url: str) -> None:
     )
 
 
-def _over_ssh(url: str) -> None:
+def _print_ssh_hint(url: str) -> None:
     if os.environ.get("SSH_CONNECTION"):
         address = url.split("/")[2]
-        tell(
+        echo_err(
             f"Over SSH, forward its port: ssh -L {address.partition(':')[2]}:{address} HOST",
             dim=True,
         )
 
 
-@click.command(cls=Examples)
+@click.command(cls=Command)
 @no_open_option
 @click.option("--new-token", is_flag=True, help="Shut out every earlier URL, and its pages.")
 @json_option
@@ -51,12 +59,12 @@ def ui(no_open: bool, new_token: bool, as_json: bool) -> None:
     client = Client()
     url = client.ui(new_token=new_token)
     report(as_json, {"url": url}, url)
-    _over_ssh(url)
+    _print_ssh_hint(url)
     if not no_open:
-        _open(client, url)
+        _open_browser(client, url)
 
 
-@click.command(cls=Examples)
+@click.command(cls=Command)
 @thread_argument
 @click.option("--unstaged", is_flag=True, help="Review its folder's unstaged changes instead.")
 @click.option("--staged", is_flag=True, help="Review its folder's staged changes instead.")
@@ -84,15 +92,15 @@ def review(
 
     It lets a running turn finish, opens the diff in your browser, and waits until you submit.
     """
-    asked = {"unstaged": unstaged, "staged": staged, "base": base is not None}
-    source, *others = [name for name, given in asked.items() if given] or ["thread"]
+    sources = {"unstaged": unstaged, "staged": staged, "base": base is not None}
+    source, *others = [name for name, given in sources.items() if given] or ["thread"]
     if others:
         raise UsageError("bad_usage", "Give only one of --unstaged, --staged and --base.")
     client = Client()
     if cancel:
         if source != "thread" or files:
             raise UsageError("bad_usage", "--cancel takes only the thread.")
-        _outcome(client.cancel_review(thread), as_json)
+        _report_outcome(client.cancel_review(thread), as_json)
         return 0
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
@@ -101,48 +109,50 @@ def review(
     key = os.urandom(12).hex()
     try:
         started = client.review(thread, source=source, base=base, files=paths or files, id=key)
-        ended = client.wait_for_review(started, _Telling(client, no_open, as_json))
+        ended = client.wait_for_review(started, _ReviewProgress(client, no_open, as_json))
     except KeyboardInterrupt:
         try:
             ended = client.cancel_review(thread, key)
         except NotFoundError:  # It hadn't begun.
             raise click.Abort from None
-    _outcome(ended, as_json)
+    _report_outcome(ended, as_json)
     return 0 if ended["state"] in ("submitted", "empty") else FAILED
 
 
-class _Telling:
+class _ReviewProgress:
     def __init__(self, client: Client, no_open: bool, as_json: bool) -> None:
         self._client, self._opens, self._as_json = client, not no_open, as_json
         self._url: str | None = None
         self._waiting: object = None
 
-    def __call__(self, now: Review) -> None:
-        if now["state"] == "open" and now["url"] and now["url"] != self._url:
-            self._url = now["url"]
-            tell(f"Reviewing {changed(now['changes'])}. Submit in the page, or press Ctrl-C.")
-            (tell if self._as_json else say)(self._url)
-            _over_ssh(self._url)
+    def __call__(self, review: Review) -> None:
+        if review["state"] == "open" and review["url"] and review["url"] != self._url:
+            self._url = review["url"]
+            echo_err(
+                f"Reviewing {changed(review['changes'])}. Submit in the page, or press Ctrl-C."
+            )
+            (echo_err if self._as_json else echo)(self._url)
+            _print_ssh_hint(self._url)
             if self._opens:
-                _open(self._client, self._url)
-        if (waiting := now["waiting_on"]) and waiting != self._waiting:
+                _open_browser(self._client, self._url)
+        if (waiting := review["waiting_on"]) and waiting != self._waiting:
             again = f" Open {self._url} or press Ctrl-C." if self._url else ""
-            tell(waiting["message"] + again, "yellow")
+            echo_err(waiting["message"] + again, "yellow")
         self._waiting = waiting
 
 
-def _outcome(ended: Review, as_json: bool) -> None:
+def _report_outcome(ended: Review, as_json: bool) -> None:
     if ended["state"] == "failed" and (error := ended["error"]):
         raise (UsageError if error["code"] == "bad_usage" else ThreadlineError)(**error)
     label, count = ended["thread_name"] or ended["thread"], len(ended["findings"])
     if ended["state"] == "submitted":
         found = plural(count, "finding") if count else "no findings"
-        said = f"Sent round {ended['round']} to {label}, with {found}."
-        said += f" For its answer: threadline wait {ended['message']}"
+        text = f"Sent round {ended['round']} to {label}, with {found}."
+        text += f" For its answer: threadline wait {ended['message']}"
     elif ended["state"] == "empty":
-        said = "There are no changes to review."
+        text = "There are no changes to review."
     else:
-        said = ended["error"]["message"] if ended["error"] else "The review was cancelled."
-        said += " Nothing was sent."
-        said += f" {plural(count, 'draft')} will be in the next review." if count else ""
-    report(as_json, ended, said)
+        text = ended["error"]["message"] if ended["error"] else "The review was cancelled."
+        text += " Nothing was sent."
+        text += f" {plural(count, 'draft')} will be in the next review." if count else ""
+    report(as_json, ended, text)

@@ -9,7 +9,15 @@ from threadline.core.text import spelled_out
 from threadline.phrases import changed
 from threadline.shapes import Changes, FileChange
 from threadline_cli.layout import Cell, table
-from threadline_cli.output import Examples, json_option, paint, report, say, tell, thread_argument
+from threadline_cli.output import (
+    Command,
+    echo,
+    echo_err,
+    json_option,
+    report,
+    style,
+    thread_argument,
+)
 
 _STATUS = {"added": "green", "deleted": "red", "renamed": "cyan"}
 _LINES = {"+": "green", "-": "red", "@": "cyan"}
@@ -28,10 +36,10 @@ def _row(file: FileChange) -> list[Cell]:
 def print_changes(changes: Changes) -> None:
     if changes["diffs"]:
         table(["CHANGE", "ADDED", "REMOVED", "FILE"], [_row(file) for file in changes["diffs"]])
-    say(changed(changes) or "No changes.")
+    echo(changed(changes) or "No changes.")
 
 
-@click.command(cls=Examples)
+@click.command(cls=Command)
 @thread_argument
 @click.option("--patch", "-p", is_flag=True, help="Print a patch that git apply takes.")
 @click.option("--message", "-m", metavar="ID", help="Only what that message's turn changed.")
@@ -51,12 +59,14 @@ def diff(thread: str, patch: bool, message: str | None, as_json: bool) -> None:
     data, changes = client.patch(thread, message=message)
     if sys.stdout.isatty():
         for line in data.decode(errors="replace").split("\n")[:-1]:
-            click.echo(paint(line, _LINES.get(line[:1])))
+            click.echo(style(line, _LINES.get(line[:1])))
     else:
         sys.stdout.buffer.write(data)  # Byte for byte, or it wouldn't apply.
     if missing := [spelled_out(file["path"]) for file in changes["diffs"] if not file["patch"]]:
         why = "binary, too large or estimated"
-        tell(f"Left out as {why}: {', '.join(missing[:20])}{', …' * (len(missing) > 20)}", "yellow")
+        echo_err(
+            f"Left out as {why}: {', '.join(missing[:20])}{', …' * (len(missing) > 20)}", "yellow"
+        )
     elif changes["estimated"]:
-        tell("This is an estimate: it may lack changes, or hold someone else's.", "yellow")
+        echo_err("This is an estimate: it may lack changes, or hold someone else's.", "yellow")
     return None

@@ -5,6 +5,7 @@ from typing import BinaryIO
 import click
 
 from threadline.client import Client
+from threadline_cli.message_text import noting_unread_input, read_text
 from threadline_cli.messages import (
     file_option,
     id_option,
@@ -13,11 +14,10 @@ from threadline_cli.messages import (
     wait_option,
     worktree_option,
 )
-from threadline_cli.output import Examples, done, json_option, thread_argument
-from threadline_cli.text import noting_unread_input, read_text
+from threadline_cli.output import Command, json_option, report_thread, thread_argument
 
 
-@click.command(cls=Examples)
+@click.command(cls=Command)
 @thread_argument
 @click.argument("text", required=False)
 @click.option("--name", "-n", help="Give the child a name.")
@@ -51,7 +51,7 @@ def branch(
         return report_sent(client, receipt, wait, timeout, as_json)
 
 
-@click.command(cls=Examples)
+@click.command(cls=Command)
 @thread_argument
 @json_option
 def finish(thread: str, as_json: bool) -> None:
@@ -62,10 +62,10 @@ def finish(thread: str, as_json: bool) -> None:
 
     Its open messages end first. Then it is archived.
     """
-    done(as_json, Client().finish(thread), "Finished {}. Its parent has the result.")
+    report_thread(as_json, Client().finish(thread), "Finished {}. Its parent has the result.")
 
 
-@click.command(cls=Examples)
+@click.command(cls=Command)
 @thread_argument
 @json_option
 def abandon(thread: str, as_json: bool) -> None:
@@ -74,10 +74,10 @@ def abandon(thread: str, as_json: bool) -> None:
     \b
       threadline abandon jwt
     """
-    done(as_json, Client().abandon(thread), "Abandoned {}. Its files stay as they are.")
+    report_thread(as_json, Client().abandon(thread), "Abandoned {}. Its files stay as they are.")
 
 
-@click.command(cls=Examples)
+@click.command(cls=Command)
 @thread_argument
 @json_option
 def promote(thread: str, as_json: bool) -> None:
@@ -86,4 +86,4 @@ def promote(thread: str, as_json: bool) -> None:
     \b
       threadline promote jwt
     """
-    done(as_json, Client().promote(thread), "Thread {} is top-level.")
+    report_thread(as_json, Client().promote(thread), "Thread {} is top-level.")

@@ -10,12 +10,12 @@ from click.shell_completion import get_completion_class
 from threadline.client import Client, DaemonStatus, ThreadlineError
 from threadline.home import Home
 from threadline.transport import Transport
-from threadline_cli.output import FAILED, Examples, Family, json_option, paint, report, tell
+from threadline_cli.output import FAILED, Command, Group, echo_err, json_option, report, style
 
 _MARKS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "failed": ("✗", "red")}
 
 
-def _report(as_json: bool, status: DaemonStatus) -> None:
+def _report_status(as_json: bool, status: DaemonStatus) -> None:
     running = f"The daemon is running, as pid {status['pid']}."
     report(as_json, status, running if status["running"] else "The daemon isn't running.")
 
@@ -34,7 +34,7 @@ def _settled_client() -> Client:
     return Client()
 
 
-@click.group(cls=Family)
+@click.group(cls=Group)
 def daemon() -> None:
     """Control the daemon. It starts by itself when needed.
 
@@ -48,7 +48,7 @@ def daemon() -> None:
 @json_option
 def start(as_json: bool) -> None:
     """Start it, and return once it listens. Safe to repeat."""
-    _report(as_json, Client().start_daemon())
+    _report_status(as_json, Client().start_daemon())
 
 
 @daemon.command()
@@ -59,20 +59,20 @@ def stop(as_json: bool) -> None:
     ran = client.daemon_status()["running"]
     status = client.stop_daemon()
     if not ran:
-        return _report(as_json, status)
+        return _report_status(as_json, status)
     from threadline.daemon.service import service_for
 
-    said = "Stopped the daemon. The next command starts another."
+    text = "Stopped the daemon. The next command starts another."
     if service_for(Home(), {}).path.exists():
-        said += " To start it as a service, with this shell's PATH, run: threadline daemon install"
-    return report(as_json, status, said)
+        text += " To start it as a service, with this shell's PATH, run: threadline daemon install"
+    return report(as_json, status, text)
 
 
 @daemon.command()
 @json_option
 def status(as_json: bool) -> None:
     """Say whether it runs."""
-    _report(as_json, _settled_client().daemon_status())
+    _report_status(as_json, _settled_client().daemon_status())
 
 
 @daemon.command()
@@ -87,7 +87,7 @@ def run(replace: bool, as_json: bool) -> None:
     if replace:
         load_config(home)  # If this one can't start, the other stays.
         _settled_client().stop_daemon()
-    server.run(home, lambda: tell(f"Listening on {home.socket}. The log is {home.log}."))
+    server.run(home, lambda: echo_err(f"Listening on {home.socket}. The log is {home.log}."))
 
 
 @daemon.command()
@@ -110,10 +110,12 @@ def install(as_json: bool) -> int:
     report(as_json, result, f"Wrote {service.path}{'' if problem else ', and started it'}.")
     if problem:
         commands = " && ".join(map(shlex.join, service.start))
-        tell(f"It couldn't be started ({problem}). From a login session, run: {commands}", "yellow")
+        echo_err(
+            f"It couldn't be started ({problem}). From a login session, run: {commands}", "yellow"
+        )
     if missed:
         remedy = 'Agents can have them by --env, and Claude by "env" in its settings.json.'
-        tell(f"The service doesn't get {', '.join(missed)}. {remedy}", "yellow")
+        echo_err(f"The service doesn't get {', '.join(missed)}. {remedy}", "yellow")
     return FAILED if problem else 0
 
 
@@ -126,14 +128,14 @@ def uninstall(as_json: bool) -> None:
     service = service_for(Home(), {})
     removed = service.path.exists()
     problem = service.uninstall() if removed else None
-    said = f"Removed {service.path}." if removed else "It isn't installed."
-    report(as_json, {"path": str(service.path), "removed": removed}, said)
+    text = f"Removed {service.path}." if removed else "It isn't installed."
+    report(as_json, {"path": str(service.path), "removed": removed}, text)
     if problem:
         remedy = f"If it runs, from a login session, run: {shlex.join(service.stop)}"
-        tell(f"It couldn't be stopped ({problem}). {remedy}", "yellow")
+        echo_err(f"It couldn't be stopped ({problem}). {remedy}", "yellow")
 
 
-@click.command(cls=Examples)
+@click.command(cls=Command)
 @json_option
 def doctor(as_json: bool) -> int:
     """Check the programs, the account, the config and delivery.
@@ -156,12 +158,12 @@ def doctor(as_json: bool) -> int:
     healthy = all(check["status"] != "failed" for check in checks)
     report(as_json, {"ok": healthy, "checks": checks})
     for check in () if as_json else checks:
-        mark = paint(*_MARKS[check["status"]])
-        click.echo(f"{mark} {check['name']:<9}{paint(check['message'])}")
+        mark = style(*_MARKS[check["status"]])
+        click.echo(f"{mark} {check['name']:<9}{style(check['message'])}")
     return 0 if healthy else FAILED
 
 
-@click.command(cls=Examples)
+@click.command(cls=Command)
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"], case_sensitive=False))
 @json_option
 @click.pass_context

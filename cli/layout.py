@@ -12,7 +12,7 @@ import click
 
 from threadline.core.durations import format_duration
 from threadline.core.text import printable
-from threadline_cli.output import paint
+from threadline_cli.output import style
 
 Cell = tuple[str, str | None]  # Text and colour.
 
@@ -21,7 +21,7 @@ def _width(text: str) -> int:
     return sum(1 + (unicodedata.east_asian_width(character) in "WF") for character in text)
 
 
-def fit(text: str, width: int) -> str:
+def truncate(text: str, width: int) -> str:
     if _width(text) <= width:
         return text
     while text and _width(text) >= width:
@@ -29,14 +29,14 @@ def fit(text: str, width: int) -> str:
     return f"{text}…"
 
 
-def _flat(text: str) -> str:
+def _single_line(text: str) -> str:
     return re.sub(r"[^\S ]", " ", printable(text[:500]))
 
 
 def table(headings: list[str], rows: list[list[Cell]]) -> None:
     """Empty columns are left out. On a terminal, the last gives way to keep a row on one line."""
     used = [column for column in range(len(headings)) if any(row[column][0] for row in rows)]
-    lines = [[(_flat(row[column][0]), row[column][1]) for column in used] for row in rows]
+    lines = [[(_single_line(row[column][0]), row[column][1]) for column in used] for row in rows]
     headings = [headings[column] for column in used]
     lines.insert(0, [(heading, None) for heading in headings])
     widths = [max(_width(line[column][0]) for line in lines) for column in range(len(headings) - 1)]
@@ -47,11 +47,11 @@ def table(headings: list[str], rows: list[list[Cell]]) -> None:
             text + " " * (width - _width(text))
             for (text, _), width in zip(line, widths, strict=False)
         ]
-        cells.append(fit(line[-1][0], room))
-        painted = (
-            paint(c, colour, dim=not number) for c, (_, colour) in zip(cells, line, strict=True)
+        cells.append(truncate(line[-1][0], room))
+        styled = (
+            style(c, colour, dim=not number) for c, (_, colour) in zip(cells, line, strict=True)
         )
-        click.echo("  ".join(painted).rstrip())
+        click.echo("  ".join(styled).rstrip())
 
 
 def ago(timestamp: str) -> str:

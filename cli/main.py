@@ -12,7 +12,7 @@ import threadline
 from threadline.client import ThreadlineError, UsageError
 from threadline.core.errors import did_you_mean
 from threadline.home import Home
-from threadline_cli.output import FAILED, USAGE, Examples, tell
+from threadline_cli.output import FAILED, USAGE, Command, echo_err
 
 # Each heading of the help, with its module and commands.
 SECTIONS = {
@@ -36,7 +36,7 @@ SECTIONS = {
 COMMANDS = [name for _, names in SECTIONS.values() for name in names]
 
 
-def _switched_off() -> set[str]:
+def _disabled_features() -> set[str]:
     """Read without the daemon, and without the settings' models, which are slow to import."""
     import tomllib
 
@@ -47,9 +47,9 @@ def _switched_off() -> set[str]:
     return {k for k, v in sections.items() if not (isinstance(v, dict) and v.get("enabled"))}
 
 
-class Commands(Examples, click.Group):
+class LazyGroup(Command, click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        hidden = _switched_off()
+        hidden = _disabled_features()
         return [name for name in COMMANDS if name not in hidden]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
@@ -73,7 +73,7 @@ class Commands(Examples, click.Group):
                 formatter.write_dl([(f"{c.name:<10}", c.get_short_help_str(66)) for c in commands])
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(threadline.__version__, message="threadline %(version)s")
 def cli() -> None:
     """Durable threads for coding agents.
@@ -91,7 +91,7 @@ def _fail(code: str, message: str, status: int) -> int:
     if "--json" in arguments[: arguments.index("--") if "--" in arguments else None]:
         click.echo(json.dumps({"error": {"code": code, "message": message}}))
     else:
-        tell(message, fg="red")
+        echo_err(message, fg="red")
     return status
 
 
@@ -105,7 +105,7 @@ def main() -> int:
     except click.ClickException as error:
         context = getattr(error, "ctx", None)
         help_at = f" See: {context.command_path} --help" if context else ""
-        passes_on = context and any(one.name == "args" for one in context.command.params)
+        passes_on = context and any(item.name == "args" for item in context.command.params)
         if passes_on and isinstance(error, click.NoSuchOption):
             help_at = f" The agent's own options go after --.{help_at}"
         return _fail("bad_usage", error.format_message() + help_at, USAGE)

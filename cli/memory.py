@@ -6,18 +6,18 @@ from threadline.client import Capture, Client, Fact
 from threadline.core.text import one_line
 from threadline.phrases import memory_line, plural, price
 from threadline_cli.layout import ago, short_path
-from threadline_cli.output import FAILED, Family, json_option, names, report, say, tell
+from threadline_cli.output import FAILED, Group, completer, echo, echo_err, json_option, report
 
 thread_option = click.option(
     "--thread",
     "-t",
     metavar="THREAD",
-    shell_complete=names("threads"),
+    shell_complete=completer("threads"),
     help="Use this thread's project and branch, not this folder's.",
 )
 
 
-def _line(fact: Fact) -> str:
+def _fact_line(fact: Fact) -> str:
     return f"{one_line(fact['path'], 200)}: {one_line(fact['content'], 10_000)}"
 
 
@@ -28,14 +28,14 @@ def _print_capture(capture: Capture) -> None:
         capture["state"],
     ]
     parts += [plural(len(capture["writes"]), "write"), price(capture["cost"])]
-    say(" · ".join(filter(None, [*parts, capture["ended_at"] and ago(capture["ended_at"])])))
+    echo(" · ".join(filter(None, [*parts, capture["ended_at"] and ago(capture["ended_at"])])))
     for fact in capture["writes"]:
-        say(f"  {_line(fact)}")
+        echo(f"  {_fact_line(fact)}")
     if capture["error"]:
-        say(f"  {capture['error']['message']}")
+        echo(f"  {capture['error']['message']}")
 
 
-@click.group(cls=Family)
+@click.group(cls=Group)
 def memory() -> None:
     """See and change what new threads are told of this project.
 
@@ -56,14 +56,14 @@ def status(thread: str | None, as_json: bool) -> None:
     \b
       threadline memory status
     """
-    now = Client().memory_status(thread=thread)
-    report(as_json, now, f"{memory_line(now)}, in {short_path(now['store'])}")
+    current = Client().memory_status(thread=thread)
+    report(as_json, current, f"{memory_line(current)}, in {short_path(current['store'])}")
     if not as_json:
-        if now["waiting_on"]:
-            tell(now["waiting_on"]["message"], "yellow")
-        if now["captures"]:
-            say("\nThe latest captures:")
-        for capture in now["captures"]:
+        if current["waiting_on"]:
+            echo_err(current["waiting_on"]["message"], "yellow")
+        if current["captures"]:
+            echo("\nThe latest captures:")
+        for capture in current["captures"]:
             _print_capture(capture)
 
 
@@ -81,9 +81,9 @@ def recall(words: tuple[str, ...], limit: int, thread: str | None, as_json: bool
     """
     facts = Client().recall(" ".join(words), limit=limit + 1, thread=thread)
     if facts[limit:]:
-        tell(f"Only {limit} are listed. Raise --limit for more.", "yellow")
+        echo_err(f"Only {limit} are listed. Raise --limit for more.", "yellow")
     none = "No fact matches." if words else "No facts yet. Start with: threadline memory onboard"
-    report(as_json, facts[:limit], "\n".join(map(_line, facts[:limit])) or none)
+    report(as_json, facts[:limit], "\n".join(map(_fact_line, facts[:limit])) or none)
 
 
 @memory.command()
@@ -99,7 +99,7 @@ def forget(path: str, thread: str | None, as_json: bool) -> None:
     The store's history, and other branches, keep it.
     """
     fact = Client().forget(path, thread=thread)
-    report(as_json, fact, f"Forgot {_line(fact)}")
+    report(as_json, fact, f"Forgot {_fact_line(fact)}")
 
 
 @memory.command()

@@ -6,11 +6,22 @@ import click
 
 from threadline.client import FINAL, Client, Receipt, UsageError, WaitTimeout
 from threadline.phrases import artifacts, facts, memory_line, warnings
-from threadline_cli.output import FAILED, TIMED_OUT, Examples, json_option, names, report, say, tell
-from threadline_cli.text import noting_unread_input, read_text
+from threadline_cli.message_text import noting_unread_input, read_text
+from threadline_cli.output import (
+    FAILED,
+    TIMED_OUT,
+    Command,
+    completer,
+    echo,
+    echo_err,
+    json_option,
+    report,
+)
 
 
-def _seconds(ctx: click.Context, parameter: click.Parameter, value: float | None) -> float | None:
+def _check_seconds(
+    ctx: click.Context, parameter: click.Parameter, value: float | None
+) -> float | None:
     if value is not None and not value >= 0:  # Written so, it refuses nan too.
         raise click.BadParameter("it takes 0 or more seconds.")
     return value
@@ -32,13 +43,13 @@ wait_option = click.option("--wait", "-w", is_flag=True, help="Wait, and print t
 timeout_option = click.option(
     "--timeout",
     type=float,
-    callback=_seconds,
+    callback=_check_seconds,
     metavar="SECONDS",
     help="Wait this long at most, then exit with 3. The message lives on.",
 )
 
 
-def _thread(receipt: Receipt) -> str:
+def _thread_label(receipt: Receipt) -> str:
     return receipt["thread_name"] or receipt["thread"]
 
 
@@ -48,31 +59,33 @@ def _wait(client: Client, message: str, timeout: float | None, as_json: bool) ->
     try:
         with Progress(client, quiet=as_json) as progress:
             receipt = client.wait(message, timeout, progress.update)
-    except WaitTimeout as late:
-        report(as_json, late.receipt)
+    except WaitTimeout as error:
+        report(as_json, error.receipt)
         if not as_json:
-            tell(late.message, "yellow")
+            echo_err(error.message, "yellow")
         return TIMED_OUT
     except KeyboardInterrupt:
         if as_json:
             report(True, client.receipt(message))
-        tell(f"The message lives on. See: threadline wait {message}, threadline cancel {message}")
+        echo_err(
+            f"The message lives on. See: threadline wait {message}, threadline cancel {message}"
+        )
         return 130
     report(as_json, receipt)
     if not as_json:
         if receipt["reply"] is not None:
-            say(receipt["reply"].removesuffix("\n"))
+            echo(receipt["reply"].removesuffix("\n"))
         for line in artifacts(receipt):
-            tell(line)
+            echo_err(line)
         for warning in warnings(receipt):
-            tell(warning, "yellow")
+            echo_err(warning, "yellow")
         if receipt["needs_input"]:
-            tell(f'It needs your input: threadline send {_thread(receipt)} "…"', "yellow")
+            echo_err(f'It needs your input: threadline send {_thread_label(receipt)} "…"', "yellow")
         if receipt["error"]:
-            tell(receipt["error"]["message"], "red")
+            echo_err(receipt["error"]["message"], "red")
         if "memory" in receipt:
-            tell(memory_line(receipt["memory"]), dim=True)
-        tell(f"{facts(receipt)} · {receipt['id']} in thread {_thread(receipt)}", dim=True)
+            echo_err(memory_line(receipt["memory"]), dim=True)
+        echo_err(f"{facts(receipt)} · {receipt['id']} in thread {_thread_label(receipt)}", dim=True)
     return 0 if receipt["state"] == "answered" else FAILED
 
 
@@ -84,16 +97,20 @@ def report_sent(
     report(as_json, receipt, receipt["id"])
     if not as_json:
         why = f" {receipt['waiting_on']['message']}" if receipt["waiting_on"] else ""
-        tell(f"{receipt['state'].capitalize()} in thread {_thread(receipt)}.{why}", dim=True)
+        echo_err(
+            f"{receipt['state'].capitalize()} in thread {_thread_label(receipt)}.{why}", dim=True
+        )
         hint = f"Get the answer with: threadline wait {receipt['id']}"
         if receipt["kind"] != "notice":
-            tell("Its answer will come as a message." if receipt["hops"] else hint, dim=True)
+            echo_err("Its answer will come as a message." if receipt["hops"] else hint, dim=True)
     return FAILED if receipt["state"] in FINAL - {"answered"} else 0
 
 
-@click.command(cls=Examples)
+@click.command(cls=Command)
 @click.argument(
-    "target", required=False, shell_complete=names("threads", "agents", "addresses", "outsiders")
+    "target",
+    required=False,
+    shell_complete=completer("threads", "agents", "addresses", "outsiders"),
 )
 @click.argument("text", required=False)
 @click.option("--continue", "-c", "latest", is_flag=True, help="Use this folder's latest thread.")
@@ -102,7 +119,7 @@ def report_sent(
     "--thread",
     "-t",
     metavar="NAME",
-    shell_complete=names("threads"),
+    shell_complete=completer("threads"),
     help="Create this thread, or continue it.",
 )
 @worktree_option
@@ -156,7 +173,7 @@ def send(
         return report_sent(client, receipt, wait, timeout, as_json)
 
 
-@click.command(cls=Examples)
+@click.command(cls=Command)
 @click.argument("message")
 @timeout_option
 @json_option
@@ -170,7 +187,7 @@ def wait(message: str, timeout: float | None, as_json: bool) -> int:
     return _wait(Client(), message, timeout, as_json)
 
 
-@click.command(cls=Examples)
+@click.command(cls=Command)
 @click.argument("message")
 @json_option
 def cancel(message: str, as_json: bool) -> int:
@@ -187,12 +204,12 @@ def cancel(message: str, as_json: bool) -> int:
         report(as_json, receipt, f"Too late: {receipt['id']} is already {receipt['state']}.")
         return FAILED
     why = receipt["waiting_on"]["message"] if receipt["waiting_on"] else ""
-    why += f" To end it now: threadline stop {_thread(receipt)}"
+    why += f" To end it now: threadline stop {_thread_label(receipt)}"
     report(as_json, receipt, f"It will be cancelled once its turn can be interrupted. {why}")
     return TIMED_OUT
 
 
-@click.command(cls=Examples)
+@click.command(cls=Command)
 @click.argument("message")
 @wait_option
 @timeout_option

@@ -17,7 +17,7 @@ FAILED, USAGE, TIMED_OUT = 1, 2, 3
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-class Examples(click.Command):
+class Command(click.Command):
     """Help that leads with the description and its examples, and only then gives the syntax.
 
     Such a command also warns of an option that takes one value and was given several.
@@ -29,7 +29,7 @@ class Examples(click.Command):
         for option in () if ctx.resilient_parsing else dict.fromkeys(given):
             single = isinstance(option, click.Option) and not (option.multiple or option.is_flag)
             if single and given.count(option) > 1:
-                tell(f"{option.opts[0]} takes one value, so only the last is used.", "yellow")
+                echo_err(f"{option.opts[0]} takes one value, so only the last is used.", "yellow")
         return rest
 
     def format_help(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -39,11 +39,11 @@ class Examples(click.Command):
         self.format_options(ctx, formatter)
 
 
-class Family(Examples, click.Group):
-    command_class = Examples
+class Group(Command, click.Group):
+    command_class = Command
 
 
-def paint(text: str, fg: str | None = None, *, bold: bool = False, dim: bool = False) -> str:
+def style(text: str, fg: str | None = None, *, bold: bool = False, dim: bool = False) -> str:
     """Everything printed passes through here, so only our own escape codes reach a terminal."""
     text = printable(text)
     if os.environ.get("NO_COLOR") or not (fg or bold or dim):
@@ -51,27 +51,27 @@ def paint(text: str, fg: str | None = None, *, bold: bool = False, dim: bool = F
     return click.style(text, fg=fg, bold=bold or None, dim=dim or None)
 
 
-def say(text: str) -> None:
-    click.echo(paint(text))
+def echo(text: str) -> None:
+    click.echo(style(text))
 
 
-def tell(text: str, fg: str | None = None, *, dim: bool = False) -> None:
+def echo_err(text: str, fg: str | None = None, *, dim: bool = False) -> None:
     """To standard error."""
-    click.echo(paint(text, fg, dim=dim), err=True)
+    click.echo(style(text, fg, dim=dim), err=True)
 
 
 def report(as_json: bool, value: object, text: str = "") -> None:
     if as_json:
         click.echo(json.dumps(value))
     elif text:
-        say(text)
+        echo(text)
 
 
-def done(as_json: bool, thread: Thread, sentence: str) -> None:
+def report_thread(as_json: bool, thread: Thread, sentence: str) -> None:
     report(as_json, thread, sentence.replace("{}", thread["name"] or thread["id"], 1))
 
 
-def names(*kinds: str) -> Callable[[click.Context, click.Parameter, str], list[str]]:
+def completer(*kinds: str) -> Callable[[click.Context, click.Parameter, str], list[str]]:
     """Shell completion for "threads", "agents" and "approvals"."""
 
     def complete(ctx: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
@@ -87,4 +87,4 @@ def names(*kinds: str) -> Callable[[click.Context, click.Parameter, str], list[s
     return complete
 
 
-thread_argument = click.argument("thread", shell_complete=names("threads"))
+thread_argument = click.argument("thread", shell_complete=completer("threads"))

@@ -11,13 +11,13 @@ from threadline_cli.layout import Cell, ago, table
 from threadline_cli.output import (
     FAILED,
     TIMED_OUT,
-    Examples,
-    Family,
+    Command,
+    Group,
+    completer,
+    echo,
+    echo_err,
     json_option,
-    names,
     report,
-    say,
-    tell,
 )
 from threadline_cli.relay import relay, token_option
 
@@ -25,11 +25,11 @@ __all__ = ["invite", "join", "peer", "peers", "relay"]
 
 F = TypeVar("F", bound=Callable[..., object])
 
-peer_argument = click.argument("name", shell_complete=names("peers"))
+peer_argument = click.argument("name", shell_complete=completer("peers"))
 agent_option = click.option(
-    "--agent", "agents", multiple=True, shell_complete=names("agents"), help="May be repeated."
+    "--agent", "agents", multiple=True, shell_complete=completer("agents"), help="May be repeated."
 )
-SHELL = "Full access amounts to a shell on this machine."
+FULL_ACCESS_WARNING = "Full access amounts to a shell on this machine."
 
 
 def _one_level(ctx: click.Context, option: click.Parameter, levels: tuple[str, ...]) -> str | None:
@@ -61,11 +61,11 @@ def trust_options(command: F) -> F:
     return command
 
 
-def _listed(agents: Mapping[str, str]) -> str:
+def _access_list(agents: Mapping[str, str]) -> str:
     return ", ".join(f"{name} ({access})" for name, access in agents.items())
 
 
-@click.command(cls=Examples)
+@click.command(cls=Command)
 @click.argument("name")
 @trust_options
 @click.option("--expires", default="24h", metavar="TIME", help="How long the code works (24h).")
@@ -90,19 +90,19 @@ def invite(
         seconds = parse_duration(expires)
     except ValueError as error:
         raise UsageError("bad_usage", f"--expires {error}.") from None
-    made = Client().invite(
+    invitation = Client().invite(
         name, agents, access or "read", hold=bool(hold), rate=rate, day_usd=day_usd, expires=seconds
     )
-    report(as_json, made, made["code"])
+    report(as_json, invitation, invitation["code"])
     if not as_json:
-        tell(
+        echo_err(
             f"Give it to {name} in private. They run: threadline join CODE --as YOURNAME", dim=True
         )
     if access == "full":
-        tell(SHELL, "yellow")
+        echo_err(FULL_ACCESS_WARNING, "yellow")
 
 
-@click.command(cls=Examples)
+@click.command(cls=Command)
 @click.argument("code")
 @click.option("--as", "name", required=True, help="Your name for the person who invited you.")
 @token_option
@@ -120,25 +120,25 @@ def join(code: str, name: str, token: str | None, timeout: float, as_json: bool)
     if joined["state"] != "active":
         report(as_json, joined, f"{name} hasn't answered yet. It completes when their daemon runs.")
         return TIMED_OUT if joined["state"] == "joining" else FAILED
-    reach = _listed(joined["addresses"]) or "nothing yet"
-    said = f"Joined {name}, whose fingerprint is {joined['fingerprint']}.\nYou can send to: {reach}"
-    report(as_json, joined, said)
+    reach = _access_list(joined["addresses"]) or "nothing yet"
+    text = f"Joined {name}, whose fingerprint is {joined['fingerprint']}.\nYou can send to: {reach}"
+    report(as_json, joined, text)
     return 0
 
 
-def _row(one: Peer) -> list[Cell]:
-    state: Cell = (one["state"], None)
-    if one["state"] == "active" and one["via"] == "a2a":
+def _row(item: Peer) -> list[Cell]:
+    state: Cell = (item["state"], None)
+    if item["state"] == "active" and item["via"] == "a2a":
         state = ("A2A client", None)
-    elif one["state"] == "active":
-        state = ("reachable", "green") if one["reachable"] else ("unreachable", "yellow")
-    shared = _listed(one["shares"]) + ", held" * one["hold"]
-    heard = ago(one["heard_at"]) if one["heard_at"] else ""
-    texts = [heard, one["fingerprint"] or "", shared, _listed(one["addresses"])]
-    return [(one["name"], None), state, *((text, None) for text in texts)]
+    elif item["state"] == "active":
+        state = ("reachable", "green") if item["reachable"] else ("unreachable", "yellow")
+    shared = _access_list(item["shares"]) + ", held" * item["hold"]
+    heard = ago(item["heard_at"]) if item["heard_at"] else ""
+    texts = [heard, item["fingerprint"] or "", shared, _access_list(item["addresses"])]
+    return [(item["name"], None), state, *((text, None) for text in texts)]
 
 
-@click.command(cls=Examples)
+@click.command(cls=Command)
 @json_option
 def peers(as_json: bool) -> None:
     """List your peers, and ask each whether it is there.
@@ -156,15 +156,15 @@ def peers(as_json: bool) -> None:
             [*map(_row, found)],
         )
     else:
-        say("No peers. Add one with: threadline invite NAME --agent AGENT")
-    if (mine := client.relay())["url"]:
-        say(f"You are {mine['fingerprint']}, at {mine['url']}")
-    if mine["error"]:
-        tell(mine["error"]["message"], "yellow")
+        echo("No peers. Add one with: threadline invite NAME --agent AGENT")
+    if (own_relay := client.relay())["url"]:
+        echo(f"You are {own_relay['fingerprint']}, at {own_relay['url']}")
+    if own_relay["error"]:
+        echo_err(own_relay["error"]["message"], "yellow")
     return None
 
 
-@click.group(cls=Family)
+@click.group(cls=Group)
 def peer() -> None:
     """Change what a peer may do: share, unshare, revoke.
 
@@ -175,8 +175,8 @@ def peer() -> None:
     """
 
 
-def _told(as_json: bool, changed: Peer) -> None:
-    reach = _listed(changed["shares"]) or "nothing"
+def _report_shares(as_json: bool, changed: Peer) -> None:
+    reach = _access_list(changed["shares"]) or "nothing"
     report(as_json, changed, f"{changed['name']} can reach: {reach}" + ", held" * changed["hold"])
 
 
@@ -196,12 +196,12 @@ def share(
     """Share agents, or change their access or limits. It holds at once."""
     if access and not agents:
         raise UsageError("bad_usage", "Say which agents get that access, with --agent.")
-    _told(
+    _report_shares(
         as_json,
         Client().share(name, agents, access or "read", hold=hold, rate=rate, day_usd=day_usd),
     )
     if access == "full":
-        tell(SHELL, "yellow")
+        echo_err(FULL_ACCESS_WARNING, "yellow")
 
 
 @peer.command()
@@ -213,7 +213,7 @@ def unshare(name: str, more: tuple[str, ...], agents: tuple[str, ...], as_json: 
     """Stop sharing agents. Their messages to them are cancelled."""
     if not (agents or more):
         raise UsageError("bad_usage", "Say which agents, with --agent.")
-    _told(as_json, Client().unshare(name, [*more, *agents]))
+    _report_shares(as_json, Client().unshare(name, [*more, *agents]))
 
 
 @peer.command()

@@ -13,20 +13,20 @@ import click
 
 from threadline.client import Approval, Client, Event, Receipt, ThreadlineError
 from threadline.core.text import one_line
-from threadline_cli.layout import fit
-from threadline_cli.output import paint, tell
+from threadline_cli.layout import truncate
+from threadline_cli.output import echo_err, style
 
-_ROUTINE = {"starting", "next", "confirmation", "answer", "child", "peer"}
+_ROUTINE_WAITS = {"starting", "next", "confirmation", "answer", "child", "peer"}
 _ERASE = "\r\x1b[K"
 
 
 class Progress:
-    def __init__(self, client: Client, *, quiet: bool, doing: str = "Sending") -> None:
+    def __init__(self, client: Client, *, quiet: bool, activity: str = "Sending") -> None:
         self._client, self._quiet = client, quiet
         self._live = not quiet and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
-        self._doing = doing
-        self._told = ""
-        self._asking: Approval | None = None  # The request that the message waits for.
+        self._activity = activity
+        self._last_reason = ""
+        self._approval: Approval | None = None  # The request that the message waits for.
         self._notes: SimpleQueue[str] = SimpleQueue()
         self._done = threading.Event()
         self._spinner = threading.Thread(target=self._spin, daemon=True)
@@ -47,24 +47,24 @@ class Progress:
         asks = waiting and waiting["code"] == "approval"
         if event and not asks:
             data = event["data"]
-            self._doing = data["text"] if "text" in data else f"{data['tool']} {data['detail']}"
+            self._activity = data["text"] if "text" in data else f"{data['tool']} {data['detail']}"
         elif waiting is None:
-            self._doing = "Working"
-        elif waiting["code"] in _ROUTINE:
-            self._doing = waiting["message"].rstrip(".")
+            self._activity = "Working"
+        elif waiting["code"] in _ROUTINE_WAITS:
+            self._activity = waiting["message"].rstrip(".")
         else:
-            self._doing = "Waiting"
-            if waiting["message"] != self._told:
+            self._activity = "Waiting"
+            if waiting["message"] != self._last_reason:
                 self.note(f"Waiting: {waiting['message']}")
-            self._told = waiting["message"]
-        self._asking = self._oldest_request(receipt["thread"]) if asks and self._live else None
+            self._last_reason = waiting["message"]
+        self._approval = self._oldest_request(receipt["thread"]) if asks and self._live else None
 
     def note(self, text: str) -> None:
         """On a line of its own, since it may hold a command to copy."""
         if self._live:
             self._notes.put(text)  # Only the spinner writes to a terminal.
         elif not self._quiet:
-            tell(text, "yellow")
+            echo_err(text, "yellow")
 
     def _erase(self) -> None:
         click.echo(_ERASE, nl=False, err=True)
@@ -78,10 +78,10 @@ class Progress:
         return None
 
     def _ask(self, approval: Approval) -> None:
-        from threadline_cli.asking import ask
+        from threadline_cli.approval_prompt import ask
 
         def still_wanted() -> bool:
-            return self._asking == approval and not self._done.is_set()
+            return self._approval == approval and not self._done.is_set()
 
         self._erase()
         ask(self._client, approval, still_wanted)
@@ -89,15 +89,17 @@ class Progress:
     def _spin(self) -> None:
         started, asked = time.monotonic(), None
         for frame in cycle("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"):
-            asking = self._asking
+            pending = self._approval
             while not self._notes.empty():
                 self._erase()
-                tell(self._notes.get(), "yellow")
-            if asking and asking != asked:
-                self._ask(asked := asking)
+                echo_err(self._notes.get(), "yellow")
+            if pending and pending != asked:
+                self._ask(asked := pending)
             minutes, seconds = divmod(int(time.monotonic() - started), 60)
             width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
-            line = fit(f"{frame} {minutes}:{seconds:02} {one_line(self._doing, width)}", width - 1)
-            click.echo(_ERASE + paint(line, dim=True), nl=False, err=True)
+            line = truncate(
+                f"{frame} {minutes}:{seconds:02} {one_line(self._activity, width)}", width - 1
+            )
+            click.echo(_ERASE + style(line, dim=True), nl=False, err=True)
             if self._done.wait(0.1):
                 return

@@ -4,7 +4,7 @@ import click
 
 from threadline.client import Client, UsageError
 from threadline.home import Home
-from threadline_cli.output import Family, json_option, report
+from threadline_cli.output import Group, json_option, report
 
 token_option = click.option(
     "--token",
@@ -15,7 +15,7 @@ token_option = click.option(
 _COUNT = click.IntRange(min=1)
 
 
-@click.group(cls=Family)
+@click.group(cls=Group)
 def relay() -> None:
     """Run or choose the server through which peers talk.
 

@@ -13,7 +13,7 @@ import click
 
 from threadline.client import Client, NotFoundError, Screen, ThreadlineError, UsageError
 from threadline.shapes import Pane
-from threadline_cli.output import Examples, json_option, names, report, tell, thread_argument
+from threadline_cli.output import Command, completer, echo_err, json_option, report, thread_argument
 from threadline_cli.progress import Progress
 
 detach_option = click.option(
@@ -37,7 +37,7 @@ def _terminal_of(pane: Pane) -> str:
     return os.fsdecode(done.stdout).strip()
 
 
-def _our_pane() -> Pane | None:
+def _own_pane() -> Pane | None:
     """TMUX_PANE alone may be inherited, as by an editor that was started from tmux."""
     socket, pane = os.environ.get("TMUX", "").rsplit(",", 2)[0], os.environ.get("TMUX_PANE")
     if socket and pane:
@@ -48,7 +48,7 @@ def _our_pane() -> Pane | None:
     return None
 
 
-def _become(command: list[str], env: dict[str, str]) -> NoReturn:
+def _exec(command: list[str], env: dict[str, str]) -> NoReturn:
     for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # By Python, and exec would pass that on.
         signal.signal(ignored, signal.SIG_DFL)
     try:
@@ -72,33 +72,33 @@ def _open(thread: str, ask: Callable[[Client, bool], Screen], detach: bool, as_j
     detach = detach or as_json
     if not (detach or (sys.stdin.isatty() and sys.stdout.isatty())):
         raise UsageError("no_terminal", "This needs a terminal. Without one, add --detach.")
-    client, ours = Client(), None if detach else _our_pane()
-    with Progress(client, quiet=as_json, doing="Opening") as progress:
+    client, own_pane = Client(), None if detach else _own_pane()
+    with Progress(client, quiet=as_json, activity="Opening") as progress:
         _follow_turn(client, thread, progress)
-        screen = ask(client, ours is not None)
+        screen = ask(client, own_pane is not None)
     env, shown = dict(os.environ), screen["thread"]
     name, pane = shown["name"] or shown["id"], shown["session"]["tmux"]
     if screen["command"]:
-        _become(screen["command"], env)
+        _exec(screen["command"], env)
     if pane is None:
         raise ThreadlineError("agent_exited", f"The session of {name} ended as it opened.")
     if detach:
         report(as_json, shown, f"Thread {name} is open. See it with: threadline attach {name}")
-    elif pane == ours:
-        tell(f"Thread {name} is suspended in this pane. Bring it back with: fg")
+    elif pane == own_pane:
+        echo_err(f"Thread {name} is suspended in this pane. Bring it back with: fg")
     else:
         _terminal_of(pane)  # Attaching to a server that doesn't answer would hang the terminal.
-        same_server = ours and ours["socket"] == pane["socket"]
+        same_server = own_pane and own_pane["socket"] == pane["socket"]
         if not same_server:
             env.pop("TMUX", None)  # Or tmux refuses to nest.
         verb = "switch-client" if same_server else "attach-session"
-        _become(["tmux", "-S", pane["socket"], verb, "-t", pane["pane"]], env)
+        _exec(["tmux", "-S", pane["socket"], verb, "-t", pane["pane"]], env)
 
 
-@click.command(cls=Examples)
+@click.command(cls=Command)
 @click.argument("args", nargs=-1, metavar="[-- ARGS]")
 @click.option(
-    "--name", "-n", required=True, shell_complete=names("threads"), help="The thread's name."
+    "--name", "-n", required=True, shell_complete=completer("threads"), help="The thread's name."
 )
 @detach_option
 @json_option
@@ -115,7 +115,7 @@ def claude(args: tuple[str, ...], name: str, detach: bool, as_json: bool) -> Non
     _open(name, lambda client, here: client.claude(name, args, own_pane=here), detach, as_json)
 
 
-@click.command(cls=Examples)
+@click.command(cls=Command)
 @thread_argument
 @detach_option
 @json_option

@@ -5,10 +5,17 @@ import click
 from threadline.client import Client
 from threadline.core.text import dollars
 from threadline.phrases import plural
-from threadline_cli.output import Examples, done, json_option, report, tell, thread_argument
+from threadline_cli.output import (
+    Command,
+    echo_err,
+    json_option,
+    report,
+    report_thread,
+    thread_argument,
+)
 
 
-@click.command(cls=Examples)
+@click.command(cls=Command)
 @thread_argument
 @click.option("--cancel-queued", is_flag=True, help="Cancel the messages that wait, too.")
 @json_option
@@ -26,7 +33,7 @@ def stop(thread: str, cancel_queued: bool, as_json: bool) -> None:
     if stopped["activity"] != "stopped":
         waiting = plural(stopped["queued"], "queued message") if stopped["queued"] else "a message"
         after = f"It starts again for {waiting}; --cancel-queued prevents that."
-    done(as_json, stopped, f"Stopped {{}}. {after}")
+    report_thread(as_json, stopped, f"Stopped {{}}. {after}")
 
 
 _PAUSES = {"login", "usage_limit", "backoff", "restarting", "launch_failed"}
@@ -38,30 +45,32 @@ _RAISED = {
 }
 
 
-@click.command("continue", cls=Examples)
+@click.command("continue", cls=Command)
 @thread_argument
 @click.option("--budget", type=float, metavar="USD", help="Let it spend so much more.")
 @json_option
-def go_on(thread: str, budget: float | None, as_json: bool) -> None:
+def continue_thread(thread: str, budget: float | None, as_json: bool) -> None:
     """Let a paused thread go on, past a limit or a lapsed login.
 
     \b
       threadline continue login --budget 10
       claude auth login && threadline continue login
     """
-    now = Client().continue_thread(thread, budget=budget)
-    waited = now["waited_on"]
+    continued = Client().continue_thread(thread, budget=budget)
+    waited = continued["waited_on"]
     if waited is None or waited["code"] == "starting":
-        said = ["Thread {} wasn't paused."]
+        sentences = ["Thread {} wasn't paused."]
     elif waited["code"] in _PAUSES:
-        said = ["Thread {} goes on."]
+        sentences = ["Thread {} goes on."]
     else:
-        said = ["Thread {} waits for something else.", waited["message"]]
-    said += [_RAISED[name].format(dollars(usd)) for name, usd in now["raised_usd"].items()]
-    done(as_json, now, " ".join(said))
+        sentences = ["Thread {} waits for something else.", waited["message"]]
+    sentences += [
+        _RAISED[name].format(dollars(usd)) for name, usd in continued["raised_usd"].items()
+    ]
+    report_thread(as_json, continued, " ".join(sentences))
 
 
-@click.command(cls=Examples)
+@click.command(cls=Command)
 @thread_argument
 @json_option
 def reset(thread: str, as_json: bool) -> None:
@@ -72,13 +81,15 @@ def reset(thread: str, as_json: bool) -> None:
 
     A running turn is cancelled. Messages that wait go to the new session.
     """
-    done(as_json, Client().reset(thread), "Reset {}. Its next session starts from its history.")
+    report_thread(
+        as_json, Client().reset(thread), "Reset {}. Its next session starts from its history."
+    )
 
 
 _SOURCES = {"first_line": "From its first line.", "model": "From a model.", "owner": "Set by you."}
 
 
-@click.command(cls=Examples)
+@click.command(cls=Command)
 @thread_argument
 @click.argument("text", required=False)
 @json_option
@@ -90,13 +101,13 @@ def title(thread: str, text: str | None, as_json: bool) -> None:
       threadline title login "Slow login on staging"
     """
     shown = Client().show(thread) if text is None else Client().set_title(thread, text)
-    told = {"id": shown["id"], "title": shown["title"], "title_source": shown["title_source"]}
-    report(as_json, told, shown["title"])
+    fields = {"id": shown["id"], "title": shown["title"], "title_source": shown["title_source"]}
+    report(as_json, fields, shown["title"])
     if not as_json:
-        tell(_SOURCES[shown["title_source"]], dim=True)
+        echo_err(_SOURCES[shown["title_source"]], dim=True)
 
 
-@click.command(cls=Examples)
+@click.command(cls=Command)
 @thread_argument
 @json_option
 def archive(thread: str, as_json: bool) -> None:
@@ -105,10 +116,10 @@ def archive(thread: str, as_json: bool) -> None:
     \b
       threadline archive login
     """
-    done(as_json, Client().archive(thread), "Archived {}. A new message reopens it.")
+    report_thread(as_json, Client().archive(thread), "Archived {}. A new message reopens it.")
 
 
-@click.command(cls=Examples)
+@click.command(cls=Command)
 @thread_argument
 @json_option
 def pin(thread: str, as_json: bool) -> None:
@@ -117,10 +128,10 @@ def pin(thread: str, as_json: bool) -> None:
     \b
       threadline pin t-3f9a
     """
-    done(as_json, Client().pin(thread), "Pinned {}.")
+    report_thread(as_json, Client().pin(thread), "Pinned {}.")
 
 
-@click.command(cls=Examples)
+@click.command(cls=Command)
 @thread_argument
 @json_option
 def unpin(thread: str, as_json: bool) -> None:
@@ -129,10 +140,10 @@ def unpin(thread: str, as_json: bool) -> None:
     \b
       threadline unpin t-3f9a
     """
-    done(as_json, Client().unpin(thread), "Unpinned {}.")
+    report_thread(as_json, Client().unpin(thread), "Unpinned {}.")
 
 
-@click.command(cls=Examples)
+@click.command(cls=Command)
 @thread_argument
 @json_option
 def delete(thread: str, as_json: bool) -> None:
@@ -143,7 +154,7 @@ def delete(thread: str, as_json: bool) -> None:
 
     The agent's own transcript stays where it is, and so does a worktree with unmerged work.
     """
-    deleted, said = Client().delete(thread), "Deleted {}."
+    deleted, text = Client().delete(thread), "Deleted {}."
     if kept := deleted["worktree"]:
-        said += f" Its unmerged work stays, on branch {kept['branch']} in {kept['path']}."
-    done(as_json, deleted, said)
+        text += f" Its unmerged work stays, on branch {kept['branch']} in {kept['path']}."
+    report_thread(as_json, deleted, text)

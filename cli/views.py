@@ -26,13 +26,13 @@ from threadline.shapes import Message, Remark
 from threadline_cli.changes import diff, print_changes
 from threadline_cli.layout import Cell, ago, clock, short_path, table
 from threadline_cli.output import (
-    Examples,
+    Command,
+    completer,
+    echo,
+    echo_err,
     json_option,
-    names,
-    paint,
     report,
-    say,
-    tell,
+    style,
     thread_argument,
 )
 
@@ -48,7 +48,7 @@ _COLOURS = {
 }
 
 
-def _moment(when: str) -> float:
+def _parse_since(when: str) -> float:
     word = when.strip().lower()
     with suppress(UsageError):
         word = str(parse_day(word))
@@ -81,7 +81,7 @@ def _row(thread: Thread) -> list[Cell]:
     ]
 
 
-@click.command(cls=Examples)
+@click.command(cls=Command)
 @click.option("--here", is_flag=True, help="Only those in this folder.")
 @click.option("--tree", is_flag=True, help="Draw children under their parents.")
 @click.option("--since", metavar="WHEN", help="Only those active since 2h, yesterday, 2026-12-25…")
@@ -108,22 +108,22 @@ def threads(
     client = Client()
     found = client.threads(
         folder="." if here else None,
-        since=_moment(since) if since else None,
+        since=_parse_since(since) if since else None,
         search=search,
         archived=archived,
         limit=limit + 1,
     )
     if found[limit:]:
-        tell(f"Only the latest {limit} are listed. Raise --limit for more.", "yellow")
+        echo_err(f"Only the latest {limit} are listed. Raise --limit for more.", "yellow")
     found = _with_children(client, found[:limit]) if tree else found[:limit]
     if as_json:
         report(True, found)
     elif found:
-        _list(found, tree)
+        _print_threads(found, tree)
     elif here or since or search:
-        say("No thread matches.")
+        echo("No thread matches.")
     else:
-        say('No threads. Start one with: threadline send . "Hello" --wait')
+        echo('No threads. Start one with: threadline send . "Hello" --wait')
 
 
 def _with_children(client: Client, found: list[Thread]) -> list[Thread]:
@@ -137,64 +137,64 @@ def _with_children(client: Client, found: list[Thread]) -> list[Thread]:
     return found
 
 
-def _tree(
-    by_id: dict[str, Thread], thread: Thread, twig: str = "", stem: str = ""
+def _tree_rows(
+    by_id: dict[str, Thread], thread: Thread, prefix: str = "", indent: str = ""
 ) -> Iterator[list[Cell]]:
     (name, colour), *rest = _row(thread)
-    yield [(twig + name, colour), *rest]
+    yield [(prefix + name, colour), *rest]
     children = [by_id[child] for child in thread["children"] if child in by_id]
     for child in children:
         last = child is children[-1]
-        yield from _tree(
-            by_id, child, stem + ("└ " if last else "├ "), stem + ("  " if last else "│ ")
+        yield from _tree_rows(
+            by_id, child, indent + ("└ " if last else "├ "), indent + ("  " if last else "│ ")
         )
 
 
-def _list(found: list[Thread], tree: bool) -> None:
+def _print_threads(found: list[Thread], tree: bool) -> None:
     by_id = {thread["id"]: thread for thread in found} if tree else {}
-    rows = [row for one in found if one["parent"] not in by_id for row in _tree(by_id, one)]
+    rows = [row for item in found if item["parent"] not in by_id for row in _tree_rows(by_id, item)]
     headings = "THREAD STATE UNREAD AGENT MSGS CHANGES FINDINGS COST ACTIVE TITLE"
     table(headings.split(), rows)
     for thread in found:
         if thread["activity"] == "waiting" and thread["waiting_on"]:
             why = f"{thread['name'] or thread['id']} is waiting: {thread['waiting_on']['message']}"
-            click.echo(paint(why, "yellow"))
+            click.echo(style(why, "yellow"))
 
 
-def _quote(text: str) -> None:
+def _print_quoted(text: str) -> None:
     # Indented, so that no text can pass for one of our headings.
-    for line in paint(text).strip("\n").split("\n"):
+    for line in style(text).strip("\n").split("\n"):
         click.echo(f"  {line}".rstrip())
 
 
 def _byline(agent: str, colour: str, at: str, about: str, unread: bool) -> str:
-    line = paint(agent, colour, bold=True) + paint(f"  {clock(at)} · {about}", dim=True)
-    return line + (paint("  ● unread", "magenta") if unread else "")
+    line = style(agent, colour, bold=True) + style(f"  {clock(at)} · {about}", dim=True)
+    return line + (style("  ● unread", "magenta") if unread else "")
 
 
-def _remark(remark: Remark, agent: str) -> None:
+def _print_remark(remark: Remark, agent: str) -> None:
     click.echo("\n" + _byline(agent, "green", remark["at"], "unasked", remark["unread"]))
-    _quote(remark["text"])
+    _print_quoted(remark["text"])
 
 
-def _message(message: Message, agent: str) -> None:
+def _print_message(message: Message, agent: str) -> None:
     kind = "" if message["kind"] == "request" else f" · {message['kind']}"
     sent = f"  {clock(message['created_at'])} · {message['id']}{kind}"
-    click.echo(f"\n{paint(sender(message), 'blue', bold=True)}{paint(sent, dim=True)}")
-    _quote(message["text"])
+    click.echo(f"\n{style(sender(message), 'blue', bold=True)}{style(sent, dim=True)}")
+    _print_quoted(message["text"])
     colour = "red" if message["error"] else _COLOURS.get(message["state"], "yellow")
     click.echo(_byline(agent, colour, message["updated_at"], facts(message), message["unread"]))
     if message["reply"]:
-        _quote(message["reply"])
+        _print_quoted(message["reply"])
     for line in artifacts(message):
-        _quote(line)
+        _print_quoted(line)
     for reason in filter(None, [message["waiting_on"], message["error"]]):
-        click.echo(paint(f"  {reason['message']}", colour))
+        click.echo(style(f"  {reason['message']}", colour))
     for warning in warnings(message):
-        click.echo(paint(f"  {warning}", "yellow"))
+        click.echo(style(f"  {warning}", "yellow"))
 
 
-@click.command(cls=Examples)
+@click.command(cls=Command)
 @thread_argument
 @json_option
 def show(thread: str, as_json: bool) -> None:
@@ -208,32 +208,32 @@ def show(thread: str, as_json: bool) -> None:
     if as_json:
         return report(True, shown)
     session = shown["session"]
-    click.echo(f"{paint(shown['name'] or shown['id'], bold=True)}  {paint(shown['title'])}")
+    click.echo(f"{style(shown['name'] or shown['id'], bold=True)}  {style(shown['title'])}")
     about = [short_path(shown["folder"]), f"{shown['access']} access"] if shown["folder"] else []
     about += [f"with peer {shown['peer']}"] if shown["peer"] else []
     about += [plural(shown["message_count"], "message"), price(shown["cost"])]
-    click.echo(paint(*_status(shown)) + paint(" · ".join(["", *filter(None, about)]), dim=True))
+    click.echo(style(*_status(shown)) + style(" · ".join(["", *filter(None, about)]), dim=True))
     ids = [f"thread {shown['id']}", session["id"] and f"session {session['id']}"]
     ids.append(f"pid {session['pid']}" if session["pid"] else None)
-    click.echo(paint(" · ".join(filter(None, ids)), dim=True))
+    click.echo(style(" · ".join(filter(None, ids)), dim=True))
     family = [shown["parent"] and f"child of {shown['parent']}"]
     family.append(f"children {', '.join(shown['children'])}" if shown["children"] else None)
     family.append(f"branch {shown['worktree']['branch']}" if shown["worktree"] else None)
     if any(family):
-        click.echo(paint(" · ".join(filter(None, family)), dim=True))
+        click.echo(style(" · ".join(filter(None, family)), dim=True))
     if "audit" in shown:
-        click.echo(paint(f"Audit: {shown['audit']}", dim=True))
+        click.echo(style(f"Audit: {shown['audit']}", dim=True))
     if "memory" in shown:
-        click.echo(paint(memory_line(shown["memory"]), dim=True))
+        click.echo(style(memory_line(shown["memory"]), dim=True))
     if shown["always_allowed"]:
-        click.echo(paint(f"always allowed: {', '.join(shown['always_allowed'])}", dim=True))
+        click.echo(style(f"always allowed: {', '.join(shown['always_allowed'])}", dim=True))
     agent, remarks = shown["agent"] or shown["harness"], shown["remarks"]
     for message in shown["messages"]:
         while remarks and remarks[0]["at"] < message["created_at"]:
-            _remark(remarks.pop(0), agent)
-        _message(message, agent)
+            _print_remark(remarks.pop(0), agent)
+        _print_message(message, agent)
     for remark in remarks:
-        _remark(remark, agent)
+        _print_remark(remark, agent)
     if changed(shown["changes"]):
         click.echo()
         print_changes(shown["changes"])
@@ -251,8 +251,8 @@ def _describe(event: Event) -> str:
     return one_line(" ".join(filter(None, [*words, reason.get("message")])), 300)
 
 
-@click.command(cls=Examples)
-@click.argument("thread", required=False, shell_complete=names("threads"))
+@click.command(cls=Command)
+@click.argument("thread", required=False, shell_complete=completer("threads"))
 @json_option
 def watch(thread: str | None, as_json: bool) -> None:
     """Follow what happens, in one thread or in all, until Ctrl-C.
@@ -267,9 +267,9 @@ def watch(thread: str | None, as_json: bool) -> None:
             continue
         colour = "red" if event["data"].get("error") else _COLOURS.get(event["kind"])
         parts = [
-            paint(clock(event["at"]), dim=True),
-            paint(event["name"] or event["thread"], bold=True),
-            paint(f"{event['kind']:<9}", colour),
-            paint(_describe(event)),
+            style(clock(event["at"]), dim=True),
+            style(event["name"] or event["thread"], bold=True),
+            style(f"{event['kind']:<9}", colour),
+            style(_describe(event)),
         ]
         click.echo("  ".join(parts).rstrip())

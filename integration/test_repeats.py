@@ -21,18 +21,18 @@ ANSWERED = script({"type": "answer", "text": "done"})
 def losing_answers(world, meanwhile=lambda: None):
     """The daemon handles each request of the client, and the first answer to each is lost."""
     transport, lost = world.client._transport, []
-    ask = transport.ask
+    ask = transport.call_once
 
     def ask_and_lose(method, path, *arguments, **options):
         answer = ask(method, path, *arguments, **options)
         if method == "GET" or (lost and lost.pop()):
             return answer
-        with mock.patch.object(transport, "ask", ask):
+        with mock.patch.object(transport, "call_once", ask):
             meanwhile()
         lost.append(path)
         raise Unreachable
 
-    with mock.patch.object(transport, "ask", ask_and_lose):
+    with mock.patch.object(transport, "call_once", ask_and_lose):
         yield
 
 

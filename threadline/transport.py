@@ -17,8 +17,8 @@ from typing import Any
 from threadline.core.errors import NotFoundError, ThreadlineError, UsageError
 from threadline.home import Home, build
 
-PATIENCE = 120  # Seconds for the daemon to answer, start or stop.
-TRIES = 10
+DAEMON_TIMEOUT = 120  # Seconds for the daemon to answer, start or stop.
+MAX_ATTEMPTS = 10
 
 _ERRORS = {400: UsageError, 404: NotFoundError}
 
@@ -30,19 +30,19 @@ class Unreachable(Exception):
 class Transport:
     def __init__(self, home: Home) -> None:
         self.home = home
-        self._build = f"Threadline-Build: {json.dumps(build())}\r\n"
+        self._build_header = f"Threadline-Build: {json.dumps(build())}\r\n"
 
     def call(self, method: str, path: str, body: object = None, *, slow: bool = False) -> Any:
         """Repeats the request if the daemon dies. The key marks it as the same request."""
         key = None if method == "GET" else os.urandom(16).hex()
-        for _ in range(TRIES):
+        for _ in range(MAX_ATTEMPTS):
             try:
-                return self.ask(method, path, body, slow=slow, key=key)
+                return self.call_once(method, path, body, slow=slow, key=key)
             except Unreachable:
                 self.start()
         raise ThreadlineError("no_daemon", f"The daemon keeps dying. See {self.home.log}.")
 
-    def ask(
+    def call_once(
         self,
         method: str,
         path: str,
@@ -53,16 +53,16 @@ class Transport:
     ) -> Any:
         """Only of a daemon that already runs. A slow request has no time limit."""
         try:
-            return next(self.lines(method, path, body, lambda: PATIENCE, slow=slow, key=key))
+            return next(self.lines(method, path, body, lambda: DAEMON_TIMEOUT, slow=slow, key=key))
         except TimeoutError:
-            raise self.stuck() from None
+            raise self.no_answer_error() from None
 
     def lines(
         self,
         method: str,
         path: str,
         body: object,
-        patience: Callable[[], float | None],
+        line_timeout: Callable[[], float | None],
         *,
         slow: bool = False,
         key: str | None = None,
@@ -73,23 +73,23 @@ class Transport:
         except UnicodeEncodeError:
             why = "A name, path, argument or variable isn't UTF-8 text. Rename or unset it."
             raise UsageError("not_text", why) from None
-        headers = self._build + (f"Idempotency-Key: {key}\r\n" if key else "")
+        headers = self._build_header + (f"Idempotency-Key: {key}\r\n" if key else "")
         head = f"{method} {path} HTTP/1.0\r\n{headers}Content-Length: {len(data)}\r\n\r\n"
         with self._connection() as connection, connection.makefile("rb") as response:
             connection.sendall(head.encode() + data)
-            connection.settimeout(None if slow else PATIENCE)
+            connection.settimeout(None if slow else DAEMON_TIMEOUT)
             status = response.readline().split()[1:2]
             while response.readline().strip():
                 pass
             while (line := response.readline()).endswith(b"\n"):
                 if status == [b"426"]:
-                    self._replace()
+                    self._upgrade_daemon()
                     break
                 value = json.loads(line)
                 if isinstance(value, dict) and value.keys() == {"error"}:
                     raise _ERRORS.get(int(status[0]), ThreadlineError)(**value["error"])
                 yield value
-                connection.settimeout(patience())
+                connection.settimeout(line_timeout())
         raise Unreachable
 
     def listening(self) -> bool:
@@ -118,12 +118,10 @@ class Transport:
                     input=b"",
                     capture_output=True,
                     start_new_session=True,
-                    timeout=PATIENCE,
+                    timeout=DAEMON_TIMEOUT,
                 )
             except subprocess.TimeoutExpired:
-                why = (
-                    f"The daemon hasn't finished starting after {PATIENCE} s. See {self.home.log}."
-                )
+                why = f"The daemon hasn't finished starting after {DAEMON_TIMEOUT} s. See {self.home.log}."
                 raise ThreadlineError("no_daemon", why) from None
         if done.stdout:
             raise ThreadlineError(**json.loads(done.stdout))
@@ -132,10 +130,10 @@ class Transport:
             raise ThreadlineError("no_daemon", f"The daemon can't start: {why}")
 
     def wait_until(self, condition: Callable[[], bool]) -> None:
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + DAEMON_TIMEOUT
         while not condition():
             if time.monotonic() > deadline:
-                raise self.stuck()
+                raise self.no_answer_error()
             time.sleep(0.02)
 
     def holds_lock(self, pid: int) -> bool:
@@ -147,18 +145,18 @@ class Transport:
                 return lock.read().strip() == str(pid)
         return False
 
-    def _replace(self) -> None:
+    def _upgrade_daemon(self) -> None:
         """An older daemon becomes this installation, keeping its pid and its environment."""
-        self._build = ""
+        self._build_header = ""
         try:
-            pid = self.ask("POST", "/v1/daemon/restart", {"python": sys.executable})["pid"]
+            pid = self.call_once("POST", "/v1/daemon/restart", {"python": sys.executable})["pid"]
         except ThreadlineError as error:
             if error.code == "owner_only":  # A session makes do with the older one.
                 return
             raise
         self.wait_until(lambda: self.listening() or not self.holds_lock(pid))
 
-    def stuck(self) -> ThreadlineError:
+    def no_answer_error(self) -> ThreadlineError:
         why = f"The daemon doesn't answer. Kill it: its pid is in {self.home.lock}."
         return ThreadlineError("no_daemon", why)
 
@@ -174,7 +172,7 @@ class Transport:
                     remedy = "Run it outside the sandbox, or use Threadline's MCP tools."
                     raise ThreadlineError("no_daemon", f"{why} {remedy}") from None
                 raise Unreachable from None
-            connection.settimeout(PATIENCE)
+            connection.settimeout(DAEMON_TIMEOUT)
             try:
                 yield connection
             except ConnectionError:

@@ -12,10 +12,10 @@ from threadline.home import Home
 from threadline.transport import Transport, Unreachable
 
 
-def path_of(kind: str, word: str, action: str = "") -> str:
-    if not word:
+def path_of(kind: str, name: str, action: str = "") -> str:
+    if not name:
         raise UsageError("bad_usage", f"An empty word names no {kind[:-1]}. Give its id.")
-    return f"/v1/{kind}/{quote(os.fsencode(word), safe='')}{action}"
+    return f"/v1/{kind}/{quote(os.fsencode(name), safe='')}{action}"
 
 
 def query_of(**values: object) -> str:

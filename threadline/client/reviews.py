@@ -8,7 +8,7 @@ from typing import cast
 from threadline.client.base import Base, path_of
 from threadline.shapes import Finding, Review
 
-_GRACE = 5  # Seconds past a review's limit in which a running daemon has ended it.
+_OVERDUE_TIMEOUT = 5  # Seconds past a review's limit in which a running daemon has ended it.
 
 
 class Reviews(Base):
@@ -49,17 +49,19 @@ class Reviews(Base):
         while True:
             left = datetime.fromisoformat(review["ends_at"]).timestamp() - time.time()
             try:
-                for line in self._follow(lambda: path, time.monotonic() + max(left, 0) + _GRACE):
-                    was, review = review, cast(Review, line.get("review", review))
+                for line in self._follow(
+                    lambda: path, time.monotonic() + max(left, 0) + _OVERDUE_TIMEOUT
+                ):
+                    previous, review = review, cast(Review, line.get("review", review))
                     if review["state"] not in ("waiting", "open"):
                         return review
                     if on_change:
                         on_change(review)
-                    if review["ends_at"] != was["ends_at"]:
+                    if review["ends_at"] != previous["ends_at"]:
                         break
             except TimeoutError:
                 if overdue:
-                    raise self._transport.stuck() from None
+                    raise self._transport.no_answer_error() from None
                 overdue = True
                 self._transport.start()  # One that was stopped is needed to end it.
 

@@ -47,7 +47,7 @@ class Setup(Base):
 
     def daemon_status(self) -> DaemonStatus:
         try:
-            return cast(DaemonStatus, self._transport.ask("GET", "/v1/daemon"))
+            return cast(DaemonStatus, self._transport.call_once("GET", "/v1/daemon"))
         except Unreachable:
             return {"running": False, "pid": None}
 
@@ -57,6 +57,6 @@ class Setup(Base):
     def stop_daemon(self) -> DaemonStatus:
         """Returns once it has gone. The agents go on."""
         with suppress(Unreachable):
-            pid = self._transport.ask("POST", "/v1/daemon/stop")["pid"]
+            pid = self._transport.call_once("POST", "/v1/daemon/stop")["pid"]
             self._transport.wait_until(lambda: not self._transport.holds_lock(pid))
         return {"running": False, "pid": None}

@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 from threadline.core.errors import UsageError
 from threadline.core.text import MAX_MESSAGE_BYTES, not_text, too_large
-from threadline_cli.output import tell
+from threadline_cli.output import echo_err
 
 _STDIN = 0
 _NOT_READ = (
@@ -61,10 +61,10 @@ def noting_unread_input(files: Sequence[BinaryIO]) -> Iterator[None]:
     The second look is for a program that is slow to write to the pipe.
     """
     if noted := _holds_unread_data(files):
-        tell(_NOT_READ, "yellow")
+        echo_err(_NOT_READ, "yellow")
     yield
     if not noted and _holds_unread_data(files):
-        tell(_NOT_READ, "yellow")
+        echo_err(_NOT_READ, "yellow")
 
 
 def _holds_unread_data(files: Sequence[BinaryIO]) -> bool:

@@ -14,7 +14,7 @@ import click
 from threadline.client import Approval, Client, ThreadlineError
 from threadline.core.durations import format_duration
 from threadline.core.text import spelled_out
-from threadline_cli.output import paint, tell
+from threadline_cli.output import echo_err, style
 
 
 def describe(approval: Approval) -> str:
@@ -22,15 +22,15 @@ def describe(approval: Approval) -> str:
     left = datetime.fromisoformat(approval["expires_at"]).timestamp() - time.time()
     what = f"asks to use {approval['tool']}" if approval["kind"] == "tool" else "has a held message"
     lines = [
-        paint(f"{approval['name'] or approval['thread']} {what}", bold=True)
-        + paint(f"  {approval['id']} · expires in {format_duration(left)}", dim=True)
+        style(f"{approval['name'] or approval['thread']} {what}", bold=True)
+        + style(f"  {approval['id']} · expires in {format_duration(left)}", dim=True)
     ]
     for name, value in approval["input"].items():
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         lines.append(spelled_out(f"  {name}: {text}").replace("\n", "\n    | "))
     if approval["rules"]:
         rules = spelled_out(", ".join(approval["rules"])).replace("\n", r"\n")
-        lines.append(paint(f"  always would allow {rules}", dim=True))
+        lines.append(style(f"  always would allow {rules}", dim=True))
     return "\n".join(lines)
 
 
@@ -45,12 +45,12 @@ def ask(client: Client, approval: Approval, still_wanted: Callable[[], bool]) ->
         answer = None
         while answer not in ("y", "yes", "a", "always", "n", "no"):
             always = " [a]lways," if approval["rules"] else ""
-            click.echo(paint(f"Allow it? [y]es,{always} [n]o: ", "yellow"), nl=False, err=True)
+            click.echo(style(f"Allow it? [y]es,{always} [n]o: ", "yellow"), nl=False, err=True)
             while not select.select([keyboard], [], [], 0.1)[0]:
                 if not still_wanted():
-                    return tell("settled elsewhere.")
+                    return echo_err("settled elsewhere.")
             if not (typed := keyboard.read(4096)):
-                return tell("")
+                return echo_err("")
             answer = typed.decode(errors="replace").strip().lower()
         try:
             if answer[0] == "n":
@@ -58,4 +58,4 @@ def ask(client: Client, approval: Approval, still_wanted: Callable[[], bool]) ->
             else:
                 client.approve(approval["id"], always=answer[0] == "a")
         except ThreadlineError as error:
-            tell(error.message, "red")
+            echo_err(error.message, "red")
