@@ -1,4 +1,4 @@
-"""Where everything lives. Paths are strings because `send` imports this and must start fast."""
+"""The paths of Threadline's files. They are strings: pathlib would slow the start of `send`."""
 
 import errno
 import os
@@ -13,12 +13,14 @@ _MAX_SOCKET_PATH = 100  # macOS allows 103 bytes and Linux 107.
 
 
 def build() -> list[int]:
-    """Orders installations: by version, and within one by when it was installed."""
+    """A key that orders installations: by version, then by the time of installation."""
     version = re.findall(r"\d+", threadline.__version__)[:3]
     return [*map(int, version), int(os.stat(threadline.__file__).st_mtime)]
 
 
 class Home:
+    """The folder that holds one daemon's config, database, log and sockets."""
+
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         chosen = path or os.environ.get("THREADLINE_HOME") or "~/.threadline"
         self.path = os.path.realpath(os.path.expanduser(chosen))
@@ -31,7 +33,7 @@ class Home:
         return os.path.join(self.path, *parts)
 
     def empty_folder(self) -> str:
-        """For a task. A thread's own folder has settings, which could name programs to run."""
+        """A folder for model tasks. Settings in a thread's own folder could run programs."""
         os.makedirs(path := self.join("empty"), exist_ok=True)
         return path
 
@@ -54,7 +56,7 @@ class Home:
             why = f"Can't write in {self.path}: the disk is full. Free some space and try again."
             return ThreadlineError("disk_full", why)
         why = f"Can't use {error.filename or self.path}: {error.strerror}."
-        return ThreadlineError("bad_home", f"{why} Mend that, or set THREADLINE_HOME elsewhere.")
+        return ThreadlineError("bad_home", f"{why} Fix that, or set THREADLINE_HOME elsewhere.")
 
     @property
     def socket(self) -> str:
@@ -75,7 +77,7 @@ class Home:
 
 
 def private_folder(path: str) -> str:
-    """Makes or checks a folder in a shared place, where someone else could have made it first."""
+    """Makes a private folder in a shared place, and refuses one that others could control."""
     os.makedirs(path, mode=0o700, exist_ok=True)
     found = os.lstat(path)
     if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:

@@ -1,4 +1,4 @@
-"""The public shapes in words, the same in the terminal and in the page."""
+"""Describes the public shapes in words, for both the terminal and the web page."""
 
 import json
 
@@ -17,10 +17,9 @@ def price(cost: Cost | None) -> str:
 def changed(changes: Changes | None) -> str:
     if not changes or not changes["total_files"]:
         return "not tracked" if changes and changes["estimated"] else ""
-    counts = (
-        f"{plural(changes['total_files'], 'file')} +{changes['additions']} -{changes['deletions']}"
-    )
-    return counts + " (estimated)" * changes["estimated"] + " (overlap)" * changes["overlap"]
+    files = plural(changes["total_files"], "file")
+    notes = [f"({note})" for note in ("estimated", "overlap") if changes.get(note)]
+    return " ".join([files, f"+{changes['additions']}", f"-{changes['deletions']}", *notes])
 
 
 def facts(receipt: Receipt) -> str:
@@ -37,8 +36,8 @@ def artifacts(receipt: Receipt) -> list[str]:
     for artifact in receipt["artifacts"]:
         lines.append(f"Artifact {artifact['name'] or artifact['id']}:")
         for part in artifact["parts"]:
-            said = part.get("text", part.get("path", part.get("url")))
-            lines.append(json.dumps(part["data"], ensure_ascii=False) if said is None else said)
+            text = part.get("text", part.get("path", part.get("url")))
+            lines.append(json.dumps(part["data"], ensure_ascii=False) if text is None else text)
     return lines
 
 
@@ -56,10 +55,10 @@ def warnings(receipt: Receipt) -> list[str]:
 
 
 def worker(thread: Thread) -> str:
-    """Its agent or its folder, and the peer that it works for."""
+    """The thread's agent or folder, and the peer that the thread works for."""
     folder = thread["worktree"]["source"] if thread["worktree"] else thread["folder"]
-    guest = f" for {thread['peer']}" if thread["peer"] and folder else ""
-    return (thread["agent"] or folder.rpartition("/")[2] + "/") + guest
+    peer = f" for {thread['peer']}" if thread["peer"] and folder else ""
+    return (thread["agent"] or folder.rpartition("/")[2] + "/") + peer
 
 
 def sender(message: Message) -> str:

@@ -1,4 +1,4 @@
-"""Reaches the daemon, and starts it if need be.
+"""Reaches the daemon, and starts it if necessary.
 
 HTTP/1.0 is written by hand: importing http.client would take longer than a whole send.
 """
@@ -28,13 +28,15 @@ class Unreachable(Exception):
 
 
 class Transport:
+    """Sends requests to the daemon of one home, over its Unix socket."""
+
     def __init__(self, home: Home) -> None:
         self.home = home
         self._build_header = f"Threadline-Build: {json.dumps(build())}\r\n"
 
     def call(self, method: str, path: str, body: object = None, *, slow: bool = False) -> Any:
-        """Repeats the request if the daemon dies. The key marks it as the same request."""
-        key = None if method == "GET" else os.urandom(16).hex()
+        """Makes a request, and repeats it under the same idempotency key if the daemon dies."""
+        key = "" if method == "GET" else os.urandom(16).hex()
         for _ in range(MAX_ATTEMPTS):
             try:
                 return self.call_once(method, path, body, slow=slow, key=key)
@@ -43,15 +45,9 @@ class Transport:
         raise ThreadlineError("no_daemon", f"The daemon keeps dying. See {self.home.log}.")
 
     def call_once(
-        self,
-        method: str,
-        path: str,
-        body: object = None,
-        *,
-        slow: bool = False,
-        key: str | None = None,
+        self, method: str, path: str, body: object = None, *, slow: bool = False, key: str = ""
     ) -> Any:
-        """Only of a daemon that already runs. A slow request has no time limit."""
+        """Makes a request without starting a daemon. A `slow` request has no time limit."""
         try:
             return next(self.lines(method, path, body, lambda: DAEMON_TIMEOUT, slow=slow, key=key))
         except TimeoutError:
@@ -65,9 +61,9 @@ class Transport:
         line_timeout: Callable[[], float | None],
         *,
         slow: bool = False,
-        key: str | None = None,
+        key: str = "",
     ) -> Iterator[Any]:
-        """The response's JSON lines. The caller stops at the last; an early end is a death."""
+        """Yields the response's JSON lines. Reading past the last raises Unreachable."""
         try:
             data = b"" if body is None else json.dumps(body, ensure_ascii=False).encode()
         except UnicodeEncodeError:
@@ -104,11 +100,11 @@ class Transport:
         import subprocess
 
         with self._usable_home(), open(self.home.join("start.lock"), "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)  # Of many first commands, one starts it.
+            fcntl.flock(lock, fcntl.LOCK_EX)  # Of concurrent commands, only one starts a daemon.
             if self.listening():
                 return
             env = {**os.environ, "THREADLINE_HOME": self.home.path}
-            env.pop("THREADLINE_LAUNCH", None)  # Or it would be reaped with the calling agent.
+            env.pop("THREADLINE_LAUNCH", None)  # Or the daemon would end with a calling agent.
             # The daemon closes its output once it listens, or writes there why it can't.
             try:
                 done = subprocess.run(
@@ -121,11 +117,11 @@ class Transport:
                     timeout=DAEMON_TIMEOUT,
                 )
             except subprocess.TimeoutExpired:
-                why = f"The daemon hasn't finished starting after {DAEMON_TIMEOUT} s. See {self.home.log}."
-                raise ThreadlineError("no_daemon", why) from None
+                why = f"The daemon hasn't finished starting after {DAEMON_TIMEOUT} s."
+                raise ThreadlineError("no_daemon", f"{why} See {self.home.log}.") from None
         if done.stdout:
             raise ThreadlineError(**json.loads(done.stdout))
-        if done.returncode > 0:  # One that was killed as it started is simply started again.
+        if done.returncode > 0:  # If a signal killed the daemon, the caller tries again.
             why = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             raise ThreadlineError("no_daemon", f"The daemon can't start: {why}")
 
@@ -137,7 +133,7 @@ class Transport:
             time.sleep(0.02)
 
     def holds_lock(self, pid: int) -> bool:
-        """Whether that daemon still has the home. Unlike its pid, a lock ends with it."""
+        """Whether that daemon still holds the home's lock. A pid can outlive its daemon."""
         with open(self.home.lock) as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -146,12 +142,12 @@ class Transport:
         return False
 
     def _upgrade_daemon(self) -> None:
-        """An older daemon becomes this installation, keeping its pid and its environment."""
+        """Restarts an older daemon as this installation, keeping its pid and environment."""
         self._build_header = ""
         try:
             pid = self.call_once("POST", "/v1/daemon/restart", {"python": sys.executable})["pid"]
         except ThreadlineError as error:
-            if error.code == "owner_only":  # A session makes do with the older one.
+            if error.code == "owner_only":  # A session must keep using the older daemon.
                 return
             raise
         self.wait_until(lambda: self.listening() or not self.holds_lock(pid))

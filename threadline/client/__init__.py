@@ -1,4 +1,4 @@
-"""The Python way in. It needs only the standard library, and starts the daemon when needed.
+"""The Python client. It needs only the standard library, and starts the daemon when needed.
 
 from threadline.client import Client
 
@@ -83,4 +83,7 @@ __all__ = [
 
 
 class Client(Messages, Threads, Reviews, Audits, Memories, Peers, A2A, Setup):
-    """Any method may raise ThreadlineError. A thread is given by name, id or prefix of an id."""
+    """Calls the daemon. Any method may raise ThreadlineError.
+
+    A thread is given by its name, its id or a prefix of its id.
+    """

@@ -1,7 +1,6 @@
 """The A2A server's tokens, and outside A2A agents."""
 
 from collections.abc import Sequence
-from typing import cast
 
 from threadline.client.base import Base, path_of
 from threadline.client.peers import trust_of
@@ -9,9 +8,11 @@ from threadline.shapes import A2AAgent, A2AStatus, A2AToken
 
 
 class A2A(Base):
+    """Manages who may call the A2A server, and which outside agents may be called."""
+
     def a2a(self) -> A2AStatus:
-        """Also starts, moves or stops the server, if `a2a.listen` has changed."""
-        return cast(A2AStatus, self._transport.call("GET", "/v1/a2a"))
+        """The server and the outside agents. Also applies a change of `a2a.listen`."""
+        return self._request("GET", "/v1/a2a")
 
     def a2a_token(
         self,
@@ -23,13 +24,13 @@ class A2A(Base):
         rate: int | None = None,
         day_usd: float | None = None,
     ) -> A2AToken:
-        """For a name that has one, it replaces that, and what isn't given stays as it is."""
+        """Makes a client's token, or replaces it. Settings that aren't given are kept."""
         body = {"name": name, "trust": trust_of(agents, access, hold, rate, day_usd)}
-        return cast(A2AToken, self._transport.call("POST", "/v1/a2a/tokens", body))
+        return self._request("POST", "/v1/a2a/tokens", body)
 
     def add_a2a_agent(self, name: str, url: str, *, token: str | None = None) -> A2AAgent:
         body = {"name": name, "url": url, "token": token}
-        return cast(A2AAgent, self._transport.call("POST", "/v1/a2a/agents", body, slow=True))
+        return self._request("POST", "/v1/a2a/agents", body, slow=True)
 
     def remove_a2a_agent(self, name: str) -> A2AAgent:
-        return cast(A2AAgent, self._transport.call("DELETE", path_of("a2a/agents", name)))
+        return self._request("DELETE", path_of("a2a/agents", name))

@@ -4,17 +4,26 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
 from threadline.core.errors import NotFoundError, UsageError
 from threadline.home import Home
 from threadline.transport import Transport, Unreachable
 
+Folder = str | os.PathLike[str]
+Shape = TypeVar("Shape")
+
+
+def random_id(size: int = 12) -> str:
+    """A new id of `size` bytes, by which the daemon recognises a repeated request."""
+    return os.urandom(size).hex()
+
 
 def path_of(kind: str, name: str, action: str = "") -> str:
     if not name:
-        raise UsageError("bad_usage", f"An empty word names no {kind[:-1]}. Give its id.")
+        noun = kind.rpartition("/")[2].removesuffix("s")
+        raise UsageError("bad_usage", f"Give the {noun}'s name or id. It can't be empty.")
     return f"/v1/{kind}/{quote(os.fsencode(name), safe='')}{action}"
 
 
@@ -23,21 +32,35 @@ def query_of(**values: object) -> str:
     return "?" + urlencode(given, errors="replace")
 
 
-def absolute(folder: str | os.PathLike[str]) -> str:
+def absolute(folder: Folder) -> str:
     try:
         return os.path.abspath(os.path.expanduser(folder))
     except FileNotFoundError:
-        raise NotFoundError(
-            "no_folder", "This folder no longer exists. Change to another."
-        ) from None
+        why = "This folder no longer exists. Change to another."
+        raise NotFoundError("no_folder", why) from None
 
 
 class Base:
-    def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
+    """Makes requests and follows streams, for each group of the client's methods."""
+
+    def __init__(self, home: Folder | None = None) -> None:
         self._transport = Transport(Home(home))
 
+    def _request(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        slow: bool = False,
+        shape: type[Shape] | None = None,
+    ) -> Shape:
+        """The daemon's JSON answer, typed as `shape`, or else as the type the caller expects."""
+        answer: Shape = self._transport.call(method, path, body, slow=slow)
+        return answer
+
     def _follow(self, path: Callable[[], str], deadline: float | None) -> Iterator[dict[str, Any]]:
-        """A stream's lines, across daemons. Raises TimeoutError at the deadline."""
+        """Yields a stream's lines across daemon restarts. Raises TimeoutError at the deadline."""
 
         def time_left() -> float | None:
             if deadline is not None and deadline <= time.monotonic():
@@ -50,7 +73,7 @@ class Base:
                 for line in self._transport.lines("GET", path(), None, time_left):
                     stopped = "stopping" in line
                     yield line
-            # A daemon that crashed is started again. One that was told to stop is left stopped.
+            # Restart a daemon that crashed. After a deliberate stop, wait for someone else to.
             while stopped and not self._transport.listening():
                 time.sleep(min(time_left() or 0.2, 0.2))
             self._transport.start()

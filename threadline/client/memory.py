@@ -1,12 +1,7 @@
 """A project's memory. All of these need `[memory] enabled`."""
 
-import os
-from typing import cast
-
-from threadline.client.base import Base, absolute, query_of
+from threadline.client.base import Base, Folder, absolute, query_of, random_id
 from threadline.shapes import Capture, Fact, MemoryStatus
-
-Folder = str | os.PathLike[str]
 
 
 def _where(folder: Folder, thread: str | None) -> dict[str, str]:
@@ -14,24 +9,22 @@ def _where(folder: Folder, thread: str | None) -> dict[str, str]:
 
 
 class Memories(Base):
-    """Each works on the branch that the folder is on, or that the thread is."""
+    """Reads and changes the memory of the branch that the thread, or else the folder, is on."""
 
     def memory_status(self, *, folder: Folder = ".", thread: str | None = None) -> MemoryStatus:
-        path = "/v1/memory" + query_of(**_where(folder, thread))
-        return cast(MemoryStatus, self._transport.call("GET", path))
+        return self._request("GET", "/v1/memory" + query_of(**_where(folder, thread)))
 
     def recall(
         self, query: str = "", *, limit: int = 20, folder: Folder = ".", thread: str | None = None
     ) -> list[Fact]:
-        """The best matches first; with no query, the latest."""
+        """Lists facts: the best matches first, or the latest if there is no query."""
         path = "/v1/memory/facts" + query_of(query=query, limit=limit, **_where(folder, thread))
-        return cast(list[Fact], self._transport.call("GET", path))
+        return self._request("GET", path)
 
     def forget(self, path: str, *, folder: Folder = ".", thread: str | None = None) -> Fact:
-        body = {"path": path, **_where(folder, thread)}
-        return cast(Fact, self._transport.call("POST", "/v1/memory/forget", body))
+        return self._request("POST", "/v1/memory/forget", {"path": path, **_where(folder, thread)})
 
     def onboard(self, *, folder: Folder = ".", thread: str | None = None) -> Capture:
         """Seeds the store from the repository, and returns what was written."""
-        body = {"id": f"o-{os.urandom(8).hex()}", **_where(folder, thread)}
-        return cast(Capture, self._transport.call("POST", "/v1/memory/onboard", body, slow=True))
+        body = {"id": f"o-{random_id(8)}", **_where(folder, thread)}
+        return self._request("POST", "/v1/memory/onboard", body, slow=True)

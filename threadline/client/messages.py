@@ -1,37 +1,30 @@
 """Messages and approvals."""
 
-import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import cast
 
-from threadline.client.base import Base, absolute, path_of
+from threadline.client.base import Base, absolute, path_of, random_id
 from threadline.core.errors import ThreadlineError
 from threadline.core.states import FINAL
 from threadline.core.text import check_message, is_folder
-from threadline.shapes import (
-    Approval,
-    Event,
-    Receipt,
-)
+from threadline.shapes import Approval, Event, Receipt
 
 _DAEMON_STOPPED = "The daemon was stopped. Start it with: threadline daemon start"
 
 
 class WaitTimeout(ThreadlineError):
-    """The wait ran out. The message lives on, as `receipt` shows."""
+    """The wait timed out. The message is still open, and `receipt` has its state."""
 
     def __init__(self, receipt: Receipt) -> None:
-        message, state = receipt["id"], receipt["state"]
-        super().__init__(
-            "timeout",
-            f"Timed out, but it is still {state}. Wait on with: threadline wait {message}",
-        )
+        why = f"No answer yet. The message is still {receipt['state']}."
+        super().__init__("timeout", f"{why} Keep waiting with: threadline wait {receipt['id']}")
         self.receipt = receipt
 
 
 class Messages(Base):
+    """Sends messages, waits for their answers, and settles approvals."""
+
     def send(
         self,
         target: str,
@@ -64,7 +57,7 @@ class Messages(Base):
         return self._send(text, id, target=thread, thread=name, worktree=worktree, branch=True)
 
     def receipt(self, message: str) -> Receipt:
-        return cast(Receipt, self._transport.call("GET", path_of("messages", message)))
+        return self._request("GET", path_of("messages", message))
 
     def wait(
         self,
@@ -72,14 +65,14 @@ class Messages(Base):
         timeout: float | None = None,
         on_progress: Callable[[Receipt, Event | None], object] | None = None,
     ) -> Receipt:
-        """The final receipt, or WaitTimeout. It outlasts any restart of the daemon."""
+        """Returns the final receipt, or raises WaitTimeout. The wait survives daemon restarts."""
         deadline = None if timeout is None else time.monotonic() + timeout
         receipt: Receipt | None = None
         with suppress(TimeoutError):
             for line in self._follow(lambda: path_of("messages", message, "/wait"), deadline):
-                if "timeout" in line:  # A session's wait has a limit of the daemon's.
+                if "timeout" in line:  # The daemon limits how long a session may wait.
                     break
-                receipt = cast(Receipt | None, line.get("receipt", receipt))
+                receipt = line.get("receipt", receipt)
                 if receipt is None:
                     continue
                 if line.get("stopping"):
@@ -91,29 +84,25 @@ class Messages(Base):
         raise WaitTimeout(receipt or self.receipt(message))
 
     def cancel(self, message: str) -> Receipt:
-        """Takes it out of the queue, or interrupts its turn. The receipt tells what came of it."""
-        return cast(Receipt, self._transport.call("POST", path_of("messages", message, "/cancel")))
+        """Dequeues the message, or interrupts its turn. The receipt gives the outcome."""
+        return self._request("POST", path_of("messages", message, "/cancel"))
 
     def retry(self, message: str) -> Receipt:
         """Sends a finished message's text again, as a new message."""
-        path, body = path_of("messages", message, "/retry"), {"id": os.urandom(16).hex()}
-        return cast(Receipt, self._transport.call("POST", path, body))
+        return self._request("POST", path_of("messages", message, "/retry"), {"id": random_id(16)})
 
     def approvals(self) -> list[Approval]:
-        """Those that wait, the oldest first."""
-        return cast(list[Approval], self._transport.call("GET", "/v1/approvals"))
+        """Lists the pending approvals, the oldest first."""
+        return self._request("GET", "/v1/approvals")
 
     def approve(self, approval: str, *, always: bool = False) -> Approval:
-        """With `always`, its `rules` are allowed in its thread from now on."""
-        path = path_of("approvals", approval, "/approve")
-        return cast(Approval, self._transport.call("POST", path, {"always": always}))
+        """Grants the request. With `always`, its thread keeps the request's `rules` as allowed."""
+        return self._request("POST", path_of("approvals", approval, "/approve"), {"always": always})
 
     def deny(self, approval: str, note: str | None = None) -> Approval:
-        path = path_of("approvals", approval, "/deny")
-        return cast(Approval, self._transport.call("POST", path, {"note": note}))
+        return self._request("POST", path_of("approvals", approval, "/deny"), {"note": note})
 
     def _send(self, text: str, id: str | None, **body: object) -> Receipt:
         check_message(text)
-        key = os.urandom(16).hex() if id is None else id  # So that our own retries are safe.
-        body |= {"text": text, "id": key}
-        return cast(Receipt, self._transport.call("POST", "/v1/messages", body))
+        key = random_id(16) if id is None else id  # So that our own retries are safe.
+        return self._request("POST", "/v1/messages", {**body, "text": text, "id": key})

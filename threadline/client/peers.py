@@ -1,34 +1,28 @@
 """The relay, invitations and peers."""
 
 from collections.abc import Sequence
-from typing import cast
 
 from threadline.client.base import Base, path_of
-from threadline.shapes import (
-    Invitation,
-    Peer,
-    Relay,
-)
+from threadline.shapes import Invitation, Peer, Relay
 
 
 def trust_of(
     agents: Sequence[str], access: str, hold: bool | None, rate: int | None, day_usd: float | None
 ) -> dict[str, object]:
-    trust = {
-        "shares": dict.fromkeys(agents, access),
-        "hold": hold,
-        "rate": rate,
-        "day_usd": day_usd,
-    }
-    return {name: value for name, value in trust.items() if value is not None}
+    """The request body for what a peer may do, without the limits that weren't given."""
+    limits = {"hold": hold, "rate": rate, "day_usd": day_usd}
+    given = {name: value for name, value in limits.items() if value is not None}
+    return {"shares": dict.fromkeys(agents, access), **given}
 
 
 class Peers(Base):
+    """Links this user with peers, and sets what each peer may reach."""
+
     def relay(self) -> Relay:
-        return cast(Relay, self._transport.call("GET", "/v1/relay"))
+        return self._request("GET", "/v1/relay")
 
     def use_relay(self, url: str, *, token: str | None = None) -> Relay:
-        return cast(Relay, self._transport.call("POST", "/v1/relay", {"url": url, "token": token}))
+        return self._request("POST", "/v1/relay", {"url": url, "token": token})
 
     def invite(
         self,
@@ -41,21 +35,18 @@ class Peers(Base):
         day_usd: float | None = None,
         expires: float = 86400,
     ) -> Invitation:
-        body = {
-            "name": name,
-            "trust": trust_of(agents, access, hold, rate, day_usd),
-            "expires": expires,
-        }
-        return cast(Invitation, self._transport.call("POST", "/v1/invitations", body))
+        trust = trust_of(agents, access, hold, rate, day_usd)
+        body = {"name": name, "trust": trust, "expires": expires}
+        return self._request("POST", "/v1/invitations", body)
 
     def join(self, code: str, name: str, *, token: str | None = None, timeout: float = 30) -> Peer:
-        """If the inviter doesn't answer in time, the peer is still `joining`."""
+        """Accepts an invitation. If the inviter doesn't answer in time, the peer is `joining`."""
         body = {"code": code, "name": name, "token": token, "timeout": timeout}
-        return cast(Peer, self._transport.call("POST", "/v1/peers", body, slow=True))
+        return self._request("POST", "/v1/peers", body, slow=True)
 
     def peers(self) -> list[Peer]:
-        """Asks each whether it is there, and waits up to 3 seconds for the answers."""
-        return cast(list[Peer], self._transport.call("GET", "/v1/peers"))
+        """Lists the peers, after waiting up to 3 seconds for each to answer a ping."""
+        return self._request("GET", "/v1/peers")
 
     def share(
         self,
@@ -67,16 +58,15 @@ class Peers(Base):
         rate: int | None = None,
         day_usd: float | None = None,
     ) -> Peer:
-        """What isn't given stays as it is."""
+        """Shares agents with the peer, or changes its limits. Other settings are kept."""
         body = {"trust": trust_of(agents, access, hold, rate, day_usd)}
-        return cast(Peer, self._transport.call("POST", path_of("peers", peer, "/share"), body))
+        return self._request("POST", path_of("peers", peer, "/share"), body)
 
     def unshare(self, peer: str, agents: Sequence[str]) -> Peer:
-        body = {"remove": list(agents)}
-        return cast(Peer, self._transport.call("POST", path_of("peers", peer, "/share"), body))
+        return self._request("POST", path_of("peers", peer, "/share"), {"remove": list(agents)})
 
     def revoke_peer(self, peer: str) -> Peer:
-        return cast(Peer, self._transport.call("POST", path_of("peers", peer, "/revoke")))
+        return self._request("POST", path_of("peers", peer, "/revoke"))
 
     def reset_key(self) -> Relay:
-        return cast(Relay, self._transport.call("POST", "/v1/identity/reset"))
+        return self._request("POST", "/v1/identity/reset")

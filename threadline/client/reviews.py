@@ -1,24 +1,26 @@
 """The web page, and reviews."""
 
-import os
 import time
 from collections.abc import Callable, Sequence
-from typing import cast
 
-from threadline.client.base import Base, path_of
+from threadline.client.base import Base, path_of, random_id
 from threadline.shapes import Finding, Review
 
-_OVERDUE_TIMEOUT = 5  # Seconds past a review's limit in which a running daemon has ended it.
+_OVERDUE_TIMEOUT = 5  # Seconds past a review's deadline for a running daemon to end it.
 
 
 class Reviews(Base):
+    """Opens the web page, runs reviews and resolves their findings."""
+
     def ui(self, *, new_token: bool = False) -> str:
         """The page's URL. Whoever has it can act as you, until there is a new token."""
-        return str(self._transport.call("POST", "/v1/ui", {"new_token": new_token})["url"])
+        return self._request("POST", "/v1/ui", {"new_token": new_token}, shape=dict[str, str])[
+            "url"
+        ]
 
     def link_to(self, url: str) -> str:
-        """A URL that leads to that page once, for where others could read it: a command line."""
-        return str(self._transport.call("POST", "/v1/ui/links", {"url": url})["url"])
+        """A single-use link to `url`, for places that others can read, such as a command line."""
+        return self._request("POST", "/v1/ui/links", {"url": url}, shape=dict[str, str])["url"]
 
     def review(
         self,
@@ -33,16 +35,13 @@ class Reviews(Base):
 
         Starting again with the same `id` does nothing.
         """
-        id = id or os.urandom(12).hex()
-        body = {"source": source, "base": base, "files": list(files), "id": id}
-        return cast(
-            Review, self._transport.call("POST", path_of("threads", thread, "/review"), body)
-        )
+        body = {"source": source, "base": base, "files": list(files), "id": id or random_id()}
+        return self._request("POST", path_of("threads", thread, "/review"), body)
 
     def wait_for_review(
         self, review: Review, on_change: Callable[[Review], object] | None = None
     ) -> Review:
-        """The review as it ended. It outlasts a restart of the daemon, but not its own limit."""
+        """Returns the ended review. Waits across daemon restarts, up to the review's deadline."""
         from datetime import datetime
 
         path, overdue = path_of("reviews", review["id"], "/wait"), False
@@ -52,7 +51,7 @@ class Reviews(Base):
                 for line in self._follow(
                     lambda: path, time.monotonic() + max(left, 0) + _OVERDUE_TIMEOUT
                 ):
-                    previous, review = review, cast(Review, line.get("review", review))
+                    previous, review = review, line.get("review", review)
                     if review["state"] not in ("waiting", "open"):
                         return review
                     if on_change:
@@ -63,17 +62,16 @@ class Reviews(Base):
                 if overdue:
                     raise self._transport.no_answer_error() from None
                 overdue = True
-                self._transport.start()  # One that was stopped is needed to end it.
+                self._transport.start()  # Only a running daemon can end the review.
 
     def cancel_review(self, thread: str, review: str | None = None) -> Review:
-        """Ends the thread's review, or that one (by its id or yours). Its drafts are kept."""
+        """Ends the thread's review, or `review` (its id, or the `id` you gave). Drafts stay."""
         if review:
-            return cast(Review, self._transport.call("POST", path_of("reviews", review, "/cancel")))
-        return cast(Review, self._transport.call("DELETE", path_of("threads", thread, "/review")))
+            return self._request("POST", path_of("reviews", review, "/cancel"))
+        return self._request("DELETE", path_of("threads", thread, "/review"))
 
     def findings(self, thread: str) -> list[Finding]:
-        path = path_of("threads", thread, "/findings")
-        return cast(list[Finding], self._transport.call("GET", path))
+        return self._request("GET", path_of("threads", thread, "/findings"))
 
     def resolve(self, finding: str) -> Finding:
-        return cast(Finding, self._transport.call("POST", path_of("findings", finding, "/resolve")))
+        return self._request("POST", path_of("findings", finding, "/resolve"))

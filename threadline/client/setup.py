@@ -1,23 +1,20 @@
 """Agents, and the daemon itself."""
 
-import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import cast
 
-from threadline.client.base import Base, absolute, path_of
-from threadline.shapes import (
-    Agent,
-    DaemonStatus,
-)
+from threadline.client.base import Base, Folder, absolute, path_of
+from threadline.shapes import Agent, DaemonStatus
 from threadline.transport import Unreachable
 
 
 class Setup(Base):
+    """Adds and removes agents, and starts and stops the daemon."""
+
     def add_agent(
         self,
         name: str,
-        folder: str | os.PathLike[str],
+        folder: Folder,
         *,
         harness: str = "claude",
         interactive: bool = False,
@@ -35,27 +32,27 @@ class Setup(Base):
             "env": dict(env or {}),
             "args": list(args),
         }
-        body = {"name": name, "profile": profile}
-        return cast(Agent, self._transport.call("POST", "/v1/agents", body))
+        return self._request("POST", "/v1/agents", {"name": name, "profile": profile})
 
     def agents(self) -> list[Agent]:
-        return cast(list[Agent], self._transport.call("GET", "/v1/agents"))
+        return self._request("GET", "/v1/agents")
 
     def remove_agent(self, name: str) -> Agent:
-        """Its threads live on, with the settings that they began with."""
-        return cast(Agent, self._transport.call("DELETE", path_of("agents", name)))
+        """Removes the agent. Its threads remain, with the settings that they began with."""
+        return self._request("DELETE", path_of("agents", name))
 
     def daemon_status(self) -> DaemonStatus:
         try:
-            return cast(DaemonStatus, self._transport.call_once("GET", "/v1/daemon"))
+            status: DaemonStatus = self._transport.call_once("GET", "/v1/daemon")
         except Unreachable:
-            return {"running": False, "pid": None}
+            status = {"running": False, "pid": None}
+        return status
 
     def start_daemon(self) -> DaemonStatus:
-        return cast(DaemonStatus, self._transport.call("POST", "/v1/daemon/start"))
+        return self._request("POST", "/v1/daemon/start")
 
     def stop_daemon(self) -> DaemonStatus:
-        """Returns once it has gone. The agents go on."""
+        """Returns once the daemon has exited. The agents keep running."""
         with suppress(Unreachable):
             pid = self._transport.call_once("POST", "/v1/daemon/stop")["pid"]
             self._transport.wait_until(lambda: not self._transport.holds_lock(pid))

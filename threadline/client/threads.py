@@ -2,36 +2,36 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from typing import cast
 
-from threadline.client.base import Base, absolute, path_of, query_of
+from threadline.client.base import Base, Folder, absolute, path_of, query_of
 from threadline.shapes import Changes, Continued, Conversation, Event, Screen, Thread
 
 
 class Threads(Base):
+    """Lists, shows and controls threads, and opens them in tmux."""
+
     def threads(
         self,
         *,
-        folder: str | os.PathLike[str] | None = None,
+        folder: Folder | None = None,
         since: float | None = None,
         search: str | None = None,
         parent: str | None = None,
         archived: bool = False,
         limit: int = 200,
     ) -> list[Thread]:
-        """The most recently active first. `since` is Unix time. A search takes in the archive."""
+        """Lists threads, latest first. `since` is Unix time. A search includes the archive."""
         where = folder and absolute(folder)
         query = query_of(
             folder=where, since=since, search=search, parent=parent, archived=archived, limit=limit
         )
-        return cast(list[Thread], self._transport.call("GET", f"/v1/threads{query}"))
+        return self._request("GET", f"/v1/threads{query}")
 
     def show(self, thread: str, *, mark_read: bool = False) -> Conversation:
-        path = path_of("threads", thread, query_of(mark_read=mark_read))
-        return cast(Conversation, self._transport.call("GET", path))
+        return self._request("GET", path_of("threads", thread, query_of(mark_read=mark_read)))
 
     def watch(self, thread: str | None = None, *, after: int | None = None) -> Iterator[Event]:
-        """Events for ever, from now or after that `seq`, with none missed across a restart."""
+        """Yields events for ever, from now or `after` a `seq`. A daemon restart loses none."""
 
         def path() -> str:
             return "/v1/events" + query_of(thread=thread, after=after)
@@ -42,19 +42,19 @@ class Threads(Base):
                 yield line["event"]
 
     def stop(self, thread: str, *, cancel_queued: bool = False) -> Thread:
-        """Cancels the running turn, and returns once the process is gone. The thread lives on."""
+        """Cancels the running turn, and returns once the process is gone. The thread remains."""
         return self._act(thread, "stop", cancel_queued=cancel_queued)
 
     def reset(self, thread: str) -> Thread:
         """Moves the thread to a new session, which is given its history. The queue is kept.
 
-        It cancels the running turn, and returns once the process is gone.
+        Cancels the running turn, and returns once the process is gone.
         """
         return self._act(thread, "reset")
 
     def continue_thread(self, thread: str, *, budget: float | None = None) -> Continued:
-        """Ends a pause: for a lapsed login, or at a limit. `budget` is how many dollars more."""
-        return cast(Continued, self._act(thread, "continue", budget=budget))
+        """Ends a pause for an expired login or a limit. `budget` is extra dollars to allow."""
+        return self._request("POST", path_of("threads", thread, "/continue"), {"budget": budget})
 
     def finish(self, thread: str) -> Thread:
         """Sends a child's last answer to its parent, once its open messages have ended."""
@@ -67,21 +67,21 @@ class Threads(Base):
         return self._act(thread, "promote")
 
     def set_title(self, thread: str, title: str) -> Thread:
-        """No model changes it afterwards."""
+        """Sets a title that no model will replace."""
         return self._act(thread, "title", title=title)
 
     def diff(self, thread: str, *, message: str | None = None) -> Changes:
         """What the thread has changed so far, or what that message's turn did."""
         path = path_of("threads", thread, "/diff" + query_of(message=message))
-        return cast(Changes, self._transport.call("GET", path, slow=True))
+        return self._request("GET", path, slow=True)
 
     def patch(self, thread: str, *, message: str | None = None) -> tuple[bytes, Changes]:
-        """For `git apply`, with the summary of what it holds."""
+        """The changes as a patch for `git apply`, and their summary."""
         import base64
 
         path = path_of("threads", thread, "/diff" + query_of(message=message, patch=True))
         changes = self._transport.call("GET", path, slow=True)
-        return base64.b64decode(changes.pop("patch_base64")), cast(Changes, changes)
+        return base64.b64decode(changes.pop("patch_base64")), changes
 
     def archive(self, thread: str) -> Thread:
         return self._act(thread, "archive")
@@ -94,30 +94,30 @@ class Threads(Base):
 
     def delete(self, thread: str) -> Thread:
         """Removes the thread and its messages for good. A worktree with unmerged work stays."""
-        return cast(Thread, self._transport.call("DELETE", path_of("threads", thread)))
+        return self._request("DELETE", path_of("threads", thread))
 
     def revoke(self, thread: str) -> Thread:
-        """Takes back all that `always` has allowed there."""
+        """Withdraws every rule that `approve(always=True)` has allowed in the thread."""
         return self._act(thread, "revoke")
 
     def attach(self, thread: str, *, own_pane: bool = False) -> Screen:
         """Puts the thread on screen in tmux, once a headless turn has ended.
 
-        With `own_pane`, unless it is on screen already, run the returned command in your pane.
+        With `own_pane`, run the returned command in your pane. There is none if the thread is
+        on screen already.
         """
-        return self._open({"thread": thread, "own_pane": own_pane})
+        return self._open(thread=thread, own_pane=own_pane)
 
     def claude(self, name: str, args: Sequence[str] = (), *, own_pane: bool = False) -> Screen:
         """As `attach`. A new name starts Claude with this process's folder and environment."""
-        os.umask(umask := os.umask(0o077))  # It can only be read by setting it.
+        os.umask(umask := os.umask(0o077))  # The umask can only be read by setting it.
         own = {"harness": "claude", "folder": absolute("."), "args": list(args), "umask": umask}
-        return self._open(
-            {"thread": name, "own": {**own, "env": dict(os.environ)}, "own_pane": own_pane}
-        )
+        own["env"] = dict(os.environ)
+        return self._open(thread=name, own=own, own_pane=own_pane)
 
     def _act(self, thread: str, action: str, **body: object) -> Thread:
         path = path_of("threads", thread, f"/{action}")
-        return cast(Thread, self._transport.call("POST", path, body, slow=action == "finish"))
+        return self._request("POST", path, body, slow=action == "finish")
 
-    def _open(self, body: dict[str, object]) -> Screen:
-        return cast(Screen, self._transport.call("POST", "/v1/screens", body, slow=True))
+    def _open(self, **body: object) -> Screen:
+        return self._request("POST", "/v1/screens", body, slow=True)
