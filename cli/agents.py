@@ -1,19 +1,22 @@
-"""agent add, list and remove."""
+"""Commands that add, list and remove agents."""
+
+from collections.abc import Sequence
+from typing import Any
 
 import click
 
-from threadline.client import Client, UsageError
+from threadline.client import Agent, Client, UsageError
+from threadline_cli.base import ACCESS_LEVELS, Group, completer
 from threadline_cli.layout import short_path, table
-from threadline_cli.output import Group, completer, echo, json_option, report
+from threadline_cli.output import report, wants_json
 
 
 @click.group(cls=Group)
 def agent() -> None:
     """Name a folder and a way to run it: add, list, remove.
 
-    \b
-      threadline agent add api ~/src/api --access read
-      threadline send api "How does login work?" --wait
+    $ threadline agent add api ~/src/api --access read
+    $ threadline send api "How does login work?" --wait
     """
 
 
@@ -24,84 +27,49 @@ def agent() -> None:
 @click.option("--harness", default="claude", help="What runs it: claude (default), codex, command.")
 @click.option("--interactive", is_flag=True, help="Run its own screen in the pane.")
 @click.option(
-    "--access",
-    type=click.Choice(["read", "edit", "full"], case_sensitive=False),
-    default="full",
-    help="What its sessions may do (full).",
+    "--access", type=ACCESS_LEVELS, default="full", help="What its sessions may do (full)."
 )
 @click.option("--model", help="The model, as the harness names it.")
 @click.option("--env", multiple=True, metavar="K=V", help="Set a variable. May be repeated.")
-@json_option
-def add(
-    name: str,
-    folder: str,
-    args: tuple[str, ...],
-    harness: str,
-    interactive: bool,
-    access: str,
-    model: str | None,
-    env: tuple[str, ...],
-    as_json: bool,
-) -> None:
+def add(name: str, folder: str, env: Sequence[str], **profile: Any) -> None:
     """Add an agent. ARGS go to its harness.
 
-    \b
-      threadline agent add reviewer . --access read --model sonnet
-      threadline agent add api ~/src/api -- --allowedTools "Bash(make *)"
-      threadline agent add notes . --harness command -- python3 notes.py
+    $ threadline agent add reviewer . --access read --model sonnet
+    $ threadline agent add api ~/src/api -- --allowedTools "Bash(make *)"
+    $ threadline agent add notes . --harness command -- python3 notes.py
     """
     if not all("=" in pair for pair in env):
         raise UsageError("bad_usage", "--env takes NAME=VALUE.")
-    added = Client().add_agent(
-        name,
-        folder,
-        harness=harness,
-        interactive=interactive,
-        access=access,
-        model=model,
-        env=dict(pair.split("=", 1) for pair in env),
-        args=args,
-    )
+    variables = dict(pair.split("=", 1) for pair in env)
+    added = Client().add_agent(name, folder, env=variables, **profile)
     name = added["name"]
-    report(as_json, added, f'Added {name}. Try: threadline send {name} "Hello" --wait')
+    report(added, f'Added {name}. Try: threadline send {name} "Hello" --wait')
+
+
+def _row(agent: Agent) -> list[str]:
+    harness = agent["harness"] + (" (interactive)" if agent["interactive"] else "")
+    folder = short_path(agent["folder"])
+    return [agent["name"], harness, agent["access"], agent["model"] or "", folder]
 
 
 @agent.command("list")
-@json_option
-def list_agents(as_json: bool) -> None:
+def list_agents() -> None:
     """List the agents.
 
-    \b
-      threadline agent list
+    $ threadline agent list
     """
     agents = Client().agents()
-    if as_json:
-        report(True, agents)
-    elif not agents:
-        echo("No agents. Add one with: threadline agent add NAME DIR")
-    else:
-        rows = [
-            [
-                item["name"],
-                item["harness"] + (" (interactive)" if item["interactive"] else ""),
-                item["access"],
-                item["model"] or "",
-                short_path(item["folder"]),
-            ]
-            for item in agents
-        ]
-        headings = ["AGENT", "HARNESS", "ACCESS", "MODEL", "FOLDER"]
-        table(headings, [[(text, None) for text in row] for row in rows])
+    if wants_json() or not agents:
+        return report(agents, "No agents. Add one with: threadline agent add NAME DIR")
+    return table(["AGENT", "HARNESS", "ACCESS", "MODEL", "FOLDER"], [*map(_row, agents)])
 
 
 @agent.command()
 @click.argument("name", shell_complete=completer("agents"))
-@json_option
-def remove(name: str, as_json: bool) -> None:
+def remove(name: str) -> None:
     """Remove an agent. Its threads live on.
 
-    \b
-      threadline agent remove reviewer
+    $ threadline agent remove reviewer
     """
     removed = Client().remove_agent(name)
-    report(as_json, removed, f"Removed {removed['name']}.")
+    report(removed, f"Removed {removed['name']}.")

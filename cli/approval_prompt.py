@@ -1,4 +1,4 @@
-"""Puts a request for permission to the person at the terminal."""
+"""Asks the person at the terminal to answer a request for permission."""
 
 import json
 import os
@@ -18,7 +18,7 @@ from threadline_cli.output import echo_err, style
 
 
 def describe(approval: Approval) -> str:
-    """All of the call, uncut: what isn't shown can't be judged."""
+    """Describes a request in full, because the person can't judge what is cut off."""
     left = datetime.fromisoformat(approval["expires_at"]).timestamp() - time.time()
     what = f"asks to use {approval['tool']}" if approval["kind"] == "tool" else "has a held message"
     lines = [
@@ -35,12 +35,12 @@ def describe(approval: Approval) -> str:
 
 
 def ask(client: Client, approval: Approval, still_wanted: Callable[[], bool]) -> None:
-    """Returns when it is answered, here or elsewhere, or at once if nobody is at the keyboard."""
+    """Prompts until the request is settled, here or elsewhere. Needs a foreground terminal."""
     # Not standard input, which may have held the message.
     with suppress(OSError), open("/dev/tty", "rb", buffering=0) as keyboard:
         if os.tcgetpgrp(keyboard.fileno()) != os.getpgrp():
             return
-        termios.tcflush(keyboard, termios.TCIFLUSH)  # What was typed earlier is no answer to this.
+        termios.tcflush(keyboard, termios.TCIFLUSH)  # Earlier typing must not count as an answer.
         click.echo(describe(approval), err=True)
         answer = None
         while answer not in ("y", "yes", "a", "always", "n", "no"):

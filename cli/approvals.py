@@ -1,35 +1,28 @@
-"""approvals, approve and deny."""
+"""Commands that list and answer requests for permission."""
 
 import click
 
 from threadline.client import Client
 from threadline_cli.approval_prompt import describe
-from threadline_cli.output import Command, completer, echo, json_option, report
+from threadline_cli.base import Command, completer, thread_option
+from threadline_cli.output import echo, report, report_thread, wants_json
 
 approval_argument = click.argument("approval", metavar="ID", shell_complete=completer("approvals"))
 
 
 @click.command(cls=Command)
-@click.option(
-    "--revoke",
-    metavar="THREAD",
-    shell_complete=completer("threads"),
-    help="Take back all that --always has allowed there.",
-)
-@json_option
-def approvals(revoke: str | None, as_json: bool) -> None:
+@thread_option("--revoke", metavar="THREAD", help="Take back all that --always has allowed there.")
+def approvals(revoke: str | None) -> None:
     """List what waits for your permission.
 
-    \b
-      threadline approvals
-      threadline approvals --revoke login
+    $ threadline approvals
+    $ threadline approvals --revoke login
     """
     if revoke is not None:
-        thread = Client().revoke(revoke)
-        return report(as_json, thread, f"Thread {thread['name'] or thread['id']} will ask again.")
+        return report_thread(Client().revoke(revoke), "Thread {} will ask again.")
     waiting = Client().approvals()
-    if as_json or not waiting:
-        return report(as_json, waiting, "Nothing waits for you.")
+    if wants_json() or not waiting:
+        return report(waiting, "Nothing waits for you.")
     for approval in waiting:
         click.echo(describe(approval) + "\n")
     return echo("Answer with: threadline approve ID [--always], or: threadline deny ID")
@@ -38,13 +31,11 @@ def approvals(revoke: str | None, as_json: bool) -> None:
 @click.command(cls=Command)
 @approval_argument
 @click.option("--always", is_flag=True, help="Allow the like of it in that thread from now on.")
-@json_option
-def approve(approval: str, always: bool, as_json: bool) -> None:
+def approve(approval: str, always: bool) -> None:
     """Give a permission that an agent waits for.
 
-    \b
-      threadline approve a-3f9a
-      threadline approve a-3f9a --always
+    $ threadline approve a-3f9a
+    $ threadline approve a-3f9a --always
     """
     settled = Client().approve(approval, always=always)
     text = f"Approved {settled['id']}."
@@ -52,19 +43,17 @@ def approve(approval: str, always: bool, as_json: bool) -> None:
         text += f" That thread may now always use {', '.join(settled['rules'])}."
     elif always:
         text += " It holds only this once, since no rule covers such a call."
-    report(as_json, settled, text)
+    report(settled, text)
 
 
 @click.command(cls=Command)
 @approval_argument
 @click.argument("note", required=False)
-@json_option
-def deny(approval: str, note: str | None, as_json: bool) -> None:
+def deny(approval: str, note: str | None) -> None:
     """Refuse a permission. The turn goes on without it.
 
-    \b
-      threadline deny a-3f9a
-      threadline deny a-3f9a "Use make test instead"    # the agent is told
+    $ threadline deny a-3f9a
+    $ threadline deny a-3f9a "Use make test instead"    # the agent is told
     """
     settled = Client().deny(approval, note)
-    report(as_json, settled, f"Denied {settled['id']}.")
+    report(settled, f"Denied {settled['id']}.")

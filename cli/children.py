@@ -1,89 +1,57 @@
-"""branch, finish, abandon and promote."""
+"""Commands that start and end child threads."""
 
-from typing import BinaryIO
+from typing import Any
 
 import click
 
 from threadline.client import Client
-from threadline_cli.message_text import noting_unread_input, read_text
-from threadline_cli.messages import (
-    file_option,
-    id_option,
-    report_sent,
-    timeout_option,
-    wait_option,
-    worktree_option,
-)
-from threadline_cli.output import Command, json_option, report_thread, thread_argument
+from threadline_cli.base import Command, thread_argument
+from threadline_cli.messages import message_options, send_text
+from threadline_cli.output import report_thread
 
 
 @click.command(cls=Command)
 @thread_argument
 @click.argument("text", required=False)
 @click.option("--name", "-n", help="Give the child a name.")
-@file_option
-@worktree_option
-@id_option
-@wait_option
-@timeout_option
-@json_option
-def branch(
-    thread: str,
-    text: str | None,
-    name: str | None,
-    files: tuple[BinaryIO, ...],
-    worktree: bool,
-    key: str | None,
-    wait: bool,
-    timeout: float | None,
-    as_json: bool,
-) -> int:
+@message_options
+def branch(thread: str, text: str | None, **options: Any) -> int:
     """Start a child thread, with a session of its own.
 
-    \b
-      threadline branch login "Try it with JWT instead" --name jwt --worktree --wait
-      threadline send jwt "Add a test" --wait
-      threadline finish jwt
+    $ threadline branch login "Try it with JWT instead" --name jwt --worktree --wait
+    $ threadline send jwt "Add a test" --wait
+    $ threadline finish jwt
     """
-    client = Client()
-    receipt = client.branch(thread, read_text(text, files), name=name, worktree=worktree, id=key)
-    with noting_unread_input(files):
-        return report_sent(client, receipt, wait, timeout, as_json)
+    return send_text(Client.branch, thread, text, **options)
 
 
 @click.command(cls=Command)
 @thread_argument
-@json_option
-def finish(thread: str, as_json: bool) -> None:
+def finish(thread: str) -> None:
     """Give a child's last answer and its changes to its parent.
 
-    \b
-      threadline finish jwt
+    $ threadline finish jwt
 
     Its open messages end first. Then it is archived.
     """
-    report_thread(as_json, Client().finish(thread), "Finished {}. Its parent has the result.")
+    report_thread(Client().finish(thread), "Finished {}. Its parent has the result.")
 
 
 @click.command(cls=Command)
 @thread_argument
-@json_option
-def abandon(thread: str, as_json: bool) -> None:
+def abandon(thread: str) -> None:
     """End a child, and send its parent nothing.
 
-    \b
-      threadline abandon jwt
+    $ threadline abandon jwt
     """
-    report_thread(as_json, Client().abandon(thread), "Abandoned {}. Its files stay as they are.")
+    report_thread(Client().abandon(thread), "Abandoned {}. Its files stay as they are.")
 
 
 @click.command(cls=Command)
 @thread_argument
-@json_option
-def promote(thread: str, as_json: bool) -> None:
+def promote(thread: str) -> None:
     """Make a child a top-level thread, with its history.
 
-    \b
-      threadline promote jwt
+    $ threadline promote jwt
     """
-    report_thread(as_json, Client().promote(thread), "Thread {} is top-level.")
+    report_thread(Client().promote(thread), "Thread {} is top-level.")

@@ -1,4 +1,4 @@
-"""daemon, doctor and completion."""
+"""Commands that control the daemon and check the installation."""
 
 import shlex
 from contextlib import suppress
@@ -8,24 +8,26 @@ import click
 from click.shell_completion import get_completion_class
 
 from threadline.client import Client, DaemonStatus, ThreadlineError
+from threadline.daemon.service import left_behind, service_for
 from threadline.home import Home
 from threadline.transport import Transport
-from threadline_cli.output import FAILED, Command, Group, echo_err, json_option, report, style
+from threadline_cli.base import Command, Group
+from threadline_cli.output import FAILED, echo_err, report, style, wants_json, warn
 
 _MARKS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "failed": ("✗", "red")}
 
 
-def _report_status(as_json: bool, status: DaemonStatus) -> None:
+def _report_status(status: DaemonStatus) -> None:
     running = f"The daemon is running, as pid {status['pid']}."
-    report(as_json, status, running if status["running"] else "The daemon isn't running.")
+    report(status, running if status["running"] else "The daemon isn't running.")
 
 
 def _settled_client() -> Client:
-    """Waits for a daemon that has the home but no socket, as just after that was deleted."""
+    """A client, once any daemon that holds the home's lock listens: its socket may be missing."""
     import psutil
 
     transport = Transport(Home())
-    with suppress(OSError, ValueError, psutil.Error):  # No daemon has the home.
+    with suppress(OSError, ValueError, psutil.Error):  # No daemon holds the lock.
         pid = int(Path(transport.home.lock).read_text())
         if transport.holds_lock(pid) and psutil.Process(pid).status() == psutil.STATUS_STOPPED:
             why = f"The daemon is stopped by a signal. Continue it with: kill -CONT {pid}"
@@ -38,67 +40,58 @@ def _settled_client() -> Client:
 def daemon() -> None:
     """Control the daemon. It starts by itself when needed.
 
-    \b
-      threadline daemon status
-      threadline daemon stop    # the agents go on
+    $ threadline daemon status
+    $ threadline daemon stop    # the agents go on
     """
 
 
 @daemon.command()
-@json_option
-def start(as_json: bool) -> None:
+def start() -> None:
     """Start it, and return once it listens. Safe to repeat."""
-    _report_status(as_json, Client().start_daemon())
+    _report_status(Client().start_daemon())
 
 
 @daemon.command()
-@json_option
-def stop(as_json: bool) -> None:
+def stop() -> None:
     """Stop it. Running turns go on, and the next daemon collects them."""
     client = _settled_client()
     ran = client.daemon_status()["running"]
     status = client.stop_daemon()
     if not ran:
-        return _report_status(as_json, status)
-    from threadline.daemon.service import service_for
-
+        return _report_status(status)
     text = "Stopped the daemon. The next command starts another."
     if service_for(Home(), {}).path.exists():
         text += " To start it as a service, with this shell's PATH, run: threadline daemon install"
-    return report(as_json, status, text)
+    return report(status, text)
 
 
 @daemon.command()
-@json_option
-def status(as_json: bool) -> None:
+def status() -> None:
     """Say whether it runs."""
-    _report_status(as_json, _settled_client().daemon_status())
+    _report_status(_settled_client().daemon_status())
 
 
 @daemon.command()
 @click.option("--replace", is_flag=True, help="Take the place of one that runs already.")
-@json_option
-def run(replace: bool, as_json: bool) -> None:
+def run(replace: bool) -> None:
     """Run it in the foreground."""
     from threadline.daemon import server
     from threadline.router.config_file import load_config
 
     home = Home()
     if replace:
-        load_config(home)  # If this one can't start, the other stays.
+        load_config(home)  # With a bad config, leave the running daemon alone.
         _settled_client().stop_daemon()
     server.run(home, lambda: echo_err(f"Listening on {home.socket}. The log is {home.log}."))
 
 
 @daemon.command()
-@json_option
-def install(as_json: bool) -> int:
+def install() -> int:
     """Have systemd or launchd start it at login, and after a crash."""
-    from threadline.daemon.service import left_behind, service_for
     from threadline.harness.builtin import HARNESSES
     from threadline.router.config_file import load_config
 
-    load_config(Home())  # Or the service would fail, out of sight.
+    load_config(Home())  # Report a bad config here, where the user sees it.
     variables = HARNESSES.environment()
     service, missed = service_for(Home(), variables), left_behind(variables)
     try:
@@ -107,48 +100,41 @@ def install(as_json: bool) -> int:
         why = f"Can't write {service.path}: {error.strerror}."
         raise ThreadlineError("install_failed", why) from None
     result = {"path": str(service.path), "started": not problem, "variables_left_out": missed}
-    report(as_json, result, f"Wrote {service.path}{'' if problem else ', and started it'}.")
+    report(result, f"Wrote {service.path}{'' if problem else ', and started it'}.")
     if problem:
         commands = " && ".join(map(shlex.join, service.start))
-        echo_err(
-            f"It couldn't be started ({problem}). From a login session, run: {commands}", "yellow"
-        )
+        warn(f"It couldn't be started ({problem}). From a login session, run: {commands}")
     if missed:
         remedy = 'Agents can have them by --env, and Claude by "env" in its settings.json.'
-        echo_err(f"The service doesn't get {', '.join(missed)}. {remedy}", "yellow")
+        warn(f"The service doesn't get {', '.join(missed)}. {remedy}")
     return FAILED if problem else 0
 
 
 @daemon.command()
-@json_option
-def uninstall(as_json: bool) -> None:
+def uninstall() -> None:
     """Undo install. It still starts by itself when needed."""
-    from threadline.daemon.service import service_for
-
     service = service_for(Home(), {})
     removed = service.path.exists()
     problem = service.uninstall() if removed else None
     text = f"Removed {service.path}." if removed else "It isn't installed."
-    report(as_json, {"path": str(service.path), "removed": removed}, text)
+    report({"path": str(service.path), "removed": removed}, text)
     if problem:
         remedy = f"If it runs, from a login session, run: {shlex.join(service.stop)}"
-        echo_err(f"It couldn't be stopped ({problem}). {remedy}", "yellow")
+        warn(f"It couldn't be stopped ({problem}). {remedy}")
 
 
 @click.command(cls=Command)
-@json_option
-def doctor(as_json: bool) -> int:
+def doctor() -> int:
     """Check the programs, the account, the config and delivery.
 
-    \b
-      threadline doctor
+    $ threadline doctor
 
     It starts the daemon, which runs a test process in tmux. No model is called.
     """
     home = Home()
     try:
         _settled_client().start_daemon()  # This also replaces an older daemon, which checks less.
-        checks = Transport(home).call("GET", "/v1/doctor")  # Its environment is what agents get.
+        checks = Transport(home).call("GET", "/v1/doctor")  # Agents get the daemon's environment.
     except ThreadlineError as error:
         checks = [{"name": "daemon", "status": "failed", "message": error.message}]
         with suppress(ImportError):  # As in a Python without sqlite3. The daemon has said so.
@@ -156,8 +142,8 @@ def doctor(as_json: bool) -> int:
 
             checks[:0] = [check.model_dump() for check in examine(home)]
     healthy = all(check["status"] != "failed" for check in checks)
-    report(as_json, {"ok": healthy, "checks": checks})
-    for check in () if as_json else checks:
+    report({"ok": healthy, "checks": checks})
+    for check in () if wants_json() else checks:
         mark = style(*_MARKS[check["status"]])
         click.echo(f"{mark} {check['name']:<9}{style(check['message'])}")
     return 0 if healthy else FAILED
@@ -165,16 +151,14 @@ def doctor(as_json: bool) -> int:
 
 @click.command(cls=Command)
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"], case_sensitive=False))
-@json_option
 @click.pass_context
-def completion(ctx: click.Context, shell: str, as_json: bool) -> None:
+def completion(ctx: click.Context, shell: str) -> None:
     """Print the script that completes commands and names.
 
-    \b
-      eval "$(threadline completion bash)"    # in ~/.bashrc; likewise for zsh
-      threadline completion fish | source
+    $ eval "$(threadline completion bash)"    # in ~/.bashrc; likewise for zsh
+    $ threadline completion fish | source
     """
     kind = get_completion_class(shell)
     assert kind
     script = kind(ctx.find_root().command, {}, "threadline", "_THREADLINE_COMPLETE").source()
-    report(as_json, {"script": script}, script)
+    report({"script": script}, script)

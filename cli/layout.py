@@ -6,7 +6,9 @@ import shutil
 import sys
 import time
 import unicodedata
+from collections.abc import Sequence
 from datetime import datetime
+from itertools import zip_longest
 
 import click
 
@@ -14,7 +16,7 @@ from threadline.core.durations import format_duration
 from threadline.core.text import printable
 from threadline_cli.output import style
 
-Cell = tuple[str, str | None]  # Text and colour.
+Cell = str | tuple[str, str | None]  # Text, or text and its colour.
 
 
 def _width(text: str) -> int:
@@ -33,24 +35,19 @@ def _single_line(text: str) -> str:
     return re.sub(r"[^\S ]", " ", printable(text[:500]))
 
 
-def table(headings: list[str], rows: list[list[Cell]]) -> None:
-    """Empty columns are left out. On a terminal, the last gives way to keep a row on one line."""
-    used = [column for column in range(len(headings)) if any(row[column][0] for row in rows)]
-    lines = [[(_single_line(row[column][0]), row[column][1]) for column in used] for row in rows]
-    headings = [headings[column] for column in used]
-    lines.insert(0, [(heading, None) for heading in headings])
-    widths = [max(_width(line[column][0]) for line in lines) for column in range(len(headings) - 1)]
-    columns = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
-    room = max(columns - sum(widths) - 2 * len(widths), 12)
-    for number, line in enumerate(lines):
-        cells = [
-            text + " " * (width - _width(text))
-            for (text, _), width in zip(line, widths, strict=False)
-        ]
-        cells.append(truncate(line[-1][0], room))
-        styled = (
-            style(c, colour, dim=not number) for c, (_, colour) in zip(cells, line, strict=True)
-        )
+def table(headings: Sequence[str], rows: Sequence[Sequence[Cell]]) -> None:
+    """Prints a table, without its empty columns. On a terminal, the last is cut to fit."""
+    cells = [[(c, None) if isinstance(c, str) else c for c in row] for row in [headings, *rows]]
+    columns = [column for column in zip(*cells, strict=True) if any(text for text, _ in column[1:])]
+    widths = [max(_width(_single_line(text)) for text, _ in column) for column in columns[:-1]]
+    screen = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+    room = max(screen - sum(widths) - 2 * len(widths), 12)
+    for number, row in enumerate(zip(*columns, strict=True)):
+        styled = []
+        for (text, colour), width in zip_longest(row, widths):
+            text = _single_line(text)
+            text = truncate(text, room) if width is None else text + " " * (width - _width(text))
+            styled.append(style(text, colour, dim=number == 0))
         click.echo("  ".join(styled).rstrip())
 
 
@@ -61,9 +58,7 @@ def ago(timestamp: str) -> str:
 
 def clock(timestamp: str) -> str:
     moment = datetime.fromisoformat(timestamp).astimezone()
-    return (
-        f"{moment:%H:%M:%S}" if moment.date() == datetime.now().date() else f"{moment:%b %d %H:%M}"
-    )
+    return moment.strftime("%H:%M:%S" if moment.date() == datetime.now().date() else "%b %d %H:%M")
 
 
 def short_path(path: str) -> str:

@@ -12,32 +12,35 @@ import threadline
 from threadline.client import ThreadlineError, UsageError
 from threadline.core.errors import did_you_mean
 from threadline.home import Home
-from threadline_cli.output import FAILED, USAGE, Command, echo_err
+from threadline_cli.base import Group
+from threadline_cli.output import FAILED, INTERRUPTED, USAGE, echo_err
 
-# Each heading of the help, with its module and commands.
+# Each heading of the help, with its commands by module.
 SECTIONS = {
-    "Messages": ("messages", ["send", "wait", "cancel", "retry"]),
-    "Looking": ("views", ["threads", "show", "watch", "diff"]),
-    "In the browser": ("browser", ["ui", "review"]),
-    "At the keyboard": ("screens", ["claude", "attach"]),
-    "Approvals": ("approvals", ["approvals", "approve", "deny"]),
-    "Threads": (
-        "threads",
-        ["stop", "reset", "continue", "title", "archive", "pin", "unpin", "delete"],
-    ),
-    "Children": ("children", ["branch", "finish", "abandon", "promote"]),
-    "Agents": ("agents", ["agent"]),
-    "Peers": ("peers", ["relay", "invite", "join", "peers", "peer"]),
-    "A2A": ("a2a", ["a2a"]),
-    "Audit": ("audit", ["audit"]),
-    "Memory": ("memory", ["memory"]),
-    "Set-up": ("daemon", ["daemon", "doctor", "completion"]),
+    "Messages": {"messages": ["send", "wait", "cancel", "retry"]},
+    "Looking": {"views": ["threads", "show", "watch"], "changes": ["diff"]},
+    "In the browser": {"browser": ["ui", "review"]},
+    "At the keyboard": {"screens": ["claude", "attach"]},
+    "Approvals": {"approvals": ["approvals", "approve", "deny"]},
+    "Threads": {
+        "threads": ["stop", "reset", "continue", "title", "archive", "pin", "unpin", "delete"]
+    },
+    "Children": {"children": ["branch", "finish", "abandon", "promote"]},
+    "Agents": {"agents": ["agent"]},
+    "Peers": {"relay": ["relay"], "peers": ["invite", "join", "peers", "peer"]},
+    "A2A": {"a2a": ["a2a"]},
+    "Audit": {"audit": ["audit"]},
+    "Memory": {"memory": ["memory"]},
+    "Set-up": {"daemon": ["daemon", "doctor", "completion"]},
 }
-COMMANDS = [name for _, names in SECTIONS.values() for name in names]
+# The module of each command.
+COMMANDS = {
+    name: module for part in SECTIONS.values() for module, names in part.items() for name in names
+}
 
 
 def _disabled_features() -> set[str]:
-    """Read without the daemon, and without the settings' models, which are slow to import."""
+    """The optional features that are off. Avoids the config's models, which import slowly."""
     import tomllib
 
     settings = {}
@@ -47,30 +50,30 @@ def _disabled_features() -> set[str]:
     return {k for k, v in sections.items() if not (isinstance(v, dict) and v.get("enabled"))}
 
 
-class LazyGroup(Command, click.Group):
+class LazyGroup(Group):
+    """The top-level command, which imports a subcommand's module only when it is needed."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         hidden = _disabled_features()
         return [name for name in COMMANDS if name not in hidden]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        for module, names in SECTIONS.values():
-            if cmd_name in names:
-                found = vars(importlib.import_module(f"threadline_cli.{module}")).values()
-                return next(c for c in found if isinstance(c, click.Command) and c.name == cmd_name)
+        if cmd_name in COMMANDS:
+            found = vars(importlib.import_module(f"threadline_cli.{COMMANDS[cmd_name]}")).values()
+            return next(c for c in found if isinstance(c, click.Command) and c.name == cmd_name)
         if ctx.resilient_parsing:
             return None
-        ctx.fail(
-            f"There is no command {cmd_name}.{did_you_mean(cmd_name, self.list_commands(ctx))}"
-        )
+        suggestion = did_you_mean(cmd_name, self.list_commands(ctx))
+        ctx.fail(f"There is no command {cmd_name}.{suggestion}")
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         offered = self.list_commands(ctx)
-        for heading, (_, names) in SECTIONS.items():
-            if names[0] not in offered:
-                continue
+        for heading, modules in SECTIONS.items():
+            names = [name for name in offered if COMMANDS[name] in modules]
             commands = filter(None, (self.get_command(ctx, name) for name in names))
-            with formatter.section(heading):
-                formatter.write_dl([(f"{c.name:<10}", c.get_short_help_str(66)) for c in commands])
+            if rows := [(f"{c.name:<10}", c.get_short_help_str(66)) for c in commands]:
+                with formatter.section(heading):
+                    formatter.write_dl(rows)
 
 
 @click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
@@ -78,11 +81,10 @@ class LazyGroup(Command, click.Group):
 def cli() -> None:
     """Durable threads for coding agents.
 
-    \b
-      threadline send . "Remember the word teal" --thread demo --wait
-      threadline send demo "Which word?" --wait
-      threadline threads
-      threadline show demo
+    $ threadline send . "Remember the word teal" --thread demo --wait
+    $ threadline send demo "Which word?" --wait
+    $ threadline threads
+    $ threadline show demo
     """
 
 
@@ -96,7 +98,7 @@ def _fail(code: str, message: str, status: int) -> int:
 
 
 def main() -> int:
-    gc.freeze()  # Or Python would search all that it has imported for garbage, as it exits.
+    gc.freeze()  # Saves Python from scanning every imported object for garbage at exit.
     try:
         return int(cli.main(prog_name="threadline", standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:
@@ -112,4 +114,4 @@ def main() -> int:
     except ThreadlineError as error:
         return _fail(error.code, error.message, USAGE if isinstance(error, UsageError) else FAILED)
     except click.Abort:
-        return 130
+        return INTERRUPTED

@@ -1,4 +1,4 @@
-"""A message's text, from an argument, from files or from standard input."""
+"""Reads a message's text from an argument, from files or from standard input."""
 
 import codecs
 import fcntl
@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 from threadline.core.errors import UsageError
 from threadline.core.text import MAX_MESSAGE_BYTES, not_text, too_large
-from threadline_cli.output import echo_err
+from threadline_cli.output import warn
 
 _STDIN = 0
 _NOT_READ = (
@@ -42,7 +42,7 @@ def _read_files(files: Sequence[BinaryIO]) -> str:
 
 
 def _read(source: BinaryIO, room: int) -> str:
-    """Stops just past `room` bytes, since the source may be endless."""
+    """Reads text, and stops just past `room` bytes because the source may be endless."""
     limit = max(room, 0) + len(codecs.BOM_UTF8)
     data = source.read(limit + 1)
     if len(data) > limit:
@@ -55,16 +55,16 @@ def _read(source: BinaryIO, room: int) -> str:
 
 @contextmanager
 def noting_unread_input(files: Sequence[BinaryIO]) -> Iterator[None]:
-    """Says so, once, if standard input holds data: before the block, or else after it.
+    """Warns once if standard input holds unread data, before the block or else after it.
 
     The data stays where it is, because a `while read` loop around the command relies on that.
-    The second look is for a program that is slow to write to the pipe.
+    The second check is for a program that is slow to write to the pipe.
     """
     if noted := _holds_unread_data(files):
-        echo_err(_NOT_READ, "yellow")
+        warn(_NOT_READ)
     yield
     if not noted and _holds_unread_data(files):
-        echo_err(_NOT_READ, "yellow")
+        warn(_NOT_READ)
 
 
 def _holds_unread_data(files: Sequence[BinaryIO]) -> bool:

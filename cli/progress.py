@@ -1,4 +1,4 @@
-"""What a wait shows on standard error: one live line on a terminal, plain lines in a pipe."""
+"""Shows a wait on standard error: one live line on a terminal, plain lines in a pipe."""
 
 import os
 import sys
@@ -14,13 +14,15 @@ import click
 from threadline.client import Approval, Client, Event, Receipt, ThreadlineError
 from threadline.core.text import one_line
 from threadline_cli.layout import truncate
-from threadline_cli.output import echo_err, style
+from threadline_cli.output import style, warn
 
 _ROUTINE_WAITS = {"starting", "next", "confirmation", "answer", "child", "peer"}
 _ERASE = "\r\x1b[K"
 
 
 class Progress:
+    """While entered, shows what a message waits for, and prompts for its approvals."""
+
     def __init__(self, client: Client, *, quiet: bool, activity: str = "Sending") -> None:
         self._client, self._quiet = client, quiet
         self._live = not quiet and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
@@ -60,17 +62,17 @@ class Progress:
         self._approval = self._oldest_request(receipt["thread"]) if asks and self._live else None
 
     def note(self, text: str) -> None:
-        """On a line of its own, since it may hold a command to copy."""
+        """Prints the text on a line of its own, since it may hold a command to copy."""
         if self._live:
             self._notes.put(text)  # Only the spinner writes to a terminal.
         elif not self._quiet:
-            echo_err(text, "yellow")
+            warn(text)
 
     def _erase(self) -> None:
         click.echo(_ERASE, nl=False, err=True)
 
     def _oldest_request(self, thread: str) -> Approval | None:
-        """An agent is answered in the order in which it asked."""
+        """The request to prompt for first, since an agent's requests are answered in order."""
         with suppress(ThreadlineError):  # A session may not see approvals.
             for approval in self._client.approvals():
                 if approval["kind"] == "tool" and approval["thread"] == thread:
@@ -92,7 +94,7 @@ class Progress:
             pending = self._approval
             while not self._notes.empty():
                 self._erase()
-                echo_err(self._notes.get(), "yellow")
+                warn(self._notes.get())
             if pending and pending != asked:
                 self._ask(asked := pending)
             minutes, seconds = divmod(int(time.monotonic() - started), 60)

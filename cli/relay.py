@@ -1,10 +1,13 @@
-"""relay serve and relay use."""
+"""Commands that run a relay, or choose one."""
+
+from functools import partial
 
 import click
 
 from threadline.client import Client, UsageError
 from threadline.home import Home
-from threadline_cli.output import Group, json_option, report
+from threadline_cli.base import Group
+from threadline_cli.output import report
 
 token_option = click.option(
     "--token",
@@ -12,27 +15,25 @@ token_option = click.option(
     show_envvar=True,
     help="The relay's admission token.",
 )
-_COUNT = click.IntRange(min=1)
+_limit_option = partial(click.option, type=click.IntRange(min=1), show_default=True)
 
 
 @click.group(cls=Group)
 def relay() -> None:
     """Run or choose the server through which peers talk.
 
-    \b
-      threadline relay serve --listen 127.0.0.1:7410
-      threadline relay use https://relay.example.com
+    $ threadline relay serve --listen 127.0.0.1:7410
+    $ threadline relay use https://relay.example.com
     """
 
 
 @relay.command()
 @click.argument("url")
 @token_option
-@json_option
-def use(url: str, token: str | None, as_json: bool) -> None:
+def use(url: str, token: str | None) -> None:
     """Have your mail wait at this relay. Your peers are told, and open invitations end."""
     chosen = Client().use_relay(url, token=token)
-    report(as_json, chosen, f"Using {chosen['url']}. Your fingerprint is {chosen['fingerprint']}.")
+    report(chosen, f"Using {chosen['url']}. Your fingerprint is {chosen['fingerprint']}.")
 
 
 @relay.command()
@@ -45,21 +46,12 @@ def use(url: str, token: str | None, as_json: bool) -> None:
     help="postgresql://…, or an SQLite file (relay.db in the home).",
 )
 @token_option
-@click.option("--mailboxes", type=_COUNT, default=10_000, show_default=True, help="At most.")
-@click.option(
-    "--letters", type=_COUNT, default=1000, show_default=True, help="From one sender in a mailbox."
-)
-@click.option("--megabytes", type=_COUNT, default=64, show_default=True, help="Likewise.")
-@click.option(
-    "--total-megabytes", type=_COUNT, default=10_000, show_default=True, help="Of all mail."
-)
-@click.option(
-    "--rate", type=_COUNT, default=200, show_default=True, help="Requests a second for one key."
-)
-@json_option
-def serve(
-    listen: str, database: str | None, token: str | None, as_json: bool, **limits: int
-) -> None:
+@_limit_option("--mailboxes", default=10_000, help="At most.")
+@_limit_option("--letters", default=1000, help="From one sender in a mailbox.")
+@_limit_option("--megabytes", default=64, help="Likewise.")
+@_limit_option("--total-megabytes", default=10_000, help="Of all mail.")
+@_limit_option("--rate", default=200, help="Requests a second for one key.")
+def serve(listen: str, database: str | None, token: str | None, **limits: int) -> None:
     """Run a relay in the foreground. It can read none of the mail."""
     import asyncio
     import logging
@@ -76,8 +68,8 @@ def serve(
 
     def ready(bound: int) -> None:
         url = f"http://{host}:{bound}"
-        report(as_json, {"url": url}, f"The relay listens on {url}")
+        report({"url": url}, f"The relay listens on {url}")
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("asyncpg").setLevel(logging.CRITICAL)  # It retells an outage, at length.
+    logging.getLogger("asyncpg").setLevel(logging.CRITICAL)  # It logs each outage again, at length.
     asyncio.run(server.serve(host.strip("[]"), int(port), database, Limits(**limits), token, ready))

@@ -1,11 +1,11 @@
-"""claude and attach."""
+"""Commands that put a thread on screen in tmux: claude and attach."""
 
 import os
 import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NoReturn
 
@@ -13,7 +13,8 @@ import click
 
 from threadline.client import Client, NotFoundError, Screen, ThreadlineError, UsageError
 from threadline.shapes import Pane
-from threadline_cli.output import Command, completer, echo_err, json_option, report, thread_argument
+from threadline_cli.base import Command, thread_argument, thread_option
+from threadline_cli.output import echo_err, report, wants_json
 from threadline_cli.progress import Progress
 
 detach_option = click.option(
@@ -38,7 +39,7 @@ def _terminal_of(pane: Pane) -> str:
 
 
 def _own_pane() -> Pane | None:
-    """TMUX_PANE alone may be inherited, as by an editor that was started from tmux."""
+    """The pane this command runs in. TMUX_PANE can't tell: an editor may have inherited it."""
     socket, pane = os.environ.get("TMUX", "").rsplit(",", 2)[0], os.environ.get("TMUX_PANE")
     if socket and pane:
         named: Pane = {"socket": socket, "pane": pane}
@@ -49,7 +50,7 @@ def _own_pane() -> Pane | None:
 
 
 def _exec(command: list[str], env: dict[str, str]) -> NoReturn:
-    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # By Python, and exec would pass that on.
+    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these; exec keeps that.
         signal.signal(ignored, signal.SIG_DFL)
     try:
         os.execvpe(command[0], command, env)
@@ -58,7 +59,7 @@ def _exec(command: list[str], env: dict[str, str]) -> NoReturn:
 
 
 def _follow_turn(client: Client, thread: str, progress: Progress) -> None:
-    """A headless turn ends first, and may need an approval to do so."""
+    """Shows the progress of a headless turn, which must end first and may need an approval."""
     with suppress(NotFoundError):
         shown = client.show(thread)
         running = [m["id"] for m in shown["messages"] if m["state"] in ("sent", "delivered")]
@@ -68,12 +69,13 @@ def _follow_turn(client: Client, thread: str, progress: Progress) -> None:
             threading.Thread(target=client.wait, args=following, daemon=True).start()
 
 
-def _open(thread: str, ask: Callable[[Client, bool], Screen], detach: bool, as_json: bool) -> None:
-    detach = detach or as_json
+def _open(thread: str, ask: Callable[[Client, bool], Screen], detach: bool) -> None:
+    """Gets the screen from `ask`, then runs it here, attaches to it or leaves it detached."""
+    detach = detach or wants_json()
     if not (detach or (sys.stdin.isatty() and sys.stdout.isatty())):
         raise UsageError("no_terminal", "This needs a terminal. Without one, add --detach.")
     client, own_pane = Client(), None if detach else _own_pane()
-    with Progress(client, quiet=as_json, activity="Opening") as progress:
+    with Progress(client, quiet=wants_json(), activity="Opening") as progress:
         _follow_turn(client, thread, progress)
         screen = ask(client, own_pane is not None)
     env, shown = dict(os.environ), screen["thread"]
@@ -83,7 +85,7 @@ def _open(thread: str, ask: Callable[[Client, bool], Screen], detach: bool, as_j
     if pane is None:
         raise ThreadlineError("agent_exited", f"The session of {name} ended as it opened.")
     if detach:
-        report(as_json, shown, f"Thread {name} is open. See it with: threadline attach {name}")
+        report(shown, f"Thread {name} is open. See it with: threadline attach {name}")
     elif pane == own_pane:
         echo_err(f"Thread {name} is suspended in this pane. Bring it back with: fg")
     else:
@@ -97,34 +99,28 @@ def _open(thread: str, ask: Callable[[Client, bool], Screen], detach: bool, as_j
 
 @click.command(cls=Command)
 @click.argument("args", nargs=-1, metavar="[-- ARGS]")
-@click.option(
-    "--name", "-n", required=True, shell_complete=completer("threads"), help="The thread's name."
-)
+@thread_option("--name", "-n", required=True, help="The thread's name.")
 @detach_option
-@json_option
-def claude(args: tuple[str, ...], name: str, detach: bool, as_json: bool) -> None:
+def claude(args: Sequence[str], name: str, detach: bool) -> None:
     """Start your own Claude Code as a thread that messages reach.
 
-    \b
-      threadline claude --name api
-      threadline claude --name api -- --model opus
-      threadline claude --name old -- --continue    # brings in a conversation
+    $ threadline claude --name api
+    $ threadline claude --name api -- --model opus
+    $ threadline claude --name old -- --continue    # brings in a conversation
 
     It runs in this tmux pane, or else in a new one. A name that exists reopens its thread.
     """
-    _open(name, lambda client, here: client.claude(name, args, own_pane=here), detach, as_json)
+    _open(name, lambda client, here: client.claude(name, args, own_pane=here), detach)
 
 
 @click.command(cls=Command)
 @thread_argument
 @detach_option
-@json_option
-def attach(thread: str, detach: bool, as_json: bool) -> None:
+def attach(thread: str, detach: bool) -> None:
     """Take over a thread at the keyboard. Messages keep arriving.
 
-    \b
-      threadline attach login
+    $ threadline attach login
 
     A headless session finishes its turn first.
     """
-    _open(thread, lambda client, here: client.attach(thread, own_pane=here), detach, as_json)
+    _open(thread, lambda client, here: client.attach(thread, own_pane=here), detach)

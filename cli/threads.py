@@ -1,30 +1,22 @@
-"""stop, continue, reset, title, archive, pin, unpin and delete."""
+"""Commands that stop, continue, rename, archive or delete a thread."""
 
 import click
 
 from threadline.client import Client
 from threadline.core.text import dollars
 from threadline.phrases import plural
-from threadline_cli.output import (
-    Command,
-    echo_err,
-    json_option,
-    report,
-    report_thread,
-    thread_argument,
-)
+from threadline_cli.base import Command, thread_argument
+from threadline_cli.output import hint, report, report_thread
 
 
 @click.command(cls=Command)
 @thread_argument
 @click.option("--cancel-queued", is_flag=True, help="Cancel the messages that wait, too.")
-@json_option
-def stop(thread: str, cancel_queued: bool, as_json: bool) -> None:
+def stop(thread: str, cancel_queued: bool) -> None:
     """End a thread's process. The next message resumes it.
 
-    \b
-      threadline stop login
-      threadline stop login --cancel-queued
+    $ threadline stop login
+    $ threadline stop login --cancel-queued
 
     A running turn is cancelled.
     """
@@ -33,7 +25,7 @@ def stop(thread: str, cancel_queued: bool, as_json: bool) -> None:
     if stopped["activity"] != "stopped":
         waiting = plural(stopped["queued"], "queued message") if stopped["queued"] else "a message"
         after = f"It starts again for {waiting}; --cancel-queued prevents that."
-    report_thread(as_json, stopped, f"Stopped {{}}. {after}")
+    report_thread(stopped, f"Stopped {{}}. {after}")
 
 
 _PAUSES = {"login", "usage_limit", "backoff", "restarting", "launch_failed"}
@@ -48,13 +40,11 @@ _RAISED = {
 @click.command("continue", cls=Command)
 @thread_argument
 @click.option("--budget", type=float, metavar="USD", help="Let it spend so much more.")
-@json_option
-def continue_thread(thread: str, budget: float | None, as_json: bool) -> None:
+def continue_thread(thread: str, budget: float | None) -> None:
     """Let a paused thread go on, past a limit or a lapsed login.
 
-    \b
-      threadline continue login --budget 10
-      claude auth login && threadline continue login
+    $ threadline continue login --budget 10
+    $ claude auth login && threadline continue login
     """
     continued = Client().continue_thread(thread, budget=budget)
     waited = continued["waited_on"]
@@ -64,26 +54,21 @@ def continue_thread(thread: str, budget: float | None, as_json: bool) -> None:
         sentences = ["Thread {} goes on."]
     else:
         sentences = ["Thread {} waits for something else.", waited["message"]]
-    sentences += [
-        _RAISED[name].format(dollars(usd)) for name, usd in continued["raised_usd"].items()
-    ]
-    report_thread(as_json, continued, " ".join(sentences))
+    for budget_name, usd in continued["raised_usd"].items():
+        sentences.append(_RAISED[budget_name].format(dollars(usd)))
+    report_thread(continued, " ".join(sentences))
 
 
 @click.command(cls=Command)
 @thread_argument
-@json_option
-def reset(thread: str, as_json: bool) -> None:
+def reset(thread: str) -> None:
     """Move a thread to a new session, which is given its history.
 
-    \b
-      threadline reset login
+    $ threadline reset login
 
     A running turn is cancelled. Messages that wait go to the new session.
     """
-    report_thread(
-        as_json, Client().reset(thread), "Reset {}. Its next session starts from its history."
-    )
+    report_thread(Client().reset(thread), "Reset {}. Its next session starts from its history.")
 
 
 _SOURCES = {"first_line": "From its first line.", "model": "From a model.", "owner": "Set by you."}
@@ -92,69 +77,58 @@ _SOURCES = {"first_line": "From its first line.", "model": "From a model.", "own
 @click.command(cls=Command)
 @thread_argument
 @click.argument("text", required=False)
-@json_option
-def title(thread: str, text: str | None, as_json: bool) -> None:
+def title(thread: str, text: str | None) -> None:
     """Show a thread's title and where it came from, or set it for good.
 
-    \b
-      threadline title login
-      threadline title login "Slow login on staging"
+    $ threadline title login
+    $ threadline title login "Slow login on staging"
     """
     shown = Client().show(thread) if text is None else Client().set_title(thread, text)
     fields = {"id": shown["id"], "title": shown["title"], "title_source": shown["title_source"]}
-    report(as_json, fields, shown["title"])
-    if not as_json:
-        echo_err(_SOURCES[shown["title_source"]], dim=True)
+    report(fields, shown["title"])
+    hint(_SOURCES[shown["title_source"]])
 
 
 @click.command(cls=Command)
 @thread_argument
-@json_option
-def archive(thread: str, as_json: bool) -> None:
+def archive(thread: str) -> None:
     """Stop a thread and hide it from the list.
 
-    \b
-      threadline archive login
+    $ threadline archive login
     """
-    report_thread(as_json, Client().archive(thread), "Archived {}. A new message reopens it.")
+    report_thread(Client().archive(thread), "Archived {}. A new message reopens it.")
 
 
 @click.command(cls=Command)
 @thread_argument
-@json_option
-def pin(thread: str, as_json: bool) -> None:
+def pin(thread: str) -> None:
     """Keep a thread from being archived for idleness.
 
-    \b
-      threadline pin t-3f9a
+    $ threadline pin t-3f9a
     """
-    report_thread(as_json, Client().pin(thread), "Pinned {}.")
+    report_thread(Client().pin(thread), "Pinned {}.")
 
 
 @click.command(cls=Command)
 @thread_argument
-@json_option
-def unpin(thread: str, as_json: bool) -> None:
+def unpin(thread: str) -> None:
     """Undo pin.
 
-    \b
-      threadline unpin t-3f9a
+    $ threadline unpin t-3f9a
     """
-    report_thread(as_json, Client().unpin(thread), "Unpinned {}.")
+    report_thread(Client().unpin(thread), "Unpinned {}.")
 
 
 @click.command(cls=Command)
 @thread_argument
-@json_option
-def delete(thread: str, as_json: bool) -> None:
+def delete(thread: str) -> None:
     """Remove a thread and its messages for good.
 
-    \b
-      threadline delete login
+    $ threadline delete login
 
     The agent's own transcript stays where it is, and so does a worktree with unmerged work.
     """
     deleted, text = Client().delete(thread), "Deleted {}."
     if kept := deleted["worktree"]:
         text += f" Its unmerged work stays, on branch {kept['branch']} in {kept['path']}."
-    report_thread(as_json, deleted, text)
+    report_thread(deleted, text)

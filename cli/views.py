@@ -1,4 +1,4 @@
-"""threads, show and watch."""
+"""Commands that list threads, show one, and follow events."""
 
 import time
 from collections.abc import Iterator
@@ -7,36 +7,16 @@ from datetime import datetime
 
 import click
 
+from threadline import phrases
 from threadline.client import Client, Event, Thread, UsageError
 from threadline.core.days import parse_day
 from threadline.core.durations import parse_duration
 from threadline.core.text import one_line
-from threadline.phrases import (
-    artifacts,
-    changed,
-    facts,
-    memory_line,
-    plural,
-    price,
-    sender,
-    warnings,
-    worker,
-)
 from threadline.shapes import Message, Remark
-from threadline_cli.changes import diff, print_changes
+from threadline_cli.base import Command, completer, thread_argument
+from threadline_cli.changes import print_changes
 from threadline_cli.layout import Cell, ago, clock, short_path, table
-from threadline_cli.output import (
-    Command,
-    completer,
-    echo,
-    echo_err,
-    json_option,
-    report,
-    style,
-    thread_argument,
-)
-
-__all__ = ["diff", "show", "threads", "watch"]
+from threadline_cli.output import echo, report, style, wants_json, warn
 
 _COLOURS = {
     "working": "cyan",
@@ -60,24 +40,24 @@ def _parse_since(when: str) -> float:
     raise UsageError("bad_usage", "--since takes 30m, 2h, 7d, today, yesterday or 2026-12-25.")
 
 
-def _status(thread: Thread) -> Cell:
+def _status(thread: Thread) -> tuple[str, str | None]:
     # A session's command may be talking to an older daemon, which gives no status.
     word = thread.get("status", thread["activity"])
     return word + (f" +{thread['queued']}" if thread["queued"] else ""), _COLOURS.get(word)
 
 
-def _row(thread: Thread) -> list[Cell]:
+def _row(thread: Thread, prefix: str) -> list[Cell]:
     return [
-        ((thread["name"] or thread["id"]) + (" (pinned)" if thread["pinned"] else ""), None),
+        prefix + (thread["name"] or thread["id"]) + (" (pinned)" if thread["pinned"] else ""),
         _status(thread),
         (f"● {thread['unread']}" if thread["unread"] else "", "magenta"),
-        (worker(thread), None),
-        (str(thread["message_count"]), None),
-        (changed(thread["changes"]), None),
+        phrases.worker(thread),
+        str(thread["message_count"]),
+        phrases.changed(thread["changes"]),
         (f"{thread['open_findings']} open" if thread["open_findings"] else "", "yellow"),
-        (price(thread["cost"]), None),
-        (ago(thread["updated_at"]), None),
-        (thread["title"], None),
+        phrases.price(thread["cost"]),
+        ago(thread["updated_at"]),
+        thread["title"],
     ]
 
 
@@ -88,48 +68,35 @@ def _row(thread: Thread) -> list[Cell]:
 @click.option("--search", metavar="WORDS", help="Only those with all of these words, archived too.")
 @click.option("--all", "archived", is_flag=True, help="Take in archived threads.")
 @click.option("--limit", type=click.IntRange(min=1), default=200, help="At most so many (200).")
-@json_option
 def threads(
-    here: bool,
-    tree: bool,
-    since: str | None,
-    search: str | None,
-    archived: bool,
-    limit: int,
-    as_json: bool,
+    here: bool, tree: bool, since: str | None, search: str | None, archived: bool, limit: int
 ) -> None:
     """List threads, the most recently active first.
 
-    \b
-      threadline threads
-      threadline threads --here --since yesterday
-      threadline threads --search "login timeout"
+    $ threadline threads
+    $ threadline threads --here --since yesterday
+    $ threadline threads --search "login timeout"
     """
     client = Client()
+    folder, moment = "." if here else None, _parse_since(since) if since else None
     found = client.threads(
-        folder="." if here else None,
-        since=_parse_since(since) if since else None,
-        search=search,
-        archived=archived,
-        limit=limit + 1,
+        folder=folder, since=moment, search=search, archived=archived, limit=limit + 1
     )
     if found[limit:]:
-        echo_err(f"Only the latest {limit} are listed. Raise --limit for more.", "yellow")
+        warn(f"Only the latest {limit} are listed. Raise --limit for more.")
     found = _with_children(client, found[:limit]) if tree else found[:limit]
-    if as_json:
-        report(True, found)
-    elif found:
+    if found and not wants_json():
         _print_threads(found, tree)
     elif here or since or search:
-        echo("No thread matches.")
+        report(found, "No thread matches.")
     else:
-        echo('No threads. Start one with: threadline send . "Hello" --wait')
+        report(found, 'No threads. Start one with: threadline send . "Hello" --wait')
 
 
 def _with_children(client: Client, found: list[Thread]) -> list[Thread]:
-    """Those that have completed are archived, but belong in the picture."""
+    """Adds the threads' descendants, since completed children are archived and so unlisted."""
     known = {thread["id"] for thread in found}
-    for thread in found:  # It grows on the way.
+    for thread in found:  # The loop also visits the children that it appends.
         if set(thread["children"]) - known:
             more = client.threads(parent=thread["id"], archived=True, limit=len(thread["children"]))
             found += [child for child in more if child["id"] not in known]
@@ -140,14 +107,11 @@ def _with_children(client: Client, found: list[Thread]) -> list[Thread]:
 def _tree_rows(
     by_id: dict[str, Thread], thread: Thread, prefix: str = "", indent: str = ""
 ) -> Iterator[list[Cell]]:
-    (name, colour), *rest = _row(thread)
-    yield [(prefix + name, colour), *rest]
+    yield _row(thread, prefix)
     children = [by_id[child] for child in thread["children"] if child in by_id]
     for child in children:
-        last = child is children[-1]
-        yield from _tree_rows(
-            by_id, child, indent + ("└ " if last else "├ "), indent + ("  " if last else "│ ")
-        )
+        branch, below = ("└ ", "  ") if child is children[-1] else ("├ ", "│ ")
+        yield from _tree_rows(by_id, child, indent + branch, indent + below)
 
 
 def _print_threads(found: list[Thread], tree: bool) -> None:
@@ -158,11 +122,11 @@ def _print_threads(found: list[Thread], tree: bool) -> None:
     for thread in found:
         if thread["activity"] == "waiting" and thread["waiting_on"]:
             why = f"{thread['name'] or thread['id']} is waiting: {thread['waiting_on']['message']}"
-            click.echo(style(why, "yellow"))
+            echo(why, "yellow")
 
 
 def _print_quoted(text: str) -> None:
-    # Indented, so that no text can pass for one of our headings.
+    """Prints text indented, so that none of it can pass for one of our headings."""
     for line in style(text).strip("\n").split("\n"):
         click.echo(f"  {line}".rstrip())
 
@@ -180,53 +144,52 @@ def _print_remark(remark: Remark, agent: str) -> None:
 def _print_message(message: Message, agent: str) -> None:
     kind = "" if message["kind"] == "request" else f" · {message['kind']}"
     sent = f"  {clock(message['created_at'])} · {message['id']}{kind}"
-    click.echo(f"\n{style(sender(message), 'blue', bold=True)}{style(sent, dim=True)}")
+    click.echo(f"\n{style(phrases.sender(message), 'blue', bold=True)}{style(sent, dim=True)}")
     _print_quoted(message["text"])
     colour = "red" if message["error"] else _COLOURS.get(message["state"], "yellow")
-    click.echo(_byline(agent, colour, message["updated_at"], facts(message), message["unread"]))
+    facts = phrases.facts(message)
+    click.echo(_byline(agent, colour, message["updated_at"], facts, message["unread"]))
     if message["reply"]:
         _print_quoted(message["reply"])
-    for line in artifacts(message):
+    for line in phrases.artifacts(message):
         _print_quoted(line)
     for reason in filter(None, [message["waiting_on"], message["error"]]):
-        click.echo(style(f"  {reason['message']}", colour))
-    for warning in warnings(message):
-        click.echo(style(f"  {warning}", "yellow"))
+        echo(f"  {reason['message']}", colour)
+    for warning in phrases.warnings(message):
+        echo(f"  {warning}", "yellow")
 
 
 @click.command(cls=Command)
 @thread_argument
-@json_option
-def show(thread: str, as_json: bool) -> None:
+def show(thread: str) -> None:
     """Show a thread's conversation, and mark its answers read.
 
-    \b
-      threadline show login
-      threadline show login --json    # leaves them unread
+    $ threadline show login
+    $ threadline show login --json    # leaves them unread
     """
-    shown = Client().show(thread, mark_read=not as_json)
-    if as_json:
-        return report(True, shown)
+    shown = Client().show(thread, mark_read=not wants_json())
+    if wants_json():
+        return report(shown)
     session = shown["session"]
     click.echo(f"{style(shown['name'] or shown['id'], bold=True)}  {style(shown['title'])}")
     about = [short_path(shown["folder"]), f"{shown['access']} access"] if shown["folder"] else []
     about += [f"with peer {shown['peer']}"] if shown["peer"] else []
-    about += [plural(shown["message_count"], "message"), price(shown["cost"])]
-    click.echo(style(*_status(shown)) + style(" · ".join(["", *filter(None, about)]), dim=True))
+    about += [phrases.plural(shown["message_count"], "message"), phrases.price(shown["cost"])]
+    click.echo(style(*_status(shown)) + style(f" · {phrases.dotted(*about)}", dim=True))
     ids = [f"thread {shown['id']}", session["id"] and f"session {session['id']}"]
-    ids.append(f"pid {session['pid']}" if session["pid"] else None)
-    click.echo(style(" · ".join(filter(None, ids)), dim=True))
-    family = [shown["parent"] and f"child of {shown['parent']}"]
-    family.append(f"children {', '.join(shown['children'])}" if shown["children"] else None)
-    family.append(f"branch {shown['worktree']['branch']}" if shown["worktree"] else None)
-    if any(family):
-        click.echo(style(" · ".join(filter(None, family)), dim=True))
+    echo(phrases.dotted(*ids, f"pid {session['pid']}" if session["pid"] else ""), dim=True)
+    children = f"children {', '.join(shown['children'])}" if shown["children"] else ""
+    branch = f"branch {shown['worktree']['branch']}" if shown["worktree"] else ""
+    if family := phrases.dotted(
+        shown["parent"] and f"child of {shown['parent']}", children, branch
+    ):
+        echo(family, dim=True)
     if "audit" in shown:
-        click.echo(style(f"Audit: {shown['audit']}", dim=True))
+        echo(f"Audit: {shown['audit']}", dim=True)
     if "memory" in shown:
-        click.echo(style(memory_line(shown["memory"]), dim=True))
+        echo(phrases.memory_line(shown["memory"]), dim=True)
     if shown["always_allowed"]:
-        click.echo(style(f"always allowed: {', '.join(shown['always_allowed'])}", dim=True))
+        echo(f"always allowed: {', '.join(shown['always_allowed'])}", dim=True)
     agent, remarks = shown["agent"] or shown["harness"], shown["remarks"]
     for message in shown["messages"]:
         while remarks and remarks[0]["at"] < message["created_at"]:
@@ -234,36 +197,31 @@ def show(thread: str, as_json: bool) -> None:
         _print_message(message, agent)
     for remark in remarks:
         _print_remark(remark, agent)
-    if changed(shown["changes"]):
+    if phrases.changed(shown["changes"]):
         click.echo()
         print_changes(shown["changes"])
-    return None
 
 
 def _describe(event: Event) -> str:
     data = event["data"]
     reason = data.get("error") or data.get("waiting_on") or {}
-    words = [
-        data.get(key)
-        for key in ("route", "state", "path", "reason", "tool", "detail", "text", "reply", "title")
-    ]
+    keys = ("route", "state", "path", "reason", "tool", "detail", "text", "reply", "title")
+    words = [data.get(key) for key in keys]
     words += [fact["path"] for fact in data.get("writes", ())]
     return one_line(" ".join(filter(None, [*words, reason.get("message")])), 300)
 
 
 @click.command(cls=Command)
 @click.argument("thread", required=False, shell_complete=completer("threads"))
-@json_option
-def watch(thread: str | None, as_json: bool) -> None:
+def watch(thread: str | None) -> None:
     """Follow what happens, in one thread or in all, until Ctrl-C.
 
-    \b
-      threadline watch
-      threadline watch login --json    # one event a line
+    $ threadline watch
+    $ threadline watch login --json    # one event a line
     """
     for event in Client().watch(thread):
-        if as_json:
-            report(True, event)
+        if wants_json():
+            report(event)
             continue
         colour = "red" if event["data"].get("error") else _COLOURS.get(event["kind"])
         parts = [

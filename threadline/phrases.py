@@ -10,6 +10,11 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def dotted(*parts: str | None) -> str:
+    """Joins the parts that aren't empty."""
+    return " · ".join(filter(None, parts))
+
+
 def price(cost: Cost | None) -> str:
     return dollars(cost["usd"]) if cost and cost["usd"] else ""
 
@@ -26,9 +31,10 @@ def facts(receipt: Receipt) -> str:
     """A receipt in one line."""
     cost = receipt["cost"]
     tokens = sum(v for k, v in (cost or {}).items() if k.endswith("_tokens") and isinstance(v, int))
-    parts = [receipt["state"], receipt["route"], tokens and plural(tokens, "token"), price(cost)]
-    parts.append(changed(receipt["changes"]))
-    return " · ".join(str(part) for part in parts if part)
+    used = plural(tokens, "token") if tokens else ""
+    return dotted(
+        receipt["state"], receipt["route"], used, price(cost), changed(receipt["changes"])
+    )
 
 
 def artifacts(receipt: Receipt) -> list[str]:

@@ -72,8 +72,8 @@ class Messages(Base):
             for line in self._follow(lambda: path_of("messages", message, "/wait"), deadline):
                 if "timeout" in line:  # The daemon limits how long a session may wait.
                     break
-                receipt = line.get("receipt", receipt)
-                if receipt is None:
+                latest: Receipt | None = line.get("receipt", receipt)
+                if (receipt := latest) is None:
                     continue
                 if line.get("stopping"):
                     receipt["waiting_on"] = {"code": "daemon", "message": _DAEMON_STOPPED}

@@ -51,7 +51,8 @@ class Reviews(Base):
                 for line in self._follow(
                     lambda: path, time.monotonic() + max(left, 0) + _OVERDUE_TIMEOUT
                 ):
-                    previous, review = review, line.get("review", review)
+                    latest: Review = line.get("review", review)
+                    previous, review = review, latest
                     if review["state"] not in ("waiting", "open"):
                         return review
                     if on_change:
