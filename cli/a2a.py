@@ -42,7 +42,7 @@ def _print_server(server: A2AServer) -> None:
 @click.argument("name")
 @trust_options
 def token(name: str, agents: Sequence[str], access: str | None, **limits: Any) -> None:
-    """Print a bearer token for a client, in place of any that it had.
+    """Print a new bearer token for a client, replacing its old one.
 
     With --agent, the client reaches only those agents from then on.
 
@@ -52,7 +52,7 @@ def token(name: str, agents: Sequence[str], access: str | None, **limits: Any) -
     require_agents(agents, access)
     created = Client().a2a_token(name, agents, access or "read", **limits)
     report(created, created["token"])
-    hint("It is shown only once. Send it as: Authorization: Bearer TOKEN")
+    hint("The token is shown only once. Send it as: Authorization: Bearer TOKEN")
     if not wants_json():
         _print_server(created["server"])
     warn_of_full_access(access)
@@ -63,7 +63,7 @@ def token(name: str, agents: Sequence[str], access: str | None, **limits: Any) -
 @click.argument("url")
 @click.option("--token", envvar="THREADLINE_A2A_TOKEN", show_envvar=True, help="Its bearer token.")
 def add(name: str, url: str, token: str | None) -> None:
-    """Name an outside agent, and let your agents reach it.
+    """Register an outside agent, and let your agents reach it.
 
     $ threadline a2a add docs https://docs.example.com --token TOKEN
     """

@@ -24,11 +24,11 @@ def agent() -> None:
 @click.argument("name")
 @click.argument("folder", metavar="DIR", type=click.Path(readable=False))
 @click.argument("args", nargs=-1, metavar="[-- ARGS]")
-@click.option("--harness", default="claude", help="What runs it: claude (default), codex, command.")
-@click.option("--interactive", is_flag=True, help="Run its own screen in the pane.")
 @click.option(
-    "--access", type=ACCESS_LEVELS, default="full", help="What its sessions may do (full)."
+    "--harness", default="claude", help="The program: claude (default), codex or command."
 )
+@click.option("--interactive", is_flag=True, help="Run the harness's own terminal interface.")
+@click.option("--access", type=ACCESS_LEVELS, default="full", help="What sessions may do (full).")
 @click.option("--model", help="The model, as the harness names it.")
 @click.option("--env", multiple=True, metavar="K=V", help="Set a variable. May be repeated.")
 def add(name: str, folder: str, env: Sequence[str], **profile: Any) -> None:
@@ -67,7 +67,7 @@ def list_agents() -> None:
 @agent.command()
 @click.argument("name", shell_complete=completer("agents"))
 def remove(name: str) -> None:
-    """Remove an agent. Its threads live on.
+    """Remove an agent. Its threads remain.
 
     $ threadline agent remove reviewer
     """

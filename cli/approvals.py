@@ -11,7 +11,7 @@ approval_argument = click.argument("approval", metavar="ID", shell_complete=comp
 
 
 @click.command(cls=Command)
-@thread_option("--revoke", metavar="THREAD", help="Take back all that --always has allowed there.")
+@thread_option("--revoke", metavar="THREAD", help="Withdraw the thread's --always permissions.")
 def approvals(revoke: str | None) -> None:
     """List what waits for your permission.
 
@@ -30,7 +30,7 @@ def approvals(revoke: str | None) -> None:
 
 @click.command(cls=Command)
 @approval_argument
-@click.option("--always", is_flag=True, help="Allow the like of it in that thread from now on.")
+@click.option("--always", is_flag=True, help="Also allow similar calls in that thread from now on.")
 def approve(approval: str, always: bool) -> None:
     """Give a permission that an agent waits for.
 
@@ -42,7 +42,7 @@ def approve(approval: str, always: bool) -> None:
     if always and settled["rules"]:
         text += f" That thread may now always use {', '.join(settled['rules'])}."
     elif always:
-        text += " It holds only this once, since no rule covers such a call."
+        text += " The approval applies only once, since no rule covers such a call."
     report(settled, text)
 
 

@@ -9,13 +9,13 @@ from threadline_cli.output import report, wants_json, warn
 
 @click.group(cls=Group)
 def audit() -> None:
-    """Keep an account of what agents do, and report on each day.
+    """Record what agents do, and report on each day.
 
     $ threadline audit start login "Fix the timeout"
     $ threadline audit end login
     $ threadline audit report
 
-    It needs enabled = true under [audit] in config.toml.
+    Audits need enabled = true under [audit] in config.toml.
     """
 
 
@@ -27,7 +27,7 @@ def start(thread: str, task: str) -> None:
 
     $ threadline audit start login "Fix the timeout"
 
-    The agent is told of it, and of earlier work and corrections, with its next input.
+    The agent's next input tells it of the audit, earlier work and corrections.
     """
     started = Client().start_audit(thread, task)
     report(started, f"{started['id']}\n{started['folder']}\n{started['text']}")
@@ -46,7 +46,7 @@ def correct(thread: str, text: str) -> None:
     $ threadline audit correct login "Never retry a POST"
     """
     record = Client().correct(thread, text)
-    report(record, f"Recorded in {record['audit']}. It goes in with the next input.")
+    report(record, f"Recorded in {record['audit']}. The agent gets it with its next input.")
 
 
 @audit.command()
@@ -55,7 +55,7 @@ def end(thread: str) -> None:
     """Check the thread's current audit, and complete it.
 
     $ threadline audit end login
-    $ threadline audit end adhoc_20261225_1430    # one that was left unfinished
+    $ threadline audit end adhoc_20261225_1430    # an unfinished audit
     """
     ended = Client().end_audit(thread)
     summary = f"{ended['folder']}/session_summary.md"
@@ -69,10 +69,7 @@ def end(thread: str) -> None:
 @thread_argument
 @click.argument("what", metavar="[full|ID]", required=False)
 @click.option(
-    "--level",
-    type=click.IntRange(0, 2),
-    default=1,
-    help="0 for the index of audits, or 2 for the corrections.",
+    "--level", type=click.IntRange(0, 2), default=1, help="0 lists audits; 2 lists corrections."
 )
 def recover(thread: str, what: str | None, level: int) -> None:
     """Show a task's state and its last three actions, or more.
@@ -88,7 +85,7 @@ def recover(thread: str, what: str | None, level: int) -> None:
 
 @audit.command("report")
 @click.argument("date", default="today")
-@click.option("--review", is_flag=True, help="Compare it with the seven days before.")
+@click.option("--review", is_flag=True, help="Compare the day with the seven before it.")
 def daily(date: str, review: bool) -> None:
     """Report on one day, in Markdown.
 

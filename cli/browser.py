@@ -37,7 +37,7 @@ def _print_ssh_hint(url: str) -> None:
 
 @click.command(cls=Command)
 @no_open_option
-@click.option("--new-token", is_flag=True, help="Shut out every earlier URL, and its pages.")
+@click.option("--new-token", is_flag=True, help="Revoke every earlier URL, and its open pages.")
 def ui(no_open: bool, new_token: bool) -> None:
     """Open a live page with every thread, and what needs you.
 
@@ -56,10 +56,15 @@ def ui(no_open: bool, new_token: bool) -> None:
 
 @click.command(cls=Command)
 @thread_argument
-@click.option("--unstaged", is_flag=True, help="Review its folder's unstaged changes instead.")
-@click.option("--staged", is_flag=True, help="Review its folder's staged changes instead.")
-@click.option("--base", metavar="REF", help="Review all since the merge base with REF instead.")
-@click.option("--files", metavar="F,G", multiple=True, help="Only these, from the thread's folder.")
+@click.option("--unstaged", is_flag=True, help="Review the folder's unstaged changes instead.")
+@click.option("--staged", is_flag=True, help="Review the folder's staged changes instead.")
+@click.option("--base", metavar="REF", help="Review changes since the merge base with REF.")
+@click.option(
+    "--files",
+    metavar="F,G",
+    multiple=True,
+    help="Only these paths, relative to the thread's folder.",
+)
 @no_open_option
 @click.option("--cancel", is_flag=True, help="End the thread's open review, and send nothing.")
 def review(
@@ -71,7 +76,7 @@ def review(
     $ threadline review login --base main --files src,README.md
     $ threadline review login --cancel
 
-    It lets a running turn finish, opens the diff in your browser, and waits until you submit.
+    A running turn finishes first. The diff then opens in your browser, until you submit.
     """
     sources = {**flags, "base": base is not None}
     source, *others = [name for name, given in sources.items() if given] or ["thread"]

@@ -32,7 +32,7 @@ def finish(thread: str) -> None:
 
     $ threadline finish jwt
 
-    Its open messages end first. Then it is archived.
+    The child's open messages end first, and then the child is archived.
     """
     report_thread(Client().finish(thread), "Finished {}. Its parent has the result.")
 

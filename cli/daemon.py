@@ -41,19 +41,19 @@ def daemon() -> None:
     """Control the daemon. It starts by itself when needed.
 
     $ threadline daemon status
-    $ threadline daemon stop    # the agents go on
+    $ threadline daemon stop    # the agents keep running
     """
 
 
 @daemon.command()
 def start() -> None:
-    """Start it, and return once it listens. Safe to repeat."""
+    """Start the daemon, and return once it listens. Safe to repeat."""
     _report_status(Client().start_daemon())
 
 
 @daemon.command()
 def stop() -> None:
-    """Stop it. Running turns go on, and the next daemon collects them."""
+    """Stop the daemon. Running turns go on, and the next daemon collects them."""
     client = _settled_client()
     ran = client.daemon_status()["running"]
     status = client.stop_daemon()
@@ -67,14 +67,14 @@ def stop() -> None:
 
 @daemon.command()
 def status() -> None:
-    """Say whether it runs."""
+    """Say whether the daemon is running."""
     _report_status(_settled_client().daemon_status())
 
 
 @daemon.command()
-@click.option("--replace", is_flag=True, help="Take the place of one that runs already.")
+@click.option("--replace", is_flag=True, help="Stop a running daemon first.")
 def run(replace: bool) -> None:
-    """Run it in the foreground."""
+    """Run the daemon in the foreground."""
     from threadline.daemon import server
     from threadline.router.config_file import load_config
 
@@ -87,7 +87,7 @@ def run(replace: bool) -> None:
 
 @daemon.command()
 def install() -> int:
-    """Have systemd or launchd start it at login, and after a crash."""
+    """Have systemd or launchd start the daemon at login and after a crash."""
     from threadline.harness.builtin import HARNESSES
     from threadline.router.config_file import load_config
 
@@ -103,7 +103,7 @@ def install() -> int:
     report(result, f"Wrote {service.path}{'' if problem else ', and started it'}.")
     if problem:
         commands = " && ".join(map(shlex.join, service.start))
-        warn(f"It couldn't be started ({problem}). From a login session, run: {commands}")
+        warn(f"The service couldn't be started ({problem}). From a login session, run: {commands}")
     if missed:
         remedy = 'Agents can have them by --env, and Claude by "env" in its settings.json.'
         warn(f"The service doesn't get {', '.join(missed)}. {remedy}")
@@ -112,15 +112,15 @@ def install() -> int:
 
 @daemon.command()
 def uninstall() -> None:
-    """Undo install. It still starts by itself when needed."""
+    """Remove the service. The daemon still starts by itself when needed."""
     service = service_for(Home(), {})
     removed = service.path.exists()
     problem = service.uninstall() if removed else None
-    text = f"Removed {service.path}." if removed else "It isn't installed."
+    text = f"Removed {service.path}." if removed else "The service isn't installed."
     report({"path": str(service.path), "removed": removed}, text)
     if problem:
         remedy = f"If it runs, from a login session, run: {shlex.join(service.stop)}"
-        warn(f"It couldn't be stopped ({problem}). {remedy}")
+        warn(f"The service couldn't be stopped ({problem}). {remedy}")
 
 
 @click.command(cls=Command)
@@ -129,7 +129,7 @@ def doctor() -> int:
 
     $ threadline doctor
 
-    It starts the daemon, which runs a test process in tmux. No model is called.
+    This starts the daemon, which runs a test process in tmux. No model is called.
     """
     home = Home()
     try:

@@ -12,10 +12,7 @@ from threadline_cli.layout import ago, short_path
 from threadline_cli.output import FAILED, echo, report, wants_json, warn
 
 scope_option = thread_option(
-    "--thread",
-    "-t",
-    metavar="THREAD",
-    help="Use this thread's project and branch, not this folder's.",
+    "--thread", "-t", metavar="THREAD", help="Use this thread's project and branch instead."
 )
 
 
@@ -40,7 +37,7 @@ def memory() -> None:
     $ threadline memory onboard
     $ threadline memory recall tests
 
-    It needs Memoir, and enabled = true under [memory] in config.toml.
+    Memory needs Memoir, and enabled = true under [memory] in config.toml.
     """
 
 
@@ -64,7 +61,7 @@ def status(thread: str | None) -> None:
 
 @memory.command()
 @click.argument("words", nargs=-1)
-@click.option("--limit", type=click.IntRange(1, 10**6), default=20, help="At most so many (20).")
+@click.option("--limit", type=click.IntRange(1, 10**6), default=20, help="The most to list (20).")
 @scope_option
 def recall(words: Sequence[str], limit: int, thread: str | None) -> None:
     """List the facts that have some of these words, or the latest.

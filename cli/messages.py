@@ -35,7 +35,7 @@ timeout_option = click.option(
     type=float,
     callback=_check_seconds,
     metavar="SECONDS",
-    help="Wait this long at most, then exit with 3. The message lives on.",
+    help="Wait this long at most, then exit with 3. The message stays open.",
 )
 message_options = option_set(
     click.option(
@@ -47,9 +47,9 @@ message_options = option_set(
         help="Take the text from this file. May be repeated.",
     ),
     click.option(
-        "--worktree", is_flag=True, help="Give the new thread a git worktree and branch of its own."
+        "--worktree", is_flag=True, help="Give the new thread its own git worktree and branch."
     ),
-    click.option("--id", metavar="ID", help="Make the send safe to repeat."),
+    click.option("--id", metavar="ID", help="A key that makes the send safe to repeat."),
     wait_option,
     timeout_option,
 )
@@ -73,9 +73,8 @@ def _wait(client: Client, message: str, timeout: float | None) -> int:
     except KeyboardInterrupt:
         if wants_json():
             report(client.receipt(message))
-        echo_err(
-            f"The message lives on. See: threadline wait {message}, threadline cancel {message}"
-        )
+        commands = f"threadline wait {message}, threadline cancel {message}"
+        echo_err(f"The message is still open. See: {commands}")
         return INTERRUPTED
     report(receipt)
     if not wants_json():
@@ -86,7 +85,7 @@ def _wait(client: Client, message: str, timeout: float | None) -> int:
         for warning in warnings(receipt):
             warn(warning)
         if receipt["needs_input"]:
-            warn(f'It needs your input: threadline send {_thread_label(receipt)} "…"')
+            warn(f'The agent needs your input: threadline send {_thread_label(receipt)} "…"')
         if receipt["error"]:
             echo_err(receipt["error"]["message"], "red")
         if "memory" in receipt:
@@ -122,9 +121,7 @@ def send_text(method: Callable[..., Receipt], target: str, text: str | None, **o
 @click.argument("text", required=False)
 @click.option("--continue", "-c", "latest", is_flag=True, help="Use this folder's latest thread.")
 @thread_option("--thread", "-t", metavar="NAME", help="Create this thread, or continue it.")
-@click.option(
-    "--no-reply", is_flag=True, help="From a session: a notice, whose answer stays there."
-)
+@click.option("--no-reply", is_flag=True, help="From a session: send a notice, with no reply.")
 @message_options
 def send(target: str | None, text: str | None, **options: Any) -> int:
     """Send a message to a thread, agent, folder, agent@peer or URL.
@@ -173,7 +170,7 @@ def cancel(message: str) -> int:
         return FAILED
     why = receipt["waiting_on"]["message"] if receipt["waiting_on"] else ""
     why += f" To end it now: threadline stop {_thread_label(receipt)}"
-    report(receipt, f"It will be cancelled once its turn can be interrupted. {why}")
+    report(receipt, f"The message will be cancelled once its turn can be interrupted. {why}")
     return TIMED_OUT
 
 

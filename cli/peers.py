@@ -21,7 +21,7 @@ agent_option = click.option(
 def _one_level(ctx: click.Context, option: click.Parameter, levels: Sequence[str]) -> str | None:
     """Refuses `--agent a --access read --agent b --access full`, which would open both fully."""
     if len(set(levels)) > 1:
-        why = "it holds for every --agent. For another level, run threadline peer share afterwards."
+        why = "it applies to all agents given. For another level, run threadline peer share next."
         raise click.BadParameter(why)
     return levels[0] if levels else None
 
@@ -36,8 +36,8 @@ trust_options = option_set(
         callback=_one_level,
         help="What they may do in those agents (read).",
     ),
-    click.option("--hold/--no-hold", default=None, help="Have each message wait in approvals."),
-    click.option("--rate", type=int, metavar="N", help="Messages an hour."),
+    click.option("--hold/--no-hold", default=None, help="Hold each message for your approval."),
+    click.option("--rate", type=int, metavar="N", help="Messages allowed per hour."),
     click.option("--day-usd", type=float, metavar="USD", help="What they may cost you in a day."),
 )
 
@@ -83,9 +83,9 @@ def invite(
 @click.argument("code")
 @click.option("--as", "name", required=True, help="Your name for the person who invited you.")
 @token_option
-@click.option("--timeout", type=float, default=30, metavar="SECONDS", help="To wait for them (30).")
+@click.option("--timeout", type=float, default=30, metavar="SECONDS", help="How long to wait (30).")
 def join(code: str, name: str, token: str | None, timeout: float) -> int:
-    """Take up an invitation.
+    """Accept an invitation.
 
     $ threadline join tl1-… --as alice
     $ threadline send api@alice "How does login work?" --wait
@@ -93,7 +93,7 @@ def join(code: str, name: str, token: str | None, timeout: float) -> int:
     joined = Client().join(code, name, token=token, timeout=timeout)
     name = joined["name"]
     if joined["state"] != "active":
-        report(joined, f"{name} hasn't answered yet. It completes when their daemon runs.")
+        report(joined, f"{name} hasn't answered yet. The join completes when their daemon runs.")
         return TIMED_OUT if joined["state"] == "joining" else FAILED
     reach = _access_list(joined["addresses"]) or "nothing yet"
     text = f"Joined {name}, whose fingerprint is {joined['fingerprint']}.\nYou can send to: {reach}"
@@ -115,7 +115,7 @@ def _row(peer: Peer) -> list[Cell]:
 
 @click.command(cls=Command)
 def peers() -> None:
-    """List your peers, and ask each whether it is there.
+    """List your peers, and check which are reachable.
 
     $ threadline peers
     """
@@ -153,7 +153,7 @@ def _report_shares(changed: Peer) -> None:
 @peer_argument
 @trust_options
 def share(name: str, agents: Sequence[str], access: str | None, **limits: Any) -> None:
-    """Share agents, or change their access or limits. It holds at once."""
+    """Share agents, or change their access or limits. This applies at once."""
     require_agents(agents, access)
     _report_shares(Client().share(name, agents, access or "read", **limits))
     warn_of_full_access(access)
@@ -164,7 +164,7 @@ def share(name: str, agents: Sequence[str], access: str | None, **limits: Any) -
 @click.argument("more", nargs=-1, metavar="[AGENT]...")
 @agent_option
 def unshare(name: str, more: Sequence[str], agents: Sequence[str]) -> None:
-    """Stop sharing agents. Their messages to them are cancelled."""
+    """Stop sharing agents. The peer's messages to them are cancelled."""
     if not (agents or more):
         raise UsageError("bad_usage", "Say which agents, with --agent.")
     _report_shares(Client().unshare(name, [*more, *agents]))
@@ -181,5 +181,5 @@ def revoke(name: str) -> None:
 @click.confirmation_option(prompt="This makes a new key, and ends the link with every peer. Go on?")
 def reset() -> None:
     """Replace a key that was lost or stolen."""
-    text = "You have a new key. Have each peer revoke you, and join anew."
+    text = "You have a new key. Have each peer revoke you, and join again."
     report(Client().reset_key(), text)

@@ -31,7 +31,7 @@ def relay() -> None:
 @click.argument("url")
 @token_option
 def use(url: str, token: str | None) -> None:
-    """Have your mail wait at this relay. Your peers are told, and open invitations end."""
+    """Receive your mail at this relay. Your peers are told, and open invitations end."""
     chosen = Client().use_relay(url, token=token)
     report(chosen, f"Using {chosen['url']}. Your fingerprint is {chosen['fingerprint']}.")
 
@@ -46,11 +46,11 @@ def use(url: str, token: str | None) -> None:
     help="postgresql://…, or an SQLite file (relay.db in the home).",
 )
 @token_option
-@_limit_option("--mailboxes", default=10_000, help="At most.")
-@_limit_option("--letters", default=1000, help="From one sender in a mailbox.")
-@_limit_option("--megabytes", default=64, help="Likewise.")
-@_limit_option("--total-megabytes", default=10_000, help="Of all mail.")
-@_limit_option("--rate", default=200, help="Requests a second for one key.")
+@_limit_option("--mailboxes", default=10_000, help="The most mailboxes to keep.")
+@_limit_option("--letters", default=1000, help="The most letters from one sender in a mailbox.")
+@_limit_option("--megabytes", default=64, help="The most megabytes from one sender in a mailbox.")
+@_limit_option("--total-megabytes", default=10_000, help="The most megabytes of all mail.")
+@_limit_option("--rate", default=200, help="The most requests a second for one key.")
 def serve(listen: str, database: str | None, token: str | None, **limits: int) -> None:
     """Run a relay in the foreground. It can read none of the mail."""
     import asyncio

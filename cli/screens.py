@@ -18,7 +18,7 @@ from threadline_cli.output import echo_err, report, wants_json
 from threadline_cli.progress import Progress
 
 detach_option = click.option(
-    "--detach", "-d", is_flag=True, help="Open it in the background, and return. So does --json."
+    "--detach", "-d", is_flag=True, help="Open in the background. --json implies this."
 )
 
 TMUX_TIMEOUT = 8
@@ -64,7 +64,9 @@ def _follow_turn(client: Client, thread: str, progress: Progress) -> None:
         shown = client.show(thread)
         running = [m["id"] for m in shown["messages"] if m["state"] in ("sent", "delivered")]
         if running and not shown["session"]["interactive"]:
-            progress.note(f"Its turn ends first. To cut that short: threadline cancel {running[0]}")
+            progress.note(
+                f"Waiting for the current turn to end. To stop it: threadline cancel {running[0]}"
+            )
             following = (running[0], None, progress.update)
             threading.Thread(target=client.wait, args=following, daemon=True).start()
 
@@ -108,7 +110,7 @@ def claude(args: Sequence[str], name: str, detach: bool) -> None:
     $ threadline claude --name api -- --model opus
     $ threadline claude --name old -- --continue    # brings in a conversation
 
-    It runs in this tmux pane, or else in a new one. A name that exists reopens its thread.
+    Claude runs in this tmux pane, or else in a new one. An existing name reopens its thread.
     """
     _open(name, lambda client, here: client.claude(name, args, own_pane=here), detach)
 

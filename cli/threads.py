@@ -11,7 +11,7 @@ from threadline_cli.output import hint, report, report_thread
 
 @click.command(cls=Command)
 @thread_argument
-@click.option("--cancel-queued", is_flag=True, help="Cancel the messages that wait, too.")
+@click.option("--cancel-queued", is_flag=True, help="Also cancel the queued messages.")
 def stop(thread: str, cancel_queued: bool) -> None:
     """End a thread's process. The next message resumes it.
 
@@ -39,9 +39,9 @@ _RAISED = {
 
 @click.command("continue", cls=Command)
 @thread_argument
-@click.option("--budget", type=float, metavar="USD", help="Let it spend so much more.")
+@click.option("--budget", type=float, metavar="USD", help="Let the thread spend this much more.")
 def continue_thread(thread: str, budget: float | None) -> None:
-    """Let a paused thread go on, past a limit or a lapsed login.
+    """Resume a thread that a limit or an expired login has paused.
 
     $ threadline continue login --budget 10
     $ claude auth login && threadline continue login
@@ -66,7 +66,7 @@ def reset(thread: str) -> None:
 
     $ threadline reset login
 
-    A running turn is cancelled. Messages that wait go to the new session.
+    A running turn is cancelled. Queued messages go to the new session.
     """
     report_thread(Client().reset(thread), "Reset {}. Its next session starts from its history.")
 
@@ -112,7 +112,7 @@ def pin(thread: str) -> None:
 @click.command(cls=Command)
 @thread_argument
 def unpin(thread: str) -> None:
-    """Undo pin.
+    """Let a pinned thread be archived for idleness again.
 
     $ threadline unpin t-3f9a
     """
@@ -122,7 +122,7 @@ def unpin(thread: str) -> None:
 @click.command(cls=Command)
 @thread_argument
 def delete(thread: str) -> None:
-    """Remove a thread and its messages for good.
+    """Delete a thread and its messages permanently.
 
     $ threadline delete login
 

@@ -62,12 +62,12 @@ def _row(thread: Thread, prefix: str) -> list[Cell]:
 
 
 @click.command(cls=Command)
-@click.option("--here", is_flag=True, help="Only those in this folder.")
+@click.option("--here", is_flag=True, help="Only threads in this folder.")
 @click.option("--tree", is_flag=True, help="Draw children under their parents.")
-@click.option("--since", metavar="WHEN", help="Only those active since 2h, yesterday, 2026-12-25…")
-@click.option("--search", metavar="WORDS", help="Only those with all of these words, archived too.")
-@click.option("--all", "archived", is_flag=True, help="Take in archived threads.")
-@click.option("--limit", type=click.IntRange(min=1), default=200, help="At most so many (200).")
+@click.option("--since", metavar="WHEN", help="Only if active since 2h, yesterday, 2026-12-25…")
+@click.option("--search", metavar="WORDS", help="Only threads with all these words, archived too.")
+@click.option("--all", "archived", is_flag=True, help="Include archived threads.")
+@click.option("--limit", type=click.IntRange(min=1), default=200, help="The most to list (200).")
 def threads(
     here: bool, tree: bool, since: str | None, search: str | None, archived: bool, limit: int
 ) -> None:

@@ -25,7 +25,7 @@ def test_the_example_in_the_manual_works(world):
     world.cli("agent", "add", "notes", ".", "--harness", "command", "--", "python3", "notes.py")
     asked = world.cli("send", "notes", "note", "--thread", "list", "--wait")
     assert (asked.stdout, asked.returncode) == ("What shall I note?\n", 0)
-    assert "It needs your input: threadline send list" in asked.stderr
+    assert "The agent needs your input: threadline send list" in asked.stderr
     world.cli("send", "list", "Buy milk", "--wait")
     world.cli("stop", "list")
     assert world.cli("send", "list", "And tea", "--wait").stdout == "Buy milk\nAnd tea\n"

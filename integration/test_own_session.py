@@ -226,7 +226,7 @@ def test_attach_lets_the_turn_finish_and_reopens_the_session_on_screen(world, pr
     running, queued = world.hold("MK-a"), world.send("MK-b")
     headless, shell = world.session(), world.shell()
     shell.enter(f"{prefix}threadline attach demo")
-    shell.shows("Its turn ends first")
+    shell.shows("Waiting for the current turn to end")
     assert is_running(headless["pid"])
     world.model.release("gate")
     assert world.final(running)["reply"] == "seen: MK-a"
@@ -242,7 +242,7 @@ def test_attach_lets_the_turn_finish_and_reopens_the_session_on_screen(world, pr
 def test_giving_up_on_attach_leaves_the_thread_headless(world):
     message, shell = world.hold("MK-a"), world.shell()
     shell.enter("threadline attach demo; echo left $?")
-    shell.shows("Its turn ends first")
+    shell.shows("Waiting for the current turn to end")
     shell.press("C-c")
     shell.shows("left 130")
     world.model.release("gate")
