@@ -30,6 +30,6 @@ def test_a_command_that_was_given_up_does_not_run_when_the_server_continues(worl
 def test_a_tmux_that_hangs_for_another_reason_is_given_up(world, monkeypatch):
     socket = str(world.root / "tmux.sock")
     run(socket, "new-session", "-d", "cat")
-    monkeypatch.setattr(server, "TIMEOUT", 0.1)
+    monkeypatch.setattr(server, "COMMAND_TIMEOUT", 0.1)
     with pytest.raises(server.TmuxError, match="didn't answer"):
         run(socket, "wait-for", "never")

@@ -47,7 +47,7 @@ def test_an_old_git_is_refused_by_every_call_until_it_is_replaced(wrap, version)
 
 @pytest.mark.parametrize(
     ("limit", "work", "reason"),
-    [("IDLE_LIMIT", "sleep 100", "did nothing for"), ("TIME_LIMIT", "yes", "took over")],
+    [("IDLE_TIMEOUT", "sleep 100", "did nothing for"), ("COMMAND_TIMEOUT", "yes", "took over")],
 )
 def test_a_git_that_hangs_is_ended_with_all_that_it_started(
     wrap, tmp_path, monkeypatch, limit, work, reason

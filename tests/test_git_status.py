@@ -307,7 +307,7 @@ def test_a_file_that_cannot_be_read_is_passed_over(project):
 @pytest.mark.parametrize("side", ["clean", "smudge"])
 @pytest.mark.parametrize(("program", "cause"), [("false", "filter"), ("sleep 99", "did nothing")])
 def test_a_refusal_gives_the_cause_and_leaves_nothing(project, monkeypatch, side, program, cause):
-    monkeypatch.setattr(git_module, "IDLE_LIMIT", 1)
+    monkeypatch.setattr(git_module, "IDLE_TIMEOUT", 1)
     monkeypatch.setattr(git_module, "POLL_INTERVAL", 0.2)
     project.init().sh(
         "echo 'new filter=x' > .gitattributes; echo x > new; git config filter.x.required true;"

@@ -12,7 +12,7 @@ from threadline.core.changes import Diff, Ends, FileChange
 
 MAX_PATCH = 20 * 1024 * 1024
 FORMAT = ("-M", "-z", "--raw", "--numstat", "-p")
-BATCH = 50  # Files whose content is in memory at once.
+BATCH_SIZE = 50  # Files whose content is in memory at once.
 
 _STATUS = {"A": "added", "D": "deleted", "R": "renamed"}
 
@@ -25,14 +25,14 @@ async def render(snapshots: Snapshots, ends: Ends) -> tuple[Diff, bytes]:
     files, patch = parse(await _compare(snapshots, stored), prefix)
     mixed = _with_mixed_line_ends(files, patch)
     modified = (name for name, pair in stored.items() if mixed and all(pair))
-    names = [name for name in modified if _shown(unquote_to_bytes(name), prefix) in mixed]
-    if converted := await _as_git_compares(snapshots, {name: stored[name] for name in names}):
+    names = [name for name in modified if _display_path(unquote_to_bytes(name), prefix) in mixed]
+    if converted := await _convert_line_ends(snapshots, {name: stored[name] for name in names}):
         files, patch = parse(await _compare(snapshots, stored | converted), prefix)
     same = {name for name, (old, new) in converted.items() if old == new}
     for name in sorted(large | same):
         old, new = ends[name]
         status = "added" if old is None else "deleted" if new is None else "modified"
-        files.append(_file(status, [unquote_to_bytes(name)], prefix))
+        files.append(_file_change(status, [unquote_to_bytes(name)], prefix))
         files[-1].too_large = name in large
     return Diff(files=files, ends=ends), patch
 
@@ -45,7 +45,7 @@ def parse(output: bytes, prefix: bytes = b"") -> tuple[list[FileChange], bytes]:
         del sections[-1:]
     files, kept = [], []
     for letter, paths, counts in _rows(listing):
-        file = _file(_STATUS.get(letter, "modified"), paths, prefix)
+        file = _file_change(_STATUS.get(letter, "modified"), paths, prefix)
         needed = 2 if letter == "T" else 1  # A file that became a link is deleted, then added.
         own, sections[:needed] = sections[:needed], []
         file.binary = counts[0] == b"-"
@@ -69,12 +69,12 @@ def _with_mixed_line_ends(files: list[FileChange], patch: bytes) -> set[str]:
     return found
 
 
-async def _as_git_compares(snapshots: Snapshots, ends: Ends) -> Ends:
+async def _convert_line_ends(snapshots: Snapshots, ends: Ends) -> Ends:
     """Both sides with LF line ends, for those files that the user's git converts."""
     converted: Ends = {}
     names = list(ends)
-    for start in range(0, len(names), BATCH):
-        if chosen := await snapshots.normalised(names[start : start + BATCH]):
+    for start in range(0, len(names), BATCH_SIZE):
+        if chosen := await snapshots.with_eol_conversion(names[start : start + BATCH_SIZE]):
             sides = [side.split() for name in chosen for side in ends[name] if side]
             blobs = await _store_with_lf(snapshots, [blob for _, blob in sides])
             entries = [f"{mode} {blob}" for (mode, _), blob in zip(sides, blobs, strict=True)]
@@ -86,8 +86,8 @@ async def _as_git_compares(snapshots: Snapshots, ends: Ends) -> Ends:
 
 async def _store_with_lf(snapshots: Snapshots, blobs: list[str]) -> list[str]:
     """Returns the ids of the copies."""
-    reading = ("cat-file", "--batch=%(objectsize)")
-    source = io.BytesIO(await snapshots.git(*reading, feed="\n".join(blobs).encode()))
+    command = ("cat-file", "--batch=%(objectsize)")
+    source = io.BytesIO(await snapshots.git(*command, feed="\n".join(blobs).encode()))
     commands = []
     for _ in blobs:
         if not (size := source.readline().strip()).isdigit():
@@ -134,12 +134,12 @@ def _rows(listing: bytes) -> Iterator[tuple[str, list[bytes], list[bytes]]]:
             yield letter, paths, field.split(b"\t")[:2]
 
 
-def _shown(path: bytes, prefix: bytes) -> str:
+def _display_path(path: bytes, prefix: bytes) -> str:
     return path.removeprefix(prefix).decode(errors="backslashreplace")
 
 
-def _file(status: str, paths: list[bytes], prefix: bytes) -> FileChange:
-    *old, new = (_shown(path, prefix) for path in paths)
+def _file_change(status: str, paths: list[bytes], prefix: bytes) -> FileChange:
+    *old, new = (_display_path(path, prefix) for path in paths)
     return FileChange.model_validate(
         {"path": new, "old_path": next(iter(old), None), "status": status}
     )

@@ -19,9 +19,9 @@ from threadline.system.environment import find_program
 OLDEST = (2, 32)
 
 # In seconds.
-TIME_LIMIT = 60
-LONG_TIME_LIMIT = 900  # For a command that reads or writes a whole checkout.
-IDLE_LIMIT = 20  # With no processor time used, as when a filter waits for a password.
+COMMAND_TIMEOUT = 60
+SLOW_COMMAND_TIMEOUT = 900  # For a command that reads or writes a whole checkout.
+IDLE_TIMEOUT = 20  # With no processor time used, as when a filter waits for a password.
 POLL_INTERVAL = 1
 
 # Other variables are dropped: a hook's shell uses them to point git at its own repository.
@@ -34,7 +34,7 @@ _SETTINGS = ("core.hooksPath=/dev/null", "core.fsmonitor=", "log.showSignature=f
 # The hooks that our commands can set off. Recent versions also take hooks from the configuration.
 _HOOKS = ("post-checkout", "post-index-change", "reference-transaction")
 
-_recent_enough: set[tuple[str, int]] = set()  # Programs, by real path and time of installation.
+_checked_programs: set[tuple[str, int]] = set()  # Programs, by real path and time of installation.
 
 
 class GitError(ThreadlineError):
@@ -75,13 +75,13 @@ async def git(
     """
     program = _program()
     installed = os.path.realpath(program), os.stat(program).st_ctime_ns
-    if installed not in _recent_enough:
+    if installed not in _checked_programs:
         await _require_version(program)
-        _recent_enough.add(installed)
+        _checked_programs.add(installed)
     overrides = settings(*_SETTINGS, *(f"hook.{event}.enabled=false" for event in _HOOKS))
     process = await _start(program, (*overrides, *args), cwd, env or {})
-    time_limit = LONG_TIME_LIMIT if slow else TIME_LIMIT
-    return await _finish(process, args, cwd, feed, limit, okay, time_limit)
+    timeout = SLOW_COMMAND_TIMEOUT if slow else COMMAND_TIMEOUT
+    return await _finish(process, args, cwd, feed, limit, okay, timeout)
 
 
 async def git_text(*args: str, cwd: str, env: dict[str, str] | None = None) -> str:
@@ -110,15 +110,17 @@ def _program() -> str:
 async def _require_version(program: str) -> str:
     args = ("--version",)
     process = await _start(program, args, "/", {})
-    said = one_line(os.fsdecode(await _finish(process, args, "/", b"", 1000, (0,), TIME_LIMIT)), 80)
-    found = re.search(r"git version (\d+)\.(\d+)", said)
+    printed = one_line(
+        os.fsdecode(await _finish(process, args, "/", b"", 1000, (0,), COMMAND_TIMEOUT)), 80
+    )
+    found = re.search(r"git version (\d+)\.(\d+)", printed)
     if found is None:
-        raise GitError(f"{program} --version printed {said!r}, which is no version")
+        raise GitError(f"{program} --version printed {printed!r}, which is no version")
     if (int(found[1]), int(found[2])) < OLDEST:
-        why = f"{program} is {said}, and Threadline needs {OLDEST[0]}.{OLDEST[1]} or later."
+        why = f"{program} is {printed}, and Threadline needs {OLDEST[0]}.{OLDEST[1]} or later."
         remedy = "Install a newer git. If that changes your PATH, run: threadline daemon stop"
         raise ThreadlineError("git_too_old", f"{why} {remedy}")
-    return said
+    return printed
 
 
 def _environment(extra: dict[str, str]) -> dict[str, str]:
@@ -157,10 +159,10 @@ async def _finish(
     feed: bytes,
     limit: int,
     okay: tuple[int, ...],
-    time_limit: float,
+    timeout: float,
 ) -> bytes:
     assert process.stdin and process.stderr
-    complaints = asyncio.create_task(process.stderr.read())
+    errors = asyncio.create_task(process.stderr.read())
     reading = asyncio.create_task(_read(process, limit))
     try:
         process.stdin.write(feed)
@@ -168,25 +170,25 @@ async def _finish(
         started = active_at = time.monotonic()
         used = 0.0
         while not (await asyncio.wait([reading], timeout=POLL_INTERVAL))[0]:
-            now, before, used = time.monotonic(), used, _processor_time(process.pid)
+            now, before, used = time.monotonic(), used, _cpu_time(process.pid)
             active_at = now if used != before else active_at
-            if now - started > time_limit:
-                raise GitTimeout(args, cwd, f"took over {format_duration(time_limit)}")
-            if now - active_at > IDLE_LIMIT:
-                raise GitTimeout(args, cwd, f"did nothing for {format_duration(IDLE_LIMIT)}")
+            if now - started > timeout:
+                raise GitTimeout(args, cwd, f"took over {format_duration(timeout)}")
+            if now - active_at > IDLE_TIMEOUT:
+                raise GitTimeout(args, cwd, f"did nothing for {format_duration(IDLE_TIMEOUT)}")
             if process.returncode is not None:
-                _signal(process, signal.SIGKILL)  # Something that it started holds its pipes.
+                _signal_group(process, signal.SIGKILL)  # Something that it started holds its pipes.
         output = reading.result()
         if len(output) < limit and process.returncode not in okay:
-            await asyncio.wait([complaints], timeout=POLL_INTERVAL)
-            said = complaints.result() if complaints.done() else b""
-            raise GitError(_cause(said) or f"it exited with status {process.returncode}")
+            await asyncio.wait([errors], timeout=POLL_INTERVAL)
+            printed = errors.result() if errors.done() else b""
+            raise GitError(_error_text(printed) or f"it exited with status {process.returncode}")
         return output
     finally:
         reading.cancel()
-        complaints.cancel()
+        errors.cancel()
         if process.returncode is None:
-            await _end(process)
+            await _terminate(process)
 
 
 async def _read(process: asyncio.subprocess.Process, limit: int) -> bytes:
@@ -198,13 +200,13 @@ async def _read(process: asyncio.subprocess.Process, limit: int) -> bytes:
         return whole.partial
 
 
-async def _end(process: asyncio.subprocess.Process) -> None:
+async def _terminate(process: asyncio.subprocess.Process) -> None:
     """Ends git and all that it started. SIGTERM comes first, so that git removes its locks."""
     try:
-        _signal(process, signal.SIGTERM)
+        _signal_group(process, signal.SIGTERM)
         await _drain(process)
     finally:
-        _signal(process, signal.SIGKILL)
+        _signal_group(process, signal.SIGKILL)
     await _drain(process)
 
 
@@ -215,12 +217,12 @@ async def _drain(process: asyncio.subprocess.Process) -> None:
         await asyncio.wait_for(process.communicate(), POLL_INTERVAL)
 
 
-def _signal(process: asyncio.subprocess.Process, number: int) -> None:
+def _signal_group(process: asyncio.subprocess.Process, number: int) -> None:
     with suppress(ProcessLookupError, PermissionError):  # macOS denies a group of zombies.
         os.killpg(process.pid, number)
 
 
-def _processor_time(pid: int) -> float:
+def _cpu_time(pid: int) -> float:
     """Of git and its descendants. The sum changes for as long as any of them is at work."""
     total = 0.0
     with suppress(psutil.Error):
@@ -230,7 +232,7 @@ def _processor_time(pid: int) -> float:
     return total
 
 
-def _cause(complaints: bytes) -> str:
+def _error_text(errors: bytes) -> str:
     """Git's error output without the advice and warnings, which can crowd out the cause."""
-    lines = complaints.decode(errors="replace").splitlines()
+    lines = errors.decode(errors="replace").splitlines()
     return " ".join(line for line in lines if not line.startswith(("hint:", "warning:"))).strip()

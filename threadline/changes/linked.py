@@ -47,8 +47,8 @@ async def first_commit(worktree: str) -> str:
 async def written_since(worktree: str, commit: str, moment: float) -> list[tuple[str, FileChange]]:
     """The files that were written since then and differ from that commit, by absolute path."""
     env = OFFLINE | await _without_filters(worktree)
-    comparing = ("diff-index", "-z", "--raw", "--numstat", "--no-renames", "--ignore-submodules")
-    fields = iter(words(await git(*comparing, commit, "--", cwd=worktree, env=env)))
+    command = ("diff-index", "-z", "--raw", "--numstat", "--no-renames", "--ignore-submodules")
+    fields = iter(words(await git(*command, commit, "--", cwd=worktree, env=env)))
     statuses, found = {}, []
     for row in fields:
         if row.startswith(b":"):  # Also for a file that was only touched, which gets no counts.
@@ -57,12 +57,12 @@ async def written_since(worktree: str, commit: str, moment: float) -> list[tuple
         additions, deletions, name = row.split(b"\t", 2)
         if _written_at(path := os.path.join(worktree, os.fsdecode(name))) >= moment:
             counts = {"additions": additions, "deletions": deletions} if additions != b"-" else {}
-            facts = {"path": "", "status": statuses[name], "binary": not counts, **counts}
-            found.append((path, FileChange.model_validate(facts)))
+            values = {"path": "", "status": statuses[name], "binary": not counts, **counts}
+            found.append((path, FileChange.model_validate(values)))
     untracked = ("ls-files", "-z", "--others", "--exclude-standard")
     for name in words(await git(*untracked, cwd=worktree, env=env)):
         if _written_at(path := os.path.join(worktree, os.fsdecode(name))) >= moment:
-            found.append((path, _added(path)))
+            found.append((path, _added_file(path)))
     return found
 
 
@@ -80,13 +80,13 @@ async def _without_filters(folder: str) -> dict[str, str]:
 
 def _written_at(path: str) -> float:
     """For a file that is gone, when the nearest folder above it last changed."""
-    for place in (Path(path), *Path(path).parents):
+    for candidate in (Path(path), *Path(path).parents):
         with suppress(OSError):
-            return place.lstat().st_ctime
+            return candidate.lstat().st_ctime
     return 0
 
 
-def _added(path: str) -> FileChange:
+def _added_file(path: str) -> FileChange:
     file = FileChange(path="", status="added")
     with suppress(OSError):
         found = os.lstat(path)

@@ -19,7 +19,7 @@ from threadline.changes.state import StateFilter
 OFFLINE = {"GIT_ALLOW_PROTOCOL": "none"}
 CONCURRENT_CALLS = 4
 
-_LIST = ("--literal-pathspecs", "ls-files", "-z", "-v", "--stage", "-o", "--exclude-standard")
+_LS_FILES = ("--literal-pathspecs", "ls-files", "-z", "-v", "--stage", "-o", "--exclude-standard")
 _NESTED = re.compile(rb"\0(?:\? ([^\0]*)/(?=\0)|[HM] 160000 [^\t]*\t([^\0]*))")
 
 
@@ -35,25 +35,25 @@ async def find_top(folder: str) -> str | None:
     return None
 
 
-async def heeds_file_mode(folder: str) -> bool:
+async def tracks_file_mode(folder: str) -> bool:
     with suppress(GitError):
         return await git_text("config", "--type=bool", "core.fileMode", cwd=folder) != "false"
     return True
 
 
 async def shows_untracked(folder: str) -> bool:
-    asking = ("config", "--type=bool-or-str", "status.showUntrackedFiles")
-    return await git_text(*asking, cwd=folder) not in ("no", "false")
+    command = ("config", "--type=bool-or-str", "status.showUntrackedFiles")
+    return await git_text(*command, cwd=folder) not in ("no", "false")
 
 
-async def normalised(root: str, paths: list[bytes]) -> list[bytes]:
+async def with_eol_conversion(root: str, paths: list[bytes]) -> list[bytes]:
     """Those paths whose CRLF line ends git turns into LF before it compares."""
     autocrlf = await git_text("config", "--type=bool-or-str", "core.autocrlf", cwd=root)
-    asking = ("--literal-pathspecs", "ls-files", "-z", "-co", "--eol", "--")
+    command = ("--literal-pathspecs", "ls-files", "-z", "-co", "--eol", "--")
     found = []
-    for row in words(await git(*asking, *map(os.fsdecode, paths), cwd=root, env=OFFLINE)):
-        facts, _, path = row.partition(b"\t")
-        index, _, attribute, *_ = facts.split()
+    for row in words(await git(*command, *map(os.fsdecode, paths), cwd=root, env=OFFLINE)):
+        info, _, path = row.partition(b"\t")
+        index, _, attribute, *_ = info.split()
         by_setting = attribute == b"attr/" and autocrlf in ("true", "input")
         automatic = by_setting or attribute == b"attr/text=auto"
         if attribute == b"attr/text" or (automatic and index not in (b"i/crlf", b"i/mixed")):
@@ -77,22 +77,22 @@ class Listing:
 
         async def enter(root: bytes) -> None:
             async with slots:
-                place = self.place(root)
+                location = self.location(root)
                 with suppress(GitError):  # One that git refuses is listed as a plain folder.
-                    if os.path.lexists(f"{place}/.git"):
-                        await self._ask(root, {"GIT_DIR": ".git", "GIT_WORK_TREE": "."}, ".")
+                    if os.path.lexists(f"{location}/.git"):
+                        await self._list_files(root, {"GIT_DIR": ".git", "GIT_WORK_TREE": "."}, ".")
                         self.repositories.add(root)
                         return
-                await self._ask(root, plain, ".")
+                await self._list_files(root, plain, ".")
 
         plain = {"GIT_DIR": str(store), "GIT_WORK_TREE": ".", "GIT_INDEX_FILE": f"{store}/none"}
-        await self._ask(b"", {} if repository else plain, os.path.relpath(folder, self.top))
+        await self._list_files(b"", {} if repository else plain, os.path.relpath(folder, self.top))
         self.repositories.update([b""] if repository else [])
         roots = [b""]
         while roots := [nested for root in roots for nested in self._nested_in(root)]:
             await asyncio.gather(*map(enter, roots))
 
-    def place(self, root: bytes) -> str:
+    def location(self, root: bytes) -> str:
         return os.path.normpath(os.path.join(self.top, os.fsdecode(root)))
 
     def digest(self) -> bytes:
@@ -115,16 +115,18 @@ class Listing:
                     visible.add(path)
         return visible, sorted(flagged)
 
-    async def _ask(self, root: bytes, env: dict[str, str], inside: str) -> None:
-        place = self.place(root)
-        self.outputs[root] = await git(*_LIST, "--", inside, cwd=place, env=env | OFFLINE)
+    async def _list_files(self, root: bytes, env: dict[str, str], inside: str) -> None:
+        location = self.location(root)
+        self.outputs[root] = await git(*_LS_FILES, "--", inside, cwd=location, env=env | OFFLINE)
 
     def _nested_in(self, root: bytes) -> list[bytes]:
         found = []
         for untracked, submodule in dict.fromkeys(_NESTED.findall(b"\0" + self.outputs[root])):
             nested = root + (untracked or submodule) + b"/"
-            place = self.place(nested)
-            if os.path.realpath(place) == place and os.access(f"{place}/", os.R_OK | os.X_OK):
+            location = self.location(nested)
+            if os.path.realpath(location) == location and os.access(
+                f"{location}/", os.R_OK | os.X_OK
+            ):
                 found += [] if self.state.hides(nested, tracked=bool(submodule)) else [nested]
         return found
 

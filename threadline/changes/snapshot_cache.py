@@ -10,7 +10,7 @@ from pathlib import Path
 
 from threadline.changes.snapshots import Snapshots
 
-UNUSED = 7 * 86400
+UNUSED_TIMEOUT = 7 * 86400
 
 
 class SnapshotCache:
@@ -25,19 +25,21 @@ class SnapshotCache:
 
     async def trim(self, max_bytes: int, in_use: Callable[[], set[str]]) -> None:
         """Drops the stores that are long unused, and the least recently used past the limit."""
-        for used_at, size, store in await asyncio.to_thread(self._survey):
+        for used_at, size, store in await asyncio.to_thread(self._list_stores):
             max_bytes -= size
-            if max_bytes >= 0 and time.time() - used_at < UNUSED:
+            if max_bytes >= 0 and time.time() - used_at < UNUSED_TIMEOUT:
                 continue
             async with AsyncExitStack() as stack:
-                for snapshots in [one for one in self._open.values() if one.store == store]:
+                for snapshots in [
+                    cached for cached in self._open.values() if cached.store == store
+                ]:
                     await stack.enter_async_context(snapshots.lock)
                 if store not in {self.of(folder).store for folder in in_use()}:
                     max_bytes += size
                     gone = store.rename(store.with_name(f"old-{os.urandom(6).hex()}"))
                     await asyncio.to_thread(shutil.rmtree, gone, ignore_errors=True)
 
-    def _survey(self) -> list[tuple[float, int, Path]]:
+    def _list_stores(self) -> list[tuple[float, int, Path]]:
         found = []
         for store in self._home.glob("snapshots/*"):
             with suppress(OSError):  # It is being changed, and so is in use.

@@ -18,15 +18,21 @@ from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 from threadline.changes.git import GitTimeout, git, joined, settings, words
 from threadline.changes.linked import is_linked, worktrees_of
-from threadline.changes.listing import Listing, by_repository, find_top, heeds_file_mode, normalised
+from threadline.changes.listing import (
+    Listing,
+    by_repository,
+    find_top,
+    tracks_file_mode,
+    with_eol_conversion,
+)
 from threadline.changes.state import StatePlaces
 from threadline.core.changes import LARGE, Ends, Snapshot
 from threadline.core.config import Changes
 from threadline.core.errors import ThreadlineError
 
 MAX_NEW_BYTES = 1024**3
-TIME_LIMIT = 120
-REST = 600  # Seconds before a folder that was too much is tried again.
+SNAPSHOT_TIMEOUT = 120
+RETRY_INTERVAL = 600  # Seconds before a folder that was too much is tried again.
 
 _CONFIG = """\
 [core]
@@ -37,10 +43,10 @@ quotePath = false
 [gc]
 auto = 0
 """
-_AS_THEY_ARE = "* -text -filter -ident -working-tree-encoding !diff !eol\n"
+_NO_CONVERSIONS = "* -text -filter -ident -working-tree-encoding !diff !eol\n"
 
 
-class TooMuch(ThreadlineError):
+class FolderTooLarge(ThreadlineError):
     def __init__(self) -> None:
         super().__init__("too_much", "The folder is too large to snapshot.")
 
@@ -58,7 +64,7 @@ class Snapshots:
         self._unindexed: set[bytes] = set()  # Of that listing: too large, missing, or no file.
         self._flagged: str | None = None
         self._repositories: set[bytes] = set()
-        self._resting_until = 0.0
+        self._retry_at = 0.0
 
     def leave_out(self, state: StatePlaces) -> None:
         """Adds to the places whose state stays out of all later snapshots of this folder."""
@@ -67,12 +73,12 @@ class Snapshots:
     async def take(self, limits: Changes) -> Snapshot | None:
         """None if it can't be done."""
         async with self.lock:
-            for _ in range(2 if time.monotonic() >= self._resting_until else 0):
+            for _ in range(2 if time.monotonic() >= self._retry_at else 0):
                 try:
-                    async with asyncio.timeout(TIME_LIMIT):
+                    async with asyncio.timeout(SNAPSHOT_TIMEOUT):
                         return await self._take(limits)
-                except (TooMuch, TimeoutError, GitTimeout):
-                    self._resting_until = time.monotonic() + REST
+                except (FolderTooLarge, TimeoutError, GitTimeout):
+                    self._retry_at = time.monotonic() + RETRY_INTERVAL
                     await self.discard()
                     break
                 except (ThreadlineError, OSError):
@@ -84,15 +90,15 @@ class Snapshots:
         sides: dict[str, list[str | None]] = {}
         if old.tree != new.tree:
             found = words(await self.git("diff-tree", "-r", "-z", old.tree, new.tree))
-            for facts, path in zip(found[::2], found[1::2], strict=True):
-                *modes, before, after, _ = facts[1:].decode().split()
+            for info, path in zip(found[::2], found[1::2], strict=True):
+                *modes, before, after, _ = info[1:].decode().split()
                 pairs = zip(modes, (before, after), strict=True)
                 sides[quote_from_bytes(path)] = [f"{m} {b}" if int(m) else None for m, b in pairs]
         for side, snapshot in enumerate((old, new)):
             for name, stamp in snapshot.large.items():
                 sides.setdefault(name, [None, None])[side] = f"large {stamp}"
         missing = [unquote_to_bytes(name) for name, (_, after) in sides.items() if after is None]
-        hidden = {quote_from_bytes(path) for path, _ in self._files(missing)}
+        hidden = {quote_from_bytes(path) for path, _ in self._existing_files(missing)}
         if missing and old.flagged != new.flagged:
             hidden |= self._flagged_in(new)
         return {
@@ -103,7 +109,7 @@ class Snapshots:
 
     async def holds(self, snapshot: Snapshot, paths: list[str]) -> list[str]:
         """Those of the folder's paths that are in it."""
-        names = {os.path.relpath(os.path.join(self.folder, one), self.top): one for one in paths}
+        names = {os.path.relpath(os.path.join(self.folder, path), self.top): path for path in paths}
         listing = ("--literal-pathspecs", "ls-tree", "-z", "--name-only", snapshot.tree, "--")
         found = map(os.fsdecode, words(await self.git(*listing, *names)))
         return [names[name] for name in found if name in names]
@@ -123,22 +129,24 @@ class Snapshots:
         moved = {before for before, after in ends.values() if after is None}
         new_rules = any(os.path.basename(name) == ".gitignore" for name in ends)
         for name in added:
-            older = (facts := self.stat(name)) and facts.st_ctime < old.at
+            older = (info := self.stat(name)) and info.st_ctime < old.at
             if older and ends[name][1] not in moved:
                 found.update([name] if new_rules or not self._may_have_moved(name, old.at) else [])
         if old.worktrees is not None:
             whole = set(old.covered) ^ set(new.covered)
-            roots = tuple(encoded(os.path.relpath(decoded(one), self.top)) + "/" for one in whole)
+            roots = tuple(encoded(os.path.relpath(decoded(path), self.top)) + "/" for path in whole)
             found.update(name for name in ends if name.startswith(roots))
         return found
 
-    async def normalised(self, names: list[str]) -> list[str]:
+    async def with_eol_conversion(self, names: list[str]) -> list[str]:
         """Those files whose line ends the user's git turns into LF before it compares."""
         found, paths = [], [*map(unquote_to_bytes, names)]
         for root, group in by_repository(self._repositories, paths).items():
             if root in self._repositories:
-                place = os.path.join(self.top, os.fsdecode(root))
-                inside = await normalised(place, [path.removeprefix(root) for path in group])
+                location = os.path.join(self.top, os.fsdecode(root))
+                inside = await with_eol_conversion(
+                    location, [path.removeprefix(root) for path in group]
+                )
                 found += [quote_from_bytes(root + path) for path in inside]
         return found
 
@@ -159,12 +167,12 @@ class Snapshots:
         return await git(*args, cwd=self.top, env=env, feed=feed, limit=limit, slow=True)
 
     async def _take(self, limits: Changes) -> Snapshot:
-        top, file_mode = await asyncio.gather(find_top(self.folder), heeds_file_mode(self.folder))
+        top, file_mode = await asyncio.gather(find_top(self.folder), tracks_file_mode(self.folder))
         if self._synced and (top or self.folder) != self.top:
             await self.discard()  # Its paths start at another root.
         self.top = top or self.folder
         if not (self._synced and self.store.exists()):
-            self._prepare()
+            self._create_store()
         os.utime(self.store)
         at = self.store.stat().st_mtime  # By the clock that stamps the files.
         (self.store / "index.lock").unlink(missing_ok=True)  # Left by a git that was killed.
@@ -177,7 +185,7 @@ class Snapshots:
         self._repositories = listing.repositories
         large = await self._sync(listing, set(words(changed)), file_mode or not top, limits)
         self._tree = self._tree or (await self.git("write-tree")).decode().strip()
-        covered = [*filter(is_linked, map(listing.place, sorted(listing.repositories - {b""})))]
+        covered = [*filter(is_linked, map(listing.location, sorted(listing.repositories - {b""})))]
         worktrees = dict.fromkeys(covered, "") | worktrees
         return Snapshot(
             tree=self._tree,
@@ -198,11 +206,11 @@ class Snapshots:
             indexed = set(words(await self.git("ls-files", "-z")))
             visible, flagged = await asyncio.to_thread(listing.files)
             new, gone = visible - indexed, indexed - visible
-            self._flagged = self._keep_list(flagged)
+            self._flagged = self._store_path_list(flagged)
         paths = sorted(new | (changed - gone))
         if len(paths) > limits.max_files:
-            raise TooMuch
-        kept, large = await asyncio.to_thread(self._sort, paths)
+            raise FolderTooLarge
+        kept, large = await asyncio.to_thread(self._split_by_size, paths)
         self._unindexed = set(paths).difference(kept)
         gone |= self._unindexed & changed
         if kept or gone:
@@ -210,18 +218,18 @@ class Snapshots:
         if gone:
             await self.git("update-index", "-z", "--force-remove", "--stdin", feed=joined([*gone]))
         for root, group in by_repository(listing.repositories, kept).items():
-            heeded = await heeds_file_mode(listing.place(root)) if root else file_mode
+            tracked = await tracks_file_mode(listing.location(root)) if root else file_mode
             # Many files go much faster into one pack than into an object each.
             packed = settings("core.bigFileThreshold=0") if len(group) > 500 else []
             update = ["update-index", "-z", "--add", "--remove", "--replace", "--stdin"]
-            await self.git(*packed, *_file_mode(heeded), *update, feed=joined(group))
+            await self.git(*packed, *_file_mode(tracked), *update, feed=joined(group))
         self._synced = digest
         return large
 
-    def _sort(self, paths: list[bytes]) -> tuple[list[bytes], dict[str, str]]:
+    def _split_by_size(self, paths: list[bytes]) -> tuple[list[bytes], dict[str, str]]:
         """Those for the index, and the stamps of those that are too large or can't be read."""
         kept, large, size = [], {}, 0
-        for path, found in self._files(paths):
+        for path, found in self._existing_files(paths):
             readable = os.access(os.path.join(os.fsencode(self.top), path), os.R_OK)
             if stat.S_ISREG(found.st_mode) and (found.st_size > LARGE or not readable):
                 large[quote_from_bytes(path)] = f"{found.st_size}:{found.st_mtime_ns}"
@@ -229,22 +237,22 @@ class Snapshots:
                 kept.append(path)
                 size += found.st_size
         if size > MAX_NEW_BYTES:
-            raise TooMuch
+            raise FolderTooLarge
         return kept, large
 
-    def _files(self, paths: Iterable[bytes]) -> Iterator[tuple[bytes, os.stat_result]]:
+    def _existing_files(self, paths: Iterable[bytes]) -> Iterator[tuple[bytes, os.stat_result]]:
         """Those paths that are now a file or a link, and don't lie beyond a link."""
         top, resolve = os.fsencode(self.top), functools.cache(os.path.realpath)
         for path in paths:
-            folder = os.path.dirname(place := os.path.join(top, path))
+            folder = os.path.dirname(location := os.path.join(top, path))
             try:
-                found = os.lstat(place)
+                found = os.lstat(location)
             except OSError:
                 continue
             if stat.S_IFMT(found.st_mode) in (stat.S_IFREG, stat.S_IFLNK):
                 yield from [(path, found)] if resolve(folder) == folder else []
 
-    def _keep_list(self, paths: list[bytes]) -> str | None:
+    def _store_path_list(self, paths: list[bytes]) -> str | None:
         """Stores the paths, which a sparse checkout has too many of for the database."""
         if not paths:
             return None
@@ -263,13 +271,13 @@ class Snapshots:
         above = (self.stat(str(folder)) for folder in PurePosixPath(name).parents[:-1])
         return any(found and found.st_ctime >= since for found in above)
 
-    def _prepare(self) -> None:
+    def _create_store(self) -> None:
         self._tree = self._synced = None
         for name in ("objects", "refs", "info", "lists"):
             (self.store / name).mkdir(parents=True, exist_ok=True)
         (self.store / "HEAD").write_text("ref: refs/heads/none\n")
         (self.store / "config").write_text(_CONFIG)
-        (self.store / "info/attributes").write_text(_AS_THEY_ARE)
+        (self.store / "info/attributes").write_text(_NO_CONVERSIONS)
 
 
 def encoded(path: str) -> str:
@@ -281,5 +289,5 @@ def decoded(name: str) -> str:
     return os.fsdecode(unquote_to_bytes(name))
 
 
-def _file_mode(heeded: bool) -> list[str]:
-    return settings(f"core.fileMode={heeded}")
+def _file_mode(tracked: bool) -> list[str]:
+    return settings(f"core.fileMode={tracked}")

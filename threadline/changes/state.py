@@ -26,7 +26,7 @@ _STATE_FILE = rb"\.claude\.json(\..*)?\Z"
 # In any project, while a session there has a timer.
 _TIMER_LOCK = rb"(.*/)?\.claude/scheduled_tasks\.lock\Z"
 # What people write in a settings folder. The rest is state, since each release adds to that.
-_AUTHORED = (
+_USER_WRITTEN = (
     rb"(agents|commands|hooks|output-styles|prompts|rules|scripts|skills(?!/\.system)|worktrees)"
     rb"(/|\Z)|(settings(\.local)?|keybindings|hooks)\.json\Z|[^/]*\.(md|toml|sh|py|js)\Z"
 )
@@ -60,12 +60,16 @@ class StatePlaces:
             for name in names
         ]
         usual = (
-            settings_folder(chosen, variable, name)
+            settings_folder(variables, variable, name)
             for variable, name in _SETTINGS_FOLDERS.items()
-            for chosen in (env, {**env, variable: ""})  # Other sessions may use the default.
+            for variables in (env, {**env, variable: ""})  # Other sessions may use the default.
         )
         user_home = settings_folder(env, "HOME", "")
-        return cls(_real([home, *folders]), _real([*usual, *settings]), _real([user_home]))
+        return cls(
+            _real_paths([home, *folders]),
+            _real_paths([*usual, *settings]),
+            _real_paths([user_home]),
+        )
 
     def __or__(self, other: "StatePlaces") -> "StatePlaces":
         return StatePlaces(
@@ -86,11 +90,13 @@ class StatePlaces:
 
         always = [*prefixes(self.folders - {folder}), _TIMER_LOCK]
         always += [prefix + _STATE_FILE for prefix in prefixes(self.user_homes | self.settings)]
-        unless_tracked = [b"%s(?!%s)" % (prefix, _AUTHORED) for prefix in prefixes(self.settings)]
+        unless_tracked = [
+            b"%s(?!%s)" % (prefix, _USER_WRITTEN) for prefix in prefixes(self.settings)
+        ]
         return StateFilter(_any_of(always), _any_of(unless_tracked))
 
 
-def _real(places: Iterable[str | Path]) -> frozenset[str]:
+def _real_paths(places: Iterable[str | Path]) -> frozenset[str]:
     return frozenset(map(os.path.realpath, places))
 
 

@@ -39,9 +39,9 @@ def is_readable(path: bytes) -> bool:
 
 
 async def read_status(top: str, env: dict[str, str], *, untracked: bool) -> Status:
-    asking = ("status", "--porcelain=v2", "-z", "--no-renames", "-uall" if untracked else "-uno")
+    command = ("status", "--porcelain=v2", "-z", "--no-renames", "-uall" if untracked else "-uno")
     status = Status()
-    for row in words(await git(*SCRATCH_SETTINGS, *asking, cwd=top, env=env, slow=True)):
+    for row in words(await git(*SCRATCH_SETTINGS, *command, cwd=top, env=env, slow=True)):
         if row.startswith(b"? "):
             status.untracked.append(row[2:])
         elif row.startswith(b"u "):

@@ -14,7 +14,7 @@ from threadline.changes.status import SCRATCH_SETTINGS, Status, copy_index, is_r
 from threadline.core.errors import ThreadlineError
 from threadline.core.models import Worktree
 
-_FALLBACK = {"name": "Threadline", "email": "threadline@localhost"}
+_FALLBACK_USER = {"name": "Threadline", "email": "threadline@localhost"}
 _ENV_FILE = re.compile(rb"(\A|/)\.env[^/]*\Z")
 # core.ignoreStat would mark every file assume-unchanged, and so hide the agent's work.
 _CHECKOUT_SETTINGS = settings("core.ignoreStat=false", "submodule.recurse=false")
@@ -31,14 +31,14 @@ async def create(worktree: Worktree) -> str:
         why = "Its repository ignores this folder, so a worktree would lack it."
         raise ThreadlineError("git_failed", f"{why} Run git init there, or do without.")
     Path(worktree.path).parent.mkdir(exist_ok=True)
-    worktree.branch = await _possible_name(top, worktree.branch)
+    worktree.branch = await _available_branch_name(top, worktree.branch)
     await _discard(worktree, top)  # No agent has run in it yet, so that was a first try of ours.
     message, untracked = f"Work in progress before {worktree.branch}", await shows_untracked(top)
-    base, carried = await _commit_files(worktree, top, message, untracked=untracked)
+    base, uncommitted = await _commit_files(worktree, top, message, untracked=untracked)
     try:
-        adding = ("worktree", "add", "--quiet", "-B", worktree.branch, worktree.path, base)
-        await git(*_CHECKOUT_SETTINGS, *adding, cwd=top, slow=True)
-        await _check_out_beyond_the_cone(worktree.path, carried)
+        command = ("worktree", "add", "--quiet", "-B", worktree.branch, worktree.path, base)
+        await git(*_CHECKOUT_SETTINGS, *command, cwd=top, slow=True)
+        await _check_out_skipped(worktree.path, uncommitted)
     except ThreadlineError:
         await _discard(worktree, top)
         raise
@@ -49,8 +49,8 @@ async def commit(worktree: Worktree, title: str) -> str:
     """Puts what the agent left uncommitted on its branch, and returns that branch's name."""
     path = worktree.path
     head, _ = await _commit_files(worktree, path, title, untracked=True)
-    resetting = ("reset", "--quiet", "--mixed", head, "--")
-    await git(*_CHECKOUT_SETTINGS, *resetting, cwd=path, slow=True)
+    command = ("reset", "--quiet", "--mixed", head, "--")
+    await git(*_CHECKOUT_SETTINGS, *command, cwd=path, slow=True)
     return await git_text("symbolic-ref", "--quiet", "--short", "HEAD", cwd=path) or head
 
 
@@ -78,7 +78,7 @@ async def _has_other_files(path: str) -> bool:
     return present or bool(await git(*status, cwd=path, slow=True))
 
 
-async def _possible_name(top: str, branch: str) -> str:
+async def _available_branch_name(top: str, branch: str) -> str:
     """A branch named `threadline` rules out `threadline/ID`; on macOS, in any letter case."""
     blocking = f"refs/heads/{branch.partition('/')[0]}"
     refs = await git_text("for-each-ref", "--format=%(refname)", "refs/heads/*", cwd=top)
@@ -94,14 +94,16 @@ async def _discard(worktree: Worktree, top: str) -> None:
         await git("update-ref", "-d", f"refs/heads/{worktree.branch}", cwd=top)
 
 
-async def _check_out_beyond_the_cone(path: str, carried: list[bytes]) -> None:
+async def _check_out_skipped(path: str, uncommitted: list[bytes]) -> None:
     """A worktree is as sparse as its source, but must have the work in progress on disk."""
     rows = words(await git("ls-files", "-z", "-t", cwd=path))
-    if skipped := sorted({row[2:] for row in rows if row.startswith(b"S ")}.intersection(carried)):
-        restoring = ("checkout", "--ignore-skip-worktree-bits", "HEAD")
+    if skipped := sorted(
+        {row[2:] for row in rows if row.startswith(b"S ")}.intersection(uncommitted)
+    ):
+        checkout = ("checkout", "--ignore-skip-worktree-bits", "HEAD")
         listed = ("--pathspec-from-file=-", "--pathspec-file-nul")
-        unfolded = settings("index.sparse=false")  # A sparse index lists only their folders.
-        command = (*_CHECKOUT_SETTINGS, *unfolded, "--literal-pathspecs", *restoring, *listed)
+        full_index = settings("index.sparse=false")  # A sparse index lists only their folders.
+        command = (*_CHECKOUT_SETTINGS, *full_index, "--literal-pathspecs", *checkout, *listed)
         await git(*command, cwd=path, feed=joined(skipped), slow=True)
 
 
@@ -120,22 +122,22 @@ async def _commit_files(
         env = await copy_index(top, str(scratch))
         status = await read_status(top, env, untracked=untracked)
         home = Path(worktree.path).parent.parent
-        added = await asyncio.to_thread(_to_add, status, top, home)
+        added = await asyncio.to_thread(_paths_to_add, status, top, home)
         tree = await _write_tree(top, env, added, status.deleted)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
     if head and tree == await git_text("rev-parse", f"{head}^{{tree}}", cwd=top):
         return head, []
-    chosen = ["i18n.commitEncoding=UTF-8"]
-    for key, value in _FALLBACK.items():
+    overrides = ["i18n.commitEncoding=UTF-8"]
+    for key, value in _FALLBACK_USER.items():
         if not await git_text("config", f"user.{key}", cwd=top):
-            chosen.append(f"user.{key}={value}")
-    making = ["commit-tree", "--no-gpg-sign", tree, *(["-p", head] if head else [])]
-    made = await git(*settings(*chosen), *making, cwd=top, feed=message.encode())
-    return made.decode().strip(), [*added, *status.staged]
+            overrides.append(f"user.{key}={value}")
+    command = ["commit-tree", "--no-gpg-sign", tree, *(["-p", head] if head else [])]
+    output = await git(*settings(*overrides), *command, cwd=top, feed=message.encode())
+    return output.decode().strip(), [*added, *status.staged]
 
 
-def _to_add(status: Status, top: str, home: Path) -> list[bytes]:
+def _paths_to_add(status: Status, top: str, home: Path) -> list[bytes]:
     """Leaves out nested repositories, likely secrets, and files that can't be read."""
     state = StatePlaces.of(home, os.environ).within(top, top)
     new = (
@@ -143,8 +145,8 @@ def _to_add(status: Status, top: str, home: Path) -> list[bytes]:
         for path in status.untracked
         if not (path.endswith(b"/") or _ENV_FILE.search(path) or state.hides(path))
     )
-    place = os.fsencode(top)
-    return [path for path in (*status.changed, *new) if is_readable(os.path.join(place, path))]
+    root = os.fsencode(top)
+    return [path for path in (*status.changed, *new) if is_readable(os.path.join(root, path))]
 
 
 async def _write_tree(top: str, env: dict[str, str], added: list[bytes], gone: list[bytes]) -> str:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-LISTED = 100
+MAX_LISTED = 100
 LARGE = 2 * 1024 * 1024  # A larger file is known only by its size and time.
 
 # A file before and after, by its percent-encoded path: "MODE BLOB", "large STAMP", or None.
@@ -127,7 +127,7 @@ def describe(totals: Totals, files: list[FileChange]) -> str:
         return "Changes: not tracked." if totals.estimated else "Changes: none."
     count = f"{len(files)} file{'s' * (len(files) != 1)}"
     lines = [f"Changes: {count} +{totals.additions} -{totals.deletions}{marks}"]
-    for file in files[:LISTED]:
+    for file in files[:MAX_LISTED]:
         name = json.dumps(file.path, ensure_ascii=False)
         lines.append(f"  {file.status} {name} +{file.additions} -{file.deletions}")
-    return "\n".join(lines + [f"  and {len(files) - LISTED} more"] * (len(files) > LISTED))
+    return "\n".join(lines + [f"  and {len(files) - MAX_LISTED} more"] * (len(files) > MAX_LISTED))

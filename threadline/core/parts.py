@@ -60,7 +60,7 @@ def _as_text(part: Part) -> str:
 
 def with_artifact(artifacts: list[Artifact], new: Artifact, *, append: bool) -> list[Artifact]:
     """It replaces, or continues, the one with its id."""
-    by_id = {one.id: one for one in artifacts}
+    by_id = {artifact.id: artifact for artifact in artifacts}
     if append and (old := by_id.get(new.id)):
         new = old.model_copy(update={"parts": [*old.parts, *new.parts]})
     return list((by_id | {new.id: new}).values())
@@ -68,9 +68,9 @@ def with_artifact(artifacts: list[Artifact], new: Artifact, *, append: bool) -> 
 
 def describe_artifacts(artifacts: list[Artifact], *, files: bool = True) -> str:
     """To follow a reply. On another machine, a file's path would be of no use."""
-    left = Part(text="(A file, which stays on the agent's machine.)")
+    placeholder = Part(text="(A file, which stays on the agent's machine.)")
     return "".join(
-        f"\n\nArtifact {json.dumps(one.name or one.id, ensure_ascii=False)}:\n"
-        + as_text(left if part.path and not files else part for part in one.parts)
-        for one in artifacts
+        f"\n\nArtifact {json.dumps(artifact.name or artifact.id, ensure_ascii=False)}:\n"
+        + as_text(placeholder if part.path and not files else part for part in artifact.parts)
+        for artifact in artifacts
     )

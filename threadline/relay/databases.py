@@ -144,7 +144,9 @@ class Postgres:
             try:
                 connection = await asyncpg.connect(self._url, timeout=5)
                 connection.add_termination_listener(lambda _, lost=lost: lost.set())
-                await connection.add_listener("threadline_mail", lambda *told: self._wake(told[-1]))
+                await connection.add_listener(
+                    "threadline_mail", lambda *notice: self._wake(notice[-1])
+                )
                 self._wake(None)  # Mail may have come while nobody listened.
                 failing = False
                 await lost.wait()

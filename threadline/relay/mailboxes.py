@@ -5,9 +5,9 @@ import time
 from dataclasses import dataclass
 
 from threadline.relay.databases import Database
-from threadline.relay.protocol import KEEP, MAX_BATCH, MAX_ENVELOPE, Letter, Mailbox, Stored
+from threadline.relay.protocol import MAIL_TIMEOUT, MAX_BATCH, MAX_ENVELOPE, Letter, Mailbox, Stored
 
-UNUSED = 30 * 86400
+UNUSED_TIMEOUT = 30 * 86400
 
 
 @dataclass(frozen=True)
@@ -111,9 +111,10 @@ class Mailboxes:
     async def sweep(self) -> None:
         """An owner whose mailbox was swept makes it again at the next fetch."""
         async with self._db.transaction("sweep") as run:
-            await run("DELETE FROM mail WHERE at < $1", int(time.time() - KEEP))
+            await run("DELETE FROM mail WHERE at < $1", int(time.time() - MAIL_TIMEOUT))
             await run(
-                "DELETE FROM mailboxes WHERE signed_at < $1", int((time.time() - UNUSED) * 1000)
+                "DELETE FROM mailboxes WHERE signed_at < $1",
+                int((time.time() - UNUSED_TIMEOUT) * 1000),
             )
             await run("DELETE FROM senders WHERE mailbox NOT IN (SELECT key FROM mailboxes)")
             letters, size = (await run("SELECT count(*), sum(size) FROM mail"))[0]

@@ -12,8 +12,8 @@ from pydantic import BaseModel, ConfigDict, Field
 MAX_ENVELOPE = 8 * 1024 * 1024
 MAX_BODY = MAX_ENVELOPE * 4 // 3 + 65536
 MAX_BATCH = 200
-CLOCK_SLACK = 300
-KEEP = 7 * 86400
+CLOCK_TOLERANCE = 300
+MAIL_TIMEOUT = 7 * 86400
 
 Key = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]  # An Ed25519 public key, in hex.
 MailId = Annotated[str, Field(pattern=r"^[a-z0-9-]{1,64}$")]
@@ -71,14 +71,16 @@ def verifies(key: str, signature: bytes, data: bytes) -> bool:
     return True
 
 
-def _signed(method: str, path: str, at: int, body: bytes) -> bytes:
+def _signed_bytes(method: str, path: str, at: int, body: bytes) -> bytes:
     digest = hashlib.sha256(body).hexdigest()
     return f"threadline/1 request\n{method}\n{path}\n{at}\n{digest}".encode()
 
 
 def authorization(private: Ed25519PrivateKey, method: str, path: str, at: int, body: bytes) -> str:
     """`at` is in milliseconds."""
-    signature = base64.urlsafe_b64encode(private.sign(_signed(method, path, at, body))).decode()
+    signature = base64.urlsafe_b64encode(
+        private.sign(_signed_bytes(method, path, at, body))
+    ).decode()
     return f"Threadline {key_of(private)} {at} {signature}"
 
 
@@ -91,11 +93,13 @@ def signer(header: str, method: str, path: str, body: bytes) -> tuple[str, int]:
     try:
         _, key, stamp, signature = header.split(" ")
         at, key = int(stamp[:16]), bytes.fromhex(key).hex()
-        good = verifies(key, base64.urlsafe_b64decode(signature), _signed(method, path, at, body))
+        valid = verifies(
+            key, base64.urlsafe_b64decode(signature), _signed_bytes(method, path, at, body)
+        )
     except ValueError:
-        good = False
-    if not good:
+        valid = False
+    if not valid:
         raise Unsigned("The request isn't signed.")
-    if abs(at / 1000 - time.time()) > CLOCK_SLACK:
+    if abs(at / 1000 - time.time()) > CLOCK_TOLERANCE:
         raise Unsigned("This machine's clock and the relay's are over 5 minutes apart.")
     return key, at

@@ -25,8 +25,8 @@ log = logging.getLogger(__name__)
 
 W = TypeVar("W", bound=Wire)
 
-BURST = 2  # Seconds' worth of requests that may come at once.
-SWEEP = 60
+BURST_SECONDS = 2  # Seconds' worth of requests that may come at once.
+SWEEP_INTERVAL = 60
 _MAILBOX = "/v1/mailboxes/{key:[0-9a-f]{64}}"
 
 
@@ -42,7 +42,9 @@ class Relay:
         self._waiters: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
         self._busy_until: dict[str, float] = {}
         self._responses: Counter[int] = Counter()
-        self.app = web.Application(middlewares=[self._refusals], client_max_size=protocol.MAX_BODY)
+        self.app = web.Application(
+            middlewares=[self._handle_errors], client_max_size=protocol.MAX_BODY
+        )
         self.app.add_routes(
             [
                 web.put(_MAILBOX, self._register),
@@ -59,20 +61,20 @@ class Relay:
             if waiter := self._waiters.pop(key, None):
                 waiter.set()
 
-    async def keep_swept(self) -> None:
+    async def sweep_periodically(self) -> None:
         while True:
             try:
                 await self.mailboxes.sweep()
             except databases.StoreDown as error:
                 log.warning("%s", error.message)
             self._busy_until = {k: t for k, t in self._busy_until.items() if t > time.monotonic()}
-            await asyncio.sleep(SWEEP)
+            await asyncio.sleep(SWEEP_INTERVAL)
 
     async def _register(self, request: web.Request) -> web.Response:
         given = request.headers.get("Threadline-Admission", "").encode(errors="replace")
         if self._token and not hmac.compare_digest(given, self._token.encode()):
             raise Refusal(403, "not_admitted", "This relay needs its admission token.")
-        key, at, mailbox = await self._signed(request, Mailbox, by_owner=True)
+        key, at, mailbox = await self._authenticate(request, Mailbox, by_owner=True)
         await self.mailboxes.register(key, mailbox, at)
         return _reply(Wire())
 
@@ -80,7 +82,7 @@ class Relay:
         return web.Response(body=await self.mailboxes.card(request.match_info["key"]))
 
     async def _post(self, request: web.Request) -> web.Response:
-        key, (sender, _, post) = request.match_info["key"], await self._signed(request, Post)
+        key, (sender, _, post) = request.match_info["key"], await self._authenticate(request, Post)
         try:
             return _reply(Posted(new=await self.mailboxes.put(key, sender, post.mail)))
         except Refusal as refusal:
@@ -89,7 +91,7 @@ class Relay:
             raise
 
     async def _fetch(self, request: web.Request) -> web.Response:
-        key, _, fetch = await self._signed(request, Fetch, by_owner=True)
+        key, _, fetch = await self._authenticate(request, Fetch, by_owner=True)
         arrived = self._waiters.setdefault(key, asyncio.Event())
         if not (mail := await self.mailboxes.take(key, fetch.done)) and fetch.wait:
             with suppress(TimeoutError):
@@ -110,7 +112,7 @@ class Relay:
             lines += [f"# TYPE threadline_relay_{name} gauge", f"threadline_relay_{name} {value}"]
         return web.Response(text="\n".join(lines) + "\n")
 
-    async def _signed(
+    async def _authenticate(
         self, request: web.Request, model: type[W], *, by_owner: bool = False
     ) -> tuple[str, int, W]:
         if (request.content_length or 0) > protocol.MAX_BODY:
@@ -120,15 +122,15 @@ class Relay:
         if by_owner and key != request.match_info["key"]:
             raise Refusal(403, "not_the_owner", "Only a mailbox's owner may do that.")
         busy_until = max(self._busy_until.get(key, 0), now := time.monotonic())
-        if busy_until - now > BURST:
+        if busy_until - now > BURST_SECONDS:
             raise Refusal(
-                429, "too_fast", "Too many requests.", math.ceil(busy_until - now - BURST)
+                429, "too_fast", "Too many requests.", math.ceil(busy_until - now - BURST_SECONDS)
             )
         self._busy_until[key] = busy_until + 1 / self._limits.rate
         return key, at, model.model_validate_json(body)
 
     @web.middleware
-    async def _refusals(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def _handle_errors(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
             response = await handler(request)
         except (
@@ -141,8 +143,8 @@ class Relay:
         ) as error:
             refusal = _as_refusal(error)
             wait = {"Retry-After": str(refusal.retry_after)} if refusal.retry_after else None
-            told = {"error": {"code": refusal.code, "message": refusal.message}}
-            response = web.json_response(told, status=refusal.status, headers=wait)
+            body = {"error": {"code": refusal.code, "message": refusal.message}}
+            response = web.json_response(body, status=refusal.status, headers=wait)
         self._responses[response.status] += 1
         return response
 
@@ -165,11 +167,11 @@ async def serve(
     host: str, port: int, url: str, limits: Limits, token: str | None, ready: Callable[[int], None]
 ) -> None:
     """Until a signal."""
-    relay, leaving = Relay(limits, token), asyncio.Event()
+    relay, stopping = Relay(limits, token), asyncio.Event()
     database = await databases.connect(url, relay.wake)
     relay.mailboxes = Mailboxes(database, limits)
     for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, leaving.set)
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     runner = web.AppRunner(
         relay.app,
         access_log=None,
@@ -178,11 +180,11 @@ async def serve(
         auto_decompress=False,
     )
     await runner.setup()
-    sweeper = asyncio.create_task(relay.keep_swept())
+    sweeper = asyncio.create_task(relay.sweep_periodically())
     try:
         await web.TCPSite(runner, host, port, backlog=4096).start()
         ready(runner.addresses[0][1])
-        await leaving.wait()
+        await stopping.wait()
     except OSError as error:
         raise ThreadlineError("cant_listen", f"Can't listen there: {error.strerror}.") from None
     finally:

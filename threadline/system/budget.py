@@ -6,10 +6,10 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-_AGAIN = 0.05  # An exception that lands in a finalizer is ignored, so the signal repeats.
+_REPEAT_INTERVAL = 0.05  # An exception that lands in a finalizer is ignored, so the signal repeats.
 
 
-class _Spent(BaseException):
+class _BudgetExceeded(BaseException):
     """Not an Exception, which a library might catch."""
 
 
@@ -20,17 +20,17 @@ def within_budget(work: Callable[[], T], seconds: float = 0.4) -> T | None:
     """
     working = True
 
-    def spent(*_: object) -> None:
+    def interrupt(*_: object) -> None:
         if working:
-            raise _Spent
+            raise _BudgetExceeded
 
-    signal.signal(signal.SIGPROF, spent)
+    signal.signal(signal.SIGPROF, interrupt)
     try:
         try:
-            signal.setitimer(signal.ITIMER_PROF, seconds, _AGAIN)
+            signal.setitimer(signal.ITIMER_PROF, seconds, _REPEAT_INTERVAL)
             return work()
         finally:
             working = False
             signal.setitimer(signal.ITIMER_PROF, 0)
-    except _Spent:
+    except _BudgetExceeded:
         return None

@@ -86,8 +86,10 @@ class DescendantTracker:
                 process = psutil.Process(pid)
                 new[pid] = process, process.ppid(), os.getsid(pid), start_time(process)
         seen = (seen & pids) | new.keys()
-        while kin := [pid for pid, row in new.items() if row[1] in members or row[2] in sessions]:
-            for pid in kin:
+        while related := [
+            pid for pid, row in new.items() if row[1] in members or row[2] in sessions
+        ]:
+            for pid in related:
                 process, parent, session, started = new.pop(pid)
                 # A daemon that an agent's command starts drops the mark, so as to outlive it.
                 if (variables := environment(process)) and MARK not in variables:

@@ -3,14 +3,14 @@
 import resource
 from contextlib import suppress
 
-WANTED = 10240  # The most that every version of macOS grants.
+TARGET_LIMIT = 10240  # The most that every version of macOS grants.
 
 _inherited: int | None = None
 
 
 def limit() -> int:
     soft = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return WANTED if soft == resource.RLIM_INFINITY else soft
+    return TARGET_LIMIT if soft == resource.RLIM_INFINITY else soft
 
 
 def users_limit() -> int:
@@ -22,16 +22,16 @@ def raise_limit() -> None:
     global _inherited
     _inherited = users_limit()
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    wanted = WANTED if hard == resource.RLIM_INFINITY else min(WANTED, hard)
+    wanted = TARGET_LIMIT if hard == resource.RLIM_INFINITY else min(TARGET_LIMIT, hard)
     if wanted > limit():
-        _set(wanted)
+        _set_soft_limit(wanted)
 
 
 def restore_limit() -> None:
-    _set(users_limit())
+    _set_soft_limit(users_limit())
 
 
-def _set(soft: int) -> None:
+def _set_soft_limit(soft: int) -> None:
     with suppress(ValueError, OSError):  # The system may allow less than its hard limit says.
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))

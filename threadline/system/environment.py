@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from threadline.core.errors import ThreadlineError
 
-_OF_THE_TERMINAL = {
+_TERMINAL_VARIABLES = {
     *("_", "OLDPWD", "PWD", "SHLVL", "COLUMNS", "LINES"),
     *("TERM", "TERM_PROGRAM", "TERM_PROGRAM_VERSION", "TMUX", "TMUX_PANE"),
     "THREADLINE_LAUNCH",
@@ -46,7 +46,7 @@ def with_direct_loopback(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def without_terminal(env: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in env.items() if name not in _OF_THE_TERMINAL}
+    return {name: value for name, value in env.items() if name not in _TERMINAL_VARIABLES}
 
 
 def without_shell(environment: Mapping[str, str]) -> dict[str, str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from threadline.core.errors import ThreadlineError
 
-PATIENCE = 60  # Seconds for the reader to make room.
+WRITE_TIMEOUT = 60  # Seconds for the reader to make room.
 
 
 class StuckError(ThreadlineError):
@@ -23,7 +23,7 @@ async def write_fifo(path: Path, data: bytes) -> None:
         with open(os.open(path, os.O_WRONLY | os.O_NONBLOCK), "wb", buffering=0) as fifo:
             rest = memoryview(data)
             while rest := rest[fifo.write(rest) or 0 :]:
-                await _room(fifo.fileno())
+                await _wait_writable(fifo.fileno())
     except TimeoutError:
         raise StuckError from None
     except FileNotFoundError:
@@ -33,10 +33,10 @@ async def write_fifo(path: Path, data: bytes) -> None:
             raise
 
 
-async def _room(fd: int) -> None:
-    loop, room = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_writer(fd, room.set)
+async def _wait_writable(fd: int) -> None:
+    loop, writable = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_writer(fd, writable.set)
     try:
-        await asyncio.wait_for(room.wait(), PATIENCE)
+        await asyncio.wait_for(writable.wait(), WRITE_TIMEOUT)
     finally:
         loop.remove_writer(fd)

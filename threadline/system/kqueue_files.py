@@ -66,7 +66,7 @@ class KqueueFiles:
     def _open(self, path: Path) -> bool:
         """Watches what the path names now. Returns False if that is watched already."""
         if path in self._descriptors:
-            if _names(path, self._descriptors[path]):
+            if _is_same_file(path, self._descriptors[path]):
                 return False
             self._release(path)
         fd = os.open(path, os.O_EVTONLY | os.O_NONBLOCK)
@@ -83,7 +83,7 @@ class KqueueFiles:
         os.close(self._descriptors.pop(path))  # That removes its events from the queue too.
 
 
-def _names(path: Path, fd: int) -> bool:
+def _is_same_file(path: Path, fd: int) -> bool:
     try:
         return os.path.samestat(path.stat(), os.fstat(fd))
     except OSError:

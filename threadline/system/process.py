@@ -17,10 +17,10 @@ from threadline.system.exits import ExitWatch
 from threadline.system.process_table import MARK as MARK
 from threadline.system.process_table import UNREADABLE
 
-GRACE = 5.0  # Seconds between SIGTERM and SIGKILL.
-_CLOCK_SLACK = 2.0  # The system reports its boot time in whole seconds.
+TERMINATE_TIMEOUT = 5.0  # Seconds between SIGTERM and SIGKILL.
+_CLOCK_TOLERANCE = 2.0  # The system reports its boot time in whole seconds.
 # Release 0.1.0 stored start times that a small change of the clock had shifted by up to 2 s.
-_STORED_SLACK = 2.5
+_STORED_TOLERANCE = 2.5
 
 
 def identify(
@@ -43,13 +43,15 @@ def identify(
     if sys.platform == "linux" and ticks and ticks.isdecimal():
         same = round(started * os.sysconf("SC_CLK_TCK")) == int(ticks)
     else:
-        same = earliest <= seen_at + _CLOCK_SLACK or bool(launch and _runs(process, launch))
+        same = earliest <= seen_at + _CLOCK_TOLERANCE or bool(
+            launch and _runs_launch(process, launch)
+        )
     return Process(pid=pid, started=started, boot=table.BOOT_ID) if same else None
 
 
 def started_since(process: psutil.Process, moment: float) -> bool:
     """Whether the process began at about that time or later, by the clock as it stands now."""
-    return _earliest_start(process) > moment - _CLOCK_SLACK
+    return _earliest_start(process) > moment - _CLOCK_TOLERANCE
 
 
 def _earliest_start(process: psutil.Process) -> float:
@@ -60,7 +62,7 @@ def _earliest_start(process: psutil.Process) -> float:
         return table.start_time(process) + psutil.boot_time()
 
 
-def _runs(process: psutil.Process, launch: str) -> bool:
+def _runs_launch(process: psutil.Process, launch: str) -> bool:
     """Before the launch script has set the mark, the script's path names the launch."""
     return _mark(process) == launch or any(launch in word for word in table.arguments(process))
 
@@ -69,17 +71,17 @@ def _mark(process: psutil.Process) -> str | None:
     return table.environment(process).get(MARK)
 
 
-def _is(process: psutil.Process, known: Process) -> bool:
+def _is_same(process: psutil.Process, known: Process) -> bool:
     rebooted = known.boot and table.BOOT_ID and known.boot != table.BOOT_ID
     if rebooted or process.pid != known.pid:
         return False
-    return abs(table.start_time(process) - known.started) < _STORED_SLACK
+    return abs(table.start_time(process) - known.started) < _STORED_TOLERANCE
 
 
 def _find(known: Process) -> psutil.Process | None:
     with suppress(psutil.NoSuchProcess):
         process = table.running(known.pid)
-        return process if process and _is(process, known) else None
+        return process if process and _is_same(process, known) else None
     return None
 
 
@@ -115,7 +117,9 @@ def launch_of(pid: int, agents: Mapping[str, Process | None]) -> str | None:
             return mark
         started_by = tracker.agent_of(relative)
         for launch, agent in agents.items():
-            if agent and (_is(relative, agent) or (started_by and started_by.pid == agent.pid)):
+            if agent and (
+                _is_same(relative, agent) or (started_by and started_by.pid == agent.pid)
+            ):
                 return launch
     return None
 
@@ -141,21 +145,21 @@ def on_exit(pid: int, callback: Callable[[], object]) -> Callable[[], None]:
 def marked(mark: str) -> Process | None:
     """The process that was given this mark, and not one that inherited it."""
     found = {process.pid: process for process in table.all_processes() if _mark(process) == mark}
-    eldest = []
+    roots = []
     for process in found.values():
         with suppress(*UNREADABLE):
             if process.ppid() not in found:
-                eldest.append(identify(process.pid, math.inf))
-    return min(filter(None, eldest), key=lambda known: known.started, default=None)
+                roots.append(identify(process.pid, math.inf))
+    return min(filter(None, roots), key=lambda known: known.started, default=None)
 
 
-async def ended(known: Process, patience: float) -> bool:
+async def ended(known: Process, timeout: float) -> bool:
     """Waits up to that many seconds for the process to end, and says whether it has."""
     if is_alive(known):
-        over = asyncio.Event()
-        watch = ExitWatch(known.pid, lambda: is_alive(known), over.set)
+        exited = asyncio.Event()
+        watch = ExitWatch(known.pid, lambda: is_alive(known), exited.set)
         with closing(watch), suppress(TimeoutError):
-            await asyncio.wait_for(over.wait(), patience)
+            await asyncio.wait_for(exited.wait(), timeout)
     return not is_alive(known)
 
 
@@ -173,7 +177,7 @@ async def terminate(known: Process, *, with_children: bool) -> None:
     children = table.descendants(known.pid) if with_children else []
     with suppress(psutil.NoSuchProcess):
         process.terminate()
-    while not await ended(known, GRACE):
+    while not await ended(known, TERMINATE_TIMEOUT):
         _kill([process])
     _kill(children)
 
@@ -185,21 +189,21 @@ def reap(group: int, launch: str, started_after: float | None) -> None:
     """
     if (leader := table.running(group)) and _mark(leader) == launch:
         return  # The agent was taken for dead by mistake.
-    suspects, session = [], []
+    candidates, session = [], []
     for process in table.all_processes():
         with suppress(*UNREADABLE):
             if os.getsid(process.pid) == group:
                 session.append(process)
             recent = started_after and started_since(process, started_after)
             if recent or os.getpgid(process.pid) == group:
-                suspects.append(process)
+                candidates.append(process)
     # All in one Unix session descend from its leader, so proof for one member holds for the rest.
-    ours = leader is None and any(_bears(process, launch) for process in session)
+    ours = leader is None and any(_belongs_to(process, launch) for process in session)
     proven = {process.pid for process in session} if ours else set()
-    _kill([process for process in suspects if _was_left_by(process, group, launch, proven)])
+    _kill([process for process in candidates if _was_left_by(process, group, launch, proven)])
 
 
-def _bears(process: psutil.Process, launch: str) -> bool:
+def _belongs_to(process: psutil.Process, launch: str) -> bool:
     """Whether the process has the launch's mark, or has one of its files open."""
     return _mark(process) == launch or any(launch in path for path in table.open_paths(process))
 

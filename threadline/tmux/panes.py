@@ -12,8 +12,10 @@ from threadline.tmux.server import TmuxError as TmuxError
 from threadline.tmux.server import find_tmux as find_tmux
 from threadline.tmux.server import run
 
-_STATUS = " Thread #{window_name}. Leave it running with Ctrl-b d; inside tmux, Ctrl-b Ctrl-b d."
-_NO_KEYS = {
+_STATUS_LINE = (
+    " Thread #{window_name}. Leave it running with Ctrl-b d; inside tmux, Ctrl-b Ctrl-b d."
+)
+_INPUT_BLOCKERS = {
     "pane_in_mode": Reason(code="copy_mode", message="The session's pane is in copy mode."),
     "pane_synchronized": Reason(
         code="pane_setting", message="With synchronize-panes on, a key would reach other panes."
@@ -21,7 +23,7 @@ _NO_KEYS = {
     "pane_input_off": Reason(code="pane_setting", message="The pane's input is switched off."),
 }
 # When a person last pressed a key, if this is the pane that their keys go to.
-_KEY_AT = (
+_LAST_KEY_TIME = (
     "#{?#{&&:#{session_attached},#{&&:#{window_active},#{pane_active}}},#{session_activity},0}"
 )
 
@@ -35,7 +37,7 @@ async def open_pane(socket: str, name: str, label: str, command: list[str]) -> N
         ("set-option", "-s", "escape-time", "10"),
         ("set-option", "-s", "focus-events", "on"),
         ("set-option", "-g", "remain-on-exit", "failed"),  # So that its last words can be read.
-        ("set-option", "-g", "status-format[0]", _STATUS),
+        ("set-option", "-g", "status-format[0]", _STATUS_LINE),
         (
             "new-session",
             "-d",
@@ -70,12 +72,12 @@ async def let_exit(socket: str) -> None:
 async def remove_dead(pane: Pane, pid: int) -> str:
     """Removes the pane in which that process ended, and returns what was on its screen."""
     for _ in range(200):  # tmux marks the pane dead once it has read the last output.
-        facts, *screen = await run(
+        header, *screen = await run(
             pane.socket,
             ("display-message", "-p", "-t", pane.id, "#{pane_pid},#{pane_dead}"),
             ("capture-pane", "-p", "-J", "-S", "-20", "-t", pane.id),
         )
-        owner, _, dead = facts.partition(",")
+        owner, _, dead = header.partition(",")
         if owner != str(pid):
             return ""
         if dead == "1":
@@ -98,17 +100,19 @@ class Keyboard:
         self._pane, self._process = pane, process
 
     async def look(self) -> View:
-        fields = ["#{pane_pid}", _KEY_AT, *(f"#{{{name}}}" for name in _NO_KEYS)]
-        facts, *lines = await self._run(
+        fields = ["#{pane_pid}", _LAST_KEY_TIME, *(f"#{{{name}}}" for name in _INPUT_BLOCKERS)]
+        header, *lines = await self._run(
             ("display-message", "-p", "-t", self._pane.id, ",".join(fields)),
             ("capture-pane", "-p", "-e", "-t", self._pane.id),
         )
-        if not re.fullmatch(r"\d+,\d+(,[01]){3}", facts):
+        if not re.fullmatch(r"\d+,\d+(,[01]){3}", header):
             raise TmuxError("its answer about the session's pane can't be read")
-        owner, key_at, *flags = facts.split(",")
+        owner, key_at, *flags = header.split(",")
         if not descends_from(self._process.pid, int(owner)):
             raise TmuxError("the session's pane now holds another program")
-        obstacles = (why for why, on in zip(_NO_KEYS.values(), flags, strict=True) if on != "0")
+        obstacles = (
+            why for why, on in zip(_INPUT_BLOCKERS.values(), flags, strict=True) if on != "0"
+        )
         return View(lines, next(obstacles, None), float(key_at))
 
     async def paste(self, line: str) -> None:

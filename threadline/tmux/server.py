@@ -20,12 +20,12 @@ OLDEST = (3, 2)  # For `remain-on-exit failed`.
 INSTALL = "Install it with: " + (
     "brew install tmux." if sys.platform == "darwin" else "sudo apt-get install tmux."
 )
-TIMEOUT = 8
+COMMAND_TIMEOUT = 8
 STOPPED_CHECK_INTERVAL = 0.5
 
 # A server that was stopped later runs the commands of clients that gave up on it, and a key must
 # not be pressed that late. The client reads this file for the server, so nothing runs without it.
-_ONLY_WHILE_WE_WAIT = ("source-file", os.devnull)
+_REQUIRE_LIVE_CLIENT = ("source-file", os.devnull)
 
 # Separate from asyncio's few threads, which calls to a server that hangs would use up.
 _threads = ThreadPoolExecutor(32, "tmux")
@@ -60,7 +60,9 @@ def version(program: str) -> str:
 @lru_cache(maxsize=4)
 def _version(program: str, changed_at: float) -> str:
     with suppress(subprocess.TimeoutExpired):  # Remembered too: `accept` mustn't wait again.
-        done = subprocess.run([program, "-V"], input=b"", capture_output=True, timeout=TIMEOUT)
+        done = subprocess.run(
+            [program, "-V"], input=b"", capture_output=True, timeout=COMMAND_TIMEOUT
+        )
         return done.stdout.decode(errors="replace").strip()
     return ""
 
@@ -69,7 +71,7 @@ async def run(socket: str, *commands: tuple[str, ...]) -> list[str]:
     """Runs the commands in one call, so that tmux handles nothing else in between."""
     words = [word for command in commands for word in (";", *command)]
     # -u: without a UTF-8 locale, tmux would print other characters as underscores.
-    argv = [find_tmux(), f"-S{socket}", "-f", os.devnull, "-u", *_ONLY_WHILE_WE_WAIT, *words]
+    argv = [find_tmux(), f"-S{socket}", "-f", os.devnull, "-u", *_REQUIRE_LIVE_CLIENT, *words]
     try:
         output = await asyncio.get_running_loop().run_in_executor(_threads, _call, socket, argv)
     except OSError as error:
@@ -85,30 +87,32 @@ async def restore_socket(socket: str) -> None:
 def _call(socket: str, argv: list[str]) -> str:
     _restore_socket(socket)  # Or tmux would start a second server.
     _require_not_stopped(socket)
-    deadline, pipe = time.monotonic() + TIMEOUT, subprocess.PIPE
+    deadline, pipe = time.monotonic() + COMMAND_TIMEOUT, subprocess.PIPE
     with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe) as client:
         try:
             while True:
                 with suppress(subprocess.TimeoutExpired):
                     output, errors = client.communicate(timeout=STOPPED_CHECK_INTERVAL)
                     break
-                _note_slow_server(socket, deadline)
+                _check_slow_server(socket, deadline)
         finally:
             client.kill()
     if client.returncode:
-        said = " ".join(errors.decode(errors="replace").split())
-        raise TmuxError(said or f"status {client.returncode}")
+        message = " ".join(errors.decode(errors="replace").split())
+        raise TmuxError(message or f"status {client.returncode}")
     return output.decode(errors="backslashreplace")
 
 
-def _note_slow_server(socket: str, deadline: float) -> None:
+def _check_slow_server(socket: str, deadline: float) -> None:
     """Raises if there is no point in waiting longer."""
     if server := _find_server(socket):
         _slow_servers[socket] = server
     _require_not_stopped(socket)
     if time.monotonic() > deadline:
         remedy = f"If that lasts, end it and its agents: kill -KILL {server.pid}" if server else ""
-        raise TmuxError(f"its server at {socket} didn't answer in {TIMEOUT} seconds", remedy)
+        raise TmuxError(
+            f"its server at {socket} didn't answer in {COMMAND_TIMEOUT} seconds", remedy
+        )
 
 
 def _require_not_stopped(socket: str) -> None:
@@ -124,9 +128,9 @@ def _restore_socket(socket: str) -> None:
         return
     with suppress(psutil.NoSuchProcess):
         server.send_signal(signal.SIGUSR1)  # tmux's documented way.
-    deadline = time.monotonic() + TIMEOUT
+    deadline = time.monotonic() + COMMAND_TIMEOUT
     while not os.path.exists(socket) and _is_running(server):
-        _note_slow_server(socket, deadline)
+        _check_slow_server(socket, deadline)
         time.sleep(0.02)
 
 
