@@ -3,6 +3,7 @@
 import io
 import os
 import re
+from collections import deque
 from collections.abc import Iterator
 from urllib.parse import unquote_to_bytes
 
@@ -52,8 +53,9 @@ def parse(output: bytes, prefix: bytes = b"") -> tuple[list[FileChange], bytes]:
         if not file.binary:
             file.additions, file.deletions = map(int, counts)
             file.too_large = len(own) < needed
-            kept += [] if file.too_large else own
-            file.patch_size = 0 if file.too_large else sum(map(len, own))
+            if not file.too_large:
+                kept += own
+                file.patch_size = sum(map(len, own))
         files.append(file)
     return files, b"".join(kept)
 
@@ -74,13 +76,12 @@ async def _convert_line_ends(snapshots: Snapshots, ends: Ends) -> Ends:
     converted: Ends = {}
     names = list(ends)
     for start in range(0, len(names), BATCH_SIZE):
-        if chosen := await snapshots.with_eol_conversion(names[start : start + BATCH_SIZE]):
+        if chosen := await snapshots.lf_paths(names[start : start + BATCH_SIZE]):
             sides = [side.split() for name in chosen for side in ends[name] if side]
             blobs = await _store_with_lf(snapshots, [blob for _, blob in sides])
             entries = [f"{mode} {blob}" for (mode, _), blob in zip(sides, blobs, strict=True)]
-            converted.update(
-                zip(chosen, zip(entries[::2], entries[1::2], strict=True), strict=True)
-            )
+            pairs = zip(entries[::2], entries[1::2], strict=True)
+            converted.update(zip(chosen, pairs, strict=True))
     return converted
 
 
@@ -120,17 +121,15 @@ async def _compare(snapshots: Snapshots, ends: Ends) -> bytes:
 def _rows(listing: bytes) -> Iterator[tuple[str, list[bytes], list[bytes]]]:
     """git lists every file's status and paths, and then every file's counts."""
     fields = iter(listing.split(b"\0") if listing else ())
-    named: list[tuple[str, list[bytes]]] = []
-    counted = 0
+    named: deque[tuple[str, list[bytes]]] = deque()
     for field in fields:
         if field.startswith(b":"):
             letter = field.split()[-1][:1].decode()
             named.append((letter, [next(fields) for _ in range(2 if letter == "R" else 1)]))
         else:
-            letter, paths = named[counted]
-            counted += 1
-            for _ in paths if letter == "R" else ():
-                next(fields)
+            letter, paths = named.popleft()
+            if letter == "R":  # The counts of a rename are followed by both paths again.
+                paths = [next(fields), next(fields)]
             yield letter, paths, field.split(b"\t")[:2]
 
 
@@ -140,6 +139,4 @@ def _display_path(path: bytes, prefix: bytes) -> str:
 
 def _file_change(status: str, paths: list[bytes], prefix: bytes) -> FileChange:
     *old, new = (_display_path(path, prefix) for path in paths)
-    return FileChange.model_validate(
-        {"path": new, "old_path": next(iter(old), None), "status": status}
-    )
+    return FileChange(path=new, old_path=old[0] if old else None, status=status)

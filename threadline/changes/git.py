@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import time
+from asyncio.subprocess import PIPE, Process
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -73,15 +74,33 @@ async def git(
 
     `slow` allows the long time limit.
     """
-    program = _program()
-    installed = os.path.realpath(program), os.stat(program).st_ctime_ns
-    if installed not in _checked_programs:
-        await _require_version(program)
-        _checked_programs.add(installed)
-    overrides = settings(*_SETTINGS, *(f"hook.{event}.enabled=false" for event in _HOOKS))
-    process = await _start(program, (*overrides, *args), cwd, env or {})
-    timeout = SLOW_COMMAND_TIMEOUT if slow else COMMAND_TIMEOUT
-    return await _finish(process, args, cwd, feed, limit, okay, timeout)
+    program, overrides = _program(), []
+    if args != ("--version",):  # The version check itself needs no check and no settings.
+        installed = os.path.realpath(program), os.stat(program).st_ctime_ns
+        if installed not in _checked_programs:
+            await _require_version(program)
+            _checked_programs.add(installed)
+        overrides = settings(*_SETTINGS, *(f"hook.{event}.enabled=false" for event in _HOOKS))
+    process = await _start([program, *overrides, *args], cwd, env or {})
+    assert process.stdin and process.stderr
+    errors = asyncio.create_task(process.stderr.read())
+    reading = asyncio.create_task(_read(process, limit))
+    try:
+        process.stdin.write(feed)
+        process.stdin.close()
+        if why := await _wait(process, reading, SLOW_COMMAND_TIMEOUT if slow else COMMAND_TIMEOUT):
+            raise GitTimeout(args, cwd, why)
+        output = reading.result()
+        if len(output) < limit and process.returncode not in okay:
+            await asyncio.wait([errors], timeout=POLL_INTERVAL)
+            printed = errors.result() if errors.done() else b""
+            raise GitError(_error_text(printed) or f"it exited with status {process.returncode}")
+        return output
+    finally:
+        reading.cancel()
+        errors.cancel()
+        if process.returncode is None:
+            await _terminate(process)
 
 
 async def git_text(*args: str, cwd: str, env: dict[str, str] | None = None) -> str:
@@ -108,11 +127,7 @@ def _program() -> str:
 
 
 async def _require_version(program: str) -> str:
-    args = ("--version",)
-    process = await _start(program, args, "/", {})
-    printed = one_line(
-        os.fsdecode(await _finish(process, args, "/", b"", 1000, (0,), COMMAND_TIMEOUT)), 80
-    )
+    printed = one_line(os.fsdecode(await git("--version", cwd="/", limit=1000)), 80)
     found = re.search(r"git version (\d+)\.(\d+)", printed)
     if found is None:
         raise GitError(f"{program} --version printed {printed!r}, which is no version")
@@ -134,64 +149,38 @@ def _environment(extra: dict[str, str]) -> dict[str, str]:
     return env | {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"} | extra
 
 
-async def _start(
-    program: str, args: tuple[str, ...], cwd: str, env: dict[str, str]
-) -> asyncio.subprocess.Process:
-    pipe = asyncio.subprocess.PIPE
+async def _start(argv: list[str], cwd: str, env: dict[str, str]) -> Process:
     try:
         return await asyncio.create_subprocess_exec(
-            *(program, *args),
+            *argv,
             cwd=cwd,
             env=_environment(env),
-            stdin=pipe,
-            stdout=pipe,
-            stderr=pipe,
+            stdin=PIPE,
+            stdout=PIPE,
+            stderr=PIPE,
             start_new_session=True,  # No terminal to prompt on, and one group to end.
         )
     except OSError as error:
-        raise GitError(f"{error.filename or program}: {error.strerror}") from None
+        raise GitError(f"{error.filename or argv[0]}: {error.strerror}") from None
 
 
-async def _finish(
-    process: asyncio.subprocess.Process,
-    args: tuple[str, ...],
-    cwd: str,
-    feed: bytes,
-    limit: int,
-    okay: tuple[int, ...],
-    timeout: float,
-) -> bytes:
-    assert process.stdin and process.stderr
-    errors = asyncio.create_task(process.stderr.read())
-    reading = asyncio.create_task(_read(process, limit))
-    try:
-        process.stdin.write(feed)
-        process.stdin.close()
-        started = active_at = time.monotonic()
-        used = 0.0
-        while not (await asyncio.wait([reading], timeout=POLL_INTERVAL))[0]:
-            now, before, used = time.monotonic(), used, _cpu_time(process.pid)
-            active_at = now if used != before else active_at
-            if now - started > timeout:
-                raise GitTimeout(args, cwd, f"took over {format_duration(timeout)}")
-            if now - active_at > IDLE_TIMEOUT:
-                raise GitTimeout(args, cwd, f"did nothing for {format_duration(IDLE_TIMEOUT)}")
-            if process.returncode is not None:
-                _signal_group(process, signal.SIGKILL)  # Something that it started holds its pipes.
-        output = reading.result()
-        if len(output) < limit and process.returncode not in okay:
-            await asyncio.wait([errors], timeout=POLL_INTERVAL)
-            printed = errors.result() if errors.done() else b""
-            raise GitError(_error_text(printed) or f"it exited with status {process.returncode}")
-        return output
-    finally:
-        reading.cancel()
-        errors.cancel()
-        if process.returncode is None:
-            await _terminate(process)
+async def _wait(process: Process, reading: asyncio.Task[bytes], timeout: float) -> str | None:
+    """Waits for git's output. Returns the reason to give up, if git is too slow or sits idle."""
+    started = active_at = time.monotonic()
+    used = 0.0
+    while not (await asyncio.wait([reading], timeout=POLL_INTERVAL))[0]:
+        now, before, used = time.monotonic(), used, _cpu_time(process.pid)
+        active_at = now if used != before else active_at
+        if now - started > timeout:
+            return f"took over {format_duration(timeout)}"
+        if now - active_at > IDLE_TIMEOUT:
+            return f"did nothing for {format_duration(IDLE_TIMEOUT)}"
+        if process.returncode is not None:
+            _signal_group(process, signal.SIGKILL)  # A child of git's still holds the pipes.
+    return None
 
 
-async def _read(process: asyncio.subprocess.Process, limit: int) -> bytes:
+async def _read(process: Process, limit: int) -> bytes:
     assert process.stdout
     try:
         return await process.stdout.readexactly(limit)
@@ -200,7 +189,7 @@ async def _read(process: asyncio.subprocess.Process, limit: int) -> bytes:
         return whole.partial
 
 
-async def _terminate(process: asyncio.subprocess.Process) -> None:
+async def _terminate(process: Process) -> None:
     """Ends git and all that it started. SIGTERM comes first, so that git removes its locks."""
     try:
         _signal_group(process, signal.SIGTERM)
@@ -210,14 +199,14 @@ async def _terminate(process: asyncio.subprocess.Process) -> None:
     await _drain(process)
 
 
-async def _drain(process: asyncio.subprocess.Process) -> None:
+async def _drain(process: Process) -> None:
     """Waits a moment for the exit. asyncio closes a pipe only once it is read to the end."""
     await asyncio.sleep(0)  # Lets the cancelled readers release the pipes.
     with suppress(TimeoutError):
         await asyncio.wait_for(process.communicate(), POLL_INTERVAL)
 
 
-def _signal_group(process: asyncio.subprocess.Process, number: int) -> None:
+def _signal_group(process: Process, number: int) -> None:
     with suppress(ProcessLookupError, PermissionError):  # macOS denies a group of zombies.
         os.killpg(process.pid, number)
 

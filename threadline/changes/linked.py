@@ -56,9 +56,10 @@ async def written_since(worktree: str, commit: str, moment: float) -> list[tuple
             continue
         additions, deletions, name = row.split(b"\t", 2)
         if _written_at(path := os.path.join(worktree, os.fsdecode(name))) >= moment:
-            counts = {"additions": additions, "deletions": deletions} if additions != b"-" else {}
-            values = {"path": "", "status": statuses[name], "binary": not counts, **counts}
-            found.append((path, FileChange.model_validate(values)))
+            file = FileChange(path="", status=statuses[name], binary=additions == b"-")
+            if not file.binary:
+                file.additions, file.deletions = int(additions), int(deletions)
+            found.append((path, file))
     untracked = ("ls-files", "-z", "--others", "--exclude-standard")
     for name in words(await git(*untracked, cwd=worktree, env=env)):
         if _written_at(path := os.path.join(worktree, os.fsdecode(name))) >= moment:

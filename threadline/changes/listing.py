@@ -46,7 +46,7 @@ async def shows_untracked(folder: str) -> bool:
     return await git_text(*command, cwd=folder) not in ("no", "false")
 
 
-async def with_eol_conversion(root: str, paths: list[bytes]) -> list[bytes]:
+async def lf_paths(root: str, paths: list[bytes]) -> list[bytes]:
     """Those paths whose CRLF line ends git turns into LF before it compares."""
     autocrlf = await git_text("config", "--type=bool-or-str", "core.autocrlf", cwd=root)
     command = ("--literal-pathspecs", "ls-files", "-z", "-co", "--eol", "--")
@@ -123,11 +123,10 @@ class Listing:
         found = []
         for untracked, submodule in dict.fromkeys(_NESTED.findall(b"\0" + self.outputs[root])):
             nested = root + (untracked or submodule) + b"/"
-            location = self.location(nested)
-            if os.path.realpath(location) == location and os.access(
-                f"{location}/", os.R_OK | os.X_OK
-            ):
-                found += [] if self.state.hides(nested, tracked=bool(submodule)) else [nested]
+            path = self.location(nested)
+            usable = os.path.realpath(path) == path and os.access(f"{path}/", os.R_OK | os.X_OK)
+            if usable and not self.state.hides(nested, tracked=bool(submodule)):
+                found.append(nested)
         return found
 
 

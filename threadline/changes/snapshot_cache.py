@@ -5,7 +5,7 @@ import os
 import shutil
 import time
 from collections.abc import Callable
-from contextlib import AsyncExitStack, suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from threadline.changes.snapshots import Snapshots
@@ -29,11 +29,8 @@ class SnapshotCache:
             max_bytes -= size
             if max_bytes >= 0 and time.time() - used_at < UNUSED_TIMEOUT:
                 continue
-            async with AsyncExitStack() as stack:
-                for snapshots in [
-                    cached for cached in self._open.values() if cached.store == store
-                ]:
-                    await stack.enter_async_context(snapshots.lock)
+            locks = {snapshots.store: snapshots.lock for snapshots in self._open.values()}
+            async with locks.get(store) or nullcontext():
                 if store not in {self.of(folder).store for folder in in_use()}:
                     max_bytes += size
                     gone = store.rename(store.with_name(f"old-{os.urandom(6).hex()}"))

@@ -18,13 +18,7 @@ from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 from threadline.changes.git import GitTimeout, git, joined, settings, words
 from threadline.changes.linked import is_linked, worktrees_of
-from threadline.changes.listing import (
-    Listing,
-    by_repository,
-    find_top,
-    tracks_file_mode,
-    with_eol_conversion,
-)
+from threadline.changes.listing import Listing, by_repository, find_top, lf_paths, tracks_file_mode
 from threadline.changes.state import StatePlaces
 from threadline.core.changes import LARGE, Ends, Snapshot
 from threadline.core.config import Changes
@@ -73,7 +67,8 @@ class Snapshots:
     async def take(self, limits: Changes) -> Snapshot | None:
         """None if it can't be done."""
         async with self.lock:
-            for _ in range(2 if time.monotonic() >= self._retry_at else 0):
+            attempts = 2 if time.monotonic() >= self._retry_at else 0
+            for _ in range(attempts):
                 try:
                     async with asyncio.timeout(SNAPSHOT_TIMEOUT):
                         return await self._take(limits)
@@ -138,15 +133,13 @@ class Snapshots:
             found.update(name for name in ends if name.startswith(roots))
         return found
 
-    async def with_eol_conversion(self, names: list[str]) -> list[str]:
+    async def lf_paths(self, names: list[str]) -> list[str]:
         """Those files whose line ends the user's git turns into LF before it compares."""
         found, paths = [], [*map(unquote_to_bytes, names)]
         for root, group in by_repository(self._repositories, paths).items():
             if root in self._repositories:
                 location = os.path.join(self.top, os.fsdecode(root))
-                inside = await with_eol_conversion(
-                    location, [path.removeprefix(root) for path in group]
-                )
+                inside = await lf_paths(location, [path.removeprefix(root) for path in group])
                 found += [quote_from_bytes(root + path) for path in inside]
         return found
 
@@ -170,7 +163,7 @@ class Snapshots:
         top, file_mode = await asyncio.gather(find_top(self.folder), tracks_file_mode(self.folder))
         if self._synced and (top or self.folder) != self.top:
             await self.discard()  # Its paths start at another root.
-        self.top = top or self.folder
+        self.top, file_mode = top or self.folder, file_mode or not top
         if not (self._synced and self.store.exists()):
             self._create_store()
         os.utime(self.store)
@@ -179,11 +172,11 @@ class Snapshots:
         listing = Listing(self.top, self._state.within(self.top, self.folder))
         _, changed, worktrees = await asyncio.gather(
             listing.read(self.folder, self.store, repository=bool(top)),
-            self.git(*_file_mode(file_mode or not top), "diff-files", "-z", "--name-only"),
+            self.git(*settings(f"core.fileMode={file_mode}"), "diff-files", "-z", "--name-only"),
             worktrees_of(top),
         )
         self._repositories = listing.repositories
-        large = await self._sync(listing, set(words(changed)), file_mode or not top, limits)
+        large = await self._sync(listing, set(words(changed)), file_mode, limits)
         self._tree = self._tree or (await self.git("write-tree")).decode().strip()
         covered = [*filter(is_linked, map(listing.location, sorted(listing.repositories - {b""})))]
         worktrees = dict.fromkeys(covered, "") | worktrees
@@ -219,10 +212,11 @@ class Snapshots:
             await self.git("update-index", "-z", "--force-remove", "--stdin", feed=joined([*gone]))
         for root, group in by_repository(listing.repositories, kept).items():
             tracked = await tracks_file_mode(listing.location(root)) if root else file_mode
-            # Many files go much faster into one pack than into an object each.
-            packed = settings("core.bigFileThreshold=0") if len(group) > 500 else []
+            overrides = settings(f"core.fileMode={tracked}")
+            if len(group) > 500:  # Many files go much faster into one pack than an object each.
+                overrides += settings("core.bigFileThreshold=0")
             update = ["update-index", "-z", "--add", "--remove", "--replace", "--stdin"]
-            await self.git(*packed, *_file_mode(tracked), *update, feed=joined(group))
+            await self.git(*overrides, *update, feed=joined(group))
         self._synced = digest
         return large
 
@@ -245,12 +239,10 @@ class Snapshots:
         top, resolve = os.fsencode(self.top), functools.cache(os.path.realpath)
         for path in paths:
             folder = os.path.dirname(location := os.path.join(top, path))
-            try:
-                found = os.lstat(location)
-            except OSError:
-                continue
-            if stat.S_IFMT(found.st_mode) in (stat.S_IFREG, stat.S_IFLNK):
-                yield from [(path, found)] if resolve(folder) == folder else []
+            with suppress(OSError):
+                kind = stat.S_IFMT((found := os.lstat(location)).st_mode)
+                if kind in (stat.S_IFREG, stat.S_IFLNK) and resolve(folder) == folder:
+                    yield path, found
 
     def _store_path_list(self, paths: list[bytes]) -> str | None:
         """Stores the paths, which a sparse checkout has too many of for the database."""
@@ -261,9 +253,8 @@ class Snapshots:
         return name
 
     def _flagged_in(self, snapshot: Snapshot) -> set[str]:
-        content = (
-            (self.store / "lists" / snapshot.flagged).read_bytes() if snapshot.flagged else b""
-        )
+        name = snapshot.flagged
+        content = (self.store / "lists" / name).read_bytes() if name else b""
         return set(map(quote_from_bytes, words(content)))
 
     def _may_have_moved(self, name: str, since: float) -> bool:
@@ -287,7 +278,3 @@ def encoded(path: str) -> str:
 
 def decoded(name: str) -> str:
     return os.fsdecode(unquote_to_bytes(name))
-
-
-def _file_mode(tracked: bool) -> list[str]:
-    return settings(f"core.fileMode={tracked}")

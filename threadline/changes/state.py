@@ -65,11 +65,7 @@ class StatePlaces:
             for variables in (env, {**env, variable: ""})  # Other sessions may use the default.
         )
         user_home = settings_folder(env, "HOME", "")
-        return cls(
-            _real_paths([home, *folders]),
-            _real_paths([*usual, *settings]),
-            _real_paths([user_home]),
-        )
+        return cls(_resolve(home, *folders), _resolve(*usual, *settings), _resolve(user_home))
 
     def __or__(self, other: "StatePlaces") -> "StatePlaces":
         return StatePlaces(
@@ -90,13 +86,11 @@ class StatePlaces:
 
         always = [*prefixes(self.folders - {folder}), _TIMER_LOCK]
         always += [prefix + _STATE_FILE for prefix in prefixes(self.user_homes | self.settings)]
-        unless_tracked = [
-            b"%s(?!%s)" % (prefix, _USER_WRITTEN) for prefix in prefixes(self.settings)
-        ]
-        return StateFilter(_any_of(always), _any_of(unless_tracked))
+        generated = [b"%s(?!%s)" % (prefix, _USER_WRITTEN) for prefix in prefixes(self.settings)]
+        return StateFilter(always=_any_of(always), unless_tracked=_any_of(generated))
 
 
-def _real_paths(places: Iterable[str | Path]) -> frozenset[str]:
+def _resolve(*places: str | Path) -> frozenset[str]:
     return frozenset(map(os.path.realpath, places))
 
 

@@ -97,9 +97,8 @@ async def _discard(worktree: Worktree, top: str) -> None:
 async def _check_out_skipped(path: str, uncommitted: list[bytes]) -> None:
     """A worktree is as sparse as its source, but must have the work in progress on disk."""
     rows = words(await git("ls-files", "-z", "-t", cwd=path))
-    if skipped := sorted(
-        {row[2:] for row in rows if row.startswith(b"S ")}.intersection(uncommitted)
-    ):
+    absent = {row[2:] for row in rows if row.startswith(b"S ")}
+    if skipped := sorted(absent.intersection(uncommitted)):
         checkout = ("checkout", "--ignore-skip-worktree-bits", "HEAD")
         listed = ("--pathspec-from-file=-", "--pathspec-file-nul")
         full_index = settings("index.sparse=false")  # A sparse index lists only their folders.

@@ -122,12 +122,15 @@ def summarise(diffs: list[Diff]) -> tuple[Totals, list[FileChange]]:
 
 def describe(totals: Totals, files: list[FileChange]) -> str:
     """For an agent. A name is quoted, since it may hold a line break."""
-    marks = " (estimated)" * totals.estimated + " (others worked there too)" * totals.overlap
     if not files:
         return "Changes: not tracked." if totals.estimated else "Changes: none."
-    count = f"{len(files)} file{'s' * (len(files) != 1)}"
+    count = "1 file" if len(files) == 1 else f"{len(files)} files"
+    marks = " (estimated)" if totals.estimated else ""
+    marks += " (others worked there too)" if totals.overlap else ""
     lines = [f"Changes: {count} +{totals.additions} -{totals.deletions}{marks}"]
     for file in files[:MAX_LISTED]:
         name = json.dumps(file.path, ensure_ascii=False)
         lines.append(f"  {file.status} {name} +{file.additions} -{file.deletions}")
-    return "\n".join(lines + [f"  and {len(files) - MAX_LISTED} more"] * (len(files) > MAX_LISTED))
+    if len(files) > MAX_LISTED:
+        lines.append(f"  and {len(files) - MAX_LISTED} more")
+    return "\n".join(lines)

@@ -47,10 +47,8 @@ def go_on(input_id: str, *, keeps_text: bool, repeated: bool) -> str:
 
 def dropped(input_id: str, messages: list[str]) -> str:
     """They still stand in the conversation, where they look like work to be done."""
-    return note(
-        input_id,
-        f"Cancelled or failed, so not to be done unless asked again: {', '.join(messages)}.",
-    )
+    ids = ", ".join(messages)
+    return note(input_id, f"Cancelled or failed, so not to be done unless asked again: {ids}.")
 
 
 def history(input_id: str, newest_first: Iterable[Message], limit: int) -> str:

@@ -16,9 +16,8 @@ _UNPRINTABLE = (
 
 
 def too_large() -> UsageError:
-    return UsageError(
-        "message_too_large", "The message is over 1 MiB. Put it in a file and name that file."
-    )
+    why = "The message is over 1 MiB. Put it in a file and name that file."
+    return UsageError("message_too_large", why)
 
 
 def not_text() -> UsageError:
@@ -41,11 +40,8 @@ def check_message(text: str) -> None:
 def check_name(name: str) -> str:
     """The name as it is stored: in lower case."""
     if not re.fullmatch(rf"(?!-)[A-Za-z0-9_-]{{1,{MAX_NAME_LENGTH}}}", name):
-        raise UsageError(
-            "bad_name",
-            f"{one_line(name, 70)!r} can't be a name. "
-            f"Use up to {MAX_NAME_LENGTH} letters, digits, _ and -, with no - first.",
-        )
+        remedy = f"Use up to {MAX_NAME_LENGTH} letters, digits, _ and -, with no - first."
+        raise UsageError("bad_name", f"{one_line(name, 70)!r} can't be a name. {remedy}")
     if re.fullmatch(r"t-[0-9a-f]{12}", name.lower()):
         raise UsageError("bad_name", f"{name} looks like a thread id. Choose another name.")
     return name.lower()

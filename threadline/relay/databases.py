@@ -13,6 +13,7 @@ log = logging.getLogger(__name__)
 
 Run = Callable[..., Awaitable[Sequence[Any]]]  # SQL with $1, $2…, and the values.
 Wake = Callable[[str | None], None]  # A mailbox, or None for all.
+_Errors = tuple[type[Exception], ...]
 
 _SCHEMA = [
     "CREATE TABLE IF NOT EXISTS mailboxes"
@@ -58,9 +59,8 @@ class Sqlite:
 
     def __init__(self, path: str, wake: Wake) -> None:
         if sqlite3.sqlite_version_info < (3, 35):  # It has no RETURNING.
-            why = (
-                f"A relay needs SQLite 3.35 or later, and this Python has {sqlite3.sqlite_version}."
-            )
+            found = sqlite3.sqlite_version
+            why = f"A relay needs SQLite 3.35 or later, and this Python has {found}."
             raise ThreadlineError("sqlite_too_old", f"{why} Use a newer Python, or PostgreSQL.")
         self._wake = wake
         try:
@@ -90,30 +90,21 @@ class Sqlite:
 
 
 class Postgres:
-    def __init__(
-        self, url: str, pool: Any, wake: Wake, errors: tuple[type[Exception], ...]
-    ) -> None:
+    def __init__(self, url: str, pool: Any, wake: Wake, errors: _Errors) -> None:
         self._url, self._pool, self._wake, self._errors = url, pool, wake, errors
         self._listener = asyncio.create_task(self._listen())
 
     @classmethod
     async def connect(cls, url: str, wake: Wake) -> "Postgres":
         try:
-            import asyncpg
+            from asyncpg import InterfaceError, InternalClientError, PostgresError, create_pool
         except ImportError:
-            why = (
-                "PostgreSQL needs an extra. In Threadline's folder, run: "
-                "pipx install --force '.[postgres]' (in a virtualenv: pip install '.[postgres]')"
-            )
-            raise ThreadlineError("no_postgres", why) from None
-        errors = (
-            asyncpg.PostgresError,
-            asyncpg.InterfaceError,
-            asyncpg.InternalClientError,
-            OSError,
-        )
+            why = "PostgreSQL needs an extra. In Threadline's folder, run:"
+            how = "pipx install --force '.[postgres]' (in a virtualenv: pip install '.[postgres]')"
+            raise ThreadlineError("no_postgres", f"{why} {how}") from None
+        errors = (PostgresError, InterfaceError, InternalClientError, OSError)
         try:
-            pool = await asyncpg.create_pool(url, min_size=1, timeout=5, command_timeout=30)
+            pool = await create_pool(url, min_size=1, timeout=5, command_timeout=30)
         except (*errors, ValueError) as error:
             raise StoreDown(error) from error
         return cls(url, pool, wake, errors)
@@ -144,9 +135,7 @@ class Postgres:
             try:
                 connection = await asyncpg.connect(self._url, timeout=5)
                 connection.add_termination_listener(lambda _, lost=lost: lost.set())
-                await connection.add_listener(
-                    "threadline_mail", lambda *notice: self._wake(notice[-1])
-                )
+                await connection.add_listener("threadline_mail", lambda *args: self._wake(args[-1]))
                 self._wake(None)  # Mail may have come while nobody listened.
                 failing = False
                 await lost.wait()

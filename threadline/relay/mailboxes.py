@@ -4,9 +4,10 @@ import secrets
 import time
 from dataclasses import dataclass
 
-from threadline.relay.databases import Database
-from threadline.relay.protocol import MAIL_TIMEOUT, MAX_BATCH, MAX_ENVELOPE, Letter, Mailbox, Stored
+from threadline.relay.databases import Database, Run
+from threadline.relay.protocol import MAX_BATCH, MAX_ENVELOPE, Letter, Mailbox, Refusal, Stored
 
+MAIL_TIMEOUT = 7 * 86400
 UNUSED_TIMEOUT = 30 * 86400
 
 
@@ -19,33 +20,17 @@ class Limits:
     rate: float = 200  # Requests a second for one key, at one relay.
 
 
-class Refusal(Exception):
-    def __init__(self, status: int, code: str, message: str, retry_after: int = 0) -> None:
-        self.status, self.code, self.message, self.retry_after = status, code, message, retry_after
-
-
-def _no_mailbox() -> Refusal:
-    return Refusal(404, "no_mailbox", "There is no such mailbox here.")
-
-
 class Mailboxes:
     def __init__(self, database: Database, limits: Limits) -> None:
         self._db, self._limits = database, limits
-        self.counts = {
-            "mailboxes": 0,
-            "letters": 0,
-            "bytes": 0,
-        }  # At the last sweep, plus new mail.
+        self.counts = {"mailboxes": 0, "letters": 0, "bytes": 0}  # Last sweep's, plus new bytes.
 
     async def register(self, key: str, mailbox: Mailbox, signed_at: int) -> None:
         async with self._db.transaction(key) as run:
             known = await run("SELECT signed_at FROM mailboxes WHERE key = $1", key)
             if known and known[0][0] > signed_at:  # A replay mustn't let a revoked sender back in.
                 raise Refusal(409, "outdated", "The mailbox has a newer list of senders.", 1)
-            if (
-                not known
-                and (await run("SELECT count(*) FROM mailboxes"))[0][0] >= self._limits.mailboxes
-            ):
+            if not known and await _count_mailboxes(run) >= self._limits.mailboxes:
                 raise Refusal(429, "relay_full", "The relay has no room for another mailbox.", 600)
             await run("DELETE FROM mailboxes WHERE key = $1", key)
             await run("INSERT INTO mailboxes VALUES ($1, $2, $3)", key, mailbox.card, signed_at)
@@ -55,9 +40,7 @@ class Mailboxes:
 
     async def card(self, key: str) -> bytes:
         async with self._db.transaction() as run:
-            for (card,) in await run("SELECT card FROM mailboxes WHERE key = $1", key):
-                return bytes(card)
-        raise _no_mailbox()
+            return await _require_mailbox(run, key)
 
     async def put(self, key: str, sender: str, mail: list[Letter]) -> int:
         """All or none. Returns how many weren't there already."""
@@ -65,8 +48,7 @@ class Mailboxes:
         async with self._db.transaction(key) as run:
             pair = "WHERE mailbox = $1 AND sender = $2"
             if not await run(f"SELECT 1 FROM senders {pair}", key, sender):
-                if not await run("SELECT 1 FROM mailboxes WHERE key = $1", key):
-                    raise _no_mailbox()
+                await _require_mailbox(run, key)
                 raise Refusal(403, "not_a_sender", "That mailbox takes no mail from this key.")
             if self.counts["bytes"] + size > limits.total_megabytes * 2**20:
                 raise Refusal(429, "relay_full", "The relay is full.", 60)
@@ -79,9 +61,7 @@ class Mailboxes:
                     *(key, sender, letter.id, secrets.token_hex(8), int(time.time())),
                     *(len(letter.data), letter.data),
                 )
-            count, used = (await run(f"SELECT count(*), sum(size) FROM mail {pair}", key, sender))[
-                0
-            ]
+            [(count, used)] = await run(f"SELECT count(*), sum(size) FROM mail {pair}", key, sender)
             if count > limits.letters or (used or 0) > limits.megabytes * 2**20:
                 raise Refusal(429, "mailbox_full", "This sender's share of the mailbox is full.", 5)
             await self._db.announce(run, key)
@@ -98,10 +78,11 @@ class Mailboxes:
             for seq, size in await run(sql, key, MAX_BATCH):
                 if (room := room - size) >= 0:
                     last, count = seq, count + 1
-            if not count and not await run("SELECT 1 FROM mailboxes WHERE key = $1", key):
-                raise _no_mailbox()
+            if not count:
+                await _require_mailbox(run, key)
+                return []
             sql = "SELECT receipt, sender, id, data FROM mail WHERE mailbox = $1 AND seq <= $2"
-            rows = await run(f"{sql} ORDER BY seq LIMIT $3", key, last, count) if count else []
+            rows = await run(f"{sql} ORDER BY seq LIMIT $3", key, last, count)
         return [Stored(receipt=row[0], sender=row[1], id=row[2], data=row[3]) for row in rows]
 
     async def check(self) -> None:
@@ -112,11 +93,20 @@ class Mailboxes:
         """An owner whose mailbox was swept makes it again at the next fetch."""
         async with self._db.transaction("sweep") as run:
             await run("DELETE FROM mail WHERE at < $1", int(time.time() - MAIL_TIMEOUT))
-            await run(
-                "DELETE FROM mailboxes WHERE signed_at < $1",
-                int((time.time() - UNUSED_TIMEOUT) * 1000),
-            )
+            unused_since = int((time.time() - UNUSED_TIMEOUT) * 1000)
+            await run("DELETE FROM mailboxes WHERE signed_at < $1", unused_since)
             await run("DELETE FROM senders WHERE mailbox NOT IN (SELECT key FROM mailboxes)")
-            letters, size = (await run("SELECT count(*), sum(size) FROM mail"))[0]
-            mailboxes = (await run("SELECT count(*) FROM mailboxes"))[0][0]
+            [(letters, size)] = await run("SELECT count(*), sum(size) FROM mail")
+            mailboxes = await _count_mailboxes(run)
         self.counts = {"mailboxes": mailboxes, "letters": letters, "bytes": size or 0}
+
+
+async def _require_mailbox(run: Run, key: str) -> bytes:
+    """Returns the mailbox's card, or refuses the request if there is no such mailbox."""
+    if rows := await run("SELECT card FROM mailboxes WHERE key = $1", key):
+        return bytes(rows[0][0])
+    raise Refusal(404, "no_mailbox", "There is no such mailbox here.")
+
+
+async def _count_mailboxes(run: Run) -> int:
+    return int((await run("SELECT count(*) FROM mailboxes"))[0][0])

@@ -1,8 +1,8 @@
 """What a relay and its clients agree on. docs/protocol.md describes it."""
 
-import base64
 import hashlib
 import time
+from base64 import urlsafe_b64decode, urlsafe_b64encode
 from typing import Annotated
 
 from cryptography.exceptions import InvalidSignature
@@ -13,10 +13,17 @@ MAX_ENVELOPE = 8 * 1024 * 1024
 MAX_BODY = MAX_ENVELOPE * 4 // 3 + 65536
 MAX_BATCH = 200
 CLOCK_TOLERANCE = 300
-MAIL_TIMEOUT = 7 * 86400
 
 Key = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]  # An Ed25519 public key, in hex.
 MailId = Annotated[str, Field(pattern=r"^[a-z0-9-]{1,64}$")]
+MailReceipt = Annotated[str, Field(max_length=64, pattern=r"^\w+$")]
+
+
+class Refusal(Exception):
+    """A request that the relay turns down, with the HTTP status and the error to answer with."""
+
+    def __init__(self, status: int, code: str, message: str, retry_after: int = 0) -> None:
+        self.status, self.code, self.message, self.retry_after = status, code, message, retry_after
 
 
 class Wire(BaseModel):
@@ -42,9 +49,7 @@ class Posted(Wire):
 
 
 class Fetch(Wire):
-    done: list[Annotated[str, Field(max_length=64, pattern=r"^\w+$")]] = Field(
-        [], max_length=MAX_BATCH
-    )
+    done: list[MailReceipt] = Field([], max_length=MAX_BATCH)
     wait: float = Field(0, ge=0, le=50)
 
 
@@ -78,28 +83,21 @@ def _signed_bytes(method: str, path: str, at: int, body: bytes) -> bytes:
 
 def authorization(private: Ed25519PrivateKey, method: str, path: str, at: int, body: bytes) -> str:
     """`at` is in milliseconds."""
-    signature = base64.urlsafe_b64encode(
-        private.sign(_signed_bytes(method, path, at, body))
-    ).decode()
-    return f"Threadline {key_of(private)} {at} {signature}"
-
-
-class Unsigned(Exception):
-    pass
+    signature = private.sign(_signed_bytes(method, path, at, body))
+    return f"Threadline {key_of(private)} {at} {urlsafe_b64encode(signature).decode()}"
 
 
 def signer(header: str, method: str, path: str, body: bytes) -> tuple[str, int]:
     """The key that signed the request, and when."""
     try:
-        _, key, stamp, signature = header.split(" ")
+        _, key, stamp, encoded = header.split(" ")
         at, key = int(stamp[:16]), bytes.fromhex(key).hex()
-        valid = verifies(
-            key, base64.urlsafe_b64decode(signature), _signed_bytes(method, path, at, body)
-        )
+        valid = verifies(key, urlsafe_b64decode(encoded), _signed_bytes(method, path, at, body))
     except ValueError:
         valid = False
     if not valid:
-        raise Unsigned("The request isn't signed.")
+        raise Refusal(401, "unsigned", "The request isn't signed.")
     if abs(at / 1000 - time.time()) > CLOCK_TOLERANCE:
-        raise Unsigned("This machine's clock and the relay's are over 5 minutes apart.")
+        why = "This machine's clock and the relay's are over 5 minutes apart."
+        raise Refusal(401, "unsigned", why)
     return key, at

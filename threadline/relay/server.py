@@ -18,8 +18,8 @@ from pydantic import ValidationError
 
 from threadline.core.errors import ThreadlineError
 from threadline.relay import databases, protocol
-from threadline.relay.mailboxes import Limits, Mailboxes, Refusal
-from threadline.relay.protocol import Fetch, Fetched, Mailbox, Post, Posted, Wire
+from threadline.relay.mailboxes import Limits, Mailboxes
+from threadline.relay.protocol import MAX_BODY, Fetch, Fetched, Mailbox, Post, Posted, Refusal, Wire
 
 log = logging.getLogger(__name__)
 
@@ -34,37 +34,40 @@ def _reply(value: Wire) -> web.Response:
     return web.Response(text=value.model_dump_json(), content_type="application/json")
 
 
-class Relay:
-    mailboxes: Mailboxes
+def _refuse(refusal: Refusal) -> web.Response:
+    headers = {"Retry-After": str(refusal.retry_after)} if refusal.retry_after else None
+    body = {"error": {"code": refusal.code, "message": refusal.message}}
+    return web.json_response(body, status=refusal.status, headers=headers)
 
-    def __init__(self, limits: Limits, token: str | None) -> None:
-        self._limits, self._token = limits, token
-        self._waiters: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
-        self._busy_until: dict[str, float] = {}
-        self._responses: Counter[int] = Counter()
-        self.app = web.Application(
-            middlewares=[self._handle_errors], client_max_size=protocol.MAX_BODY
-        )
-        self.app.add_routes(
-            [
-                web.put(_MAILBOX, self._register),
-                web.get(f"{_MAILBOX}/card", self._card),
-                web.post(f"{_MAILBOX}/mail", self._post),
-                web.post(f"{_MAILBOX}/fetch", self._fetch),
-                web.get("/health", self._health),
-                web.get("/metrics", self._metrics),
-            ]
-        )
+
+class Waiters(WeakValueDictionary[str, asyncio.Event]):
+    """The events that open fetches wait on, by mailbox."""
 
     def wake(self, mailbox: str | None) -> None:
-        for key in [mailbox] if mailbox else list(self._waiters):
-            if waiter := self._waiters.pop(key, None):
+        for key in [mailbox] if mailbox else list(self):
+            if waiter := self.pop(key, None):
                 waiter.set()
+
+
+class Relay:
+    """Authenticates requests, limits their rate, and passes them on to the mailboxes."""
+
+    def __init__(self, mailboxes: Mailboxes, waiters: Waiters, rate: float, token: str | None):
+        self._mailboxes, self._waiters, self._rate, self._token = mailboxes, waiters, rate, token
+        self._busy_until: dict[str, float] = {}
+        self._responses: Counter[int] = Counter()
+        self.app = web.Application(middlewares=[self._handle_errors], client_max_size=MAX_BODY)
+        self.app.router.add_put(_MAILBOX, self._register)
+        self.app.router.add_get(f"{_MAILBOX}/card", self._card)
+        self.app.router.add_post(f"{_MAILBOX}/mail", self._post)
+        self.app.router.add_post(f"{_MAILBOX}/fetch", self._fetch)
+        self.app.router.add_get("/health", self._health)
+        self.app.router.add_get("/metrics", self._metrics)
 
     async def sweep_periodically(self) -> None:
         while True:
             try:
-                await self.mailboxes.sweep()
+                await self._mailboxes.sweep()
             except databases.StoreDown as error:
                 log.warning("%s", error.message)
             self._busy_until = {k: t for k, t in self._busy_until.items() if t > time.monotonic()}
@@ -75,101 +78,85 @@ class Relay:
         if self._token and not hmac.compare_digest(given, self._token.encode()):
             raise Refusal(403, "not_admitted", "This relay needs its admission token.")
         key, at, mailbox = await self._authenticate(request, Mailbox, by_owner=True)
-        await self.mailboxes.register(key, mailbox, at)
+        await self._mailboxes.register(key, mailbox, at)
         return _reply(Wire())
 
     async def _card(self, request: web.Request) -> web.Response:
-        return web.Response(body=await self.mailboxes.card(request.match_info["key"]))
+        return web.Response(body=await self._mailboxes.card(request.match_info["key"]))
 
     async def _post(self, request: web.Request) -> web.Response:
-        key, (sender, _, post) = request.match_info["key"], await self._authenticate(request, Post)
+        key = request.match_info["key"]
+        sender, _, post = await self._authenticate(request, Post)
         try:
-            return _reply(Posted(new=await self.mailboxes.put(key, sender, post.mail)))
+            return _reply(Posted(new=await self._mailboxes.put(key, sender, post.mail)))
         except Refusal as refusal:
             if refusal.status == 404:  # If the store was wiped, its owner should hear at once.
-                self.wake(key)
+                self._waiters.wake(key)
             raise
 
     async def _fetch(self, request: web.Request) -> web.Response:
         key, _, fetch = await self._authenticate(request, Fetch, by_owner=True)
         arrived = self._waiters.setdefault(key, asyncio.Event())
-        if not (mail := await self.mailboxes.take(key, fetch.done)) and fetch.wait:
+        if not (mail := await self._mailboxes.take(key, fetch.done)) and fetch.wait:
             with suppress(TimeoutError):
                 async with asyncio.timeout(fetch.wait):
                     await arrived.wait()
-            mail = await self.mailboxes.take(key, [])
+            mail = await self._mailboxes.take(key, [])
         return _reply(Fetched(mail=mail))
 
     async def _health(self, request: web.Request) -> web.Response:
-        await self.mailboxes.check()
+        await self._mailboxes.check()
         return web.json_response({"ok": True})
 
     async def _metrics(self, request: web.Request) -> web.Response:
         lines = ["# TYPE threadline_relay_responses_total counter"]
         for status, count in sorted(self._responses.items()):
             lines.append(f'threadline_relay_responses_total{{status="{status}"}} {count}')
-        for name, value in {**self.mailboxes.counts, "waiting": len(self._waiters)}.items():
+        for name, value in {**self._mailboxes.counts, "waiting": len(self._waiters)}.items():
             lines += [f"# TYPE threadline_relay_{name} gauge", f"threadline_relay_{name} {value}"]
         return web.Response(text="\n".join(lines) + "\n")
 
     async def _authenticate(
         self, request: web.Request, model: type[W], *, by_owner: bool = False
     ) -> tuple[str, int, W]:
-        if (request.content_length or 0) > protocol.MAX_BODY:
-            raise web.HTTPRequestEntityTooLarge(protocol.MAX_BODY, request.content_length or 0)
+        if (request.content_length or 0) > MAX_BODY:
+            raise web.HTTPRequestEntityTooLarge(MAX_BODY, request.content_length or 0)
         header, body = request.headers.get("Authorization", ""), await request.read()
         key, at = protocol.signer(header, request.method, request.path, body)
         if by_owner and key != request.match_info["key"]:
             raise Refusal(403, "not_the_owner", "Only a mailbox's owner may do that.")
         busy_until = max(self._busy_until.get(key, 0), now := time.monotonic())
         if busy_until - now > BURST_SECONDS:
-            raise Refusal(
-                429, "too_fast", "Too many requests.", math.ceil(busy_until - now - BURST_SECONDS)
-            )
-        self._busy_until[key] = busy_until + 1 / self._limits.rate
+            retry_after = math.ceil(busy_until - now - BURST_SECONDS)
+            raise Refusal(429, "too_fast", "Too many requests.", retry_after)
+        self._busy_until[key] = busy_until + 1 / self._rate
         return key, at, model.model_validate_json(body)
 
     @web.middleware
     async def _handle_errors(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
             response = await handler(request)
-        except (
-            Refusal,
-            protocol.Unsigned,
-            ValidationError,
-            web.HTTPException,
-            ThreadlineError,
-            ConnectionError,
-        ) as error:
-            refusal = _as_refusal(error)
-            wait = {"Retry-After": str(refusal.retry_after)} if refusal.retry_after else None
-            body = {"error": {"code": refusal.code, "message": refusal.message}}
-            response = web.json_response(body, status=refusal.status, headers=wait)
+        except Refusal as refusal:
+            response = _refuse(refusal)
+        except web.HTTPException as error:
+            response = _refuse(Refusal(error.status, "bad_request", f"{error.reason}."))
+        except ThreadlineError as error:
+            log.warning("%s", error.message)
+            response = _refuse(Refusal(503, "store_down", "The relay's database fails.", 2))
+        except (ValidationError, ConnectionError):
+            why = "The request isn't well formed, or is too large."
+            response = _refuse(Refusal(400, "bad_request", why))
         self._responses[response.status] += 1
         return response
-
-
-def _as_refusal(error: Exception) -> Refusal:
-    match error:
-        case Refusal():
-            return error
-        case protocol.Unsigned():
-            return Refusal(401, "unsigned", str(error))
-        case web.HTTPException():
-            return Refusal(error.status, "bad_request", f"{error.reason}.")
-        case ThreadlineError():
-            log.warning("%s", error.message)
-            return Refusal(503, "store_down", "The relay's database fails.", 2)
-    return Refusal(400, "bad_request", "The request isn't well formed, or is too large.")
 
 
 async def serve(
     host: str, port: int, url: str, limits: Limits, token: str | None, ready: Callable[[int], None]
 ) -> None:
     """Until a signal."""
-    relay, stopping = Relay(limits, token), asyncio.Event()
-    database = await databases.connect(url, relay.wake)
-    relay.mailboxes = Mailboxes(database, limits)
+    waiters, stopping = Waiters(), asyncio.Event()
+    database = await databases.connect(url, waiters.wake)
+    relay = Relay(Mailboxes(database, limits), waiters, limits.rate, token)
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     runner = web.AppRunner(

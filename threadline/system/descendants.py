@@ -86,18 +86,15 @@ class DescendantTracker:
                 process = psutil.Process(pid)
                 new[pid] = process, process.ppid(), os.getsid(pid), start_time(process)
         seen = (seen & pids) | new.keys()
-        while related := [
-            pid for pid, row in new.items() if row[1] in members or row[2] in sessions
-        ]:
-            for pid in related:
+        while found := [pid for pid, row in new.items() if row[1] in members or row[2] in sessions]:
+            for pid in found:
                 process, parent, session, started = new.pop(pid)
                 # A daemon that an agent's command starts drops the mark, so as to outlive it.
                 if (variables := environment(process)) and MARK not in variables:
                     continue
-                sessions[pid] = members[parent].agent if parent in members else sessions[session]
-                members[pid] = _Member(
-                    sessions[pid], started, session if session in sessions else None
-                )
+                agent = members[parent].agent if parent in members else sessions[session]
+                sessions[pid] = agent
+                members[pid] = _Member(agent, started, session if session in sessions else None)
         # The sessions of members that have just ended are kept for one more interval.
         self._members, self._sessions = members, sessions
         return seen

@@ -5,22 +5,21 @@ from contextlib import suppress
 
 TARGET_LIMIT = 10240  # The most that every version of macOS grants.
 
-_inherited: int | None = None
-
 
 def limit() -> int:
     soft = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     return TARGET_LIMIT if soft == resource.RLIM_INFINITY else soft
 
 
+_INHERITED = limit()
+
+
 def users_limit() -> int:
     """The limit that this process had before it raised it."""
-    return _inherited or limit()
+    return _INHERITED
 
 
 def raise_limit() -> None:
-    global _inherited
-    _inherited = users_limit()
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     wanted = TARGET_LIMIT if hard == resource.RLIM_INFINITY else min(TARGET_LIMIT, hard)
     if wanted > limit():

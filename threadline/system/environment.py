@@ -78,9 +78,7 @@ def settings_folder(env: Mapping[str, str], variable: str, name: str) -> str:
 def find_program(name: str, remedy: str, path: str | None = None) -> str:
     found = shutil.which(name, path=path)
     if found is None:
-        raise ThreadlineError(
-            f"no_{name}",
-            f"{name} isn't on the daemon's PATH. {remedy} "
-            "If your PATH has changed, run: threadline daemon stop",
-        )
+        why = f"{name} isn't on the daemon's PATH. {remedy}"
+        restart = "If your PATH has changed, run: threadline daemon stop"
+        raise ThreadlineError(f"no_{name}", f"{why} {restart}")
     return os.path.abspath(found)

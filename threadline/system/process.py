@@ -43,9 +43,8 @@ def identify(
     if sys.platform == "linux" and ticks and ticks.isdecimal():
         same = round(started * os.sysconf("SC_CLK_TCK")) == int(ticks)
     else:
-        same = earliest <= seen_at + _CLOCK_TOLERANCE or bool(
-            launch and _runs_launch(process, launch)
-        )
+        old_enough = earliest <= seen_at + _CLOCK_TOLERANCE
+        same = old_enough or bool(launch and _runs_launch(process, launch))
     return Process(pid=pid, started=started, boot=table.BOOT_ID) if same else None
 
 
@@ -58,8 +57,7 @@ def _earliest_start(process: psutil.Process) -> float:
     """The start by the clock as it stands now. Of two possible times, this is the earlier."""
     if sys.platform == "darwin":
         return table.start_time(process) + min(table.clock_change(), 0)
-    else:
-        return table.start_time(process) + psutil.boot_time()
+    return table.start_time(process) + psutil.boot_time()
 
 
 def _runs_launch(process: psutil.Process, launch: str) -> bool:
@@ -115,11 +113,9 @@ def launch_of(pid: int, agents: Mapping[str, Process | None]) -> str | None:
     for relative in table.ancestry(pid):
         if (mark := _mark(relative)) in agents:
             return mark
-        started_by = tracker.agent_of(relative)
+        origin = tracker.agent_of(relative)
         for launch, agent in agents.items():
-            if agent and (
-                _is_same(relative, agent) or (started_by and started_by.pid == agent.pid)
-            ):
+            if agent and (_is_same(relative, agent) or (origin and origin.pid == agent.pid)):
                 return launch
     return None
 
@@ -171,8 +167,7 @@ def ask_to_end(known: Process) -> None:
 
 async def terminate(known: Process, *, with_children: bool) -> None:
     """Returns once the process is gone."""
-    process = _find(known)
-    if process is None:
+    if (process := _find(known)) is None:
         return
     children = table.descendants(known.pid) if with_children else []
     with suppress(psutil.NoSuchProcess):

@@ -18,14 +18,10 @@ MARK = "THREADLINE_LAUNCH"  # In the environment of the agent and of all that it
 UNREADABLE = (psutil.Error, OSError, SystemError)
 
 
-def _read_boot_id() -> str | None:
-    try:
-        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    except OSError:
-        return None
-
-
-BOOT_ID = _read_boot_id() if sys.platform == "linux" else None
+BOOT_ID: str | None = None
+if sys.platform == "linux":
+    with suppress(OSError):
+        BOOT_ID = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 _FIRST_BOOT_TIME = psutil.boot_time()
 
 
@@ -45,11 +41,10 @@ def start_time(process: psutil.Process) -> float:
 
 def running(pid: int) -> psutil.Process | None:
     """Only proof of absence gives None. Any other failure raises: unknown isn't dead."""
-    try:
+    with suppress(psutil.NoSuchProcess):
         process = psutil.Process(pid)
         return None if process.status() == psutil.STATUS_ZOMBIE else process
-    except psutil.NoSuchProcess:
-        return None
+    return None
 
 
 def all_processes() -> Iterator[psutil.Process]:
@@ -60,26 +55,23 @@ def all_processes() -> Iterator[psutil.Process]:
 
 def environment(process: psutil.Process) -> dict[str, str]:
     """Empty if it is hidden, as macOS hides that of its own programs, such as /bin/zsh."""
-    try:
+    with suppress(*UNREADABLE):
         return process.environ()
-    except UNREADABLE:
-        return {}
+    return {}
 
 
 def arguments(process: psutil.Process) -> list[str]:
     """Empty if they can't be read."""
-    try:
+    with suppress(*UNREADABLE):
         return process.cmdline()
-    except UNREADABLE:
-        return []
+    return []
 
 
 def open_paths(process: psutil.Process) -> list[str]:
     """The regular files that the process has open, as far as they can be read."""
-    try:
+    with suppress(*UNREADABLE, RuntimeError):  # psutil's error for a failure that set no errno.
         return [file.path for file in process.open_files()]
-    except (*UNREADABLE, RuntimeError):  # psutil's error for a failure that set no errno.
-        return []
+    return []
 
 
 def ancestry(pid: int) -> Iterator[psutil.Process]:

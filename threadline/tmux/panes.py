@@ -4,17 +4,16 @@ import re
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import compress
 
 from threadline.core.models import Reason
 from threadline.core.work import Pane, Process
 from threadline.system.process import descends_from, is_alive
-from threadline.tmux.server import TmuxError as TmuxError
+from threadline.tmux.server import TmuxError, run
 from threadline.tmux.server import find_tmux as find_tmux
-from threadline.tmux.server import run
 
-_STATUS_LINE = (
-    " Thread #{window_name}. Leave it running with Ctrl-b d; inside tmux, Ctrl-b Ctrl-b d."
-)
+_FOOTER = " Thread #{window_name}. Leave it running with Ctrl-b d; inside tmux, Ctrl-b Ctrl-b d."
+_SIZE = ("-x", "120", "-y", "40")
 _INPUT_BLOCKERS = {
     "pane_in_mode": Reason(code="copy_mode", message="The session's pane is in copy mode."),
     "pane_synchronized": Reason(
@@ -37,22 +36,8 @@ async def open_pane(socket: str, name: str, label: str, command: list[str]) -> N
         ("set-option", "-s", "escape-time", "10"),
         ("set-option", "-s", "focus-events", "on"),
         ("set-option", "-g", "remain-on-exit", "failed"),  # So that its last words can be read.
-        ("set-option", "-g", "status-format[0]", _STATUS_LINE),
-        (
-            "new-session",
-            "-d",
-            "-s",
-            name,
-            "-n",
-            label,
-            "-x",
-            "120",
-            "-y",
-            "40",
-            "-c",
-            "/",
-            *command,
-        ),
+        ("set-option", "-g", "status-format[0]", _FOOTER),
+        ("new-session", "-d", "-s", name, "-n", label, *_SIZE, "-c", "/", *command),
     )
 
 
@@ -110,10 +95,8 @@ class Keyboard:
         owner, key_at, *flags = header.split(",")
         if not descends_from(self._process.pid, int(owner)):
             raise TmuxError("the session's pane now holds another program")
-        obstacles = (
-            why for why, on in zip(_INPUT_BLOCKERS.values(), flags, strict=True) if on != "0"
-        )
-        return View(lines, next(obstacles, None), float(key_at))
+        blockers = compress(_INPUT_BLOCKERS.values(), map(int, flags))
+        return View(lines, next(blockers, None), float(key_at))
 
     async def paste(self, line: str) -> None:
         buffer = f"threadline-{secrets.token_hex(4)}"  # Its own, since pastes run side by side.

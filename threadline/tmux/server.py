@@ -15,6 +15,7 @@ import psutil
 
 from threadline.core.errors import ThreadlineError
 from threadline.system.environment import find_program
+from threadline.system.process_table import UNREADABLE, running
 
 OLDEST = (3, 2)  # For `remain-on-exit failed`.
 INSTALL = "Install it with: " + (
@@ -60,9 +61,8 @@ def version(program: str) -> str:
 @lru_cache(maxsize=4)
 def _version(program: str, changed_at: float) -> str:
     with suppress(subprocess.TimeoutExpired):  # Remembered too: `accept` mustn't wait again.
-        done = subprocess.run(
-            [program, "-V"], input=b"", capture_output=True, timeout=COMMAND_TIMEOUT
-        )
+        argv = [program, "-V"]
+        done = subprocess.run(argv, input=b"", capture_output=True, timeout=COMMAND_TIMEOUT)
         return done.stdout.decode(errors="replace").strip()
     return ""
 
@@ -110,9 +110,8 @@ def _check_slow_server(socket: str, deadline: float) -> None:
     _require_not_stopped(socket)
     if time.monotonic() > deadline:
         remedy = f"If that lasts, end it and its agents: kill -KILL {server.pid}" if server else ""
-        raise TmuxError(
-            f"its server at {socket} didn't answer in {COMMAND_TIMEOUT} seconds", remedy
-        )
+        why = f"its server at {socket} didn't answer in {COMMAND_TIMEOUT} seconds"
+        raise TmuxError(why, remedy)
 
 
 def _require_not_stopped(socket: str) -> None:
@@ -129,21 +128,15 @@ def _restore_socket(socket: str) -> None:
     with suppress(psutil.NoSuchProcess):
         server.send_signal(signal.SIGUSR1)  # tmux's documented way.
     deadline = time.monotonic() + COMMAND_TIMEOUT
-    while not os.path.exists(socket) and _is_running(server):
+    while not os.path.exists(socket) and server.is_running() and running(server.pid):
         _check_slow_server(socket, deadline)
         time.sleep(0.02)
-
-
-def _is_running(server: psutil.Process) -> bool:
-    with suppress(psutil.NoSuchProcess):
-        return server.is_running() and server.status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 def _find_server(socket: str) -> psutil.Process | None:
     """A server that we started keeps our arguments, and unlike a client it leads a session."""
     for pid in sorted(psutil.pids(), reverse=True):
-        with suppress(psutil.Error, OSError, SystemError):
+        with suppress(*UNREADABLE):
             found = psutil.Process(pid)
             ours = os.getsid(pid) == pid and found.uids().real == os.getuid()
             if ours and "tmux" in found.name() and f"-S{socket}" in found.cmdline():
