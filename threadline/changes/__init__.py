@@ -1,1 +1,1 @@
-"""What an agent changed: git snapshots in a store of our own, diffs, and worktrees."""
+"""Tracks what an agent changed, with git: snapshots in a private store, diffs, and worktrees."""

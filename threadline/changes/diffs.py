@@ -1,4 +1,4 @@
-"""Turns files' before and after into counts and patches."""
+"""Turns the old and new versions of files into line counts and patches."""
 
 import io
 import os
@@ -19,7 +19,7 @@ _STATUS = {"A": "added", "D": "deleted", "R": "renamed"}
 
 
 async def render(snapshots: Snapshots, ends: Ends) -> tuple[Diff, bytes]:
-    """The diff, and its files' patches one after another."""
+    """Returns the diff, and the patches of its files, concatenated in the same order."""
     large = {name for name, pair in ends.items() if any(s and s[0] == "l" for s in pair)}
     stored = {name: pair for name, pair in ends.items() if name not in large}
     prefix = os.fsencode(os.path.relpath(snapshots.folder, snapshots.top) + "/")
@@ -39,7 +39,7 @@ async def render(snapshots: Snapshots, ends: Ends) -> tuple[Diff, bytes]:
 
 
 def parse(output: bytes, prefix: bytes = b"") -> tuple[list[FileChange], bytes]:
-    """What git prints with FORMAT."""
+    """Parses what git prints with FORMAT into the changed files and their concatenated patches."""
     listing, _, patches = output.partition(b"\0\0")
     sections = re.split(rb"(?m)^(?=diff --git )", patches)[1:]
     if len(output) >= MAX_PATCH:
@@ -61,7 +61,7 @@ def parse(output: bytes, prefix: bytes = b"") -> tuple[list[FileChange], bytes]:
 
 
 def _with_mixed_line_ends(files: list[FileChange], patch: bytes) -> set[str]:
-    """The files whose changed lines end some in CRLF and some in LF."""
+    """The files whose changed lines mix CRLF and LF."""
     found, source = set(), io.BytesIO(patch)
     for file in files if b"\r\n" in patch else ():
         hunks = source.read(file.patch_size).partition(b"\n@@")[2]
@@ -72,7 +72,7 @@ def _with_mixed_line_ends(files: list[FileChange], patch: bytes) -> set[str]:
 
 
 async def _convert_line_ends(snapshots: Snapshots, ends: Ends) -> Ends:
-    """Both sides with LF line ends, for those files that the user's git converts."""
+    """Converts both versions to LF, for the files whose line ends the user's git converts."""
     converted: Ends = {}
     names = list(ends)
     for start in range(0, len(names), BATCH_SIZE):
@@ -86,7 +86,7 @@ async def _convert_line_ends(snapshots: Snapshots, ends: Ends) -> Ends:
 
 
 async def _store_with_lf(snapshots: Snapshots, blobs: list[str]) -> list[str]:
-    """Returns the ids of the copies."""
+    """Stores a copy of each blob with LF line ends, and returns the ids of the copies."""
     command = ("cat-file", "--batch=%(objectsize)")
     source = io.BytesIO(await snapshots.git(*command, feed="\n".join(blobs).encode()))
     commands = []
@@ -99,7 +99,7 @@ async def _store_with_lf(snapshots: Snapshots, blobs: list[str]) -> list[str]:
 
 
 async def _compare(snapshots: Snapshots, ends: Ends) -> bytes:
-    """Each side gets an index of just these files, so that they can come from different turns."""
+    """Runs git's diff. Each side gets its own index, since files can come from different turns."""
     if not ends:
         return b""
     async with snapshots.lock:
@@ -119,7 +119,7 @@ async def _compare(snapshots: Snapshots, ends: Ends) -> bytes:
 
 
 def _rows(listing: bytes) -> Iterator[tuple[str, list[bytes], list[bytes]]]:
-    """git lists every file's status and paths, and then every file's counts."""
+    """Yields each file's status, paths and counts. Git lists all statuses, and then all counts."""
     fields = iter(listing.split(b"\0") if listing else ())
     named: deque[tuple[str, list[bytes]]] = deque()
     for field in fields:

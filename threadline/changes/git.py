@@ -1,4 +1,4 @@
-"""Runs git: without blocking the event loop, within a time limit, and never too old a version."""
+"""Runs git without blocking the event loop, with timeouts and a check of its version."""
 
 import asyncio
 import os
@@ -22,7 +22,7 @@ OLDEST = (2, 32)
 # In seconds.
 COMMAND_TIMEOUT = 60
 SLOW_COMMAND_TIMEOUT = 900  # For a command that reads or writes a whole checkout.
-IDLE_TIMEOUT = 20  # With no processor time used, as when a filter waits for a password.
+IDLE_TIMEOUT = 20  # For a command that uses no CPU time, as when a filter waits for a password.
 POLL_INTERVAL = 1
 
 # Other variables are dropped: a hook's shell uses them to point git at its own repository.
@@ -46,17 +46,17 @@ class GitError(ThreadlineError):
 
 
 class GitTimeout(ThreadlineError):
-    """Git gave no answer. Unlike a `GitError`, this says nothing about the folder."""
+    """Git timed out. Unlike a `GitError`, this says nothing about the folder."""
 
     def __init__(self, args: tuple[str, ...], cwd: str, what: str) -> None:
         command = next((word for word in args if re.fullmatch(r"[a-z][a-z-]*", word)), args[0])
         why = f"git {command} was stopped in {one_line(cwd, 200)}: it {what}."
-        remedy = "Check that git works there, and that no filter of its waits for input."
+        remedy = "Check that git works there, and that no git filter waits for input."
         super().__init__("git_failed", f"{why} {remedy}")
 
 
 def require_version() -> str:
-    """Returns what `git --version` prints, or raises `git_too_old`. It blocks."""
+    """Returns what `git --version` prints, or raises `git_too_old`. This call blocks."""
     with ThreadPoolExecutor(1) as pool:  # The calling thread may have an event loop of its own.
         return pool.submit(asyncio.run, _require_version(_program())).result()
 
@@ -72,7 +72,7 @@ async def git(
 ) -> bytes:
     """Returns git's output, or its first `limit` bytes. Cancelling the call ends git.
 
-    `slow` allows the long time limit.
+    `feed` is the input, `okay` the accepted exit statuses, and `slow` selects the long timeout.
     """
     program, overrides = _program(), []
     if args != ("--version",):  # The version check itself needs no check and no settings.
@@ -104,16 +104,17 @@ async def git(
 
 
 async def git_text(*args: str, cwd: str, env: dict[str, str] | None = None) -> str:
-    """Asks a question. The answer is empty if git says no, by exit status 1."""
+    """Returns git's output as text. Exit status 1, which means "no" or "not set", is no error."""
     return os.fsdecode(await git(*args, cwd=cwd, env=env, okay=(0, 1))).removesuffix("\n")
 
 
 def settings(*assignments: str) -> list[str]:
-    """The arguments that override those settings for one command."""
+    """The arguments that override these git settings for one command."""
     return [word for assignment in assignments for word in ("-c", assignment)]
 
 
 def words(output: bytes) -> list[bytes]:
+    """Splits the NUL-terminated output of a command that was given -z."""
     return output.split(b"\0")[:-1]
 
 
@@ -130,7 +131,7 @@ async def _require_version(program: str) -> str:
     printed = one_line(os.fsdecode(await git("--version", cwd="/", limit=1000)), 80)
     found = re.search(r"git version (\d+)\.(\d+)", printed)
     if found is None:
-        raise GitError(f"{program} --version printed {printed!r}, which is no version")
+        raise GitError(f"{program} --version printed {printed!r}, which isn't a version")
     if (int(found[1]), int(found[2])) < OLDEST:
         why = f"{program} is {printed}, and Threadline needs {OLDEST[0]}.{OLDEST[1]} or later."
         remedy = "Install a newer git. If that changes your PATH, run: threadline daemon stop"
@@ -144,7 +145,7 @@ def _environment(extra: dict[str, str]) -> dict[str, str]:
         for name, value in os.environ.items()
         if not name.startswith("GIT_") or _USER_VARIABLES.fullmatch(name)
     }
-    if extra.get("GIT_CONFIG_GLOBAL") == os.devnull:  # The caller wants none of the user's.
+    if extra.get("GIT_CONFIG_GLOBAL") == os.devnull:  # The caller wants no user configuration.
         env.pop("GIT_CONFIG_COUNT", None)
     return env | {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"} | extra
 
@@ -158,7 +159,7 @@ async def _start(argv: list[str], cwd: str, env: dict[str, str]) -> Process:
             stdin=PIPE,
             stdout=PIPE,
             stderr=PIPE,
-            start_new_session=True,  # No terminal to prompt on, and one group to end.
+            start_new_session=True,  # No terminal to prompt on, and one process group to kill.
         )
     except OSError as error:
         raise GitError(f"{error.filename or argv[0]}: {error.strerror}") from None
@@ -190,7 +191,7 @@ async def _read(process: Process, limit: int) -> bytes:
 
 
 async def _terminate(process: Process) -> None:
-    """Ends git and all that it started. SIGTERM comes first, so that git removes its locks."""
+    """Ends git and its descendants. SIGTERM comes first, so that git removes its locks."""
     try:
         _signal_group(process, signal.SIGTERM)
         await _drain(process)
@@ -212,7 +213,7 @@ def _signal_group(process: Process, number: int) -> None:
 
 
 def _cpu_time(pid: int) -> float:
-    """Of git and its descendants. The sum changes for as long as any of them is at work."""
+    """The CPU time of git and its descendants, which changes as long as any of them is busy."""
     total = 0.0
     with suppress(psutil.Error):
         parent = psutil.Process(pid)

@@ -1,6 +1,6 @@
-"""The other worktrees of a folder's repository, which an agent can make or move into at any time.
+"""Estimates what changed in the other worktrees of a folder's repository.
 
-There is no snapshot to compare them with, so what changed in them is an estimate.
+An agent can create or enter a worktree at any time, so there is no snapshot to compare with.
 """
 
 import os
@@ -37,7 +37,7 @@ def is_linked(folder: str) -> bool:
 
 
 async def first_commit(worktree: str) -> str:
-    """The commit that a worktree was made at, or its present one if it keeps no reflog."""
+    """The commit that a worktree was created at, or HEAD if it has no reflog."""
     with suppress(GitError):
         if log := await git_text("rev-list", "--walk-reflogs", "HEAD", "--", cwd=worktree):
             return log.split()[-1]
@@ -45,7 +45,7 @@ async def first_commit(worktree: str) -> str:
 
 
 async def written_since(worktree: str, commit: str, moment: float) -> list[tuple[str, FileChange]]:
-    """The files that were written since then and differ from that commit, by absolute path."""
+    """The files that were written since `moment` and differ from `commit`, by absolute path."""
     env = OFFLINE | await _without_filters(worktree)
     command = ("diff-index", "-z", "--raw", "--numstat", "--no-renames", "--ignore-submodules")
     fields = iter(words(await git(*command, commit, "--", cwd=worktree, env=env)))
@@ -80,7 +80,7 @@ async def _without_filters(folder: str) -> dict[str, str]:
 
 
 def _written_at(path: str) -> float:
-    """For a file that is gone, when the nearest folder above it last changed."""
+    """When the file last changed or, if it is gone, when the nearest folder above it did."""
     for candidate in (Path(path), *Path(path).parents):
         with suppress(OSError):
             return candidate.lstat().st_ctime

@@ -1,4 +1,4 @@
-"""Which files of a folder the user's own git sees.
+"""Lists the files of a folder that the user's own git sees.
 
 Git is asked in the user's repository, so that all of their configuration applies. The commands here
 only read, and none of them runs a filter or a hook.
@@ -24,7 +24,7 @@ _NESTED = re.compile(rb"\0(?:\? ([^\0]*)/(?=\0)|[HM] 160000 [^\t]*\t([^\0]*))")
 
 
 async def find_top(folder: str) -> str | None:
-    """The root of the folder's repository. None if it has none, or only one that ignores it."""
+    """The root of the folder's repository. None if there is none, or if it ignores the folder."""
     with suppress(GitError):
         top = await git_text("rev-parse", "--show-toplevel", cwd=folder)
         if top and os.path.samefile(top, folder):
@@ -47,7 +47,7 @@ async def shows_untracked(folder: str) -> bool:
 
 
 async def lf_paths(root: str, paths: list[bytes]) -> list[bytes]:
-    """Those paths whose CRLF line ends git turns into LF before it compares."""
+    """The paths whose CRLF line ends git turns into LF before it compares."""
     autocrlf = await git_text("config", "--type=bool-or-str", "core.autocrlf", cwd=root)
     command = ("--literal-pathspecs", "ls-files", "-z", "-co", "--eol", "--")
     found = []
@@ -67,18 +67,18 @@ class Listing:
 
     top: str
     state: StateFilter
-    # What git printed, by the root that it was asked in: empty for `top`, else ending in a slash.
+    # What git printed, by the root that it ran in. A root ends in a slash, or is empty for `top`.
     outputs: dict[bytes, bytes] = field(default_factory=dict)
     repositories: set[bytes] = field(default_factory=set)  # Other roots are plain folders.
 
     async def read(self, folder: str, store: Path, *, repository: bool) -> None:
-        """`store` is a git directory of our own, in which git can list a plain folder."""
+        """Lists the files. `store` is our own git directory, which lets git list a plain folder."""
         slots = asyncio.Semaphore(CONCURRENT_CALLS)
 
         async def enter(root: bytes) -> None:
             async with slots:
                 location = self.location(root)
-                with suppress(GitError):  # One that git refuses is listed as a plain folder.
+                with suppress(GitError):  # A repository that git refuses counts as a plain folder.
                     if os.path.lexists(f"{location}/.git"):
                         await self._list_files(root, {"GIT_DIR": ".git", "GIT_WORK_TREE": "."}, ".")
                         self.repositories.add(root)
@@ -103,7 +103,7 @@ class Listing:
         return digest.digest()
 
     def files(self) -> tuple[set[bytes], list[bytes]]:
-        """Those that git looks at, and those marked skip-worktree or assume-unchanged. Slow."""
+        """The files that git checks, and those flagged skip-worktree or assume-unchanged. Slow."""
         visible, flagged = set(), []
         for root, output in self.outputs.items():
             for row in words(output):
@@ -131,7 +131,7 @@ class Listing:
 
 
 def by_repository(repositories: set[bytes], paths: list[bytes]) -> dict[bytes, list[bytes]]:
-    """Sorts paths by the innermost of those roots that holds each. Empty stands for the top."""
+    """Groups paths by the innermost repository that holds each. The top's root is empty."""
     groups: dict[bytes, list[bytes]] = {}
     for path in paths:
         root = path[: path.rfind(b"/") + 1]

@@ -1,4 +1,4 @@
-"""All the snapshot stores. Summaries are kept as data, so a store is only a cache."""
+"""Manages the snapshot stores. Summaries are in the database, so a store is only a cache."""
 
 import asyncio
 import os
@@ -14,6 +14,8 @@ UNUSED_TIMEOUT = 7 * 86400
 
 
 class SnapshotCache:
+    """Gives each folder its `Snapshots`, and limits the disk space that the stores take."""
+
     def __init__(self, home: Path) -> None:
         self._home = home
         self._open: dict[str, Snapshots] = {}
@@ -39,7 +41,7 @@ class SnapshotCache:
     def _list_stores(self) -> list[tuple[float, int, Path]]:
         found = []
         for store in self._home.glob("snapshots/*"):
-            with suppress(OSError):  # It is being changed, and so is in use.
+            with suppress(OSError):  # The store is being changed, so it is in use.
                 size = sum(path.lstat().st_blocks * 512 for path in store.rglob("*"))
                 found.append((store.stat().st_mtime, size, store))
         return sorted(found, reverse=True)

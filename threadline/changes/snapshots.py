@@ -1,7 +1,7 @@
 """Snapshots of a folder, in a git store of our own. The user's repository is only ever read.
 
-The user's git says which files there are. Their content is stored with none of the user's
-configuration, since that can name programs to run.
+The user's git says which files there are. Their content is stored without the user's
+configuration, which can name programs to run.
 """
 
 import asyncio
@@ -26,7 +26,7 @@ from threadline.core.errors import ThreadlineError
 
 MAX_NEW_BYTES = 1024**3
 SNAPSHOT_TIMEOUT = 120
-RETRY_INTERVAL = 600  # Seconds before a folder that was too much is tried again.
+RETRY_INTERVAL = 600  # Seconds before a folder that was too large or too slow is tried again.
 
 _CONFIG = """\
 [core]
@@ -46,26 +46,26 @@ class FolderTooLarge(ThreadlineError):
 
 
 class Snapshots:
-    """Of one folder. Paths start at `top`, its repository's root, as `git apply` expects."""
+    """Takes and compares one folder's snapshots. As in git, paths start at its root, `top`."""
 
     def __init__(self, home: Path, folder: str) -> None:
         self.folder = self.top = os.path.realpath(folder)
         self.store = home / "snapshots" / hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
         self.lock = asyncio.Lock()
         self._state = StatePlaces.of(home, os.environ)
-        self._tree: str | None = None  # That of the index.
+        self._tree: str | None = None  # The id of the tree that the index holds.
         self._synced: bytes | None = None  # The digest of the listing that the index follows.
-        self._unindexed: set[bytes] = set()  # Of that listing: too large, missing, or no file.
+        self._unindexed: set[bytes] = set()  # Listed, but too large, missing, or not a file.
         self._flagged: str | None = None
         self._repositories: set[bytes] = set()
         self._retry_at = 0.0
 
     def leave_out(self, state: StatePlaces) -> None:
-        """Adds to the places whose state stays out of all later snapshots of this folder."""
+        """Excludes the state files in these places from all later snapshots of this folder."""
         self._state |= state
 
     async def take(self, limits: Changes) -> Snapshot | None:
-        """None if it can't be done."""
+        """Takes a snapshot. Returns None if the folder is too large or git fails."""
         async with self.lock:
             attempts = 2 if time.monotonic() >= self._retry_at else 0
             for _ in range(attempts):
@@ -77,11 +77,11 @@ class Snapshots:
                     await self.discard()
                     break
                 except (ThreadlineError, OSError):
-                    await self.discard()  # It is only a cache, so starting over mends damage.
+                    await self.discard()  # The store is a cache, so a new one repairs any damage.
         return None
 
     async def between(self, old: Snapshot, new: Snapshot) -> Ends:
-        """What changed. `new` must be fresh: the disk tells a deleted file from a hidden one."""
+        """The changed files. `new` must be fresh, as the disk tells deleted from hidden files."""
         sides: dict[str, list[str | None]] = {}
         if old.tree != new.tree:
             found = words(await self.git("diff-tree", "-r", "-z", old.tree, new.tree))
@@ -103,7 +103,7 @@ class Snapshots:
         }
 
     async def holds(self, snapshot: Snapshot, paths: list[str]) -> list[str]:
-        """Those of the folder's paths that are in it."""
+        """Which of these paths, relative to the folder, are in the snapshot."""
         names = {os.path.relpath(os.path.join(self.folder, path), self.top): path for path in paths}
         listing = ("--literal-pathspecs", "ls-tree", "-z", "--name-only", snapshot.tree, "--")
         found = map(os.fsdecode, words(await self.git(*listing, *names)))
@@ -115,9 +115,9 @@ class Snapshots:
         return None
 
     def only_seem_changed(self, ends: Ends, old: Snapshot, new: Snapshot) -> set[str]:
-        """The files that came into view, or came or went with a whole worktree.
+        """The files that only became visible to git, or came or went with a whole worktree.
 
-        Any edit to one of them is lost, since there is no earlier version to compare with.
+        An edit to such a file is missed, since there is no earlier version to compare with.
         """
         added = {name for name, (before, _) in ends.items() if before is None}
         found = added & self._flagged_in(old) if old.flagged != new.flagged else set()
@@ -134,7 +134,7 @@ class Snapshots:
         return found
 
     async def lf_paths(self, names: list[str]) -> list[str]:
-        """Those files whose line ends the user's git turns into LF before it compares."""
+        """The files whose line ends the user's git turns into LF before it compares."""
         found, paths = [], [*map(unquote_to_bytes, names)]
         for root, group in by_repository(self._repositories, paths).items():
             if root in self._repositories:
@@ -162,7 +162,7 @@ class Snapshots:
     async def _take(self, limits: Changes) -> Snapshot:
         top, file_mode = await asyncio.gather(find_top(self.folder), tracks_file_mode(self.folder))
         if self._synced and (top or self.folder) != self.top:
-            await self.discard()  # Its paths start at another root.
+            await self.discard()  # The store's paths start at another root.
         self.top, file_mode = top or self.folder, file_mode or not top
         if not (self._synced and self.store.exists()):
             self._create_store()
@@ -192,7 +192,7 @@ class Snapshots:
     async def _sync(
         self, listing: Listing, changed: set[bytes], file_mode: bool, limits: Changes
     ) -> dict[str, str]:
-        """Makes our index hold the listing's files as they are. Returns those too large for it."""
+        """Updates our index to match the listed files. Returns the stamps of the large files."""
         digest, synced, self._synced = listing.digest(), self._synced, None
         new, gone = self._unindexed, set[bytes]()
         if digest != synced:
@@ -221,7 +221,7 @@ class Snapshots:
         return large
 
     def _split_by_size(self, paths: list[bytes]) -> tuple[list[bytes], dict[str, str]]:
-        """Those for the index, and the stamps of those that are too large or can't be read."""
+        """Returns the paths to index, and a size:time stamp for each large or unreadable file."""
         kept, large, size = [], {}, 0
         for path, found in self._existing_files(paths):
             readable = os.access(os.path.join(os.fsencode(self.top), path), os.R_OK)
@@ -235,7 +235,7 @@ class Snapshots:
         return kept, large
 
     def _existing_files(self, paths: Iterable[bytes]) -> Iterator[tuple[bytes, os.stat_result]]:
-        """Those paths that are now a file or a link, and don't lie beyond a link."""
+        """Yields the paths that are a file or a link on disk, and aren't below a linked folder."""
         top, resolve = os.fsencode(self.top), functools.cache(os.path.realpath)
         for path in paths:
             folder = os.path.dirname(location := os.path.join(top, path))
@@ -245,7 +245,7 @@ class Snapshots:
                     yield path, found
 
     def _store_path_list(self, paths: list[bytes]) -> str | None:
-        """Stores the paths, which a sparse checkout has too many of for the database."""
+        """Saves paths to a file and returns its name. They can be too many for the database."""
         if not paths:
             return None
         name = hashlib.sha1(content := joined(paths)).hexdigest()
@@ -258,7 +258,7 @@ class Snapshots:
         return set(map(quote_from_bytes, words(content)))
 
     def _may_have_moved(self, name: str, since: float) -> bool:
-        """Renaming a folder leaves the times of its files as they were, but not its own."""
+        """Whether a folder above the file changed. Renaming a folder keeps its files' times."""
         above = (self.stat(str(folder)) for folder in PurePosixPath(name).parents[:-1])
         return any(found and found.st_ctime >= since for found in above)
 
@@ -272,7 +272,7 @@ class Snapshots:
 
 
 def encoded(path: str) -> str:
-    """A path as a snapshot names it: JSON can't hold every name that a file can have."""
+    """Percent-encodes a path for a snapshot, since JSON can't hold every file name."""
     return quote_from_bytes(os.fsencode(path))
 
 

@@ -1,4 +1,4 @@
-"""The files that Threadline and the harnesses keep for themselves.
+"""Recognises state files: those that Threadline and the harnesses keep for themselves.
 
 They change in every turn and hold transcripts and credentials. So where a folder contains them, as
 the user's home does, they stay out of snapshots, worktrees and reviews.
@@ -21,11 +21,11 @@ _STATE_FOLDERS = (
     ("XDG_STATE_HOME", ".local/state", ("claude",)),
     ("TMPDIR", "/tmp", (f"claude-{os.getuid()}",)),
 )
-# In the user's home or a settings folder, with its lock, backups and temporary copies.
+# Claude's state file, with its lock, backups and copies, in the user's home or a settings folder.
 _STATE_FILE = rb"\.claude\.json(\..*)?\Z"
-# In any project, while a session there has a timer.
+# Claude creates this lock in any project where a session has a timer.
 _TIMER_LOCK = rb"(.*/)?\.claude/scheduled_tasks\.lock\Z"
-# What people write in a settings folder. The rest is state, since each release adds to that.
+# What people write in a settings folder. All else counts as state: new releases add kinds of it.
 _USER_WRITTEN = (
     rb"(agents|commands|hooks|output-styles|prompts|rules|scripts|skills(?!/\.system)|worktrees)"
     rb"(/|\Z)|(settings(\.local)?|keybindings|hooks)\.json\Z|[^/]*\.(md|toml|sh|py|js)\Z"
@@ -34,7 +34,7 @@ _USER_WRITTEN = (
 
 @dataclass(frozen=True)
 class StateFilter:
-    """Tells the state among paths that start at a repository's root."""
+    """Matches state files, by their paths from a repository's root."""
 
     always: re.Pattern[bytes]
     unless_tracked: re.Pattern[bytes]
@@ -45,15 +45,15 @@ class StateFilter:
 
 @dataclass(frozen=True)
 class StatePlaces:
-    """Where state is kept, by real path."""
+    """The folders that hold state files, by real path."""
 
-    folders: frozenset[str] = frozenset()  # All that is in them is state.
+    folders: frozenset[str] = frozenset()  # These hold nothing but state.
     settings: frozenset[str] = frozenset()  # These also hold what people write.
     user_homes: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, home: str | Path, env: Mapping[str, str], *settings: str) -> "StatePlaces":
-        """For Threadline's home, agents that run with `env`, and any other settings folders."""
+        """The places for Threadline's home, agents that run with `env`, and extra `settings`."""
         folders = [
             os.path.join(settings_folder(env, variable, default), name)
             for variable, default, names in _STATE_FOLDERS
@@ -75,7 +75,7 @@ class StatePlaces:
         )
 
     def within(self, top: str, folder: str) -> StateFilter:
-        """The filter for paths from `top`. A place that `folder` lies inside hides nothing."""
+        """The filter for paths from `top`. A place that contains `folder` hides nothing."""
 
         def prefixes(places: Iterable[str]) -> list[bytes]:
             return [

@@ -1,4 +1,4 @@
-"""What the user's own `git status` says of a checkout, on a scratch copy of its index."""
+"""Runs the user's own `git status` on a checkout, with a scratch copy of its index."""
 
 import os
 import shutil
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from threadline.changes.git import git, git_text, settings, words
 
-# The copy is one whole file, and no line end is a reason to refuse.
+# Keep the copied index in one whole file, and never refuse a file for its line ends.
 SCRATCH_SETTINGS = settings("core.splitIndex=false", "index.sparse=false", "core.safecrlf=false")
 
 _SUBMODULE, _ABSENT = b"160000", b"000000"
@@ -25,15 +25,15 @@ class Status:
 
 
 async def copy_index(folder: str, scratch: str) -> dict[str, str]:
-    """Returns the variable that makes git use the copy, which keeps every file's flags."""
+    """Copies the index, with its files' flags. Returns the variable that makes git use the copy."""
     index = Path(folder, await git_text("rev-parse", "--git-path", "index", cwd=folder))
-    with suppress(FileNotFoundError):  # Nothing was ever added.
-        shutil.copy2(index, f"{scratch}/index")  # Git needs its time to notice the latest edits.
+    with suppress(FileNotFoundError):  # A new repository has no index.
+        shutil.copy2(index, f"{scratch}/index")  # Git needs the mtime to notice the latest edits.
     return {"GIT_INDEX_FILE": f"{scratch}/index"}
 
 
 def is_readable(path: bytes) -> bool:
-    """Whether git can store it: a link, a file, or a repository that is checked out."""
+    """Whether git can store the path: a link, a file, or a repository that is checked out."""
     storable = os.path.isfile(path) or os.path.exists(os.path.join(path, b".git"))
     return os.path.islink(path) or (storable and os.access(path, os.R_OK))
 
@@ -52,7 +52,7 @@ async def read_status(top: str, env: dict[str, str], *, untracked: bool) -> Stat
             if not letters.startswith(b"."):
                 status.staged.append(path)
             if letters.endswith(b".") or (letters.endswith(b"M") and submodule.startswith(b"S.")):
-                continue  # The index has it as it is, or has the commit that a submodule is at.
+                continue  # The index matches the file, or has the commit that a submodule is at.
             replaced = on_disk == _SUBMODULE and in_index != _SUBMODULE  # By a nested repository.
             (status.deleted if on_disk == _ABSENT or replaced else status.changed).append(path)
     return status

@@ -1,4 +1,4 @@
-"""A git worktree and a branch for one thread. Every step is safe to take again after a crash."""
+"""Manages a thread's git worktree and branch. Every step is safe to repeat after a crash."""
 
 import asyncio
 import os
@@ -21,18 +21,18 @@ _CHECKOUT_SETTINGS = settings("core.ignoreStat=false", "submodule.recurse=false"
 
 
 async def create(worktree: Worktree) -> str:
-    """Returns the commit that it starts from, which holds the source's files as they are now.
+    """Creates the worktree and returns its first commit, which holds the source's current files.
 
-    It sets `worktree.branch` to another name if git can't have the planned one.
+    Changes `worktree.branch` if another branch rules out the planned name.
     """
     top = await git_text("rev-parse", "--show-toplevel", cwd=worktree.source)
     at_top = os.path.samefile(top, worktree.source)
     if not at_top and await git_text("check-ignore", ".", cwd=worktree.source):
-        why = "Its repository ignores this folder, so a worktree would lack it."
-        raise ThreadlineError("git_failed", f"{why} Run git init there, or do without.")
+        why = "This folder is ignored by its repository, so a worktree would lack it."
+        raise ThreadlineError("git_failed", f"{why} Run git init there, or use no worktree.")
     Path(worktree.path).parent.mkdir(exist_ok=True)
     worktree.branch = await _available_branch_name(top, worktree.branch)
-    await _discard(worktree, top)  # No agent has run in it yet, so that was a first try of ours.
+    await _discard(worktree, top)  # Left by a failed attempt, so no agent has worked there.
     message, untracked = f"Work in progress before {worktree.branch}", await shows_untracked(top)
     base, uncommitted = await _commit_files(worktree, top, message, untracked=untracked)
     try:
@@ -55,7 +55,7 @@ async def commit(worktree: Worktree, title: str) -> str:
 
 
 async def remove_if_merged(worktree: Worktree) -> bool:
-    """Only if the source has all that it holds, down to the work in progress that it began with."""
+    """Removes the worktree if the source has all its work, even the initial work in progress."""
     path, source = worktree.path, worktree.source
     try:
         merged = await git_text("rev-parse", "HEAD", cwd=source)
@@ -70,7 +70,7 @@ async def remove_if_merged(worktree: Worktree) -> bool:
 
 
 async def _has_other_files(path: str) -> bool:
-    """Than its commit has. A file that git is told to skip may hold an edit, so it counts."""
+    """Whether the files differ from HEAD. A file that git skips may hold an edit, so it counts."""
     status = ("status", "--porcelain", "--ignored", "-unormal", "--ignore-submodules=none")
     rows = words(await git("ls-files", "-z", "-v", cwd=path))
     flagged = (os.fsdecode(row[2:]) for row in rows if not row.startswith(b"H "))
@@ -79,14 +79,14 @@ async def _has_other_files(path: str) -> bool:
 
 
 async def _available_branch_name(top: str, branch: str) -> str:
-    """A branch named `threadline` rules out `threadline/ID`; on macOS, in any letter case."""
+    """Avoids `threadline/ID` if a branch `threadline` exists (in any letter case, for macOS)."""
     blocking = f"refs/heads/{branch.partition('/')[0]}"
     refs = await git_text("for-each-ref", "--format=%(refname)", "refs/heads/*", cwd=top)
     return branch.replace("/", "-") if blocking in refs.lower().split("\n") else branch
 
 
 async def _discard(worktree: Worktree, top: str) -> None:
-    """Removes whatever there is of its folder, its registration and its branch."""
+    """Removes the worktree's folder, registration and branch, as far as they exist."""
     await asyncio.to_thread(shutil.rmtree, worktree.path, ignore_errors=True)
     with suppress(ThreadlineError):
         await git("worktree", "remove", "--force", "--force", worktree.path, cwd=top)
@@ -95,7 +95,7 @@ async def _discard(worktree: Worktree, top: str) -> None:
 
 
 async def _check_out_skipped(path: str, uncommitted: list[bytes]) -> None:
-    """A worktree is as sparse as its source, but must have the work in progress on disk."""
+    """Checks out the work in progress that a worktree of a sparse checkout would leave out."""
     rows = words(await git("ls-files", "-z", "-t", cwd=path))
     absent = {row[2:] for row in rows if row.startswith(b"S ")}
     if skipped := sorted(absent.intersection(uncommitted)):
@@ -109,9 +109,9 @@ async def _check_out_skipped(path: str, uncommitted: list[bytes]) -> None:
 async def _commit_files(
     worktree: Worktree, top: str, message: str, *, untracked: bool
 ) -> tuple[str, list[bytes]]:
-    """A commit on HEAD with all that `git status` shows, or HEAD itself; and the paths of that.
+    """Commits all that `git status` shows on top of HEAD. Returns the commit and its paths.
 
-    No ref is touched, and no index of the user's.
+    With no changes, the commit is HEAD itself. Refs and the user's index are left untouched.
     """
     head = await git_text("rev-parse", "--quiet", "--verify", "HEAD", cwd=top)
     scratch = Path(f"{worktree.path}.scratch")
@@ -137,7 +137,7 @@ async def _commit_files(
 
 
 def _paths_to_add(status: Status, top: str, home: Path) -> list[bytes]:
-    """Leaves out nested repositories, likely secrets, and files that can't be read."""
+    """Changed and new paths, without nested repositories, likely secrets or unreadable files."""
     state = StatePlaces.of(home, os.environ).within(top, top)
     new = (
         path

@@ -11,7 +11,7 @@ class Answer(BaseModel):
 
     finished: list[str] = []
     latest: str = ""
-    continues: bool = True  # No tool call came first, so it may go on from an earlier run's text.
+    continues: bool = True  # No tool call came first, so this may continue an earlier run's text.
     cut: bool = False  # The stream broke, so the next piece may go on or may start over.
 
     @property
@@ -29,7 +29,7 @@ class Answer(BaseModel):
         self.continues = self.continues and bool(self.finished)
 
     def finish(self) -> None:
-        """The model tried to end its turn with the latest text, but is made to go on."""
+        """Keeps the latest text: the model tried to end its turn with it, but is made to go on."""
         if self.latest.strip():
             self.finished.append(self.latest)
         self.latest = ""

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 MAX_LISTED = 100
 LARGE = 2 * 1024 * 1024  # A larger file is known only by its size and time.
 
-# A file before and after, by its percent-encoded path: "MODE BLOB", "large STAMP", or None.
+# Each file's old and new version, by percent-encoded path: "MODE BLOB", "large STAMP", or None.
 Ends = dict[str, tuple[str | None, str | None]]
 
 
@@ -57,6 +57,8 @@ class DiffSegment(BaseModel):
 
 
 class Snapshot(BaseModel):
+    """The state of a folder's files at one moment."""
+
     tree: str
     at: float
     large: dict[str, str] = {}  # Kept out of the tree, and known by size and time.
@@ -67,19 +69,19 @@ class Snapshot(BaseModel):
 
 
 class Span(BaseModel):
-    """From before a run's first tool to the run's end."""
+    """The period whose changes are measured: from before a run's first tool to the run's end."""
 
     id: str
     turn: str | None  # None if a person or a background task started the run.
     at: float = 0
     read_only: bool = False
     base: Snapshot | None = None
-    settled: bool = False  # There is a base, or there will be none.
+    settled: bool = False  # The base snapshot was taken, or was given up.
     tools: bool = False
     ahead_of: str | None = None  # The input that waited for its base.
     overlap: bool = False
     guesses: list[FileChange] = []  # From the tool calls, in case there is no snapshot.
-    outside: list[FileChange] = []  # The same for files outside the folder, which none covers.
+    outside: list[FileChange] = []  # Guesses for files outside the folder, and so any snapshot.
 
 
 def follow(first: Ends, then: Ends) -> Ends | None:
@@ -121,7 +123,7 @@ def summarise(diffs: list[Diff]) -> tuple[Totals, list[FileChange]]:
 
 
 def describe(totals: Totals, files: list[FileChange]) -> str:
-    """For an agent. A name is quoted, since it may hold a line break."""
+    """The summary as text for an agent. File names are quoted, as they may hold line breaks."""
     if not files:
         return "Changes: not tracked." if totals.estimated else "Changes: none."
     count = "1 file" if len(files) == 1 else f"{len(files)} files"

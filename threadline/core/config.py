@@ -25,7 +25,7 @@ class Section(BaseModel):
 
 class Sessions(Section):
     max_warm: Count = 8  # headless processes at once; each holds 150 to 200 MB
-    idle_timeout: Duration = 10 * 60  # then an idle one is closed
+    idle_timeout: Duration = 10 * 60  # then an idle process is closed
 
 
 class Turns(Section):
@@ -48,7 +48,7 @@ class Approvals(Section):
 
 class Notify(Section):
     command: str = ""  # see below
-    patience: Duration = 60  # before it tells of a draft or a dialog that holds a message up
+    patience: Duration = 60  # before a notice that a draft or a dialog holds a message up
 
 
 class Limits(Section):
@@ -62,7 +62,7 @@ class Limits(Section):
 
 
 class Changes(Section):
-    enabled: bool = True  # off, summaries are only estimated
+    enabled: bool = True  # if false, summaries are only estimated
     max_files: Count = 200_000
     max_store_mb: Count = 2000
 
@@ -80,9 +80,9 @@ class Review(Section):
 
 
 class Peers(Section):
-    rate: Count = 3600  # messages an hour from each
-    day_usd: Dollars = 5  # what each may cost in a day
-    max_open: Count = 5000  # unfinished messages from each, and unconfirmed ones to each
+    rate: Count = 3600  # messages an hour from each peer
+    day_usd: Dollars = 5  # what each peer may cost in a day
+    max_open: Count = 5000  # unfinished messages from each peer, and unconfirmed messages to each
     keep: Duration = 7 * 86400  # how long mail waits for an offline peer, or a held message for you
 
 
@@ -119,10 +119,10 @@ Folder = Annotated[str, AfterValidator(_folder)]
 
 
 class A2A(Section):
-    listen: Annotated[str, AfterValidator(_address)] = ""  # HOST:PORT; empty, there is no server
+    listen: Annotated[str, AfterValidator(_address)] = ""  # HOST:PORT; empty for no server
     url: Url = ""  # the address in the cards, if a proxy stands in front
-    root_agent: Name = ""  # whose card is at the root; empty for the oldest that is shared
-    push_networks: list[Network] = []  # private ones that pushes may go to, such as "10.0.0.0/8"
+    root_agent: Name = ""  # the agent whose card is at the root; empty for the oldest shared
+    push_networks: list[Network] = []  # private networks that pushes may go to, as "10.0.0.0/8"
     push_for: Duration = 86400  # how long a push is tried
     day_mb: Count = 500  # of files from each client in a day
 
@@ -138,8 +138,8 @@ class Memory(Section):
     store: Folder = ""  # the folder for the projects' stores; empty for memory/ in the home
     model: str = ""  # for captures; empty for Claude's cheapest
     capture: bool = True  # after each turn
-    min_length: Annotated[int, Field(ge=0)] = 16  # characters in a turn that is worth one
-    peers: list[Name] = []  # those who get recall, and whose turns are captured
+    min_length: Annotated[int, Field(ge=0)] = 16  # characters that a turn needs to be captured
+    peers: list[Name] = []  # the peers who get recall, and whose turns are captured
     patience: Duration = 10  # for Memoir to start, or for a capture before a switch
     time_limit: Duration = 5 * 60  # of one capture
     idle_timeout: Duration = 10 * 60  # then memoir-mcp is closed

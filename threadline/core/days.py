@@ -1,4 +1,4 @@
-"""Days, in the time zone of the process that asks."""
+"""Parses days and finds their bounds, in the time zone of this process."""
 
 import re
 from contextlib import suppress
@@ -18,5 +18,5 @@ def parse_day(text: str) -> date:
 
 
 def midnights(day: date) -> list[float]:
-    """From that of seven days before to that at its end. Not every day has 24 hours."""
+    """Each midnight from seven days before `day` to its end. Not every day has 24 hours."""
     return [datetime.combine(day + timedelta(days=n), time()).timestamp() for n in range(-7, 2)]

@@ -1,7 +1,7 @@
-"""What the model is sent.
+"""Builds the envelopes in which messages and notes are sent to the model.
 
 A body goes in unaltered. It can't close its envelope or open another, because the tag holds the
-input_id's random id, which is drawn after the body was stored.
+input's random id, which is drawn after the body was stored.
 """
 
 import html
@@ -46,13 +46,13 @@ def go_on(input_id: str, *, keeps_text: bool, repeated: bool) -> str:
 
 
 def dropped(input_id: str, messages: list[str]) -> str:
-    """They still stand in the conversation, where they look like work to be done."""
+    """A note about cancelled or failed messages, which still look like work in the conversation."""
     ids = ", ".join(messages)
     return note(input_id, f"Cancelled or failed, so not to be done unless asked again: {ids}.")
 
 
 def history(input_id: str, newest_first: Iterable[Message], limit: int) -> str:
-    """Earlier messages and replies in about `limit` characters. The oldest give way."""
+    """Earlier messages and replies in about `limit` characters. The oldest are cut first."""
     kept: list[str] = []
     cut = False
     for body, fields in (part for message in newest_first for part in _parts(message)):

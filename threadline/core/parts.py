@@ -1,4 +1,4 @@
-"""What a message or an artifact is made of, where it is more than text."""
+"""The parts of a message or an artifact that is more than text: data, links and files."""
 
 import hashlib
 import json
@@ -12,7 +12,7 @@ _PUBLIC = {"text", "data", "url", "path", "filename", "media_type", "metadata"}
 
 
 class Part(BaseModel):
-    """With none of the other four, it is `data`. A file is `raw` until it has a `path`."""
+    """Text, a link, a file or else `data`. A file is in `raw` until it is saved at `path`."""
 
     text: str | None = None
     data: Any = None
@@ -29,6 +29,8 @@ class Part(BaseModel):
 
 
 class Artifact(BaseModel):
+    """A result that an agent delivers besides its reply."""
+
     id: str
     name: str | None = None
     parts: list[Part]
@@ -38,13 +40,13 @@ class Artifact(BaseModel):
 
 
 def stored_name(part: Part) -> str:
-    """With the digest in front, it is never hidden, a path, or a name that a harness obeys."""
+    """A safe file name. The digest in front rules out hidden names and those a harness loads."""
     safe = re.sub(r"[^A-Za-z0-9._-]+", "_", re.split(r"[/\\]", part.filename or "")[-1])
     return f"{hashlib.sha256(part.raw or b'').hexdigest()[:16]}-{safe[-80:] or 'file'}"
 
 
 def as_text(parts: Iterable[Part]) -> str:
-    """For a model. Text and data are as they came."""
+    """The parts as text for a model. Text and data parts are unaltered."""
     return "\n".join(map(_as_text, parts))
 
 
@@ -59,7 +61,7 @@ def _as_text(part: Part) -> str:
 
 
 def with_artifact(artifacts: list[Artifact], new: Artifact, *, append: bool) -> list[Artifact]:
-    """It replaces, or continues, the one with its id."""
+    """Adds `new`, which replaces the artifact with the same id, or extends it if `append`."""
     by_id = {artifact.id: artifact for artifact in artifacts}
     if append and (old := by_id.get(new.id)):
         new = old.model_copy(update={"parts": [*old.parts, *new.parts]})
@@ -67,7 +69,7 @@ def with_artifact(artifacts: list[Artifact], new: Artifact, *, append: bool) -> 
 
 
 def describe_artifacts(artifacts: list[Artifact], *, files: bool = True) -> str:
-    """To follow a reply. On another machine, a file's path would be of no use."""
+    """Text to append to a reply. Turn `files` off for another machine, where paths are useless."""
     placeholder = Part(text="(A file, which stays on the agent's machine.)")
     return "".join(
         f"\n\nArtifact {json.dumps(artifact.name or artifact.id, ensure_ascii=False)}:\n"

@@ -1,4 +1,4 @@
-"""What counts as a message or a name, and how other people's text is made safe to print."""
+"""Validates messages and names, and makes other people's text safe to print."""
 
 import re
 
@@ -7,7 +7,7 @@ from threadline.core.errors import UsageError
 MAX_MESSAGE_BYTES = 1024 * 1024
 MAX_NAME_LENGTH = 64
 
-# Whole CSI and OSC sequences first, so that their parameters don't stay behind as litter.
+# Whole CSI and OSC sequences first, so that their parameters don't stay behind as text.
 _UNPRINTABLE = (
     r"(?:\x1b\[|\x9b)[0-?]*[ -/]*[@-~]"
     r"|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)"
@@ -38,7 +38,7 @@ def check_message(text: str) -> None:
 
 
 def check_name(name: str) -> str:
-    """The name as it is stored: in lower case."""
+    """Validates a name, and returns it as it is stored: in lower case."""
     if not re.fullmatch(rf"(?!-)[A-Za-z0-9_-]{{1,{MAX_NAME_LENGTH}}}", name):
         remedy = f"Use up to {MAX_NAME_LENGTH} letters, digits, _ and -, with no - first."
         raise UsageError("bad_name", f"{one_line(name, 70)!r} can't be a name. {remedy}")
@@ -56,12 +56,12 @@ def is_folder(target: str) -> bool:
 
 
 def printable(text: str) -> str:
-    """The text without anything that a terminal would obey."""
+    """The text without control characters and escape sequences."""
     return re.sub(_UNPRINTABLE, "", text)
 
 
 def spelled_out(text: str) -> str:
-    """For what a person is asked to allow: nothing is dropped, and nothing is invisible."""
+    """Escapes invisible characters, so that a person sees all of what they are asked to allow."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
@@ -71,13 +71,13 @@ def one_line(text: str, width: int) -> str:
 
 
 def excerpt(text: str, length: int) -> str:
-    """Its start and its end."""
+    """Shortens long text to its start and its end."""
     half = max(length // 2, 1)
     return text if len(text) <= length else f"{text[:half]}\n[… left out …]\n{text[-half:]}"
 
 
 def well_formed(text: str) -> str:
-    """JSON can carry half of a surrogate pair; UTF-8, and so the database, can't."""
+    """Replaces lone surrogates, which JSON can carry but UTF-8, and so the database, can't."""
     return re.sub(r"[\ud800-\udfff]", "\ufffd", text)
 
 

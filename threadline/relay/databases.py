@@ -1,4 +1,4 @@
-"""SQLite or PostgreSQL, behind the little that the mailboxes need of either."""
+"""The relay's storage: SQLite or PostgreSQL, behind one small interface."""
 
 import asyncio
 import logging
@@ -33,11 +33,13 @@ class StoreDown(ThreadlineError):
 
 
 class Database(Protocol):
+    """What the mailboxes need from a database."""
+
     def transaction(self, mailbox: str = "") -> AbstractAsyncContextManager[Run]:
-        """With a mailbox, no other such transaction on it runs meanwhile."""
+        """Opens a transaction. Transactions that name the same mailbox run one at a time."""
 
     async def announce(self, run: Run, mailbox: str) -> None:
-        """Wakes its waiters on every relay, when the transaction commits."""
+        """Wakes the mailbox's waiters on every relay, when the transaction commits."""
 
     async def close(self) -> None: ...
 
@@ -55,10 +57,10 @@ async def connect(url: str, wake: Wake) -> Database:
 
 
 class Sqlite:
-    """Nothing in a transaction suspends, so each runs alone."""
+    """Storage for a single relay. A transaction never suspends, so each runs alone."""
 
     def __init__(self, path: str, wake: Wake) -> None:
-        if sqlite3.sqlite_version_info < (3, 35):  # It has no RETURNING.
+        if sqlite3.sqlite_version_info < (3, 35):  # Older versions have no RETURNING.
             found = sqlite3.sqlite_version
             why = f"A relay needs SQLite 3.35 or later, and this Python has {found}."
             raise ThreadlineError("sqlite_too_old", f"{why} Use a newer Python, or PostgreSQL.")
@@ -90,6 +92,8 @@ class Sqlite:
 
 
 class Postgres:
+    """Storage that several relays can share. They announce new mail with LISTEN and NOTIFY."""
+
     def __init__(self, url: str, pool: Any, wake: Wake, errors: _Errors) -> None:
         self._url, self._pool, self._wake, self._errors = url, pool, wake, errors
         self._listener = asyncio.create_task(self._listen())
@@ -143,4 +147,4 @@ class Postgres:
                 if not failing:
                     log.warning("can't listen to PostgreSQL; trying again each second")
                 failing = True
-            await asyncio.sleep(1)  # Also if it connects and is cut off at once.
+            await asyncio.sleep(1)  # Also after a connection that is cut off at once.

@@ -13,14 +13,18 @@ UNUSED_TIMEOUT = 30 * 86400
 
 @dataclass(frozen=True)
 class Limits:
+    """A relay's quotas."""
+
     mailboxes: int = 10_000
     letters: int = 1000  # From one sender in one mailbox, so that no sender can crowd another out.
-    megabytes: int = 64  # Likewise.
+    megabytes: int = 64  # Also from one sender in one mailbox.
     total_megabytes: int = 10_000
     rate: float = 200  # Requests a second for one key, at one relay.
 
 
 class Mailboxes:
+    """Stores each owner's mail, within the quotas."""
+
     def __init__(self, database: Database, limits: Limits) -> None:
         self._db, self._limits = database, limits
         self.counts = {"mailboxes": 0, "letters": 0, "bytes": 0}  # Last sweep's, plus new bytes.
@@ -43,7 +47,7 @@ class Mailboxes:
             return await _require_mailbox(run, key)
 
     async def put(self, key: str, sender: str, mail: list[Letter]) -> int:
-        """All or none. Returns how many weren't there already."""
+        """Stores all the letters or none. Returns how many weren't there already."""
         limits, size, new = self._limits, sum(len(letter.data) for letter in mail), 0
         async with self._db.transaction(key) as run:
             pair = "WHERE mailbox = $1 AND sender = $2"
@@ -69,7 +73,7 @@ class Mailboxes:
         return new
 
     async def take(self, key: str, done: list[str]) -> list[Stored]:
-        """Removes what its owner is done with, and returns the oldest of the rest."""
+        """Deletes the letters whose receipts are in `done`, and returns the oldest of the rest."""
         async with self._db.transaction(key if done else "") as run:
             for receipt in done:
                 await run("DELETE FROM mail WHERE mailbox = $1 AND receipt = $2", key, receipt)
@@ -90,7 +94,7 @@ class Mailboxes:
             await run("SELECT 1 FROM mailboxes LIMIT 1")
 
     async def sweep(self) -> None:
-        """An owner whose mailbox was swept makes it again at the next fetch."""
+        """Deletes old mail and unused mailboxes. An owner registers again at the next fetch."""
         async with self._db.transaction("sweep") as run:
             await run("DELETE FROM mail WHERE at < $1", int(time.time() - MAIL_TIMEOUT))
             unused_since = int((time.time() - UNUSED_TIMEOUT) * 1000)

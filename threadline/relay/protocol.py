@@ -1,4 +1,4 @@
-"""What a relay and its clients agree on. docs/protocol.md describes it."""
+"""The wire format and request signatures that a relay and its clients use: docs/protocol.md."""
 
 import hashlib
 import time
@@ -27,6 +27,8 @@ class Refusal(Exception):
 
 
 class Wire(BaseModel):
+    """The body of a request or a response. Bytes travel as base64."""
+
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
 
@@ -82,13 +84,13 @@ def _signed_bytes(method: str, path: str, at: int, body: bytes) -> bytes:
 
 
 def authorization(private: Ed25519PrivateKey, method: str, path: str, at: int, body: bytes) -> str:
-    """`at` is in milliseconds."""
+    """The Authorization header for a request. `at` is in milliseconds."""
     signature = private.sign(_signed_bytes(method, path, at, body))
     return f"Threadline {key_of(private)} {at} {urlsafe_b64encode(signature).decode()}"
 
 
 def signer(header: str, method: str, path: str, body: bytes) -> tuple[str, int]:
-    """The key that signed the request, and when."""
+    """Checks the Authorization header. Returns the key that signed the request, and when."""
     try:
         _, key, stamp, encoded = header.split(" ")
         at, key = int(stamp[:16]), bytes.fromhex(key).hex()

@@ -90,7 +90,7 @@ class Relay:
         try:
             return _reply(Posted(new=await self._mailboxes.put(key, sender, post.mail)))
         except Refusal as refusal:
-            if refusal.status == 404:  # If the store was wiped, its owner should hear at once.
+            if refusal.status == 404:  # After a database wipe, the owner must register again now.
                 self._waiters.wake(key)
             raise
 
@@ -153,7 +153,7 @@ class Relay:
 async def serve(
     host: str, port: int, url: str, limits: Limits, token: str | None, ready: Callable[[int], None]
 ) -> None:
-    """Until a signal."""
+    """Runs a relay until SIGTERM or SIGINT."""
     waiters, stopping = Waiters(), asyncio.Event()
     database = await databases.connect(url, waiters.wake)
     relay = Relay(Mailboxes(database, limits), waiters, limits.rate, token)

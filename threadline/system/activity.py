@@ -1,4 +1,4 @@
-"""Measures whether the commands that a process has started are at work."""
+"""Measures whether the commands that a process has started are busy."""
 
 from contextlib import suppress
 from typing import NamedTuple
@@ -15,7 +15,7 @@ class Activity(NamedTuple):
 
 
 def activity_below(pid: int, started_after: float) -> Activity:
-    """Adds up the descendants that started after that time. Blocks while it lists processes."""
+    """Sums the activity of the descendants that started after that time. This call blocks."""
     cpu_seconds, listening = 0.0, False
     for process in descendants(pid):
         with suppress(*UNREADABLE, RuntimeError):

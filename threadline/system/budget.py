@@ -1,4 +1,4 @@
-"""Bounds the processor time that someone else's text or pattern can take."""
+"""Limits the CPU time that untrusted text or an untrusted pattern can take."""
 
 import signal
 from collections.abc import Callable
@@ -10,13 +10,13 @@ _REPEAT_INTERVAL = 0.05  # An exception that lands in a finalizer is ignored, so
 
 
 class _BudgetExceeded(BaseException):
-    """Not an Exception, which a library might catch."""
+    """Interrupts the work. It isn't an `Exception`, which a library might catch."""
 
 
 def within_budget(work: Callable[[], T], seconds: float = 0.4) -> T | None:
-    """Only a signal stops a regular expression that has run away, and only on the main thread.
+    """Returns the result of `work`, or None after `seconds` of CPU time, whatever the load.
 
-    The seconds are the processor's, so that a busy machine changes no result.
+    Call this on the main thread: only a signal stops a runaway regular expression.
     """
     working = True
 

@@ -1,7 +1,7 @@
-"""Remembers which processes each agent has started, for those whose mark can't be read.
+"""Records which processes each agent starts, in case their environment can't be read later.
 
 A command's shell has a Unix session of its own, and is handed to init when the agent dies. If its
-environment is hidden too, nothing then ties it to the agent but what was seen beforehand.
+environment is hidden too, only this record ties the shell to the agent.
 """
 
 import os
@@ -28,14 +28,14 @@ class _Member:
 
 
 class DescendantTracker:
-    """Lists the pids from a thread while any agent is followed, and reads only the new ones."""
+    """Maps processes to the agents that started them. A thread scans for new pids periodically."""
 
     def __init__(self) -> None:
         self._agents: list[Process] = []
         self._scanning = False
         self._lock = threading.Lock()  # Guards the two fields above.
         self._members: dict[int, _Member] = {}
-        # A session holds only descendants of the process that began it, and has that one's pid.
+        # A session holds only descendants of the process that began it, whose pid is its id.
         self._sessions: dict[int, Process] = {}
 
     def follow(self, agent: Process) -> None:
@@ -74,7 +74,7 @@ class DescendantTracker:
             return set(self._agents)
 
     def _scan(self, agents: set[Process], seen: set[int]) -> set[int]:
-        """Returns the pids that needn't be read again."""
+        """Records the agents' new descendants. Returns the pids that needn't be read again."""
         pids = set(psutil.pids())
         members = {pid: member for pid, member in self._members.items() if member.agent in agents}
         members |= {agent.pid: _Member(agent, agent.started) for agent in agents}
@@ -89,7 +89,7 @@ class DescendantTracker:
         while found := [pid for pid, row in new.items() if row[1] in members or row[2] in sessions]:
             for pid in found:
                 process, parent, session, started = new.pop(pid)
-                # A daemon that an agent's command starts drops the mark, so as to outlive it.
+                # A daemon that an agent's command starts drops MARK, to outlive the agent.
                 if (variables := environment(process)) and MARK not in variables:
                     continue
                 agent = members[parent].agent if parent in members else sessions[session]

@@ -1,4 +1,4 @@
-"""What of a shell's environment belongs to the user, and what only to that shell."""
+"""Prepares environment variables for agents, and finds folders and programs through them."""
 
 import base64
 import json
@@ -70,7 +70,7 @@ def without_shell(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def settings_folder(env: Mapping[str, str], variable: str, name: str) -> str:
-    """The one that the variable names, or else the one of that name in the user's home."""
+    """The folder that `variable` names, or else the folder `name` in the user's home."""
     default = os.path.join(env.get("HOME") or os.path.expanduser("~"), name)
     return os.path.realpath(env.get(variable) or default)
 

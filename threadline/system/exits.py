@@ -1,4 +1,4 @@
-"""Notices when a process ends: from the kernel where it can tell us, and by polling elsewhere."""
+"""Notices when a process ends: through the kernel where possible, and otherwise by polling."""
 
 import asyncio
 import os
@@ -14,7 +14,7 @@ _SYS_PIDFD_OPEN = 434  # The number is the same on x86, Arm, POWER, RISC-V and s
 
 
 class ExitWatch:
-    """Calls back once when the process has ended, unless it is closed first."""
+    """Calls back once when the process has ended, unless the watch is closed first."""
 
     def __init__(self, pid: int, is_alive: Callable[[], bool], callback: Callable[[], object]):
         self._loop = asyncio.get_running_loop()
@@ -24,7 +24,7 @@ class ExitWatch:
         try:
             self._fd = _exit_descriptor(pid)
             self._loop.add_reader(self._fd, self._poll)
-        except OSError:  # It has gone already, the kernel refuses, or no descriptor is left.
+        except OSError:  # The process is gone, the kernel refuses, or no descriptor is left.
             self._timer = self._loop.call_soon(self._poll)
 
     def close(self) -> None:
@@ -36,10 +36,10 @@ class ExitWatch:
         self._timer = self._fd = None
 
     def _poll(self) -> None:
-        """Also follows the kernel's notice, which macOS sends before the process looks dead."""
+        """Checks until the process is dead. On macOS the kernel's notice comes before that."""
         self.close()
         alive = True
-        with suppress(psutil.Error, OSError):  # A failure to look is no proof of an exit.
+        with suppress(psutil.Error, OSError):  # A failed check is no proof of an exit.
             alive = self._is_alive()
         if alive:
             self._timer = self._loop.call_later(POLL_INTERVAL, self._poll)
@@ -61,7 +61,7 @@ def _exit_descriptor(pid: int) -> int:
 
 
 def _pidfd_by_syscall(pid: int) -> int:
-    """For conda-forge's and uv's Python, which are built against headers older than the call."""
+    """Stands in for `os.pidfd_open`, which conda-forge's and uv's builds of Python lack."""
     try:
         import ctypes
     except ImportError as error:  # A Python that was built without libffi.

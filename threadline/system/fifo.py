@@ -1,4 +1,4 @@
-"""Writing to a FIFO without blocking the event loop."""
+"""Writes to a FIFO without blocking the event loop."""
 
 import asyncio
 import errno
@@ -18,7 +18,7 @@ class StuckError(ThreadlineError):
 
 
 async def write_fifo(path: Path, data: bytes) -> None:
-    """Returns quietly if the reader has gone, since its exit is noticed by other means."""
+    """Writes all of `data`. A reader that has gone is no error: its exit is noticed elsewhere."""
     try:
         with open(os.open(path, os.O_WRONLY | os.O_NONBLOCK), "wb", buffering=0) as fifo:
             rest = memoryview(data)

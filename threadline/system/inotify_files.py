@@ -58,7 +58,7 @@ class InotifyFiles(events.FileSystemEventHandler):
             self._loop.call_soon_threadsafe(self._changed, path)
 
     def _folder_deleted(self, folder: Path) -> None:
-        """A new folder can get the old one's inode number, so `add` alone wouldn't notice."""
+        """Drops the watch. A new folder can reuse the inode number, so `add` wouldn't notice."""
         if folder in self._folders:
             self._unschedule(folder)
             for file in [file for file in self._files if file.parent == folder]:

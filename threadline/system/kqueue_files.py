@@ -24,7 +24,7 @@ _MAX_EVENTS = 256  # For one read. The queue stays readable if it has more.
 
 
 class KqueueFiles:
-    """Holds one descriptor for each file, and one for its folder, to see a new file appear."""
+    """Watches files with a descriptor for each, and one for its folder to see a new file appear."""
 
     def __init__(self, changed: Callable[[Path], None]) -> None:
         self._loop, self._changed = asyncio.get_running_loop(), changed
@@ -64,7 +64,7 @@ class KqueueFiles:
                 self._changed(file)
 
     def _open(self, path: Path) -> bool:
-        """Watches what the path names now. Returns False if that is watched already."""
+        """Watches the file that is at the path. Returns False if that file is watched already."""
         if path in self._descriptors:
             if _is_same_file(path, self._descriptors[path]):
                 return False

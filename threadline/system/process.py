@@ -1,4 +1,7 @@
-"""Processes, known by pid and start time and never by name. None is killed on a doubt."""
+"""Finds, follows and ends processes, which are identified by pid and start time, never by name.
+
+A process's mark is the launch id in its environment. A process of doubtful origin is never killed.
+"""
 
 import asyncio
 import math
@@ -49,19 +52,19 @@ def identify(
 
 
 def started_since(process: psutil.Process, moment: float) -> bool:
-    """Whether the process began at about that time or later, by the clock as it stands now."""
+    """Whether the process began at about that time or later, by the current clock."""
     return _earliest_start(process) > moment - _CLOCK_TOLERANCE
 
 
 def _earliest_start(process: psutil.Process) -> float:
-    """The start by the clock as it stands now. Of two possible times, this is the earlier."""
+    """The start time by the current clock. If the clock was set, the earlier possible time."""
     if sys.platform == "darwin":
         return table.start_time(process) + min(table.clock_change(), 0)
     return table.start_time(process) + psutil.boot_time()
 
 
 def _runs_launch(process: psutil.Process, launch: str) -> bool:
-    """Before the launch script has set the mark, the script's path names the launch."""
+    """Whether the process runs the launch. Until the mark is set, its script's path shows that."""
     return _mark(process) == launch or any(launch in word for word in table.arguments(process))
 
 
@@ -106,7 +109,7 @@ def descends_from(pid: int, ancestor: int) -> bool:
 
 
 def launch_of(pid: int, agents: Mapping[str, Process | None]) -> str | None:
-    """Which of these launches the process belongs to, going by its nearest ancestor that tells.
+    """Which of these launches the process belongs to, by its nearest ancestor of known origin.
 
     Raises NoSuchProcess if the process ends before that is known.
     """
@@ -121,9 +124,9 @@ def launch_of(pid: int, agents: Mapping[str, Process | None]) -> str | None:
 
 
 def on_exit(pid: int, callback: Callable[[], object]) -> Callable[[], None]:
-    """Follows an agent, and calls back once when it ends. Returns the way to stop.
+    """Follows an agent, and calls back once when it ends. Returns a function that stops following.
 
-    What the agent starts meanwhile is remembered for `reap`, so stop only after that.
+    The agent's descendants are recorded meanwhile for `reap`, so stop only after `reap` has run.
     """
     agent = identify(pid, math.inf)
     if agent is None:
@@ -139,7 +142,7 @@ def on_exit(pid: int, callback: Callable[[], object]) -> Callable[[], None]:
 
 
 def marked(mark: str) -> Process | None:
-    """The process that was given this mark, and not one that inherited it."""
+    """The process that was given this mark, as opposed to those that inherited it."""
     found = {process.pid: process for process in table.all_processes() if _mark(process) == mark}
     roots = []
     for process in found.values():
@@ -150,7 +153,7 @@ def marked(mark: str) -> Process | None:
 
 
 async def ended(known: Process, timeout: float) -> bool:
-    """Waits up to that many seconds for the process to end, and says whether it has."""
+    """Waits up to `timeout` seconds for the process to end, and says whether it has."""
     if is_alive(known):
         exited = asyncio.Event()
         watch = ExitWatch(known.pid, lambda: is_alive(known), exited.set)
@@ -166,7 +169,7 @@ def ask_to_end(known: Process) -> None:
 
 
 async def terminate(known: Process, *, with_children: bool) -> None:
-    """Returns once the process is gone."""
+    """Sends SIGTERM, then SIGKILL if needed. Returns once the process is gone."""
     if (process := _find(known)) is None:
         return
     children = table.descendants(known.pid) if with_children else []
@@ -180,7 +183,7 @@ async def terminate(known: Process, *, with_children: bool) -> None:
 def reap(group: int, launch: str, started_after: float | None) -> None:
     """Kills what a dead agent left: its process group, and whatever it started after that time.
 
-    Each must be shown to be the launch's, so a reused id harms no stranger.
+    Each process must be proven to belong to the launch, so that a reused pid harms no other.
     """
     if (leader := table.running(group)) and _mark(leader) == launch:
         return  # The agent was taken for dead by mistake.
@@ -204,7 +207,7 @@ def _belongs_to(process: psutil.Process, launch: str) -> bool:
 
 
 def _was_left_by(process: psutil.Process, agent: int, launch: str, proven: set[int]) -> bool:
-    """The nearest environment that can be read decides, unless the descent is known before it."""
+    """Decides by the nearest ancestor whose environment is readable or whose origin is known."""
     with suppress(*UNREADABLE):
         for relative in table.ancestry(process.pid):
             if variables := table.environment(relative):
@@ -217,7 +220,7 @@ def _was_left_by(process: psutil.Process, agent: int, launch: str, proven: set[i
 
 
 def reap_orphans(agent: int, launch: str, programs: set[str]) -> None:
-    """Kills the copies of those programs that a living agent has started and lost."""
+    """Kills instances of `programs` that a live agent started but that have left its tree."""
     for process in table.all_processes():
         with suppress(*UNREADABLE):
             named = programs.intersection(map(os.path.basename, table.arguments(process)[:1]))

@@ -31,7 +31,7 @@ def clock_change() -> float:
 
 
 def start_time(process: psutil.Process) -> float:
-    """The kernel's own record, which never changes.
+    """The start time as the kernel recorded it, which never changes.
 
     Linux counts the seconds since boot. macOS keeps what the clock showed at the start.
     """
@@ -40,7 +40,7 @@ def start_time(process: psutil.Process) -> float:
 
 
 def running(pid: int) -> psutil.Process | None:
-    """Only proof of absence gives None. Any other failure raises: unknown isn't dead."""
+    """The live process, or None if it is certainly gone. Any other failure to look raises."""
     with suppress(psutil.NoSuchProcess):
         process = psutil.Process(pid)
         return None if process.status() == psutil.STATUS_ZOMBIE else process
@@ -54,14 +54,14 @@ def all_processes() -> Iterator[psutil.Process]:
 
 
 def environment(process: psutil.Process) -> dict[str, str]:
-    """Empty if it is hidden, as macOS hides that of its own programs, such as /bin/zsh."""
+    """The environment, or nothing if it is hidden, as it is for macOS's own programs like zsh."""
     with suppress(*UNREADABLE):
         return process.environ()
     return {}
 
 
 def arguments(process: psutil.Process) -> list[str]:
-    """Empty if they can't be read."""
+    """The command line, or nothing if it can't be read."""
     with suppress(*UNREADABLE):
         return process.cmdline()
     return []

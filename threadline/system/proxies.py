@@ -1,4 +1,4 @@
-"""The environment's proxy. aiohttp's own `trust_env` would also send ~/.netrc to any host."""
+"""Finds the environment's proxy. aiohttp's `trust_env` would also send ~/.netrc to any host."""
 
 import ipaddress
 import socket

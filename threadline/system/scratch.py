@@ -9,7 +9,7 @@ from threadline.home import Home
 
 
 def directory() -> tempfile.TemporaryDirectory[str]:
-    """A private folder, in the first place that can hold one now."""
+    """Creates a private folder in TMPDIR, /tmp or Threadline's home: the first that works."""
     problems = []
     for place in filter(None, (os.environ.get("TMPDIR"), "/tmp", Home().path)):
         try:

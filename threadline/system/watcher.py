@@ -1,4 +1,4 @@
-"""Wakes whoever cares about a file when it changes."""
+"""Calls back when a file changes, on Linux and macOS."""
 
 import logging
 import sys
@@ -24,14 +24,14 @@ class Watcher:
         self._warned = False
 
     def watch(self, files: Iterable[Path], wake: Wake) -> bool:
-        """False if some change may go unreported, so that the caller has to keep looking."""
+        """Calls `wake` on each change. Returns False if the caller must poll too, to miss none."""
         complete = True
         for file in files:
             self._wakes[file] = wake
             try:
                 if self._files.add(file):
-                    wake()  # It may have changed before the watch began.
-            except (FileNotFoundError, NotADirectoryError):  # Its folder is missing.
+                    wake()  # The file may have changed before the watch began.
+            except (FileNotFoundError, NotADirectoryError):  # The file's folder is missing.
                 complete = False
             except OSError as error:
                 if not self._warned:

@@ -31,18 +31,18 @@ async def open_pane(socket: str, name: str, label: str, command: list[str]) -> N
     """Runs the command in a session of its own, with no shell behind it."""
     await run(
         socket,
-        # A server that left with its last pane could race with the next launch.
+        # A server that exits with its last pane could race with the next launch.
         ("set-option", "-s", "exit-empty", "off"),
         ("set-option", "-s", "escape-time", "10"),
         ("set-option", "-s", "focus-events", "on"),
-        ("set-option", "-g", "remain-on-exit", "failed"),  # So that its last words can be read.
+        ("set-option", "-g", "remain-on-exit", "failed"),  # Keeps a failure's output readable.
         ("set-option", "-g", "status-format[0]", _FOOTER),
         ("new-session", "-d", "-s", name, "-n", label, *_SIZE, "-c", "/", *command),
     )
 
 
 async def remove_dead_panes(socket: str, keep: Callable[[str], bool]) -> None:
-    """All but those in sessions whose names are kept."""
+    """Removes dead panes, except in the sessions whose names `keep` accepts."""
     fields = "#{pane_dead} #{pane_id} #{session_name}"
     for line in await run(socket, ("list-panes", "-a", "-F", fields)):
         if (dead := re.fullmatch(r"1 (%\d+) (.*)", line)) and not keep(dead[2]):
@@ -73,9 +73,11 @@ async def remove_dead(pane: Pane, pid: int) -> str:
 
 @dataclass(frozen=True)
 class View:
+    """What a pane shows, and whether it is safe to type there."""
+
     lines: list[str]  # With their colour codes.
     obstacle: Reason | None  # Why a key wouldn't reach this pane, or not only this one.
-    key_at: float
+    key_at: float  # When a person last pressed a key there, or 0 if nobody is attached.
 
 
 class Keyboard:
@@ -91,7 +93,7 @@ class Keyboard:
             ("capture-pane", "-p", "-e", "-t", self._pane.id),
         )
         if not re.fullmatch(r"\d+,\d+(,[01]){3}", header):
-            raise TmuxError("its answer about the session's pane can't be read")
+            raise TmuxError("its description of the session's pane can't be read")
         owner, key_at, *flags = header.split(",")
         if not descends_from(self._process.pid, int(owner)):
             raise TmuxError("the session's pane now holds another program")
@@ -99,7 +101,7 @@ class Keyboard:
         return View(lines, next(blockers, None), float(key_at))
 
     async def paste(self, line: str) -> None:
-        buffer = f"threadline-{secrets.token_hex(4)}"  # Its own, since pastes run side by side.
+        buffer = f"threadline-{secrets.token_hex(4)}"  # Unique, since pastes run concurrently.
         await self._run(
             ("set-buffer", "-b", buffer, "--", line),
             ("paste-buffer", "-p", "-d", "-b", buffer, "-t", self._pane.id),

@@ -24,8 +24,8 @@ INSTALL = "Install it with: " + (
 COMMAND_TIMEOUT = 8
 STOPPED_CHECK_INTERVAL = 0.5
 
-# A server that was stopped later runs the commands of clients that gave up on it, and a key must
-# not be pressed that late. The client reads this file for the server, so nothing runs without it.
+# A stopped server, once continued, runs the commands of clients that gave up, and a key must not be
+# pressed that late. The client reads this file for the server, so nothing runs if the client left.
 _REQUIRE_LIVE_CLIENT = ("source-file", os.devnull)
 
 # Separate from asyncio's few threads, which calls to a server that hangs would use up.
@@ -60,7 +60,7 @@ def version(program: str) -> str:
 
 @lru_cache(maxsize=4)
 def _version(program: str, changed_at: float) -> str:
-    with suppress(subprocess.TimeoutExpired):  # Remembered too: `accept` mustn't wait again.
+    with suppress(subprocess.TimeoutExpired):  # Cached too, so that `accept` waits only once.
         argv = [program, "-V"]
         done = subprocess.run(argv, input=b"", capture_output=True, timeout=COMMAND_TIMEOUT)
         return done.stdout.decode(errors="replace").strip()
@@ -104,12 +104,12 @@ def _call(socket: str, argv: list[str]) -> str:
 
 
 def _check_slow_server(socket: str, deadline: float) -> None:
-    """Raises if there is no point in waiting longer."""
+    """Raises if the server is stopped by a signal, or if the deadline has passed."""
     if server := _find_server(socket):
         _slow_servers[socket] = server
     _require_not_stopped(socket)
     if time.monotonic() > deadline:
-        remedy = f"If that lasts, end it and its agents: kill -KILL {server.pid}" if server else ""
+        remedy = f"To end the server and its agents: kill -KILL {server.pid}" if server else ""
         why = f"its server at {socket} didn't answer in {COMMAND_TIMEOUT} seconds"
         raise TmuxError(why, remedy)
 
@@ -134,7 +134,7 @@ def _restore_socket(socket: str) -> None:
 
 
 def _find_server(socket: str) -> psutil.Process | None:
-    """A server that we started keeps our arguments, and unlike a client it leads a session."""
+    """Finds our server by its arguments. Unlike a client, a server leads a Unix session."""
     for pid in sorted(psutil.pids(), reverse=True):
         with suppress(*UNREADABLE):
             found = psutil.Process(pid)
