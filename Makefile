@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-platforms bench soak lint docs setup
+.PHONY: demo test test-fast test-platforms bench soak lint docs setup
 
 demo: setup
 	@$(BIN)/python -m integration.demo
@@ -9,6 +9,9 @@ demo: setup
 test: setup integration/node_modules/installed .venv-memoir/installed
 	@sh integration/system-packages.sh postgresql chromium
 	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+
+test-fast: .venv/installed
+	$(BIN)/pytest -n 2 --dist worksteal tests $(ARGS)
 
 test-platforms: setup
 	@command -v micromamba >/dev/null || { \

@@ -56,6 +56,7 @@ def test_a_threads_status(world, store, states, fields, status):
     add_thread(store, "t", **fields)
     for number, state in enumerate(states):
         store.messages.add(message(id=f"m{number}", state=state))
+    store.threads.change("t", archived=fields.get("archived", False))
     assert world.client.show("t")["status"] == status
 
 

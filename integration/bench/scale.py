@@ -52,7 +52,8 @@ def fill(world, threads):
     with closing(sqlite3.connect(world.home / "threadline.db")) as db, db:
         db.executescript("PRAGMA synchronous = OFF; PRAGMA cache_size = -500000")
         copy("threads", about)
-        copy("resume_entries", ({"thread": one, "live": 0, "entry": "{}"} for one in ids))
+        stopped = {"live": 0, "entry": "{}", "work": "{}"}
+        copy("resume_entries", ({"thread": one, **stopped} for one in ids))
         [trigger] = db.execute("SELECT sql FROM sqlite_schema WHERE name = 'message_added'")
         db.execute("DROP TRIGGER message_added")  # Indexing them all at once is far quicker.
         copy("messages", said)

@@ -13,7 +13,6 @@ from threadline.core.text import one_line
 from threadline.router import replies
 from threadline.router.accept import Send
 from threadline.router.permissions import Caller
-from threadline.router.policy.waits import settled
 from threadline.router.service import Router
 from threadline.router.targets import find_message, find_thread
 
@@ -64,7 +63,7 @@ class Waiting(Tool):
         if self.wait:
             message = await router.wait(caller.id, message.id, self.timeout)
         thread = find_thread(store, message.thread)
-        if not settled(message):
+        if not message.settled:
             shown = views.receipt(store, message, thread, store.states.work(thread.id))
             state = "in progress" if message.kind == "task" else message.state
             why = f" {shown['waiting_on']['message']}" if shown["waiting_on"] else ""

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from threadline.core.changes import Totals
 from threadline.core.errors import ThreadlineError, UsageError
 from threadline.core.parts import Artifact, Part
-from threadline.core.states import Route, State
+from threadline.core.states import FINAL, Route, State
 
 Access = Literal["read", "edit", "full"]
 
@@ -199,6 +199,11 @@ class Message(BaseModel):
     metadata: dict[str, Any] | None = None
     reply: str | None = None
     text: str
+
+    @property
+    def settled(self) -> bool:
+        """Whether the message has ended, and nothing more is to go back to its sender."""
+        return self.state in FINAL and not self.awaited
 
 
 class Remark(BaseModel):

@@ -12,7 +12,6 @@ from threadline.core.errors import ThreadlineError
 from threadline.core.models import Message, Reason, Thread
 from threadline.core.states import FINAL
 from threadline.router.accept import Send
-from threadline.router.policy.waits import settled
 from threadline.router.replies import outcome
 from threadline.router.service import Router
 from threadline.router.targets import find_approval
@@ -98,7 +97,7 @@ class MessageRoutes:
             message = await self._router.wait(asker.id, message.id)
         except ThreadlineError as error:
             return [{"error": Reason.of(error)}]
-        if not settled(message):
+        if not message.settled:
             return [] if self._router.leaving.is_set() else [{"timeout": True}]
         shown = self._views.receipt(message.id)
         shown["reply"] = outcome(self._store, message) if message.kind == "task" else message.reply

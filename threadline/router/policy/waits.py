@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 
 from threadline.core.errors import ThreadlineError
 from threadline.core.models import Message, Reason, Thread
-from threadline.core.states import FINAL
 from threadline.harness.registry import Harnesses
 from threadline.router.config_file import CurrentConfig
 from threadline.router.controller import ThreadController
@@ -16,10 +15,6 @@ from threadline.router.policy.seen import drop_seen
 from threadline.router.pool import WorkerPool
 from threadline.router.targets import find_message
 from threadline.store.store import Store
-
-
-def settled(message: Message) -> bool:
-    return message.state in FINAL and not message.awaited
 
 
 @dataclass
@@ -42,7 +37,7 @@ class Waits:
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(limit if timeout is None else min(timeout, limit)):
-                    while not settled(message := find_message(self._store, message_id)):
+                    while not (message := find_message(self._store, message_id)).settled:
                         if self._leaving.is_set():
                             break
                         if self._needs(message, asker, set()):
@@ -80,7 +75,7 @@ class Waits:
         thread = controller.thread
         harness = self._harnesses[thread.profile.harness]
         in_doubt = drop_seen(self._store, harness, thread.id, controller.entry)
-        return (in_doubt and running) or any(map(settled, self._awaited(thread.id)))
+        return (in_doubt and running) or any(one.settled for one in self._awaited(thread.id))
 
     def _count_as_received(self, asked: Message) -> None:
         if (
@@ -95,7 +90,7 @@ class Waits:
 
     def _needs(self, message: Message, asker: str, seen: set[str]) -> bool:
         """Whether the message can't be settled until the asker's turn has ended."""
-        if settled(message) or message.id in seen:
+        if message.settled or message.id in seen:
             return False
         seen = {*seen, message.id}
         reason = self._store.states.work(message.thread).waiting_on
