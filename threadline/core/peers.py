@@ -1,4 +1,4 @@
-"""Peers, invitations and outside agents, as they are stored."""
+"""Peers and invitations, as they are stored."""
 
 from typing import Literal
 
@@ -21,15 +21,6 @@ class Invitation(BaseModel):
     ticket: str  # The public half of the key that its code stands for.
     trust: Trust
     expires_at: float
-
-
-class A2AAgent(BaseModel):
-    """An A2A agent that the owner has added."""
-
-    name: str
-    url: str
-    token: str | None = None
-    origin: str = ""  # Of the endpoint that its card named then.
 
 
 class Peer(BaseModel):

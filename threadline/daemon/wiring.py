@@ -11,6 +11,7 @@ from threadline.api.thread_views import ThreadViews
 from threadline.api.toolsets import Toolsets
 from threadline.daemon.jobs import Jobs
 from threadline.daemon.routes import DaemonRoutes
+from threadline.features.a2a.feature import A2AFeature
 from threadline.features.notify import Notifier
 from threadline.features.titles import Titles
 from threadline.harness.registry import Harnesses
@@ -39,7 +40,7 @@ class App:
         features: list[Feature] = [auth, Notifier(router), Titles(router)]
         # PEERS: features.append(PeersFeature(router, db))
 
-        # A2A: features.append(A2AFeature(router, db))
+        features.append(A2AFeature(router, db))
 
         # REVIEW: features.append(review := ReviewFeature(router, db, auth.url))
 

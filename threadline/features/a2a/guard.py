@@ -2,11 +2,12 @@
 
 import errno
 import socket
+from collections.abc import Callable
 from ipaddress import ip_address, ip_network
 
 import aiohttp
 
-from threadline.router.hub import Hub
+from threadline.core.config import Config
 
 
 def allowed(host: str, networks: list[str]) -> bool:
@@ -19,12 +20,12 @@ def allowed(host: str, networks: list[str]) -> bool:
     return address.is_global and not (address.is_multicast or address.is_reserved)
 
 
-def session(hub: Hub) -> aiohttp.ClientSession:
+def session(config: Callable[[], Config]) -> aiohttp.ClientSession:
     """It checks each address as it connects, so no name or redirect can lead around the check."""
 
     def open_socket(info: aiohttp.AddrInfoType) -> socket.socket:
         family, kind, protocol, _, address = info
-        if not allowed(address[0], hub.config.a2a.push_networks):
+        if not allowed(address[0], config().a2a.push_networks):
             raise OSError(errno.EACCES, "a private address")
         return socket.socket(family, kind, protocol)
 

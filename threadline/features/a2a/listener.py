@@ -10,6 +10,7 @@ from aiohttp import web
 from threadline.core.models import Reason
 from threadline.features.a2a.pushes import Pusher
 from threadline.features.a2a.server import Server
+from threadline.features.a2a.store import A2AStore
 from threadline.router.service import Router
 
 log = logging.getLogger(__name__)
@@ -21,15 +22,15 @@ _http_log.disabled = True  # Anyone can send bad HTTP, and mustn't be able to fl
 
 
 class Listener:
-    def __init__(self, router: Router) -> None:
-        self._router, self._hub = router, router.hub
+    def __init__(self, router: Router, store: A2AStore) -> None:
+        self._router, self._store = router, store
         self._address = ""
         self._open, self._changing = AsyncExitStack(), asyncio.Lock()
         self.problem: Reason | None = None
 
     @property
     def url(self) -> str | None:
-        config = self._hub.config.a2a
+        config = self._router.config.a2a
         return (config.url or f"http://{config.listen}") if config.listen else None
 
     async def run(self) -> None:
@@ -38,8 +39,8 @@ class Listener:
             while True:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(RETRY if self.problem else None):
-                        await self._hub.reconfigured.wait()
-                self._hub.reconfigured.clear()
+                        await self._router.config_changed.wait()
+                self._router.config_changed.clear()
                 await self.sync()
         finally:
             self._address = ""  # So that this job listens again if it is restarted.
@@ -47,7 +48,7 @@ class Listener:
 
     async def sync(self) -> None:
         async with self._changing:
-            if (wanted := self._hub.config.a2a.listen) == self._address and not self.problem:
+            if (wanted := self._router.config.a2a.listen) == self._address and not self.problem:
                 return
             await self._open.aclose()
             self._address, had_problem, self.problem = wanted, self.problem, None
@@ -64,10 +65,10 @@ class Listener:
                     log.warning(why)
 
     async def _listen(self, address: str) -> None:
-        pusher = Pusher(self._hub)
+        pusher = Pusher(self._router, self._store)
         self._open.push_async_callback(pusher.close)
         runner = web.AppRunner(
-            Server(self._router, pusher).app,
+            Server(self._router, self._store, pusher).app,
             access_log=None,
             logger=_http_log,
             handler_cancellation=True,

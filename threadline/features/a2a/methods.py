@@ -32,7 +32,7 @@ METHODS = [
         "message/stream",
     ),
     Method("GetTask", f"GET {_TASK}", wire.OfTask, Service.get, "tasks/get", legacy.task),
-    Method("ListTasks", "GET /tasks", wire.ListTasks, Service.list),
+    Method("ListTasks", "GET /tasks", wire.ListTasks, Service.list_tasks),
     Method(
         "CancelTask",
         f"POST {_TASK}:cancel",

@@ -11,16 +11,15 @@ import aiohttp
 
 from threadline.core.durations import format_duration
 from threadline.core.models import OWNER, Message, Reason
-from threadline.core.peers import A2AAgent
 from threadline.core.states import FINAL, State, way_to
 from threadline.core.text import one_line
 from threadline.core.turn import Ending, cancelled, failed
-from threadline.core.work import OutboundTask
 from threadline.features.a2a import outcomes, wire
+from threadline.features.a2a.models import A2AAgent, OutboundTask
 from threadline.features.a2a.outcomes import Outcome
 from threadline.features.a2a.remote import Remote, Trouble
-from threadline.router import attachments
-from threadline.router.hub import Hub
+from threadline.features.a2a.store import A2AStore
+from threadline.router.service import Router
 
 OBEY = 15  # Seconds for the agent to heed a cancel.
 FIRST_PAUSE, LONGEST_PAUSE = 0.05, 5.0
@@ -36,15 +35,22 @@ def not_added(url: str) -> Reason:
 
 
 class Runner:
-    def __init__(self, hub: Hub, http: aiohttp.ClientSession, url: str, message: Message) -> None:
-        self._hub, self._store, self._url = hub, hub.store, url
+    def __init__(
+        self,
+        router: Router,
+        store: A2AStore,
+        http: aiohttp.ClientSession,
+        url: str,
+        message: Message,
+    ) -> None:
+        self._router, self._store, self._url = router, store, url
         self._remote = Remote(http, A2AAgent(name="", url=url))
         self._id, self._thread = message.id, message.thread
         self._limit = asyncio.Timeout(None)
         self._hurried, self._told_to_cancel = asyncio.Event(), False
 
     async def run(self) -> None:
-        limit = self._hub.config.turns.time_limit
+        limit = self._router.config.turns.time_limit
         try:
             async with self._limit:
                 self._allow(OBEY if self._errand.cancel == self._id else limit)
@@ -67,11 +73,11 @@ class Runner:
     @property
     def _message(self) -> Message:
         gone = Message(id="", thread="", sender="", text="", created_at=0, updated_at=0)
-        return self._store.message(self._id) or gone.model_copy(update={"state": "cancelled"})
+        return self._store.messages.get(self._id) or gone.model_copy(update={"state": "cancelled"})
 
     @property
     def _errand(self) -> OutboundTask:
-        return self._store.entry(self._thread).errand or OutboundTask()
+        return self._store.outbound_task(self._thread)
 
     async def _give_up(self, limit: str) -> Ending:
         errand = self._errand
@@ -137,7 +143,7 @@ class Runner:
         except Trouble as trouble:
             if not trouble.untouched:
                 raise
-            self._store.move(self._id, "queued")
+            self._store.messages.move(self._id, "queued")
             if errand.task and trouble.reason in _LAPSED:
                 return self._note(task=None, seen=[])  # Its question has lapsed.
             raise
@@ -195,26 +201,22 @@ class Runner:
             self._close(Outcome(failed("outcome_unknown", why)))
 
     def _note(self, **fields: object) -> None:
-        with self._hub.pool.changing(self._thread) as controller:
-            controller.entry.errand = (controller.entry.errand or OutboundTask()).model_copy(
-                update=fields
-            )
+        self._store.change_outbound_task(self._thread, **fields)
 
     def _move(self, state: State | None, waiting_on: Reason | None) -> None:
         message = self._message
         if (state or message.state, waiting_on) != (message.state, message.waiting_on):
             with self._store.transaction():
-                self._store.move(self._id, state or message.state, waiting_on=waiting_on)
+                self._store.messages.move(self._id, state or message.state, waiting_on=waiting_on)
                 self._store.touch(self._thread)
 
     def _close(self, outcome: Outcome) -> None:
-        with self._hub.pool.changing(self._thread) as controller:
-            errand = controller.entry.errand
-            if errand and not outcome.ending.needs_input and self._message.state != "queued":
-                errand.task, errand.seen = None, []
+        with self._store.transaction():
+            if not outcome.ending.needs_input and self._message.state != "queued":
+                self._note(task=None, seen=[])
             for one in outcome.artifacts:
-                one.parts = attachments.keep(self._hub, self._thread, one.parts)
-            self._store.update("messages", self._id, {"artifacts": outcome.artifacts})
+                one.parts = self._router.keep_files(self._thread, one.parts)
+            self._store.messages.change(self._id, artifacts=outcome.artifacts)
             for state in way_to(self._message.state, outcome.ending.state)[:-1]:
-                self._store.move(self._id, state)
-            controller.close({self._id: outcome.ending})
+                self._store.messages.move(self._id, state)
+            self._router.end_remote_messages(self._thread, {self._id: outcome.ending})

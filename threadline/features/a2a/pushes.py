@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import socket
-import time
 from contextlib import suppress
 
 import aiohttp
@@ -12,9 +11,10 @@ from yarl import URL
 
 from threadline.features.a2a import guard, legacy, views, wire
 from threadline.features.a2a.errors import A2AError
-from threadline.features.a2a.store import Push, Task
+from threadline.features.a2a.models import Push, Task
+from threadline.features.a2a.store import A2AStore
 from threadline.features.a2a.wire import Json
-from threadline.router.hub import Hub
+from threadline.router.service import Router
 
 log = logging.getLogger(__name__)
 
@@ -24,9 +24,9 @@ REDIRECTS = 3
 
 
 class Pusher:
-    def __init__(self, hub: Hub) -> None:
-        self._hub, self._store = hub, hub.store
-        self._http = guard.session(hub)
+    def __init__(self, router: Router, store: A2AStore) -> None:
+        self._router, self._store = router, store
+        self._http = guard.session(lambda: router.config)
         self._jobs: dict[tuple[str, str], asyncio.Task[None]] = {}
         for push in self._store.pending_pushes():
             self.start(push)
@@ -43,7 +43,7 @@ class Pusher:
             if url.scheme in ("http", "https") and url.raw_host and "@" not in url.raw_authority:
                 resolve = asyncio.get_running_loop().getaddrinfo
                 found = await resolve(url.raw_host, url.port, type=socket.SOCK_STREAM)
-                networks = self._hub.config.a2a.push_networks
+                networks = self._router.config.a2a.push_networks
                 if any(guard.allowed(str(one[4][0]), networks) for one in found):
                     return
         why = "A push URL is http or https, has no user name, and leads to a public address."
@@ -60,35 +60,32 @@ class Pusher:
     async def _run(self, task_id: str, push_id: str) -> None:
         while True:
             try:
-                if not await self._step(task_id, push_id):
-                    break
+                await self._follow(task_id, push_id)
+                break
             except Exception:
                 log.exception("pushing failed")
                 await asyncio.sleep(PATIENCE)
         del self._jobs[task_id, push_id]
 
-    async def _step(self, task_id: str, push_id: str) -> bool:
-        """False once there is no more to tell."""
+    async def _follow(self, task_id: str, push_id: str) -> None:
+        """Returns once the task has ended, or has been deleted."""
         store, task = self._store, self._store.task(task_id)
         push = next((one for one in store.pushes(task_id) if one.id == push_id), None)
         if task is None or push is None or push.after is None:
-            return False
-        changed = store.next_change(task.thread)
-        for entry in store.journal(push.after, task.thread):
-            updates = views.updates(store, task, entry)
-            for update in updates:
-                await self._deliver(task, push, update, entry.at)
-            ended = any(views.state_in(update) in wire.TERMINAL for update in updates)
-            push.after = None if ended else entry.seq
-            if updates:
-                store.move_push(push)
-            if ended:
-                return False
-        if push.after and store.journal(push.after, task.thread):
-            store.move_push(push)
-        else:
-            await changed.wait()
-        return True
+            return
+        async for entries in store.follower(thread=task.thread, after=push.after):
+            if store.task(task_id) is None:
+                return
+            for entry in entries:
+                updates = views.updates(store, task, entry)
+                for update in updates:
+                    await self._deliver(task, push, update, entry.at)
+                if updates:
+                    ended = views.state_in(updates[-1]) in wire.TERMINAL
+                    push.after = None if ended else entry.seq
+                    store.move_push(push)
+                    if ended:
+                        return
 
     async def _deliver(self, task: Task, push: Push, update: Json, since: float) -> None:
         pause = 0.25
@@ -100,13 +97,13 @@ class Pusher:
             if 200 <= status < 300:
                 return
             passing = status in (0, 408, 429) or status >= 500
-            if not passing or time.time() > since + self._hub.config.a2a.push_for:
+            if not passing or self._router.clock() > since + self._router.config.a2a.push_for:
                 log.info("%s: gave up a push, with status %d", task.id, status)
                 return
             await asyncio.sleep(pause := min(pause * 2, LONGEST_PAUSE))
 
     def _still_shared(self, task: Task) -> bool:
-        client = self._store.peer(task.client)
+        client = self._store.peers.get(task.client)
         return bool(client and task.agent in client.trust.shares)
 
     async def _post(self, push: Push, body: bytes) -> int:

@@ -10,10 +10,10 @@ from pydantic_core import from_json
 from yarl import URL
 
 from threadline.core.errors import ThreadlineError, UsageError
-from threadline.core.peers import A2AAgent
 from threadline.core.text import is_url, one_line
 from threadline.features.a2a import legacy, wire
 from threadline.features.a2a.errors import KINDS, first_fault
+from threadline.features.a2a.models import A2AAgent
 from threadline.features.a2a.wire import Json
 from threadline.system.proxies import proxy_for
 

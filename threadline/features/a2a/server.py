@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import time
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -19,6 +18,7 @@ from threadline.features.a2a.errors import A2AError
 from threadline.features.a2a.methods import METHODS, Method
 from threadline.features.a2a.pushes import Pusher
 from threadline.features.a2a.service import Service, Stream
+from threadline.features.a2a.store import A2AStore
 from threadline.features.a2a.wire import Json
 from threadline.router.service import Router
 
@@ -100,9 +100,9 @@ class Exchange:
 
 
 class Server:
-    def __init__(self, router: Router, pusher: Pusher) -> None:
-        self._router, self._pusher = router, pusher
-        self._since = time.time()
+    def __init__(self, router: Router, store: A2AStore, pusher: Pusher) -> None:
+        self._router, self._store, self._pusher = router, store, pusher
+        self._since = router.clock()
         self._busy: Counter[str] = Counter()
         self.app = web.Application(client_max_size=MAX_BODY)
         add, agent = self.app.router.add_route, "/agents/{agent}"
@@ -118,10 +118,10 @@ class Server:
 
     async def _serve(self, method: Method | None, request: web.Request) -> web.StreamResponse:
         exchange, key = Exchange(request, rpc=method is None), tokens.key_of(request)
-        service = Service(self._router, self._pusher, key, request.match_info["agent"])
+        service = Service(self._router, self._store, self._pusher, key, request.match_info["agent"])
         self._busy[key] += 1
         try:
-            if not self._router.store.client_with(key):  # Before a byte of the body is kept.
+            if not self._store.client_with(key):  # Before a byte of the body is kept.
                 service.client()
             if self._busy[key] > MAX_REQUESTS:
                 raise A2AError("RESOURCE_EXHAUSTED", f"You may have {MAX_REQUESTS} requests open.")
@@ -131,8 +131,8 @@ class Server:
             else:
                 exchange.version()
                 params = {**request.query, **params, **request.match_info}
-            self._router.hub.reload_config()
-            if not self._router.hub.config.a2a.listen:
+            self._router.reload_config()
+            if not self._router.config.a2a.listen:
                 raise A2AError("AGENT_UNAVAILABLE", "This server has been switched off.")
             service.client()
             result = await method.run(service, _validate(method, params))
@@ -150,7 +150,7 @@ class Server:
                 del self._busy[key]
 
     async def _card(self, request: web.Request) -> web.Response:
-        store, config = self._router.store, self._router.hub.config.a2a
+        store, config = self._store, self._router.config.a2a
         served, client = store.served_agents(), store.client_with(tokens.key_of(request))
         theirs = [one for one in served if not client or one in client.trust.shares]
         root = config.root_agent if config.root_agent in theirs else next(iter(theirs), "")

@@ -3,25 +3,27 @@
 import asyncio
 import math
 import re
-import time
 from collections.abc import AsyncIterator
-from contextlib import suppress
+from datetime import date
 
 from pydantic_core import to_json
 
+from threadline.core.errors import ThreadlineError
 from threadline.core.models import new_id
-from threadline.core.parts import as_text
+from threadline.core.parts import Part, as_text
 from threadline.core.peers import Peer
 from threadline.features.a2a import views, wire
 from threadline.features.a2a.errors import A2AError
+from threadline.features.a2a.models import Push, Task
 from threadline.features.a2a.pushes import Pusher
-from threadline.features.a2a.store import NewTask, Push, Task
+from threadline.features.a2a.store import A2AStore
 from threadline.features.a2a.wire import Json
-from threadline.router.accept import Content, Send, accept
+from threadline.router.accept import Content, Send
 from threadline.router.permissions import Caller
 from threadline.router.service import Router
 
 KEEP_ALIVE = 15  # Seconds; under the idle limit of ordinary proxies.
+DISK_BLOCK = 4096  # The least space that a file takes.
 MAX_METADATA = 64 * 1024
 MAX_PUSHES = 10
 PAGE_BYTES = 8 * 1024 * 1024
@@ -35,13 +37,15 @@ def _invalid(why: str) -> A2AError:
 
 
 class Service:
-    def __init__(self, router: Router, pusher: Pusher, key: str, agent: str) -> None:
-        self._router, self._store, self._pusher = router, router.store, pusher
+    def __init__(
+        self, router: Router, store: A2AStore, pusher: Pusher, key: str, agent: str
+    ) -> None:
+        self._router, self._store, self._pusher = router, store, pusher
         self._key, self._agent = key, agent.lower()
         self.legacy = False  # The client speaks 0.3.
 
     def client(self) -> Peer:
-        """PermissionRequested again after every wait, so that a revocation holds at once."""
+        """Asked again after every wait, so that a revocation holds at once."""
         if (peer := self._store.client_with(self._key)) is None:
             raise A2AError("UNAUTHENTICATED", "Send a valid token, as: Authorization: Bearer TOKEN")
         if self._agent not in peer.trust.shares:
@@ -56,7 +60,7 @@ class Service:
         while task.state in wire.RUNNING and not options.return_immediately:
             await self._store.next_change(task.thread).wait()
             task = self._task(task.id)
-        last = self._store.message(task.latest) if task.state == wire.COMPLETED else None
+        last = self._store.messages.get(task.latest) if task.state == wire.COMPLETED else None
         shown = self._show(task, options.history_length)
         if last and last.direct and len(shown["artifacts"]) == 1 and not last.artifacts:
             return {"message": views.direct(task, last)}
@@ -74,7 +78,7 @@ class Service:
     async def get(self, asked: wire.OfTask) -> Json:
         return self._show(self._task(asked.id), asked.history_length)
 
-    async def list(self, asked: wire.ListTasks) -> Json:
+    async def list_tasks(self, asked: wire.ListTasks) -> Json:
         alike = {"client": self.client().id, "agent": self._agent}
         alike |= {k: v for k, v in (("context", asked.context_id), ("state", asked.status)) if v}
         since = asked.status_timestamp_after.timestamp() if asked.status_timestamp_after else 0
@@ -93,13 +97,11 @@ class Service:
 
     async def cancel(self, asked: wire.OfTask) -> Json:
         store, before = self._store, self._task(asked.id)
-        if before.state in wire.RUNNING and (message := store.message(before.latest)):
+        if before.state in wire.RUNNING and (message := store.messages.get(before.latest)):
             await self._router.cancel(Caller(peer=self.client()), message)
         task = self._task(asked.id)
         if task.state == wire.INPUT_REQUIRED:
-            with store.transaction():
-                store.update("tasks", task.id, {"dismissed_at": time.time()})
-                store.record(task.thread, "dismissed", task.latest)
+            store.dismiss_task(task)
         elif before.state in wire.TERMINAL or task.state in wire.TERMINAL - {wire.CANCELED}:
             raise A2AError("TASK_NOT_CANCELABLE", f"That task has ended, as {task.state}.")
         return await self.get(asked)
@@ -139,7 +141,7 @@ class Service:
 
     def _show(self, task: Task, history: int | None) -> Json:
         if task.state not in wire.RUNNING:
-            self._store.mark_read([task.latest])
+            self._store.messages.mark_read([task.latest])
         return views.task(self._store, task, history)
 
     async def _accept(self, asked: wire.SendMessage) -> Task:
@@ -151,10 +153,10 @@ class Service:
         return await self._store.together(lambda: self._store_task(given, push))
 
     def _store_task(self, given: wire.UserMessage, push: wire.PushConfig | None) -> Task:
-        store, hub = self._store, self._router.hub
+        store = self._store
         client, parts = self.client(), [part.ours() for part in given.parts]
         send = Send(target=self._agent, text=as_text(parts), id=given.message_id)
-        if first := store.message_by_key(client.id, given.message_id):
+        if first := store.messages.by_key(client.id, given.message_id):
             task = store.task(store.chain(first.id)[0].id)
             same = task and task.agent == self._agent and first.text == send.text
             same = same and first.metadata == given.metadata
@@ -164,24 +166,33 @@ class Service:
         earlier = self._continued(given) if given.task_id else None
         context = earlier.context if earlier else given.context_id or new_id("ctx", 12)
         handle = f"{self._agent} {context}"
-        if _MINTED.fullmatch(given.context_id) and not store.thread_by_handle(client.id, handle):
+        if _MINTED.fullmatch(given.context_id) and not store.threads.by_handle(client.id, handle):
             raise _invalid("That context is gone. Start a new conversation, with no contextId.")
         content = Content(parts, given.metadata, earlier.latest if earlier else None)
-        message = accept(hub, Caller(peer=client), send, handle=handle, content=content)
+        self._charge_for_files(client, parts)
+        message = self._router.accept(Caller(peer=client), send, handle=handle, content=content)
         if earlier:
-            store.update("tasks", earlier.id, {"latest": message.id})
+            store.continue_task(earlier.id, message.id)
         else:
-            ids = {"id": message.id, "thread": message.thread, "latest": message.id}
-            new = NewTask(client=client.id, agent=self._agent, context=context, **ids)
-            store.insert("tasks", new)
+            store.add_task(message, self._agent, context)
         if message.created_at - (client.heard_at or 0) > 1:
-            store.update("peers", client.id, {"heard_at": message.created_at})
+            store.peers.change(client.id, heard_at=message.created_at)
         task = store.task(earlier.id if earlier else message.id)
         assert task
         if push:
             self._add_push(task, push)
-        hub.pool.tell_of_message(task.thread)
         return task
+
+    def _charge_for_files(self, client: Peer, parts: list[Part]) -> None:
+        """Call this before the files are written. A refused message's charge is rolled back."""
+        if size := sum(len(part.raw) + DISK_BLOCK for part in parts if part.raw is not None):
+            scope = f"files {client.id} {date.fromtimestamp(self._router.clock())}"
+            self._store.budgets.spend(scope, size)
+            if (
+                self._store.budgets.get(scope)[0]
+                > (limit := self._router.config.a2a.day_mb) * 10**6
+            ):
+                raise ThreadlineError("rate_limit", f"You may send {limit} MB of files in a day.")
 
     def _continued(self, given: wire.UserMessage) -> Task:
         task = self._task(given.task_id)
@@ -210,31 +221,31 @@ class Service:
             legacy=self.legacy,
             after=old.after if old and old.after is not None else after,
         )
-        store.remove_push(task.id, name)
-        store.insert("pushes", push)
+        store.save_push(push)
         self._pusher.start(push)
         return push
 
     def _follow(self, task: Task, history: int | None, more: bool) -> Stream:
         # Read together, so that no update falls between the two.
-        first, start = self._show(task, history), self._store.journal_end()
+        first, follower = self._show(task, history), self._store.follower(thread=task.thread)
 
-        async def stream(after: int) -> Stream:
+        async def stream() -> Stream:
             yield {"task": first}
             while more:
                 changed = self._store.next_change(task.thread)
+                for entries in follower.batches():
+                    self._task(task.id)  # Raises if the client has lost its access.
+                    for entry in entries:
+                        for update in views.updates(self._store, task, entry):
+                            yield update
+                            if views.state_in(update) not in (None, *wire.RUNNING):
+                                self._store.messages.mark_read([entry.message or ""])
+                                return
                 self._task(task.id)
-                for entry in (entries := self._store.journal(after, task.thread)):
-                    after = entry.seq
-                    for update in views.updates(self._store, task, entry):
-                        yield update
-                        if views.state_in(update) not in (None, *wire.RUNNING):
-                            self._store.mark_read([entry.message or ""])
-                            return
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(0 if entries else KEEP_ALIVE):
+                try:
+                    async with asyncio.timeout(KEEP_ALIVE):
                         await changed.wait()
-                if not (entries or changed.is_set()):
+                except TimeoutError:
                     yield None
 
-        return stream(start)
+        return stream()

@@ -1,10 +1,10 @@
 """The queries for A2A: clients, tasks, push targets and outside agents."""
 
-from pydantic import BaseModel
-
-from threadline.core.models import Message
-from threadline.core.peers import A2AAgent, Peer
-from threadline.store.database import Tables
+from threadline.core.models import Message, Thread
+from threadline.core.peers import Peer
+from threadline.features.a2a.models import A2AAgent, OutboundTask, Push, Task, TaskDismissed
+from threadline.store.messages import OPEN
+from threadline.store.store import Store
 
 _TASKS = """(
     SELECT tasks.*, coalesce(dismissed_at, updated_at) AS at, 'TASK_STATE_' || CASE
@@ -18,36 +18,12 @@ _TASKS = """(
 )"""
 
 
-class NewTask(BaseModel):
-    id: str
-    client: str
-    agent: str
-    context: str
-    thread: str
-    latest: str
-    dismissed_at: float | None = None
+class A2AStore(Store):
+    """Adds the A2A feature's queries to the core's."""
 
-
-class Task(NewTask):
-    state: str
-    at: float
-
-
-class Push(BaseModel):
-    task: str
-    id: str
-    url: str
-    token: str
-    scheme: str
-    credentials: str
-    legacy: bool
-    after: int | None
-
-
-class A2AQueries(Tables):
     def client_with(self, key: str) -> Peer | None:
         sql = "SELECT * FROM peers WHERE key = ? AND via = 'a2a' AND state = 'active'"
-        return self.first(Peer, sql, key)
+        return self._db.first(Peer, sql, key)
 
     def served_agents(self) -> list[str]:
         """Those that some client may reach, the oldest first."""
@@ -55,10 +31,22 @@ class A2AQueries(Tables):
             "SELECT name FROM agents WHERE name IN (SELECT share.key FROM peers,"
             " json_each(trust, '$.shares') AS share WHERE via = 'a2a') ORDER BY rowid"
         )
-        return [row[0] for row in self.rows(sql)]
+        return self._db.column(sql)
 
     def task(self, task: str) -> Task | None:
-        return self.first(Task, f"SELECT * FROM {_TASKS} WHERE id = ?", task)
+        return self._db.first(Task, f"SELECT * FROM {_TASKS} WHERE id = ?", task)
+
+    def add_task(self, first: Message, agent: str, context: str) -> None:
+        sql = "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?1, NULL)"
+        self._db.run(sql, first.id, first.sender, agent, context, first.thread)
+
+    def continue_task(self, task: str, latest: str) -> None:
+        self._db.update("tasks", task, {"latest": latest})
+
+    def dismiss_task(self, task: Task) -> None:
+        with self.transaction():
+            self._db.update("tasks", task.id, {"dismissed_at": self._db.now()})
+            self.journal.record(task.thread, TaskDismissed(), task.latest)
 
     def tasks(
         self, alike: dict[str, str], since: float, before: tuple[float, str], limit: int
@@ -66,8 +54,8 @@ class A2AQueries(Tables):
         """A page of those with the given fields, the latest first; and how many there are."""
         where = f"FROM {_TASKS} WHERE {''.join(f'{name} = ? AND ' for name in alike)} at >= ?"
         page = f"SELECT * {where} AND (at, id) < (?, ?) ORDER BY at DESC, id DESC LIMIT ?"
-        found = list(self.select(Task, page, *alike.values(), since, *before, limit))
-        return found, self.run(f"SELECT count(*) {where}", *alike.values(), since)[0][0]
+        found = self._db.select(Task, page, *alike.values(), since, *before, limit)
+        return found, self._db.run(f"SELECT count(*) {where}", *alike.values(), since)[0][0]
 
     def chain(self, last: str) -> list[Message]:
         """A task's messages, up to that one."""
@@ -75,44 +63,59 @@ class A2AQueries(Tables):
             "WITH RECURSIVE back(id) AS (SELECT ? UNION SELECT in_reply_to FROM messages"
             " JOIN back USING (id)) SELECT * FROM messages WHERE id IN back ORDER BY seq"
         )
-        return list(self.select(Message, sql, last))
+        return self._db.select(Message, sql, last)
 
     def last_event(self, thread: str, message: str) -> int:
         sql = (
             "SELECT seq FROM events WHERE thread = ? AND message = ? AND kind != 'approval'"
             " ORDER BY seq DESC LIMIT 1"
         )
-        return int(self.run(sql, thread, message)[0][0])
+        return int(self._db.run(sql, thread, message)[0][0])
 
     def pushes(self, task: str) -> list[Push]:
-        return list(self.select(Push, "SELECT * FROM pushes WHERE task = ? ORDER BY rowid", task))
+        return self._db.select(Push, "SELECT * FROM pushes WHERE task = ? ORDER BY rowid", task)
 
     def pending_pushes(self) -> list[Push]:
-        return list(self.select(Push, "SELECT * FROM pushes WHERE after NOT NULL"))
+        return self._db.select(Push, "SELECT * FROM pushes WHERE after NOT NULL")
+
+    def save_push(self, push: Push) -> None:
+        self.remove_push(push.task, push.id)
+        self._db.insert("pushes", push)
 
     def remove_push(self, task: str, push: str) -> None:
-        self.run("DELETE FROM pushes WHERE task = ? AND id = ?", task, push)
+        self._db.run("DELETE FROM pushes WHERE task = ? AND id = ?", task, push)
 
     def move_push(self, push: Push) -> None:
         sql = "UPDATE pushes SET after = ? WHERE task = ? AND id = ?"
-        self.run(sql, push.after, push.task, push.id)
+        self._db.run(sql, push.after, push.task, push.id)
 
     def outsiders(self) -> list[A2AAgent]:
-        return list(self.select(A2AAgent, "SELECT * FROM outsiders ORDER BY name"))
+        return self._db.select(A2AAgent, "SELECT * FROM outsiders ORDER BY name")
 
     def outsider(self, name_or_url: str) -> A2AAgent | None:
-        return self.first(A2AAgent, "SELECT * FROM outsiders WHERE ? IN (name, url)", name_or_url)
+        return self._db.first(
+            A2AAgent, "SELECT * FROM outsiders WHERE ? IN (name, url)", name_or_url
+        )
+
+    def add_outsider(self, agent: A2AAgent) -> None:
+        self._db.insert("outsiders", agent)
 
     def remove_outsider(self, name: str) -> None:
-        self.run("DELETE FROM outsiders WHERE name = ?", name)
+        self._db.run("DELETE FROM outsiders WHERE name = ?", name)
 
-    def open_errands(self) -> list[str]:
-        """The threads with unfinished messages for A2A agents."""
-        sql = (
-            "SELECT id FROM threads WHERE json_extract(remote, '$.via') = 'a2a' AND id IN"
-            " (SELECT thread FROM messages WHERE state IN ('held', 'queued', 'sent', 'delivered'))"
-        )
-        return [row[0] for row in self.rows(sql)]
+    def outbound_task(self, thread: str) -> OutboundTask:
+        sql = "SELECT * FROM outbound_tasks WHERE thread = ?"
+        return self._db.first(OutboundTask, sql, thread) or OutboundTask(thread=thread)
+
+    def change_outbound_task(self, thread: str, **fields: object) -> None:
+        old = self.outbound_task(thread)
+        if (new := old.model_copy(update=fields)) != old:
+            self._db.insert("outbound_tasks", new, replace=True)
+
+    def open_errands(self) -> list[Thread]:
+        """The threads with unfinished messages for outside agents."""
+        sql = "SELECT * FROM threads WHERE json_extract(location, '$.via') = 'a2a' AND id IN"
+        return self._db.select(Thread, f"{sql} (SELECT thread FROM messages WHERE {OPEN})")
 
     def credentials(self) -> list[str]:
         """Those that we show to others."""
@@ -120,4 +123,4 @@ class A2AQueries(Tables):
             "SELECT token FROM outsiders WHERE token NOT NULL"
             " UNION SELECT token FROM pushes UNION SELECT credentials FROM pushes"
         )
-        return [row[0] for row in self.rows(sql)]
+        return self._db.column(sql)

@@ -8,26 +8,25 @@ import aiohttp
 
 from threadline.core.errors import NotFoundError, ThreadlineError, did_you_mean
 from threadline.core.models import OWNER, Message, Reason, Remote, Thread
-from threadline.core.peers import A2AAgent
 from threadline.core.text import check_name, is_url, one_line
-from threadline.core.work import OutboundTask
 from threadline.features.a2a import remote
+from threadline.features.a2a.models import A2AAgent
 from threadline.features.a2a.outbound import CANCELLED, Runner, not_added
+from threadline.features.a2a.store import A2AStore
 from threadline.router import restore_detection
-from threadline.router.hub import Hub
-from threadline.router.threads import check_name_is_free
+from threadline.router.extensions import RemoteTransport
+from threadline.router.service import Router
 
 log = logging.getLogger(__name__)
 
 RETRY = 5
 
 
-class A2ATransport:
-    def __init__(self, hub: Hub) -> None:
-        self._hub, self._store = hub, hub.store
+class A2ATransport(RemoteTransport):
+    def __init__(self, router: Router, store: A2AStore) -> None:
+        self._router, self._store = router, store
         self._jobs: dict[str, asyncio.Task[None]] = {}
         self._runners: dict[str, Runner] = {}
-        hub.transports["a2a"] = self
 
     @cached_property
     def _http(self) -> aiohttp.ClientSession:
@@ -41,7 +40,7 @@ class A2ATransport:
     async def run(self) -> None:
         try:
             for thread in self._store.open_errands():
-                self._start(thread)
+                self._start(thread.id)
             await asyncio.Future()
         finally:
             for job in self._jobs.values():
@@ -65,8 +64,8 @@ class A2ATransport:
             if same:
                 added.token = token or same.token
                 store.remove_outsider(same.name)
-            check_name_is_free(store, added.name)
-            store.insert("outsiders", added)
+            self._router.check_name_is_free(added.name)
+            store.add_outsider(added)
         return added
 
     def remove(self, name: str) -> A2AAgent:
@@ -91,41 +90,36 @@ class A2ATransport:
         assert thread.remote
         if message.sender != OWNER and not self._store.outsider(thread.remote.peer):
             raise ThreadlineError(**not_added(thread.remote.peer).model_dump())
-        if (ahead := self._store.open_count(thread.id) - 1) >= self._hub.config.threads.max_queued:
+        if (
+            ahead := self._store.messages.open_count(thread.id) - 1
+        ) >= self._router.config.threads.max_queued:
             why = f"The queue of thread {thread.label} is full. Wait, or raise threads.max_queued."
             raise ThreadlineError("queue_full", why)
         if ahead:
             behind = Reason(code="turn", message="An earlier message is with the agent.")
-            self._store.update("messages", message.id, {"waiting_on": behind})
+            self._store.messages.change(message.id, waiting_on=behind)
         self._start(thread.id)
 
     def cancel(self, thread: Thread, message: Message) -> None:
-        with self._hub.pool.changing(thread.id) as controller:
-            if message.state == "queued":
-                controller.close({message.id: CANCELLED})
-            else:
-                controller.entry.errand = controller.entry.errand or OutboundTask()
-                controller.entry.errand.cancel = message.id
+        if message.state == "queued":
+            self._router.end_remote_messages(thread.id, {message.id: CANCELLED})
+        else:
+            self._store.change_outbound_task(thread.id, cancel=message.id)
         if runner := self._runners.get(thread.id):
             runner.hurry(message.id)
 
-    def refresh(self) -> None:
-        """What is shared here is nothing to them."""
+    def agents(self) -> dict[str, str]:
+        return {one.name: f"someone else's, at {one.url}" for one in self._store.outsiders()}
+
+    def sends_files(self, sender: str) -> bool:
+        return sender.startswith("c-")  # The id of an A2A client.
 
     def database_restored(self) -> None:
         """A message that was sent is asked after. A queued one may have been sent since."""
         for thread in self._store.open_errands():
-            queued = (one for one in self._store.open_messages(thread) if one.state == "queued")
-            with self._hub.pool.changing(thread) as controller:
-                controller.close(
-                    {
-                        message.id: restore_detection.ending_for(controller.thread)
-                        for message in queued
-                    }
-                )
-
-    def home_copied(self) -> None:
-        """An A2A agent can't say whether the copy is up to date."""
+            ending = restore_detection.ending_for(thread)
+            endings = {message.id: ending for message in self._store.messages.queue(thread.id)}
+            self._router.end_remote_messages(thread.id, endings)
 
     def _start(self, thread: str) -> None:
         if thread not in self._jobs:
@@ -134,12 +128,12 @@ class A2ATransport:
     async def _carry(self, thread_id: str) -> None:
         while True:
             try:
-                thread = self._store.thread(thread_id)
+                thread = self._store.threads.get(thread_id)
                 if not (
-                    thread and thread.remote and (left := self._store.open_messages(thread_id))
+                    thread and thread.remote and (left := self._store.messages.open(thread_id))
                 ):
                     break
-                runner = Runner(self._hub, self._http, thread.remote.peer, left[0])
+                runner = Runner(self._router, self._store, self._http, thread.remote.peer, left[0])
                 self._runners[thread_id] = runner
                 try:
                     await runner.run()

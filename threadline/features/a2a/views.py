@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from threadline.api.views import changes, timestamp
+from threadline.core.journal import ArtifactAdded, JournalEntry, MessageMoved, Said
 from threadline.core.models import Message
 from threadline.core.parts import Artifact, Part
 from threadline.core.states import FINAL
 from threadline.features import peer_errors
 from threadline.features.a2a import wire
-from threadline.features.a2a.store import Push, Task
+from threadline.features.a2a.models import Push, Task, TaskDismissed
+from threadline.features.a2a.store import A2AStore
 from threadline.features.a2a.wire import Json
-from threadline.store.database import JournalEntry
-from threadline.store.store import Store
 
 _ENDS = {
     "failed": wire.FAILED,
@@ -23,7 +23,9 @@ _ENDS = {
 }
 
 
-def task(store: Store, stored: Task, history: int | None = None, *, artifacts: bool = True) -> Json:
+def task(
+    store: A2AStore, stored: Task, history: int | None = None, *, artifacts: bool = True
+) -> Json:
     messages = store.chain(stored.latest)
     status: Json = {"state": stored.state, "timestamp": timestamp(stored.at)}
     if not stored.dismissed_at and (said := _word(stored, messages[-1]) or _wait(store, stored)):
@@ -43,7 +45,7 @@ def direct(stored: Task, message: Message) -> Json:
     return {name: value for name, value in said.items() if name != "taskId"}
 
 
-def updates(store: Store, stored: Task, entry: JournalEntry) -> list[Json]:
+def updates(store: A2AStore, stored: Task, entry: JournalEntry) -> list[Json]:
     """The same entry always gives the same ones, so every stream and push tells one story."""
     if entry.kind not in (*FINAL, "queued", "delivered", "progress", "artifact", "dismissed"):
         return []
@@ -60,17 +62,17 @@ def updates(store: Store, stored: Task, entry: JournalEntry) -> list[Json]:
         status = {"state": state, "timestamp": timestamp(entry.at)}
         return {"statusUpdate": {**ids, "status": status | ({"message": said} if said else {})}}
 
-    message, data = chain[-1], entry.data
-    match entry.kind:
-        case "queued":
+    message = chain[-1]
+    match entry.event:
+        case MessageMoved(kind="queued"):
             return [moved(wire.WORKING)] if len(chain) > 1 else []
-        case "delivered":
+        case MessageMoved(kind="delivered"):
             return [moved(wire.WORKING)]
-        case "progress":
-            return [moved(wire.WORKING, _said(stored, f"{message.id}-{entry.seq}", data["text"]))]
-        case "artifact":
-            return [made(Artifact(**data["artifact"]), append=data["append"], last=data["last"])]
-        case "dismissed":
+        case Said(text=text):
+            return [moved(wire.WORKING, _said(stored, f"{message.id}-{entry.seq}", text))]
+        case ArtifactAdded(artifact=artifact, append=append, last=last):
+            return [made(Artifact(**artifact), append=append, last=last)]
+        case TaskDismissed():
             return [moved(wire.CANCELED)]
     state = _ENDS.get(entry.kind, wire.INPUT_REQUIRED if message.needs_input else wire.COMPLETED)
     return [*map(made, _results(store, message)), moved(state, _word(stored, message))]
@@ -87,13 +89,13 @@ def push(stored: Push) -> Json:
     return shown | ({"authentication": login} if stored.scheme else {})
 
 
-def _results(store: Store, message: Message) -> Iterator[Artifact]:
+def _results(store: A2AStore, message: Message) -> Iterator[Artifact]:
     answered = message.state == "answered" and not message.needs_input
     if answered and (message.reply or not message.artifacts):
         parts = [Part(text=message.reply or "")]
         yield Artifact(id=f"{message.id}-answer", name="answer", parts=parts)
     if message.state in FINAL and message.turn:
-        totals, files = store.changes(message.thread, message.turn)
+        totals, files = store.changes.summary(message.thread, message.turn)
         if files or totals.estimated:
             parts = [Part(data=changes(totals, files), media_type="application/json")]
             yield Artifact(id=f"{message.id}-changes", name="changes", parts=parts)
@@ -135,11 +137,11 @@ def _word(stored: Task, message: Message) -> Json | None:
     return None
 
 
-def _wait(store: Store, stored: Task) -> Json | None:
+def _wait(store: A2AStore, stored: Task) -> Json | None:
     if stored.state not in wire.RUNNING:
         return None
-    held = any(one.message == stored.latest for one in store.holds(stored.thread))
-    code = "hold" if held else peer_errors.wait_code(store.entry(stored.thread).waiting_on)
+    held = any(one.message == stored.latest for one in store.approvals.holds(stored.thread))
+    code = "hold" if held else peer_errors.wait_code(store.states.work(stored.thread).waiting_on)
     why = f"The agent waits for {peer_errors.waits_for(code or '')}."
     return _said(stored, f"{stored.latest}-{code}", why) if code else None
 
