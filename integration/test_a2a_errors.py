@@ -106,7 +106,7 @@ VALUES = st.recursive(
     ),
     max_leaves=8,
 )
-NAMES = [name for method in METHODS for name in (method.name, method.old_name) if name]
+NAMES = [name for method in METHODS for name in (method.name, method.legacy_name) if name]
 
 
 def test_no_request_is_a_fault_of_ours(ci):

@@ -7,7 +7,7 @@ from threadline.features.a2a.wire import Json
 def card(name: str, base: str, *, legacy: bool) -> Json:
     """With `legacy`, a 0.3 client can read it too."""
     url = f"{base}/agents/{name}"
-    ways = [("JSONRPC", "1.0"), ("HTTP+JSON", "1.0"), ("JSONRPC", "0.3")]
+    bindings = [("JSONRPC", "1.0"), ("HTTP+JSON", "1.0"), ("JSONRPC", "0.3")]
     about = "Answers questions about its project, and does tasks in it."
     bearer: Json = {"httpAuthSecurityScheme": {"scheme": "Bearer"}}
     shown: Json = {
@@ -16,7 +16,7 @@ def card(name: str, base: str, *, legacy: bool) -> Json:
         "version": threadline.__version__,
         "supportedInterfaces": [
             {"url": url, "protocolBinding": binding, "protocolVersion": version}
-            for binding, version in ways
+            for binding, version in bindings
         ],
         "capabilities": {"streaming": True, "pushNotifications": True},
         "securitySchemes": {"bearer": bearer},

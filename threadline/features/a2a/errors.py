@@ -50,7 +50,7 @@ class A2AError(Exception):
         return [{"@type": "type.googleapis.com/google.rpc.ErrorInfo", **info}]
 
 
-def first_fault(error: ValidationError) -> str:
+def describe_invalid(error: ValidationError) -> str:
     first = error.errors(include_input=False)[0]
     where = one_line(".".join(map(str, first["loc"])), 100) or "The whole"
     return f"{where}: {first['msg'].removeprefix('Value error, ')}."

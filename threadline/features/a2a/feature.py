@@ -17,12 +17,12 @@ from threadline.router.service import Router
 from threadline.store.database import Database
 
 
-class Token(BaseModel):
+class TokenRequest(BaseModel):
     name: str
     trust: Trust = Trust()
 
 
-class Add(BaseModel):
+class AgentRequest(BaseModel):
     name: str
     url: str = Field(max_length=1000)
     token: str | None = Field(None, pattern=r"^[!-~]{1,4000}$")
@@ -56,11 +56,14 @@ class A2AFeature(Feature):
 
     @route("GET", "/a2a")
     async def status(self, call: Call) -> shapes.A2AStatus:
-        return {"server": await self._server(), "added": list(map(_shown, self._store.outsiders()))}
+        return {
+            "server": await self._server(),
+            "added": list(map(_shown, self._store.outside_agents())),
+        }
 
     @route("POST", "/a2a/tokens")
     async def token(self, call: Call) -> shapes.A2AToken:
-        asked = call.body(Token)
+        asked = call.body(TokenRequest)
         self._router.reload_config()  # A bad config must fail before the old token is replaced.
         peer, token = tokens.issue(self._router, asked.name, asked.trust)
         return {
@@ -71,7 +74,7 @@ class A2AFeature(Feature):
 
     @route("POST", "/a2a/agents")
     async def add(self, call: Call) -> shapes.A2AAgent:
-        asked = call.body(Add)
+        asked = call.body(AgentRequest)
         return _shown(await self._transport.add(asked.name, asked.url, asked.token))
 
     @route("DELETE", "/a2a/agents/{agent}")

@@ -15,7 +15,7 @@ from threadline.router.service import Router
 
 log = logging.getLogger(__name__)
 
-RETRY = 5  # Seconds between tries at an address that is taken.
+RETRY_INTERVAL = 5  # Seconds between tries at an address that is taken.
 
 _http_log = logging.getLogger("a2a.http")
 _http_log.disabled = True  # Anyone can send bad HTTP, and mustn't be able to flood the log with it.
@@ -38,7 +38,7 @@ class Listener:
             await self.sync()
             while True:
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(RETRY if self.problem else None):
+                    async with asyncio.timeout(RETRY_INTERVAL if self.problem else None):
                         await self._router.config_changed.wait()
                 self._router.config_changed.clear()
                 await self.sync()

@@ -15,12 +15,12 @@ class Method:
     rest: str
     takes: type[wire.Wire]
     run: Callable[[Service, Any], Awaitable[Json | Stream]]
-    old_name: str | None = None
-    old_form: Callable[[Json], object] = legacy.event
+    legacy_name: str | None = None
+    to_legacy: Callable[[Json], object] = legacy.event
 
 
 _TASK = "/tasks/{taskId:[^/:]+}"
-_PUSHES, _OLD_PUSHES = f"{_TASK}/pushNotificationConfigs", "tasks/pushNotificationConfig"
+_PUSHES, _LEGACY_PUSHES = f"{_TASK}/pushNotificationConfigs", "tasks/pushNotificationConfig"
 
 METHODS = [
     Method("SendMessage", "POST /message:send", wire.SendMessage, Service.send, "message/send"),
@@ -31,12 +31,12 @@ METHODS = [
         Service.stream,
         "message/stream",
     ),
-    Method("GetTask", f"GET {_TASK}", wire.OfTask, Service.get, "tasks/get", legacy.task),
+    Method("GetTask", f"GET {_TASK}", wire.TaskQuery, Service.get, "tasks/get", legacy.task),
     Method("ListTasks", "GET /tasks", wire.ListTasks, Service.list_tasks),
     Method(
         "CancelTask",
         f"POST {_TASK}:cancel",
-        wire.OfTask,
+        wire.TaskQuery,
         Service.cancel,
         "tasks/cancel",
         legacy.task,
@@ -45,7 +45,7 @@ METHODS = [
     Method(
         "SubscribeToTask",
         f"GET,POST {_TASK}:subscribe",
-        wire.OfTask,
+        wire.TaskQuery,
         Service.subscribe,
         "tasks/resubscribe",
     ),
@@ -54,31 +54,31 @@ METHODS = [
         f"POST {_PUSHES}",
         wire.PushConfig,
         Service.create_push,
-        f"{_OLD_PUSHES}/set",
+        f"{_LEGACY_PUSHES}/set",
         legacy.push,
     ),
     Method(
         "GetTaskPushNotificationConfig",
         f"GET {_PUSHES}/{{id}}",
-        wire.OfPush,
+        wire.PushQuery,
         Service.get_push,
-        f"{_OLD_PUSHES}/get",
+        f"{_LEGACY_PUSHES}/get",
         legacy.push,
     ),
     Method(
         "ListTaskPushNotificationConfigs",
         f"GET {_PUSHES}",
-        wire.OfTask,
+        wire.TaskQuery,
         Service.list_pushes,
-        f"{_OLD_PUSHES}/list",
+        f"{_LEGACY_PUSHES}/list",
         lambda page: list(map(legacy.push, page["configs"])),
     ),
     Method(
         "DeleteTaskPushNotificationConfig",
         f"DELETE {_PUSHES}/{{id}}",
-        wire.OfPush,
+        wire.PushQuery,
         Service.delete_push,
-        f"{_OLD_PUSHES}/delete",
+        f"{_LEGACY_PUSHES}/delete",
         lambda _: None,
     ),
     Method(

@@ -22,18 +22,18 @@ def digests(task: wire.Task) -> list[str]:
     return [f"{_STATUS}{_digest(task.status)}", *map(_digest, task.artifacts)]
 
 
-def moved_on(seen: list[str]) -> list[str]:
+def without_status(seen: list[str]) -> list[str]:
     """Once it has been at work again, even the same question is a new one."""
     return [one for one in seen if not one.startswith(_STATUS)]
 
 
-def words(message: wire.Message | None) -> str:
+def text_of(message: wire.Message | None) -> str:
     parts = (part for part in (message.parts if message else ()) if part.raw is None)
-    return as_text(part.ours() for part in parts)
+    return as_text(part.to_core() for part in parts)
 
 
 def of_message(message: wire.Message) -> Outcome:
-    return Outcome(Ending(state="answered", reply=words(message)), _files(message))
+    return Outcome(Ending(state="answered", reply=text_of(message)), _files(message))
 
 
 def of_task(task: wire.Task, seen: list[str]) -> Outcome | None:
@@ -45,14 +45,14 @@ def of_task(task: wire.Task, seen: list[str]) -> Outcome | None:
     prose = [] if state in (wire.CANCELED, wire.FAILED, wire.REJECTED) else _answer_among(new)
     texts = [_text(one, titled=len(prose) > 1) for one in prose]
     artifacts = [
-        Artifact(id=one.artifact_id, name=one.name, parts=[part.ours() for part in one.parts])
+        Artifact(id=one.artifact_id, name=one.name, parts=[part.to_core() for part in one.parts])
         for one in new
         if one not in prose
     ]
     if not (said or texts) and task.history and task.history[-1].role == "ROLE_AGENT":
         said = task.history[-1]
-    reply = "\n\n".join(filter(None, [*texts, "" if words(said) in texts else words(said)]))
-    why = f": {one_line(words(said), 400)}" if words(said) else "."
+    reply = "\n\n".join(filter(None, [*texts, "" if text_of(said) in texts else text_of(said)]))
+    why = f": {one_line(text_of(said), 400)}" if text_of(said) else "."
     ending = {
         wire.CANCELED: cancelled("cancelled", f"The task was cancelled{why}"),
         wire.FAILED: failed("agent_failed", f"The task failed{why}"),
@@ -72,7 +72,7 @@ def _text(artifact: wire.Artifact, *, titled: bool) -> str:
 
 
 def _files(message: wire.Message | None) -> list[Artifact]:
-    parts = [part.ours() for part in (message.parts if message else ()) if part.raw is not None]
+    parts = [part.to_core() for part in (message.parts if message else ()) if part.raw is not None]
     return [Artifact(id="files", parts=parts)] if parts else []
 
 

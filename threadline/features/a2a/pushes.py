@@ -18,9 +18,9 @@ from threadline.router.service import Router
 
 log = logging.getLogger(__name__)
 
-PATIENCE = 20
-LONGEST_PAUSE = 300
-REDIRECTS = 3
+POST_TIMEOUT = 20
+MAX_RETRY_INTERVAL = 300
+MAX_REDIRECTS = 3
 
 
 class Pusher:
@@ -64,7 +64,7 @@ class Pusher:
                 break
             except Exception:
                 log.exception("pushing failed")
-                await asyncio.sleep(PATIENCE)
+                await asyncio.sleep(POST_TIMEOUT)
         del self._jobs[task_id, push_id]
 
     async def _follow(self, task_id: str, push_id: str) -> None:
@@ -83,7 +83,7 @@ class Pusher:
                 if updates:
                     ended = views.state_in(updates[-1]) in wire.TERMINAL
                     push.after = None if ended else entry.seq
-                    store.move_push(push)
+                    store.save_push_position(push)
                     if ended:
                         return
 
@@ -96,11 +96,11 @@ class Pusher:
             status = await self._post(push, to_json(body, inf_nan_mode="null"))
             if 200 <= status < 300:
                 return
-            passing = status in (0, 408, 429) or status >= 500
-            if not passing or self._router.clock() > since + self._router.config.a2a.push_for:
+            transient = status in (0, 408, 429) or status >= 500
+            if not transient or self._router.clock() > since + self._router.config.a2a.push_for:
                 log.info("%s: gave up a push, with status %d", task.id, status)
                 return
-            await asyncio.sleep(pause := min(pause * 2, LONGEST_PAUSE))
+            await asyncio.sleep(pause := min(pause * 2, MAX_RETRY_INTERVAL))
 
     def _still_shared(self, task: Task) -> bool:
         client = self._store.peers.get(task.client)
@@ -111,9 +111,9 @@ class Pusher:
         kind = {"Content-Type": "application/json" if push.legacy else "application/a2a+json"}
         secrets = {"X-A2A-Notification-Token": push.token} if push.token else {}
         secrets |= {"Authorization": f"{push.scheme} {push.credentials}"} if push.scheme else {}
-        url, timeout = URL(push.url), aiohttp.ClientTimeout(total=PATIENCE)
+        url, timeout = URL(push.url), aiohttp.ClientTimeout(total=POST_TIMEOUT)
         with suppress(aiohttp.ClientError, OSError, ValueError):
-            for _ in range(REDIRECTS + 1):
+            for _ in range(MAX_REDIRECTS + 1):
                 async with self._http.post(
                     url, data=body, headers=kind | secrets, timeout=timeout, allow_redirects=False
                 ) as response:

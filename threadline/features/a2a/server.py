@@ -121,7 +121,7 @@ class Server:
         service = Service(self._router, self._store, self._pusher, key, request.match_info["agent"])
         self._busy[key] += 1
         try:
-            if not self._store.client_with(key):  # Before a byte of the body is kept.
+            if not self._store.client_by_key(key):  # Before a byte of the body is kept.
                 service.client()
             if self._busy[key] > MAX_REQUESTS:
                 raise A2AError("RESOURCE_EXHAUSTED", f"You may have {MAX_REQUESTS} requests open.")
@@ -151,7 +151,7 @@ class Server:
 
     async def _card(self, request: web.Request) -> web.Response:
         store, config = self._store, self._router.config.a2a
-        served, client = store.served_agents(), store.client_with(tokens.key_of(request))
+        served, client = store.served_agents(), store.client_by_key(tokens.key_of(request))
         theirs = [one for one in served if not client or one in client.trust.shares]
         root = config.root_agent if config.root_agent in theirs else next(iter(theirs), "")
         if (name := request.match_info.get("agent", root).lower()) not in served:
@@ -185,11 +185,11 @@ def _from_rpc(exchange: Exchange, service: Service, body: Json) -> tuple[Method,
         raise A2AError("INVALID_REQUEST", why)
     version = exchange.version()  # If it names none, the method's name tells.
     for method in METHODS:
-        service.legacy = name == method.old_name and version != "1.0"
+        service.legacy = name == method.legacy_name and version != "1.0"
         if service.legacy or (name == method.name and version != "0.3"):
             if not isinstance(params, dict | None):
                 raise A2AError("INVALID_PARAMS", "params is an object.")
-            exchange.form = method.old_form if service.legacy else exchange.form
+            exchange.form = method.to_legacy if service.legacy else exchange.form
             return method, params or {}
     raise A2AError("METHOD_NOT_FOUND", f"There is no such method in A2A {version or '1.0 or 0.3'}.")
 
@@ -198,7 +198,7 @@ def _validate(method: Method, params: Json) -> object:
     try:
         return method.takes.model_validate(params)
     except ValidationError as error:
-        raise A2AError("INVALID_PARAMS", errors.first_fault(error)) from None
+        raise A2AError("INVALID_PARAMS", errors.describe_invalid(error)) from None
 
 
 def _explain(error: Exception) -> A2AError:

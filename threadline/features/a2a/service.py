@@ -22,7 +22,7 @@ from threadline.router.accept import Content, Send
 from threadline.router.permissions import Caller
 from threadline.router.service import Router
 
-KEEP_ALIVE = 15  # Seconds; under the idle limit of ordinary proxies.
+KEEP_ALIVE_INTERVAL = 15  # Seconds; under the idle limit of ordinary proxies.
 DISK_BLOCK = 4096  # The least space that a file takes.
 MAX_METADATA = 64 * 1024
 MAX_PUSHES = 10
@@ -46,7 +46,7 @@ class Service:
 
     def client(self) -> Peer:
         """Asked again after every wait, so that a revocation holds at once."""
-        if (peer := self._store.client_with(self._key)) is None:
+        if (peer := self._store.client_by_key(self._key)) is None:
             raise A2AError("UNAUTHENTICATED", "Send a valid token, as: Authorization: Bearer TOKEN")
         if self._agent not in peer.trust.shares:
             reach = ", ".join(peer.trust.shares) or "nothing"
@@ -70,21 +70,21 @@ class Service:
         task = await self._accept(asked)
         return self._follow(task, asked.configuration.history_length, task.state in wire.RUNNING)
 
-    async def subscribe(self, asked: wire.OfTask) -> Stream:
+    async def subscribe(self, asked: wire.TaskQuery) -> Stream:
         if (task := self._task(asked.id)).state in wire.TERMINAL:
             raise A2AError("UNSUPPORTED_OPERATION", "That task has ended. Get it instead.")
         return self._follow(task, None, True)
 
-    async def get(self, asked: wire.OfTask) -> Json:
+    async def get(self, asked: wire.TaskQuery) -> Json:
         return self._show(self._task(asked.id), asked.history_length)
 
     async def list_tasks(self, asked: wire.ListTasks) -> Json:
-        alike = {"client": self.client().id, "agent": self._agent}
-        alike |= {k: v for k, v in (("context", asked.context_id), ("state", asked.status)) if v}
+        filters = {"client": self.client().id, "agent": self._agent}
+        filters |= {k: v for k, v in (("context", asked.context_id), ("state", asked.status)) if v}
         since = asked.status_timestamp_after.timestamp() if asked.status_timestamp_after else 0
         at, _, last = asked.page_token.partition("~")
         before = (float(at) if at else math.inf, last)
-        found, total = self._store.tasks(alike, since, before, asked.page_size + 1)
+        found, total = self._store.tasks(filters, since, before, asked.page_size + 1)
         page, size, token = [], 0, ""
         for task in found[: asked.page_size]:
             whole = asked.include_artifacts
@@ -95,7 +95,7 @@ class Service:
         sizes = {"pageSize": asked.page_size, "totalSize": total}
         return {"tasks": page, "nextPageToken": token, **sizes}
 
-    async def cancel(self, asked: wire.OfTask) -> Json:
+    async def cancel(self, asked: wire.TaskQuery) -> Json:
         store, before = self._store, self._task(asked.id)
         if before.state in wire.RUNNING and (message := store.messages.get(before.latest)):
             await self._router.cancel(Caller(peer=self.client()), message)
@@ -114,17 +114,17 @@ class Service:
         with self._store.transaction():
             return views.push(self._add_push(self._task(asked.task_id), asked))
 
-    async def get_push(self, asked: wire.OfPush) -> Json:
+    async def get_push(self, asked: wire.PushQuery) -> Json:
         for push in self._store.pushes(self._task(asked.task_id).id):
             if asked.id in (push.id, ""):
                 return views.push(push)
         raise A2AError("TASK_NOT_FOUND", "That task has no such push configuration.")
 
-    async def list_pushes(self, asked: wire.OfTask) -> Json:
+    async def list_pushes(self, asked: wire.TaskQuery) -> Json:
         pushes = self._store.pushes(self._task(asked.id).id)
         return {"configs": list(map(views.push, pushes)), "nextPageToken": ""}
 
-    async def delete_push(self, asked: wire.OfPush) -> Json:
+    async def delete_push(self, asked: wire.PushQuery) -> Json:
         self._store.remove_push(self._task(asked.task_id).id, asked.id)
         self._pusher.stop(asked.task_id, asked.id)
         return {}
@@ -154,7 +154,7 @@ class Service:
 
     def _store_task(self, given: wire.UserMessage, push: wire.PushConfig | None) -> Task:
         store = self._store
-        client, parts = self.client(), [part.ours() for part in given.parts]
+        client, parts = self.client(), [part.to_core() for part in given.parts]
         send = Send(target=self._agent, text=as_text(parts), id=given.message_id)
         if first := store.messages.by_key(client.id, given.message_id):
             task = store.task(store.chain(first.id)[0].id)
@@ -211,7 +211,7 @@ class Service:
         if len(others) >= MAX_PUSHES and not old:
             raise _invalid(f"A task has at most {MAX_PUSHES} push configurations. Delete one.")
         # One that comes late is still told how the task stands.
-        after = store.last_event(task.thread, task.latest) - (task.state not in wire.RUNNING)
+        after = store.last_event_seq(task.thread, task.latest) - (task.state not in wire.RUNNING)
         push = Push(
             task=task.id,
             id=name,
@@ -243,7 +243,7 @@ class Service:
                                 return
                 self._task(task.id)
                 try:
-                    async with asyncio.timeout(KEEP_ALIVE):
+                    async with asyncio.timeout(KEEP_ALIVE_INTERVAL):
                         await changed.wait()
                 except TimeoutError:
                     yield None

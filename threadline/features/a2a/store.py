@@ -21,7 +21,7 @@ _TASKS = """(
 class A2AStore(Store):
     """Adds the A2A feature's queries to the core's."""
 
-    def client_with(self, key: str) -> Peer | None:
+    def client_by_key(self, key: str) -> Peer | None:
         sql = "SELECT * FROM peers WHERE key = ? AND via = 'a2a' AND state = 'active'"
         return self._db.first(Peer, sql, key)
 
@@ -49,13 +49,13 @@ class A2AStore(Store):
             self.journal.record(task.thread, TaskDismissed(), task.latest)
 
     def tasks(
-        self, alike: dict[str, str], since: float, before: tuple[float, str], limit: int
+        self, filters: dict[str, str], since: float, before: tuple[float, str], limit: int
     ) -> tuple[list[Task], int]:
         """A page of those with the given fields, the latest first; and how many there are."""
-        where = f"FROM {_TASKS} WHERE {''.join(f'{name} = ? AND ' for name in alike)} at >= ?"
+        where = f"FROM {_TASKS} WHERE {''.join(f'{name} = ? AND ' for name in filters)} at >= ?"
         page = f"SELECT * {where} AND (at, id) < (?, ?) ORDER BY at DESC, id DESC LIMIT ?"
-        found = self._db.select(Task, page, *alike.values(), since, *before, limit)
-        return found, self._db.run(f"SELECT count(*) {where}", *alike.values(), since)[0][0]
+        found = self._db.select(Task, page, *filters.values(), since, *before, limit)
+        return found, self._db.run(f"SELECT count(*) {where}", *filters.values(), since)[0][0]
 
     def chain(self, last: str) -> list[Message]:
         """A task's messages, up to that one."""
@@ -65,7 +65,7 @@ class A2AStore(Store):
         )
         return self._db.select(Message, sql, last)
 
-    def last_event(self, thread: str, message: str) -> int:
+    def last_event_seq(self, thread: str, message: str) -> int:
         sql = (
             "SELECT seq FROM events WHERE thread = ? AND message = ? AND kind != 'approval'"
             " ORDER BY seq DESC LIMIT 1"
@@ -85,22 +85,22 @@ class A2AStore(Store):
     def remove_push(self, task: str, push: str) -> None:
         self._db.run("DELETE FROM pushes WHERE task = ? AND id = ?", task, push)
 
-    def move_push(self, push: Push) -> None:
+    def save_push_position(self, push: Push) -> None:
         sql = "UPDATE pushes SET after = ? WHERE task = ? AND id = ?"
         self._db.run(sql, push.after, push.task, push.id)
 
-    def outsiders(self) -> list[A2AAgent]:
+    def outside_agents(self) -> list[A2AAgent]:
         return self._db.select(A2AAgent, "SELECT * FROM outsiders ORDER BY name")
 
-    def outsider(self, name_or_url: str) -> A2AAgent | None:
+    def outside_agent(self, name_or_url: str) -> A2AAgent | None:
         return self._db.first(
             A2AAgent, "SELECT * FROM outsiders WHERE ? IN (name, url)", name_or_url
         )
 
-    def add_outsider(self, agent: A2AAgent) -> None:
+    def add_outside_agent(self, agent: A2AAgent) -> None:
         self._db.insert("outsiders", agent)
 
-    def remove_outsider(self, name: str) -> None:
+    def remove_outside_agent(self, name: str) -> None:
         self._db.run("DELETE FROM outsiders WHERE name = ?", name)
 
     def outbound_task(self, thread: str) -> OutboundTask:
@@ -112,7 +112,7 @@ class A2AStore(Store):
         if (new := old.model_copy(update=fields)) != old:
             self._db.insert("outbound_tasks", new, replace=True)
 
-    def open_errands(self) -> list[Thread]:
+    def outbound_threads(self) -> list[Thread]:
         """The threads with unfinished messages for outside agents."""
         sql = "SELECT * FROM threads WHERE json_extract(location, '$.via') = 'a2a' AND id IN"
         return self._db.select(Thread, f"{sql} (SELECT thread FROM messages WHERE {OPEN})")

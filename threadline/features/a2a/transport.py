@@ -9,9 +9,9 @@ import aiohttp
 from threadline.core.errors import NotFoundError, ThreadlineError, did_you_mean
 from threadline.core.models import OWNER, Message, Reason, Remote, Thread
 from threadline.core.text import check_name, is_url, one_line
-from threadline.features.a2a import remote
+from threadline.features.a2a import client
 from threadline.features.a2a.models import A2AAgent
-from threadline.features.a2a.outbound import CANCELLED, Runner, not_added
+from threadline.features.a2a.outbound import CANCELLED, Delivery, not_added
 from threadline.features.a2a.store import A2AStore
 from threadline.router import restore_detection
 from threadline.router.extensions import RemoteTransport
@@ -19,14 +19,14 @@ from threadline.router.service import Router
 
 log = logging.getLogger(__name__)
 
-RETRY = 5
+RETRY_INTERVAL = 5
 
 
 class A2ATransport(RemoteTransport):
     def __init__(self, router: Router, store: A2AStore) -> None:
         self._router, self._store = router, store
         self._jobs: dict[str, asyncio.Task[None]] = {}
-        self._runners: dict[str, Runner] = {}
+        self._deliveries: dict[str, Delivery] = {}
 
     @cached_property
     def _http(self) -> aiohttp.ClientSession:
@@ -39,7 +39,7 @@ class A2ATransport(RemoteTransport):
 
     async def run(self) -> None:
         try:
-            for thread in self._store.open_errands():
+            for thread in self._store.outbound_threads():
                 self._start(thread.id)
             await asyncio.Future()
         finally:
@@ -54,41 +54,43 @@ class A2ATransport(RemoteTransport):
         """Its card is read now, and the host that it leads to is pinned."""
         store, added = (
             self._store,
-            A2AAgent(name=check_name(name), url=remote.address(url), token=token),
+            A2AAgent(name=check_name(name), url=client.address(url), token=token),
         )
-        added.origin = remote.origin_of((await remote.Remote(self._http, added).find()).url)
+        added.origin = client.origin_of(
+            (await client.AgentClient(self._http, added).find_interface()).url
+        )
         with store.transaction():
-            if (same := store.outsider(added.url)) and same.name != added.name:
+            if (same := store.outside_agent(added.url)) and same.name != added.name:
                 why = f"That address is added already, as {same.name}. Use that name."
                 raise ThreadlineError("name_taken", why)
             if same:
                 added.token = token or same.token
-                store.remove_outsider(same.name)
+                store.remove_outside_agent(same.name)
             self._router.check_name_is_free(added.name)
-            store.add_outsider(added)
+            store.add_outside_agent(added)
         return added
 
     def remove(self, name: str) -> A2AAgent:
-        if (found := self._store.outsider(name.lower())) is None:
-            hint = did_you_mean(name, (one.name for one in self._store.outsiders()))
+        if (found := self._store.outside_agent(name.lower())) is None:
+            hint = did_you_mean(name, (one.name for one in self._store.outside_agents()))
             raise NotFoundError(
                 "unknown_agent", f"No A2A agent is named {one_line(name, 70)}.{hint}"
             )
-        self._store.remove_outsider(found.name)
+        self._store.remove_outside_agent(found.name)
         return found
 
     # As the router's transport
 
     def address(self, target: str) -> tuple[str, Remote] | None:
-        word = remote.address(target) if is_url(target) else target.lower()
-        if not ((added := self._store.outsider(word)) or is_url(target)):
+        word = client.address(target) if is_url(target) else target.lower()
+        if not ((added := self._store.outside_agent(word)) or is_url(target)):
             return None
         name, url = (added.name, added.url) if added else (word, word)
         return name, Remote(via="a2a", peer=url, agent="")
 
     def post(self, thread: Thread, message: Message) -> None:
         assert thread.remote
-        if message.sender != OWNER and not self._store.outsider(thread.remote.peer):
+        if message.sender != OWNER and not self._store.outside_agent(thread.remote.peer):
             raise ThreadlineError(**not_added(thread.remote.peer).model_dump())
         if (
             ahead := self._store.messages.open_count(thread.id) - 1
@@ -105,27 +107,27 @@ class A2ATransport(RemoteTransport):
             self._router.end_remote_messages(thread.id, {message.id: CANCELLED})
         else:
             self._store.change_outbound_task(thread.id, cancel=message.id)
-        if runner := self._runners.get(thread.id):
-            runner.hurry(message.id)
+        if delivery := self._deliveries.get(thread.id):
+            delivery.on_cancel(message.id)
 
     def agents(self) -> dict[str, str]:
-        return {one.name: f"someone else's, at {one.url}" for one in self._store.outsiders()}
+        return {one.name: f"someone else's, at {one.url}" for one in self._store.outside_agents()}
 
     def sends_files(self, sender: str) -> bool:
         return sender.startswith("c-")  # The id of an A2A client.
 
     def database_restored(self) -> None:
         """A message that was sent is asked after. A queued one may have been sent since."""
-        for thread in self._store.open_errands():
+        for thread in self._store.outbound_threads():
             ending = restore_detection.ending_for(thread)
             endings = {message.id: ending for message in self._store.messages.queue(thread.id)}
             self._router.end_remote_messages(thread.id, endings)
 
     def _start(self, thread: str) -> None:
         if thread not in self._jobs:
-            self._jobs[thread] = asyncio.create_task(self._carry(thread))
+            self._jobs[thread] = asyncio.create_task(self._deliver_all(thread))
 
-    async def _carry(self, thread_id: str) -> None:
+    async def _deliver_all(self, thread_id: str) -> None:
         while True:
             try:
                 thread = self._store.threads.get(thread_id)
@@ -133,13 +135,15 @@ class A2ATransport(RemoteTransport):
                     thread and thread.remote and (left := self._store.messages.open(thread_id))
                 ):
                     break
-                runner = Runner(self._router, self._store, self._http, thread.remote.peer, left[0])
-                self._runners[thread_id] = runner
+                delivery = Delivery(
+                    self._router, self._store, self._http, thread.remote.peer, left[0]
+                )
+                self._deliveries[thread_id] = delivery
                 try:
-                    await runner.run()
+                    await delivery.run()
                 finally:
-                    del self._runners[thread_id]
+                    del self._deliveries[thread_id]
             except Exception:  # A full disk, say. The message stays as it was stored.
-                log.exception("%s: an errand failed", thread_id)
-                await asyncio.sleep(RETRY)
+                log.exception("%s: a delivery to an outside agent failed", thread_id)
+                await asyncio.sleep(RETRY_INTERVAL)
         del self._jobs[thread_id]

@@ -15,7 +15,7 @@ from threadline.features.a2a.models import Push, Task, TaskDismissed
 from threadline.features.a2a.store import A2AStore
 from threadline.features.a2a.wire import Json
 
-_ENDS = {
+_FINAL_STATES = {
     "failed": wire.FAILED,
     "cancelled": wire.CANCELED,
     "rejected": wire.REJECTED,
@@ -28,20 +28,24 @@ def task(
 ) -> Json:
     messages = store.chain(stored.latest)
     status: Json = {"state": stored.state, "timestamp": timestamp(stored.at)}
-    if not stored.dismissed_at and (said := _word(stored, messages[-1]) or _wait(store, stored)):
+    if not stored.dismissed_at and (
+        said := _final_message(stored, messages[-1]) or _waiting_message(store, stored)
+    ):
         status["message"] = said
     shown: Json = {"id": stored.id, "contextId": stored.context, "status": status}
     if artifacts:
         made = {one.id: one for m in messages for one in (*m.artifacts, *_results(store, m))}
         shown["artifacts"] = [_artifact(one) for one in made.values()]
     if history != 0:
-        said_so_far = (one for m in messages for one in (_asked(stored, m), _word(stored, m)))
+        said_so_far = (
+            one for m in messages for one in (_user_message(stored, m), _final_message(stored, m))
+        )
         shown["history"] = list(filter(None, said_so_far))[-(history or 0) :]
     return shown
 
 
 def direct(stored: Task, message: Message) -> Json:
-    said = _said(stored, f"{message.id}-reply", message.reply or "")
+    said = _agent_message(stored, f"{message.id}-reply", message.reply or "")
     return {name: value for name, value in said.items() if name != "taskId"}
 
 
@@ -54,28 +58,37 @@ def updates(store: A2AStore, stored: Task, entry: JournalEntry) -> list[Json]:
         return []
     ids = {"taskId": stored.id, "contextId": stored.context}
 
-    def made(artifact: Artifact, *, append: bool = False, last: bool = True) -> Json:
+    def artifact_update(artifact: Artifact, *, append: bool = False, last: bool = True) -> Json:
         told = {"artifact": _artifact(artifact), "append": append, "lastChunk": last}
         return {"artifactUpdate": ids | told}
 
-    def moved(state: str, said: Json | None = None) -> Json:
+    def status_update(state: str, said: Json | None = None) -> Json:
         status = {"state": state, "timestamp": timestamp(entry.at)}
         return {"statusUpdate": {**ids, "status": status | ({"message": said} if said else {})}}
 
     message = chain[-1]
     match entry.event:
         case MessageMoved(kind="queued"):
-            return [moved(wire.WORKING)] if len(chain) > 1 else []
+            return [status_update(wire.WORKING)] if len(chain) > 1 else []
         case MessageMoved(kind="delivered"):
-            return [moved(wire.WORKING)]
+            return [status_update(wire.WORKING)]
         case Said(text=text):
-            return [moved(wire.WORKING, _said(stored, f"{message.id}-{entry.seq}", text))]
+            return [
+                status_update(
+                    wire.WORKING, _agent_message(stored, f"{message.id}-{entry.seq}", text)
+                )
+            ]
         case ArtifactAdded(artifact=artifact, append=append, last=last):
-            return [made(Artifact(**artifact), append=append, last=last)]
+            return [artifact_update(Artifact(**artifact), append=append, last=last)]
         case TaskDismissed():
-            return [moved(wire.CANCELED)]
-    state = _ENDS.get(entry.kind, wire.INPUT_REQUIRED if message.needs_input else wire.COMPLETED)
-    return [*map(made, _results(store, message)), moved(state, _word(stored, message))]
+            return [status_update(wire.CANCELED)]
+    state = _FINAL_STATES.get(
+        entry.kind, wire.INPUT_REQUIRED if message.needs_input else wire.COMPLETED
+    )
+    return [
+        *map(artifact_update, _results(store, message)),
+        status_update(state, _final_message(stored, message)),
+    ]
 
 
 def state_in(update: Json) -> str | None:
@@ -116,36 +129,36 @@ def _part(part: Part) -> Json:
     return shown
 
 
-def _asked(stored: Task, message: Message) -> Json:
+def _user_message(stored: Task, message: Message) -> Json:
     """A client needn't be sent its own files again."""
     parts = [
         {"text": f"(The file {part.filename or 'that you sent'}.)"} if part.path else _part(part)
         for part in message.parts or ()
     ]
-    shown = {**_said(stored, message.key or "", ""), "role": "ROLE_USER", "parts": parts}
+    shown = {**_agent_message(stored, message.key or "", ""), "role": "ROLE_USER", "parts": parts}
     return shown | ({"metadata": message.metadata} if message.metadata else {})
 
 
-def _word(stored: Task, message: Message) -> Json | None:
+def _final_message(stored: Task, message: Message) -> Json | None:
     """The question that it ended with, or why it failed."""
     if message.error:
         reason = peer_errors.ending(message.error)
-        said = _said(stored, f"{message.id}-error", reason.message)
+        said = _agent_message(stored, f"{message.id}-error", reason.message)
         return {**said, "metadata": {"code": reason.code}}
     if message.needs_input:
-        return _said(stored, f"{message.id}-question", message.reply or "")
+        return _agent_message(stored, f"{message.id}-question", message.reply or "")
     return None
 
 
-def _wait(store: A2AStore, stored: Task) -> Json | None:
+def _waiting_message(store: A2AStore, stored: Task) -> Json | None:
     if stored.state not in wire.RUNNING:
         return None
     held = any(one.message == stored.latest for one in store.approvals.holds(stored.thread))
     code = "hold" if held else peer_errors.wait_code(store.states.work(stored.thread).waiting_on)
     why = f"The agent waits for {peer_errors.waits_for(code or '')}."
-    return _said(stored, f"{stored.latest}-{code}", why) if code else None
+    return _agent_message(stored, f"{stored.latest}-{code}", why) if code else None
 
 
-def _said(stored: Task, message_id: str, text: str) -> Json:
+def _agent_message(stored: Task, message_id: str, text: str) -> Json:
     ids = {"messageId": message_id, "taskId": stored.id, "contextId": stored.context}
     return {**ids, "role": "ROLE_AGENT", "parts": [{"text": text}]}

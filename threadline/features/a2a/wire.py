@@ -57,7 +57,7 @@ def _bytes(value: object) -> bytes:
 State = Annotated[str, _enum("TASK_STATE_", *STATES)]
 Role = Annotated[str, _enum("ROLE_", "ROLE_USER", "ROLE_AGENT")]
 Id = Annotated[str, Field(max_length=200, pattern=r"^[^\x00-\x1f]*$")]
-Needed = Annotated[Id, Field(min_length=1)]
+RequiredId = Annotated[Id, Field(min_length=1)]
 Header = Annotated[str, Field(max_length=4000, pattern=r"^[ -~]*$")]
 Count = Annotated[int, Field(ge=0, lt=2**31)]
 
@@ -100,7 +100,7 @@ class Part(Wire):
             raise ValueError("a part has one of text, raw, url and data")
         return self
 
-    def ours(self) -> parts.Part:
+    def to_core(self) -> parts.Part:
         named = {"filename": self.filename or None, "media_type": self.media_type or None}
         return parts.Part(**(dict(self) | named))
 
@@ -116,7 +116,7 @@ class Message(Wire):
 
 
 class UserMessage(Wire):
-    message_id: Needed
+    message_id: RequiredId
     context_id: Id = ""
     task_id: Id = ""
     role: Annotated[Literal["ROLE_USER"], _enum("ROLE_", "ROLE_USER")]
@@ -163,13 +163,13 @@ class SendMessage(Wire):
     configuration: Configuration = Configuration()
 
 
-class OfTask(Wire):
-    id: Needed = Field(validation_alias=AliasChoices("taskId", "task_id", "id"))
+class TaskQuery(Wire):
+    id: RequiredId = Field(validation_alias=AliasChoices("taskId", "task_id", "id"))
     history_length: Count | None = None
 
 
-class OfPush(Wire):
-    task_id: Needed
+class PushQuery(Wire):
+    task_id: RequiredId
     id: Id = ""  # 0.3 may leave it out.
 
     @classmethod
@@ -217,7 +217,7 @@ class Tasks(Wire):
     next_page_token: str = ""
 
 
-class Sent(Wire):
+class SendResult(Wire):
     task: Task | None = None
     message: Message | None = None
 

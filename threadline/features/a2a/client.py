@@ -12,7 +12,7 @@ from yarl import URL
 from threadline.core.errors import ThreadlineError, UsageError
 from threadline.core.text import is_url, one_line
 from threadline.features.a2a import legacy, wire
-from threadline.features.a2a.errors import KINDS, first_fault
+from threadline.features.a2a.errors import KINDS, describe_invalid
 from threadline.features.a2a.models import A2AAgent
 from threadline.features.a2a.wire import Json
 from threadline.system.proxies import proxy_for
@@ -21,17 +21,17 @@ W = TypeVar("W", bound=wire.Wire)
 
 CARD = "/.well-known/agent-card.json"
 MAX_BODY = 32 * 1024 * 1024
-PATIENCE = 30
-_WAYS = [("JSONRPC", "1."), ("HTTP+JSON", "1."), ("JSONRPC", "0.")]
+REQUEST_TIMEOUT = 30
+_BINDINGS = [("JSONRPC", "1."), ("HTTP+JSON", "1."), ("JSONRPC", "0.")]
 _REASONS = {code: reason for reason, (code, _, _) in KINDS.items() if code != -32000}
 
 
-class Trouble(ThreadlineError):
-    """`untouched`: the request surely had no effect. `passing`: a later one may work."""
+class RemoteError(ThreadlineError):
+    """`no_effect`: the request surely had no effect. `transient`: a later one may work."""
 
-    def __init__(self, why: str, *, untouched: bool, passing: bool, reason: str = "") -> None:
-        super().__init__("a2a_unreachable" if passing else "a2a_refused", why)
-        self.untouched, self.passing, self.reason = untouched, passing, reason
+    def __init__(self, why: str, *, no_effect: bool, transient: bool, reason: str = "") -> None:
+        super().__init__("a2a_unreachable" if transient else "a2a_refused", why)
+        self.no_effect, self.transient, self.reason = no_effect, transient, reason
 
 
 def address(target: str) -> str:
@@ -48,43 +48,51 @@ def address(target: str) -> str:
 
 
 @dataclass
-class Remote:
+class AgentClient:
     http: aiohttp.ClientSession
     agent: A2AAgent
-    way: wire.Interface | None = None
+    interface: wire.Interface | None = None
 
-    async def find(self) -> wire.Interface:
+    async def find_interface(self) -> wire.Interface:
         """Reads its card."""
         url = self.agent.url
         try:
-            card = await self._ask(wire.Card, "GET", url if url.endswith(".json") else url + CARD)
-            ways = card.supported_interfaces
-        except Trouble as trouble:
-            if trouble.reason != "404" or URL(url).path == "/":
+            card = await self._request(
+                wire.Card, "GET", url if url.endswith(".json") else url + CARD
+            )
+            interfaces = card.supported_interfaces
+        except RemoteError as error:
+            if error.reason != "404" or URL(url).path == "/":
                 raise
             # It may be the endpoint of the agent whose card is at the root.
-            card = await self._ask(wire.Card, "GET", f"{URL(url).origin()}{CARD}")
-            if not (ways := [w for w in card.supported_interfaces if w.url.rstrip("/") == url]):
+            card = await self._request(wire.Card, "GET", f"{URL(url).origin()}{CARD}")
+            if not (
+                interfaces := [w for w in card.supported_interfaces if w.url.rstrip("/") == url]
+            ):
                 raise
-        for binding, version in _WAYS:
-            for way in ways:
-                if way.protocol_binding == binding and way.protocol_version.startswith(version):
-                    return way
+        for binding, version in _BINDINGS:
+            for interface in interfaces:
+                if interface.protocol_binding == binding and interface.protocol_version.startswith(
+                    version
+                ):
+                    return interface
         raise self._refusal("offers neither JSON-RPC nor HTTP+JSON.")
 
     async def connect(self) -> None:
         """A card mustn't send our words or our token to a host that the owner never saw."""
-        way, url = await self.find(), self.agent.url
-        if origin_of(way.url) not in (origin_of(url), self.agent.origin):
-            why = f"has a card that leads to {one_line(way.url, 200)}."
+        interface, url = await self.find_interface(), self.agent.url
+        if origin_of(interface.url) not in (origin_of(url), self.agent.origin):
+            why = f"has a card that leads to {one_line(interface.url, 200)}."
             raise self._refusal(f"{why} To allow that: threadline a2a add NAME {url}")
-        self.way = way
+        self.interface = interface
 
-    async def send(self, message: Json) -> wire.Sent:
+    async def send(self, message: Json) -> wire.SendResult:
         params: Json = {"message": message, "configuration": {"returnImmediately": True}}
-        if self._old:
+        if self._legacy:
             params = {"message": legacy.message(message), "configuration": {"blocking": False}}
-        return await self._call(wire.Sent, "SendMessage message/send POST /message:send", params)
+        return await self._call(
+            wire.SendResult, "SendMessage message/send POST /message:send", params
+        )
 
     async def get(self, task: str) -> wire.Task:
         return await self._call(wire.Task, "GetTask tasks/get GET /tasks/{}", {"id": task})
@@ -93,54 +101,58 @@ class Remote:
         names = "CancelTask tasks/cancel POST /tasks/{}:cancel"
         return await self._call(wire.Task, names, {"id": task})
 
-    async def latest(self, context: str | None) -> list[wire.Task]:
+    async def list_tasks(self, context: str | None) -> list[wire.Task]:
         params: Json = {"pageSize": 100} | ({"contextId": context} if context else {})
         return (await self._call(wire.Tasks, "ListTasks tasks/list GET /tasks", params)).tasks
 
     @property
-    def _old(self) -> bool:
-        return bool(self.way and self.way.protocol_version.startswith("0."))
+    def _legacy(self) -> bool:
+        return bool(self.interface and self.interface.protocol_version.startswith("0."))
 
     async def _call(self, answer: type[W], names: str, params: Json) -> W:
-        way, (name, old_name, verb, path) = self.way, names.split()
-        assert way
-        if way.protocol_binding == "JSONRPC":
-            params |= {"tenant": way.tenant} if way.tenant else {}
-            method = old_name if self._old else name
+        interface, (name, legacy_name, verb, path) = self.interface, names.split()
+        assert interface
+        if interface.protocol_binding == "JSONRPC":
+            params |= {"tenant": interface.tenant} if interface.tenant else {}
+            method = legacy_name if self._legacy else name
             request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
-            return await self._ask(answer, "POST", way.url, request, rpc=True)
-        base = way.url.rstrip("/") + (f"/{quote(way.tenant, safe='')}" if way.tenant else "")
+            return await self._request(answer, "POST", interface.url, request, rpc=True)
+        base = interface.url.rstrip("/") + (
+            f"/{quote(interface.tenant, safe='')}" if interface.tenant else ""
+        )
         url = base + path.format(quote(params.pop("id", ""), safe=""))
         if verb == "GET":
-            return await self._ask(answer, verb, str(URL(url).with_query(params)))
-        return await self._ask(answer, verb, url, params)
+            return await self._request(answer, verb, str(URL(url).with_query(params)))
+        return await self._request(answer, verb, url, params)
 
-    async def _ask(
+    async def _request(
         self, answer: type[W], verb: str, url: str, body: Json | None = None, *, rpc: bool = False
     ) -> W:
         status, data = await self._fetch(verb, url, body)
         try:
-            said = from_json(data.decode("utf-8-sig"), allow_inf_nan=False)
+            reply = from_json(data.decode("utf-8-sig"), allow_inf_nan=False)
         except ValueError:
-            said = None
-        error = said.get("error") if isinstance(said, dict) else None
+            reply = None
+        error = reply.get("error") if isinstance(reply, dict) else None
         if error or status != 200:
             raise self._error(status, error if isinstance(error, dict) else {}, url)
         try:
             return answer.model_validate(
-                said.get("result") if rpc and isinstance(said, dict) else said
+                reply.get("result") if rpc and isinstance(reply, dict) else reply
             )
         except ValidationError as invalid:
-            why = f"{self.agent.url} doesn't answer as an A2A agent does. {first_fault(invalid)}"
-            raise Trouble(why, untouched=False, passing=False) from None
+            why = (
+                f"{self.agent.url} doesn't answer as an A2A agent does. {describe_invalid(invalid)}"
+            )
+            raise RemoteError(why, no_effect=False, transient=False) from None
 
     async def _fetch(self, verb: str, url: str, body: Json | None) -> tuple[int, bytes]:
-        headers = {"A2A-Version": "0.3" if self._old else "1.0", "Accept-Encoding": "identity"}
+        headers = {"A2A-Version": "0.3" if self._legacy else "1.0", "Accept-Encoding": "identity"}
         headers |= {"Authorization": f"Bearer {self.agent.token}"} if self.agent.token else {}
         # Some agents hold a send open until they have answered it.
         sending = "message" in (body or {}).get("params", body or {})
         timeout = aiohttp.ClientTimeout(
-            sock_connect=PATIENCE, sock_read=None if sending else PATIENCE
+            sock_connect=REQUEST_TIMEOUT, sock_read=None if sending else REQUEST_TIMEOUT
         )
         data = bytearray()
         try:
@@ -157,16 +169,16 @@ class Remote:
                     data += chunk
                     if len(data) > MAX_BODY:
                         why = f"{self.agent.url} answers with over 32 MiB."
-                        raise Trouble(why, untouched=False, passing=False)
+                        raise RemoteError(why, no_effect=False, transient=False)
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
             why = f"{self.agent.url} can't be reached: {one_line(str(error), 200)}."
-            raise Trouble(why, untouched=True, passing=True) from None
+            raise RemoteError(why, no_effect=True, transient=True) from None
         except (aiohttp.ClientError, OSError, ValueError):
             why = f"{self.agent.url} doesn't answer."
-            raise Trouble(why, untouched=False, passing=True) from None
+            raise RemoteError(why, no_effect=False, transient=True) from None
         return response.status, bytes(data)
 
-    def _error(self, status: int, error: Json, url: str) -> Trouble:
+    def _error(self, status: int, error: Json, url: str) -> RemoteError:
         details = error.get("data") or error.get("details")
         named = (
             (d.get("reason") for d in details if isinstance(d, dict))
@@ -176,18 +188,18 @@ class Remote:
         code = error.get("code") if isinstance(error.get("code"), int) else None
         reason = str(next(filter(None, named), _REASONS.get(code or 0, status)))
         reason = "404" if url.endswith(".json") and status == 404 else reason
-        said = one_line(str(error.get("message") or f"status {status}"), 300).rstrip(".")
-        why = f"{one_line(url, 200)} says: {said}."
+        reply = one_line(str(error.get("message") or f"status {status}"), 300).rstrip(".")
+        why = f"{one_line(url, 200)} says: {reply}."
         if status in (401, 403):
             why += f" Give a token with: threadline a2a add NAME {self.agent.url} --token TOKEN"
         busy = status == 429 or reason in ("RESOURCE_EXHAUSTED", "UNAVAILABLE")
         # After an internal error, or a proxy's, the agent may be at work all the same.
         refused = 300 <= status < 500 or (reason in KINDS and reason != "UNAVAILABLE")
         refused |= code in range(-32009, -32000) and code != -32006
-        return Trouble(why, untouched=refused, passing=busy or status >= 500, reason=reason)
+        return RemoteError(why, no_effect=refused, transient=busy or status >= 500, reason=reason)
 
-    def _refusal(self, why: str) -> Trouble:
-        return Trouble(f"{self.agent.url} {why}", untouched=True, passing=False)
+    def _refusal(self, why: str) -> RemoteError:
+        return RemoteError(f"{self.agent.url} {why}", no_effect=True, transient=False)
 
 
 def origin_of(url: str) -> str:
