@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from integration.a2a_kit import Holder, message, serve
+from threadline.features.a2a import legacy
 from threadline.features.a2a.methods import METHODS
 
 
@@ -106,7 +107,7 @@ VALUES = st.recursive(
     ),
     max_leaves=8,
 )
-NAMES = [name for method in METHODS for name in (method.name, method.legacy_name) if name]
+NAMES = [*(method.name for method in METHODS), *legacy.METHODS]
 
 
 def test_no_request_is_a_fault_of_ours(ci):

@@ -1,11 +1,11 @@
-"""Agent cards. They are public, so they name no folder, harness or model."""
+"""Builds agent cards. Cards are public, so they name no folder, harness or model."""
 
 import threadline
 from threadline.features.a2a.wire import Json
 
 
 def card(name: str, base: str, *, legacy: bool) -> Json:
-    """With `legacy`, a 0.3 client can read it too."""
+    """With `legacy`, a 0.3 client can read the card too."""
     url = f"{base}/agents/{name}"
     bindings = [("JSONRPC", "1.0"), ("HTTP+JSON", "1.0"), ("JSONRPC", "0.3")]
     about = "Answers questions about its project, and does tasks in it."

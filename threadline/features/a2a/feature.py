@@ -56,21 +56,16 @@ class A2AFeature(Feature):
 
     @route("GET", "/a2a")
     async def status(self, call: Call) -> shapes.A2AStatus:
-        return {
-            "server": await self._server(),
-            "added": list(map(_shown, self._store.outside_agents())),
-        }
+        server = await self._server()
+        return {"server": server, "added": list(map(_shown, self._store.outside_agents()))}
 
     @route("POST", "/a2a/tokens")
     async def token(self, call: Call) -> shapes.A2AToken:
         asked = call.body(TokenRequest)
         self._router.reload_config()  # A bad config must fail before the old token is replaced.
         peer, token = tokens.issue(self._router, asked.name, asked.trust)
-        return {
-            "name": peer.label,
-            "token": token,
-            "server": await self._server(*peer.trust.shares),
-        }
+        server = await self._server(*peer.trust.shares)
+        return {"name": peer.label, "token": token, "server": server}
 
     @route("POST", "/a2a/agents")
     async def add(self, call: Call) -> shapes.A2AAgent:

@@ -1,4 +1,4 @@
-"""Keeps a client from pointing our requests at what only this machine can reach."""
+"""Keeps push notifications away from addresses that only this machine can reach."""
 
 import errno
 import socket
@@ -21,7 +21,7 @@ def allowed(host: str, networks: list[str]) -> bool:
 
 
 def session(config: Callable[[], Config]) -> aiohttp.ClientSession:
-    """It checks each address as it connects, so no name or redirect can lead around the check."""
+    """A session that checks each address as it connects, so no DNS name or redirect evades it."""
 
     def open_socket(info: aiohttp.AddrInfoType) -> socket.socket:
         family, kind, protocol, _, address = info

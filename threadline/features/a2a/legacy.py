@@ -1,11 +1,13 @@
-"""What we send, turned from A2A 1.0 into 0.3."""
+"""Converts the objects that we send from A2A 1.0 to 0.3."""
+
+from collections.abc import Callable
 
 from threadline.features.a2a import wire
 from threadline.features.a2a.wire import Json
 
 
 def event(wrapped: Json) -> Json:
-    """The result of a send, or one item of a stream."""
+    """Converts the result of a send, or one item of a stream."""
     [(kind, body)] = wrapped.items()
     if kind == "statusUpdate":
         final = body["status"]["state"] not in wire.RUNNING
@@ -23,26 +25,20 @@ def task(body: Json) -> Json:
 
 
 def message(body: Json) -> Json:
-    return {**_with_parts(body), "kind": "message", "role": _lower(body["role"], "ROLE_")}
+    return {**_with_parts(body), "kind": "message", "role": wire.legacy_enum(body["role"], "ROLE_")}
 
 
 def push(body: Json) -> Json:
     config = {name: value for name, value in body.items() if name != "taskId"}
     if login := body.get("authentication"):
-        config["authentication"] = {
-            "schemes": [login["scheme"]],
-            "credentials": login["credentials"],
-        }
+        schemes = [login["scheme"]]
+        config["authentication"] = {"schemes": schemes, "credentials": login["credentials"]}
     return {"taskId": body["taskId"], "pushNotificationConfig": config}
-
-
-def _lower(name: str, prefix: str) -> str:
-    return name.removeprefix(prefix).lower().replace("_", "-")
 
 
 def _status(body: Json) -> Json:
     said = {"message": message(body["message"])} if "message" in body else {}
-    return {**body, **said, "state": _lower(body["state"], "TASK_STATE_")}
+    return {**body, **said, "state": wire.legacy_enum(body["state"], "TASK_STATE_")}
 
 
 def _with_parts(body: Json) -> Json:
@@ -53,9 +49,25 @@ def _part(body: Json) -> Json:
     shown = {"metadata": body["metadata"]} if "metadata" in body else {}
     if "text" in body:
         return {"kind": "text", "text": body["text"], **shown}
-    if "data" in body:  # In 0.3 it must be an object.
+    if "data" in body:  # In 0.3, data must be an object.
         data = body["data"] if isinstance(body["data"], dict) else {"value": body["data"]}
         return {"kind": "data", "data": data, **shown}
-    names = {"raw": "bytes", "url": "uri", "filename": "name", "mediaType": "mimeType"}
-    file = {old: body[new] for new, old in names.items() if new in body}
+    file = {old: body[new] for new, old in wire.LEGACY_FILE_KEYS.items() if new in body}
     return {"kind": "file", "file": file, **shown}
+
+
+_PUSHES = "tasks/pushNotificationConfig"
+
+# For each 0.3 method: its name in 1.0, and what converts its result.
+METHODS: dict[str, tuple[str, Callable[[Json], object]]] = {
+    "message/send": ("SendMessage", event),
+    "message/stream": ("SendStreamingMessage", event),
+    "tasks/get": ("GetTask", task),
+    "tasks/cancel": ("CancelTask", task),
+    "tasks/resubscribe": ("SubscribeToTask", event),
+    f"{_PUSHES}/set": ("CreateTaskPushNotificationConfig", push),
+    f"{_PUSHES}/get": ("GetTaskPushNotificationConfig", push),
+    f"{_PUSHES}/list": ("ListTaskPushNotificationConfigs", lambda r: list(map(push, r["configs"]))),
+    f"{_PUSHES}/delete": ("DeleteTaskPushNotificationConfig", lambda _: None),
+    "agent/getAuthenticatedExtendedCard": ("GetExtendedAgentCard", event),
+}

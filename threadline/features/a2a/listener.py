@@ -1,4 +1,4 @@
-"""Keeps the A2A server on the address that the configuration names, or off."""
+"""Starts, moves and stops the A2A server, to match `a2a.listen` in the config."""
 
 import asyncio
 import logging
@@ -15,13 +15,15 @@ from threadline.router.service import Router
 
 log = logging.getLogger(__name__)
 
-RETRY_INTERVAL = 5  # Seconds between tries at an address that is taken.
+RETRY_INTERVAL = 5  # For an address that is taken.
 
 _http_log = logging.getLogger("a2a.http")
-_http_log.disabled = True  # Anyone can send bad HTTP, and mustn't be able to flood the log with it.
+_http_log.disabled = True  # Otherwise anyone could flood the log by sending bad HTTP.
 
 
 class Listener:
+    """Owns the server's socket and its pusher. `problem` says why it can't listen, if so."""
+
     def __init__(self, router: Router, store: A2AStore) -> None:
         self._router, self._store = router, store
         self._address = ""
@@ -35,13 +37,12 @@ class Listener:
 
     async def run(self) -> None:
         try:
-            await self.sync()
             while True:
+                await self.sync()
                 with suppress(TimeoutError):
                     async with asyncio.timeout(RETRY_INTERVAL if self.problem else None):
                         await self._router.config_changed.wait()
                 self._router.config_changed.clear()
-                await self.sync()
         finally:
             self._address = ""  # So that this job listens again if it is restarted.
             await self._open.aclose()

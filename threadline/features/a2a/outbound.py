@@ -1,79 +1,71 @@
-"""Takes one message to an outside A2A agent, and follows its task to the end.
+"""Takes one message to an outside A2A agent, and polls its task until the task ends.
 
-A2A doesn't promise that a repeated messageId is harmless. So a message is `sent` before it goes,
-and goes again only if it surely never arrived.
+A2A doesn't promise that a repeated messageId is harmless. So a message is marked `sent` before it
+is sent, and is sent again only if it surely never arrived.
 """
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
-
-import aiohttp
+from functools import partial
 
 from threadline.core.durations import format_duration
 from threadline.core.models import OWNER, Message, Reason
+from threadline.core.parts import Artifact
 from threadline.core.states import FINAL, State, way_to
 from threadline.core.text import one_line
-from threadline.core.turn import Ending, cancelled, failed
+from threadline.core.turn import CANCELLED, Ending, failed
 from threadline.features.a2a import outcomes, wire
 from threadline.features.a2a.client import AgentClient, RemoteError
 from threadline.features.a2a.models import A2AAgent, OutboundTask
-from threadline.features.a2a.outcomes import Outcome
 from threadline.features.a2a.store import A2AStore
 from threadline.router.service import Router
 
-CANCEL_TIMEOUT = 15  # Seconds for the agent to heed a cancel.
-MIN_POLL_INTERVAL, MAX_POLL_INTERVAL = 0.05, 5.0
+CANCEL_TIMEOUT = 15
+MIN_POLL_INTERVAL, MAX_POLL_INTERVAL, CANCEL_POLL_INTERVAL = 0.05, 5.0, 0.2
 _TASK_GONE = ("TASK_NOT_FOUND", "UNSUPPORTED_OPERATION", "INVALID_PARAMS", "INVALID_REQUEST")
-CANCELLED = cancelled("cancelled", "The message was cancelled.")
+_UNCONFIRMED = Reason(code="confirmation", message="The agent hasn't confirmed the message yet.")
 
 
-def not_added(url: str) -> Reason:
-    why = (
-        f"The owner hasn't added {one_line(url, 200)}. They can, with: threadline a2a add NAME URL"
-    )
-    return Reason(code="not_allowed", message=why)
+def not_added(url: str) -> str:
+    remedy = "They can, with: threadline a2a add NAME URL"
+    return f"The owner hasn't added {one_line(url, 200)}. {remedy}"
 
 
 class Delivery:
-    def __init__(
-        self,
-        router: Router,
-        store: A2AStore,
-        http: aiohttp.ClientSession,
-        url: str,
-        message: Message,
-    ) -> None:
+    """One message's delivery. Each step reads the store, so a new daemon can take it over."""
+
+    def __init__(self, router: Router, store: A2AStore, url: str, message: Message) -> None:
         self._router, self._store, self._url = router, store, url
-        self._client = AgentClient(http, A2AAgent(name="", url=url))
-        self._id, self._thread = message.id, message.thread
-        self._limit = asyncio.Timeout(None)
+        self._message, self._id, self._thread = message, message.id, message.thread
+        self._client = AgentClient(A2AAgent(name="", url=url))
+        self._save = partial(store.change_outbound_task, message.thread)
+        self._deadline = asyncio.Timeout(None)
         self._cancelled, self._cancel_sent = asyncio.Event(), False
 
     async def run(self) -> None:
         limit = self._router.config.turns.time_limit
         try:
-            async with self._limit:
+            async with self._deadline:
                 self._set_deadline(CANCEL_TIMEOUT if self._outbound.cancel == self._id else limit)
                 await self._poll()
         except TimeoutError:
-            if self._message.state not in FINAL:
-                self._finish(
-                    Outcome(await self._give_up(f"{format_duration(limit)} (turns.time_limit)"))
-                )
+            if self._state not in FINAL:
+                self._finish(await self._give_up(f"{format_duration(limit)} (turns.time_limit)"))
 
     def on_cancel(self, message: str) -> None:
-        """It has been cancelled."""
-        if message == self._id and not (self._cancelled.is_set() or self._limit.expired()):
+        """Polls at once and brings the deadline forward, if that is this delivery's message."""
+        if message == self._id and not (self._cancelled.is_set() or self._deadline.expired()):
             self._cancelled.set()
-            self._set_deadline(CANCEL_TIMEOUT if self._message.state not in FINAL else 0)
+            self._set_deadline(0 if self._state in FINAL else CANCEL_TIMEOUT)
 
     def _set_deadline(self, seconds: float) -> None:
-        self._limit.reschedule(asyncio.get_running_loop().time() + seconds)
+        self._deadline.reschedule(asyncio.get_running_loop().time() + seconds)
 
     @property
-    def _message(self) -> Message:
-        gone = Message(id="", thread="", sender="", text="", created_at=0, updated_at=0)
-        return self._store.messages.get(self._id) or gone.model_copy(update={"state": "cancelled"})
+    def _state(self) -> State:
+        """The message's present state. A deleted message counts as cancelled."""
+        return message.state if (message := self._store.messages.get(self._id)) else "cancelled"
 
     @property
     def _outbound(self) -> OutboundTask:
@@ -81,13 +73,12 @@ class Delivery:
 
     async def _give_up(self, limit: str) -> Ending:
         outbound = self._outbound
-        if self._message.state == "queued":
-            why = f"{self._url} didn't take it in {limit}."
+        if self._state == "queued":
+            why = f"{self._url} didn't accept the message in {limit}."
             return Ending(state="expired", error=Reason(code="expired", message=why))
         if outbound.cancel == self._id:
-            return failed(
-                "outcome_unknown", f"{self._url} didn't confirm the cancel. It may run on."
-            )
+            why = f"{self._url} didn't confirm the cancel. The task may still be running."
+            return failed("outcome_unknown", why)
         if self._client.interface and outbound.message == self._id and outbound.task:
             with suppress(RemoteError, TimeoutError):
                 await asyncio.wait_for(self._client.cancel(outbound.task), CANCEL_TIMEOUT)
@@ -95,130 +86,125 @@ class Delivery:
 
     async def _poll(self) -> None:
         pause = MIN_POLL_INTERVAL
-        while self._message.state not in FINAL:
+        while self._state not in FINAL:
             try:
                 await self._step()
             except RemoteError as error:
                 self._client.interface = None
                 self._handle_error(error)
-            if self._message.state not in FINAL:
-                cancelling = self._cancelled.is_set()
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._cancelled.wait(), pause)
-                await asyncio.sleep(0.2 * cancelling)
-                pause = min(pause * 1.5, MAX_POLL_INTERVAL)
+            if self._state in FINAL:
+                return
+            if self._cancelled.is_set():
+                await asyncio.sleep(CANCEL_POLL_INTERVAL)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._cancelled.wait(), pause)
+            pause = min(pause * 1.5, MAX_POLL_INTERVAL)
 
     async def _step(self) -> None:
         client, added = self._client, self._store.outside_agent(self._url)
-        message, outbound = self._message, self._outbound
-        if message.state == "queued" and outbound.cancel == self._id:
-            self._finish(Outcome(CANCELLED))
-        elif message.state == "queued" and not added and message.sender != OWNER:
-            self._finish(Outcome(Ending(state="rejected", error=not_added(self._url))))
+        queued, outbound = self._state == "queued", self._outbound
+        if queued and outbound.cancel == self._id:
+            self._finish(CANCELLED)
+        elif queued and not added and self._message.sender != OWNER:
+            self._reject("not_allowed", not_added(self._url))
         elif not client.interface:
             client.agent = added or A2AAgent(name="", url=self._url)
             await client.connect()
-            if self._message.state not in FINAL:
+            if self._state not in FINAL:
                 await self._step()
-        elif message.state == "queued":
-            await self._send(message, outbound)
+        elif queued:
+            await self._send(outbound)
         elif outbound.message != self._id:
             await self._find_lost_send(outbound)
         else:
             assert outbound.task
             if outbound.cancel == self._id and not self._cancel_sent:
-                with suppress(RemoteError):  # It may have ended, which the task will show.
+                with suppress(RemoteError):  # If the task has ended, the next request shows that.
                     await client.cancel(outbound.task)
                     self._cancel_sent = True
             self._apply(await client.get(outbound.task))
 
-    async def _send(self, message: Message, outbound: OutboundTask) -> None:
-        ids = {"messageId": message.id, "contextId": outbound.context, "taskId": outbound.task}
+    async def _send(self, outbound: OutboundTask) -> None:
+        ids = {"messageId": self._id, "contextId": outbound.context, "taskId": outbound.task}
         body = {k: v for k, v in ids.items() if v} | {"role": "ROLE_USER"}
-        self._move(
-            "sent", Reason(code="confirmation", message="The agent hasn't confirmed it yet.")
-        )
+        self._move("sent", _UNCONFIRMED)
         try:
-            sent = await self._client.send({**body, "parts": [{"text": message.text}]})
+            sent = await self._client.send({**body, "parts": [{"text": self._message.text}]})
         except RemoteError as error:
             if not error.no_effect:
                 raise
             self._store.messages.move(self._id, "queued")
             if outbound.task and error.reason in _TASK_GONE:
-                return self._save(task=None, seen=[])  # Its question has lapsed.
+                return self._save(task=None, seen=[])  # The next step starts a new task.
             raise
         if sent.task:
             self._apply(sent.task)
         elif sent.message:
             with self._store.transaction():
                 self._save(context=sent.message.context_id or outbound.context)
-                self._finish(outcomes.of_message(sent.message))
+                self._finish(*outcomes.of_message(sent.message))
 
     async def _find_lost_send(self, outbound: OutboundTask) -> None:
-        """The send broke off, and may or may not have arrived."""
-        client = self._client
-        tasks = (
-            [await client.get(outbound.task)]
-            if outbound.task
-            else await client.list_tasks(outbound.context)
-        )
+        """Looks for the message in the agent's tasks, after a send that broke off."""
+        if outbound.task:
+            tasks = [await self._client.get(outbound.task)]
+        else:
+            tasks = await self._client.list_tasks(outbound.context)
         for task in tasks:
             if any(one.message_id == self._id for one in task.history):
-                return self._apply(await client.get(task.id))
-        raise RemoteError("It shows no task for it.", no_effect=False, transient=False)
+                return self._apply(await self._client.get(task.id))
+        raise RemoteError("None of its tasks has the message.")
 
     def _apply(self, task: wire.Task) -> None:
+        """Brings the stored message up to date with the agent's task."""
         outbound = self._outbound
         with self._store.transaction():
             self._save(context=task.context_id or outbound.context, task=task.id, message=self._id)
             if outcome := outcomes.of_task(task, outbound.seen):
-                asks = outcome.ending.needs_input
-                self._save(task=task.id if asks else None, seen=outcomes.digests(task) * asks)
-                self._finish(outcome)
+                self._save(seen=outcomes.digests(task))
+                self._finish(*outcome)
             elif task.status.state == wire.WORKING:
+                self._save(seen=outcomes.without_status(outbound.seen))
                 self._move("delivered", None)
-                if (seen := outcomes.without_status(outbound.seen)) != outbound.seen:
-                    self._save(seen=seen)
             else:
                 said = one_line(outcomes.text_of(task.status.message), 200)
-                why = f"The agent has yet to start on it. {said}".strip()
-                self._move(None, Reason(code="peer_waiting", message=why))
+                why = f"The agent hasn't started on the message yet. {said}".strip()
+                self._move(self._state, Reason(code="peer_waiting", message=why))
 
     def _handle_error(self, error: RemoteError) -> None:
-        message, outbound = self._message, self._outbound
-        reason = Reason(code=error.code, message=error.message)
+        state, outbound = self._state, self._outbound
         # An address that was typed and has never answered is most likely mistyped.
         known = outbound.message or outbound.context or self._store.outside_agent(self._url)
-        if message.state in FINAL:
+        if state in FINAL:
             return
-        if error.transient and (known or message.state != "queued"):
-            self._move(None, Reason(code=reason.code, message=f"{reason.message} Trying again."))
-        elif message.state == "queued":
-            if outbound.context and error.reason == "INVALID_PARAMS":
-                hint = "If it has forgotten this conversation, start a new thread."
-                reason = Reason(code=reason.code, message=f"{reason.message} {hint}")
-            self._finish(Outcome(Ending(state="rejected", error=reason)))
+        if error.transient and (known or state != "queued"):
+            self._move(state, Reason(code=error.code, message=f"{error.message} Trying again."))
+        elif state != "queued":
+            why = f"{self._url} may have run the message, but gives no outcome. {error.message}"
+            self._finish(failed("outcome_unknown", why))
+        elif outbound.context and error.reason == "INVALID_PARAMS":
+            hint = "If the agent has forgotten this conversation, start a new thread."
+            self._reject(error.code, f"{error.message} {hint}")
         else:
-            why = f"{self._url} may have run it, but gives no outcome. {error.message}"
-            self._finish(Outcome(failed("outcome_unknown", why)))
+            self._reject(error.code, error.message)
 
-    def _save(self, **fields: object) -> None:
-        self._store.change_outbound_task(self._thread, **fields)
-
-    def _move(self, state: State | None, waiting_on: Reason | None) -> None:
-        message = self._message
-        if (state or message.state, waiting_on) != (message.state, message.waiting_on):
+    def _move(self, state: State, waiting_on: Reason | None) -> None:
+        message = self._store.messages.get(self._id)
+        if message and (state, waiting_on) != (message.state, message.waiting_on):
             with self._store.transaction():
-                self._store.messages.move(self._id, state or message.state, waiting_on=waiting_on)
+                self._store.messages.move(self._id, state, waiting_on=waiting_on)
                 self._store.touch(self._thread)
 
-    def _finish(self, outcome: Outcome) -> None:
+    def _reject(self, code: str, why: str) -> None:
+        self._finish(Ending(state="rejected", error=Reason(code=code, message=why)))
+
+    def _finish(self, ending: Ending, artifacts: Sequence[Artifact] = ()) -> None:
         with self._store.transaction():
-            if not outcome.ending.needs_input and self._message.state != "queued":
+            if not ending.needs_input and self._state != "queued":
                 self._save(task=None, seen=[])
-            for one in outcome.artifacts:
-                one.parts = self._router.keep_files(self._thread, one.parts)
-            self._store.messages.change(self._id, artifacts=outcome.artifacts)
-            for state in way_to(self._message.state, outcome.ending.state)[:-1]:
+            for artifact in artifacts:
+                artifact.parts = self._router.keep_files(self._thread, artifact.parts)
+            self._store.messages.change(self._id, artifacts=list(artifacts))
+            for state in way_to(self._state, ending.state)[:-1]:
                 self._store.messages.move(self._id, state)
-            self._router.end_remote_messages(self._thread, {self._id: outcome.ending})
+            self._router.end_remote_messages(self._thread, {self._id: ending})

@@ -1,7 +1,6 @@
-"""What an outside agent's task means for the message that started it."""
+"""Turns an outside agent's task or reply into the ending and artifacts of our message."""
 
 import hashlib
-from dataclasses import dataclass, field
 
 from threadline.core.parts import Artifact, as_text
 from threadline.core.text import one_line
@@ -10,20 +9,16 @@ from threadline.features.a2a import wire
 
 _STATUS = "status "
 
-
-@dataclass(frozen=True)
-class Outcome:
-    ending: Ending
-    artifacts: list[Artifact] = field(default_factory=list)
+Outcome = tuple[Ending, list[Artifact]]
 
 
 def digests(task: wire.Task) -> list[str]:
-    """A task that asks for input goes on showing all this for a while after it has had it."""
+    """Identifies the status and artifacts, which a task still shows after it gets its input."""
     return [f"{_STATUS}{_digest(task.status)}", *map(_digest, task.artifacts)]
 
 
 def without_status(seen: list[str]) -> list[str]:
-    """Once it has been at work again, even the same question is a new one."""
+    """Once the task has been working again, even the same question is a new question."""
     return [one for one in seen if not one.startswith(_STATUS)]
 
 
@@ -33,11 +28,11 @@ def text_of(message: wire.Message | None) -> str:
 
 
 def of_message(message: wire.Message) -> Outcome:
-    return Outcome(Ending(state="answered", reply=text_of(message)), _files(message))
+    return Ending(state="answered", reply=text_of(message)), _files(message)
 
 
 def of_task(task: wire.Task, seen: list[str]) -> Outcome | None:
-    """None while it is at work."""
+    """Returns None while the task is running. Skips whatever has its digest in `seen`."""
     state, said = task.status.state, task.status.message
     if state in ("", *wire.RUNNING) or f"{_STATUS}{_digest(task.status)}" in seen:
         return None
@@ -58,7 +53,7 @@ def of_task(task: wire.Task, seen: list[str]) -> Outcome | None:
         wire.FAILED: failed("agent_failed", f"The task failed{why}"),
         wire.REJECTED: failed("agent_failed", f"The agent rejected the task{why}"),
     }.get(state, Ending(state="answered", reply=reply, needs_input=state != wire.COMPLETED))
-    return Outcome(ending, artifacts + _files(said))
+    return ending, artifacts + _files(said)
 
 
 def _answer_among(artifacts: list[wire.Artifact]) -> list[wire.Artifact]:
@@ -68,7 +63,7 @@ def _answer_among(artifacts: list[wire.Artifact]) -> list[wire.Artifact]:
 
 def _text(artifact: wire.Artifact, *, titled: bool) -> str:
     title = f"{artifact.name}:\n" if titled and artifact.name else ""
-    return title + "".join(part.text or "" for part in artifact.parts)  # They may be chunks.
+    return title + "".join(part.text or "" for part in artifact.parts)  # Parts may be chunks.
 
 
 def _files(message: wire.Message | None) -> list[Artifact]:
@@ -77,4 +72,5 @@ def _files(message: wire.Message | None) -> list[Artifact]:
 
 
 def _digest(said: wire.Wire) -> str:
+    """Digests are stored, so renaming a model or a field that `repr` shows would void them."""
     return hashlib.sha256(repr(said).encode()).hexdigest()[:32]

@@ -19,11 +19,14 @@ from threadline.router.service import Router
 log = logging.getLogger(__name__)
 
 POST_TIMEOUT = 20
-MAX_RETRY_INTERVAL = 300
+MIN_RETRY_INTERVAL, MAX_RETRY_INTERVAL = 0.5, 300
+RESTART_INTERVAL = 20  # After a fault of ours, such as a full disk.
 MAX_REDIRECTS = 3
 
 
 class Pusher:
+    """Runs a background task for each push target whose A2A task has more to report."""
+
     def __init__(self, router: Router, store: A2AStore) -> None:
         self._router, self._store = router, store
         self._http = guard.session(lambda: router.config)
@@ -37,7 +40,7 @@ class Pusher:
         await self._http.close()
 
     async def check(self, target: str) -> None:
-        """Only to tell the client early. The guard is in the connection."""
+        """Refuses a bad URL early, as a courtesy. The real guard checks each connection."""
         with suppress(ValueError, OSError):
             url = URL(target)
             if url.scheme in ("http", "https") and url.raw_host and "@" not in url.raw_authority:
@@ -64,7 +67,7 @@ class Pusher:
                 break
             except Exception:
                 log.exception("pushing failed")
-                await asyncio.sleep(POST_TIMEOUT)
+                await asyncio.sleep(RESTART_INTERVAL)
         del self._jobs[task_id, push_id]
 
     async def _follow(self, task_id: str, push_id: str) -> None:
@@ -88,7 +91,8 @@ class Pusher:
                         return
 
     async def _deliver(self, task: Task, push: Push, update: Json, since: float) -> None:
-        pause = 0.25
+        """Posts one update, with retries until `a2a.push_for` after the event has passed."""
+        pause = MIN_RETRY_INTERVAL
         while (now := self._store.task(task.id)) and self._still_shared(task):
             if push.legacy and not views.state_in(update):
                 return
@@ -100,14 +104,15 @@ class Pusher:
             if not transient or self._router.clock() > since + self._router.config.a2a.push_for:
                 log.info("%s: gave up a push, with status %d", task.id, status)
                 return
-            await asyncio.sleep(pause := min(pause * 2, MAX_RETRY_INTERVAL))
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, MAX_RETRY_INTERVAL)
 
     def _still_shared(self, task: Task) -> bool:
         client = self._store.peers.get(task.client)
         return bool(client and task.agent in client.trust.shares)
 
     async def _post(self, push: Push, body: bytes) -> int:
-        """The status, or 0 for none."""
+        """Returns the HTTP status, or 0 if no response came."""
         kind = {"Content-Type": "application/json" if push.legacy else "application/a2a+json"}
         secrets = {"X-A2A-Notification-Token": push.token} if push.token else {}
         secrets |= {"Authorization": f"{push.scheme} {push.credentials}"} if push.scheme else {}
@@ -117,7 +122,7 @@ class Pusher:
                 async with self._http.post(
                     url, data=body, headers=kind | secrets, timeout=timeout, allow_redirects=False
                 ) as response:
-                    if response.status not in (307, 308):  # The others would drop the body.
+                    if response.status not in (307, 308):  # Other redirects drop the body.
                         return response.status
                 onward = url.join(URL(response.headers.get("Location", "")))
                 url, secrets = onward, secrets if onward.origin() == url.origin() else {}

@@ -1,7 +1,6 @@
-"""The two bindings, JSON-RPC and HTTP+JSON, over one service."""
+"""Serves the agent cards, and the service over its two bindings: JSON-RPC and HTTP+JSON."""
 
 import hashlib
-import logging
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -11,27 +10,23 @@ from aiohttp.http import HttpProcessingError
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
-from threadline.core.errors import ThreadlineError
-from threadline.features.a2a import errors, tokens
+from threadline.features.a2a import errors, legacy, tokens
 from threadline.features.a2a.cards import card
 from threadline.features.a2a.errors import A2AError
 from threadline.features.a2a.methods import METHODS, Method
 from threadline.features.a2a.pushes import Pusher
 from threadline.features.a2a.service import Service, Stream
 from threadline.features.a2a.store import A2AStore
-from threadline.features.a2a.wire import Json
+from threadline.features.a2a.wire import CARD, Json
 from threadline.router.service import Router
-
-log = logging.getLogger(__name__)
 
 MAX_BODY = 16 * 1024 * 1024
 MAX_REQUESTS = 256  # At once, from one client.
-CARD = "/.well-known/agent-card.json"
 JSON, A2A_JSON = "application/json", "application/a2a+json"
 
 
 class Exchange:
-    """One request, and the form that its answer must take."""
+    """Reads one request, and encodes its response for the request's binding and version."""
 
     def __init__(self, request: web.Request, *, rpc: bool) -> None:
         self.request, self._rpc = request, rpc
@@ -42,7 +37,7 @@ class Exchange:
         name = "A2A-Version"
         given = (self.request.headers.get(name) or self.request.query.get(name, "")).strip()
         version = ".".join(given.split(".")[:2])
-        if version not in ("", "1.0", "0.3" * self._rpc):
+        if version not in ("", "1.0") and not (self._rpc and version == "0.3"):
             why = "This server speaks A2A 1.0, and 0.3 over JSON-RPC."
             raise A2AError("VERSION_NOT_SUPPORTED", why)
         return version
@@ -60,23 +55,18 @@ class Exchange:
         except web.HTTPRequestEntityTooLarge:
             raise too_large from None
         except (ValueError, web.RequestPayloadError, HttpProcessingError) as error:
-            raise A2AError("PARSE_ERROR", f"That isn't JSON in UTF-8: {error}.") from None
+            raise A2AError("PARSE_ERROR", f"The body isn't JSON in UTF-8: {error}.") from None
         if not isinstance(body, dict):
             raise A2AError("INVALID_REQUEST", "Send one JSON object.")
         return body
 
-    def result(self, result: Json) -> bytes:
-        return self._encode("result", self.form(result))
-
-    def error(self, error: A2AError) -> bytes:
-        return self._encode("error", error.for_rpc() if self._rpc else error.for_rest())
-
-    def reply(self, body: bytes, error: A2AError | None = None) -> web.Response:
-        # Over JSON-RPC, clients read an error's words only with status 200.
-        status = error.status if error and (not self._rpc or error.status in (401, 413)) else 200
+    def reply(self, result: Json | A2AError) -> web.Response:
+        status = result.status if isinstance(result, A2AError) else 200
+        if self._rpc and status not in (401, 413):
+            status = 200  # JSON-RPC clients read an error's message only with this status.
         asked = not self._rpc and A2A_JSON in self.request.headers.get("Accept", "")
         headers = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
-        kind = A2A_JSON if asked else JSON
+        body, kind = self._encode(result), A2A_JSON if asked else JSON
         return web.Response(body=body, status=status, content_type=kind, headers=headers)
 
     async def stream(self, updates: Stream) -> web.StreamResponse:
@@ -85,14 +75,17 @@ class Exchange:
         await response.prepare(self.request)
         try:
             async for update in updates:
-                await response.write(b"data: %b\n\n" % self.result(update) if update else b":\n\n")
+                await response.write(b"data: %b\n\n" % self._encode(update) if update else b":\n\n")
         except Exception as error:
-            await response.write(b"event: error\ndata: %b\n\n" % self.error(_explain(error)))
+            body = self._encode(errors.for_client(error))
+            await response.write(b"event: error\ndata: %b\n\n" % body)
         return response
 
-    def _encode(self, key: str, value: object) -> bytes:
+    def _encode(self, result: Json | A2AError) -> bytes:
+        value = result.shown(rpc=self._rpc) if isinstance(result, A2AError) else self.form(result)
+        key = "error" if isinstance(result, A2AError) else "result"
         whole = {"jsonrpc": "2.0", "id": self.id, key: value} if self._rpc else value
-        # Some readers of event streams take these three for the end of a line.
+        # Some readers of event streams take these characters for the end of a line.
         text = to_json(whole, inf_nan_mode="null").decode()
         for mark in "\x85\u2028\u2029":
             text = text.replace(mark, f"\\u{ord(mark):04x}")
@@ -100,10 +93,12 @@ class Exchange:
 
 
 class Server:
+    """The A2A server's HTTP routes. They authenticate each request, and call the service."""
+
     def __init__(self, router: Router, store: A2AStore, pusher: Pusher) -> None:
         self._router, self._store, self._pusher = router, store, pusher
         self._since = router.clock()
-        self._busy: Counter[str] = Counter()
+        self._busy: Counter[str] = Counter()  # Open requests, by the client's key.
         self.app = web.Application(client_max_size=MAX_BODY)
         add, agent = self.app.router.add_route, "/agents/{agent}"
         for path in (CARD, agent + CARD):
@@ -121,7 +116,7 @@ class Server:
         service = Service(self._router, self._store, self._pusher, key, request.match_info["agent"])
         self._busy[key] += 1
         try:
-            if not self._store.client_by_key(key):  # Before a byte of the body is kept.
+            if not self._store.client_by_key(key):  # Refuse before reading the body.
                 service.client()
             if self._busy[key] > MAX_REQUESTS:
                 raise A2AError("RESOURCE_EXHAUSTED", f"You may have {MAX_REQUESTS} requests open.")
@@ -138,12 +133,11 @@ class Server:
             result = await method.run(service, _validate(method, params))
             if not isinstance(result, dict):
                 return await exchange.stream(result)
-            return exchange.reply(exchange.result(result))
+            return exchange.reply(result)
         except ConnectionError:
             return web.Response(status=499)  # The client left, so nobody reads this.
         except Exception as error:
-            problem = _explain(error)
-            return exchange.reply(exchange.error(problem), problem)
+            return exchange.reply(errors.for_client(error))
         finally:
             self._busy[key] -= 1
             if not self._busy[key]:
@@ -156,8 +150,9 @@ class Server:
         root = config.root_agent if config.root_agent in theirs else next(iter(theirs), "")
         if (name := request.match_info.get("agent", root).lower()) not in served:
             return await _not_found(request)
-        legacy = not request.headers.get("A2A-Version", "").startswith("1.")
-        body = to_json(card(name, config.url or f"http://{_host(request)}", legacy=legacy))
+        base = config.url or f"http://{request.host.encode('ascii', 'replace').decode()}"
+        modern = request.headers.get("A2A-Version", "").startswith("1.")
+        body = to_json(card(name, base, legacy=not modern))
         tag = hashlib.sha256(body).hexdigest()[:32]
         headers = {"Cache-Control": "max-age=300", "Vary": "Authorization, A2A-Version"}
         response = web.Response(body=body, content_type=JSON, headers=headers)
@@ -167,14 +162,9 @@ class Server:
         return response
 
 
-def _host(request: web.Request) -> str:
-    return request.host.encode("ascii", "replace").decode()
-
-
 async def _not_found(request: web.Request) -> web.Response:
     why = f"There is nothing here. An agent's card is at /agents/NAME{CARD}"
-    exchange, error = Exchange(request, rpc=False), A2AError("METHOD_NOT_FOUND", why)
-    return exchange.reply(exchange.error(error), error)
+    return Exchange(request, rpc=False).reply(A2AError("METHOD_NOT_FOUND", why))
 
 
 def _from_rpc(exchange: Exchange, service: Service, body: Json) -> tuple[Method, Json]:
@@ -183,32 +173,19 @@ def _from_rpc(exchange: Exchange, service: Service, body: Json) -> tuple[Method,
     if body.get("jsonrpc") != "2.0" or not isinstance(name, str) or exchange.id != given:
         why = 'A request has "jsonrpc": "2.0", a method, and an id that is a string or a number.'
         raise A2AError("INVALID_REQUEST", why)
-    version = exchange.version()  # If it names none, the method's name tells.
+    version = exchange.version()  # Without a version, the method's name shows which is meant.
+    if name in legacy.METHODS and version != "1.0":
+        (name, exchange.form), service.legacy = legacy.METHODS[name], True
     for method in METHODS:
-        service.legacy = name == method.legacy_name and version != "1.0"
-        if service.legacy or (name == method.name and version != "0.3"):
+        if name == method.name and (service.legacy or version != "0.3"):
             if not isinstance(params, dict | None):
-                raise A2AError("INVALID_PARAMS", "params is an object.")
-            exchange.form = method.to_legacy if service.legacy else exchange.form
+                raise A2AError("INVALID_PARAMS", "params must be an object.")
             return method, params or {}
     raise A2AError("METHOD_NOT_FOUND", f"There is no such method in A2A {version or '1.0 or 0.3'}.")
 
 
 def _validate(method: Method, params: Json) -> object:
     try:
-        return method.takes.model_validate(params)
+        return method.run.__annotations__["asked"].model_validate(params)
     except ValidationError as error:
         raise A2AError("INVALID_PARAMS", errors.describe_invalid(error)) from None
-
-
-def _explain(error: Exception) -> A2AError:
-    if isinstance(error, A2AError):
-        return error
-    if isinstance(error, ThreadlineError):
-        problem = errors.refusal(error)
-        if problem.reason == "AGENT_UNAVAILABLE":
-            log.info("an A2A request was refused: %s", error.code)
-        return problem
-    if not isinstance(error, ConnectionError):
-        log.error("an A2A request failed", exc_info=error)
-    return A2AError("UNAVAILABLE", "That failed here. Send it again with the same messageId.")

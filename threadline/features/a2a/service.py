@@ -1,4 +1,4 @@
-"""What one client may do with one agent, whatever the binding."""
+"""The A2A server's operations, which are the same in every binding."""
 
 import asyncio
 import math
@@ -22,14 +22,14 @@ from threadline.router.accept import Content, Send
 from threadline.router.permissions import Caller
 from threadline.router.service import Router
 
-KEEP_ALIVE_INTERVAL = 15  # Seconds; under the idle limit of ordinary proxies.
+KEEP_ALIVE_INTERVAL = 15  # Under the idle limit of ordinary proxies.
 DISK_BLOCK = 4096  # The least space that a file takes.
 MAX_METADATA = 64 * 1024
 MAX_PUSHES = 10
 PAGE_BYTES = 8 * 1024 * 1024
-_MINTED = re.compile(r"ctx-[0-9a-f]{24}")
+_OUR_CONTEXT = re.compile(r"ctx-[0-9a-f]{24}")
 
-Stream = AsyncIterator[Json | None]  # None after a quiet spell.
+Stream = AsyncIterator[Json | None]  # None stands for a keep-alive.
 
 
 def _invalid(why: str) -> A2AError:
@@ -37,15 +37,15 @@ def _invalid(why: str) -> A2AError:
 
 
 class Service:
-    def __init__(
-        self, router: Router, store: A2AStore, pusher: Pusher, key: str, agent: str
-    ) -> None:
+    """Carries out one request, from the client with that key to that agent."""
+
+    def __init__(self, router: Router, store: A2AStore, pusher: Pusher, key: str, agent: str):
         self._router, self._store, self._pusher = router, store, pusher
         self._key, self._agent = key, agent.lower()
         self.legacy = False  # The client speaks 0.3.
 
     def client(self) -> Peer:
-        """Asked again after every wait, so that a revocation holds at once."""
+        """Checks the client's access. Called after every wait, so a revocation applies at once."""
         if (peer := self._store.client_by_key(self._key)) is None:
             raise A2AError("UNAUTHENTICATED", "Send a valid token, as: Authorization: Bearer TOKEN")
         if self._agent not in peer.trust.shares:
@@ -72,7 +72,7 @@ class Service:
 
     async def subscribe(self, asked: wire.TaskQuery) -> Stream:
         if (task := self._task(asked.id)).state in wire.TERMINAL:
-            raise A2AError("UNSUPPORTED_OPERATION", "That task has ended. Get it instead.")
+            raise A2AError("UNSUPPORTED_OPERATION", "That task has ended. Read it with GetTask.")
         return self._follow(task, None, True)
 
     async def get(self, asked: wire.TaskQuery) -> Json:
@@ -80,7 +80,8 @@ class Service:
 
     async def list_tasks(self, asked: wire.ListTasks) -> Json:
         filters = {"client": self.client().id, "agent": self._agent}
-        filters |= {k: v for k, v in (("context", asked.context_id), ("state", asked.status)) if v}
+        optional = {"context": asked.context_id, "state": asked.status}
+        filters |= {column: value for column, value in optional.items() if value}
         since = asked.status_timestamp_after.timestamp() if asked.status_timestamp_after else 0
         at, _, last = asked.page_token.partition("~")
         before = (float(at) if at else math.inf, last)
@@ -133,7 +134,7 @@ class Service:
         raise A2AError("UNSUPPORTED_OPERATION", "The public card is the only one.")
 
     def _task(self, task_id: str) -> Task:
-        """Another client's is as unknown as one that never was."""
+        """Finds the client's task. Another client's task gets the same error as a missing task."""
         client, task = self.client(), self._store.task(task_id)
         if task is None or (task.client, task.agent) != (client.id, self._agent):
             raise A2AError("TASK_NOT_FOUND", "You have no task with that id.")
@@ -153,6 +154,7 @@ class Service:
         return await self._store.together(lambda: self._store_task(given, push))
 
     def _store_task(self, given: wire.UserMessage, push: wire.PushConfig | None) -> Task:
+        """Accepts the message into a new task, or the task that it answers. A repeat is ignored."""
         store = self._store
         client, parts = self.client(), [part.to_core() for part in given.parts]
         send = Send(target=self._agent, text=as_text(parts), id=given.message_id)
@@ -166,7 +168,8 @@ class Service:
         earlier = self._continued(given) if given.task_id else None
         context = earlier.context if earlier else given.context_id or new_id("ctx", 12)
         handle = f"{self._agent} {context}"
-        if _MINTED.fullmatch(given.context_id) and not store.threads.by_handle(client.id, handle):
+        ours = _OUR_CONTEXT.fullmatch(given.context_id)
+        if ours and not store.threads.by_handle(client.id, handle):
             raise _invalid("That context is gone. Start a new conversation, with no contextId.")
         content = Content(parts, given.metadata, earlier.latest if earlier else None)
         self._charge_for_files(client, parts)
@@ -188,10 +191,8 @@ class Service:
         if size := sum(len(part.raw) + DISK_BLOCK for part in parts if part.raw is not None):
             scope = f"files {client.id} {date.fromtimestamp(self._router.clock())}"
             self._store.budgets.spend(scope, size)
-            if (
-                self._store.budgets.get(scope)[0]
-                > (limit := self._router.config.a2a.day_mb) * 10**6
-            ):
+            limit = self._router.config.a2a.day_mb
+            if self._store.budgets.get(scope)[0] > limit * 10**6:
                 raise ThreadlineError("rate_limit", f"You may send {limit} MB of files in a day.")
 
     def _continued(self, given: wire.UserMessage) -> Task:
@@ -205,12 +206,12 @@ class Service:
 
     def _add_push(self, task: Task, given: wire.PushConfig) -> Push:
         store, others = self._store, self._store.pushes(task.id)
-        # Without an id, the same target again is the same configuration.
+        # Without an id, the same URL again is the same configuration.
         name = given.id or next((one.id for one in others if one.url == given.url), new_id("n"))
         old = next((one for one in others if one.id == name), None)
         if len(others) >= MAX_PUSHES and not old:
             raise _invalid(f"A task has at most {MAX_PUSHES} push configurations. Delete one.")
-        # One that comes late is still told how the task stands.
+        # A target that is added after the task has stopped still gets the last update.
         after = store.last_event_seq(task.thread, task.latest) - (task.state not in wire.RUNNING)
         push = Push(
             task=task.id,
@@ -226,7 +227,7 @@ class Service:
         return push
 
     def _follow(self, task: Task, history: int | None, more: bool) -> Stream:
-        # Read together, so that no update falls between the two.
+        # No await comes between these two, so the stream misses no update.
         first, follower = self._show(task, history), self._store.follower(thread=task.thread)
 
         async def stream() -> Stream:

@@ -1,4 +1,4 @@
-"""The queries for A2A: clients, tasks, push targets and outside agents."""
+"""The queries for A2A's clients, tasks, push targets and outside agents."""
 
 from threadline.core.models import Message, Thread
 from threadline.core.peers import Peer
@@ -6,6 +6,7 @@ from threadline.features.a2a.models import A2AAgent, OutboundTask, Push, Task, T
 from threadline.store.messages import OPEN
 from threadline.store.store import Store
 
+# A task's state follows from the state of its latest message.
 _TASKS = """(
     SELECT tasks.*, coalesce(dismissed_at, updated_at) AS at, 'TASK_STATE_' || CASE
         WHEN dismissed_at OR state = 'cancelled' THEN 'CANCELED'
@@ -26,7 +27,7 @@ class A2AStore(Store):
         return self._db.first(Peer, sql, key)
 
     def served_agents(self) -> list[str]:
-        """Those that some client may reach, the oldest first."""
+        """The agents that some client may reach, oldest first."""
         sql = (
             "SELECT name FROM agents WHERE name IN (SELECT share.key FROM peers,"
             " json_each(trust, '$.shares') AS share WHERE via = 'a2a') ORDER BY rowid"
@@ -51,14 +52,14 @@ class A2AStore(Store):
     def tasks(
         self, filters: dict[str, str], since: float, before: tuple[float, str], limit: int
     ) -> tuple[list[Task], int]:
-        """A page of those with the given fields, the latest first; and how many there are."""
+        """One page of the matching tasks, newest first, and the number of all matches."""
         where = f"FROM {_TASKS} WHERE {''.join(f'{name} = ? AND ' for name in filters)} at >= ?"
         page = f"SELECT * {where} AND (at, id) < (?, ?) ORDER BY at DESC, id DESC LIMIT ?"
         found = self._db.select(Task, page, *filters.values(), since, *before, limit)
-        return found, self._db.run(f"SELECT count(*) {where}", *filters.values(), since)[0][0]
+        return found, self._db.value(f"SELECT count(*) {where}", *filters.values(), since)
 
     def chain(self, last: str) -> list[Message]:
-        """A task's messages, up to that one."""
+        """A task's messages in order, up to the message `last`."""
         sql = (
             "WITH RECURSIVE back(id) AS (SELECT ? UNION SELECT in_reply_to FROM messages"
             " JOIN back USING (id)) SELECT * FROM messages WHERE id IN back ORDER BY seq"
@@ -70,7 +71,7 @@ class A2AStore(Store):
             "SELECT seq FROM events WHERE thread = ? AND message = ? AND kind != 'approval'"
             " ORDER BY seq DESC LIMIT 1"
         )
-        return int(self._db.run(sql, thread, message)[0][0])
+        return int(self._db.value(sql, thread, message))
 
     def pushes(self, task: str) -> list[Push]:
         return self._db.select(Push, "SELECT * FROM pushes WHERE task = ? ORDER BY rowid", task)
@@ -93,9 +94,8 @@ class A2AStore(Store):
         return self._db.select(A2AAgent, "SELECT * FROM outsiders ORDER BY name")
 
     def outside_agent(self, name_or_url: str) -> A2AAgent | None:
-        return self._db.first(
-            A2AAgent, "SELECT * FROM outsiders WHERE ? IN (name, url)", name_or_url
-        )
+        sql = "SELECT * FROM outsiders WHERE ? IN (name, url)"
+        return self._db.first(A2AAgent, sql, name_or_url)
 
     def add_outside_agent(self, agent: A2AAgent) -> None:
         self._db.insert("outsiders", agent)
@@ -118,7 +118,7 @@ class A2AStore(Store):
         return self._db.select(Thread, f"{sql} (SELECT thread FROM messages WHERE {OPEN})")
 
     def credentials(self) -> list[str]:
-        """Those that we show to others."""
+        """The secrets that we send to outside agents and push targets."""
         sql = (
             "SELECT token FROM outsiders WHERE token NOT NULL"
             " UNION SELECT token FROM pushes UNION SELECT credentials FROM pushes"

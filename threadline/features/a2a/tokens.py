@@ -1,4 +1,4 @@
-"""Bearer tokens. Each makes its holder a peer; only its digest is stored."""
+"""Issues and reads bearer tokens. A token's holder is a peer, whose key is the token's digest."""
 
 import hashlib
 import secrets
@@ -21,7 +21,7 @@ def key_of(request: web.Request) -> str:
 
 
 def issue(router: Router, name: str, granted: Trust) -> tuple[Peer, str]:
-    """A client that has one already gets a new one in its place, and keeps its threads."""
+    """Makes a client's token. An existing client's token is replaced, and its threads are kept."""
     store, token = router.store, f"tla_{secrets.token_urlsafe(32)}"
     peer = store.peers.named(name)
     if not (peer and peer.via == "a2a" and not peer.ended):

@@ -1,4 +1,4 @@
-"""Stored messages as A2A 1.0 tasks, and the journal as their updates."""
+"""Shows stored messages as A2A 1.0 tasks, and journal entries as the tasks' updates."""
 
 import base64
 from collections.abc import Iterator
@@ -23,24 +23,19 @@ _FINAL_STATES = {
 }
 
 
-def task(
-    store: A2AStore, stored: Task, history: int | None = None, *, artifacts: bool = True
-) -> Json:
+def task(store: A2AStore, stored: Task, history: int | None = None, artifacts: bool = True) -> Json:
     messages = store.chain(stored.latest)
     status: Json = {"state": stored.state, "timestamp": timestamp(stored.at)}
-    if not stored.dismissed_at and (
-        said := _final_message(stored, messages[-1]) or _waiting_message(store, stored)
-    ):
+    said = _final_message(stored, messages[-1]) or _waiting_message(store, stored)
+    if said and not stored.dismissed_at:
         status["message"] = said
     shown: Json = {"id": stored.id, "contextId": stored.context, "status": status}
     if artifacts:
         made = {one.id: one for m in messages for one in (*m.artifacts, *_results(store, m))}
         shown["artifacts"] = [_artifact(one) for one in made.values()]
     if history != 0:
-        said_so_far = (
-            one for m in messages for one in (_user_message(stored, m), _final_message(stored, m))
-        )
-        shown["history"] = list(filter(None, said_so_far))[-(history or 0) :]
+        pairs = ((_user_message(stored, one), _final_message(stored, one)) for one in messages)
+        shown["history"] = [one for pair in pairs for one in pair if one][-(history or 0) :]
     return shown
 
 
@@ -50,7 +45,7 @@ def direct(stored: Task, message: Message) -> Json:
 
 
 def updates(store: A2AStore, stored: Task, entry: JournalEntry) -> list[Json]:
-    """The same entry always gives the same ones, so every stream and push tells one story."""
+    """The task's updates for one journal entry. They are the same for every stream and push."""
     if entry.kind not in (*FINAL, "queued", "delivered", "progress", "artifact", "dismissed"):
         return []
     chain = store.chain(entry.message or "")
@@ -73,22 +68,15 @@ def updates(store: A2AStore, stored: Task, entry: JournalEntry) -> list[Json]:
         case MessageMoved(kind="delivered"):
             return [status_update(wire.WORKING)]
         case Said(text=text):
-            return [
-                status_update(
-                    wire.WORKING, _agent_message(stored, f"{message.id}-{entry.seq}", text)
-                )
-            ]
+            progress = _agent_message(stored, f"{message.id}-{entry.seq}", text)
+            return [status_update(wire.WORKING, progress)]
         case ArtifactAdded(artifact=artifact, append=append, last=last):
             return [artifact_update(Artifact(**artifact), append=append, last=last)]
         case TaskDismissed():
             return [status_update(wire.CANCELED)]
-    state = _FINAL_STATES.get(
-        entry.kind, wire.INPUT_REQUIRED if message.needs_input else wire.COMPLETED
-    )
-    return [
-        *map(artifact_update, _results(store, message)),
-        status_update(state, _final_message(stored, message)),
-    ]
+    answered = wire.INPUT_REQUIRED if message.needs_input else wire.COMPLETED
+    end = status_update(_FINAL_STATES.get(entry.kind, answered), _final_message(stored, message))
+    return [*map(artifact_update, _results(store, message)), end]
 
 
 def state_in(update: Json) -> str | None:
@@ -130,7 +118,7 @@ def _part(part: Part) -> Json:
 
 
 def _user_message(stored: Task, message: Message) -> Json:
-    """A client needn't be sent its own files again."""
+    """The client's own message, with each of its files replaced by a note."""
     parts = [
         {"text": f"(The file {part.filename or 'that you sent'}.)"} if part.path else _part(part)
         for part in message.parts or ()
@@ -140,7 +128,7 @@ def _user_message(stored: Task, message: Message) -> Json:
 
 
 def _final_message(stored: Task, message: Message) -> Json | None:
-    """The question that it ended with, or why it failed."""
+    """The question that the turn ended with, or why the message failed."""
     if message.error:
         reason = peer_errors.ending(message.error)
         said = _agent_message(stored, f"{message.id}-error", reason.message)

@@ -1,4 +1,4 @@
-"""What others send us, as A2A 1.0 has it. The forms of 0.3 are read into the same models."""
+"""Models of the A2A 1.0 objects that others send us. They read the forms of A2A 0.3 too."""
 
 import base64
 from typing import Annotated, Any, Literal
@@ -18,6 +18,9 @@ from threadline.core import parts
 
 Json = dict[str, Any]
 
+CARD = "/.well-known/agent-card.json"
+LEGACY_FILE_KEYS = {"raw": "bytes", "url": "uri", "filename": "name", "mediaType": "mimeType"}
+
 STATES = [  # In the order of their numbers.
     SUBMITTED := "TASK_STATE_SUBMITTED",
     WORKING := "TASK_STATE_WORKING",
@@ -32,11 +35,15 @@ RUNNING = {SUBMITTED, WORKING}
 TERMINAL = {COMPLETED, FAILED, CANCELED, REJECTED}
 
 
+def legacy_enum(name: str, prefix: str) -> str:
+    return name.removeprefix(prefix).lower().replace("_", "-")
+
+
 def _enum(prefix: str, *names: str) -> BeforeValidator:
-    """It may come by name, by number, or as 0.3 spells it."""
+    """Reads an enum value that comes by name, by number, or as 0.3 spells it."""
     known: dict[object, str] = dict.fromkeys((0, f"{prefix}UNSPECIFIED", "unknown", ""), "")
     for number, name in enumerate(names, 1):
-        known |= dict.fromkeys((name, number, name[len(prefix) :].lower().replace("_", "-")), name)
+        known |= dict.fromkeys((name, number, legacy_enum(name, prefix)), name)
 
     def read(value: object) -> str:
         if not isinstance(value, str | int) or value not in known:
@@ -49,7 +56,7 @@ def _enum(prefix: str, *names: str) -> BeforeValidator:
 def _bytes(value: object) -> bytes:
     if not isinstance(value, str):
         raise ValueError("should be base64")
-    # Either alphabet, padded or not.
+    # Accept both base64 alphabets, with or without padding.
     bare = "".join(value.split()).rstrip("=")
     return base64.b64decode(bare + "=" * (-len(bare) % 4), b"-_", validate=True)
 
@@ -63,6 +70,8 @@ Count = Annotated[int, Field(ge=0, lt=2**31)]
 
 
 class Wire(BaseModel):
+    """Reads camelCase or snake_case keys, and takes a null for a missing key, except in `data`."""
+
     model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True)
 
     @model_validator(mode="before")
@@ -90,8 +99,7 @@ class Part(Wire):
     def from_legacy(cls, given: Json) -> Json:
         if not isinstance(file := given.get("file"), dict):
             return given
-        names = {"bytes": "raw", "uri": "url", "name": "filename", "mimeType": "mediaType"}
-        return given | {new: file.get(old) for old, new in names.items()}
+        return given | {new: file.get(old) for new, old in LEGACY_FILE_KEYS.items()}
 
     @model_validator(mode="after")
     def _has_one(self) -> "Part":
@@ -170,7 +178,7 @@ class TaskQuery(Wire):
 
 class PushQuery(Wire):
     task_id: RequiredId
-    id: Id = ""  # 0.3 may leave it out.
+    id: Id = ""  # Optional in 0.3.
 
     @classmethod
     def from_legacy(cls, given: Json) -> Json:
@@ -214,7 +222,6 @@ class Task(Wire):
 
 class Tasks(Wire):
     tasks: list[Task] = []
-    next_page_token: str = ""
 
 
 class SendResult(Wire):
