@@ -7,6 +7,7 @@ from pathlib import Path
 
 from threadline.changes.git import require_version as require_git
 from threadline.core.errors import ThreadlineError
+from threadline.features.memory import memoir
 from threadline.harness.base import Check
 from threadline.harness.builtin import HARNESSES
 from threadline.home import Home
@@ -54,8 +55,6 @@ def _tmux() -> str:
 def _memoir(home: Home) -> list[Check]:
     with suppress(ThreadlineError, OSError):  # The check of the config reports these.
         if load_config(home).memory.enabled:
-            from threadline.features.memory import memoir  # TEMPORARY
-
             check = _check("memoir", lambda: _output(memoir.find(), "--version"))
             check.status = "ok" if check.status == "ok" else "warning"  # Messages flow without it.
             return [check]

@@ -12,7 +12,10 @@ from threadline.api.toolsets import Toolsets
 from threadline.daemon.jobs import Jobs
 from threadline.daemon.routes import DaemonRoutes
 from threadline.features.a2a.feature import A2AFeature
+from threadline.features.audit.feature import AuditFeature
+from threadline.features.memory.feature import MemoryFeature
 from threadline.features.notify import Notifier
+from threadline.features.secrets import SecretSource
 from threadline.features.titles import Titles
 from threadline.harness.registry import Harnesses
 from threadline.home import Home
@@ -44,8 +47,9 @@ class App:
 
         # REVIEW: features.append(review := ReviewFeature(router, db, auth.url))
 
-        # MEMORY: features.append(MemoryFeature(router, db, [one.secrets for one in features]))
-        # AUDIT: features.append(AuditFeature(router, db, [one.secrets for one in features]))
+        secrets: list[SecretSource] = [one.secrets for one in features]
+        # A session gets their notes and tools in this order.
+        features += [AuditFeature(router, db, secrets), MemoryFeature(router, db, secrets)]
 
         views = ThreadViews(store, launcher.is_alive, features)
         self.site = auth  # WEB: Site(router, ..., views, auth)

@@ -4,10 +4,10 @@ import asyncio
 import json
 import time
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from itertools import count
 
-from threadline.api.views import Json
+from threadline import shapes
 from threadline.core.config import switched_off
 from threadline.core.errors import NotFoundError, ThreadlineError, did_you_mean
 from threadline.core.models import OWNER, Access, Thread, exceeds
@@ -16,28 +16,26 @@ from threadline.features.audit import checks, context, files, tally, trail
 from threadline.features.audit.models import Audit, Record, Watched
 from threadline.features.audit.recorder import Recorder
 from threadline.features.audit.records import ACTIONS
+from threadline.features.audit.store import AuditStore
 from threadline.phrases import plural
-from threadline.router.companions import ContextRequest, Notes
-from threadline.router.hub import Hub
-from threadline.router.targets import find_folder, find_thread
-from threadline.router.threads import check_local
+from threadline.router.extensions import ContextProvider, ContextRequest, Notes
+from threadline.router.service import Router
+from threadline.router.targets import check_local, find_folder, find_thread
 
 PATIENCE = 10  # Seconds that an end waits for a run. A screen says late that it is idle.
 
 
-class Audits:
-    def __init__(self, hub: Hub) -> None:
-        self._hub, self._store = hub, hub.store
-        self.recorder = Recorder(hub)
+class Audits(ContextProvider):
+    def __init__(self, router: Router, store: AuditStore, recorder: Recorder) -> None:
+        self._router, self._home, self._store, self._recorder = router, router.home, store, recorder
         self._changing = asyncio.Lock()
-        hub.companions["audit"] = self
 
     def ready(self) -> None:
         """Before each command: it is on, and nothing is pending."""
-        self._hub.reload_config()
-        if not self._hub.config.audit.enabled:
-            raise switched_off("audit", self._hub.home.config)
-        self.recorder.catch_up()
+        self._router.reload_config()
+        if not self._router.config.audit.enabled:
+            raise switched_off("audit", self._home.config)
+        self._recorder.catch_up()
 
     def find(self, word: str, *, current: bool = False) -> Audit:
         """By its id, or as a thread's latest."""
@@ -49,37 +47,40 @@ class Audits:
         why = f"Thread {thread.label} has no {'current ' * current}audit. Start one with:"
         raise NotFoundError("unknown_audit", f'{why} threadline audit start {thread.label} "TASK"')
 
-    async def start(self, thread: Thread, task: str, key: str | None, offset: int) -> Json:
+    async def start(
+        self, thread: Thread, task: str, key: str | None, offset: int
+    ) -> shapes.AuditStart:
         """`offset` is the caller's distance from UTC, in seconds."""
         check_local(thread)
         if thread.awaits_worktree:
             raise ThreadlineError("thread_busy", "Its worktree is being made. Try again.")
         async with self._changing:
-            if not (audit := self._store.audit_by_key(key) if key else None):
-                config, folder = self._hub.config.audit, find_folder(thread.profile.folder)
+            if not (audit := self._store.audit_by_key(key)):
+                config, folder = self._router.config.audit, find_folder(thread.profile.folder)
                 watched = Watched(critical=config.critical, prompts=config.prompts)
                 watched.before = await self._survey(folder, watched)
                 files.follow_links(folder, watched)
                 await self._set_aside(thread)
-                self.recorder.catch_up()
-                self.recorder.scrub.learn(thread)
+                self._recorder.catch_up()
+                self._recorder.scrub.learn(thread)
                 audit = Audit(
                     id=self._new_id(offset),
                     thread=thread.id,
                     thread_name=thread.name,
                     project=folder,
                     origin=thread.origin,
-                    access=thread.profile.access,
-                    task=self.recorder.scrub(task),
+                    access=thread.access,
+                    task=self._recorder.scrub(task),
                     key=key,
-                    started_at=(now := time.time()),
+                    started_at=(now := self._router.clock()),
                     active_at=now,
                     watched=watched,
                 )
-                self.recorder.begin(audit)
-                self._hub.pool.wake(thread.id)
+                self._recorder.begin(audit)
+                self._router.wake(thread.id)
         earlier = [one for one in self._near(audit) if one.id != audit.id]
-        return self._view(audit) | {
+        return {
+            **self._view(audit),
             "earlier": [self._view(one) for one in earlier],
             "corrections": _corrections(earlier),
             "text": "\n".join(self._brief(audit)),
@@ -89,24 +90,24 @@ class Audits:
         if not (audit := self._unfinished(word)).current:
             raise ThreadlineError("audit_over", f"A later audit has taken the place of {audit.id}.")
         if not (key and any(one.get("id") == key for one in audit.corrections)):
-            self.recorder.scrub.learn(self._store.thread(audit.thread))
-            self.recorder.add(
+            self._recorder.scrub.learn(self._store.threads.get(audit.thread))
+            self._recorder.add(
                 audit, {"kind": "correction", "source": OWNER, "id": key, "text": text}
             )
-            self.recorder.save(audit)
-            self.recorder.write()
-            self._hub.pool.wake(audit.thread)
+            self._recorder.save(audit)
+            self._recorder.write()
+            self._router.wake(audit.thread)
         return next(one for one in _corrections([audit]) if one.get("id") == key)
 
-    async def end(self, word: str, key: str | None) -> Json:
+    async def end(self, word: str, key: str | None) -> shapes.AuditEnd:
         async with self._changing:
-            if not (audit := self._store.audit_by_key(key) if key else None):
+            if not (audit := self._store.audit_by_key(key)):
                 audit = await self._end(self._unfinished(word), key)
-        return self._view(audit) | {"anomalies": audit.anomalies}
+        return {**self._view(audit), "anomalies": audit.anomalies}
 
     async def recover(
         self, place: Thread | Audit, what: str | None, level: int, access: Access = "full"
-    ) -> Json:
+    ) -> shapes.Recovery:
         """For a reader with that access. `what` is None, "full" or an id."""
         near, what = self._near(place), what and what.lower()
         audit = None
@@ -114,7 +115,7 @@ class Audits:
             audit = self._chosen(place, near, what)
         if audit and level == 1 and exceeds(audit.access, access):  # Its trail may quote any file.
             raise NotFoundError("unknown_audit", "That audit is of a thread with more access.")
-        shown: Json = {"audit": None, "index": [], "corrections": [], "records": []}
+        shown = shapes.Recovery(audit=None, index=[], corrections=[], records=[], text="")
         if level == 0:
             shown["index"] = [self._view(one) for one in near]
             lines = context.index(near) or ["There are no audits."]
@@ -122,16 +123,16 @@ class Audits:
             shown["corrections"] = _corrections([audit] if audit else near)
             lines = context.corrections(shown["corrections"], context.WHOLE)
         else:
-            found = await asyncio.to_thread(trail.read, self._hub.home, audit)
+            found = await asyncio.to_thread(trail.read, self._home, audit)
             actions = [one for one in found.records if one["kind"] in ACTIONS][-3:]
             shown["audit"], shown["records"] = self._view(audit), found.records if what else actions
             lines = context.state(audit, shown["records"], whole=bool(what))
             lines += ["The trail isn't as it was written."] * (not found.intact)
-        return shown | {"text": "\n".join(lines) or "There are no corrections."}
+        return {**shown, "text": "\n".join(lines) or "There are no corrections."}
 
     def _chosen(self, place: Thread | Audit, near: list[Audit], what: str | None) -> Audit:
         if what in (None, "full"):
-            return self.find(self.recorder.audit_of(place.id) or place.id)
+            return self.find(self._recorder.audit_of(place.id) or place.id)
         for audit in (one for one in near if one.id == what):
             return audit
         hint = did_you_mean(what or "", ["full"]) or " Level 0 lists those that there are."
@@ -141,59 +142,58 @@ class Audits:
     # As a companion of the router
 
     def serves(self, thread: Thread) -> bool:
-        return self._hub.config.audit.enabled
+        return self._router.config.audit.enabled
 
-    def witnesses(self, thread: str) -> bool:
-        return self.recorder.audit_of(thread) is not None
+    def wants_details(self, thread: str) -> bool:
+        return self._recorder.audit_of(thread) is not None
 
     async def notes(self, request: ContextRequest) -> Notes:
         if (audit := self._store.latest_audit(request.thread.id)) is None:
             return {}
         notes = {}
-        if audit.current and audit.id not in request.told:
+        if audit.current and audit.id not in request.delivered:
             task = json.dumps(audit.task, ensure_ascii=False)
-            folder = trail.folder_of(self._hub.home, audit.id)
+            folder = trail.folder_of(self._home, audit.id)
             lead = f"The owner has begun audit {audit.id}, kept in {folder}. Its task: {task}"
             notes[audit.id] = "\n".join([lead, *self._brief(audit)])
         for one in audit.corrections if audit.current else ():
             if one["source"] == OWNER or request.lost:  # It was given the others as they came.
                 text = json.dumps(one["text"], ensure_ascii=False)
                 notes[f"{audit.id} {one['n']}"] = f"The owner corrects you: {text}"
-        if request.lost and f"{audit.id} recovered" not in request.told:
+        if request.lost and f"{audit.id} recovered" not in request.delivered:
             notes[f"{audit.id} recovered"] = (await self.recover(audit, None, 1))["text"]
         return notes
 
-    def _view(self, audit: Audit) -> Json:
-        return trail.view(self._hub.home, audit)
+    def _view(self, audit: Audit) -> shapes.Audit:
+        return trail.view(self._home, audit)
 
     def _near(self, place: Thread | Audit) -> list[Audit]:
         """A thread that works for a peer learns of no other."""
-        thread, project = (
-            (place.thread, place.project)
-            if isinstance(place, Audit)
-            else (place.id, place.profile.folder)
-        )
+        if isinstance(place, Audit):
+            thread, project = place.thread, place.project
+        else:
+            thread, project = place.id, "" if place.remote else place.profile.folder
         return self._store.audits_near(thread, project if place.origin == OWNER else None)
 
     def _brief(self, audit: Audit) -> list[str]:
         earlier = [one for one in self._near(audit) if one.id != audit.id]
-        last = self._store.latest(
-            audit.thread, "reply NOT NULL AND updated_at < ?", audit.started_at
+        last = self._store.messages.last_answered(audit.thread, audit.started_at)
+        self._recorder.scrub.learn(self._store.threads.get(audit.thread))
+        said = (
+            [self._recorder.scrub(text or "") for text in (last.text, last.reply)] if last else []
         )
-        self.recorder.scrub.learn(self._store.thread(audit.thread))
-        said = [self.recorder.scrub(text or "") for text in (last.text, last.reply)] if last else []
         return context.brief(said, earlier, _corrections(earlier))
 
     async def _set_aside(self, thread: Thread) -> None:
         """An audit that is about to record no more is judged by the files as they are now."""
         if (old := self._store.latest_audit(thread.id)) and old.current:
             old.watched.after = await self._survey(old.project, old.watched)
-            self._store.update("audits", old.id, {"watched": old.watched})
+            self._store.change_audit(old.id, watched=old.watched)
 
     def _new_id(self, offset: int) -> str:
-        stem = f"adhoc_{datetime.now(UTC) + timedelta(seconds=offset):%Y%m%d_%H%M}"
+        stem = f"adhoc_{datetime.fromtimestamp(self._router.clock() + offset, UTC):%Y%m%d_%H%M}"
         names = (f"{stem}_{number}" if number > 1 else stem for number in count(1))
-        home = self._hub.home
+        home = self._home
         return next(
             n for n in names if not (self._store.audit(n) or trail.folder_of(home, n).exists())
         )
@@ -204,21 +204,15 @@ class Audits:
         return audit
 
     async def _survey(self, folder: str, watched: Watched) -> dict[str, str]:
-        limit = self._hub.config.changes.max_files
-        return await asyncio.to_thread(files.survey, folder, watched, self._hub.home.path, limit)
+        limit = self._router.config.changes.max_files
+        return await asyncio.to_thread(files.survey, folder, watched, self._home.path, limit)
 
     def _at_work(self, audit: Audit) -> str | None:
-        for controller in self._hub.pool.controllers():
-            thread = controller.thread
-            running = (
-                controller.in_a_run or controller.entry.turn or self._store.queue_length(thread.id)
-            )
-            if running and self.recorder.audit_of(thread.id) == audit.id:
-                return thread.label
-        return None
+        busy, audit_of = self._router.busy_threads(), self._recorder.audit_of
+        return next((one.label for one in busy if audit_of(one.id) == audit.id), None)
 
     async def _end(self, audit: Audit, key: str | None) -> Audit:
-        deadline, recorder = time.monotonic() + PATIENCE, self.recorder
+        deadline, recorder = time.monotonic() + PATIENCE, self._recorder
         while True:  # What a run changes is recorded only as it ends, so none may overlap the look.
             changed = self._store.next_change(None)
             if (thread := self._at_work(audit)) is None:
@@ -227,7 +221,7 @@ class Audits:
                 now = None if audit.current else audit.watched.after
                 now = await self._survey(audit.project, audit.watched) if now is None else now
                 committed = await files.committed_since(audit.project, audit.started_at)
-                found = await asyncio.to_thread(trail.read, self._hub.home, audit, whole=True)
+                found = await asyncio.to_thread(trail.read, self._home, audit, whole=True)
                 recorder.catch_up()
                 if not self._at_work(audit) and self.find(audit.id).records == audit.records:
                     break
@@ -243,7 +237,7 @@ class Audits:
         recorder.save(audit)
         recorder.current = self._store.current_audits()
         recorder.write()
-        self._hub.pool.wake(audit.thread)
+        self._router.wake(audit.thread)
         return audit
 
 

@@ -41,3 +41,16 @@ class Audit(BaseModel):
     corrections: list[Record] = []
     anomalies: list[Record] = []
     watched: Watched
+
+
+class Finding(BaseModel):
+    """The part of a review's finding that an audit records and reports."""
+
+    id: str
+    thread: str
+    severity: str
+    path: str
+    side: str
+    line: int
+    last_line: int
+    comment: str

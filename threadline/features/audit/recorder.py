@@ -1,84 +1,72 @@
 """Follows the journal, and keeps the trails of the current audits."""
 
-import asyncio
-import logging
-import time
-from contextlib import suppress
-
-from threadline.core.errors import ThreadlineError
+from threadline.core.journal import JournalEntry
 from threadline.core.text import well_formed
 from threadline.features.audit import markdown, records, tally, trail
 from threadline.features.audit.models import Audit, Record
+from threadline.features.audit.store import AuditStore
 from threadline.features.secrets import Scrubber
-from threadline.router.hub import Hub
+from threadline.router.service import Router
 
-log = logging.getLogger(__name__)
-
-NAME = "audit"
 LONGEST = 20_000  # Characters of one text.
-RETRY = 5
 
 _WORDS = ("text", "tool", "path", "old_path")
 
 
 class Recorder:
-    def __init__(self, hub: Hub) -> None:
-        self._hub, self._store = hub, hub.store
-        self.scrub = Scrubber(hub, every_value=True)
-        self.current = self._store.current_audits()
-        self._after = self._store.position(NAME) or 0
+    def __init__(self, router: Router, store: AuditStore, scrub: Scrubber) -> None:
+        self._router, self._home, self._store, self.scrub = router, router.home, store, scrub
+        self.current = store.current_audits()
+        self._follower = store.follower("audit")
         self._behind = True  # Some folder may lack what was committed.
 
     def audit_of(self, thread: str) -> str | None:
         """Its own, or its nearest ancestor's. So each event is in one trail at most."""
-        line = [thread, *self._store.ancestors(thread)] if self.current else []
+        line = [thread, *self._store.threads.ancestors(thread)] if self.current else []
         return next((self.current[one] for one in line if one in self.current), None)
 
     async def run(self) -> None:
-        while True:
-            changed, patience = self._store.next_change(None), None
-            try:
-                if self._hub.config.audit.enabled:
-                    self.catch_up()
-            except ThreadlineError:
-                log.exception("recording failed")
-                patience = RETRY
-            with suppress(TimeoutError):
-                await asyncio.wait_for(changed.wait(), patience)
+        """A second follower gives the cue, so that no entry is skipped while auditing is off."""
+
+        async def on_change(_: list[JournalEntry]) -> None:
+            self.catch_up()
+
+        await self._store.follower().run(on_change, lambda: self._router.config.audit.enabled)
 
     def catch_up(self) -> None:
-        store = self._store
-        while self.current and (events := store.journal(self._after, None)):
-            audits: dict[str, Audit] = {}
-            threads = {name: store.thread(name) for name in {one.thread for one in events}}
-            owners = {name: self.audit_of(name) for name in threads}
-            if any(owners.values()):
-                self.scrub.learn(*threads.values())
-            for event in events:
-                name, thread = owners[event.thread], threads[event.thread]
-                if name and thread and (audit := audits.get(name) or store.audit(name)):
-                    audits[name] = audit
-                    found = records.of(store, audit, thread, event)
-                    self.add(audit, *({"thread": thread.id} | one for one in found), at=event.at)
-            if any(audit.pending for audit in audits.values()):
-                with store.transaction():
-                    for audit in audits.values():
-                        self.save(audit)
-                    store.save_position(NAME, events[-1].seq)
-            self._after = events[-1].seq
+        for entries in self._follower.batches() if self.current else ():
+            self._record(entries)
         self.write()
+
+    def _record(self, entries: list[JournalEntry]) -> None:
+        store, audits = self._store, dict[str, Audit]()
+        threads = {name: store.threads.get(name) for name in {one.thread for one in entries}}
+        owners = {name: self.audit_of(name) for name in threads}
+        if any(owners.values()):
+            self.scrub.learn(*threads.values())
+        for entry in entries:
+            name, thread = owners[entry.thread], threads[entry.thread]
+            if name and thread and (audit := audits.get(name) or store.audit(name)):
+                audits[name] = audit
+                found = records.of(store, audit, thread, entry)
+                self.add(audit, *({"thread": thread.id} | one for one in found), at=entry.at)
+        if any(audit.pending for audit in audits.values()):
+            with store.transaction():
+                for audit in audits.values():
+                    self.save(audit)
+                self._follower.checkpoint(entries[-1].seq)
 
     def begin(self, audit: Audit) -> None:
         """The journal must have been caught up with."""
         self.add(audit, {"kind": "start", "text": audit.task}, at=audit.started_at)
         with self._store.transaction():
             self._store.add_audit(audit)
-            self._store.save_position(NAME, end := self._store.journal_end())
-        self._after, self._behind, self.current[audit.thread] = end, True, audit.id
+            self._follower.checkpoint(self._store.journal.end())
+        self._behind, self.current[audit.thread] = True, audit.id
         self.write()
 
     def add(self, audit: Audit, *found: Record, at: float | None = None) -> None:
-        trail.add(audit, map(self._scrubbed, found), at or time.time())
+        trail.add(audit, map(self._scrubbed, found), at or self._router.clock())
 
     def _scrubbed(self, record: Record) -> Record:
         for name in (name for name in _WORDS if record.get(name)):
@@ -90,12 +78,12 @@ class Recorder:
 
     def save(self, audit: Audit) -> None:
         fields = {name: value for name, value in audit if name not in ("id", "watched")}
-        self._store.update("audits", audit.id, fields)
+        self._store.change_audit(audit.id, **fields)
         self._behind = True
 
     def write(self) -> None:
         """Brings the folders up to date. After a crash it does the same again."""
-        home = self._hub.home
+        home = self._home
         for audit in self._store.unwritten_audits() if self._behind else ():
             try:
                 size = trail.append(home, audit)
@@ -107,9 +95,9 @@ class Recorder:
                         trail.put(home, audit, name, content)
             except OSError as error:
                 raise home.explain(error) from error
-            self._store.update("audits", audit.id, {"size": size, "pending": None})
+            self._store.change_audit(audit.id, size=size, pending=None)
         self._behind = False
 
     def _summary(self, audit: Audit) -> str:
-        found, shown = trail.read(self._hub.home, audit).records, trail.view(self._hub.home, audit)
+        found, shown = trail.read(self._home, audit).records, trail.view(self._home, audit)
         return markdown.summary(shown, tally.operations(found), tally.files(found), dict(audit))

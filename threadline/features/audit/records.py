@@ -6,54 +6,58 @@ from collections.abc import Iterator
 from contextlib import suppress
 from urllib.parse import unquote
 
-from threadline.core.changes import Diff, FileChange
+from threadline.core.changes import FileChange
+from threadline.core.journal import (
+    ApprovalChanged,
+    FilesTouched,
+    JournalEntry,
+    MessageMoved,
+    Said,
+    ToolCalled,
+)
 from threadline.core.models import Thread
 from threadline.core.states import FINAL
 from threadline.features.audit import files
 from threadline.features.audit.models import Audit, Record
-from threadline.features.review.models import Review
+from threadline.features.audit.store import AuditStore
 from threadline.harness.rows import first_text
-from threadline.store.database import JournalEntry
-from threadline.store.store import Store
 
 ACTIONS = ("message", "outcome", "remark", "tool", "file", "approval", "review", "correction")
 
 
-def of(store: Store, audit: Audit, thread: Thread, event: JournalEntry) -> Iterator[Record]:
-    message = store.message(event.message) if event.message else None
-    match event.kind, event.data:
-        case "queued" | "held", {"sender": sender} if message:
+def of(store: AuditStore, audit: Audit, thread: Thread, entry: JournalEntry) -> Iterator[Record]:
+    message = store.messages.get(entry.message) if entry.message else None
+    folder = "" if thread.remote else thread.profile.folder
+    match entry.event:
+        case MessageMoved(kind="queued" | "held", sender=str(sender)) if message:
             who = store.sender_words(sender)
             yield {"kind": "message", "id": message.id, "sender": who, "text": message.text}
-        case state, _ if state in FINAL and message:
+        case MessageMoved(kind=state) if state in FINAL and message:
             text = message.error.message if message.error else message.reply or ""
             yield {"kind": "outcome", "id": message.id, "state": state, "text": text}
-            # Each message of a turn lists the turn's refusals.
-            last = message.denied and store.last_to_end(thread.id, message.turn) == message.id
-            for denial in (one for one in message.denied if last and one.reason is None):
-                yield {"kind": "refusal", "id": message.id, "tool": denial.tool}
-        case "remark", {"text": text}:
+            # Each message of a turn lists the turn's refusals, and they are to be recorded once.
+            if message.denied and store.is_last_to_end(thread.id, message.turn, message.id):
+                for denial in (one for one in message.denied if one.reason is None):
+                    yield {"kind": "refusal", "id": message.id, "tool": denial.tool}
+        # The tool "printed" stands for a stray line of a command agent.
+        case (
+            Said(kind="remark", text=text)
+            | ToolCalled(kind="tool", tool="printed", whole=str(text))
+        ):
             yield {"kind": "remark", "text": text}
-        case "tool", {"tool": "printed", "whole": text}:  # A command agent's stray line.
-            yield {"kind": "remark", "text": text}
-        case "tool" | "typed_tool", {"tool": tool, "detail": detail}:
-            text, typed = event.data.get("whole", detail), event.kind == "typed_tool"
-            yield {"kind": "tool", "tool": tool, "text": text, "typed": typed}
-        case "approval", {"id": approval, "state": state}:
-            yield from _approval(store, approval, state, event.data["note"])
-        case "touched", _:
-            yield from _files(audit, thread.profile.folder, event)
-        case "review", {"id": name, "state": "open"} if review := store.review(name):
-            yield _opened(store, audit, thread.profile.folder, review)
-        case "review", {"id": name, "state": "submitted", "round": number}:
-            yield {"kind": "review", "id": name, "state": "submitted", "round": number}
-            for one in (one for one in store.findings(thread.id) if one.round == number):
-                text = f"{one.path}, {one.lines}: {one.comment}"
-                yield {"kind": "correction", "source": "review", "id": one.id, "text": text}
+        case ToolCalled(kind=kind, tool=tool, detail=detail, whole=whole):
+            text = detail if whole is None else whole
+            yield {"kind": "tool", "tool": tool, "text": text, "typed": kind == "typed_tool"}
+        case ApprovalChanged(id=name, state=verdict, note=note):
+            yield from _approval(store, name, verdict, note)
+        case FilesTouched() as run:
+            yield from _files(audit, folder, run, entry.at)
+        case _ if entry.kind == "review":
+            yield from _review(store, audit, folder, entry)
 
 
-def _approval(store: Store, name: str, state: str, note: str | None) -> Iterator[Record]:
-    for asked in store.approvals_by_prefix(name)[:1]:
+def _approval(store: AuditStore, name: str, state: str, note: str | None) -> Iterator[Record]:
+    for asked in store.approvals.by_prefix(name)[:1]:
         # A detail that was cut short could end in half of a secret, which nothing would know.
         whole = first_text(asked.input, ("command", "file_path", "url", "text"))
         text = whole or re.sub(r"\S*…$", "…", asked.detail)
@@ -63,28 +67,30 @@ def _approval(store: Store, name: str, state: str, note: str | None) -> Iterator
             yield {"kind": "correction", "source": "approval", "id": name, "text": text}
 
 
-def _files(audit: Audit, folder: str, event: JournalEntry) -> Iterator[Record]:
-    diff, since = Diff.model_validate(event.data["diff"]), event.data["since"]
+def _files(audit: Audit, folder: str, run: FilesTouched, until: float) -> Iterator[Record]:
+    diff, since = run.diff, run.since
     ends = {unquote(name, errors="backslashreplace"): pair for name, pair in diff.ends.items()}
 
     def written(path: str) -> bool:
         """In this run, and not since."""
-        return bool(since <= _written_at(os.path.join(folder, path)) <= event.at)
+        with suppress(OSError, ValueError):
+            return since <= os.lstat(os.path.join(folder, path)).st_ctime <= until
+        return False
 
     def steps(file: FileChange) -> Iterator[tuple[str, list[str]]]:
-        if diff.overlap and file.path not in event.data["named"]:
+        if diff.overlap and file.path not in run.named:
             return  # It may have been another thread's work.
         for path in filter(None, (file.old_path, file.path)):
             whole = os.path.join(folder, path)
-            if pair := ends.get(os.path.relpath(whole, event.data["top"])):
+            if pair := ends.get(os.path.relpath(whole, run.top)):
                 old, new = (side.partition(" ")[2] if side else files.ABSENT for side in pair)
                 yield path, [old if since >= audit.started_at else files.UNKNOWN, new]
             elif written(path):
                 yield path, [files.UNKNOWN, files.fingerprint(whole)]
 
     listed = {file.path for file in diff.files}
-    unseen = map(FileChange.model_validate, event.data["unseen"])
-    for file in (*diff.files, *(f for f in unseen if f.path not in listed and written(f.path))):
+    unseen = (file for file in run.unseen if file.path not in listed and written(file.path))
+    for file in (*diff.files, *unseen):
         yield {
             "kind": "file",
             "folder": folder,
@@ -97,28 +103,38 @@ def _files(audit: Audit, folder: str, event: JournalEntry) -> Iterator[Record]:
         yield {"kind": "estimate"}
 
 
-def _written_at(path: str) -> float:
-    with suppress(OSError, ValueError):
-        return os.lstat(path).st_ctime
-    return -1
+def _review(store: AuditStore, audit: Audit, folder: str, entry: JournalEntry) -> Iterator[Record]:
+    """Reads the event's public keys, as its class belongs to another feature."""
+    name, state, number = entry.data["id"], entry.data["state"], entry.data.get("round", 0)
+    if state == "open" and (patches := store.review_patches(name)) is not None:
+        shown = list(_prompts_shown(audit, folder, patches))
+        yield {"kind": "review", "id": name, "state": state, "shown": shown}
+    elif state == "submitted":
+        yield {"kind": "review", "id": name, "state": state, "round": number}
+        for one in store.findings_of_round(entry.thread, number):
+            lines = (
+                f"line {one.line}"
+                if one.line == one.last_line
+                else f"lines {one.line}-{one.last_line}"
+            )
+            text = f"{one.path}, {'old ' if one.side == 'old' else ''}{lines}: {one.comment}"
+            yield {"kind": "correction", "source": "review", "id": one.id, "text": text}
 
 
-def _opened(store: Store, audit: Audit, folder: str, review: Review) -> Record:
-    """With the versions of each prompt file that its patch leads from and to."""
-    is_prompt, shown = files.matcher(audit.watched.prompts), []
-    for number, file in enumerate(review.diff.files):
+def _prompts_shown(
+    audit: Audit, folder: str, patches: list[tuple[FileChange, bytes]]
+) -> Iterator[list[str]]:
+    """For each prompt file in a review: its key, and the versions before and after its patch."""
+    is_prompt = files.matcher(audit.watched.prompts)
+    for file, patch in patches:
         old, new = file.old_path or file.path, file.path
-        if not (is_prompt(old) or is_prompt(new)):
+        if not (patch and (is_prompt(old) or is_prompt(new))):
             continue
-        patch = store.patch(review.id, number)
         if lines := re.findall(rb"(?m)^index (\w+)\.\.(\w+)", patch):
             ids = lines[0][0], lines[-1][1]
             before, after = (one.decode() if one.strip(b"0") else files.ABSENT for one in ids)
-        elif patch:  # It has only moved.
+        else:  # The file has only moved.
             before = after = files.fingerprint(os.path.join(folder, new))
-        else:
-            continue
         if old != new:
-            shown.append([files.key(folder, old), before, files.ABSENT])
-        shown.append([files.key(folder, new), before, after])
-    return {"kind": "review", "id": review.id, "state": "open", "shown": shown}
+            yield [files.key(folder, old), before, files.ABSENT]
+        yield [files.key(folder, new), before, after]

@@ -5,23 +5,26 @@ import json
 from datetime import date, timedelta
 from itertools import pairwise
 from statistics import mean
+from typing import Any
 
-from threadline.api.views import Json, timestamp
+from threadline import shapes
+from threadline.api.views import timestamp
 from threadline.features.audit import tally, trail
 from threadline.features.audit.models import Audit, Record
+from threadline.features.audit.store import AuditStore
 from threadline.features.secrets import Scrubber
 from threadline.home import Home
-from threadline.router.hub import Hub
 
 FLOOR = 5  # A count is unusual at twice the mean, and at least this far above it.
 
 
-async def build(hub: Hub, scrub: Scrubber, day: date, midnights: list[float]) -> Json:
+async def build(
+    home: Home, store: AuditStore, scrub: Scrubber, day: date, midnights: list[float]
+) -> shapes.AuditReport:
     """The last two midnights bound the day. Any before them bound the days to compare it with."""
-    store, home = hub.store, hub.home
     audits = store.audits_between(midnights[0], midnights[-1])
-    findings = store.findings_still_open(midnights[-1])
-    scrub.learn(*map(store.thread, {one.thread for one in findings}))
+    findings = store.open_findings(midnights[-1])
+    scrub.learn(*map(store.threads.get, {one.thread for one in findings}))
     backlog = {
         "open_findings": [
             one.model_dump(include={"id", "thread", "severity"})
@@ -36,18 +39,18 @@ async def build(hub: Hub, scrub: Scrubber, day: date, midnights: list[float]) ->
 
 
 def _count(
-    home: Home, audits: list[Audit], day: date, midnights: list[float], backlog: Json
-) -> Json:
+    home: Home, audits: list[Audit], day: date, midnights: list[float], backlog: dict[str, Any]
+) -> shapes.AuditReport:
     bounds = list(pairwise(map(timestamp, midnights)))
     days: list[list[Record]] = [[] for _ in bounds]
-    tasks, integrity = [], []
+    tasks, integrity = list[shapes.Audit](), []
     for audit in audits:
         found = trail.read(home, audit)
         parts = [[one for one in found.records if a <= one["at"] < b] for a, b in bounds]
         for records, part in zip(days, parts, strict=True):
             records += (one | {"audit": audit.id} for one in part)
         if audit.active_at >= midnights[-2]:
-            tasks.append(trail.view(home, audit) | {"records": len(parts[-1])})
+            tasks.append({**trail.view(home, audit), "records": len(parts[-1])})
             estimated = len(tally.of_kind(parts[-1], "estimate"))
             integrity.append(_integrity(home, audit, found) | {"estimated_runs": estimated})
     *before, records = days
@@ -64,7 +67,7 @@ def _count(
     }
 
 
-def _integrity(home: Home, audit: Audit, found: trail.Trail) -> Json:
+def _integrity(home: Home, audit: Audit, found: trail.Trail) -> dict[str, Any]:
     def holds(name: str, expected: object) -> bool:
         try:
             stored = json.loads((trail.folder_of(home, audit.id) / name).read_bytes())
@@ -78,7 +81,7 @@ def _integrity(home: Home, audit: Audit, found: trail.Trail) -> Json:
     return {"id": audit.id, "intact": found.intact, **counts, "damaged": damaged}
 
 
-def _review(day: date, before: list[list[Record]], records: list[Record]) -> Json:
+def _review(day: date, before: list[list[Record]], records: list[Record]) -> dict[str, Any]:
     dates = (day - timedelta(days=back) for back in range(len(before), 0, -1))
     earlier = {str(one): found for one, found in zip(dates, before, strict=True) if found}
     days = {one: tally.counts(found) for one, found in earlier.items()}

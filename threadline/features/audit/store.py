@@ -1,41 +1,75 @@
-"""The queries for audit sessions."""
+"""The queries for audits, and for what an audit reads of messages and reviews."""
 
-from threadline.features.audit.models import Audit
-from threadline.store.database import Tables
+from threadline.core.changes import Diff, FileChange
+from threadline.features.audit.models import Audit, Finding
+from threadline.store.messages import OPEN
+from threadline.store.store import Store
 
 
-class AuditQueries(Tables):
+class AuditStore(Store):
+    """Stores audits. The tables of reviews belong to that feature, and are only read here."""
+
     def audit(self, audit: str) -> Audit | None:
-        return self.first(Audit, "SELECT * FROM audits WHERE id = ?", audit)
+        return self._first("id = ?", audit)
 
-    def audit_by_key(self, key: str) -> Audit | None:
-        return self.first(Audit, "SELECT * FROM audits WHERE key = ?1 OR end_key = ?1", key)
-
-    def current_audits(self) -> dict[str, str]:
-        """By thread."""
-        return {row[0]: row[1] for row in self.rows("SELECT thread, id FROM audits WHERE current")}
+    def audit_by_key(self, key: str | None) -> Audit | None:
+        return self._first("key = ?1 OR end_key = ?1", key)
 
     def latest_audit(self, thread: str) -> Audit | None:
-        return self.first(
-            Audit, "SELECT * FROM audits WHERE thread = ? ORDER BY rowid DESC", thread
-        )
+        return self._first("thread = ? ORDER BY rowid DESC", thread)
+
+    def current_audits(self) -> dict[str, str]:
+        """The id of each thread's current audit, by thread."""
+        return {audit.thread: audit.id for audit in self._all("current")}
 
     def audits_near(self, thread: str, project: str | None) -> list[Audit]:
-        """The thread's and the project's, the latest first."""
-        sql = "SELECT * FROM audits WHERE thread = ? OR project = ? ORDER BY rowid DESC"
-        return list(self.select(Audit, sql, thread, project))
+        """The thread's audits and the project's, the latest first."""
+        return self._all("thread = ? OR project = ? ORDER BY rowid DESC", thread, project)
 
     def audits_between(self, start: float, end: float) -> list[Audit]:
-        sql = "SELECT * FROM audits WHERE active_at >= ? AND started_at < ? ORDER BY rowid"
-        return list(self.select(Audit, sql, start, end))
+        return self._all("active_at >= ? AND started_at < ? ORDER BY rowid", start, end)
 
     def unfinished_audits(self, before: float) -> list[Audit]:
-        sql = "SELECT * FROM audits WHERE ended_at IS NULL AND started_at < ? ORDER BY rowid"
-        return list(self.select(Audit, sql, before))
+        return self._all("ended_at IS NULL AND started_at < ? ORDER BY rowid", before)
 
     def unwritten_audits(self) -> list[Audit]:
-        return list(self.select(Audit, "SELECT * FROM audits WHERE pending NOT NULL"))
+        return self._all("pending NOT NULL")
 
     def add_audit(self, audit: Audit) -> None:
-        self.run("UPDATE audits SET current = false WHERE thread = ?", audit.thread)
-        self.insert("audits", audit)
+        self._db.run("UPDATE audits SET current = false WHERE thread = ?", audit.thread)
+        self._db.insert("audits", audit)
+
+    def change_audit(self, audit: str, **fields: object) -> None:
+        self._db.update("audits", audit, fields)
+
+    def is_last_to_end(self, thread: str, turn: str | None, message: str) -> bool:
+        sql = "SELECT id = ? FROM messages WHERE thread = ? AND turn = ?"
+        order = f"ORDER BY {OPEN} DESC, updated_at DESC, seq DESC LIMIT 1"
+        return bool(self._db.value(f"{sql} {order}", message, thread, turn))
+
+    def review_patches(self, review: str) -> list[tuple[FileChange, bytes]] | None:
+        """Each file of the review with its patch, which is empty once the review has ended."""
+        if (diff := self._db.value("SELECT diff FROM reviews WHERE id = ?", review)) is None:
+            return None
+        sql = "SELECT patch FROM review_patches WHERE review = ? AND file = ?"
+        files = enumerate(Diff.model_validate_json(diff).files)
+        return [(file, self._db.value(sql, review, number) or b"") for number, file in files]
+
+    def findings_of_round(self, thread: str, number: int) -> list[Finding]:
+        return self._findings("WHERE thread = ? AND round = ? ORDER BY path, line", thread, number)
+
+    def open_findings(self, before: float) -> list[Finding]:
+        """In any thread, of the reviews that began before that time."""
+        which = "WHERE findings.state = 'open' AND created_at < ? ORDER BY created_at, path"
+        return self._findings(f"JOIN reviews ON review = reviews.id {which}", before)
+
+    def _first(self, condition: str, value: str | None) -> Audit | None:
+        return self._db.first(Audit, f"SELECT * FROM audits WHERE {condition}", value)
+
+    def _all(self, condition: str, *values: object) -> list[Audit]:
+        return self._db.select(Audit, f"SELECT * FROM audits WHERE {condition}", *values)
+
+    def _findings(self, clauses: str, *values: object) -> list[Finding]:
+        line, length = "json_extract(anchor, '$.line')", "json_array_length(anchor, '$.text')"
+        columns = f"findings.*, {line} AS line, {line} + {length} - 1 AS last_line"
+        return self._db.select(Finding, f"SELECT {columns} FROM findings {clauses}", *values)

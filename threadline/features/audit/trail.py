@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
 
-from threadline.api.views import Json, timestamp
+from threadline import shapes
+from threadline.api.views import timestamp
 from threadline.features.audit.models import Audit, Record
 from threadline.harness import rows
 from threadline.home import Home
@@ -27,23 +28,27 @@ def folder_of(home: Home, audit: str) -> Path:
     return Path(home.join("audit", audit))
 
 
-def view(home: Home, audit: Audit) -> Json:
+def view(home: Home, audit: Audit) -> shapes.Audit:
     return {
-        **audit.model_dump(include={"id", "task", "thread", "thread_name", "project", "current"}),
+        "id": audit.id,
+        "thread": audit.thread,
+        "thread_name": audit.thread_name,
+        "project": audit.project,
+        "task": audit.task,
+        "current": audit.current,
         "status": "completed" if audit.ended_at else "in_progress",
         "started_at": timestamp(audit.started_at),
-        "ended_at": audit.ended_at and timestamp(audit.ended_at),
+        "ended_at": timestamp(audit.ended_at) if audit.ended_at else None,
         "summary": audit.summary or None,
         "folder": str(folder_of(home, audit.id)),
     }
 
 
-def documents(home: Home, audit: Audit) -> Json:
-    """What its JSON files hold, by name."""
+def documents(home: Home, audit: Audit) -> dict[str, object]:
+    """What the audit's JSON files should hold, by file name."""
     session = {k: v for k, v in view(home, audit).items() if k not in ("current", "folder")}
-    return {"session.json": session} | (
-        {"anomalies.json": audit.anomalies} if audit.ended_at else {}
-    )
+    anomalies = {"anomalies.json": audit.anomalies} if audit.ended_at else {}
+    return {"session.json": session, **anomalies}
 
 
 def add(audit: Audit, records: Iterable[Record], at: float) -> None:

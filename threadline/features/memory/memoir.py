@@ -9,7 +9,7 @@ from typing import Any
 
 from threadline.core.errors import ThreadlineError
 from threadline.core.text import one_line
-from threadline.router.hub import Hub
+from threadline.router.service import Router
 from threadline.system.environment import find_program
 
 TIME_LIMIT = 60  # For a start, or for one call.
@@ -32,8 +32,8 @@ def find() -> str:
 
 
 class Memoir:
-    def __init__(self, hub: Hub, store: str) -> None:
-        self._hub, self._store = hub, store
+    def __init__(self, router: Router, store: str) -> None:
+        self._router, self._store = router, store
         self._calls: asyncio.Queue[_Call] = asyncio.Queue()
         self._task: asyncio.Task[None] | None = None
         self._log = Path(f"{store}.log")
@@ -62,7 +62,7 @@ class Memoir:
             await asyncio.wait([self._task])
 
     async def _serve(self, program: str) -> None:
-        await self._hub.tools_ready.wait()  # By then the SDK is imported, off the event loop.
+        await self._router.tools_ready.wait()  # By then the SDK is imported, off the event loop.
         from mcp import Client, StdioServerParameters
         from mcp.client.stdio import stdio_client
 
@@ -76,7 +76,7 @@ class Memoir:
             with self._log.open("w") as log:
                 async with Client(stdio_client(server, log)) as client:
                     while True:
-                        async with asyncio.timeout(self._hub.config.memory.idle_timeout):
+                        async with asyncio.timeout(self._router.config.memory.idle_timeout):
                             tool, arguments, answer = await self._calls.get()
                         result = await client.call_tool(tool, arguments)
                         text = "".join(getattr(part, "text", "") for part in result.content)

@@ -7,7 +7,9 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
+from threadline import shapes
 from threadline.core.errors import UsageError
+from threadline.core.journal import JournalEvent
 from threadline.core.models import Cost, Reason
 from threadline.core.text import one_line
 
@@ -25,6 +27,9 @@ Facts = dict[str, Known]  # By path.
 class Fact(BaseModel):
     path: str
     content: str
+
+    def shown(self) -> shapes.Fact:
+        return {"path": self.path, "content": self.content}
 
 
 class Site(BaseModel):
@@ -53,6 +58,17 @@ class Capture(BaseModel):
     text: str  # What the model reads. It is dropped at the end.
 
 
+class CaptureEnded(JournalEvent):
+    kind: Literal["capture"] = "capture"
+    id: str
+    branch: str
+    state: str
+    error: Reason | None
+    cost: Cost | None
+    writes: list[Fact]
+    ended_at: str | None
+
+
 def check_path(path: str) -> str:
     path = path.strip().lower()
     # Memoir keeps its own figures under metrics, and leaves them out of a recall.
@@ -77,6 +93,10 @@ def ranked(facts: Facts, about: str, *, only_matching: bool = False) -> list[Fac
     paths = [path for path in facts if scores[path] or not only_matching]
     paths.sort(key=lambda path: (-scores[path], -facts[path].since, path))
     return [Fact(path=path, content=facts[path].content) for path in paths]
+
+
+def search(facts: Facts, query: str) -> list[Fact]:
+    return ranked(facts, query, only_matching=bool(query.strip()))
 
 
 def listed(facts: list[Fact], limit: int) -> list[str]:

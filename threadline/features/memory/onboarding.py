@@ -14,7 +14,6 @@ from threadline.core.text import one_line
 from threadline.features.memory.models import LONGEST_FACT, Fact
 from threadline.features.secrets import Scrubber
 from threadline.harness.claude import model_tasks
-from threadline.harness.registry import agent_environment
 from threadline.phrases import plural
 
 EXCERPT, FILES = 6000, 10
@@ -25,7 +24,7 @@ _TELLING = re.compile(
 )
 
 
-async def survey(folder: str, scrub: Scrubber) -> tuple[list[Fact], str]:
+async def survey(folder: str, scrub: Scrubber, env: dict[str, str]) -> tuple[list[Fact], str]:
     """Of the files that git doesn't ignore. A file that Claude's settings deny isn't read."""
     try:
         top = Path(os.fsdecode((await git("rev-parse", "--show-toplevel", cwd=folder))[:-1]))
@@ -40,7 +39,7 @@ async def survey(folder: str, scrub: Scrubber) -> tuple[list[Fact], str]:
         )
     texts = {}
     telling = [top / path for path in paths if _TELLING.fullmatch(path.lower())]
-    allowed = await asyncio.to_thread(model_tasks.readable, agent_environment(), str(top), telling)
+    allowed = await asyncio.to_thread(model_tasks.readable, env, str(top), telling)
     for name in [path.name for path in allowed[:FILES]]:
         with suppress(OSError):
             if (file := (top / name).resolve()).is_relative_to(top) and file.is_file():

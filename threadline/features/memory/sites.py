@@ -3,12 +3,11 @@
 import hashlib
 import os
 import re
-import time
 from contextlib import suppress
 
 from threadline.changes.git import GitError, git
 from threadline.features.memory.models import Site
-from threadline.router.hub import Hub
+from threadline.router.service import Router
 
 TRUNK = "main"  # Memoir's first branch, and that of a folder with no repository.
 
@@ -26,7 +25,7 @@ async def _branch(folder: str) -> str:
     return "detached-" + (await _ask(folder, "rev-parse", "HEAD"))[:12]
 
 
-async def locate(hub: Hub, folder: str, source: str | None = None) -> Site:
+async def locate(router: Router, folder: str, source: str | None = None) -> Site:
     """All of a repository's folders and worktrees are one project."""
     project, branch = folder, TRUNK
     where = ("rev-parse", "--path-format=absolute", "--git-common-dir", "--git-path", "HEAD")
@@ -36,7 +35,7 @@ async def locate(hub: Hub, folder: str, source: str | None = None) -> Site:
         project, branch = os.path.realpath(common).removesuffix("/.git"), await _branch(folder)
     if head and os.path.exists(tables := f"{os.path.dirname(head)}/reftable/tables.list"):
         head = tables  # In a reftable repository the HEAD file never changes.
-    stores = os.path.expanduser(hub.config.memory.store) or hub.home.join("memory")
+    stores = os.path.expanduser(router.config.memory.store) or router.home.join("memory")
     name = re.sub(r"[^\w-]", "", os.path.basename(project), flags=re.ASCII)[:40]
     store = os.path.join(stores, f"{name}-{hashlib.sha256(os.fsencode(project)).hexdigest()[:8]}")
     return Site(
@@ -44,7 +43,7 @@ async def locate(hub: Hub, folder: str, source: str | None = None) -> Site:
     )
 
 
-async def origins(site: Site) -> list[tuple[str, float]]:
+async def origins(site: Site, now: float) -> list[tuple[str, float]]:
     """The branches that this one may have come from, the likeliest first, each with when."""
     folder, ref, names = site.folder, f"refs/heads/{site.branch}", []
     log = await _ask(folder, "reflog", "--date=unix", "--format=%gd %gs", ref, "--")
@@ -59,7 +58,7 @@ async def origins(site: Site) -> list[tuple[str, float]]:
         names.append(re.sub(r"^(refs/heads/|(refs/remotes/)?origin/)", "", made[2]))
     default = await _ask(folder, "symbolic-ref", "--quiet", "refs/remotes/origin/HEAD")
     names += [default.removeprefix("refs/remotes/origin/"), "main", "master"]
-    own, now = "HEAD" if site.branch.startswith("detached-") else ref, time.time()
+    own = "HEAD" if site.branch.startswith("detached-") else ref
     former = [(name, now) for name in re.findall(r"Branch: renamed refs/heads/(\S+) to", log)]
     return former + [
         (name, float(made[1]) if made else now)

@@ -1,60 +1,76 @@
-"""The queries for captures, and for the copy of each memory branch."""
+"""The queries for captures, and for the cached copy of each memory branch."""
 
 import json
 
+from threadline.core.models import Message
 from threadline.features.memory.models import Capture, Fact, Facts, Known, Site
-from threadline.store.database import Tables
+from threadline.store.store import Store
 
 
-class MemoryQueries(Tables):
+class MemoryStore(Store):
+    """Stores captures, cached facts and each turn's site. An argument `store` is a Memoir store."""
+
     def facts(self, store: str, branch: str) -> Facts | None:
         sql = "SELECT facts FROM memory_copies WHERE store = ? AND branch = ?"
-        for (stored,) in self.run(sql, store, branch):
-            return {path: Known(*known) for path, known in json.loads(stored).items()}
-        return None
+        if (stored := self._db.value(sql, store, branch)) is None:
+            return None
+        return {path: Known(*known) for path, known in json.loads(stored).items()}
 
     def fact_count(self, site: Site) -> int | None:
         sql = "SELECT count FROM memory_copies WHERE store = ? AND branch = ?"
-        return next((row[0] for row in self.run(sql, site.store, site.branch)), None)
+        return next(iter(self._db.column(sql, site.store, site.branch)), None)
 
     def save_facts(self, site: Site, facts: Facts) -> None:
         values = site.store, site.branch, len(facts), json.dumps(facts)
-        self.run("REPLACE INTO memory_copies VALUES (?, ?, ?, ?)", *values)
+        self._db.run("REPLACE INTO memory_copies VALUES (?, ?, ?, ?)", *values)
 
     def drop_facts(self, store: str) -> None:
-        self.run("DELETE FROM memory_copies WHERE store = ?", store)
+        self._db.run("DELETE FROM memory_copies WHERE store = ?", store)
 
     def site(self, thread: str, turn: str | None = None) -> Site | None:
-        """That of the thread's latest turn, if it is this one."""
+        """The site of the thread's latest turn. With `turn`, only if that turn is the latest."""
         sql = "SELECT site FROM memory_sites WHERE thread = ? AND turn = coalesce(?, turn)"
-        return next((Site.model_validate_json(row[0]) for row in self.run(sql, thread, turn)), None)
+        stored = self._db.value(sql, thread, turn)
+        return Site.model_validate_json(stored) if stored else None
 
     def save_site(self, thread: str, turn: str, site: Site) -> None:
-        self.run("REPLACE INTO memory_sites VALUES (?, ?, ?)", thread, turn, site.model_dump_json())
+        sql = "REPLACE INTO memory_sites VALUES (?, ?, ?)"
+        self._db.run(sql, thread, turn, site.model_dump_json())
+
+    def answered_in(self, thread: str, turn: str) -> list[Message]:
+        sql = "SELECT * FROM messages WHERE thread = ? AND turn = ? AND state = 'answered'"
+        return self._db.select(Message, f"{sql} ORDER BY seq", thread, turn)
+
+    def add_capture(self, capture: Capture) -> None:
+        if self.capture(capture.id) is None:
+            self._db.insert("captures", capture)
+
+    def change_capture(self, capture: str, **fields: object) -> None:
+        self._db.update("captures", capture, fields)
 
     def capture(self, capture: str) -> Capture | None:
-        return self.first(Capture, "SELECT * FROM captures WHERE id = ?", capture)
+        return next(iter(self._captures("id = ?", capture)), None)
 
     def stores_with_captures_due(self) -> list[str]:
-        sql = "SELECT DISTINCT store FROM captures WHERE ended_at IS NULL"
-        return [row[0] for row in self.rows(sql)]
+        return self._db.column("SELECT DISTINCT store FROM captures WHERE ended_at IS NULL")
 
     def next_capture(self, store: str) -> Capture | None:
-        sql = "SELECT * FROM captures WHERE store = ? AND ended_at IS NULL ORDER BY seq"
-        return self.first(Capture, sql, store)
+        found = self._captures("store = ? AND ended_at IS NULL ORDER BY seq LIMIT 1", store)
+        return next(iter(found), None)
 
     def running_captures(self) -> list[Capture]:
-        sql = "SELECT * FROM captures WHERE ended_at IS NULL AND state = 'running'"
-        return list(self.select(Capture, sql))
+        return self._captures("ended_at IS NULL AND state = 'running'")
 
     def latest_captures(self, store: str, limit: int) -> list[Capture]:
-        sql = "SELECT * FROM captures WHERE store = ? ORDER BY seq DESC LIMIT ?"
-        return list(self.select(Capture, sql, store, limit))
+        return self._captures("store = ? ORDER BY seq DESC LIMIT ?", store, limit)
 
     def late_writes(self, store: str, branch: str, moment: float) -> list[Fact]:
-        """What was captured after that moment, of the branch's turns from before it."""
-        sql = (
-            "SELECT * FROM captures WHERE store = ?1 AND json_extract(site, '$.branch') = ?2"
+        """The facts that were captured after that moment, from the branch's turns before it."""
+        which = (
+            "store = ?1 AND json_extract(site, '$.branch') = ?2"
             " AND asked_at < ?3 AND coalesce(ended_at, ?3) >= ?3 ORDER BY seq"
         )
-        return [f for one in self.select(Capture, sql, store, branch, moment) for f in one.writes]
+        return [fact for one in self._captures(which, store, branch, moment) for fact in one.writes]
+
+    def _captures(self, condition: str, *values: object) -> list[Capture]:
+        return self._db.select(Capture, f"SELECT * FROM captures WHERE {condition}", *values)

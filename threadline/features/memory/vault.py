@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -13,7 +12,8 @@ from threadline.core.text import one_line, well_formed
 from threadline.features.memory import sites
 from threadline.features.memory.memoir import PLAIN_GIT, Memoir, Refused
 from threadline.features.memory.models import Fact, Facts, Known, Site
-from threadline.router.hub import Hub
+from threadline.features.memory.store import MemoryStore
+from threadline.router.service import Router
 
 ALL = 1_000_000
 
@@ -25,16 +25,16 @@ class PutOff(ThreadlineError):
 
 
 class Vault:
-    def __init__(self, hub: Hub, path: str) -> None:
-        self._hub, self._store, self._path = hub, hub.store, path
-        self.memoir = Memoir(hub, path)
+    def __init__(self, router: Router, store: MemoryStore, path: str) -> None:
+        self._router, self._store, self._path = router, store, path
+        self.memoir = Memoir(router, path)
         self._branch, self._holders = "", 0
         self._released = asyncio.Event()
         self._lock = asyncio.Lock()
 
     @asynccontextmanager
     async def on(self, site: Site, patience: float | None) -> AsyncIterator[None]:
-        """Holds the branch. The other methods are for inside this."""
+        """Holds the site's branch. Raises PutOff if another branch is held for too long."""
         try:
             async with asyncio.timeout(patience):
                 while self._holders and self._branch != site.branch:
@@ -49,23 +49,23 @@ class Vault:
             self._holders -= 1
             self._released.set()
 
-    async def read(self, site: Site) -> Facts:
-        async with self._lock:
+    async def read(self, site: Site, *, wait: bool = True) -> Facts:
+        async with self.on(site, self._router.config.memory.patience if wait else 0), self._lock:
             return await self._read(site)
 
     async def remember(self, site: Site, fact: Fact, capture: str | None) -> str | None:
         """Returns what was at that path."""
-        async with self._lock:
+        async with self.on(site, self._router.config.memory.patience), self._lock:
             old = (await self._read(site)).get(fact.path)
             if not old or old.content != fact.content:
-                self._store.update("captures", capture or "", {"writing": fact})
+                self._store.change_capture(capture or "", writing=fact)
                 await self._write(fact)
                 if not _has(await self._read(site), fact):
                     raise Refused("Memoir took it, but doesn't give it back.")
             return old.content if old else None
 
     async def forget(self, site: Site, path: str) -> Fact:
-        async with self._lock:
+        async with self.on(site, self._router.config.memory.patience), self._lock:
             facts = await self._read(site)
             path = path if path in facts else path.lower()
             if path not in facts:  # Memoir would report a success.
@@ -80,7 +80,7 @@ class Vault:
         """Without Memoir. For a branch that it hasn't yet, what that will start with."""
         if (facts := self._store.facts(self._path, site.branch)) is not None:
             return facts
-        for name, at in await sites.origins(site):
+        for name, at in await sites.origins(site, self._router.clock()):
             if (facts := self._store.facts(self._path, name)) is not None:
                 late = {fact.path for fact in self._store.late_writes(self._path, name, at)}
                 return {k: v for k, v in facts.items() if v.since < at + 1 or k in late}
@@ -94,8 +94,9 @@ class Vault:
         await self._switch(site)
         found = await self.memoir.call("recall", query="", limit=ALL, namespace="default")
         before, facts = self._store.facts(self._path, site.branch), {}
+        read_at = self._router.clock()
         for row in found["memories"]:
-            path, now = well_formed(row["key"]), Known(well_formed(row["content"]), time.time())
+            path, now = well_formed(row["key"]), Known(well_formed(row["content"]), read_at)
             was = (before or {}).get(path)
             facts[path] = was if was and was.content == now.content else now
         with self._store.transaction():
@@ -103,15 +104,15 @@ class Vault:
                 self._store.save_facts(site, facts)
             self._report(site, facts)
         if facts != before:
-            self._hub.pool.wake_all()  # For the notes that screens have set out.
+            self._router.wake_all()  # For the notes that screens have set out.
         return facts
 
     def _report(self, site: Site, facts: Facts) -> None:
         """A capture's write counts once it has been read back, whatever Memoir answered."""
         capture = self._store.next_capture(self._path)
         if capture and capture.site.branch == site.branch and (fact := capture.writing):
-            writes = capture.writes + [fact] * _has(facts, fact)
-            self._store.update("captures", capture.id, {"writing": None, "writes": writes})
+            writes = [*capture.writes, fact] if _has(facts, fact) else capture.writes
+            self._store.change_capture(capture.id, writing=None, writes=writes)
 
     async def _switch(self, site: Site) -> None:
         """With git itself: Memoir 0.2.9's checkout tool fails on every call."""
@@ -135,7 +136,7 @@ class Vault:
     async def _branch_off(self, site: Site, tips: dict[str, str], root: str) -> None:
         """With what its parent knew when the git branch was made. With no parent, with nothing."""
         start, late = "", []
-        for parent, at in await sites.origins(site):
+        for parent, at in await sites.origins(site, self._router.clock()):
             if tip := tips.get(_name(parent, tips)):
                 start = await self._git("rev-list", "-1", f"--min-age={int(at)}", tip, "--")
                 late = self._store.late_writes(self._path, parent, at)
