@@ -12,7 +12,7 @@ from threadline.core.config import switched_off
 from threadline.core.errors import NotFoundError, ThreadlineError, did_you_mean
 from threadline.core.models import OWNER, Access, Thread, exceeds
 from threadline.core.text import one_line
-from threadline.features.audit import checks, context, files, tally, trail
+from threadline.features.audit import briefing, checks, files, tally, trail
 from threadline.features.audit.models import Audit, Record, Watched
 from threadline.features.audit.recorder import Recorder
 from threadline.features.audit.records import ACTIONS
@@ -22,15 +22,15 @@ from threadline.router.extensions import ContextProvider, ContextRequest, Notes
 from threadline.router.service import Router
 from threadline.router.targets import check_local, find_folder, find_thread
 
-PATIENCE = 10  # Seconds that an end waits for a run. A screen says late that it is idle.
+END_TIMEOUT = 10  # Seconds that an end waits for a run. A screen says late that it is idle.
 
 
 class Audits(ContextProvider):
     def __init__(self, router: Router, store: AuditStore, recorder: Recorder) -> None:
         self._router, self._home, self._store, self._recorder = router, router.home, store, recorder
-        self._changing = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
-    def ready(self) -> None:
+    def prepare(self) -> None:
         """Before each command: it is on, and nothing is pending."""
         self._router.reload_config()
         if not self._router.config.audit.enabled:
@@ -54,13 +54,13 @@ class Audits(ContextProvider):
         check_local(thread)
         if thread.awaits_worktree:
             raise ThreadlineError("thread_busy", "Its worktree is being made. Try again.")
-        async with self._changing:
+        async with self._lock:
             if not (audit := self._store.audit_by_key(key)):
                 config, folder = self._router.config.audit, find_folder(thread.profile.folder)
                 watched = Watched(critical=config.critical, prompts=config.prompts)
-                watched.before = await self._survey(folder, watched)
+                watched.before = await self._fingerprints(folder, watched)
                 files.follow_links(folder, watched)
-                await self._set_aside(thread)
+                await self._supersede(thread)
                 self._recorder.catch_up()
                 self._recorder.scrub.learn(thread)
                 audit = Audit(
@@ -78,7 +78,7 @@ class Audits(ContextProvider):
                 )
                 self._recorder.begin(audit)
                 self._router.wake(thread.id)
-        earlier = [one for one in self._near(audit) if one.id != audit.id]
+        earlier = [one for one in self._related(audit) if one.id != audit.id]
         return {
             **self._view(audit),
             "earlier": [self._view(one) for one in earlier],
@@ -100,40 +100,40 @@ class Audits(ContextProvider):
         return next(one for one in _corrections([audit]) if one.get("id") == key)
 
     async def end(self, word: str, key: str | None) -> shapes.AuditEnd:
-        async with self._changing:
+        async with self._lock:
             if not (audit := self._store.audit_by_key(key)):
                 audit = await self._end(self._unfinished(word), key)
         return {**self._view(audit), "anomalies": audit.anomalies}
 
     async def recover(
-        self, place: Thread | Audit, what: str | None, level: int, access: Access = "full"
+        self, subject: Thread | Audit, what: str | None, level: int, access: Access = "full"
     ) -> shapes.Recovery:
         """For a reader with that access. `what` is None, "full" or an id."""
-        near, what = self._near(place), what and what.lower()
+        related, what = self._related(subject), what and what.lower()
         audit = None
         if what not in (None, "full") or level == 1:
-            audit = self._chosen(place, near, what)
+            audit = self._choose(subject, related, what)
         if audit and level == 1 and exceeds(audit.access, access):  # Its trail may quote any file.
             raise NotFoundError("unknown_audit", "That audit is of a thread with more access.")
         shown = shapes.Recovery(audit=None, index=[], corrections=[], records=[], text="")
         if level == 0:
-            shown["index"] = [self._view(one) for one in near]
-            lines = context.index(near) or ["There are no audits."]
+            shown["index"] = [self._view(one) for one in related]
+            lines = briefing.index(related) or ["There are no audits."]
         elif audit is None or level == 2:
-            shown["corrections"] = _corrections([audit] if audit else near)
-            lines = context.corrections(shown["corrections"], context.WHOLE)
+            shown["corrections"] = _corrections([audit] if audit else related)
+            lines = briefing.corrections(shown["corrections"], briefing.FULL_WIDTH)
         else:
             found = await asyncio.to_thread(trail.read, self._home, audit)
             actions = [one for one in found.records if one["kind"] in ACTIONS][-3:]
             shown["audit"], shown["records"] = self._view(audit), found.records if what else actions
-            lines = context.state(audit, shown["records"], whole=bool(what))
+            lines = briefing.state(audit, shown["records"], whole=bool(what))
             lines += ["The trail isn't as it was written."] * (not found.intact)
         return {**shown, "text": "\n".join(lines) or "There are no corrections."}
 
-    def _chosen(self, place: Thread | Audit, near: list[Audit], what: str | None) -> Audit:
+    def _choose(self, subject: Thread | Audit, related: list[Audit], what: str | None) -> Audit:
         if what in (None, "full"):
-            return self.find(self._recorder.audit_of(place.id) or place.id)
-        for audit in (one for one in near if one.id == what):
+            return self.find(self._recorder.audit_of(subject.id) or subject.id)
+        for audit in (one for one in related if one.id == what):
             return audit
         hint = did_you_mean(what or "", ["full"]) or " Level 0 lists those that there are."
         why = f"There is no audit {one_line(what or '', 60)} to recover here.{hint}"
@@ -167,27 +167,27 @@ class Audits(ContextProvider):
     def _view(self, audit: Audit) -> shapes.Audit:
         return trail.view(self._home, audit)
 
-    def _near(self, place: Thread | Audit) -> list[Audit]:
+    def _related(self, subject: Thread | Audit) -> list[Audit]:
         """A thread that works for a peer learns of no other."""
-        if isinstance(place, Audit):
-            thread, project = place.thread, place.project
+        if isinstance(subject, Audit):
+            thread, project = subject.thread, subject.project
         else:
-            thread, project = place.id, "" if place.remote else place.profile.folder
-        return self._store.audits_near(thread, project if place.origin == OWNER else None)
+            thread, project = subject.id, "" if subject.remote else subject.profile.folder
+        return self._store.related_audits(thread, project if subject.origin == OWNER else None)
 
     def _brief(self, audit: Audit) -> list[str]:
-        earlier = [one for one in self._near(audit) if one.id != audit.id]
+        earlier = [one for one in self._related(audit) if one.id != audit.id]
         last = self._store.messages.last_answered(audit.thread, audit.started_at)
         self._recorder.scrub.learn(self._store.threads.get(audit.thread))
         said = (
             [self._recorder.scrub(text or "") for text in (last.text, last.reply)] if last else []
         )
-        return context.brief(said, earlier, _corrections(earlier))
+        return briefing.brief(said, earlier, _corrections(earlier))
 
-    async def _set_aside(self, thread: Thread) -> None:
+    async def _supersede(self, thread: Thread) -> None:
         """An audit that is about to record no more is judged by the files as they are now."""
         if (old := self._store.latest_audit(thread.id)) and old.current:
-            old.watched.after = await self._survey(old.project, old.watched)
+            old.watched.after = await self._fingerprints(old.project, old.watched)
             self._store.change_audit(old.id, watched=old.watched)
 
     def _new_id(self, offset: int) -> str:
@@ -203,27 +203,27 @@ class Audits(ContextProvider):
             raise ThreadlineError("audit_over", f"Audit {audit.id} is completed already.")
         return audit
 
-    async def _survey(self, folder: str, watched: Watched) -> dict[str, str]:
+    async def _fingerprints(self, folder: str, watched: Watched) -> dict[str, str]:
         limit = self._router.config.changes.max_files
-        return await asyncio.to_thread(files.survey, folder, watched, self._home.path, limit)
+        return await asyncio.to_thread(files.fingerprints, folder, watched, self._home.path, limit)
 
-    def _at_work(self, audit: Audit) -> str | None:
+    def _busy_thread(self, audit: Audit) -> str | None:
         busy, audit_of = self._router.busy_threads(), self._recorder.audit_of
         return next((one.label for one in busy if audit_of(one.id) == audit.id), None)
 
     async def _end(self, audit: Audit, key: str | None) -> Audit:
-        deadline, recorder = time.monotonic() + PATIENCE, self._recorder
+        deadline, recorder = time.monotonic() + END_TIMEOUT, self._recorder
         while True:  # What a run changes is recorded only as it ends, so none may overlap the look.
             changed = self._store.next_change(None)
-            if (thread := self._at_work(audit)) is None:
+            if (thread := self._busy_thread(audit)) is None:
                 recorder.catch_up()
                 audit = self.find(audit.id)
                 now = None if audit.current else audit.watched.after
-                now = await self._survey(audit.project, audit.watched) if now is None else now
+                now = await self._fingerprints(audit.project, audit.watched) if now is None else now
                 committed = await files.committed_since(audit.project, audit.started_at)
                 found = await asyncio.to_thread(trail.read, self._home, audit, whole=True)
                 recorder.catch_up()
-                if not self._at_work(audit) and self.find(audit.id).records == audit.records:
+                if not self._busy_thread(audit) and self.find(audit.id).records == audit.records:
                     break
             if time.monotonic() > deadline:
                 thread = thread or audit.thread_name or audit.thread
@@ -233,7 +233,7 @@ class Audits(ContextProvider):
                 await asyncio.wait_for(changed.wait(), deadline - time.monotonic())
         recorder.add(audit, *checks.anomalies(audit, found, now, committed), {"kind": "end"})
         audit.ended_at, audit.current, audit.end_key = audit.active_at, False, key
-        audit.summary = _in_a_line(found.records, len(audit.anomalies))
+        audit.summary = _summary_line(found.records, len(audit.anomalies))
         recorder.save(audit)
         recorder.current = self._store.current_audits()
         recorder.write()
@@ -247,7 +247,7 @@ def _corrections(audits: list[Audit]) -> list[Record]:
     return sorted(found, key=lambda one: (one["at"], one["n"]), reverse=True)
 
 
-def _in_a_line(records: list[Record], anomalies: int) -> str:
+def _summary_line(records: list[Record], anomalies: int) -> str:
     counts, paths = tally.counts(records), [row["path"] for row in tally.files(records)]
     named = ", ".join(json.dumps(one_line(path, 60), ensure_ascii=False) for path in paths[:3])
     changed = plural(len(paths), "file") + (

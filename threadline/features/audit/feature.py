@@ -75,26 +75,26 @@ class AuditFeature(Feature):
     @route("POST", "/threads/{thread}/audit")
     async def start_audit(self, call: Call) -> shapes.AuditStart:
         asked = call.body(Start)
-        self._audits.ready()
+        self._audits.prepare()
         offset = time.localtime().tm_gmtoff if asked.utc_offset is None else asked.utc_offset
         return await self._audits.start(call.thread(), asked.task, asked.id, offset)
 
     @route("POST", "/audits/{audit}/corrections")
     async def correct(self, call: Call) -> shapes.AuditRecord:
         asked = call.body(Correction)
-        self._audits.ready()
+        self._audits.prepare()
         return self._audits.correct(call.words["audit"], asked.text, asked.id)
 
     @route("POST", "/audits/{audit}/end")
     async def end(self, call: Call) -> shapes.AuditEnd:
         asked = call.body(Repeatable)
-        self._audits.ready()
+        self._audits.prepare()
         return await self._audits.end(call.words["audit"], asked.id)
 
     @route("GET", "/audits/{audit}")
     async def recover(self, call: Call) -> shapes.Recovery:
         asked, word = call.query(Recover), call.words["audit"]
-        self._audits.ready()
+        self._audits.prepare()
         if audit := self._store.audit(word.lower()):
             return await self._audits.recover(audit, asked.what or audit.id, int(asked.level))
         thread = find_thread(self._store, word)
@@ -103,7 +103,7 @@ class AuditFeature(Feature):
     @route("POST", "/audit-report")
     async def daily_report(self, call: Call) -> shapes.AuditReport:
         asked = call.body(Report)
-        self._audits.ready()
+        self._audits.prepare()
         bounds = sorted(asked.midnights or midnights(asked.date))
         bounds = bounds if asked.review else bounds[-2:]
         return await report.build(self._router.home, self._store, self._scrub, asked.date, bounds)

@@ -51,7 +51,7 @@ def fingerprint(path: str, *, as_committed: bool = False) -> str:
     return hashlib.sha1(b"blob %d\0%s" % (len(data), data)).hexdigest()
 
 
-def survey(folder: str, watched: Watched, home: str, limit: int) -> dict[str, str]:
+def fingerprints(folder: str, watched: Watched, home: str, limit: int) -> dict[str, str]:
     """Ignored files too, but not those of installed packages. May block."""
     critical, prompts = matcher(watched.critical), matcher(watched.prompts)
     found = {}

@@ -8,9 +8,9 @@ from threadline.features.audit.store import AuditStore
 from threadline.features.secrets import Scrubber
 from threadline.router.service import Router
 
-LONGEST = 20_000  # Characters of one text.
+MAX_TEXT_LENGTH = 20_000  # Characters of one text.
 
-_WORDS = ("text", "tool", "path", "old_path")
+_TEXT_FIELDS = ("text", "tool", "path", "old_path")
 
 
 class Recorder:
@@ -18,7 +18,7 @@ class Recorder:
         self._router, self._home, self._store, self.scrub = router, router.home, store, scrub
         self.current = store.current_audits()
         self._follower = store.follower("audit")
-        self._behind = True  # Some folder may lack what was committed.
+        self._needs_writing = True  # Some folder may lack what was committed.
 
     def audit_of(self, thread: str) -> str | None:
         """Its own, or its nearest ancestor's. So each event is in one trail at most."""
@@ -48,7 +48,7 @@ class Recorder:
             name, thread = owners[entry.thread], threads[entry.thread]
             if name and thread and (audit := audits.get(name) or store.audit(name)):
                 audits[name] = audit
-                found = records.of(store, audit, thread, entry)
+                found = records.from_entry(store, audit, thread, entry)
                 self.add(audit, *({"thread": thread.id} | one for one in found), at=entry.at)
         if any(audit.pending for audit in audits.values()):
             with store.transaction():
@@ -62,41 +62,41 @@ class Recorder:
         with self._store.transaction():
             self._store.add_audit(audit)
             self._follower.checkpoint(self._store.journal.end())
-        self._behind, self.current[audit.thread] = True, audit.id
+        self._needs_writing, self.current[audit.thread] = True, audit.id
         self.write()
 
     def add(self, audit: Audit, *found: Record, at: float | None = None) -> None:
         trail.add(audit, map(self._scrubbed, found), at or self._router.clock())
 
     def _scrubbed(self, record: Record) -> Record:
-        for name in (name for name in _WORDS if record.get(name)):
+        for name in (name for name in _TEXT_FIELDS if record.get(name)):
             text = self.scrub(well_formed(record[name]))
-            record[name] = text[:LONGEST]
-            if len(text) > LONGEST:
+            record[name] = text[:MAX_TEXT_LENGTH]
+            if len(text) > MAX_TEXT_LENGTH:
                 record["cut"] = True
         return record
 
     def save(self, audit: Audit) -> None:
         fields = {name: value for name, value in audit if name not in ("id", "watched")}
         self._store.change_audit(audit.id, **fields)
-        self._behind = True
+        self._needs_writing = True
 
     def write(self) -> None:
         """Brings the folders up to date. After a crash it does the same again."""
         home = self._home
-        for audit in self._store.unwritten_audits() if self._behind else ():
+        for audit in self._store.unwritten_audits() if self._needs_writing else ():
             try:
                 size = trail.append(home, audit)
                 if audit.ended_at:
-                    trail.put(home, audit, "session_summary.md", self._summary(audit))
+                    trail.write_file(home, audit, "session_summary.md", self._summary(audit))
                 if audit.ended_at or not audit.size:
                     # The session's status goes last, so that "completed" means all of it.
                     for name, content in reversed(trail.documents(home, audit).items()):
-                        trail.put(home, audit, name, content)
+                        trail.write_file(home, audit, name, content)
             except OSError as error:
                 raise home.explain(error) from error
             self._store.change_audit(audit.id, size=size, pending=None)
-        self._behind = False
+        self._needs_writing = False
 
     def _summary(self, audit: Audit) -> str:
         found, shown = trail.read(self._home, audit).records, trail.view(self._home, audit)

@@ -25,7 +25,9 @@ from threadline.harness.rows import first_text
 ACTIONS = ("message", "outcome", "remark", "tool", "file", "approval", "review", "correction")
 
 
-def of(store: AuditStore, audit: Audit, thread: Thread, entry: JournalEntry) -> Iterator[Record]:
+def from_entry(
+    store: AuditStore, audit: Audit, thread: Thread, entry: JournalEntry
+) -> Iterator[Record]:
     message = store.messages.get(entry.message) if entry.message else None
     folder = "" if thread.remote else thread.profile.folder
     match entry.event:

@@ -15,7 +15,7 @@ from threadline.features.audit.store import AuditStore
 from threadline.features.secrets import Scrubber
 from threadline.home import Home
 
-FLOOR = 5  # A count is unusual at twice the mean, and at least this far above it.
+UNUSUAL_MARGIN = 5  # A count is unusual at twice the mean, and at least this far above it.
 
 
 async def build(
@@ -88,7 +88,7 @@ def _review(day: date, before: list[list[Record]], records: list[Record]) -> dic
     trends = {}
     for name, count in tally.counts(records).items() if days else ():
         usual = round(mean(counts[name] for counts in days.values()), 1)
-        unusual = count >= max(2 * usual, usual + FLOOR)
+        unusual = count >= max(2 * usual, usual + UNUSUAL_MARGIN)
         trends[name] = {"count": count, "mean": usual, "unusual": unusual}
     recurring = []
     for code, path in _anomalies(records):

@@ -22,7 +22,7 @@ class AuditStore(Store):
         """The id of each thread's current audit, by thread."""
         return {audit.thread: audit.id for audit in self._all("current")}
 
-    def audits_near(self, thread: str, project: str | None) -> list[Audit]:
+    def related_audits(self, thread: str, project: str | None) -> list[Audit]:
         """The thread's audits and the project's, the latest first."""
         return self._all("thread = ? OR project = ? ORDER BY rowid DESC", thread, project)
 

@@ -16,6 +16,6 @@ class Recover(Tool):
     level: int = Field(1, ge=0, le=2, description="0 lists audits; 2 the owner's corrections")
 
     async def run(self, router: Router, audits: Audits, thread: Thread) -> str:
-        audits.ready()
+        audits.prepare()
         found = await audits.recover(thread, self.what, self.level, thread.access)
         return excerpt(found["text"], router.config.threads.history_limit)

@@ -92,7 +92,7 @@ def _unwritten(pending: bytes, tail: bytes) -> bytes:
     return b"\n" + pending if pending else b""
 
 
-def put(home: Home, audit: Audit, name: str, content: object) -> None:
+def write_file(home: Home, audit: Audit, name: str, content: object) -> None:
     text = content if isinstance(content, str) else json.dumps(content, indent=2) + "\n"
     path = folder_of(home, audit.id) / name
     with (draft := path.with_name("draft")).open("w", encoding="utf-8") as file:
@@ -113,7 +113,7 @@ def read(home: Home, audit: Audit, *, whole: bool = False) -> Trail:
     if reduce(_chain, known, "") == audit.digest:
         return Trail(list(rows.parse(known)), intact=True)
     # An edit may have added lines, so the records may go on past that count.
-    return Trail(list(filter(_is_whole, rows.parse(lines))), intact=False)
+    return Trail(list(filter(_is_valid, rows.parse(lines))), intact=False)
 
 
 _FIELDS: dict[str, dict[str, type]] = {
@@ -130,7 +130,7 @@ _FIELDS: dict[str, dict[str, type]] = {
 }
 
 
-def _is_whole(record: Record) -> bool:
+def _is_valid(record: Record) -> bool:
     """In a trail that was edited, a line may be anything."""
     needed = {"n": int, "at": str, "kind": str} | _FIELDS.get(str(record.get("kind")), {})
     return all(isinstance(record.get(name), kind) for name, kind in needed.items())

@@ -15,8 +15,8 @@ from threadline.core.journal import JournalEntry
 from threadline.core.models import OWNER, Cost, Message, Profile, Reason, Thread
 from threadline.core.text import excerpt
 from threadline.features.memory.models import Capture, CaptureEnded, Facts, Site, listed, ranked
+from threadline.features.memory.project import ProjectMemory
 from threadline.features.memory.store import MemoryStore
-from threadline.features.memory.vault import Vault
 from threadline.features.secrets import Scrubber
 from threadline.harness.base import ModelTask, TaskTools
 from threadline.router.service import Router
@@ -24,8 +24,8 @@ from threadline.router.service import Router
 log = logging.getLogger(__name__)
 
 HARNESS = "claude"  # Whichever one the thread has.
-EXCERPT = 20_000  # Characters of a turn's messages, and of its answer.
-STEPS = 25
+EXCERPT_LENGTH = 20_000  # Characters of a turn's messages, and of its answer.
+MAX_STEPS = 25
 
 _UNFINISHED = Reason(code="capture_failed", message="The model failed, or took too long.")
 _INSTRUCTIONS = (
@@ -61,16 +61,20 @@ def is_trusted(router: Router, origin: str) -> bool:
 
 class Captures:
     def __init__(
-        self, router: Router, store: MemoryStore, vault: Callable[[Site], Vault], scrub: Scrubber
+        self,
+        router: Router,
+        store: MemoryStore,
+        project: Callable[[Site], ProjectMemory],
+        scrub: Scrubber,
     ) -> None:
-        self._router, self._store, self._vault, self._scrub = router, store, vault, scrub
+        self._router, self._store, self._project, self._scrub = router, store, project, scrub
         self._follower = store.follower("memory")
         self._runners: dict[str, asyncio.Task[None]] = {}
 
     async def follow(self) -> None:
         try:
             for store in self._store.stores_with_captures_due():
-                self._tend(store)
+                self._start_runner(store)
             await self._follower.run(self._handle, self._enabled)
         finally:
             for runner in self._runners.values():
@@ -78,7 +82,7 @@ class Captures:
 
     def add(self, capture: Capture) -> None:
         self._store.add_capture(capture)
-        self._tend(capture.site.store)
+        self._start_runner(capture.site.store)
 
     def _enabled(self) -> bool:
         return self._router.config.memory.enabled and self._router.config.memory.capture
@@ -91,16 +95,16 @@ class Captures:
         if turns := {one.turn: one.thread for one in answered if one and one.turn}:
             with store.transaction():
                 for turn, thread in turns.items():
-                    self._consider(turn, store.threads.get(thread))
+                    self._capture_turn(turn, store.threads.get(thread))
                 self._follower.checkpoint(entries[-1].seq)
 
-    def _consider(self, turn: str, thread: Thread | None) -> None:
+    def _capture_turn(self, turn: str, thread: Thread | None) -> None:
         if not (thread and (site := self._store.site(thread.id, turn))):
             return
         messages = self._store.answered_in(thread.id, turn)
         reply = messages[0].reply or ""
         length = sum(len(one.text.strip()) for one in messages) + len(reply.strip())
-        origins = {thread.origin, *map(self._speaks_for, messages)}
+        origins = {thread.origin, *map(self._origin_of, messages)}
         trusted = all(is_trusted(self._router, origin) for origin in origins)
         if not trusted or length < self._router.config.memory.min_length:
             return
@@ -108,20 +112,20 @@ class Captures:
         input_id, sender = envelope.new_input_id(), self._store.sender_words(messages[0].sender)
         said = {sender: "\n\n".join(one.text for one in messages), "agent": reply}
         parts = (
-            envelope.wrap(input_id, excerpt(self._scrub(text), EXCERPT), {"from": who})
+            envelope.wrap(input_id, excerpt(self._scrub(text), EXCERPT_LENGTH), {"from": who})
             for who, text in said.items()
         )
         asked_at, text = messages[0].created_at, "\n".join(parts)
         self.add(Capture(id=turn, thread=thread.id, site=site, asked_at=asked_at, text=text))
 
-    def _speaks_for(self, message: Message) -> str:
+    def _origin_of(self, message: Message) -> str:
         """An answer from a peer's agent is that peer's words, even in the owner's thread."""
         sender = None if message.sender == OWNER else self._store.threads.get(message.sender)
         if sender is None:
             return message.sender
         return sender.remote.peer if sender.remote else sender.origin
 
-    def _tend(self, store: str) -> None:
+    def _start_runner(self, store: str) -> None:
         if store not in self._runners or self._runners[store].done():
             self._runners[store] = asyncio.create_task(self._run_all(store))
 
@@ -135,22 +139,22 @@ class Captures:
             log.exception("capturing failed")
 
     async def _run(self, capture: Capture) -> None:
-        router, vault, site = self._router, self._vault(capture.site), capture.site
+        router, project, site = self._router, self._project(capture.site), capture.site
         thread = self._store.threads.get(capture.thread or "")
         files = Path(router.home.join("captures", capture.id))
-        if capture.state == "waiting" and (reason := self._obstacle(capture, thread)):
+        if capture.state == "waiting" and (reason := self._reason_to_skip(capture, thread)):
             return self._end(capture, thread, "skipped", reason, None)
         cost = None
-        async with vault.on(site, None):
+        async with project.hold(site, None):
             try:
                 # If the files exist, the model is at work already, and has been given the facts.
-                facts = {} if files.exists() else await vault.read(site)
+                facts = {} if files.exists() else await project.read(site)
                 self._store.change_capture(capture.id, state="running")
                 files.mkdir(parents=True, exist_ok=True)
                 limit = router.config.memory.time_limit
                 done, cost = await router.harnesses[HARNESS].run_task_with_tools(
                     self._task(capture, thread, facts),
-                    TaskTools(router.url, capture.token, files, STEPS, limit),
+                    TaskTools(router.url, capture.token, files, MAX_STEPS, limit),
                 )
                 state, reason = ("done", None) if done else ("failed", _UNFINISHED)
             except UsageError as error:  # The text must not be sent, and wasn't.
@@ -163,11 +167,11 @@ class Captures:
                 state, reason = "failed", Reason(code="capture_failed", message=why)
             if (now := self._store.capture(capture.id)) and now.writing:
                 with suppress(ThreadlineError):
-                    await vault.read(site)  # A read finds out whether that write happened.
+                    await project.read(site)  # A read finds out whether that write happened.
         self._end(capture, thread, state, reason, cost)
         shutil.rmtree(files, ignore_errors=True)
 
-    def _obstacle(self, capture: Capture, thread: Thread | None) -> Reason | None:
+    def _reason_to_skip(self, capture: Capture, thread: Thread | None) -> Reason | None:
         if not self._router.config.memory.enabled:
             return Reason(code="switched_off", message="Memory was turned off (memory.enabled).")
         if thread is None and capture.id.startswith("u-"):  # A turn's id.

@@ -14,9 +14,9 @@ from threadline.core.models import Thread, new_id
 from threadline.features.memory import captures, sites
 from threadline.features.memory.memories import Memories
 from threadline.features.memory.models import Fact, Site, search
+from threadline.features.memory.project import BusyError
 from threadline.features.memory.store import MemoryStore
 from threadline.features.memory.tools import MemoryScope
-from threadline.features.memory.vault import PutOff
 from threadline.features.secrets import Scrubber, SecretSource
 from threadline.router.service import Router
 from threadline.router.targets import check_local, find_folder, find_thread
@@ -65,23 +65,23 @@ class MemoryFeature(Feature):
     def add_to_receipt(self, shown: shapes.Receipt, thread: Thread) -> None:
         served = shown["turn"] and self._memories.serves(thread)
         if served and (site := self._store.site(thread.id, shown["turn"])):
-            shown["memory"] = self._memories.brief(site)
+            shown["memory"] = self._memories.summary(site)
 
     async def add_to_conversation(self, shown: shapes.Conversation, thread: Thread) -> None:
         if self._memories.serves(thread):
             with suppress(ThreadlineError):  # Git may be missing or stuck. The rest is of use.
-                shown["memory"] = await self._memories.brief_of(thread)
+                shown["memory"] = await self._memories.summary_of(thread)
 
     @route("GET", "/memory")
     async def status(self, call: Call) -> shapes.MemoryStatus:
         site, waiting_on = await self._site(call.query(Where)), None
         try:
-            await self._memories.vault(site).read(site)
-        except PutOff as busy:
+            await self._memories.project(site).read(site)
+        except BusyError as busy:
             waiting_on = shapes.Reason(code=busy.code, message=busy.message)
         latest = self._store.latest_captures(site.store, 10)
         return {
-            **self._memories.brief(site),
+            **self._memories.summary(site),
             "store": site.store,
             "project": site.project,
             "waiting_on": waiting_on,
@@ -105,7 +105,7 @@ class MemoryFeature(Feature):
         )
         fact: shapes.Fact | None = call.once(lambda: next(found, None), erased={"content"})
         try:
-            return (await self._memories.vault(site).forget(site, path)).shown()
+            return (await self._memories.project(site).forget(site, path)).shown()
         except NotFoundError:
             if repeated and fact:
                 return fact

@@ -12,14 +12,14 @@ from threadline.core.text import one_line
 from threadline.router.service import Router
 from threadline.system.environment import find_program
 
-TIME_LIMIT = 60  # For a start, or for one call.
+CALL_TIMEOUT = 60  # For a start, or for one call.
 # The store's commits aren't the user's, to be signed or hooked.
 PLAIN_GIT = {"GIT_CONFIG_GLOBAL": "/dev/null", "GIT_CONFIG_NOSYSTEM": "1"}
 
 _Call = tuple[str, dict[str, Any], asyncio.Future[str | None]]
 
 
-class Refused(ThreadlineError):
+class RefusedError(ThreadlineError):
     def __init__(self, why: str) -> None:
         super().__init__("memory_refused", why)
 
@@ -48,7 +48,9 @@ class Memoir:
             answer: asyncio.Future[str | None] = asyncio.Future()
             self._calls.put_nowait((f"memoir_{tool}", arguments, answer))
             either: list[asyncio.Future[Any]] = [answer, self._task]
-            done, _ = await asyncio.wait(either, timeout=TIME_LIMIT, return_when="FIRST_COMPLETED")
+            done, _ = await asyncio.wait(
+                either, timeout=CALL_TIMEOUT, return_when="FIRST_COMPLETED"
+            )
             if answer in done:
                 return self._parsed(tool, answer.result())
             if not done:
@@ -87,7 +89,7 @@ class Memoir:
             match json.loads(text or ""):
                 case {"success": False} as refusal:
                     why = one_line(str(refusal.get("error") or f"Memoir refused to {tool}."), 300)
-                    raise Refused(why)
+                    raise RefusedError(why)
                 case dict(result):
                     return result
         raise self._failure(f"failed in {tool}")

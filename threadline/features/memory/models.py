@@ -13,15 +13,15 @@ from threadline.core.journal import JournalEvent
 from threadline.core.models import Cost, Reason
 from threadline.core.text import one_line
 
-LONGEST_FACT = 1000
+MAX_FACT_LENGTH = 1000
 
 
-class Known(NamedTuple):
+class KnownFact(NamedTuple):
     content: str
     since: float  # When we first saw it so.
 
 
-Facts = dict[str, Known]  # By path.
+Facts = dict[str, KnownFact]  # By path.
 
 
 class Fact(BaseModel):
@@ -103,7 +103,7 @@ def listed(facts: list[Fact], limit: int) -> list[str]:
     """For a model, in about that many characters. Quoted, since agents wrote them."""
     lines = []
     for index, fact in enumerate(facts):
-        content = json.dumps(fact.content[:LONGEST_FACT], ensure_ascii=False)
+        content = json.dumps(fact.content[:MAX_FACT_LENGTH], ensure_ascii=False)
         lines.append(f"- {one_line(fact.path, 200)}: {content}")
         if (limit := limit - len(lines[-1])) < 0 and facts[index + 1 :]:
             return [*lines, f"- and {len(facts) - index - 1} more"]

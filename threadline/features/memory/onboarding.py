@@ -11,20 +11,22 @@ from threadline.changes.git import GitError, git, words
 from threadline.core import envelope
 from threadline.core.errors import UsageError
 from threadline.core.text import one_line
-from threadline.features.memory.models import LONGEST_FACT, Fact
+from threadline.features.memory.models import MAX_FACT_LENGTH, Fact
 from threadline.features.secrets import Scrubber
 from threadline.harness.claude import model_tasks
 from threadline.phrases import plural
 
-EXCERPT, FILES = 6000, 10
+EXCERPT_LENGTH, MAX_FILES = 6000, 10
 
-_TELLING = re.compile(
+_KEY_FILES = re.compile(
     r"readme(\.\w+)?|(claude|agents|contributing)\.md|makefile|justfile|pyproject\.toml"
     r"|package\.json|cargo\.toml|go\.mod|gemfile|pom\.xml|cmakelists\.txt"
 )
 
 
-async def survey(folder: str, scrub: Scrubber, env: dict[str, str]) -> tuple[list[Fact], str]:
+async def read_repository(
+    folder: str, scrub: Scrubber, env: dict[str, str]
+) -> tuple[list[Fact], str]:
     """Of the files that git doesn't ignore. A file that Claude's settings deny isn't read."""
     try:
         top = Path(os.fsdecode((await git("rev-parse", "--show-toplevel", cwd=folder))[:-1]))
@@ -38,20 +40,20 @@ async def survey(folder: str, scrub: Scrubber, env: dict[str, str]) -> tuple[lis
             "bad_usage", "The repository has no files yet, so there is nothing to read."
         )
     texts = {}
-    telling = [top / path for path in paths if _TELLING.fullmatch(path.lower())]
-    allowed = await asyncio.to_thread(model_tasks.readable, env, str(top), telling)
-    for name in [path.name for path in allowed[:FILES]]:
+    key_files = [top / path for path in paths if _KEY_FILES.fullmatch(path.lower())]
+    allowed = await asyncio.to_thread(model_tasks.readable, env, str(top), key_files)
+    for name in [path.name for path in allowed[:MAX_FILES]]:
         with suppress(OSError):
             if (file := (top / name).resolve()).is_relative_to(top) and file.is_file():
                 with file.open(encoding="utf-8-sig", errors="replace") as source:
-                    texts[name] = scrub(source.read(10 * EXCERPT))[:EXCERPT]
+                    texts[name] = scrub(source.read(10 * EXCERPT_LENGTH))[:EXCERPT_LENGTH]
     facts = {"project.layout.folders": _layout(paths), "project.layout.file_types": _types(paths)}
     for name, text in texts.items():
         if name.lower().startswith("readme") and (opening := _opening(text)):
             facts["project.overview.readme"] = f"{name} begins: {opening}"
     input_id = envelope.new_input_id()
     parts = (envelope.wrap(input_id, text, {"file": name}) for name, text in texts.items())
-    found = [Fact(path=k, content=one_line(v, LONGEST_FACT)) for k, v in facts.items() if v]
+    found = [Fact(path=k, content=one_line(v, MAX_FACT_LENGTH)) for k, v in facts.items() if v]
     return found, "\n".join(parts)
 
 

@@ -3,7 +3,7 @@
 import json
 
 from threadline.core.models import Message
-from threadline.features.memory.models import Capture, Fact, Facts, Known, Site
+from threadline.features.memory.models import Capture, Fact, Facts, KnownFact, Site
 from threadline.store.store import Store
 
 
@@ -14,7 +14,7 @@ class MemoryStore(Store):
         sql = "SELECT facts FROM memory_copies WHERE store = ? AND branch = ?"
         if (stored := self._db.value(sql, store, branch)) is None:
             return None
-        return {path: Known(*known) for path, known in json.loads(stored).items()}
+        return {path: KnownFact(*known) for path, known in json.loads(stored).items()}
 
     def fact_count(self, site: Site) -> int | None:
         sql = "SELECT count FROM memory_copies WHERE store = ? AND branch = ?"

@@ -7,7 +7,7 @@ from threadline.core.text import one_line
 from threadline.features.audit.models import Audit, Record
 
 BRIEF_AUDITS, BRIEF_CORRECTIONS = 5, 20
-WHOLE = 20_000
+FULL_WIDTH = 20_000
 
 
 def _quoted(text: str, width: int = 250) -> str:
@@ -55,6 +55,6 @@ def brief(exchange: list[str], earlier: list[Audit], corrected: list[Record]) ->
 def state(audit: Audit, actions: list[Record], *, whole: bool) -> list[str]:
     status = f"completed: {audit.summary}" if audit.ended_at else "in progress"
     lines = [f"Audit {audit.id}, begun at {timestamp(audit.started_at)[:19]}Z, is {status}."]
-    lines += [f"Its task: {_quoted(audit.task, WHOLE)}"]
+    lines += [f"Its task: {_quoted(audit.task, FULL_WIDTH)}"]
     lines += ["Its trail:" if whole else "Its last actions:" if actions else "It has no actions."]
-    return lines + [action(one, WHOLE if whole else 250) for one in actions]
+    return lines + [action(one, FULL_WIDTH if whole else 250) for one in actions]

@@ -10,21 +10,21 @@ from threadline.changes.git import git
 from threadline.core.errors import NotFoundError, ThreadlineError, did_you_mean
 from threadline.core.text import one_line, well_formed
 from threadline.features.memory import sites
-from threadline.features.memory.memoir import PLAIN_GIT, Memoir, Refused
-from threadline.features.memory.models import Fact, Facts, Known, Site
+from threadline.features.memory.memoir import PLAIN_GIT, Memoir, RefusedError
+from threadline.features.memory.models import Fact, Facts, KnownFact, Site
 from threadline.features.memory.store import MemoryStore
 from threadline.router.service import Router
 
-ALL = 1_000_000
+NO_LIMIT = 1_000_000
 
 
-class PutOff(ThreadlineError):
+class BusyError(ThreadlineError):
     def __init__(self, branch: str) -> None:
         why = f"Memory is in use on branch {branch}, so the switch is put off. Try again soon."
         super().__init__("memory_busy", why)
 
 
-class Vault:
+class ProjectMemory:
     def __init__(self, router: Router, store: MemoryStore, path: str) -> None:
         self._router, self._store, self._path = router, store, path
         self.memoir = Memoir(router, path)
@@ -33,15 +33,15 @@ class Vault:
         self._lock = asyncio.Lock()
 
     @asynccontextmanager
-    async def on(self, site: Site, patience: float | None) -> AsyncIterator[None]:
-        """Holds the site's branch. Raises PutOff if another branch is held for too long."""
+    async def hold(self, site: Site, timeout: float | None) -> AsyncIterator[None]:
+        """Holds the site's branch. Raises BusyError if another branch is held for too long."""
         try:
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout):
                 while self._holders and self._branch != site.branch:
                     self._released.clear()
                     await self._released.wait()
         except TimeoutError:
-            raise PutOff(self._branch) from None
+            raise BusyError(self._branch) from None
         self._branch, self._holders = site.branch, self._holders + 1
         try:
             yield
@@ -50,22 +50,22 @@ class Vault:
             self._released.set()
 
     async def read(self, site: Site, *, wait: bool = True) -> Facts:
-        async with self.on(site, self._router.config.memory.patience if wait else 0), self._lock:
+        async with self.hold(site, self._router.config.memory.patience if wait else 0), self._lock:
             return await self._read(site)
 
     async def remember(self, site: Site, fact: Fact, capture: str | None) -> str | None:
         """Returns what was at that path."""
-        async with self.on(site, self._router.config.memory.patience), self._lock:
+        async with self.hold(site, self._router.config.memory.patience), self._lock:
             old = (await self._read(site)).get(fact.path)
             if not old or old.content != fact.content:
                 self._store.change_capture(capture or "", writing=fact)
                 await self._write(fact)
-                if not _has(await self._read(site), fact):
-                    raise Refused("Memoir took it, but doesn't give it back.")
+                if not _contains(await self._read(site), fact):
+                    raise RefusedError("Memoir took it, but doesn't give it back.")
             return old.content if old else None
 
     async def forget(self, site: Site, path: str) -> Fact:
-        async with self.on(site, self._router.config.memory.patience), self._lock:
+        async with self.hold(site, self._router.config.memory.patience), self._lock:
             facts = await self._read(site)
             path = path if path in facts else path.lower()
             if path not in facts:  # Memoir would report a success.
@@ -76,11 +76,11 @@ class Vault:
             await self._read(site)
             return Fact(path=path, content=facts[path].content)
 
-    async def as_last_seen(self, site: Site) -> Facts | None:
+    async def cached(self, site: Site) -> Facts | None:
         """Without Memoir. For a branch that it hasn't yet, what that will start with."""
         if (facts := self._store.facts(self._path, site.branch)) is not None:
             return facts
-        for name, at in await sites.origins(site, self._router.clock()):
+        for name, at in await sites.parent_branches(site, self._router.clock()):
             if (facts := self._store.facts(self._path, name)) is not None:
                 late = {fact.path for fact in self._store.late_writes(self._path, name, at)}
                 return {k: v for k, v in facts.items() if v.since < at + 1 or k in late}
@@ -92,26 +92,26 @@ class Vault:
 
     async def _read(self, site: Site) -> Facts:
         await self._switch(site)
-        found = await self.memoir.call("recall", query="", limit=ALL, namespace="default")
+        found = await self.memoir.call("recall", query="", limit=NO_LIMIT, namespace="default")
         before, facts = self._store.facts(self._path, site.branch), {}
         read_at = self._router.clock()
         for row in found["memories"]:
-            path, now = well_formed(row["key"]), Known(well_formed(row["content"]), read_at)
+            path, now = well_formed(row["key"]), KnownFact(well_formed(row["content"]), read_at)
             was = (before or {}).get(path)
             facts[path] = was if was and was.content == now.content else now
         with self._store.transaction():
             if facts != before:
                 self._store.save_facts(site, facts)
-            self._report(site, facts)
+            self._confirm_write(site, facts)
         if facts != before:
             self._router.wake_all()  # For the notes that screens have set out.
         return facts
 
-    def _report(self, site: Site, facts: Facts) -> None:
+    def _confirm_write(self, site: Site, facts: Facts) -> None:
         """A capture's write counts once it has been read back, whatever Memoir answered."""
         capture = self._store.next_capture(self._path)
         if capture and capture.site.branch == site.branch and (fact := capture.writing):
-            writes = [*capture.writes, fact] if _has(facts, fact) else capture.writes
+            writes = [*capture.writes, fact] if _contains(facts, fact) else capture.writes
             self._store.change_capture(capture.id, writing=None, writes=writes)
 
     async def _switch(self, site: Site) -> None:
@@ -126,22 +126,24 @@ class Vault:
         listing = await self._git("for-each-ref", "--format=%(objectname)%(refname)", "refs/heads")
         tips = {name: tip for tip, name in re.findall(r"(\w+)refs/heads/(.*)", listing)}
         root = (await self._git("rev-list", "--max-parents=0", "HEAD", "--")).split()[-1]
-        name = _name(site.branch, tips)
+        name = _branch_name(site.branch, tips)
         # Memoir makes its first branch unasked.
         if name in tips and (name, tips[name]) != (sites.TRUNK, root):
             await self._git("checkout", "--quiet", "--force", name, "--")
         else:
-            await self._branch_off(site, tips, root)
+            await self._create_branch(site, tips, root)
 
-    async def _branch_off(self, site: Site, tips: dict[str, str], root: str) -> None:
+    async def _create_branch(self, site: Site, tips: dict[str, str], root: str) -> None:
         """With what its parent knew when the git branch was made. With no parent, with nothing."""
         start, late = "", []
-        for parent, at in await sites.origins(site, self._router.clock()):
-            if tip := tips.get(_name(parent, tips)):
+        for parent, at in await sites.parent_branches(site, self._router.clock()):
+            if tip := tips.get(_branch_name(parent, tips)):
                 start = await self._git("rev-list", "-1", f"--min-age={int(at)}", tip, "--")
                 late = self._store.late_writes(self._path, parent, at)
                 break
-        await self._git("checkout", "--quiet", "-fB", _name(site.branch, tips), start or root, "--")
+        await self._git(
+            "checkout", "--quiet", "-fB", _branch_name(site.branch, tips), start or root, "--"
+        )
         for fact in late:
             await self._write(fact)
 
@@ -151,11 +153,11 @@ class Vault:
         return (await git(*args, cwd=self._path, env=env)).decode().strip("\n")
 
 
-def _has(facts: Facts, fact: Fact) -> bool:
+def _contains(facts: Facts, fact: Fact) -> bool:
     return fact.path in facts and facts[fact.path].content == fact.content
 
 
-def _name(branch: str, have: dict[str, str]) -> str:
+def _branch_name(branch: str, have: dict[str, str]) -> str:
     """Git can't hold both fix and fix/login, and the store keeps what the project drops."""
     clash = any(one.startswith(f"{branch}/") or branch.startswith(f"{one}/") for one in have)
     return branch.replace("/", "+") + "+" if clash else branch
