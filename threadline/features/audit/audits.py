@@ -13,9 +13,8 @@ from threadline.core.errors import NotFoundError, ThreadlineError, did_you_mean
 from threadline.core.models import OWNER, Access, Thread, exceeds
 from threadline.core.text import one_line
 from threadline.features.audit import briefing, checks, files, tally, trail
-from threadline.features.audit.models import Audit, Record, Watched
+from threadline.features.audit.models import ACTIONS, Audit, Record, Watched
 from threadline.features.audit.recorder import Recorder
-from threadline.features.audit.records import ACTIONS
 from threadline.features.audit.store import AuditStore
 from threadline.phrases import plural
 from threadline.router.extensions import ContextProvider, ContextRequest, Notes
@@ -28,7 +27,7 @@ END_TIMEOUT = 10  # Seconds that an end waits for a run. A screen says late that
 class Audits(ContextProvider):
     def __init__(self, router: Router, store: AuditStore, recorder: Recorder) -> None:
         self._router, self._home, self._store, self._recorder = router, router.home, store, recorder
-        self._lock = asyncio.Lock()
+        self._scrub, self._lock = recorder.scrub, asyncio.Lock()
 
     def prepare(self) -> None:
         """Before each command: it is on, and nothing is pending."""
@@ -44,7 +43,7 @@ class Audits(ContextProvider):
         thread = find_thread(self._store, word)
         if (audit := self._store.latest_audit(thread.id)) and (audit.current or not current):
             return audit
-        why = f"Thread {thread.label} has no {'current ' * current}audit. Start one with:"
+        why = f"Thread {thread.label} has no {'current ' if current else ''}audit. Start one with:"
         raise NotFoundError("unknown_audit", f'{why} threadline audit start {thread.label} "TASK"')
 
     async def start(
@@ -62,7 +61,7 @@ class Audits(ContextProvider):
                 files.follow_links(folder, watched)
                 await self._supersede(thread)
                 self._recorder.catch_up()
-                self._recorder.scrub.learn(thread)
+                self._scrub.learn(thread)
                 audit = Audit(
                     id=self._new_id(offset),
                     thread=thread.id,
@@ -70,7 +69,7 @@ class Audits(ContextProvider):
                     project=folder,
                     origin=thread.origin,
                     access=thread.access,
-                    task=self._recorder.scrub(task),
+                    task=self._scrub(task),
                     key=key,
                     started_at=(now := self._router.clock()),
                     active_at=now,
@@ -90,10 +89,9 @@ class Audits(ContextProvider):
         if not (audit := self._unfinished(word)).current:
             raise ThreadlineError("audit_over", f"A later audit has taken the place of {audit.id}.")
         if not (key and any(one.get("id") == key for one in audit.corrections)):
-            self._recorder.scrub.learn(self._store.threads.get(audit.thread))
-            self._recorder.add(
-                audit, {"kind": "correction", "source": OWNER, "id": key, "text": text}
-            )
+            self._scrub.learn(self._store.threads.get(audit.thread))
+            record = {"kind": "correction", "source": OWNER, "id": key, "text": text}
+            self._recorder.add(audit, record)
             self._recorder.save(audit)
             self._recorder.write()
             self._router.wake(audit.thread)
@@ -127,19 +125,17 @@ class Audits(ContextProvider):
             actions = [one for one in found.records if one["kind"] in ACTIONS][-3:]
             shown["audit"], shown["records"] = self._view(audit), found.records if what else actions
             lines = briefing.state(audit, shown["records"], whole=bool(what))
-            lines += ["The trail isn't as it was written."] * (not found.intact)
+            lines += [] if found.intact else ["The trail isn't as it was written."]
         return {**shown, "text": "\n".join(lines) or "There are no corrections."}
 
     def _choose(self, subject: Thread | Audit, related: list[Audit], what: str | None) -> Audit:
         if what in (None, "full"):
             return self.find(self._recorder.audit_of(subject.id) or subject.id)
-        for audit in (one for one in related if one.id == what):
+        if audit := next((one for one in related if one.id == what), None):
             return audit
         hint = did_you_mean(what or "", ["full"]) or " Level 0 lists those that there are."
         why = f"There is no audit {one_line(what or '', 60)} to recover here.{hint}"
         raise NotFoundError("unknown_audit", why)
-
-    # As a companion of the router
 
     def serves(self, thread: Thread) -> bool:
         return self._router.config.audit.enabled
@@ -178,10 +174,8 @@ class Audits(ContextProvider):
     def _brief(self, audit: Audit) -> list[str]:
         earlier = [one for one in self._related(audit) if one.id != audit.id]
         last = self._store.messages.last_answered(audit.thread, audit.started_at)
-        self._recorder.scrub.learn(self._store.threads.get(audit.thread))
-        said = (
-            [self._recorder.scrub(text or "") for text in (last.text, last.reply)] if last else []
-        )
+        self._scrub.learn(self._store.threads.get(audit.thread))
+        said = [self._scrub(text or "") for text in (last.text, last.reply)] if last else []
         return briefing.brief(said, earlier, _corrections(earlier))
 
     async def _supersede(self, thread: Thread) -> None:
@@ -193,10 +187,8 @@ class Audits(ContextProvider):
     def _new_id(self, offset: int) -> str:
         stem = f"adhoc_{datetime.fromtimestamp(self._router.clock() + offset, UTC):%Y%m%d_%H%M}"
         names = (f"{stem}_{number}" if number > 1 else stem for number in count(1))
-        home = self._home
-        return next(
-            n for n in names if not (self._store.audit(n) or trail.folder_of(home, n).exists())
-        )
+        unused = (name for name in names if not self._store.audit(name))
+        return next(name for name in unused if not trail.folder_of(self._home, name).exists())
 
     def _unfinished(self, word: str) -> Audit:
         if (audit := self.find(word, current=True)).ended_at:
@@ -250,9 +242,8 @@ def _corrections(audits: list[Audit]) -> list[Record]:
 def _summary_line(records: list[Record], anomalies: int) -> str:
     counts, paths = tally.counts(records), [row["path"] for row in tally.files(records)]
     named = ", ".join(json.dumps(one_line(path, 60), ensure_ascii=False) for path in paths[:3])
-    changed = plural(len(paths), "file") + (
-        f" ({named}{', …' * (len(paths) > 3)})" if paths else ""
-    )
+    named += ", …" if len(paths) > 3 else ""
+    changed = plural(len(paths), "file") + (f" ({named})" if paths else "")
     parts = [plural(counts["messages"], "message"), plural(counts["tool_calls"], "tool call")]
     parts += [changed, plural(counts["corrections"], "correction")]
     return ", ".join([*parts, "1 anomaly" if anomalies == 1 else f"{anomalies} anomalies"])

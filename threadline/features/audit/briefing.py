@@ -14,13 +14,12 @@ def _quoted(text: str, width: int = 250) -> str:
     return json.dumps(one_line(text, width), ensure_ascii=False)
 
 
-def _entry(audit: Audit) -> str:
-    state = f"completed: {audit.summary}" if audit.ended_at else "in progress"
-    return f"{audit.id}, {_quoted(audit.task)}, {state}"
+def _status(audit: Audit) -> str:
+    return f"completed: {audit.summary}" if audit.ended_at else "in progress"
 
 
 def index(audits: list[Audit]) -> list[str]:
-    return [f"- {_entry(audit)}" for audit in audits]
+    return [f"- {audit.id}, {_quoted(audit.task)}, {_status(audit)}" for audit in audits]
 
 
 def action(record: Record, width: int = 250) -> str:
@@ -48,13 +47,13 @@ def brief(exchange: list[str], earlier: list[Audit], corrected: list[Record]) ->
     if not corrected:
         return [*lines, "There are no earlier corrections."]
     lines += ["The owner's earlier corrections:", *corrections(corrected[:BRIEF_CORRECTIONS])]
-    more = len(corrected) - BRIEF_CORRECTIONS
-    return lines + [f"- and {more} older ones, at level 2 of audit recover"] * (more > 0)
+    if (more := len(corrected) - BRIEF_CORRECTIONS) > 0:
+        lines.append(f"- and {more} older ones, at level 2 of audit recover")
+    return lines
 
 
 def state(audit: Audit, actions: list[Record], *, whole: bool) -> list[str]:
-    status = f"completed: {audit.summary}" if audit.ended_at else "in progress"
-    lines = [f"Audit {audit.id}, begun at {timestamp(audit.started_at)[:19]}Z, is {status}."]
-    lines += [f"Its task: {_quoted(audit.task, FULL_WIDTH)}"]
+    began, task = timestamp(audit.started_at)[:19], _quoted(audit.task, FULL_WIDTH)
+    lines = [f"Audit {audit.id}, begun at {began}Z, is {_status(audit)}.", f"Its task: {task}"]
     lines += ["Its trail:" if whole else "Its last actions:" if actions else "It has no actions."]
     return lines + [action(one, FULL_WIDTH if whole else 250) for one in actions]

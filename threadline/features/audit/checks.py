@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 from threadline.features.audit import files
 from threadline.features.audit.files import ABSENT, UNKNOWN
-from threadline.features.audit.models import Audit, Record
-from threadline.features.audit.records import ACTIONS
+from threadline.features.audit.models import ACTIONS, Audit, Record
 from threadline.features.audit.trail import Trail
 
 Step = list[str]  # A file's fingerprints, before and after.

@@ -22,6 +22,7 @@ from threadline.router.targets import find_thread
 from threadline.store.database import Database
 
 Moment = Annotated[float, Field(ge=0, lt=2**37)]
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000)]
 
 
 class Repeatable(BaseModel):
@@ -29,12 +30,12 @@ class Repeatable(BaseModel):
 
 
 class Start(Repeatable):
-    task: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000)]
+    task: Text
     utc_offset: int | None = Field(None, gt=-86400, lt=86400)
 
 
 class Correction(Repeatable):
-    text: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000)]
+    text: Text
 
 
 class Recover(BaseModel):

@@ -39,7 +39,7 @@ def _files(rows: Sequence[Json]) -> Iterable[str]:
         if row["folder"] != folder:
             yield f"- In {_code(folder := row['folder'])}"
         counts = f"{plural(row['changes'], 'change')}, +{row['additions']} -{row['deletions']}"
-        yield f"  - {_code(row['path'])}: {counts}" + " (estimated)" * row["estimated"]
+        yield f"  - {_code(row['path'])}: {counts}" + (" (estimated)" if row["estimated"] else "")
 
 
 def _where(record: Json) -> str:
@@ -62,17 +62,16 @@ def _task(audit: Json) -> str:
     return f"{audit['id']}, thread {thread}, {status}: {_code(audit['task'])}"
 
 
-def summary(audit: Json, operations: Json, files: Sequence[Json], notes: Mapping[str, Any]) -> str:
-    return "\n".join(
-        [
-            f"# Audit {audit['id']}\n",
-            f"{_task(audit)}\n\nFrom {audit['started_at']} to {audit['ended_at']}.\n",
-            _section("Operations", _operations(operations)),
-            _section("Files", _files(files)),
-            _section("Corrections", _corrections(notes["corrections"])),
-            _section("Anomalies", _anomalies(notes["anomalies"])),
-        ]
-    )
+def summary(audit: Json, operations: Json, files: Sequence[Json], stored: Json) -> str:
+    parts = [
+        f"# Audit {audit['id']}\n",
+        f"{_task(audit)}\n\nFrom {audit['started_at']} to {audit['ended_at']}.\n",
+        _section("Operations", _operations(operations)),
+        _section("Files", _files(files)),
+        _section("Corrections", _corrections(stored["corrections"])),
+        _section("Anomalies", _anomalies(stored["anomalies"])),
+    ]
+    return "\n".join(parts)
 
 
 def _backlog(backlog: Json) -> Iterable[str]:

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from threadline.core.models import Access
 
 Record = dict[str, Any]  # A line of a trail. It has `n`, `at`, `thread` and `kind`.
+ACTIONS = ("message", "outcome", "remark", "tool", "file", "approval", "review", "correction")
 
 
 class Watched(BaseModel):
@@ -54,3 +55,9 @@ class Finding(BaseModel):
     line: int
     last_line: int
     comment: str
+
+    @property
+    def lines(self) -> str:
+        start, end = self.line, self.last_line
+        which = f"line {start}" if start == end else f"lines {start}-{end}"
+        return f"old {which}" if self.side == "old" else which

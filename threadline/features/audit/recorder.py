@@ -18,7 +18,6 @@ class Recorder:
         self._router, self._home, self._store, self.scrub = router, router.home, store, scrub
         self.current = store.current_audits()
         self._follower = store.follower("audit")
-        self._needs_writing = True  # Some folder may lack what was committed.
 
     def audit_of(self, thread: str) -> str | None:
         """Its own, or its nearest ancestor's. So each event is in one trail at most."""
@@ -62,14 +61,14 @@ class Recorder:
         with self._store.transaction():
             self._store.add_audit(audit)
             self._follower.checkpoint(self._store.journal.end())
-        self._needs_writing, self.current[audit.thread] = True, audit.id
+        self.current[audit.thread] = audit.id
         self.write()
 
     def add(self, audit: Audit, *found: Record, at: float | None = None) -> None:
         trail.add(audit, map(self._scrubbed, found), at or self._router.clock())
 
     def _scrubbed(self, record: Record) -> Record:
-        for name in (name for name in _TEXT_FIELDS if record.get(name)):
+        for name in filter(record.get, _TEXT_FIELDS):
             text = self.scrub(well_formed(record[name]))
             record[name] = text[:MAX_TEXT_LENGTH]
             if len(text) > MAX_TEXT_LENGTH:
@@ -79,24 +78,21 @@ class Recorder:
     def save(self, audit: Audit) -> None:
         fields = {name: value for name, value in audit if name not in ("id", "watched")}
         self._store.change_audit(audit.id, **fields)
-        self._needs_writing = True
 
     def write(self) -> None:
         """Brings the folders up to date. After a crash it does the same again."""
-        home = self._home
-        for audit in self._store.unwritten_audits() if self._needs_writing else ():
+        for audit in self._store.unwritten_audits():
             try:
-                size = trail.append(home, audit)
+                size = trail.append(self._home, audit)
                 if audit.ended_at:
-                    trail.write_file(home, audit, "session_summary.md", self._summary(audit))
+                    trail.write_file(self._home, audit, "session_summary.md", self._summary(audit))
                 if audit.ended_at or not audit.size:
                     # The session's status goes last, so that "completed" means all of it.
-                    for name, content in reversed(trail.documents(home, audit).items()):
-                        trail.write_file(home, audit, name, content)
+                    for name, content in reversed(trail.documents(self._home, audit).items()):
+                        trail.write_file(self._home, audit, name, content)
             except OSError as error:
-                raise home.explain(error) from error
+                raise self._home.explain(error) from error
             self._store.change_audit(audit.id, size=size, pending=None)
-        self._needs_writing = False
 
     def _summary(self, audit: Audit) -> str:
         found, shown = trail.read(self._home, audit).records, trail.view(self._home, audit)

@@ -22,8 +22,6 @@ from threadline.features.audit.models import Audit, Record
 from threadline.features.audit.store import AuditStore
 from threadline.harness.rows import first_text
 
-ACTIONS = ("message", "outcome", "remark", "tool", "file", "approval", "review", "correction")
-
 
 def from_entry(
     store: AuditStore, audit: Audit, thread: Thread, entry: JournalEntry
@@ -114,12 +112,7 @@ def _review(store: AuditStore, audit: Audit, folder: str, entry: JournalEntry) -
     elif state == "submitted":
         yield {"kind": "review", "id": name, "state": state, "round": number}
         for one in store.findings_of_round(entry.thread, number):
-            lines = (
-                f"line {one.line}"
-                if one.line == one.last_line
-                else f"lines {one.line}-{one.last_line}"
-            )
-            text = f"{one.path}, {'old ' if one.side == 'old' else ''}{lines}: {one.comment}"
+            text = f"{one.path}, {one.lines}: {one.comment}"
             yield {"kind": "correction", "source": "review", "id": one.id, "text": text}
 
 

@@ -25,16 +25,13 @@ async def build(
     audits = store.audits_between(midnights[0], midnights[-1])
     findings = store.open_findings(midnights[-1])
     scrub.learn(*map(store.threads.get, {one.thread for one in findings}))
-    backlog = {
-        "open_findings": [
-            one.model_dump(include={"id", "thread", "severity"})
-            | {"path": scrub(one.path), "comment": scrub(one.comment)}
-            for one in findings
-        ],
-        "unfinished_audits": [
-            trail.view(home, one) for one in store.unfinished_audits(midnights[-1])
-        ],
-    }
+    shown = [
+        one.model_dump(include={"id", "thread", "severity"})
+        | {"path": scrub(one.path), "comment": scrub(one.comment)}
+        for one in findings
+    ]
+    unfinished = [trail.view(home, one) for one in store.unfinished_audits(midnights[-1])]
+    backlog = {"open_findings": shown, "unfinished_audits": unfinished}
     return await asyncio.to_thread(_count, home, audits, day, midnights, backlog)
 
 

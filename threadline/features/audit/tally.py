@@ -23,9 +23,8 @@ COUNTS: dict[str, tuple[str, ...]] = {
 
 
 def of_kind(records: list[Record], kind: str, *states: str) -> list[Record]:
-    return [
-        one for one in records if one["kind"] == kind and (not states or one["state"] in states)
-    ]
+    found = [one for one in records if one["kind"] == kind]
+    return [one for one in found if not states or one["state"] in states]
 
 
 def counts(records: list[Record]) -> dict[str, int]:

@@ -5,9 +5,9 @@ import json
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
+from typing import NamedTuple
 
 from threadline import shapes
 from threadline.api.views import timestamp
@@ -18,8 +18,7 @@ from threadline.home import Home
 TRAIL = "trail.jsonl"
 
 
-@dataclass(frozen=True)
-class Trail:
+class Trail(NamedTuple):
     records: list[Record]
     intact: bool
 

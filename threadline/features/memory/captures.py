@@ -12,7 +12,7 @@ from threadline.api import views
 from threadline.core import envelope
 from threadline.core.errors import ThreadlineError, UsageError
 from threadline.core.journal import JournalEntry
-from threadline.core.models import OWNER, Cost, Message, Profile, Reason, Thread
+from threadline.core.models import OWNER, Message, Profile, Reason, Thread
 from threadline.core.text import excerpt
 from threadline.features.memory.models import Capture, CaptureEnded, Facts, Site, listed, ranked
 from threadline.features.memory.project import ProjectMemory
@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 HARNESS = "claude"  # Whichever one the thread has.
 EXCERPT_LENGTH = 20_000  # Characters of a turn's messages, and of its answer.
 MAX_STEPS = 25
+
+FindProject = Callable[[Site], ProjectMemory]
 
 _UNFINISHED = Reason(code="capture_failed", message="The model failed, or took too long.")
 _INSTRUCTIONS = (
@@ -61,11 +63,7 @@ def is_trusted(router: Router, origin: str) -> bool:
 
 class Captures:
     def __init__(
-        self,
-        router: Router,
-        store: MemoryStore,
-        project: Callable[[Site], ProjectMemory],
-        scrub: Scrubber,
+        self, router: Router, store: MemoryStore, project: FindProject, scrub: Scrubber
     ) -> None:
         self._router, self._store, self._project, self._scrub = router, store, project, scrub
         self._follower = store.follower("memory")
@@ -88,11 +86,9 @@ class Captures:
         return self._router.config.memory.enabled and self._router.config.memory.capture
 
     async def _handle(self, entries: list[JournalEntry]) -> None:
-        store = self._store
-        answered = (
-            store.messages.get(one.message or "") for one in entries if one.kind == "answered"
-        )
-        if turns := {one.turn: one.thread for one in answered if one and one.turn}:
+        store, ids = self._store, (one.message for one in entries if one.kind == "answered")
+        messages = (store.messages.get(name) for name in ids if name)
+        if turns := {one.turn: one.thread for one in messages if one and one.turn}:
             with store.transaction():
                 for turn, thread in turns.items():
                     self._capture_turn(turn, store.threads.get(thread))
@@ -143,8 +139,8 @@ class Captures:
         thread = self._store.threads.get(capture.thread or "")
         files = Path(router.home.join("captures", capture.id))
         if capture.state == "waiting" and (reason := self._reason_to_skip(capture, thread)):
-            return self._end(capture, thread, "skipped", reason, None)
-        cost = None
+            capture.state, capture.error = "skipped", reason
+            return self._end(capture, thread)
         async with project.hold(site, None):
             try:
                 # If the files exist, the model is at work already, and has been given the facts.
@@ -152,23 +148,23 @@ class Captures:
                 self._store.change_capture(capture.id, state="running")
                 files.mkdir(parents=True, exist_ok=True)
                 limit = router.config.memory.time_limit
-                done, cost = await router.harnesses[HARNESS].run_task_with_tools(
+                done, capture.cost = await router.harnesses[HARNESS].run_task_with_tools(
                     self._task(capture, thread, facts),
                     TaskTools(router.url, capture.token, files, MAX_STEPS, limit),
                 )
-                state, reason = ("done", None) if done else ("failed", _UNFINISHED)
+                capture.state, capture.error = ("done", None) if done else ("failed", _UNFINISHED)
             except UsageError as error:  # The text must not be sent, and wasn't.
-                state, reason = "skipped", Reason.of(error)
+                capture.state, capture.error = "skipped", Reason.of(error)
             except ThreadlineError as error:
-                state, reason = "failed", Reason.of(error)
+                capture.state, capture.error = "failed", Reason.of(error)
             except Exception as error:  # Otherwise this capture would block all later ones.
                 log.exception("a capture has failed")
                 why = f"It failed with {type(error).__name__}. See {router.home.log}."
-                state, reason = "failed", Reason(code="capture_failed", message=why)
+                capture.state, capture.error = "failed", Reason(code="capture_failed", message=why)
             if (now := self._store.capture(capture.id)) and now.writing:
                 with suppress(ThreadlineError):
                     await project.read(site)  # A read finds out whether that write happened.
-        self._end(capture, thread, state, reason, cost)
+        self._end(capture, thread)
         shutil.rmtree(files, ignore_errors=True)
 
     def _reason_to_skip(self, capture: Capture, thread: Thread | None) -> Reason | None:
@@ -204,20 +200,11 @@ class Captures:
         routed.sort(key=lambda one: one.harness != HARNESS)
         return routed[0] if routed else Profile(folder=site.folder)
 
-    def _end(
-        self,
-        capture: Capture,
-        thread: Thread | None,
-        state: str,
-        error: Reason | None,
-        cost: Cost | None,
-    ) -> None:
-        store, now = self._store, self._router.clock()
+    def _end(self, capture: Capture, thread: Thread | None) -> None:
+        store = self._store
         with store.transaction():
-            self._router.charge(thread, cost)
-            store.change_capture(
-                capture.id, state=state, error=error, cost=cost, ended_at=now, text=""
-            )
+            self._router.charge(thread, capture.cost)
+            store.end_capture(capture)
             if (ended := store.capture(capture.id)) and ended.thread:
                 store.journal.record(ended.thread, CaptureEnded.model_validate(view(store, ended)))
             store.touch(capture.id)

@@ -7,20 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from threadline import shapes
-from threadline.core.errors import ThreadlineError, UsageError
+from threadline.core.errors import ThreadlineError
 from threadline.core.models import Thread
-from threadline.core.text import well_formed
 from threadline.features.memory import captures, memoir, onboarding, sites
-from threadline.features.memory.models import (
-    MAX_FACT_LENGTH,
-    Capture,
-    Fact,
-    Facts,
-    Site,
-    check_path,
-    listed,
-    ranked,
-)
+from threadline.features.memory.models import Capture, Facts, Site, checked_fact, listed, ranked
 from threadline.features.memory.project import BusyError, ProjectMemory
 from threadline.features.memory.store import MemoryStore
 from threadline.features.secrets import Scrubber
@@ -82,9 +72,7 @@ class Memories(ContextProvider):
     ) -> str | None:
         """Returns what was at that path."""
         self._scrub.learn()
-        fact = Fact(path=check_path(path), content=well_formed(content).strip())
-        if not 0 < len(fact.content) <= MAX_FACT_LENGTH:
-            raise UsageError("bad_usage", f"A fact has 1 to {MAX_FACT_LENGTH:,} characters.")
+        fact = checked_fact(path, content)
         if any(self._scrub(text) != text for text in (fact.path, fact.content)):
             raise memoir.RefusedError("That holds a secret. Leave it out.")
         return await self.project(site).remember(site, fact, capture)
@@ -94,9 +82,9 @@ class Memories(ContextProvider):
         if self._store.capture(key) is None:
             memoir.find()
             self._scrub.learn()
-            env, now = self._router.harnesses.environment(), self._router.clock
+            env = self._router.harnesses.environment()
             facts, text = await onboarding.read_repository(site.folder, self._scrub, env)
-            capture = Capture(id=key, thread=None, site=site, asked_at=now(), text=text)
+            capture = Capture(id=key, site=site, asked_at=self._router.clock(), text=text)
             for fact in facts:
                 with suppress(memoir.RefusedError):
                     if await self.remember(site, fact.path, fact.content) != fact.content:
@@ -114,8 +102,6 @@ class Memories(ContextProvider):
         if self._store.fact_count(site) is None and os.path.isdir(site.folder):
             await self._refresh(site, wait=True)
         return self.summary(site)
-
-    # As a companion of the router
 
     def serves(self, thread: Thread) -> bool:
         if not self._router.config.memory.enabled or thread.remote:

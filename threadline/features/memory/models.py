@@ -11,7 +11,7 @@ from threadline import shapes
 from threadline.core.errors import UsageError
 from threadline.core.journal import JournalEvent
 from threadline.core.models import Cost, Reason
-from threadline.core.text import one_line
+from threadline.core.text import one_line, well_formed
 
 MAX_FACT_LENGTH = 1000
 
@@ -45,7 +45,7 @@ class Site(BaseModel):
 
 class Capture(BaseModel):
     id: str
-    thread: str | None  # None for `onboard`.
+    thread: str | None = None  # None for `onboard`.
     site: Site
     token: str = Field(default_factory=secrets.token_urlsafe)
     state: Literal["waiting", "running", "done", "failed", "skipped"] = "waiting"
@@ -69,24 +69,22 @@ class CaptureEnded(JournalEvent):
     ended_at: str | None
 
 
-def check_path(path: str) -> str:
-    path = path.strip().lower()
+def checked_fact(path: str, content: str) -> Fact:
+    path, content = path.strip().lower(), well_formed(content).strip()
     # Memoir keeps its own figures under metrics, and leaves them out of a recall.
     if not re.fullmatch(r"(?!metrics\.)[\w-]{1,60}(\.[\w-]{1,60}){2}", path):
         why = f"{one_line(path, 80)!r} isn't a path of three levels, such as workflow.tests.command"
         raise UsageError("bad_usage", why)
-    return path
-
-
-def _words(text: str) -> set[str]:
-    return set(re.findall(r"[^\W_]+", text.casefold()))
+    if not 0 < len(content) <= MAX_FACT_LENGTH:
+        raise UsageError("bad_usage", f"A fact has 1 to {MAX_FACT_LENGTH:,} characters.")
+    return Fact(path=path, content=content)
 
 
 def ranked(facts: Facts, about: str, *, only_matching: bool = False) -> list[Fact]:
     """By the rarity of the words that they share with the text, and then the latest first."""
     texts = {path: f"{path} {known.content}".casefold() for path, known in facts.items()}
     scores = dict.fromkeys(facts, 0.0)
-    for word in _words(about[:2000]):
+    for word in set(re.findall(r"[^\W_]+", about[:2000].casefold())):
         hits = [path for path, text in texts.items() if word in text]
         for path in hits:
             scores[path] += 1 / len(hits)

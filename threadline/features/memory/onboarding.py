@@ -36,9 +36,7 @@ async def read_repository(
     listing = await git("ls-files", "-z", "-co", "--exclude-standard", cwd=str(top))
     paths = sorted({path.decode(errors="replace") for path in words(listing)})
     if not paths:
-        raise UsageError(
-            "bad_usage", "The repository has no files yet, so there is nothing to read."
-        )
+        raise UsageError("bad_usage", "The repository has no files to read yet.")
     texts = {}
     key_files = [top / path for path in paths if _KEY_FILES.fullmatch(path.lower())]
     allowed = await asyncio.to_thread(model_tasks.readable, env, str(top), key_files)

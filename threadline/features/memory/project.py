@@ -135,15 +135,13 @@ class ProjectMemory:
 
     async def _create_branch(self, site: Site, tips: dict[str, str], root: str) -> None:
         """With what its parent knew when the git branch was made. With no parent, with nothing."""
-        start, late = "", []
+        start, late, name = "", [], _branch_name(site.branch, tips)
         for parent, at in await sites.parent_branches(site, self._router.clock()):
             if tip := tips.get(_branch_name(parent, tips)):
                 start = await self._git("rev-list", "-1", f"--min-age={int(at)}", tip, "--")
                 late = self._store.late_writes(self._path, parent, at)
                 break
-        await self._git(
-            "checkout", "--quiet", "-fB", _branch_name(site.branch, tips), start or root, "--"
-        )
+        await self._git("checkout", "--quiet", "-fB", name, start or root, "--")
         for fact in late:
             await self._write(fact)
 

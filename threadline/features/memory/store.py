@@ -48,6 +48,11 @@ class MemoryStore(Store):
     def change_capture(self, capture: str, **fields: object) -> None:
         self._db.update("captures", capture, fields)
 
+    def end_capture(self, capture: Capture) -> None:
+        """Stores the outcome, and drops the text. The writes were stored as they happened."""
+        outcome = {"state": capture.state, "error": capture.error, "cost": capture.cost}
+        self.change_capture(capture.id, **outcome, ended_at=self._db.now(), text="")
+
     def capture(self, capture: str) -> Capture | None:
         return next(iter(self._captures("id = ?", capture)), None)
 
