@@ -1,4 +1,4 @@
-"""An audit session's life: its start, its corrections, its end, and what it tells an agent."""
+"""Starts, corrects, ends and recovers audits."""
 
 import asyncio
 import json
@@ -21,23 +21,25 @@ from threadline.router.extensions import ContextProvider, ContextRequest, Notes
 from threadline.router.service import Router
 from threadline.router.targets import check_local, find_folder, find_thread
 
-END_TIMEOUT = 10  # Seconds that an end waits for a run. A screen says late that it is idle.
+END_TIMEOUT = 10  # How long `end` waits for a run. A screen is slow to report that it is idle.
 
 
 class Audits(ContextProvider):
+    """Carries out the audit commands, and tells a session of its audit and its corrections."""
+
     def __init__(self, router: Router, store: AuditStore, recorder: Recorder) -> None:
         self._router, self._home, self._store, self._recorder = router, router.home, store, recorder
         self._scrub, self._lock = recorder.scrub, asyncio.Lock()
 
     def prepare(self) -> None:
-        """Before each command: it is on, and nothing is pending."""
+        """Call before each command. Checks that auditing is on, and brings trails up to date."""
         self._router.reload_config()
         if not self._router.config.audit.enabled:
             raise switched_off("audit", self._home.config)
         self._recorder.catch_up()
 
     def find(self, word: str, *, current: bool = False) -> Audit:
-        """By its id, or as a thread's latest."""
+        """The audit with that id, or the latest audit of the thread with that name."""
         if audit := self._store.audit(word.lower()):
             return audit
         thread = find_thread(self._store, word)
@@ -49,10 +51,10 @@ class Audits(ContextProvider):
     async def start(
         self, thread: Thread, task: str, key: str | None, offset: int
     ) -> shapes.AuditStart:
-        """`offset` is the caller's distance from UTC, in seconds."""
+        """Starts an audit, once for each key. `offset` is the caller's UTC offset in seconds."""
         check_local(thread)
         if thread.awaits_worktree:
-            raise ThreadlineError("thread_busy", "Its worktree is being made. Try again.")
+            raise ThreadlineError("thread_busy", "The thread's worktree is being made. Try again.")
         async with self._lock:
             if not (audit := self._store.audit_by_key(key)):
                 config, folder = self._router.config.audit, find_folder(thread.profile.folder)
@@ -106,12 +108,12 @@ class Audits(ContextProvider):
     async def recover(
         self, subject: Thread | Audit, what: str | None, level: int, access: Access = "full"
     ) -> shapes.Recovery:
-        """For a reader with that access. `what` is None, "full" or an id."""
+        """Recovers earlier work for a reader with that access. `what` is "full" or an audit id."""
         related, what = self._related(subject), what and what.lower()
         audit = None
         if what not in (None, "full") or level == 1:
             audit = self._choose(subject, related, what)
-        if audit and level == 1 and exceeds(audit.access, access):  # Its trail may quote any file.
+        if audit and level == 1 and exceeds(audit.access, access):  # A trail may quote any file.
             raise NotFoundError("unknown_audit", "That audit is of a thread with more access.")
         shown = shapes.Recovery(audit=None, index=[], corrections=[], records=[], text="")
         if level == 0:
@@ -153,7 +155,7 @@ class Audits(ContextProvider):
             lead = f"The owner has begun audit {audit.id}, kept in {folder}. Its task: {task}"
             notes[audit.id] = "\n".join([lead, *self._brief(audit)])
         for one in audit.corrections if audit.current else ():
-            if one["source"] == OWNER or request.lost:  # It was given the others as they came.
+            if one["source"] == OWNER or request.lost:  # The session saw the others happen.
                 text = json.dumps(one["text"], ensure_ascii=False)
                 notes[f"{audit.id} {one['n']}"] = f"The owner corrects you: {text}"
         if request.lost and f"{audit.id} recovered" not in request.delivered:
@@ -164,7 +166,7 @@ class Audits(ContextProvider):
         return trail.view(self._home, audit)
 
     def _related(self, subject: Thread | Audit) -> list[Audit]:
-        """A thread that works for a peer learns of no other."""
+        """The audits of the thread and its project. A peer's thread gets only its own."""
         if isinstance(subject, Audit):
             thread, project = subject.thread, subject.project
         else:
@@ -179,7 +181,7 @@ class Audits(ContextProvider):
         return briefing.brief(said, earlier, _corrections(earlier))
 
     async def _supersede(self, thread: Thread) -> None:
-        """An audit that is about to record no more is judged by the files as they are now."""
+        """Saves the files' present state, by which the thread's current audit will be checked."""
         if (old := self._store.latest_audit(thread.id)) and old.current:
             old.watched.after = await self._fingerprints(old.project, old.watched)
             self._store.change_audit(old.id, watched=old.watched)
@@ -205,7 +207,7 @@ class Audits(ContextProvider):
 
     async def _end(self, audit: Audit, key: str | None) -> Audit:
         deadline, recorder = time.monotonic() + END_TIMEOUT, self._recorder
-        while True:  # What a run changes is recorded only as it ends, so none may overlap the look.
+        while True:  # A run's changes are recorded as it ends, so no run may overlap the checks.
             changed = self._store.next_change(None)
             if (thread := self._busy_thread(audit)) is None:
                 recorder.catch_up()
@@ -234,7 +236,7 @@ class Audits(ContextProvider):
 
 
 def _corrections(audits: list[Audit]) -> list[Record]:
-    """The latest first."""
+    """The audits' corrections, the latest first."""
     found = [one | {"audit": audit.id} for audit in audits for one in audit.corrections]
     return sorted(found, key=lambda one: (one["at"], one["n"]), reverse=True)
 

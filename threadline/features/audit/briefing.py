@@ -1,4 +1,4 @@
-"""What an agent, or its owner, is told of earlier work. Other people's words go in quoted."""
+"""Describes earlier work to an agent or its owner. Other people's words are always quoted."""
 
 import json
 
@@ -39,7 +39,7 @@ def corrections(records: list[Record], width: int = 250) -> list[str]:
 
 
 def brief(exchange: list[str], earlier: list[Audit], corrected: list[Record]) -> list[str]:
-    """For the start of an audit: the thread's last exchange, and the rest with the latest first."""
+    """The briefing at an audit's start. `exchange` is the thread's last message and its reply."""
     lines = ["Earlier work:", *index(earlier[:BRIEF_AUDITS])]
     if exchange:
         lines.append("- this thread was last asked {}, and said {}".format(*map(_quoted, exchange)))

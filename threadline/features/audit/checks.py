@@ -1,4 +1,4 @@
-"""The checks at an audit's end."""
+"""Looks for anomalies at an audit's end."""
 
 import os
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ Step = list[str]  # A file's fingerprints, before and after.
 def anomalies(
     audit: Audit, trail: Trail, now: dict[str, str], committed: list[str]
 ) -> Iterator[Record]:
-    """`now` has the watched files' fingerprints, and `committed` those from the audit's commits."""
+    """`now` has the watched files' fingerprints. `committed` has those in the audit's commits."""
     if not trail.intact:
         counts = f"{audit.records} records were written, and {len(trail.records)} are there"
         yield _anomaly("trail_altered", f"The trail isn't as it was written: {counts}.")
@@ -46,7 +46,7 @@ def _files(
         if is_prompt(path):
             later = {*committed, *(version for step in steps for version in step)} - {first}
             seen = _reviewed(later, [row[1:] for row in shown if row[0] == key])
-            # The user's git may have shown it with other line endings.
+            # The user's git may have shown the file with other line endings.
             plain = files.fingerprint(os.path.join(audit.project, path), as_committed=True)
             if not any(form.startswith(one) for form in (last, plain) for one in seen):
                 why = "A prompt file changed, and no submitted review showed all of the change."
@@ -63,10 +63,10 @@ def _accounted_for(version: str, steps: list[Step], last: str) -> bool:
 
 
 def _reviewed(unseen: set[str], patches: list[Step]) -> list[str]:
-    """The versions that reviews led to. Patches abbreviate their ids."""
+    """The versions of a file that reviews showed in full. Ids in patches are abbreviated."""
     seen = []
     for old, new in patches:
-        # One that starts from an unreviewed version doesn't show how that came about.
+        # A patch that starts from an unreviewed version hides how that version came about.
         if not any(version.startswith(old) for version in unseen):
             unseen = {version for version in unseen if not version.startswith(new)}
             seen.append(new)

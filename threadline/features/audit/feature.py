@@ -1,4 +1,4 @@
-"""Audit sessions and their reports."""
+"""Adds audits to the daemon."""
 
 import time
 from datetime import date
@@ -46,7 +46,7 @@ class Recover(BaseModel):
 class Report(BaseModel):
     date: Annotated[date, Field(ge=date(1971, 1, 1), le=date(5999, 1, 1))]
     review: bool = False
-    # From that of seven days before to that at its end. The daemon's time zone may be another.
+    # In the caller's time zone, from seven days before the date to the end of the date.
     midnights: list[Moment] | None = Field(None, min_length=9, max_length=9)
 
 

@@ -1,4 +1,4 @@
-"""The files that an audit watches, and their fingerprints."""
+"""Finds the files that an audit watches, and takes their fingerprints."""
 
 import hashlib
 import os
@@ -18,11 +18,11 @@ ABSENT, UNKNOWN = "absent", "unknown"
 
 
 def matcher(patterns: list[str]) -> Callable[[str], bool]:
-    """As in a .gitignore, but in any letter case, since macOS would open such a file."""
+    """Matches paths as a .gitignore does, but ignores letter case, as macOS does."""
     try:
         spec = GitIgnoreSpec.from_lines(pattern.lower() for pattern in patterns)
     except (ValueError, re.error) as error:
-        why = f"audit.critical and audit.prompts take .gitignore patterns, and one isn't: {error}"
+        why = f"audit.critical or audit.prompts has an invalid .gitignore pattern: {error}"
         raise ThreadlineError("bad_config", why) from None
     return lambda path: spec.match_file(path.lower())
 
@@ -33,7 +33,7 @@ def key(folder: str, path: str) -> str:
 
 
 def fingerprint(path: str, *, as_committed: bool = False) -> str:
-    """Git's id for its content, so that it can be compared with snapshots and patches."""
+    """Git's id for the file's content, which can be compared with snapshots and patches."""
     try:
         found = os.lstat(path)
         if stat.S_ISLNK(found.st_mode):
@@ -52,7 +52,7 @@ def fingerprint(path: str, *, as_committed: bool = False) -> str:
 
 
 def fingerprints(folder: str, watched: Watched, home: str, limit: int) -> dict[str, str]:
-    """Ignored files too, but not those of installed packages. May block."""
+    """Of all watched files, even those that git ignores, but not installed packages. May block."""
     critical, prompts = matcher(watched.critical), matcher(watched.prompts)
     found = {}
     for here, folders, names in os.walk(folder):
@@ -72,7 +72,7 @@ def fingerprints(folder: str, watched: Watched, home: str, limit: int) -> dict[s
 
 
 def follow_links(folder: str, watched: Watched) -> None:
-    """Whoever reads a watched link gets its target, so that is watched as the same kind."""
+    """Watches each watched link's target too, since reading the link reads the target."""
     for patterns in (watched.critical, watched.prompts):
         for path in filter(matcher(patterns), list(watched.before)):
             target = os.path.relpath(os.path.realpath(os.path.join(folder, path)), folder)
@@ -82,9 +82,9 @@ def follow_links(folder: str, watched: Watched) -> None:
 
 
 async def committed_since(folder: str, moment: float) -> list[str]:
-    """The ids of all content that went into commits from then on."""
+    """Git's ids for all file contents that were committed since that moment."""
     log = ("log", "--all", f"--max-age={int(moment)}", "--raw", "--no-abbrev", "--format=")
-    with suppress(ThreadlineError):  # It may be no repository.
+    with suppress(ThreadlineError):  # The folder may not be in a repository.
         listing = (await git(*log, "--no-renames", cwd=folder)).decode(errors="replace")
         return re.findall(r"(?m)^:\d+ \d+ \w+ (\w+)", listing)
     return []

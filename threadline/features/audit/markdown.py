@@ -1,4 +1,4 @@
-"""Summaries and reports as Markdown. Other people's words go in only as code spans."""
+"""Writes summaries and reports as Markdown. Other people's words appear only in code spans."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence

@@ -15,8 +15,8 @@ class Watched(BaseModel):
 
     critical: list[str]
     prompts: list[str]
-    before: dict[str, str] = {}  # Their fingerprints at the start.
-    after: dict[str, str] | None = None  # And when another audit took its place.
+    before: dict[str, str] = {}  # The files' fingerprints at the start.
+    after: dict[str, str] | None = None  # The same, when a later audit superseded this one.
 
 
 class Audit(BaseModel):
@@ -27,18 +27,18 @@ class Audit(BaseModel):
     origin: str
     access: Access
     task: str
-    key: str | None = None  # The callers' own, for repeats.
+    key: str | None = None  # The idempotency keys of the start and the end.
     end_key: str | None = None
     current: bool = True
     started_at: float
     active_at: float
     ended_at: float | None = None
     summary: str = ""
-    # Of the whole trail, with what is pending.
+    # The count and the hash chain of all the trail's records, including the pending ones.
     records: int = 0
     digest: str = ""
-    size: int = 0  # Of the file, without what is pending.
-    pending: bytes | None = None  # Lines for the trail. While it is set, the folder is behind.
+    size: int = 0  # Of the trail's file, without the pending lines.
+    pending: bytes | None = None  # Lines that are committed, but may not be in the file yet.
     corrections: list[Record] = []
     anomalies: list[Record] = []
     watched: Watched

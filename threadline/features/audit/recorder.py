@@ -14,18 +14,20 @@ _TEXT_FIELDS = ("text", "tool", "path", "old_path")
 
 
 class Recorder:
+    """Commits each record to the database, and then writes it to the audit's folder."""
+
     def __init__(self, router: Router, store: AuditStore, scrub: Scrubber) -> None:
         self._router, self._home, self._store, self.scrub = router, router.home, store, scrub
         self.current = store.current_audits()
         self._follower = store.follower("audit")
 
     def audit_of(self, thread: str) -> str | None:
-        """Its own, or its nearest ancestor's. So each event is in one trail at most."""
+        """The thread's audit, or its nearest ancestor's. So an event is in one trail at most."""
         line = [thread, *self._store.threads.ancestors(thread)] if self.current else []
         return next((self.current[one] for one in line if one in self.current), None)
 
     async def run(self) -> None:
-        """A second follower gives the cue, so that no entry is skipped while auditing is off."""
+        """Records for ever. The cue is another follower, which skips while auditing is off."""
 
         async def on_change(_: list[JournalEntry]) -> None:
             self.catch_up()
@@ -56,7 +58,7 @@ class Recorder:
                 self._follower.checkpoint(entries[-1].seq)
 
     def begin(self, audit: Audit) -> None:
-        """The journal must have been caught up with."""
+        """Stores a new audit, and starts its trail. Call `catch_up` first."""
         self.add(audit, {"kind": "start", "text": audit.task}, at=audit.started_at)
         with self._store.transaction():
             self._store.add_audit(audit)
@@ -80,14 +82,14 @@ class Recorder:
         self._store.change_audit(audit.id, **fields)
 
     def write(self) -> None:
-        """Brings the folders up to date. After a crash it does the same again."""
+        """Brings the audits' folders up to date. Safe to repeat after a crash."""
         for audit in self._store.unwritten_audits():
             try:
                 size = trail.append(self._home, audit)
                 if audit.ended_at:
                     trail.write_file(self._home, audit, "session_summary.md", self._summary(audit))
                 if audit.ended_at or not audit.size:
-                    # The session's status goes last, so that "completed" means all of it.
+                    # session.json goes last, so that "completed" means all files are written.
                     for name, content in reversed(trail.documents(self._home, audit).items()):
                         trail.write_file(self._home, audit, name, content)
             except OSError as error:

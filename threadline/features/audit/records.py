@@ -58,7 +58,7 @@ def from_entry(
 
 def _approval(store: AuditStore, name: str, state: str, note: str | None) -> Iterator[Record]:
     for asked in store.approvals.by_prefix(name)[:1]:
-        # A detail that was cut short could end in half of a secret, which nothing would know.
+        # A shortened detail could end in half of a secret, which the scrubber would miss.
         whole = first_text(asked.input, ("command", "file_path", "url", "text"))
         text = whole or re.sub(r"\S*…$", "…", asked.detail)
         yield {"kind": "approval", "id": name, "state": state, "tool": asked.tool, "text": text}
@@ -72,14 +72,14 @@ def _files(audit: Audit, folder: str, run: FilesTouched, until: float) -> Iterat
     ends = {unquote(name, errors="backslashreplace"): pair for name, pair in diff.ends.items()}
 
     def written(path: str) -> bool:
-        """In this run, and not since."""
+        """Whether the file was last written during this run."""
         with suppress(OSError, ValueError):
             return since <= os.lstat(os.path.join(folder, path)).st_ctime <= until
         return False
 
     def steps(file: FileChange) -> Iterator[tuple[str, list[str]]]:
         if diff.overlap and file.path not in run.named:
-            return  # It may have been another thread's work.
+            return  # The change may be another thread's work.
         for path in filter(None, (file.old_path, file.path)):
             whole = os.path.join(folder, path)
             if pair := ends.get(os.path.relpath(whole, run.top)):

@@ -1,4 +1,4 @@
-"""One day's report, from the trails."""
+"""Builds one day's report from the trails."""
 
 import asyncio
 import json
@@ -15,7 +15,7 @@ from threadline.features.audit.store import AuditStore
 from threadline.features.secrets import Scrubber
 from threadline.home import Home
 
-UNUSUAL_MARGIN = 5  # A count is unusual at twice the mean, and at least this far above it.
+UNUSUAL_MARGIN = 5  # An unusual count is at least twice the mean, and this far above it.
 
 
 async def build(

@@ -5,7 +5,7 @@ from typing import Any
 
 from threadline.features.audit.models import Record
 
-# The records that each count takes in: their kind, and the states that count, if not all.
+# For each count: the kind of record, and then the states that count, if not all do.
 COUNTS: dict[str, tuple[str, ...]] = {
     "messages": ("message",),
     "answered": ("outcome", "answered"),

@@ -1,4 +1,4 @@
-"""An audit's folder. Each record is committed to the database first, and then written here."""
+"""Reads and writes an audit's folder: the trail, and the files beside it."""
 
 import hashlib
 import json
@@ -51,7 +51,7 @@ def documents(home: Home, audit: Audit) -> dict[str, object]:
 
 
 def add(audit: Audit, records: Iterable[Record], at: float) -> None:
-    """Only to the model: its caller stores that."""
+    """Adds records to the audit's pending lines. The caller stores the audit."""
     lines = [audit.pending or b""]
     for given in records:
         audit.records, audit.active_at = audit.records + 1, max(audit.active_at, at)
@@ -66,7 +66,7 @@ def add(audit: Audit, records: Iterable[Record], at: float) -> None:
 
 
 def append(home: Home, audit: Audit) -> int:
-    """Writes what is pending, or what a crash left of it. Returns the file's new size."""
+    """Writes the pending lines, or the part that a crash left unwritten. Returns the new size."""
     folder = folder_of(home, audit.id)
     folder.mkdir(parents=True, exist_ok=True)
     pending = audit.pending or b""
@@ -87,7 +87,7 @@ def _unwritten(pending: bytes, tail: bytes) -> bytes:
     for newline in re.finditer(b"\n", tail):
         if pending.startswith(written := memoryview(tail)[newline.end() :]):
             return pending[len(written) :]
-    # The last line is unfinished and isn't ours. A record joined to it couldn't be read.
+    # The last line is unfinished and isn't ours. A record joined to that line is unreadable.
     return b"\n" + pending if pending else b""
 
 
@@ -102,7 +102,10 @@ def write_file(home: Home, audit: Audit, name: str, content: object) -> None:
 
 
 def read(home: Home, audit: Audit, *, whole: bool = False) -> Trail:
-    """May block. A current one may be growing, and is read as far as that copy of it knew."""
+    """Reads and verifies a trail. May block.
+
+    A current audit's trail may be growing, so only `audit.records` lines count, unless `whole`.
+    """
     try:
         with (folder_of(home, audit.id) / TRAIL).open("rb") as file:
             lines = list(file)
@@ -130,7 +133,7 @@ _FIELDS: dict[str, dict[str, type]] = {
 
 
 def _is_valid(record: Record) -> bool:
-    """In a trail that was edited, a line may be anything."""
+    """Whether the record has its kind's fields. In an edited trail, a line may be anything."""
     needed = {"n": int, "at": str, "kind": str} | _FIELDS.get(str(record.get("kind")), {})
     return all(isinstance(record.get(name), kind) for name, kind in needed.items())
 

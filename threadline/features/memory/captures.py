@@ -1,4 +1,4 @@
-"""Follows the journal, and has a cheap model store what each turn taught."""
+"""Captures: after each answered turn, a cheap model stores the facts that are worth keeping."""
 
 import asyncio
 import logging
@@ -23,7 +23,7 @@ from threadline.router.service import Router
 
 log = logging.getLogger(__name__)
 
-HARNESS = "claude"  # Whichever one the thread has.
+HARNESS = "claude"  # Runs every capture, whatever the thread's own harness is.
 EXCERPT_LENGTH = 20_000  # Characters of a turn's messages, and of its answer.
 MAX_STEPS = 25
 
@@ -62,6 +62,8 @@ def is_trusted(router: Router, origin: str) -> bool:
 
 
 class Captures:
+    """Queues a capture for each answered turn, and runs each project's captures one at a time."""
+
     def __init__(
         self, router: Router, store: MemoryStore, project: FindProject, scrub: Scrubber
     ) -> None:
@@ -126,11 +128,11 @@ class Captures:
             self._runners[store] = asyncio.create_task(self._run_all(store))
 
     async def _run_all(self, store: str) -> None:
-        """In order, so that a later fact replaces an earlier one."""
+        """Runs the store's captures in order, so that a later fact replaces an earlier one."""
         try:
             while capture := self._store.next_capture(store):
                 await self._run(capture)
-                await asyncio.sleep(0)  # Those who wait for another branch go first.
+                await asyncio.sleep(0)  # Callers that wait for another branch go first.
         except Exception:
             log.exception("capturing failed")
 
@@ -159,7 +161,7 @@ class Captures:
                 capture.state, capture.error = "failed", Reason.of(error)
             except Exception as error:  # Otherwise this capture would block all later ones.
                 log.exception("a capture has failed")
-                why = f"It failed with {type(error).__name__}. See {router.home.log}."
+                why = f"The capture failed with {type(error).__name__}. See {router.home.log}."
                 capture.state, capture.error = "failed", Reason(code="capture_failed", message=why)
             if (now := self._store.capture(capture.id)) and now.writing:
                 with suppress(ThreadlineError):
@@ -171,7 +173,7 @@ class Captures:
         if not self._router.config.memory.enabled:
             return Reason(code="switched_off", message="Memory was turned off (memory.enabled).")
         if thread is None and capture.id.startswith("u-"):  # A turn's id.
-            why = "Its thread was deleted, so the API endpoint that the thread used is unknown."
+            why = "The thread was deleted, so the API endpoint that it used is unknown."
             return Reason(code="unknown_thread", message=why)
         return self._router.over_budget(thread)
 

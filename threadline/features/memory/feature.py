@@ -1,4 +1,4 @@
-"""A project's memory."""
+"""Adds project memory to the daemon."""
 
 from contextlib import suppress
 
@@ -69,7 +69,7 @@ class MemoryFeature(Feature):
 
     async def add_to_conversation(self, shown: shapes.Conversation, thread: Thread) -> None:
         if self._memories.serves(thread):
-            with suppress(ThreadlineError):  # Git may be missing or stuck. The rest is of use.
+            with suppress(ThreadlineError):  # `show` must work even if git is missing or stuck.
                 shown["memory"] = await self._memories.summary_of(thread)
 
     @route("GET", "/memory")
@@ -98,7 +98,7 @@ class MemoryFeature(Feature):
     async def forget(self, call: Call) -> shapes.Fact:
         asked = call.body(Forget)
         site, path = await self._site(asked), asked.path.strip()
-        # Memoir can't join our commit, so the fact is noted first, for a repeat that finds it gone.
+        # Memoir is outside our transaction, so save the result first, for a repeated request.
         facts, repeated = await self._memories.facts(site), call.is_repeat()
         found = (
             Fact(path=at, content=facts[at].content) for at in (path, path.lower()) if at in facts

@@ -1,4 +1,4 @@
-"""One `memoir-mcp`: started when it is needed, started again if it dies, and closed when idle."""
+"""The client for `memoir-mcp`, the program that keeps the facts."""
 
 import asyncio
 import json
@@ -13,7 +13,7 @@ from threadline.router.service import Router
 from threadline.system.environment import find_program
 
 CALL_TIMEOUT = 60  # For a start, or for one call.
-# The store's commits aren't the user's, to be signed or hooked.
+# The user's git settings, such as signing and hooks, must not apply to the store's commits.
 PLAIN_GIT = {"GIT_CONFIG_GLOBAL": "/dev/null", "GIT_CONFIG_NOSYSTEM": "1"}
 
 _Call = tuple[str, dict[str, Any], asyncio.Future[str | None]]
@@ -32,6 +32,8 @@ def find() -> str:
 
 
 class Memoir:
+    """One store's `memoir-mcp` process: started on demand, restarted if it dies, closed if idle."""
+
     def __init__(self, router: Router, store: str) -> None:
         self._router, self._store = router, store
         self._calls: asyncio.Queue[_Call] = asyncio.Queue()
@@ -39,9 +41,9 @@ class Memoir:
         self._log = Path(f"{store}.log")
 
     async def call(self, tool: str, **arguments: object) -> dict[str, Any]:
-        """One at a time. It is made again if Memoir dies, so it must be safe to repeat."""
+        """Calls a tool, one call at a time. If Memoir dies, the call is repeated."""
         program = find()
-        for _ in range(3):  # One that was just closing, then one that dies.
+        for _ in range(3):  # Allows for a process that is closing, and then one that dies.
             if self._task is None or self._task.done():
                 self._calls = asyncio.Queue()
                 self._task = asyncio.create_task(self._serve(program))
@@ -68,9 +70,9 @@ class Memoir:
         from mcp import Client, StdioServerParameters
         from mcp.client.stdio import stdio_client
 
-        # It gets no API key, so it can spend nothing.
+        # Memoir gets no API key, so it can spend nothing.
         env = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", **PLAIN_GIT}
-        # How it ends shows in the calls that it leaves unanswered, and in its log.
+        # A failure shows in the unanswered calls, and in Memoir's log.
         with suppress(Exception):
             os.makedirs(self._store, exist_ok=True)
             command = {"command": program, "args": ["--store", self._store], "cwd": self._store}
@@ -95,5 +97,5 @@ class Memoir:
         raise self._failure(f"failed in {tool}")
 
     def _failure(self, what: str) -> ThreadlineError:
-        remedy = 'It needs the extra: pipx install "memoir-ai[mcp]".'
+        remedy = 'Memoir needs its mcp extra: pipx install "memoir-ai[mcp]".'
         return ThreadlineError("memoir_failed", f"memoir-mcp {what}. See {self._log}. {remedy}")

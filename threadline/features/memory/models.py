@@ -18,7 +18,7 @@ MAX_FACT_LENGTH = 1000
 
 class KnownFact(NamedTuple):
     content: str
-    since: float  # When we first saw it so.
+    since: float  # When this content was first read.
 
 
 Facts = dict[str, KnownFact]  # By path.
@@ -33,17 +33,19 @@ class Fact(BaseModel):
 
 
 class Site(BaseModel):
-    """A project's store, and a branch in it."""
+    """Where a folder's facts are kept: its project's Memoir store, and a branch in that store."""
 
     project: str
     store: str
     branch: str
     folder: str  # The checkout that is on that branch.
-    head: str = ""  # The file that says so.
+    head: str = ""  # The git file that changes when the checkout changes branch.
     source: str | None = None  # For a thread's worktree, the checkout that it was made from.
 
 
 class Capture(BaseModel):
+    """One run of a model that stores facts from a turn, or from a repository."""
+
     id: str
     thread: str | None = None  # None for `onboard`.
     site: Site
@@ -51,11 +53,11 @@ class Capture(BaseModel):
     state: Literal["waiting", "running", "done", "failed", "skipped"] = "waiting"
     error: Reason | None = None
     cost: Cost | None = None
-    writing: Fact | None = None  # PermissionRequested of Memoir, with no answer yet.
+    writing: Fact | None = None  # Sent to Memoir, but not yet read back.
     writes: list[Fact] = []
     asked_at: float  # When its turn's first message came.
     ended_at: float | None = None
-    text: str  # What the model reads. It is dropped at the end.
+    text: str  # What the model reads. Emptied when the capture ends.
 
 
 class CaptureEnded(JournalEvent):
@@ -81,7 +83,7 @@ def checked_fact(path: str, content: str) -> Fact:
 
 
 def ranked(facts: Facts, about: str, *, only_matching: bool = False) -> list[Fact]:
-    """By the rarity of the words that they share with the text, and then the latest first."""
+    """Sorts facts by the rarity of the words that they share with `about`, and then by recency."""
     texts = {path: f"{path} {known.content}".casefold() for path, known in facts.items()}
     scores = dict.fromkeys(facts, 0.0)
     for word in set(re.findall(r"[^\W_]+", about[:2000].casefold())):
@@ -98,7 +100,7 @@ def search(facts: Facts, query: str) -> list[Fact]:
 
 
 def listed(facts: list[Fact], limit: int) -> list[str]:
-    """For a model, in about that many characters. Quoted, since agents wrote them."""
+    """Lists facts for a model in about `limit` characters. Agents wrote them, so they're quoted."""
     lines = []
     for index, fact in enumerate(facts):
         content = json.dumps(fact.content[:MAX_FACT_LENGTH], ensure_ascii=False)

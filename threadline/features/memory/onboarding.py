@@ -1,4 +1,4 @@
-"""What a repository says of itself: plain facts, and excerpts for a model to read."""
+"""Reads a repository to seed its memory."""
 
 import asyncio
 import os
@@ -27,7 +27,7 @@ _KEY_FILES = re.compile(
 async def read_repository(
     folder: str, scrub: Scrubber, env: dict[str, str]
 ) -> tuple[list[Fact], str]:
-    """Of the files that git doesn't ignore. A file that Claude's settings deny isn't read."""
+    """Returns facts, and excerpts for a model. Skips files that git ignores or Claude is denied."""
     try:
         top = Path(os.fsdecode((await git("rev-parse", "--show-toplevel", cwd=folder))[:-1]))
     except GitError:
@@ -70,6 +70,6 @@ def _types(paths: list[str]) -> str:
 
 
 def _opening(readme: str) -> str:
-    """Its first paragraph that is no heading, badge or markup."""
+    """The README's first paragraph that isn't a heading, a badge or markup."""
     lines = re.sub(r"(?m)^(#.*|.*\n[=-]{3,})$", "", readme)
     return next((one for one in map(str.strip, lines.split("\n\n")) if one[:1].isalnum()), "")

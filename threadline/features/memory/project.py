@@ -1,4 +1,4 @@
-"""One project's store. It is on one branch at a time, and stays there while anyone holds it."""
+"""Reads and writes one project's facts, and keeps its Memoir store on the right branch."""
 
 import asyncio
 import re
@@ -25,6 +25,8 @@ class BusyError(ThreadlineError):
 
 
 class ProjectMemory:
+    """A Memoir store. It is on one branch at a time, and stays there while a caller holds it."""
+
     def __init__(self, router: Router, store: MemoryStore, path: str) -> None:
         self._router, self._store, self._path = router, store, path
         self.memoir = Memoir(router, path)
@@ -54,7 +56,7 @@ class ProjectMemory:
             return await self._read(site)
 
     async def remember(self, site: Site, fact: Fact, capture: str | None) -> str | None:
-        """Returns what was at that path."""
+        """Stores the fact, and returns the path's earlier content."""
         async with self.hold(site, self._router.config.memory.patience), self._lock:
             old = (await self._read(site)).get(fact.path)
             if not old or old.content != fact.content:
@@ -77,7 +79,7 @@ class ProjectMemory:
             return Fact(path=path, content=facts[path].content)
 
     async def cached(self, site: Site) -> Facts | None:
-        """Without Memoir. For a branch that it hasn't yet, what that will start with."""
+        """The facts as last read. For a new branch, the facts that it will inherit."""
         if (facts := self._store.facts(self._path, site.branch)) is not None:
             return facts
         for name, at in await sites.parent_branches(site, self._router.clock()):
@@ -87,7 +89,7 @@ class ProjectMemory:
         return None
 
     async def _write(self, fact: Fact) -> None:
-        # Any other policy may keep the old fact in silence, or ask a model of its own.
+        # With any other policy, Memoir may silently keep the old fact, or ask a model.
         await self.memoir.call("remember", **dict(fact), merge_policy="replace")
 
     async def _read(self, site: Site) -> Facts:
@@ -104,7 +106,7 @@ class ProjectMemory:
                 self._store.save_facts(site, facts)
             self._confirm_write(site, facts)
         if facts != before:
-            self._router.wake_all()  # For the notes that screens have set out.
+            self._router.wake_all()  # So that the screens' prepared notes are updated.
         return facts
 
     def _confirm_write(self, site: Site, facts: Facts) -> None:
@@ -115,26 +117,26 @@ class ProjectMemory:
             self._store.change_capture(capture.id, writing=None, writes=writes)
 
     async def _switch(self, site: Site) -> None:
-        """With git itself: Memoir 0.2.9's checkout tool fails on every call."""
+        """Checks out the branch with git, as Memoir 0.2.9's checkout tool fails on every call."""
         head = Path(self._path, ".git/HEAD")
-        if not head.exists():  # It is new, or was removed to start afresh.
+        if not head.exists():  # The store is new, or was removed to start afresh.
             await self.memoir.close()
             self._store.drop_facts(self._path)
         elif head.read_text("utf-8") == f"ref: refs/heads/{site.branch}\n":
             return
-        await self.memoir.call("status")  # Which makes a new store's first commit.
+        await self.memoir.call("status")  # This makes a new store's first commit.
         listing = await self._git("for-each-ref", "--format=%(objectname)%(refname)", "refs/heads")
         tips = {name: tip for tip, name in re.findall(r"(\w+)refs/heads/(.*)", listing)}
         root = (await self._git("rev-list", "--max-parents=0", "HEAD", "--")).split()[-1]
         name = _branch_name(site.branch, tips)
-        # Memoir makes its first branch unasked.
+        # Memoir makes its first branch by itself, so that one counts only once it has facts.
         if name in tips and (name, tips[name]) != (sites.TRUNK, root):
             await self._git("checkout", "--quiet", "--force", name, "--")
         else:
             await self._create_branch(site, tips, root)
 
     async def _create_branch(self, site: Site, tips: dict[str, str], root: str) -> None:
-        """With what its parent knew when the git branch was made. With no parent, with nothing."""
+        """Starts the branch with the facts that its parent had when the git branch was made."""
         start, late, name = "", [], _branch_name(site.branch, tips)
         for parent, at in await sites.parent_branches(site, self._router.clock()):
             if tip := tips.get(_branch_name(parent, tips)):
@@ -146,7 +148,7 @@ class ProjectMemory:
             await self._write(fact)
 
     async def _git(self, *args: str) -> str:
-        # Never a repository that the store merely lies in.
+        # GIT_DIR keeps git from finding a repository that surrounds the store.
         env = {**PLAIN_GIT, "GIT_DIR": f"{self._path}/.git", "GIT_WORK_TREE": self._path}
         return (await git(*args, cwd=self._path, env=env)).decode().strip("\n")
 
@@ -156,6 +158,6 @@ def _contains(facts: Facts, fact: Fact) -> bool:
 
 
 def _branch_name(branch: str, have: dict[str, str]) -> str:
-    """Git can't hold both fix and fix/login, and the store keeps what the project drops."""
+    """Avoids a clash with a deleted branch that the store keeps, as of fix with fix/login."""
     clash = any(one.startswith(f"{branch}/") or branch.startswith(f"{one}/") for one in have)
     return branch.replace("/", "+") + "+" if clash else branch

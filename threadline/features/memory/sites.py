@@ -1,4 +1,4 @@
-"""Which store and branch a folder has, and where that branch came from. Git is only read."""
+"""Finds a folder's store and branch, and that branch's parents. Only reads the repository."""
 
 import hashlib
 import os
@@ -13,7 +13,7 @@ TRUNK = "main"  # Memoir's first branch, and that of a folder with no repository
 
 
 async def _git(folder: str, *args: str) -> str:
-    """Empty if git says no. A git that is too old, missing or hung raises: it told us nothing."""
+    """Git's output, or nothing if the command fails. Raises if git is too old, missing or hung."""
     with suppress(GitError):
         return (await git(*args, cwd=folder)).decode(errors="replace").removesuffix("\n")
     return ""
@@ -26,7 +26,7 @@ async def _branch(folder: str) -> str:
 
 
 async def locate(router: Router, folder: str, source: str | None = None) -> Site:
-    """All of a repository's folders and worktrees are one project."""
+    """Finds the folder's site. All of a repository's folders and worktrees are one project."""
     project, branch = folder, TRUNK
     where = ("rev-parse", "--path-format=absolute", "--git-common-dir", "--git-path", "HEAD")
     common, _, head = (await _git(folder, *where)).partition("\n")
@@ -44,7 +44,7 @@ async def locate(router: Router, folder: str, source: str | None = None) -> Site
 
 
 async def parent_branches(site: Site, now: float) -> list[tuple[str, float]]:
-    """The branches that this one may have come from, the likeliest first, each with when."""
+    """The branches that the site's may have come from, likeliest first, with the fork's time."""
     folder, ref, names = site.folder, f"refs/heads/{site.branch}", []
     log = await _git(folder, "reflog", "--date=unix", "--format=%gd %gs", ref, "--")
     made = re.search(r"@\{(\d+)\} (?:branch: Created from (\S+))?.*\Z", log)
