@@ -309,6 +309,10 @@ class Harness(ABC):
         """Whether it came to its end. Called again by a new daemon, it waits for the same run."""
         return False, None
 
+    def readable(self, env: dict[str, str], folder: str, paths: list[Path]) -> list[Path]:
+        """Those of a project's files that the user's settings let a model read. May block."""
+        return paths
+
     def diagnose(self, env: dict[str, str]) -> list[Check]:
         """For `doctor`. May block."""
         return []

@@ -84,8 +84,9 @@ class Memories(ContextProvider):
         if self._store.capture(key) is None:
             memoir.find()
             self._scrub.learn()
-            env = self._router.harnesses.environment()
-            facts, text = await onboarding.read_repository(site.folder, self._scrub, env)
+            harnesses = self._router.harnesses
+            harness, env = harnesses[captures.HARNESS], harnesses.environment()
+            facts, text = await onboarding.read_repository(site.folder, self._scrub, harness, env)
             capture = Capture(id=key, site=site, asked_at=self._router.clock(), text=text)
             for fact in facts:
                 with suppress(memoir.RefusedError):

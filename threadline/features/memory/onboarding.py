@@ -13,7 +13,7 @@ from threadline.core.errors import UsageError
 from threadline.core.text import one_line
 from threadline.features.memory.models import MAX_FACT_LENGTH, Fact
 from threadline.features.secrets import Scrubber
-from threadline.harness.claude import model_tasks
+from threadline.harness.base import Harness
 from threadline.phrases import plural
 
 EXCERPT_LENGTH, MAX_FILES = 6000, 10
@@ -25,9 +25,9 @@ _KEY_FILES = re.compile(
 
 
 async def read_repository(
-    folder: str, scrub: Scrubber, env: dict[str, str]
+    folder: str, scrub: Scrubber, harness: Harness, env: dict[str, str]
 ) -> tuple[list[Fact], str]:
-    """Returns facts, and excerpts for a model. Skips files that git ignores or Claude is denied."""
+    """Returns facts, and excerpts for a model. Skips ignored files, and any the harness denies."""
     try:
         top = Path(os.fsdecode((await git("rev-parse", "--show-toplevel", cwd=folder))[:-1]))
     except GitError:
@@ -39,7 +39,7 @@ async def read_repository(
         raise UsageError("bad_usage", "The repository has no files to read yet.")
     texts = {}
     key_files = [top / path for path in paths if _KEY_FILES.fullmatch(path.lower())]
-    allowed = await asyncio.to_thread(model_tasks.readable, env, str(top), key_files)
+    allowed = await asyncio.to_thread(harness.readable, env, str(top), key_files)
     for name in [path.name for path in allowed[:MAX_FILES]]:
         with suppress(OSError):
             if (file := (top / name).resolve()).is_relative_to(top) and file.is_file():

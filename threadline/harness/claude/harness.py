@@ -153,6 +153,8 @@ class Claude(Harness):
     def rival(self, entry: ResumeEntry, ours: Launch | None) -> int | None:
         return running.rival(entry, ours)
 
+    readable = staticmethod(model_tasks.readable)
+
     def refused_to_resume(self, last_words: str) -> bool:
         return "No conversation found" in last_words or "Failed to resume" in last_words
 
