@@ -51,6 +51,11 @@ class Peer(BaseModel):
         return self.name or self.id
 
     @property
+    def addresses(self) -> dict[str, Access]:
+        """What this home can send to at the peer, with its access there."""
+        return {f"{agent}@{self.label}": access for agent, access in self.offers.items()}
+
+    @property
     def ended(self) -> bool:
         return self.state in ("revoked", "left")
 

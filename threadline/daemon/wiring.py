@@ -15,6 +15,7 @@ from threadline.features.a2a.feature import A2AFeature
 from threadline.features.audit.feature import AuditFeature
 from threadline.features.memory.feature import MemoryFeature
 from threadline.features.notify import Notifier
+from threadline.features.peers.feature import PeersFeature
 from threadline.features.secrets import SecretSource
 from threadline.features.titles import Titles
 from threadline.harness.registry import Harnesses
@@ -41,7 +42,7 @@ class App:
 
         auth = PageAuth(router)
         features: list[Feature] = [auth, Notifier(router), Titles(router)]
-        # PEERS: features.append(PeersFeature(router, db))
+        features.append(PeersFeature(router, db))
 
         features.append(A2AFeature(router, db))
 

@@ -100,6 +100,10 @@ Body = Join | Ack | Offer | Ask | Cancel | Receipt | Waiting | Skip | Bye
 _BODY: TypeAdapter[Body] = TypeAdapter(Annotated[Body, Field(discriminator="type")])
 
 
+def encode(body: Body) -> bytes:
+    return body.model_dump_json().encode()
+
+
 def parse_body(data: bytes) -> Body:
     """What can't be read is skipped, so that it blocks nothing behind it."""
     try:

@@ -1,57 +1,62 @@
-"""Our mail to one peer. Each frame is kept, and posted again, until that peer confirms it."""
+"""Posts our frames to one peer. A frame is kept, and posted again, until the peer confirms it."""
 
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from itertools import islice
-from typing import TYPE_CHECKING
 
 from threadline.core.errors import ThreadlineError
 from threadline.core.models import Reason
 from threadline.core.peers import Peer
-from threadline.features.peers import bodies, codes
-from threadline.features.peers.bodies import Ack, Body
+from threadline.features.peers.bodies import Ack, Body, Join, encode, proof_of
+from threadline.features.peers.codes import parse_code
 from threadline.features.peers.identity import Frame, seal
-from threadline.features.peers.relays import RelayError
+from threadline.features.peers.mailbox import OwnMailbox
+from threadline.features.peers.relays import RelayError, retry_delay
+from threadline.features.peers.store import LinkStore, Outgoing
 from threadline.relay.protocol import MAX_BATCH, MAX_ENVELOPE, Letter
-from threadline.store.peers import Outgoing
-
-if TYPE_CHECKING:
-    from threadline.features.peers.exchange import Exchange
+from threadline.store.database import Clock
 
 log = logging.getLogger(__name__)
 
-WINDOW = 500  # Unconfirmed frames at the relay; half of its usual quota.
+WINDOW = 500  # The most unconfirmed frames at the relay: half of its usual quota.
 FIRST_PROBE, LAST_PROBE = 2.0, 300.0
-LINGER = 0.05  # News that nobody waits for lets the agent go first, and may be overtaken.
+LINGER = 0.05  # News that nobody waits for lets the agent go first, and later news may replace it.
 MAX_BODY = MAX_ENVELOPE - 4096
 
 
 class Channel:
-    def __init__(self, exchange: "Exchange", peer_id: str) -> None:
-        self._exchange, self._store, self._id = exchange, exchange.store, peer_id
-        self.problem: RelayError | None = None
-        self._woken = asyncio.Event()
-        self._hurry = asyncio.Event()
+    """Runs a task that posts one peer's outbox and our acknowledgements to that peer's mailbox."""
+
+    def __init__(
+        self,
+        peer_id: str,
+        store: LinkStore,
+        mailbox: OwnMailbox,
+        clock: Clock,
+        give_up_joining: Callable[[Peer], None],
+    ) -> None:
+        self._id, self._store, self._mailbox, self._clock = peer_id, store, mailbox, clock
+        self._give_up_joining = give_up_joining
+        self._problem: RelayError | None = None
+        self._woken, self._hurry = asyncio.Event(), asyncio.Event()
         self._acks: dict[str, Ack] = {}  # By their ids at the relay, where each replaces the last.
-        self._posted, self._batch = 0, MAX_BATCH
-        self._rewound_at = 0.0
+        self._posted, self._batch, self._rewound_at = 0, MAX_BATCH, 0.0
         self._patience, self._probe_at = FIRST_PROBE, 0.0
         self.task = asyncio.create_task(self._run(), name=peer_id)
 
     @property
     def peer(self) -> Peer:
-        peer = self._store.peer(self._id)
+        peer = self._store.peers.get(self._id)
         assert peer
         return peer
 
     def write(self, body: Body, message: str | None = None, deadline: float | None = None) -> None:
-        """In the commit of whatever it tells."""
-        place, data = self.peer.written + 1, body.model_dump_json().encode()
-        self._store.move_peer(self._id, written=place)
+        """Adds a frame to the outbox. Call this in the commit of the change that it reports."""
+        place, data = self.peer.written + 1, encode(body)
         row = Outgoing(peer=self._id, place=place, message=message, deadline=deadline, body=data)
-        self._store.insert("outbox", row)
+        self._store.add_outgoing(row)
         self._woken.set()
 
     def acknowledge(self, name: str = "ack", **fields: bool | str) -> None:
@@ -64,51 +69,47 @@ class Channel:
     def acknowledged(self, ack: Ack) -> None:
         peer, now = self.peer, time.monotonic()
         if peer.confirmed < ack.received:
-            self._store.update("peers", self._id, {"confirmed": ack.received})
-            self._store.clear_outbox(self._id, ack.received)
+            self._store.confirm(self._id, ack.received)
             self._expect(FIRST_PROBE)
-        if ack.resend and peer.challenge:
-            self._expect(FIRST_PROBE)
-        elif ack.resend and now - self._rewound_at > FIRST_PROBE:  # A replay can't cause a flood.
+        # Rewinds are spaced out, so that a replayed request can't cause a flood.
+        if ack.resend and not peer.challenge and now - self._rewound_at > FIRST_PROBE:
             self._posted, self._rewound_at = 0, now
         elif ack.resend:
             self._expect(FIRST_PROBE)
         self.hurry()
 
     def pass_challenge(self) -> None:
-        """The peer has no frame of ours that this home has forgotten."""
-        self._store.update("peers", self._id, {"challenge": None})
+        """Goes on posting, as the peer has no frame of ours that this home has forgotten."""
+        self._store.peers.change(self._id, challenge=None)
         self._store.explain_outbox(self._id, self.waiting_on())
         self._expect(FIRST_PROBE)
 
     def forget(self) -> None:
-        """Nothing more is to be posted."""
-        written = self.peer.written
-        self._store.update("peers", self._id, {"confirmed": written})
-        self._store.clear_outbox(self._id, written)
+        self._store.confirm(self._id, self.peer.written)
 
     def hurry(self) -> None:
-        """There is reason to think that it would work now."""
+        """Cuts short the pause after a failure, unless the relay asked for that pause."""
         self._woken.set()
-        if not (self.problem and self.problem.retry_after):
+        if not (self._problem and self._problem.retry_after):
             self._hurry.set()
 
     def waiting_on(self) -> Reason:
         name = (peer := self.peer).label
-        if self.problem is None and peer.challenge:
+        if self._problem and self._problem.kind != "not_a_sender":
+            return Reason(code="relay", message=f"{self._problem.message} It keeps trying.")
+        if self._problem:
+            why = f"The mailbox of {name} refuses your key. They may have revoked it."
+        elif peer.challenge:
             why = (
                 f"This home may be an older copy, so it waits for {name} to confirm that it isn't."
             )
-            return Reason(code="peer", message=why)
-        if self.problem is None:
-            return Reason(code="peer", message=f"It waits for {name} to collect it.")
-        if self.problem.kind == "not_a_sender":
-            why = f"The mailbox of {name} refuses your key. They may have revoked it."
-            return Reason(code="peer", message=why)
-        return Reason(code="relay", message=f"{self.problem.message} It keeps trying.")
+        else:
+            why = f"It waits for {name} to collect it."
+        return Reason(code="peer", message=why)
 
-    def _expect(self, patience: float) -> None:
-        self._patience, self._probe_at = patience, time.monotonic() + patience
+    def _expect(self, seconds: float) -> None:
+        self._patience = min(seconds, LAST_PROBE)
+        self._probe_at = time.monotonic() + self._patience
 
     async def _run(self) -> None:
         failures = 0
@@ -116,8 +117,7 @@ class Channel:
             self._woken.clear()
             self._hurry.clear()
             try:
-                more, failures = await self._step(), 0
-                peer = self.peer
+                more, failures, peer = await self._step(), 0, self.peer
                 expecting = peer.state == "joining" or peer.challenge
                 idle = peer.confirmed == peer.written and not expecting
                 delay = 0 if more else None if idle else self._probe_at - time.monotonic()
@@ -126,37 +126,31 @@ class Channel:
                 if not isinstance(error, ThreadlineError):
                     log.exception("%s: posting failed", self._id)
                 failures += 1
-                delay = error.pause(failures) if isinstance(error, RelayError) else 5
-                waker = self._hurry
+                delay, waker = retry_delay(error, failures), self._hurry
             with suppress(TimeoutError):
                 async with asyncio.timeout(delay):
                     await waker.wait()
 
     async def _step(self) -> bool:
-        """Returns whether it posted anything."""
+        """Returns whether it posted from the outbox, which may hold more."""
         peer, probing = self.peer, time.monotonic() >= self._probe_at
         self._posted = max(self._posted, peer.confirmed)
         if peer.state == "joining":
             if probing:
-                await self.join(peer)
+                await self._join(peer)
             return False
         if peer.challenge and probing:
             self.acknowledge("challenge", ping=peer.challenge)
-            self._expect(min(self._patience * 2, LAST_PROBE))
+            self._expect(self._patience * 2)
         if self._acks and not peer.ended:
-            acks = dict(self._acks)
-            told = [(name, 0, _with(ack, peer.received)) for name, ack in acks.items()]
-            await self._post(peer, told)
-            self._acks = {
-                name: ack for name, ack in self._acks.items() if acks.get(name) is not ack
-            }
+            await self._post_acks(peer)
         if peer.challenge:
             return False
-        # If the oldest isn't at the relay, either it or its confirmation was lost.
+        # If the oldest frame isn't at the relay, either that frame or its confirmation was lost.
         if probing and self._posted > peer.confirmed:
             lost = await self._post_frames(peer, peer.confirmed, 1)
             self._posted = 0 if lost and self.peer.confirmed == peer.confirmed else self._posted
-            self._expect(min(self._patience * 2, LAST_PROBE))
+            self._expect(self._patience * 2)
             return True
         room = min(self._batch, peer.confirmed + WINDOW - self._posted)
         if room <= 0 or self._posted >= peer.written:
@@ -165,24 +159,31 @@ class Channel:
         self._expect(self._patience)
         return True
 
+    async def _post_acks(self, peer: Peer) -> None:
+        acks = dict(self._acks)
+        for ack in acks.values():
+            ack.received = peer.received
+        await self._post(peer, [(name, 0, encode(ack)) for name, ack in acks.items()])
+        self._acks = {name: ack for name, ack in self._acks.items() if acks.get(name) is not ack}
+
     async def _post_frames(self, peer: Peer, after: int, most: int) -> int:
+        """Returns how many of the frames were new to the relay."""
         frames, room = [], MAX_ENVELOPE
-        for row in islice(self._store.outbox(peer.id, after), most):
+        for row in self._store.outbox(peer.id, after, most):
             if (room := room - len(row.body) - 2048) < 0:
                 break
             frames.append((f"{peer.link[:8]}-{row.place}", row.place, row.body))
         if not frames:
             return 0
-        last, tried = frames[-1][1], self.peer.tried
+        last, tried, rewound_at = frames[-1][1], self.peer.tried, self._rewound_at
         if last > tried:
-            self._store.update("peers", peer.id, {"tried": last})
-        rewound_at = self._rewound_at
+            self._store.peers.change(peer.id, tried=last)
         try:
             new = await self._post(peer, frames)
         except RelayError as error:
             if error.kind == "unsent":
-                self._store.update("peers", peer.id, {"tried": tried})
-            elif error.kind == "not_a_sender" and peer.ended:  # So it has heard our farewell.
+                self._store.peers.change(peer.id, tried=tried)
+            elif error.kind == "not_a_sender" and peer.ended:  # So the peer knows of the end.
                 self.forget()
             elif error.kind in ("413", "mailbox_full") and len(frames) > 1:
                 self._batch, error.retry_after = len(frames) // 2, 0
@@ -193,21 +194,17 @@ class Channel:
         return new
 
     async def _post(self, peer: Peer, frames: list[tuple[str, int, bytes]]) -> int:
-        signer = self._exchange.identity.signer
-        if self.peer.restored:  # Only the farewell is left, and no place would reach the peer.
-            frames = [(name, 0, body) for name, _, body in frames]
-        mail = [
-            Letter(
-                id=name, data=seal(signer, peer.key, peer.card, name, Frame(peer.link, place, body))
-            )
-            for name, place, body in frames
-        ]
+        """Each frame is given as its letter's id, its sequence number and its body."""
+        signer, restored, mail = self._mailbox.identity.signer, self.peer.restored, []
+        for name, place, body in frames:
+            # After a restore the peer drops numbered frames, and only our last notice is left.
+            frame = Frame(peer.link, 0 if restored else place, body)
+            mail.append(Letter(id=name, data=seal(signer, peer.key, peer.card, name, frame)))
         before = self.waiting_on()
         try:
-            new = await self._deliver(peer, mail)
-            self.problem = None
+            new, self._problem = await self._deliver(peer, mail), None
         except RelayError as error:
-            self.problem = error
+            self._problem = error
             raise
         finally:
             if (now := self.waiting_on()) != before:
@@ -216,37 +213,29 @@ class Channel:
         return new
 
     async def _deliver(self, peer: Peer, mail: list[Letter]) -> int:
-        exchange, signer = self._exchange, self._exchange.identity.signer
+        client, signer = self._mailbox.client, self._mailbox.identity.signer
         try:
-            return await exchange.relays.post(peer.relay, signer, peer.key, mail)
+            return await client.post(peer.relay, signer, peer.key, mail)
         except RelayError as error:
-            if error.kind != "unsent" or peer.relay == exchange.relay:
+            if error.kind != "unsent" or peer.relay == self._mailbox.relay:
                 raise
-            # If a relay that both used has died, both may have moved to the same new one.
+            # If a relay that both homes used has died, both may have moved to the same new relay.
             try:
-                return await exchange.relays.post(exchange.relay, signer, peer.key, mail)
+                return await client.post(self._mailbox.relay, signer, peer.key, mail)
             except RelayError as second:
-                error.kind = (
-                    "unsent" if second.kind in ("unsent", "no_mailbox", "not_a_sender") else ""
-                )
+                if second.kind not in ("unsent", "no_mailbox", "not_a_sender"):
+                    error.kind = ""  # The second relay may have the mail.
                 raise error from None
 
-    async def join(self, peer: Peer) -> None:
-        """Under the code's key, which is the only one of ours that the inviter's mailbox knows."""
-        exchange, code = self._exchange, codes.parse_code(peer.code or "")
-        self._expect(min(self._patience * 2, LAST_PROBE))
-        if (
-            time.time() > code.expires_at and self._patience == LAST_PROBE
-        ):  # No answer is on its way.
-            exchange.end(peer, "left")
-            return
-        identity = exchange.identity
-        proof = identity.signer.sign(bodies.proof_of(peer.link, peer.key))
-        body = bodies.Join(key=identity.key, card=identity.card, proof=proof, relay=exchange.relay)
-        frame = Frame(peer.link, 0, body.model_dump_json().encode())
-        letter = Letter(id="join", data=seal(code.signer, peer.key, peer.card, "join", frame))
-        await exchange.relays.post(peer.relay, code.signer, peer.key, [letter])
-
-
-def _with(ack: Ack, received: int) -> bytes:
-    return ack.model_copy(update={"received": received}).model_dump_json().encode()
+    async def _join(self, peer: Peer) -> None:
+        """Signs with the code's key, as the inviter's mailbox knows no other key of ours."""
+        code = parse_code(peer.code or "")
+        self._expect(self._patience * 2)
+        if self._clock() > code.expires_at and self._patience == LAST_PROBE:
+            return self._give_up_joining(peer)  # After so long, no answer is on its way.
+        identity, relay = self._mailbox.identity, self._mailbox.relay
+        proof = identity.signer.sign(proof_of(peer.link, peer.key))
+        body = encode(Join(key=identity.key, card=identity.card, proof=proof, relay=relay))
+        sealed = seal(code.signer, peer.key, peer.card, "join", Frame(peer.link, 0, body))
+        mail = [Letter(id="join", data=sealed)]
+        await self._mailbox.client.post(peer.relay, code.signer, peer.key, mail)

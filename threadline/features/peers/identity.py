@@ -78,7 +78,11 @@ def fingerprint(key: str) -> str:
     return hashlib.sha256(bytes.fromhex(key)).hexdigest()[:32]
 
 
-def load(path: Path, *, create: bool) -> Identity:
+def peer_id_of(key: str) -> str:
+    return f"p-{fingerprint(key)}"
+
+
+def load_identity(path: Path, *, create: bool) -> Identity:
     if create and not path.exists():
         with open(draft := path.with_suffix(".new"), "w") as file:
             file.write(os.urandom(SEED_SIZE).hex() + "\n")

@@ -1,7 +1,6 @@
-"""Talks to relays. Nothing that one says is believed."""
+"""Makes HTTP requests to relays. A relay isn't trusted, so its answers are bounded and checked."""
 
 import math
-import time
 from typing import TypeVar
 
 import aiohttp
@@ -12,11 +11,12 @@ from threadline.core.models import Reason
 from threadline.core.text import one_line
 from threadline.relay import protocol
 from threadline.relay.protocol import Fetch, Fetched, Letter, Mailbox, Post, Posted, Stored, Wire
+from threadline.store.database import Clock
 from threadline.system.proxies import proxy_for
 
 W = TypeVar("W", bound=Wire)
 
-POLL = 20  # Seconds; under the idle limit of ordinary proxies.
+POLL = 20  # Under the idle limit of ordinary proxies.
 PATIENCE = 10
 LONGEST_PAUSE = 8.0
 
@@ -26,16 +26,24 @@ class Problem(Wire):
 
 
 class RelayError(ThreadlineError):
+    """`kind` is the relay's error code or status, or "unsent" if the request never left."""
+
     def __init__(self, url: str, why: str, kind: str = "", retry_after: float = 0) -> None:
         super().__init__("relay_failed", f"The relay at {url} {why}")
         self.kind, self.retry_after = kind, retry_after
 
-    def pause(self, failures: int) -> float:
-        return max(min(self.retry_after, 600), min(0.1 * 2.0 ** min(failures, 10), LONGEST_PAUSE))
+
+def retry_delay(error: Exception, failures: int) -> float:
+    if not isinstance(error, RelayError):
+        return 5
+    return max(min(error.retry_after, 600), min(0.1 * 2.0 ** min(failures, 10), LONGEST_PAUSE))
 
 
 class Relays:
-    def __init__(self) -> None:
+    """Calls any relay, over one pool of connections."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
         self._http: aiohttp.ClientSession | None = None
 
     async def close(self) -> None:
@@ -46,38 +54,34 @@ class Relays:
     async def register(
         self, url: str, signer: Ed25519PrivateKey, mailbox: Mailbox, token: str | None
     ) -> None:
-        headers = {"Threadline-Admission": token} if token else {}
-        await self._signed(url, signer, "PUT", protocol.key_of(signer), mailbox, Wire, headers)
+        await self._signed(url, signer, protocol.key_of(signer), mailbox, Wire, token)
 
     async def card(self, url: str, key: str) -> bytes:
         return await self._call(url, "GET", f"/v1/mailboxes/{key}/card", b"", {}, 0)
 
     async def post(self, url: str, signer: Ed25519PrivateKey, to: str, mail: list[Letter]) -> int:
-        return (
-            await self._signed(url, signer, "POST", f"{to}/mail", Post(mail=mail), Posted, {})
-        ).new
+        return (await self._signed(url, signer, f"{to}/mail", Post(mail=mail), Posted)).new
 
     async def fetch(self, url: str, signer: Ed25519PrivateKey, done: list[str]) -> list[Stored]:
         path, asked = f"{protocol.key_of(signer)}/fetch", Fetch(done=done, wait=POLL)
-        return (await self._signed(url, signer, "POST", path, asked, Fetched, {})).mail
+        return (await self._signed(url, signer, path, asked, Fetched)).mail
 
     async def _signed(
         self,
         url: str,
         signer: Ed25519PrivateKey,
-        method: str,
-        place: str,
+        path: str,
         asked: Wire,
         answer: type[W],
-        headers: dict[str, str],
+        token: str | None = None,
     ) -> W:
-        path, body = f"/v1/mailboxes/{place}", asked.model_dump_json().encode()
-        at, wait = int(time.time() * 1000), asked.wait if isinstance(asked, Fetch) else 0
+        method, path = "PUT" if isinstance(asked, Mailbox) else "POST", f"/v1/mailboxes/{path}"
+        body, wait = asked.model_dump_json().encode(), asked.wait if isinstance(asked, Fetch) else 0
+        at, headers = int(self._clock() * 1000), {"Threadline-Admission": token} if token else {}
         headers["Authorization"] = protocol.authorization(signer, method, path, at, body)
+        data = await self._call(url, method, path, body, headers, wait)
         try:
-            return answer.model_validate_json(
-                await self._call(url, method, path, body, headers, wait)
-            )
+            return answer.model_validate_json(data)
         except ValueError:
             raise RelayError(url, "doesn't answer as a Threadline relay does.") from None
 
