@@ -7,13 +7,13 @@ from pydantic import Field, TypeAdapter
 from threadline.core.changes import FileChange
 from threadline.core.models import Access, Denial, Reason
 from threadline.core.states import Route, State
-from threadline.features.peers.codes import RELAY
+from threadline.features.peers.codes import RELAY_URL
 from threadline.relay.protocol import Key, Wire
 
 Id = Annotated[str, Field(pattern=r"^[a-z0-9_-]{1,64}$")]
-Url = Annotated[str, Field(pattern=RELAY)]
-LAST_PLACE = 2**53 - 1
-Small = Annotated[int, Field(ge=0, le=LAST_PLACE)]
+Url = Annotated[str, Field(pattern=RELAY_URL)]
+MAX_SEQ = 2**53 - 1
+Count = Annotated[int, Field(ge=0, le=MAX_SEQ)]
 
 
 class Join(Wire):
@@ -26,7 +26,7 @@ class Join(Wire):
 
 class Ack(Wire):
     type: Literal["ack"] = "ack"
-    received: Small  # Every frame up to this one has been acted on, and is on disk.
+    received: Count  # Every frame up to this one has been acted on, and is on disk.
     resend: bool = False
     ping: Id | None = None
     pong: Id | None = None
@@ -47,7 +47,7 @@ class Ask(Wire):
     agent: Id
     access: Access
     notice: bool
-    hops: Small
+    hops: Count
     deadline: float
     text: str
 
@@ -93,7 +93,7 @@ class Skip(Wire):
 
 class Bye(Wire):
     type: Literal["bye"] = "bye"
-    received: Small
+    received: Count
 
 
 Body = Join | Ack | Offer | Ask | Cancel | Receipt | Waiting | Skip | Bye

@@ -13,7 +13,7 @@ from threadline.features.peers.bodies import Ack, Body, Join, encode, proof_of
 from threadline.features.peers.codes import parse_code
 from threadline.features.peers.identity import Frame, seal
 from threadline.features.peers.mailbox import OwnMailbox
-from threadline.features.peers.relays import RelayError, retry_delay
+from threadline.features.peers.relay_client import RelayError, retry_delay
 from threadline.features.peers.store import LinkStore, Outgoing
 from threadline.relay.protocol import MAX_BATCH, MAX_ENVELOPE, Letter
 from threadline.store.database import Clock
@@ -21,8 +21,10 @@ from threadline.store.database import Clock
 log = logging.getLogger(__name__)
 
 WINDOW = 500  # The most unconfirmed frames at the relay: half of its usual quota.
-FIRST_PROBE, LAST_PROBE = 2.0, 300.0
-LINGER = 0.05  # News that nobody waits for lets the agent go first, and later news may replace it.
+MIN_PROBE_INTERVAL, MAX_PROBE_INTERVAL = 2.0, 300.0
+BATCH_INTERVAL = (
+    0.05  # News that nobody waits for lets the agent go first, and later news may replace it.
+)
 MAX_BODY = MAX_ENVELOPE - 4096
 
 
@@ -40,10 +42,10 @@ class Channel:
         self._id, self._store, self._mailbox, self._clock = peer_id, store, mailbox, clock
         self._give_up_joining = give_up_joining
         self._problem: RelayError | None = None
-        self._woken, self._hurry = asyncio.Event(), asyncio.Event()
+        self._woken, self._retry = asyncio.Event(), asyncio.Event()
         self._acks: dict[str, Ack] = {}  # By their ids at the relay, where each replaces the last.
         self._posted, self._batch, self._rewound_at = 0, MAX_BATCH, 0.0
-        self._patience, self._probe_at = FIRST_PROBE, 0.0
+        self._probe_interval, self._probe_at = MIN_PROBE_INTERVAL, 0.0
         self.task = asyncio.create_task(self._run(), name=peer_id)
 
     @property
@@ -64,34 +66,34 @@ class Channel:
         if any(fields.values()):
             self._woken.set()
         else:
-            asyncio.get_running_loop().call_later(LINGER, self._woken.set)
+            asyncio.get_running_loop().call_later(BATCH_INTERVAL, self._woken.set)
 
-    def acknowledged(self, ack: Ack) -> None:
+    def on_ack(self, ack: Ack) -> None:
         peer, now = self.peer, time.monotonic()
         if peer.confirmed < ack.received:
             self._store.confirm(self._id, ack.received)
-            self._expect(FIRST_PROBE)
+            self._probe_after(MIN_PROBE_INTERVAL)
         # Rewinds are spaced out, so that a replayed request can't cause a flood.
-        if ack.resend and not peer.challenge and now - self._rewound_at > FIRST_PROBE:
+        if ack.resend and not peer.challenge and now - self._rewound_at > MIN_PROBE_INTERVAL:
             self._posted, self._rewound_at = 0, now
         elif ack.resend:
-            self._expect(FIRST_PROBE)
-        self.hurry()
+            self._probe_after(MIN_PROBE_INTERVAL)
+        self.retry_now()
 
     def pass_challenge(self) -> None:
         """Goes on posting, as the peer has no frame of ours that this home has forgotten."""
         self._store.peers.change(self._id, challenge=None)
         self._store.explain_outbox(self._id, self.waiting_on())
-        self._expect(FIRST_PROBE)
+        self._probe_after(MIN_PROBE_INTERVAL)
 
-    def forget(self) -> None:
+    def drop_outbox(self) -> None:
         self._store.confirm(self._id, self.peer.written)
 
-    def hurry(self) -> None:
+    def retry_now(self) -> None:
         """Cuts short the pause after a failure, unless the relay asked for that pause."""
         self._woken.set()
         if not (self._problem and self._problem.retry_after):
-            self._hurry.set()
+            self._retry.set()
 
     def waiting_on(self) -> Reason:
         name = (peer := self.peer).label
@@ -107,15 +109,15 @@ class Channel:
             why = f"It waits for {name} to collect it."
         return Reason(code="peer", message=why)
 
-    def _expect(self, seconds: float) -> None:
-        self._patience = min(seconds, LAST_PROBE)
-        self._probe_at = time.monotonic() + self._patience
+    def _probe_after(self, seconds: float) -> None:
+        self._probe_interval = min(seconds, MAX_PROBE_INTERVAL)
+        self._probe_at = time.monotonic() + self._probe_interval
 
     async def _run(self) -> None:
         failures = 0
         while True:
             self._woken.clear()
-            self._hurry.clear()
+            self._retry.clear()
             try:
                 more, failures, peer = await self._step(), 0, self.peer
                 expecting = peer.state == "joining" or peer.challenge
@@ -126,7 +128,7 @@ class Channel:
                 if not isinstance(error, ThreadlineError):
                     log.exception("%s: posting failed", self._id)
                 failures += 1
-                delay, waker = retry_delay(error, failures), self._hurry
+                delay, waker = retry_delay(error, failures), self._retry
             with suppress(TimeoutError):
                 async with asyncio.timeout(delay):
                     await waker.wait()
@@ -141,7 +143,7 @@ class Channel:
             return False
         if peer.challenge and probing:
             self.acknowledge("challenge", ping=peer.challenge)
-            self._expect(self._patience * 2)
+            self._probe_after(self._probe_interval * 2)
         if self._acks and not peer.ended:
             await self._post_acks(peer)
         if peer.challenge:
@@ -150,13 +152,13 @@ class Channel:
         if probing and self._posted > peer.confirmed:
             lost = await self._post_frames(peer, peer.confirmed, 1)
             self._posted = 0 if lost and self.peer.confirmed == peer.confirmed else self._posted
-            self._expect(self._patience * 2)
+            self._probe_after(self._probe_interval * 2)
             return True
         room = min(self._batch, peer.confirmed + WINDOW - self._posted)
         if room <= 0 or self._posted >= peer.written:
             return False
         await self._post_frames(peer, self._posted, room)
-        self._expect(self._patience)
+        self._probe_after(self._probe_interval)
         return True
 
     async def _post_acks(self, peer: Peer) -> None:
@@ -184,7 +186,7 @@ class Channel:
             if error.kind == "unsent":
                 self._store.peers.change(peer.id, tried=tried)
             elif error.kind == "not_a_sender" and peer.ended:  # So the peer knows of the end.
-                self.forget()
+                self.drop_outbox()
             elif error.kind in ("413", "mailbox_full") and len(frames) > 1:
                 self._batch, error.retry_after = len(frames) // 2, 0
             raise
@@ -230,8 +232,8 @@ class Channel:
     async def _join(self, peer: Peer) -> None:
         """Signs with the code's key, as the inviter's mailbox knows no other key of ours."""
         code = parse_code(peer.code or "")
-        self._expect(self._patience * 2)
-        if self._clock() > code.expires_at and self._patience == LAST_PROBE:
+        self._probe_after(self._probe_interval * 2)
+        if self._clock() > code.expires_at and self._probe_interval == MAX_PROBE_INTERVAL:
             return self._give_up_joining(peer)  # After so long, no answer is on its way.
         identity, relay = self._mailbox.identity, self._mailbox.relay
         proof = identity.signer.sign(proof_of(peer.link, peer.key))

@@ -11,15 +11,15 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from threadline.core.errors import UsageError
 from threadline.relay.protocol import key_of
 
-RELAY = r"^https?://(?:[A-Za-z0-9._-]{1,200}|\[[0-9A-Fa-f:.]{2,45}\])(?::[0-9]{1,5})?(?:/[A-Za-z0-9_~-][A-Za-z0-9._~-]{0,50}){0,5}$"
+RELAY_URL = r"^https?://(?:[A-Za-z0-9._-]{1,200}|\[[0-9A-Fa-f:.]{2,45}\])(?::[0-9]{1,5})?(?:/[A-Za-z0-9_~-][A-Za-z0-9._~-]{0,50}){0,5}$"
 _PREFIX = "tl1-"
 _FIXED = struct.Struct(">32s16sI")
-_LONGEST = 2000
+_MAX_LENGTH = 2000
 
 
 def check_relay(url: str) -> str:
     scheme, separator, rest = url.strip().rstrip("/").partition("://")
-    if not re.fullmatch(RELAY, url := scheme.lower() + separator + rest):
+    if not re.fullmatch(RELAY_URL, url := scheme.lower() + separator + rest):
         raise UsageError("bad_usage", "A relay's address looks like https://relay.example.com")
     return url
 
@@ -48,16 +48,16 @@ class Code:
     def __str__(self) -> str:
         data = _FIXED.pack(bytes.fromhex(self.inviter), self.secret, self.expires_at)
         data += self.relay.encode()
-        return _PREFIX + base64.b32encode(data + _check(data)).decode().rstrip("=").lower()
+        return _PREFIX + base64.b32encode(data + _checksum(data)).decode().rstrip("=").lower()
 
 
 def parse_code(text: str) -> Code:
     """It may have been wrapped, quoted or put in capitals on its way."""
-    word = "".join(text[:_LONGEST].split()).strip("\ufeff\"'`.").lower()
+    word = "".join(text[:_MAX_LENGTH].split()).strip("\ufeff\"'`.").lower()
     try:
         digits = word.removeprefix(_PREFIX)
         data = base64.b32decode(digits + "=" * (-len(digits) % 8), casefold=True)
-        if word.startswith(_PREFIX) and _check(data[:-4]) == data[-4:]:
+        if word.startswith(_PREFIX) and _checksum(data[:-4]) == data[-4:]:
             key, secret, expires_at = _FIXED.unpack_from(data)
             return Code(key.hex(), secret, expires_at, check_relay(data[_FIXED.size : -4].decode()))
     except (ValueError, struct.error, UsageError):
@@ -66,5 +66,5 @@ def parse_code(text: str) -> Code:
     raise UsageError("bad_code", why)
 
 
-def _check(data: bytes) -> bytes:
+def _checksum(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()[:4]

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from threadline.core.errors import NotFoundError, ThreadlineError, UsageError, did_you_mean
 from threadline.core.peers import Invitation, Peer, Trust
 from threadline.core.text import one_line
-from threadline.features.peers.asking import find_peer
 from threadline.features.peers.bodies import Bye
 from threadline.features.peers.codes import Code, check_relay, link_of
-from threadline.features.peers.exchange import Exchange
 from threadline.features.peers.identity import Forged, check_card, load_identity, peer_id_of
+from threadline.features.peers.links import Links
 from threadline.features.peers.mailbox import OwnMailbox
-from threadline.features.peers.relays import RelayError
+from threadline.features.peers.relay_client import RelayError
 from threadline.features.peers.store import LinkStore
+from threadline.features.peers.transport import find_peer
 from threadline.router.service import Router
 
 _SPENT = "That code has been used or has expired. Ask for a new one."
@@ -28,7 +28,7 @@ class PeerCommands:
     _router: Router
     _store: LinkStore
     _mailbox: OwnMailbox
-    _links: Exchange
+    _links: Links
 
     async def use_relay(self, url: str, token: str | None) -> None:
         url, settings = check_relay(url), self._store.settings
@@ -147,7 +147,7 @@ class PeerCommands:
         with self._store.transaction():
             for peer in self._store.linked_peers(ended=True):
                 self._links.end(peer, "revoked")
-                self._links.channel(peer.id).forget()
+                self._links.channel(peer.id).drop_outbox()
             self._store.clear_invitations()
         self._mailbox.key_file.unlink(missing_ok=True)
         self._mailbox.identity = load_identity(self._mailbox.key_file, create=True)

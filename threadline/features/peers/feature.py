@@ -13,21 +13,21 @@ from threadline.api.feature import Feature, Job
 from threadline.api.routing import Call, route
 from threadline.core.models import Reason
 from threadline.core.peers import Invitation, Peer, Trust
-from threadline.features.peers.asking import NAME, Asking
 from threadline.features.peers.codes import parse_code
 from threadline.features.peers.commands import PeerCommands
-from threadline.features.peers.exchange import Exchange
 from threadline.features.peers.identity import fingerprint
-from threadline.features.peers.inbound import Inbound
+from threadline.features.peers.links import Links
 from threadline.features.peers.mailbox import OwnMailbox
-from threadline.features.peers.reports import Reports
-from threadline.features.peers.restores import Restores
+from threadline.features.peers.receiver import Receiver
+from threadline.features.peers.reporter import Reporter
+from threadline.features.peers.restores import RestoreDetector
 from threadline.features.peers.store import LinkStore
+from threadline.features.peers.transport import NAME, RelayTransport
 from threadline.router.service import Router
 from threadline.store.database import Database
 
 
-class Use(BaseModel):
+class UseRelay(BaseModel):
     url: str = Field(max_length=1000)
     token: str | None = Field(None, pattern=r"^[!-~]{1,200}$")
 
@@ -57,10 +57,10 @@ class PeersFeature(Feature):
         self._router = router
         self._store = store = LinkStore(db)
         self._mailbox = mailbox = OwnMailbox(router.home, store, router.clock)
-        self._links = links = Exchange(router, store, mailbox)
-        restores = Restores(store, links)
-        self._transport = Asking(router, store, mailbox, links, restores)
-        self._inbound = Inbound(router, store, mailbox, links, restores, self._transport)
+        self._links = links = Links(router, store, mailbox)
+        restores = RestoreDetector(store, links)
+        self._transport = RelayTransport(router, store, mailbox, links, restores)
+        self._receiver = Receiver(router, store, mailbox, links, restores, self._transport)
         self._commands = PeerCommands(router, store, mailbox, links)
         router.add_transport(NAME, self._transport)
 
@@ -75,9 +75,9 @@ class PeersFeature(Feature):
             for peer in self._store.linked_peers(ended=True):
                 self._links.channel(peer.id)
             async with asyncio.TaskGroup() as jobs:
-                jobs.create_task(Reports(self._store, self._links).follow())
-                jobs.create_task(self._transport.keep_deadlines())
-                await self._mailbox.collect(self._inbound.take, self._links.ask_to_resend)
+                jobs.create_task(Reporter(self._store, self._links).follow())
+                jobs.create_task(self._transport.expire_messages())
+                await self._mailbox.collect(self._receiver.receive, self._links.ask_to_resend)
         finally:
             self._links.close()
             await self._mailbox.client.close()
@@ -101,7 +101,7 @@ class PeersFeature(Feature):
 
     @route("POST", "/relay")
     async def use_relay(self, call: Call) -> shapes.Relay:
-        asked = call.body(Use)
+        asked = call.body(UseRelay)
         await self._commands.use_relay(asked.url, asked.token)
         self._mailbox.problem = None
         return await self.relay(call)
@@ -128,7 +128,7 @@ class PeersFeature(Feature):
     @route("GET", "/peers")
     async def peers(self, call: Call) -> list[shapes.Peer]:
         active = [peer.id for peer in self._store.linked_peers() if peer.state == "active"]
-        answers = await asyncio.gather(*map(self._inbound.ping, active))
+        answers = await asyncio.gather(*map(self._receiver.ping, active))
         reached = {peer for peer, answered in zip(active, answers, strict=True) if answered}
         shown = [self._view(peer, peer.id in reached) for peer in self._store.peers.all()]
         return shown + [self._view(one, False) for one in self._store.valid_invitations()]

@@ -39,7 +39,7 @@ class Identity:
         self.key = key_of(self.signer)
         lattice = MLKEM768PrivateKey.from_seed_bytes(seed[32:96])
         curve = X25519PrivateKey.from_private_bytes(seed[96:])
-        self._opener = hpke.MLKEM768X25519PrivateKey(lattice, curve)
+        self._private_key = hpke.MLKEM768X25519PrivateKey(lattice, curve)
         public = lattice.public_key().public_bytes_raw() + curve.public_key().public_bytes_raw()
         self.card = self.signer.sign(_CARD + public) + public
 
@@ -48,7 +48,7 @@ class Identity:
             raise Forged
         try:
             header = _header(sender, self.key, mail_id)
-            plain = _SUITE.decrypt(envelope[1:], self._opener, header)
+            plain = _SUITE.decrypt(envelope[1:], self._private_key, header)
             link, seq = _HEAD.unpack_from(plain, 64)
         except (InvalidTag, ValueError, struct.error):
             raise Forged from None

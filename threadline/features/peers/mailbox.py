@@ -10,7 +10,7 @@ from pathlib import Path
 
 from threadline.core.errors import ThreadlineError, UsageError
 from threadline.features.peers.identity import Identity, load_identity
-from threadline.features.peers.relays import RelayError, Relays, retry_delay
+from threadline.features.peers.relay_client import RelayClient, RelayError, retry_delay
 from threadline.features.peers.store import LinkStore
 from threadline.home import Home
 from threadline.relay.protocol import Mailbox, Stored
@@ -18,8 +18,8 @@ from threadline.store.database import Clock
 
 log = logging.getLogger(__name__)
 
-REGISTER_EVERY = 86400  # A relay forgets a mailbox that is silent for a month.
-FRUITLESS_FETCHES = 3  # In a row, that came back early with no news, before fetches are spaced.
+REGISTER_INTERVAL = 86400  # A relay forgets a mailbox that is silent for a month.
+MAX_EMPTY_FETCHES = 3  # In a row, that came back early with no news, before fetches are spaced.
 FETCH_INTERVAL = 1.0
 
 Receive = Callable[[list[Stored]], Awaitable[bool]]  # Returns whether any letter was news.
@@ -30,13 +30,13 @@ class OwnMailbox:
 
     def __init__(self, home: Home, store: LinkStore, clock: Clock) -> None:
         self._home, self._store, self._clock = home, store, clock
-        self.client = Relays(clock)
+        self.client = RelayClient(clock)
         self.key_file = Path(home.join("identity.key"))
         self.problem: ThreadlineError | None = None
         self.changed = asyncio.Event()  # The relay, or who may post, may have changed.
         self._registered: tuple[object, float] = (None, 0)
         self._registering = asyncio.Lock()
-        self._fruitless = 0
+        self._empty_fetches = 0
 
     @cached_property
     def identity(self) -> Identity:
@@ -57,7 +57,7 @@ class OwnMailbox:
             senders = [peer.key for peer in self._store.linked_peers()]
             senders += [invitation.ticket for invitation in self._store.valid_invitations()]
             wanted, (last, at) = (url, token, self.identity.key, senders), self._registered
-            if wanted != last or self._clock() - at > REGISTER_EVERY:
+            if wanted != last or self._clock() - at > REGISTER_INTERVAL:
                 mailbox = Mailbox(card=self.identity.card, senders=senders[:1000])
                 await self.client.register(url, self.identity.signer, mailbox, token)
                 self._registered = wanted, self._clock()
@@ -99,14 +99,14 @@ class OwnMailbox:
             interrupted = fetch.cancel()
         if interrupted:
             return done
-        news = await receive(mail := fetch.result())
+        fresh = await receive(mail := fetch.result())
         receipts = [one.receipt for one in mail if one.receipt.isalnum() and len(one.receipt) <= 64]
         if mail and receipts in ([], done):
             raise RelayError(url, "keeps giving the same mail.")
         # A relay should hold a fetch until it has mail, but a broken relay may answer at once.
         early_by = FETCH_INTERVAL - (time.monotonic() - started)
-        self._fruitless = 0 if news or early_by <= 0 else self._fruitless + 1
-        if self._fruitless > FRUITLESS_FETCHES:
+        self._empty_fetches = 0 if fresh or early_by <= 0 else self._empty_fetches + 1
+        if self._empty_fetches > MAX_EMPTY_FETCHES:
             await self._pause(early_by)
         return receipts
 

@@ -10,9 +10,9 @@ import time
 from typing import Literal, NamedTuple
 
 from threadline.core.peers import Peer
-from threadline.features.peers.bodies import LAST_PLACE, Ack
-from threadline.features.peers.channel import FIRST_PROBE
-from threadline.features.peers.exchange import Exchange
+from threadline.features.peers.bodies import MAX_SEQ, Ack
+from threadline.features.peers.channel import MIN_PROBE_INTERVAL
+from threadline.features.peers.links import Links
 from threadline.features.peers.store import LinkStore
 
 log = logging.getLogger(__name__)
@@ -26,10 +26,10 @@ class Ping(NamedTuple):
     sent_at: float
 
 
-class Restores:
+class RestoreDetector:
     """Notices a restore from the home's own files, or from a peer's acknowledgements."""
 
-    def __init__(self, store: LinkStore, links: Exchange) -> None:
+    def __init__(self, store: LinkStore, links: Links) -> None:
         self._store, self._links = store, links
         self._pings: dict[str, Ping] = {}  # By link.
 
@@ -69,7 +69,7 @@ class Restores:
 
     def _ping(self, peer: Peer, last: Ping | None) -> None:
         """The relay may have replayed an old acknowledgement, so only a fresh one is evidence."""
-        if last is None or time.monotonic() - last.sent_at > FIRST_PROBE:
+        if last is None or time.monotonic() - last.sent_at > MIN_PROBE_INTERVAL:
             same = last and last.confirmed == peer.confirmed  # Its answer may be on the way.
             nonce = last.nonce if last and same else os.urandom(8).hex()
             self._pings[peer.link] = Ping(nonce, peer.confirmed, time.monotonic())
@@ -86,4 +86,4 @@ class Restores:
             if tell:
                 # Release 0.1.0 doesn't know `restored`, but ends a link at such a `received`.
                 side: Literal["sender", "recipient"] = "sender" if whose == "ours" else "recipient"
-                self._links.write_last(peer, Ack(received=LAST_PLACE, restored=side))
+                self._links.write_last(peer, Ack(received=MAX_SEQ, restored=side))

@@ -27,7 +27,7 @@ class LinkStore(Store):
         """Leaves out A2A clients and, without `ended`, the peers whose link has ended."""
         return [one for one in self.peers.all() if one.via == "relay" and (ended or not one.ended)]
 
-    def move_peer(self, peer: str, **places: int) -> None:
+    def advance_peer(self, peer: str, **places: int) -> None:
         """Advances the journal too, so that a database from before this is known to be older."""
         with self.transaction():
             self.peers.change(peer, **places)
@@ -59,7 +59,7 @@ class LinkStore(Store):
         return bool(self._db.run(sql, seq))
 
     def add_outgoing(self, row: Outgoing) -> None:
-        self.move_peer(row.peer, written=row.place)
+        self.advance_peer(row.peer, written=row.place)
         self._db.insert("outbox", row)
 
     def outbox(self, peer: str, after: int, limit: int) -> Iterator[Outgoing]:

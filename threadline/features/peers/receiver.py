@@ -12,15 +12,15 @@ from threadline.core.peers import Invitation, Peer
 from threadline.core.states import State
 from threadline.features import peer_errors
 from threadline.features.peers import bodies
-from threadline.features.peers.asking import Asking
 from threadline.features.peers.bodies import Ack, Ask, Body, Bye, Receipt, parse_body
 from threadline.features.peers.channel import WINDOW
 from threadline.features.peers.codes import link_of
-from threadline.features.peers.exchange import Exchange
 from threadline.features.peers.identity import Forged, Frame, check_card, peer_id_of
+from threadline.features.peers.links import Links
 from threadline.features.peers.mailbox import OwnMailbox
-from threadline.features.peers.restores import Restores
+from threadline.features.peers.restores import RestoreDetector
 from threadline.features.peers.store import LinkStore
+from threadline.features.peers.transport import RelayTransport
 from threadline.relay.protocol import Stored, verifies
 from threadline.router.accept import Send
 from threadline.router.permissions import Caller
@@ -28,32 +28,32 @@ from threadline.router.service import Router
 
 log = logging.getLogger(__name__)
 
-EARLY_BYTES = 16 * 1024 * 1024  # The most that is held of one peer's frames that came early.
-BACKLOG = 50_000  # A peer with this many unconfirmed frames is sent no more refusals.
+MAX_EARLY_BYTES = 16 * 1024 * 1024  # The most that is held of one peer's frames that came early.
+MAX_BACKLOG = 50_000  # A peer with this many unconfirmed frames is sent no more refusals.
 RECENT_LETTERS = 1000
-PING_WAIT = 3
-_PASSING = {"disk_full", "database_damaged", "database_error", "bad_config"}
+PING_TIMEOUT = 3
+_TRANSIENT_ERRORS = {"disk_full", "database_damaged", "database_error", "bad_config"}
 
 
 @dataclass
-class Inbound:
+class Receiver:
     """Turns letters into messages, receipts, acknowledgements and new links."""
 
     _router: Router
     _store: LinkStore
     _mailbox: OwnMailbox
-    _links: Exchange
-    _restores: Restores
-    _transport: Asking
+    _links: Links
+    _restores: RestoreDetector
+    _transport: RelayTransport
     _early: dict[str, dict[int, bytes]] = field(
         default_factory=lambda: defaultdict(dict)
     )  # By link.
     _pongs: dict[str, asyncio.Event] = field(default_factory=dict)  # By nonce.
     _recent: deque[int] = field(default_factory=lambda: deque(maxlen=RECENT_LETTERS))
 
-    async def take(self, mail: list[Stored]) -> bool:
+    async def receive(self, mail: list[Stored]) -> bool:
         """Returns whether any letter was news: sealed by a peer, and not a replay."""
-        news = False
+        fresh = False
         heard: dict[str, bool] = {}  # By peer: whether it sent a frame that must be confirmed.
         peers = {peer.key: peer for peer in self._store.linked_peers()}
         invited = {one.ticket: one for one in self._store.peers.invitations()}
@@ -65,22 +65,22 @@ class Inbound:
                 frame = self._mailbox.identity.unseal(letter.sender, letter.id, letter.data)
                 if (digest := hash(letter.data)) not in self._recent:
                     self._recent.append(digest)
-                    news = True
+                    fresh = True
                 if invitation := invited.pop(letter.sender, None):
                     self._join(invitation, frame)
                 elif frame.link == (peer := peers[letter.sender]).link:
                     heard[peer.id] = heard.get(peer.id, False) or frame.seq > 0
                     if frame.seq:
-                        self._keep(peer, frame)
+                        self._buffer(peer, frame)
                     elif isinstance(body := parse_body(frame.body), Ack):
                         acks.append((peer, body))
             except (Forged, UnicodeError):
                 log.warning("refused an envelope that no peer sealed for us")
         for peer_id, ordered in heard.items():
-            await self._catch_up(peer_id, confirm=ordered)
+            await self._act_in_order(peer_id, confirm=ordered)
         for peer, ack in acks:
-            self._acknowledged(peer, ack)
-        return news
+            self._on_ack(peer, ack)
+        return fresh
 
     async def ping(self, peer_id: str) -> bool:
         """Whether the peer's daemon answers in time, through the relays."""
@@ -88,20 +88,20 @@ class Inbound:
         pong = self._pongs[nonce] = asyncio.Event()
         try:
             channel.acknowledge("ping", ping=nonce)
-            channel.hurry()
-            return await asyncio.wait_for(pong.wait(), PING_WAIT)
+            channel.retry_now()
+            return await asyncio.wait_for(pong.wait(), PING_TIMEOUT)
         except TimeoutError:
             return False
         finally:
             del self._pongs[nonce]
 
-    def _keep(self, peer: Peer, frame: Frame) -> None:
+    def _buffer(self, peer: Peer, frame: Frame) -> None:
         early = self._early[peer.link]
-        fits = sum(map(len, early.values())) + len(frame.body) <= EARLY_BYTES
+        fits = sum(map(len, early.values())) + len(frame.body) <= MAX_EARLY_BYTES
         if frame.seq == peer.received + 1 or (0 < frame.seq - peer.received <= WINDOW and fits):
             early[frame.seq] = frame.body
 
-    async def _catch_up(self, peer_id: str, *, confirm: bool) -> None:
+    async def _act_in_order(self, peer_id: str, *, confirm: bool) -> None:
         channel = self._links.channel(peer_id)
         with self._store.transaction():
             state = "active" if (peer := channel.peer).state == "joining" else peer.state
@@ -126,12 +126,12 @@ class Inbound:
         now = self._links.channel(peer.id).peer
         return now if now.link == peer.link and not now.ended else None
 
-    def _acknowledged(self, peer: Peer, ack: Ack) -> None:
+    def _on_ack(self, peer: Peer, ack: Ack) -> None:
         channel = self._links.channel(peer.id)
         with self._store.transaction():
             if not ((now := self._if_still_linked(peer)) and self._restores.check(now, ack)):
                 return
-            channel.acknowledged(ack)
+            channel.on_ack(ack)
         if ack.ping:
             channel.acknowledge("pong", pong=ack.ping)
         if ack.pong in self._pongs:
@@ -142,15 +142,15 @@ class Inbound:
         store, place = self._store, peer.received + 1
         try:
             with store.transaction():
-                store.move_peer(peer.id, received=place)
+                store.advance_peer(peer.id, received=place)
                 self._act(peer, body)
         except Exception as error:
             if not isinstance(error, ThreadlineError):
                 log.exception("a frame from %s can't be acted on, and is skipped", peer.id)
-            elif error.code in _PASSING:
+            elif error.code in _TRANSIENT_ERRORS:
                 raise
             with store.transaction():
-                store.move_peer(peer.id, received=place)
+                store.advance_peer(peer.id, received=place)
                 if isinstance(body, Ask):
                     self._refuse(peer, body, "rejected", peer_errors.refusal(error))
 
@@ -169,18 +169,18 @@ class Inbound:
             case bodies.Cancel() if message := store.messages.by_key(peer.id, body.id):
                 router.ask_to_cancel(Caller(peer=peer), message)
             case Receipt():
-                self._transport.receipt(peer, body)
+                self._transport.on_receipt(peer, body)
             case bodies.Waiting():
-                self._transport.waiting(peer, body)
+                self._transport.on_waiting(peer, body)
             case bodies.Offer():
                 store.peers.change(peer.id, relay=body.relay, offers=body.agents)
-                self._links.channel(peer.id).hurry()
+                self._links.channel(peer.id).retry_now()
             case Bye():
                 self._links.end(peer, "left", body.received)
 
     def _refuse(self, peer: Peer, ask: Ask, state: State, why: Reason) -> None:
         log.info("%s: a message is %s: %s", peer.id, state, why.code)
-        if peer.written - peer.confirmed < BACKLOG:
+        if peer.written - peer.confirmed < MAX_BACKLOG:
             self._links.channel(peer.id).write(Receipt(ids=[ask.id], state=state, error=why))
 
     def _join(self, invitation: Invitation, frame: Frame) -> None:

@@ -16,12 +16,12 @@ from threadline.system.proxies import proxy_for
 
 W = TypeVar("W", bound=Wire)
 
-POLL = 20  # Under the idle limit of ordinary proxies.
-PATIENCE = 10
-LONGEST_PAUSE = 8.0
+POLL_TIMEOUT = 20  # Under the idle limit of ordinary proxies.
+REQUEST_TIMEOUT = 10
+MAX_RETRY_INTERVAL = 8.0
 
 
-class Problem(Wire):
+class ErrorResponse(Wire):
     error: Reason
 
 
@@ -36,10 +36,10 @@ class RelayError(ThreadlineError):
 def retry_delay(error: Exception, failures: int) -> float:
     if not isinstance(error, RelayError):
         return 5
-    return max(min(error.retry_after, 600), min(0.1 * 2.0 ** min(failures, 10), LONGEST_PAUSE))
+    return max(min(error.retry_after, 600), min(0.1 * 2.0 ** min(failures, 10), MAX_RETRY_INTERVAL))
 
 
-class Relays:
+class RelayClient:
     """Calls any relay, over one pool of connections."""
 
     def __init__(self, clock: Clock) -> None:
@@ -63,7 +63,7 @@ class Relays:
         return (await self._signed(url, signer, f"{to}/mail", Post(mail=mail), Posted)).new
 
     async def fetch(self, url: str, signer: Ed25519PrivateKey, done: list[str]) -> list[Stored]:
-        path, asked = f"{protocol.key_of(signer)}/fetch", Fetch(done=done, wait=POLL)
+        path, asked = f"{protocol.key_of(signer)}/fetch", Fetch(done=done, wait=POLL_TIMEOUT)
         return (await self._signed(url, signer, path, asked, Fetched)).mail
 
     async def _signed(
@@ -89,8 +89,10 @@ class Relays:
         self, url: str, method: str, path: str, body: bytes, headers: dict[str, str], wait: float
     ) -> bytes:
         self._http = self._http or aiohttp.ClientSession(auto_decompress=False)
-        slack = PATIENCE + len(body) / 20_000  # For a slow upload.
-        timeout = aiohttp.ClientTimeout(total=900, sock_connect=PATIENCE, sock_read=wait + slack)
+        slack = REQUEST_TIMEOUT + len(body) / 20_000  # For a slow upload.
+        timeout = aiohttp.ClientTimeout(
+            total=900, sock_connect=REQUEST_TIMEOUT, sock_read=wait + slack
+        )
         headers |= {"Content-Type": "application/json", "Accept-Encoding": "identity"}
         try:
             async with self._http.request(
@@ -119,7 +121,7 @@ class Relays:
 
 def _refusal(url: str, response: aiohttp.ClientResponse, data: bytes) -> RelayError:
     try:
-        reason = Problem.model_validate_json(data).error
+        reason = ErrorResponse.model_validate_json(data).error
         retry_after = float(response.headers.get("Retry-After", 0))
     except ValueError:
         return RelayError(url, f"answers with status {response.status}.", str(response.status))

@@ -16,9 +16,9 @@ from threadline.core.text import check_name, one_line
 from threadline.core.turn import CANCELLED, Ending, failed
 from threadline.features import peer_errors
 from threadline.features.peers.bodies import Ask, Cancel, Receipt, Waiting
-from threadline.features.peers.exchange import Exchange
+from threadline.features.peers.links import Links
 from threadline.features.peers.mailbox import OwnMailbox
-from threadline.features.peers.restores import Restores
+from threadline.features.peers.restores import RestoreDetector
 from threadline.features.peers.store import LinkStore
 from threadline.router.extensions import RemoteTransport
 from threadline.router.service import Router
@@ -26,7 +26,9 @@ from threadline.router.service import Router
 log = logging.getLogger(__name__)
 
 NAME = "peer"
-GRACE = 600  # After a deadline: for a confirmation that is on its way, and for clocks that differ.
+GRACE_INTERVAL = (
+    600  # After a deadline: for a confirmation that is on its way, and for clocks that differ.
+)
 
 
 def find_peer(store: LinkStore, name: str) -> Peer:
@@ -37,14 +39,14 @@ def find_peer(store: LinkStore, name: str) -> Peer:
 
 
 @dataclass
-class Asking(RemoteTransport):
+class RelayTransport(RemoteTransport):
     """Takes messages to `agent@peer`, and applies what the peer reports of them."""
 
     _router: Router
     _store: LinkStore
     _mailbox: OwnMailbox
-    _links: Exchange
-    _restores: Restores
+    _links: Links
+    _restores: RestoreDetector
 
     def address(self, target: str) -> tuple[str, Remote] | None:
         agent, at, name = target.partition("@")
@@ -101,14 +103,14 @@ class Asking(RemoteTransport):
     def home_copied(self) -> None:
         self._restores.challenge_all_peers()
 
-    def receipt(self, peer: Peer, receipt: Receipt) -> None:
+    def on_receipt(self, peer: Peer, receipt: Receipt) -> None:
         found = map(self._store.messages.get, dict.fromkeys(receipt.ids))
         unfinished = (message for message in found if message and message.state not in FINAL)
         for thread, messages in groupby(unfinished, lambda message: message.thread):
             if self._leads_to(peer, thread):
                 self._mirror(peer, thread, list(messages), receipt)
 
-    def waiting(self, peer: Peer, waiting: Waiting) -> None:
+    def on_waiting(self, peer: Peer, waiting: Waiting) -> None:
         if self._leads_to(peer, waiting.thread):
             why = (
                 f"The agent of {peer.label} waits for {peer_errors.waits_for(waiting.code or '')}."
@@ -116,7 +118,7 @@ class Asking(RemoteTransport):
             reason = Reason(code="peer_waiting", message=why) if waiting.code else None
             self._store.explain_thread(waiting.thread, reason)
 
-    async def keep_deadlines(self) -> None:
+    async def expire_messages(self) -> None:
         """Runs a round behind the clock, so that mail is collected first after a start or sleep."""
         while True:
             keep, then = self._router.config.peers.keep, self._router.clock()
@@ -128,10 +130,10 @@ class Asking(RemoteTransport):
 
     def _expire(self, now: float, keep: float) -> None:
         store = self._store
-        for row in store.overdue(now - min(keep, GRACE)):
+        for row in store.overdue(now - min(keep, GRACE_INTERVAL)):
             peer, message = store.peers.get(row.peer), store.messages.get(row.message or "")
             if peer and peer.ended:
-                self._links.channel(peer.id).forget()
+                self._links.channel(peer.id).drop_outbox()
             if peer and message and message.state not in FINAL:
                 why = f"{peer.label} didn't confirm it within {format_duration(keep)}."
                 ending = Ending(state="expired", error=Reason(code="expired", message=why))

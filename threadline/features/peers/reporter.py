@@ -13,15 +13,15 @@ from threadline.core.peers import Peer
 from threadline.core.states import FINAL
 from threadline.features import peer_errors
 from threadline.features.peers.bodies import Receipt, Summary, Waiting, encode
-from threadline.features.peers.channel import LINGER, MAX_BODY
-from threadline.features.peers.exchange import Exchange
+from threadline.features.peers.channel import BATCH_INTERVAL, MAX_BODY
+from threadline.features.peers.links import Links
 from threadline.features.peers.store import LinkStore
 
 
-class Reports:
+class Reporter:
     """Follows the journal, and writes receipts and reasons for waiting to the senders' channels."""
 
-    def __init__(self, store: LinkStore, links: Exchange) -> None:
+    def __init__(self, store: LinkStore, links: Links) -> None:
         self._store, self._links, self._follower = store, links, store.follower("peers")
         self._waiting: dict[str, str | None] = {}  # By thread: the code that its peer last got.
 
@@ -37,7 +37,7 @@ class Reports:
         if not entries:  # The next change is held back briefly, unless a message ends.
             await self._store.next_change(None).wait()
             with suppress(TimeoutError):
-                async with asyncio.timeout(LINGER):
+                async with asyncio.timeout(BATCH_INTERVAL):
                     while not self._store.any_ended_after(self._follower.position):
                         await self._store.next_change(None).wait()
 

@@ -15,7 +15,7 @@ from threadline.router.service import Router
 
 
 @dataclass
-class Exchange:
+class Links:
     """The links with all peers. A link is one pairing of two homes, by one invitation."""
 
     _router: Router
@@ -37,7 +37,7 @@ class Exchange:
         """Whatever the peers sent while the mailbox was out of reach may have been lost."""
         for peer in self._store.linked_peers(ended=True):
             self.channel(peer.id).acknowledge("hello", resend=True)
-            self.channel(peer.id).hurry()
+            self.channel(peer.id).retry_now()
 
     def refresh(self) -> None:
         """Tells the peers of any change in our relay or our shares, and the relay of our peers."""
@@ -73,7 +73,7 @@ class Exchange:
                 peer.id, trust=peer.trust, offers={}, state=state, code=None, challenge=None
             )
             if state == "left":
-                self.channel(peer.id).forget()
+                self.channel(peer.id).drop_outbox()
             self._router.enforce_shares(peer)
 
     def write_last(self, peer: Peer, body: Body) -> None:
