@@ -17,14 +17,18 @@ class Trust(BaseModel):
 
 
 class Invitation(BaseModel):
+    """An offer to become a peer, which nobody has taken up yet."""
+
     name: str
-    ticket: str  # The public half of the key that its code stands for.
+    ticket: str  # The public half of the key that the invitation's code stands for.
     trust: Trust
     expires_at: float
 
 
 class Peer(BaseModel):
-    id: str  # From its key. The name is only the owner's word for it.
+    """Someone else who may send here: another home through a relay, or an A2A client."""
+
+    id: str  # Made from the key, for a home. The name is only the owner's word for the peer.
     name: str | None
     via: Literal["relay", "a2a"] = "relay"
     state: Literal["joining", "active", "revoked", "left"]
@@ -34,15 +38,15 @@ class Peer(BaseModel):
     relay: str = ""
     link: str = ""
     code: str | None = None  # Kept until the inviter has answered.
-    offers: dict[str, Access] = {}  # What it shares with us.
-    announced: str = ""  # What it was last told of our relay and shares.
-    # Places in the order of our mail to it, and of its mail to us.
+    offers: dict[str, Access] = {}  # What the peer shares with us.
+    announced: str = ""  # Our latest offer to the peer: our relay and shares.
+    # Sequence numbers: the first three of our frames to the peer, and the last of its frames.
     written: int = 0
-    tried: int = 0  # Up to here, a relay may have it.
+    tried: int = 0  # A relay may have the frames up to this one.
     confirmed: int = 0
     received: int = 0
     heard_at: float | None = None
-    challenge: str | None = None  # A ping. No frame is posted until the peer answers it.
+    challenge: str | None = None  # A ping's nonce. No frame is posted until the peer answers.
     copied: int = 0  # With a challenge: `written` in the copy. The peer should have no more.
     restored: Literal["ours", "theirs"] | None = None  # Whose home, if a restore ended the link.
 

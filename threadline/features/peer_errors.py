@@ -1,14 +1,15 @@
-"""What a peer is told of a failure or a wait. Our own words may quote paths and settings."""
+"""Chooses what a peer is told of a failure or a wait, as our errors may quote paths or settings."""
 
 from threadline.core.errors import ThreadlineError
 from threadline.core.models import Reason
 
+# The codes whose messages are safe to pass on.
 _REFUSALS = {"not_shared", "not_allowed", "thread_gone", "rate_limit", "queue_full", "cost_limit"}
 _REFUSALS |= {"id_conflict", "empty_message", "message_too_large", "not_text", "no_files"}
 _REFUSALS |= {"unenforceable"}
 _ENDINGS = {"cancelled", "stopped", "interrupted", "unshared", "owner_denied", "approval_timeout"}
 _ENDINGS |= {"taken_over", "agent_failed"}
-_ROUTINE = {"starting", "restarting", "answer", "child", "pacing", "confirmation"}
+_ROUTINE = {"starting", "restarting", "answer", "child", "pacing", "confirmation"}  # Not reported.
 _WAITS = {
     "approval": "its owner to allow a tool",
     "hold": "its owner to approve the message",

@@ -1,1 +1,1 @@
-"""Other people's Threadlines: identity, sealing, trust and delivery. See docs/protocol.md."""
+"""Exchanges sealed messages with other people's homes, through relays. See docs/protocol.md."""

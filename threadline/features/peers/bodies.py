@@ -1,4 +1,4 @@
-"""What peers say to each other, inside the seal. docs/protocol.md describes it."""
+"""The bodies of the frames that peers exchange. docs/protocol.md describes them."""
 
 from typing import Annotated, Literal
 
@@ -20,7 +20,7 @@ class Join(Wire):
     type: Literal["join"] = "join"
     key: Key
     card: bytes
-    proof: bytes  # By `key`, so that nobody joins under another's.
+    proof: bytes  # Signed with `key`, so that nobody can join under someone else's key.
     relay: Url
 
 
@@ -30,7 +30,7 @@ class Ack(Wire):
     resend: bool = False
     ping: Id | None = None
     pong: Id | None = None
-    restored: Literal["sender", "recipient"] | None = None  # Whose home was. The link is over.
+    restored: Literal["sender", "recipient"] | None = None  # Whose home. This ends the link.
 
 
 class Offer(Wire):
@@ -43,7 +43,7 @@ class Ask(Wire):
     type: Literal["message"] = "message"
     id: Id
     thread: Id
-    continues: bool  # The sender has been heard in this thread before.
+    continues: bool  # An earlier message of this thread has reached the agent.
     agent: Id
     access: Access
     notice: bool
@@ -86,7 +86,7 @@ class Waiting(Wire):
 
 
 class Skip(Wire):
-    """In the place of a message that was withdrawn."""
+    """Takes the place of a message that was withdrawn."""
 
     type: Literal["skip"] = "skip"
 
@@ -105,7 +105,7 @@ def encode(body: Body) -> bytes:
 
 
 def parse_body(data: bytes) -> Body:
-    """What can't be read is skipped, so that it blocks nothing behind it."""
+    """An unreadable body is skipped, so that it doesn't block the frames behind it."""
     try:
         return _BODY.validate_json(data)
     except ValueError:

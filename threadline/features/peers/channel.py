@@ -22,9 +22,7 @@ log = logging.getLogger(__name__)
 
 WINDOW = 500  # The most unconfirmed frames at the relay: half of its usual quota.
 MIN_PROBE_INTERVAL, MAX_PROBE_INTERVAL = 2.0, 300.0
-BATCH_INTERVAL = (
-    0.05  # News that nobody waits for lets the agent go first, and later news may replace it.
-)
+BATCH_INTERVAL = 0.05  # Delays routine reports, so that the agent goes first and fewer are sent.
 MAX_BODY = MAX_ENVELOPE - 4096
 
 
@@ -43,7 +41,7 @@ class Channel:
         self._give_up_joining = give_up_joining
         self._problem: RelayError | None = None
         self._woken, self._retry = asyncio.Event(), asyncio.Event()
-        self._acks: dict[str, Ack] = {}  # By their ids at the relay, where each replaces the last.
+        self._acks: dict[str, Ack] = {}  # By the id of the letter at the relay.
         self._posted, self._batch, self._rewound_at = 0, MAX_BATCH, 0.0
         self._probe_interval, self._probe_at = MIN_PROBE_INTERVAL, 0.0
         self.task = asyncio.create_task(self._run(), name=peer_id)
@@ -62,6 +60,7 @@ class Channel:
         self._woken.set()
 
     def acknowledge(self, name: str = "ack", **fields: bool | str) -> None:
+        """Queues an acknowledgement, which replaces any earlier one of that name."""
         self._acks[name] = Ack.model_validate({"received": 0, **fields})
         if any(fields.values()):
             self._woken.set()
@@ -98,15 +97,13 @@ class Channel:
     def waiting_on(self) -> Reason:
         name = (peer := self.peer).label
         if self._problem and self._problem.kind != "not_a_sender":
-            return Reason(code="relay", message=f"{self._problem.message} It keeps trying.")
+            return Reason(code="relay", message=f"{self._problem.message} Threadline keeps trying.")
         if self._problem:
             why = f"The mailbox of {name} refuses your key. They may have revoked it."
         elif peer.challenge:
-            why = (
-                f"This home may be an older copy, so it waits for {name} to confirm that it isn't."
-            )
+            why = f"This home may be an older copy. Waiting for {name} to confirm that it isn't."
         else:
-            why = f"It waits for {name} to collect it."
+            why = f"Waiting for {name} to collect the message."
         return Reason(code="peer", message=why)
 
     def _probe_after(self, seconds: float) -> None:
@@ -134,7 +131,7 @@ class Channel:
                     await waker.wait()
 
     async def _step(self) -> bool:
-        """Returns whether it posted from the outbox, which may hold more."""
+        """Returns whether frames were posted from the outbox, which may hold more."""
         peer, probing = self.peer, time.monotonic() >= self._probe_at
         self._posted = max(self._posted, peer.confirmed)
         if peer.state == "joining":

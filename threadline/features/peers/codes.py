@@ -1,4 +1,4 @@
-"""Invitation codes, and the relay addresses in them."""
+"""Writes and reads invitation codes, and checks the relay addresses in them."""
 
 import base64
 import hashlib
@@ -30,6 +30,8 @@ def link_of(ticket: str) -> str:
 
 @dataclass(frozen=True)
 class Code:
+    """An invitation, as the inviter hands it to the other person."""
+
     inviter: str
     secret: bytes
     expires_at: int
@@ -37,7 +39,7 @@ class Code:
 
     @property
     def signer(self) -> Ed25519PrivateKey:
-        """Whoever has the code has this key, which the inviter's mailbox lets in once."""
+        """A key that comes from the code alone. The inviter's mailbox lets it post one join."""
         seed = hashlib.sha256(b"threadline/1 invitation\n" + self.secret).digest()
         return Ed25519PrivateKey.from_private_bytes(seed)
 
@@ -52,7 +54,7 @@ class Code:
 
 
 def parse_code(text: str) -> Code:
-    """It may have been wrapped, quoted or put in capitals on its way."""
+    """Accepts a code that was wrapped, quoted or put in capitals on its way."""
     word = "".join(text[:_MAX_LENGTH].split()).strip("\ufeff\"'`.").lower()
     try:
         digits = word.removeprefix(_PREFIX)

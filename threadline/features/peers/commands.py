@@ -23,7 +23,7 @@ _SPENT = "That code has been used or has expired. Ask for a new one."
 
 @dataclass
 class PeerCommands:
-    """Makes the changes that the routes ask for."""
+    """Changes this home's relay, invitations and links, on behalf of the routes."""
 
     _router: Router
     _store: LinkStore
@@ -39,7 +39,8 @@ class PeerCommands:
         except RelayError as error:
             if error.kind != "not_admitted":
                 raise
-            raise ThreadlineError(error.kind, f"{error.message} Give it with --token.") from None
+            why = f"{error.message} Give the token with --token."
+            raise ThreadlineError("not_admitted", why) from None
         with self._store.transaction():
             if url != settings.get("relay"):
                 self._store.clear_invitations()  # Their codes name the old relay.

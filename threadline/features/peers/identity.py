@@ -23,17 +23,19 @@ _CARD = b"threadline/1 card\n"
 
 
 class Forged(Exception):
-    """It isn't what its sender sealed for us under that id."""
+    """An envelope or a card fails its checks, so its claimed sender may not have made it."""
 
 
 @dataclass(frozen=True)
 class Frame:
-    link: str  # One pairing of two homes, so that mail from an earlier one counts for nothing.
-    seq: int  # Its place in the sender's order, or 0 if it has none.
+    link: str  # Names one pairing of two homes. Mail from an earlier pairing is ignored.
+    seq: int  # The frame's place in the sender's order, or 0 for an unordered frame.
     body: bytes
 
 
 class Identity:
+    """A home's private keys. Its `card` is the signed public key that others seal to."""
+
     def __init__(self, seed: bytes) -> None:
         self.signer = Ed25519PrivateKey.from_private_bytes(seed[:32])
         self.key = key_of(self.signer)
@@ -65,7 +67,7 @@ def seal(signer: Ed25519PrivateKey, to: str, card: bytes, mail_id: str, frame: F
 
 
 def check_card(key: str, card: bytes) -> None:
-    """That it is that key's own, and can be sealed to."""
+    """Raises unless the card is signed with that key, and can be sealed to."""
     if not verifies(key, card[:64], _CARD + card[64:]):
         raise Forged
     try:

@@ -19,10 +19,10 @@ from threadline.store.database import Clock
 log = logging.getLogger(__name__)
 
 REGISTER_INTERVAL = 86400  # A relay forgets a mailbox that is silent for a month.
-MAX_EMPTY_FETCHES = 3  # In a row, that came back early with no news, before fetches are spaced.
+MAX_EMPTY_FETCHES = 3  # After this many quick fetches with no fresh mail, fetches are spaced out.
 FETCH_INTERVAL = 1.0
 
-Receive = Callable[[list[Stored]], Awaitable[bool]]  # Returns whether any letter was news.
+Receive = Callable[[list[Stored]], Awaitable[bool]]  # Returns whether any letter was fresh.
 
 
 class OwnMailbox:

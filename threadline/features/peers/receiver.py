@@ -52,7 +52,7 @@ class Receiver:
     _recent: deque[int] = field(default_factory=lambda: deque(maxlen=RECENT_LETTERS))
 
     async def receive(self, mail: list[Stored]) -> bool:
-        """Returns whether any letter was news: sealed by a peer, and not a replay."""
+        """Returns whether any letter was fresh: sealed by a peer, and not a replay."""
         fresh = False
         heard: dict[str, bool] = {}  # By peer: whether it sent a frame that must be confirmed.
         peers = {peer.key: peer for peer in self._store.linked_peers()}
@@ -158,7 +158,7 @@ class Receiver:
         router, store = self._router, self._store
         match body:
             case Ask() if body.deadline < router.clock():
-                late = Reason(code="expired", message="It came too late.")
+                late = Reason(code="expired", message="The message came too late.")
                 self._refuse(peer, body, "expired", late)
             case Ask() if body.continues and not store.threads.by_handle(peer.id, body.thread):
                 raise ThreadlineError("thread_gone", "That thread was deleted. Start a new one.")

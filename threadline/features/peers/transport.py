@@ -26,9 +26,7 @@ from threadline.router.service import Router
 log = logging.getLogger(__name__)
 
 NAME = "peer"
-GRACE_INTERVAL = (
-    600  # After a deadline: for a confirmation that is on its way, and for clocks that differ.
-)
+GRACE_INTERVAL = 600  # Allows for a confirmation that is on its way, and for clocks that differ.
 
 
 def find_peer(store: LinkStore, name: str) -> Peer:
@@ -67,7 +65,7 @@ class RelayTransport(RemoteTransport):
         channel, config = self._links.channel(thread.remote.peer), self._router.config.peers
         if (peer := channel.peer).ended:
             why = f"The link with {peer.label} has ended.{peer.why_ended}"
-            raise ThreadlineError("revoked", f"{why} It takes a new invitation to go on.")
+            raise ThreadlineError("revoked", f"{why} To link again, use a new invitation.")
         if peer.written - peer.confirmed >= config.max_open:
             why = f"{config.max_open} messages wait for {peer.label} already (peers.max_open)."
             raise ThreadlineError("queue_full", why)
@@ -112,9 +110,8 @@ class RelayTransport(RemoteTransport):
 
     def on_waiting(self, peer: Peer, waiting: Waiting) -> None:
         if self._leads_to(peer, waiting.thread):
-            why = (
-                f"The agent of {peer.label} waits for {peer_errors.waits_for(waiting.code or '')}."
-            )
+            what = peer_errors.waits_for(waiting.code or "")
+            why = f"The agent of {peer.label} waits for {what}."
             reason = Reason(code="peer_waiting", message=why) if waiting.code else None
             self._store.explain_thread(waiting.thread, reason)
 
@@ -135,7 +132,7 @@ class RelayTransport(RemoteTransport):
             if peer and peer.ended:
                 self._links.channel(peer.id).drop_outbox()
             if peer and message and message.state not in FINAL:
-                why = f"{peer.label} didn't confirm it within {format_duration(keep)}."
+                why = f"{peer.label} didn't confirm the message within {format_duration(keep)}."
                 ending = Ending(state="expired", error=Reason(code="expired", message=why))
                 if row.place <= peer.tried:
                     ending = failed("outcome_unknown", f"{why} It won't be accepted there now.")
@@ -152,7 +149,7 @@ class RelayTransport(RemoteTransport):
         turn = receipt.turn and f"u-{hashlib.sha256(receipt.turn.encode()).hexdigest()[:16]}"
         facts = receipt.model_dump(include={"route", "session_id", "history_rebuilt", "denied"})
         what = f"{peer.label} to approve it" if state == "held" else f"its turn at {peer.label}"
-        reason = Reason(code="peer_waiting", message=f"It waits for {what}.")
+        reason = Reason(code="peer_waiting", message=f"The message waits for {what}.")
         facts |= {"turn": turn, "waiting_on": reason if state in ("held", "queued") else None}
         store.touch(thread)
         for message in messages:
@@ -174,6 +171,6 @@ class RelayTransport(RemoteTransport):
 def _ending(peer: Peer, receipt: Receipt) -> Ending:
     if receipt.state == "answered":
         return Ending(state="answered", reply=receipt.reply or "", needs_input=receipt.needs_input)
-    error = receipt.error or Reason(code=receipt.state, message="It gave no reason.")
+    error = receipt.error or Reason(code=receipt.state, message="No reason was given.")
     said = f"From {peer.label}: {one_line(error.message, 400)}"
     return Ending(state=receipt.state, error=Reason(code=one_line(error.code, 40), message=said))
