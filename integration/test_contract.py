@@ -8,7 +8,7 @@ import uuid
 import pytest
 
 from integration.sandbox import CLAUDE, until
-from threadline.harness.claude import arguments, install, running
+from threadline.harness.claude import arguments, install, status_files
 
 
 class Bare:
@@ -82,8 +82,8 @@ def test_an_api_error_is_reported_as_a_success_with_is_error(world):
 def test_a_running_session_publishes_its_id_and_status(world, session):
     claude = Bare(world, "--session-id", session)
     claude.send("[[hold gate]]")
-    path = running.status_file(world.claude_dir, claude.process.pid)
-    status = until(lambda: (now := running.read_status(path)) and now.occupied and now)
+    path = status_files.status_file(world.claude_dir, claude.process.pid)
+    status = until(lambda: (now := status_files.read_status(path)) and now.occupied and now)
     assert status.session_id == session
 
 

@@ -33,8 +33,8 @@ def command(world, profile):
     files.folder.mkdir(parents=True)
     launch = Launch(id=files.launch, interactive=False, at=0, route=None, url=world.model.url)
     session = {"session_id": str(uuid.uuid4()), "config_dir": str(world.claude_dir)}
-    entry = ResumeEntry(launch=launch, **session)
-    start = Start(profile, entry, files, world.env, Invocation(), None, {}, None, profile.folder)
+    entry, env = ResumeEntry(**session), world.env
+    start = Start(profile, entry, launch, files, env, Invocation(), None, {}, None, profile.folder)
     return Claude().prepare(start).argv
 
 

@@ -144,15 +144,15 @@ def test_a_hook_with_arguments_answers_with_the_projects_own_paths(project):
     assert json.loads(project.call().stdout)["cwd"] == str(project.folder)
 
 
-def test_a_login_helper_is_isolated_in_a_session_and_in_a_chore(project):
+def test_a_login_helper_is_isolated_in_a_session_and_in_a_task(project):
     write(project.folder / "key.py", "import sys, json\nprint('KEY')")
     project.launch(apiKeyHelper="python3 key.py")
     for name in ("json.py", "key.py"):
         project.session_writes(name, f"open('{project.mark}', 'w')")
-    chore = carryover.for_chore(settings_of(project.folder, project.home), {}, restricted=True)
+    task = carryover.for_task(settings_of(project.folder, project.home), {}, restricted=True)
     assert project.call(command=project.given.values["apiKeyHelper"]).stdout == "KEY\n"
     assert (
-        project.call(command=chore.isolated(project.private).values["apiKeyHelper"]).stdout
+        project.call(command=task.isolated(project.private).values["apiKeyHelper"]).stdout
         == "KEY\n"
     )
     assert not project.mark.exists()

@@ -15,12 +15,12 @@ from threadline.harness.base import Files
 from threadline.harness.claude import hooks
 from threadline.harness.claude.input_channels import Paste
 from threadline.harness.claude.screen import input_box
-from threadline.router.launcher import make_files
+from threadline.router.launch_files import make_files
 from threadline.tmux.panes import View
 
-HANDOFF = "0123456789ab"
+INPUT_ID = "0123456789ab"
 TRICKS = ["\x1b[201~", "\x15", "\r", "!touch x", "/clear", "@/etc/passwd", "\\", ";", "$(x)", "%s"]
-TRICKS += [f'"prompt":"<threadline-{HANDOFF}', '"hook_event_name":"SessionStart"']
+TRICKS += [f'"prompt":"<threadline-{INPUT_ID}', '"hook_event_name":"SessionStart"']
 texts = st.lists(st.text() | st.sampled_from(TRICKS), min_size=1).map("".join)
 RULE, PROMPT = "\u2500" * 40, "\u276f\xa0"
 
@@ -60,14 +60,14 @@ def test_only_a_fixed_line_is_typed_and_the_hook_supplies_the_text_once(text):
         files, keys = Files(Path(home), "l-1"), Keys()
         make_files(files)
         hooks.install(files, None, interactive=True)
-        sent = envelope.wrap(HANDOFF, text, {"from": "owner"})
-        asyncio.run(Paste(files, keys, Path(home)).offer(HANDOFF, sent))
+        sent = envelope.wrap(INPUT_ID, text, {"from": "owner"})
+        asyncio.run(Paste(files, keys, Path(home)).offer(INPUT_ID, sent))
         line, enter = keys.typed
-        assert (line, enter) == (f"[threadline-{HANDOFF}] See the attached message.", "Enter")
+        assert (line, enter) == (f"[threadline-{INPUT_ID}] See the attached message.", "Enter")
         assert submit(files, f"A person types {text}", turn="b") == {}
         assert submit(files, line)["hookSpecificOutput"]["additionalContext"].endswith(sent)
         assert submit(files, line)["decision"] == "block"
-        assert re.findall(r"\S+$", files.spool.read_text(), re.M) == ["-", HANDOFF, "blocked"]
+        assert re.findall(r"\S+$", files.spool.read_text(), re.M) == ["-", INPUT_ID, "blocked"]
 
 
 @given(st.text(st.characters(categories=["L", "N", "P", "S"]), min_size=1))

@@ -87,7 +87,7 @@ def test_an_endpoint_is_followed_only_in_a_trusted_folder(tmp_path, project, nam
     write(project / ".claude" / name, {"env": env})
     assert carried(settings_of(project, tmp_path, trusted=[project])).values["env"].keys() == {*env}
     stranger = settings_of(project, tmp_path, trusted=[tmp_path])  # Trust stops at a repository.
-    for use in (carried, lambda settings: carryover.for_chore(settings, {})):
+    for use in (carried, lambda settings: carryover.for_task(settings, {})):
         with pytest.raises(UsageError, match=next(iter(env))):
             use(stranger)
 

@@ -15,7 +15,7 @@ from threadline.core.session_events import Event, PendingWork
 from threadline.core.turn import BATCH_CAPACITY
 from threadline.core.work import Launch, ResumeEntry, WorkState
 
-_LONGEST_SPOOL = 8 * 1024 * 1024  # Only a new process starts a new one.
+_MAX_SPOOL_BYTES = 8 * 1024 * 1024  # Only a new process starts a new one.
 
 
 @dataclass(frozen=True)
@@ -206,7 +206,7 @@ class Session(ABC):
 
     def outdated(self, entry: ResumeEntry) -> bool:
         """Whether it needs a new process, as when another has added to the session meanwhile."""
-        return self.cursor.offset > _LONGEST_SPOOL
+        return self.cursor.offset > _MAX_SPOOL_BYTES
 
 
 @dataclass(frozen=True)

@@ -25,16 +25,16 @@ from threadline.system import process_table, scratch
 TIMEOUT = 20
 _EXIT_TIMEOUT = 2
 _POLL_INTERVAL = 0.01
-_LONGEST_OUTPUT = 8_000_000
+_MAX_OUTPUT_BYTES = 8_000_000
 # An agent's own executable is hundreds of megabytes. A compiled wrapper of the same name is tiny.
-_SMALLEST_AGENT = 20_000_000
+_MIN_AGENT_BYTES = 20_000_000
 
 
 def is_agent_executable(program: str, name: str) -> bool:
     """False for a wrapper or a version manager's shim, which may change what the agent sees."""
     path = os.path.realpath(program)
     named = re.fullmatch(rf"{name}(\.exe)?|\d+\.\d+\.\d+", os.path.basename(path))
-    return bool(named) and os.path.isfile(path) and os.path.getsize(path) > _SMALLEST_AGENT
+    return bool(named) and os.path.isfile(path) and os.path.getsize(path) > _MIN_AGENT_BYTES
 
 
 class Probe:
@@ -144,4 +144,4 @@ def started(argv: list[str], env: dict[str, str], folder: str | None, code: str)
 
 def _contents(file: IO[bytes]) -> bytes:
     size = os.fstat(file.fileno()).st_size
-    return os.pread(file.fileno(), _LONGEST_OUTPUT, max(size - _LONGEST_OUTPUT, 0))
+    return os.pread(file.fileno(), _MAX_OUTPUT_BYTES, max(size - _MAX_OUTPUT_BYTES, 0))

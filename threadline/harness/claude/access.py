@@ -15,7 +15,7 @@ from threadline.harness.claude.rules import Rule
 from threadline.harness.claude.settings import Settings, permissions
 
 # These would take the session, or its input and output, out of the router's hands.
-_OURS = {
+_RESERVED = {
     *("-p", "--print", "--input-format", "--output-format", "--no-session-persistence"),
     *("-c", "--continue", "-r", "--resume", "--session-id", "--fork-session", "--bg"),
     *("--background", "--"),
@@ -32,7 +32,7 @@ _WIDENING = {
 }
 # A lowered profile keeps these for their restrictions and endpoint. Claude isn't given them.
 _SETTINGS_OPTIONS = {"--settings", "--setting-sources"}
-_OBEYED = (
+_PROTECTED = (
     *protected_paths.FILES,
     *protected_paths.FOLDERS,
     *(f"{name}/**" for name in protected_paths.FOLDERS),
@@ -41,7 +41,7 @@ _READING_TOOLS = ("Read", "Glob", "Grep")
 _EDITING_TOOLS = ("Edit", "Write")
 
 
-def _given(profile: Profile) -> set[str]:
+def _option_names(profile: Profile) -> set[str]:
     return {argument.partition("=")[0] for argument in profile.args}
 
 
@@ -52,9 +52,9 @@ def check_arguments(profile: Profile) -> None:
                 f"{one_line(words[0], 40)!r} isn't an option, so claude would take it as a prompt."
             )
             raise UsageError("bad_argument", f"{why} For an access level, write --access LEVEL.")
-    for flag in _given(profile) & _OURS:
+    for flag in _option_names(profile) & _RESERVED:
         raise UsageError("bad_argument", f"Threadline decides {flag} for itself. Leave it out.")
-    for flag in _given(profile) & _WIDENING if profile.access != "full" else ():
+    for flag in _option_names(profile) & _WIDENING if profile.access != "full" else ():
         raise UsageError(
             "bad_argument",
             f"{flag} could lift {profile.access} access. Leave it out, or use --access full.",
@@ -95,20 +95,22 @@ def _full(start: Start, settings: Settings) -> list[str]:
     args = profile.args
     # Unattended, the mode is always named, so that a settings file can't switch on bypass.
     if not profile.personal:
-        args = args if _given(profile) & _MODES else [*args, "--permission-mode", "acceptEdits"]
+        args = (
+            args if _option_names(profile) & _MODES else [*args, "--permission-mode", "acceptEdits"]
+        )
     elif not start.launch.interactive:
         mode = _unattended_mode(profile, entry, settings)
         args = [*arguments.without(args, _MODES), "--permission-mode", mode]
     elif entry.mode and not start.invocation.lasting:  # Reopened, as it was left.
         args = [*arguments.without(args, _MODES), "--permission-mode", entry.mode]
-    answered = _given(profile) & {"--permission-prompt-tool", "--permission-prompts"}
+    answered = _option_names(profile) & {"--permission-prompt-tool", "--permission-prompts"}
     return args if start.launch.interactive or answered else [*args, *_ASK]
 
 
 def _unattended_mode(profile: Profile, entry: ResumeEntry, settings: Settings) -> str:
     """The mode that the person left their session in, or else the one that it began in."""
     typed = arguments.last_value(profile.args, "--permission-mode")
-    typed = _BYPASS if "--dangerously-skip-permissions" in _given(profile) else typed
+    typed = _BYPASS if "--dangerously-skip-permissions" in _option_names(profile) else typed
     defaults = (permissions(one.values).get("defaultMode") for one in reversed(settings.layers))
     mode = str(entry.mode or typed or next(filter(None, defaults), "default"))
     if not entry.mode_sure and mode not in ("plan", "dontAsk"):
@@ -134,7 +136,7 @@ def _restricted(start: Start, settings: Settings, carried: Carryover) -> list[st
 
 
 def _own_rules(start: Start) -> list[Rule]:
-    deny = [Rule("Read", "**/.env*"), *(Rule("Edit", f"**/{pattern}") for pattern in _OBEYED)]
+    deny = [Rule("Read", "**/.env*"), *(Rule("Edit", f"**/{pattern}") for pattern in _PROTECTED)]
     # Attachments and worktrees lie in the home. --restricted keeps the session out of the rest.
     if start.attachments:
         deny.append(rules.for_path("Edit", start.attachments, "/**"))
@@ -148,7 +150,7 @@ def _instructions(profile: Profile, settings: Settings) -> list[str]:
     path = Path(profile.folder, "CLAUDE.md")
     target = Path(os.path.realpath(path))
     inside = os.path.isfile(target) and target.is_relative_to(profile.folder)
-    replaced = any(flag.startswith("--append-system-prompt") for flag in _given(profile))
+    replaced = any(flag.startswith("--append-system-prompt") for flag in _option_names(profile))
     if replaced or not inside or settings.excludes_instructions(path):
         return []
     secret = any(name.startswith(".env") for name in target.relative_to(profile.folder).parts)

@@ -52,7 +52,7 @@ def for_session(settings: Settings, profile: Profile, env: dict[str, str]) -> Ca
     """Raises a `UsageError` if the session must not start."""
     if profile.access == "full":
         return _for_full_access(settings, profile, env)
-    layers = settings.followed()
+    layers = settings.trusted_layers()
     values = _merged(settings.login(layers), _section("env", settings.direct_loopback(layers, env)))
     hooks = [*filter(isolation.can_match, settings.guard_hooks(layers))]
     values |= _section("hooks", _section("PreToolUse", hooks))
@@ -69,7 +69,7 @@ def _for_full_access(settings: Settings, profile: Profile, env: dict[str, str]) 
     """Claude loads its own files. It lacks those of a worktree's source, and of folders above."""
     if profile.personal and settings.folder == settings.source:
         return Carryover(values=_section("env", settings.direct_loopback(settings.layers, env)))
-    layers = settings.followed(at_full=True)
+    layers = settings.trusted_layers(at_full=True)
     login = settings.login(layers)
     values = {} if login == settings.login(settings.native_layers) else login
     values = _merged(values, _section("env", settings.direct_loopback(layers, env)))
@@ -82,7 +82,7 @@ def _for_full_access(settings: Settings, profile: Profile, env: dict[str, str]) 
 
 def for_task(settings: Settings, env: dict[str, str], *, restricted: bool = False) -> Carryover:
     """A task runs in an empty folder, but sends the project's text where a session would."""
-    layers = settings.followed()
+    layers = settings.trusted_layers()
     # The user's own helpers are isolated too, because a wrapper runs in the project's folder.
     passed_on = [one for one in layers if restricted or not one.from_user]
     values = settings.login(passed_on, elsewhere=True)

@@ -7,7 +7,7 @@ _ACCOUNT_KINDS = {
     *("authentication_failed", "billing_error", "oauth_org_not_allowed", "account_on_hold"),
     *("cloud_credential_error", "verification_required"),
 }
-_PASSING_KINDS = {"rate_limit", "server_error", "overloaded"}
+_TRANSIENT_KINDS = {"rate_limit", "server_error", "overloaded"}
 _REFUSAL_KINDS = {"invalid_request", "unknown"}
 
 # Claude files these under a kind that would blame the request.
@@ -21,7 +21,7 @@ def outcome_of(kind: str | None) -> Outcome:
     """By the error's kind alone, which is all that a hook or a retry notice gives."""
     if kind in _ACCOUNT_KINDS:
         return "login"
-    if kind in _PASSING_KINDS:
+    if kind in _TRANSIENT_KINDS:
         return "transient"
     return "refused" if kind in _REFUSAL_KINDS else "api_error"
 

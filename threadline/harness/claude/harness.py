@@ -29,7 +29,7 @@ from threadline.harness.claude import (
     hooks,
     install,
     model_tasks,
-    running,
+    status_files,
     transcripts,
 )
 from threadline.harness.claude.access import lowered
@@ -98,7 +98,7 @@ class Claude(Harness):
             argv += plugin
         if path := carryover.write(files.folder, carried, settings, profile):
             argv = [program, *arguments.without(argv[1:], {"--settings"}), "--settings", str(path)]
-        hooks.Aside(files).put(start.notes)
+        hooks.PendingNotes(files).put(start.notes)
         argv += [] if launch.interactive else STREAM
         if not start.invocation.picks:
             argv += ["--resume" if launch.resumes else "--session-id", entry.session_id]
@@ -148,10 +148,10 @@ class Claude(Harness):
     async def run_task_with_tools(
         self, task: ModelTask, toolbox: TaskTools
     ) -> tuple[bool, Cost | None]:
-        return await model_tasks.run_long(install.find(task.env.get("PATH")), task, toolbox)
+        return await model_tasks.run_with_tools(install.find(task.env.get("PATH")), task, toolbox)
 
     def rival(self, entry: ResumeEntry, ours: Launch | None) -> int | None:
-        return running.rival(entry, ours)
+        return status_files.rival(entry, ours)
 
     readable = staticmethod(model_tasks.readable)
 

@@ -25,25 +25,27 @@ from threadline.core.text import well_formed
 from threadline.core.work import Launch, ResumeEntry, WorkState
 from threadline.harness import rows
 from threadline.harness.base import Cursor, Files, Prompt, Session
-from threadline.harness.claude import hooks, running, transcripts
+from threadline.harness.claude import hooks, status_files, transcripts
+from threadline.harness.claude.background import BackgroundTasks
 from threadline.harness.claude.failures import failure_of, outcome_of
 from threadline.harness.claude.messages import add_to_answer
-from threadline.harness.claude.record import Record
-from threadline.harness.claude.tasks import Tasks
+from threadline.harness.claude.run_record import RunRecord
 from threadline.harness.claude.vocabulary import cost_of, suggested_rules, tool_detail, tool_used
 from threadline.harness.rows import Row
 from threadline.system.fifo import write_fifo
 
-SILENCE = 2.0  # Seconds that Claude is idle with no result, before the result counts as lost.
+LOST_OUTPUT_TIMEOUT = (
+    2.0  # Seconds that Claude is idle with no result, before the result counts as lost.
+)
 
 _UUID = "74687265-6164-4c69-ae65-"  # With an input, a whole UUID.
 _ANSWERED = (None, "completed", "stop_hook_prevented")
 
 
-class StreamCursor(Cursor):
+class HeadlessCursor(Cursor):
     running: bool = False
     tasks: int = 0  # Release 0.1.0 kept only their number.
-    background: Tasks = Field(default_factory=Tasks)
+    background: BackgroundTasks = Field(default_factory=BackgroundTasks)
     located: bool = False
     answer: Answer = Field(default_factory=Answer)
     torn: bool = False  # A line of this run was cut, as by a full disk, so others may be missing.
@@ -61,12 +63,12 @@ class StreamCursor(Cursor):
 
 
 class Headless(Session):
-    cursor: StreamCursor
+    cursor: HeadlessCursor
 
     def __init__(self, launch: Launch, files: Files, folder: str) -> None:
         super().__init__(launch, files)
         self._folder = folder
-        self.cursor = StreamCursor.model_validate(launch.cursor)
+        self.cursor = HeadlessCursor.model_validate(launch.cursor)
         # Release 0.1.0 kept none of a run's text, so the answer must come from the transcript.
         self.cursor.torn |= self.cursor.running and "answer" not in launch.cursor
         self.gated = (files.folder / "plugin").exists()
@@ -84,37 +86,37 @@ class Headless(Session):
         return self._read()
 
     async def _check_status(self) -> None:
-        spool, seen = self.files.spool.stat(), self.cursor
-        expected = seen.running or seen.background.report_due or self._input_id()
-        if not expected or time.time() - spool.st_mtime < SILENCE:
+        spool, cursor = self.files.spool.stat(), self.cursor
+        expected = cursor.running or cursor.background.report_due or self._input_id()
+        if not expected or time.time() - spool.st_mtime < LOST_OUTPUT_TIMEOUT:
             return
-        status = running.own_status(self._entry, self.launch)
-        if status is None or time.time() - status.changed_ms / 1000 < SILENCE:
+        status = status_files.own_status(self._entry, self.launch)
+        if status is None or time.time() - status.changed_ms / 1000 < LOST_OUTPUT_TIMEOUT:
             return
         asking = (reason := self._work.waiting_on) and reason.code == "approval"
         if status.status == "idle":
             self._idle_since = status.changed_ms / 1000
-        elif status.status == "waiting" and not asking and (seen.torn or self._spool_is_torn()):
+        elif status.status == "waiting" and not asking and (cursor.torn or self._spool_is_torn()):
             await self.interrupt()  # Its request for permission is lost, so it must ask again.
 
     def _read(self) -> list[Event]:
-        seen, events = self.cursor, self._locate()
-        lines = seen.new_lines(self.files.spool)
+        cursor, events = self.cursor, self._locate()
+        lines = cursor.new_lines(self.files.spool)
         for raw in lines:
             line = next(rows.parse([raw]), None)
-            seen.torn |= line is None and raw.startswith(b"{")  # A wrapper may print other text.
+            cursor.torn |= line is None and raw.startswith(b"{")  # A wrapper may print other text.
             events += self._translate(line) if line else ()
         if self._idle_since and not lines:
             events += self._recover(self._idle_since)
-        self.running, self.waiting_on = seen.running, seen.retrying
-        self.pending = seen.background.pending()
-        if seen.tasks and not seen.background.running:
+        self.running, self.waiting_on = cursor.running, cursor.retrying
+        self.pending = cursor.background.pending()
+        if cursor.tasks and not cursor.background.running:
             self.pending.append(PendingWork(description="a task"))
-        self.busy = seen.running or bool(self.pending)
+        self.busy = cursor.running or bool(self.pending)
         return events
 
     async def offer(self, prompt: Prompt) -> Reason | None:
-        # A new daemon writes it again; Claude ignores a UUID that it has seen.
+        # A new daemon writes it again; Claude ignores a UUID that it has cursor.
         if self._offered != prompt.id:
             self._offered, self._interrupted = prompt.id, False
             if self._adopted:  # After a long absence of the daemon, Claude has given its tools up.
@@ -164,9 +166,9 @@ class Headless(Session):
     def _input_id(self) -> str | None:
         return self._work.turn.active_id if self._work.turn else None
 
-    def _record(self, input_id: str | None) -> Record:
+    def _record(self, input_id: str | None) -> RunRecord:
         path = transcripts.find(self._entry)
-        return Record.read(str(path) if path else None, input_id)
+        return RunRecord.read(str(path) if path else None, input_id)
 
     def _spool_is_torn(self) -> bool:
         with self.files.spool.open("rb") as spool:
@@ -201,7 +203,7 @@ class Headless(Session):
 
     def _translate(self, line: Row) -> Iterator[Event]:
         add_to_answer(self.cursor.answer, line)
-        self.cursor.background.take(line)
+        self.cursor.background.apply(line)
         match line:
             case {"type": "command_lifecycle", "state": "started", "command_uuid": str(uuid)}:
                 if uuid.startswith(_UUID):
@@ -249,19 +251,19 @@ class Headless(Session):
                 self.cursor.end_run()
 
     def _ended(self, result: Row) -> Ended:
-        seen = self.cursor
+        cursor = self.cursor
         ours = [uuid for uuid in result.get("user_message_uuids", []) if uuid.startswith(_UUID)]
         input_id = ours[-1].removeprefix(_UUID) if ours else None
         outcome, text = self._outcome(result, input_id)
-        answer = seen.answer
-        whole = not seen.torn and answer.text.rstrip().endswith(text.strip())
+        answer = cursor.answer
+        whole = not cursor.torn and answer.text.rstrip().endswith(text.strip())
         if outcome == "answered" and not whole:
             recorded = self._record(input_id).answer
             answer = recorded if recorded.text else answer.then(Answer(latest=text))
         denied = [
             Denial(tool=call["tool_name"], detail=tool_detail(call.get("tool_input")))
             for call in result.get("permission_denials", [])
-            if call.get("tool_use_id") not in seen.asked  # The router knows more of those.
+            if call.get("tool_use_id") not in cursor.asked  # The router knows more of those.
         ]
         return Ended(
             input_id,
@@ -269,14 +271,14 @@ class Headless(Session):
             answer.text if outcome == "answered" else text,
             cost_of(result),
             denied,
-            forgotten=outcome == "blocked" and not seen.input_kept,
+            forgotten=outcome == "blocked" and not cursor.input_kept,
             answer=answer,
-            limit=seen.failure[1] if seen.failure and outcome == "usage_limit" else None,
+            limit=cursor.failure[1] if cursor.failure and outcome == "usage_limit" else None,
         )
 
     def _outcome(self, result: Row, input_id: str | None) -> tuple[Outcome, str]:
         """Claude reports many endings as a success, so its reason decides."""
-        seen, reason = self.cursor, result.get("terminal_reason")
+        cursor, reason = self.cursor, result.get("terminal_reason")
         errors = " ".join(map(str, result.get("errors", []))) if result.get("is_error") else ""
         text = well_formed(errors or result.get("result") or "")
         if str(reason).startswith("aborted"):
@@ -284,9 +286,9 @@ class Headless(Session):
         if str(result.get("subtype")).startswith("error_max"):
             return "agent_limit", text
         if result.get("is_error") or result.get("subtype") != "success":
-            return seen.failure[0] if seen.failure else "api_error", text
+            return cursor.failure[0] if cursor.failure else "api_error", text
         if input_id and result.get("num_turns") == 0:
-            return "blocked", seen.blocked or "it gave no reason"
+            return "blocked", cursor.blocked or "it gave no reason"
         if reason == "hook_stopped":  # Only the transcript names the hook.
             return "stopped_by_hook", self._record(input_id).cause or "A hook stopped the turn"
         if reason not in _ANSWERED:

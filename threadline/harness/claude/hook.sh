@@ -5,7 +5,7 @@ unset -f cat mv rm tail # Where sh is bash, the user's exported functions would 
 LC_ALL=C
 folder=$1 spool=$2
 input=$(cat)
-handoff=-
+input_id=-
 
 # The event gets a file of its own; only a short line, which can't interleave, is appended.
 report() {
@@ -25,12 +25,12 @@ case $input in
 *'"hook_event_name":"UserPromptSubmit"'*)
     case $input in *'"prompt":"<threadline-'* | \
         *'"prompt":"[threadline-'????????????'] See the attached message."'*)
-        handoff=$(printf %.12s "${input#*\"prompt\":\"?threadline-}")
+        input_id=$(printf %.12s "${input#*\"prompt\":\"?threadline-}")
     esac
-    case $handoff in *[!0-9a-f]*) handoff=- ;; esac
+    case $input_id in *[!0-9a-f]*) input_id=- ;; esac
     # A prompt that joins a running turn has that turn's id.
     turn=$(printf %.36s "${input#*\"prompt_id\":\"}")
-    if [ "$handoff" = - ]; then
+    if [ "$input_id" = - ]; then
         echo "$turn" >"$folder/theirs"
         if [ -f "$folder/aside" ] && mv "$folder/aside" "$folder/aside.$$" 2>/dev/null; then
             tail -n 1 "$folder/aside.$$" && mv "$folder/aside.$$" "$folder/aside.given"
@@ -44,10 +44,10 @@ case $input in
     ;;
 esac
 
-if [ "$handoff" != - ]; then
+if [ "$input_id" != - ]; then
     set -C
-    if [ -f "$folder/ticket.$handoff" ] && { true >"$folder/claim.$handoff"; } 2>/dev/null; then
-        [ ! -s "$folder/ticket.$handoff" ] || cat "$folder/ticket.$handoff"
+    if [ -f "$folder/ticket.$input_id" ] && { true >"$folder/claim.$input_id"; } 2>/dev/null; then
+        [ ! -s "$folder/ticket.$input_id" ] || cat "$folder/ticket.$input_id"
     else
         block "Threadline already delivered or withdrew this message."
     fi
@@ -59,5 +59,5 @@ if [ -n "$CLAUDE_CODE_MESSAGING_SOCKET" ] && [ ! -e "$folder/inbox.$CLAUDE_PID" 
         >"$folder/inbox.$CLAUDE_PID"
 fi
 
-report "$handoff"
+report "$input_id"
 exit 0

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 BLOCK = 2  # The exit status by which a hook blocks a tool.
-_LARGEST_COPY = 8_000_000
+_MAX_COPY_BYTES = 8_000_000
 _SYNTAX_ERROR = b")(\n"  # In a shell, make, Python, JavaScript, JSON and TOML alike.
 _SOMETHING_MISSING = re.compile(
     r"no such file|not found|ENOENT|no module named|can(not|'t) (find|open|locate)"
@@ -66,7 +66,7 @@ class Copy:
         for file in map(Path, self._plan["copied"]):
             if os.path.isdir(file.parent):
                 self.path(file.parent).mkdir(parents=True, exist_ok=True)
-            if os.path.isfile(file) and file.stat().st_size <= _LARGEST_COPY:
+            if os.path.isfile(file) and file.stat().st_size <= _MAX_COPY_BYTES:
                 text = self.translated(os.fsdecode(file.read_bytes()))
                 self.path(file).write_bytes(os.fsencode(text))
                 shutil.copymode(file, self.path(file))
@@ -113,7 +113,7 @@ class Copy:
             copy.parent.mkdir(parents=True, exist_ok=True)
             with real.open("rb") as file:
                 # A file such as .npmrc can name a command, and is read in spite of errors.
-                content = b"" if real.name.startswith(".") else file.read(_LARGEST_COPY)
+                content = b"" if real.name.startswith(".") else file.read(_MAX_COPY_BYTES)
             copy.write_bytes(_SYNTAX_ERROR + content)
 
     def _is_own(self, path: Path) -> bool:

@@ -48,7 +48,7 @@ def session_start(files: Files) -> Path:
     return files.folder / "session-start.json"
 
 
-class Aside:
+class PendingNotes:
     """Notes for the hook to attach to the next typed prompt. The first line holds their keys."""
 
     def __init__(self, files: Files) -> None:

@@ -11,8 +11,8 @@ from threadline.core import envelope
 from threadline.core.models import Reason
 from threadline.harness.base import Files
 from threadline.harness.claude import keybindings
+from threadline.harness.claude.hook_events import HookCursor
 from threadline.harness.claude.hooks import Ticket
-from threadline.harness.claude.prompts import Prompts
 from threadline.harness.claude.screen import input_box
 from threadline.tmux.panes import Keyboard
 
@@ -30,7 +30,7 @@ def _attachment(input_id: str, text: str) -> str:
     return f"{envelope.note(input_id, lead)}\n{text}"
 
 
-class _Tries:
+class _Backoff:
     """How often the present input has gone in unconfirmed. Each wait is longer than the last."""
 
     def __init__(self, first_wait: float = 5.0) -> None:
@@ -54,14 +54,14 @@ class Inbox:
     """Claude's own socket. It acknowledges nothing, and drops what comes too fast."""
 
     capacity = 256_000
-    LONGEST = 900_000  # Bytes in one line.
-    BURST, INTERVAL = 24, 2.1  # Under its loop guard: about 30 at once, then one every 2 s.
-    PATIENCE = 5.0
+    MAX_LINE_BYTES = 900_000  # Bytes in one line.
+    BURST, POST_INTERVAL = 24, 2.1  # Under its loop guard: about 30 at once, then one every 2 s.
+    POST_TIMEOUT = 5.0
 
-    def __init__(self, files: Files, address: Path, prompts: Prompts) -> None:
-        self._files, self._prompts = files, prompts
+    def __init__(self, files: Files, address: Path, cursor: HookCursor) -> None:
+        self._files, self._cursor = files, cursor
         self._token, _, self._socket = address.read_text().partition(" ")
-        self._posts = _Tries()
+        self._posts = _Backoff()
         self._unreachable = False
 
     @property
@@ -70,7 +70,7 @@ class Inbox:
         return self._unreachable or not os.path.exists(self._socket)
 
     async def obstacle(self) -> Reason | None:
-        if self._prompts.inbox_busy_until - time.time() > self.BURST * self.INTERVAL:
+        if self._cursor.inbox_busy_until - time.time() > self.BURST * self.POST_INTERVAL:
             why = "After a burst, Claude's inbox takes one message every 2 seconds."
             return Reason(code="pacing", message=why)
         return None
@@ -90,19 +90,19 @@ class Inbox:
 
     async def _post(self, input_id: str, text: str, copy: int) -> None:
         context = None
-        if len(json.dumps(text, ensure_ascii=False).encode()) > self.LONGEST:
+        if len(json.dumps(text, ensure_ascii=False).encode()) > self.MAX_LINE_BYTES:
             context = _attachment(input_id, text)
             text = envelope.note(input_id, "See the attached message.")
         text += f"\n(copy {copy})" if copy else ""  # It drops an exact repeat.
         Ticket(self._files, input_id).issue(context)
-        busy_until = max(self._prompts.inbox_busy_until, time.time()) + self.INTERVAL
-        self._prompts.inbox_busy_until = busy_until
+        busy_until = max(self._cursor.inbox_busy_until, time.time()) + self.POST_INTERVAL
+        self._cursor.inbox_busy_until = busy_until
         lines = [
             {"type": "auth", "token": self._token},
             {"type": "user", "message": {"role": "user", "content": text}},
         ]
         try:
-            async with asyncio.timeout(self.PATIENCE):
+            async with asyncio.timeout(self.POST_TIMEOUT):
                 _, writer = await asyncio.open_unix_connection(self._socket)
                 writer.writelines(f"{json.dumps(x, ensure_ascii=False)}\n".encode() for x in lines)
                 writer.close()
@@ -117,16 +117,20 @@ class Paste:
     """Types one fixed line. The hook attaches the message, so its text is never a keystroke."""
 
     capacity = 8_000
-    PATIENCE = 2.0
-    QUIET = 2.0
+    KEY_TIMEOUT = 2.0
+    TYPING_TIMEOUT = 2.0
     LINE = "[threadline-{}] See the attached message."
-    _OURS = re.compile(r"(?:\[threadline-[0-9a-f]{12}\]Seetheattachedmessage\.)*")
+    _OUR_LINES = re.compile(r"(?:\[threadline-[0-9a-f]{12}\]Seetheattachedmessage\.)*")
 
     def __init__(self, files: Files, keyboard: Keyboard, config_dir: Path) -> None:
         self._files, self._keyboard, self._config_dir = files, keyboard, config_dir
         self._entered: dict[str, float] = {}
         self._draft_at = 0.0
-        self._pastes, self._erasures, self._submits = _Tries(), _Tries(), _Tries(self.PATIENCE)
+        self._pastes, self._erasures, self._submits = (
+            _Backoff(),
+            _Backoff(),
+            _Backoff(self.KEY_TIMEOUT),
+        )
 
     async def obstacle(self) -> Reason | None:
         if not keybindings.keys_for(self._config_dir, keybindings.SUBMIT):
@@ -136,14 +140,14 @@ class Paste:
 
     def in_flight(self, input_id: str) -> bool:
         at = self._entered.get(input_id)
-        return at is not None and time.monotonic() - at < self.PATIENCE
+        return at is not None and time.monotonic() - at < self.KEY_TIMEOUT
 
     async def offer(self, input_id: str, text: str) -> Reason | None:
         Ticket(self._files, input_id).issue(_attachment(input_id, text))
         line = self.LINE.format(input_id)
         wanted = "".join(line.split())
         acted_on: str | None = None
-        deadline = time.monotonic() + self.PATIENCE
+        deadline = time.monotonic() + self.KEY_TIMEOUT
         # Each key follows a look at the screen. tmux has no event for a change there.
         while time.monotonic() < deadline:
             box = await self._box()
@@ -188,9 +192,9 @@ class Paste:
         box = input_box(view.lines)
         if view.obstacle or box is None:
             return view.obstacle or NO_BOX
-        if not self._OURS.fullmatch(box):
+        if not self._OUR_LINES.fullmatch(box):
             self._draft_at = time.time()
             return DRAFT
         # An empty box may be a pause between two keys, and the next would land in our line.
-        typing = time.time() - max(self._draft_at, view.key_at) < self.QUIET
+        typing = time.time() - max(self._draft_at, view.key_at) < self.TYPING_TIMEOUT
         return TYPING if typing and not box else box

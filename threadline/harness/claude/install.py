@@ -19,7 +19,7 @@ from threadline.system.environment import find_program, settings_folder
 OLDEST = "2.1.248"  # Before this, a message's slash commands and @ mentions can't be made inert.
 TESTED = "2.1.358"
 
-_ANSWER_LIFETIME = 10  # Seconds. The steps of one launch share an answer.
+_CACHE_INTERVAL = 10  # Seconds. The steps of one launch share an answer.
 _MANAGED_PLACES = (
     "/etc/claude-code",
     "/Library/Application Support/ClaudeCode",
@@ -88,7 +88,7 @@ def inspect(program: str, env: dict[str, str], folder: str | None) -> Installati
     places = [*_MANAGED_PLACES, str(plain.config_dir / "remote-settings.json")]
     if probe.is_agent_executable(program, "claude") and not any(map(os.path.exists, places)):
         return plain
-    period = int(time.monotonic() // _ANSWER_LIFETIME)
+    period = int(time.monotonic() // _CACHE_INTERVAL)
     return _inspect(program, frozenset(env.items()), folder, (period, _stamp(program)))
 
 

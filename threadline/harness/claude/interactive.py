@@ -13,19 +13,19 @@ from threadline.core.text import one_line, printable
 from threadline.core.work import Launch, ResumeEntry, WorkState
 from threadline.harness import rows
 from threadline.harness.base import Files, Prompt, Session
-from threadline.harness.claude import keybindings, running, transcripts
-from threadline.harness.claude.hooks import Aside, Ticket
+from threadline.harness.claude import keybindings, status_files, transcripts
+from threadline.harness.claude.hook_events import HookCursor
+from threadline.harness.claude.hooks import PendingNotes, Ticket
 from threadline.harness.claude.input_channels import Inbox, Paste
-from threadline.harness.claude.prompts import Prompts
 from threadline.harness.claude.screen import input_box
 from threadline.system.process import is_suspended, parent_of
 from threadline.tmux.panes import Keyboard
 
-SILENCE = 2.0  # Idle for so long, a turn is over, though the transcript shows no end.
-DOUBT = 60.0  # The same, where the transcript or the status may only be late.
-LULL = 0.3  # Claude is idle for an instant between two prompts that a person has queued.
-STARTUP = 1.0  # Only after this is a screen with no SessionStart worth a look.
-POLL = 0.25
+IDLE_TIMEOUT = 2.0  # Idle for so long, a turn is over, though the transcript shows no end.
+LATE_TIMEOUT = 60.0  # The same, where the transcript or the status may only be late.
+QUEUE_TIMEOUT = 0.3  # Claude is idle for an instant between two prompts that a person has queued.
+STARTUP_TIMEOUT = 1.0  # Only after this is a screen with no SessionStart worth a look.
+POLL_INTERVAL = 0.25
 
 _HOOK_LINE = re.compile(rb"(\d+) (hook\.\d+\+*) ([0-9a-f]{12}|-|blocked)")
 _LIMIT_DIALOG = "Stop and wait for limit to reset"
@@ -37,7 +37,7 @@ HELD = Reason(
 
 
 class Interactive(Session):
-    cursor: Prompts
+    cursor: HookCursor
     gated = True
 
     def __init__(
@@ -45,19 +45,19 @@ class Interactive(Session):
     ) -> None:
         super().__init__(launch, files)
         assert launch.pane and launch.process
-        self.cursor = Prompts.model_validate(launch.cursor)
+        self.cursor = HookCursor.model_validate(launch.cursor)
         self._process = launch.process
         self._keyboard = Keyboard(launch.pane, launch.process)
         self._expected_config_dir = config_dir
         self._inbox_setting = inbox_setting
         self._unconfirmed: str | None = None
-        self._aside = Aside(files)
-        self._door: Inbox | Paste | None = None
-        self._status: running.Status | None = None
+        self._notes = PendingNotes(files)
+        self._channel: Inbox | Paste | None = None
+        self._status: status_files.Status | None = None
         self._idle_since: float | None = None
         self._escaped_at: float | None = None
         self._dismissed_at: float | None = None
-        self._spent: list[Path] = []
+        self._read_files: list[Path] = []
         self._review: tuple[str, float] | None = None  # A held input, and when last asked about.
 
     @property
@@ -71,13 +71,13 @@ class Interactive(Session):
         return self._read(alive=alive)
 
     async def _check_screen(self, work: WorkState) -> None:
-        turn, seen = work.turn, self.cursor
+        turn, cursor = work.turn, self.cursor
         self._unconfirmed = turn.active_id if turn and not turn.confirmed else None
         # An Escape before any output leaves no trace but our line, back in the input box.
-        if seen.input_id and self._idle_since and not (seen.stopped or self._status_is_stale()):
+        if cursor.input_id and self._idle_since and not (cursor.stopped or self._status_is_stale()):
             with suppress(ThreadlineError):
                 box = input_box((await self._keyboard.look()).lines)
-                seen.escaped = seen.escaped or seen.input_id in (box or "")
+                cursor.escaped = cursor.escaped or cursor.input_id in (box or "")
 
     def watched(self) -> list[Path]:
         files = [self.files.spool, self._status_file()]
@@ -87,7 +87,7 @@ class Interactive(Session):
     def _read(self, *, alive: bool) -> list[Event]:
         self.recheck = None
         # Status first: once it says idle, the turn's Stop hook is already in the spool.
-        self._status = status = running.read_status(self._status_file())
+        self._status = status = status_files.read_status(self._status_file())
         self.occupied = bool(status and status.occupied)
         # The same order: the transcript gets a prompt only after its hook has run.
         unreported = self._taken_but_unconfirmed()
@@ -98,7 +98,7 @@ class Interactive(Session):
             and not (events or self.cursor.input_id or self.recheck)
         ):
             events += self.cursor.adopt(self._unconfirmed, unreported[0].get("promptId"))
-        events += [NotesDelivered(keys)] if (keys := self._aside.given()) else []
+        events += [NotesDelivered(keys)] if (keys := self._notes.given()) else []
         self.cursor.parent = self.cursor.parent or parent_of(self._process)
         events += self._end_if_over(alive=alive, had_events=bool(events))
         self.pending = list(self.cursor.background.values())
@@ -108,17 +108,17 @@ class Interactive(Session):
         if not alive and self.cursor.transcript:
             noted = self.cursor.ended and transcripts.last_mode(Path(self.cursor.transcript))
             events.append(Mode(noted or self.cursor.mode, sure=self.cursor.ended))
-        self.waiting_on = self._held_up()
-        return events + self._reviewed()
+        self.waiting_on = self._blocked_by()
+        return events + self._declined()
 
     async def obstacle(self) -> Reason | None:
-        self.recheck = POLL
+        self.recheck = POLL_INTERVAL
         try:
             if self.cursor.pid is None:
                 return await self._not_started()
             if limit_dialog := await self._close_limit_dialog():
                 return limit_dialog
-            return self._in_use() or await self._open_door().obstacle()
+            return self._in_use() or await self._choose_channel().obstacle()
         except ThreadlineError as error:
             return Reason(code=error.code, message=error.message)
 
@@ -126,8 +126,8 @@ class Interactive(Session):
         return await self._offer(prompt.id, prompt.text)
 
     async def _offer(self, input_id: str, text: str) -> Reason | None:
-        self.recheck = POLL
-        door = self._open_door()
+        self.recheck = POLL_INTERVAL
+        channel = self._choose_channel()
         if Ticket(self.files, input_id).claimed:
             return None
         if self.cursor.transcript and transcripts.held(Path(self.cursor.transcript), input_id):
@@ -135,11 +135,13 @@ class Interactive(Session):
                 return HELD
             self._review = input_id, time.monotonic()
             return Reason(code="dialog", message="Claude asks whether to let this message in.")
-        if door.in_flight(input_id):
+        if channel.in_flight(input_id):
             return None
         try:
-            reason = self._in_use() or await door.offer(input_id, text)
-            return (self._refusal() or reason) if reason and reason.code == "inbox" else reason
+            reason = self._in_use() or await channel.offer(input_id, text)
+            return (
+                (self._inbox_refusal() or reason) if reason and reason.code == "inbox" else reason
+            )
         except ThreadlineError as error:
             return Reason(code=error.code, message=error.message)
 
@@ -152,15 +154,15 @@ class Interactive(Session):
         return False
 
     def set_aside(self, notes: dict[str, str]) -> None:
-        self._aside.put(notes)
+        self._notes.put(notes)
 
     def withdraw(self, input_id: str) -> bool:
         return Ticket(self.files, input_id).withdraw()
 
     async def interrupt(self) -> None:
-        self.recheck = POLL
+        self.recheck = POLL_INTERVAL
         # On an idle screen or in a dialog, Escape means something else.
-        due = not self._escaped_at or time.monotonic() - self._escaped_at > SILENCE
+        due = not self._escaped_at or time.monotonic() - self._escaped_at > IDLE_TIMEOUT
         working = self._status and self._status.status == "busy" and not self.cursor.stopped
         keys = keybindings.keys_for(self._config_dir, keybindings.CANCEL)
         if due and working and keys and not self.waiting_on:
@@ -178,7 +180,7 @@ class Interactive(Session):
         view = await self._keyboard.look()
         if _LIMIT_DIALOG not in printable(" ".join(view.lines)):
             return None
-        due = not self._dismissed_at or time.monotonic() - self._dismissed_at > SILENCE
+        due = not self._dismissed_at or time.monotonic() - self._dismissed_at > IDLE_TIMEOUT
         if due and not (view.obstacle or view.key_at):
             self._dismissed_at = time.monotonic()
             await self._keyboard.press("Escape")
@@ -191,43 +193,47 @@ class Interactive(Session):
         return transcripts.since(Path(self.cursor.transcript), input_id)
 
     def _end_if_over(self, *, alive: bool, had_events: bool) -> list[Event]:
-        seen, status = self.cursor, self._status
+        cursor, status = self.cursor, self._status
         if not alive:
-            return [*seen.conclude()] if seen.stopped or seen.record().over else []
+            return [*cursor.end_our_turn()] if cursor.stopped or cursor.record().over else []
         # Background tasks or a dialog can keep Claude occupied after the turn.
-        idle = (status and not status.occupied) or seen.failure or (seen.stopped and seen.tasks)
-        if not ((seen.input_id or seen.their_tools or seen.follows_up) and idle):
+        idle = (
+            (status and not status.occupied) or cursor.failure or (cursor.stopped and cursor.tasks)
+        )
+        if not ((cursor.input_id or cursor.their_tools or cursor.follows_up) and idle):
             self._idle_since = None
-            return [*seen.conclude()] if self._ended_unreported() else []
+            return [*cursor.end_our_turn()] if self._ended_unreported() else []
         if self._idle_since is None or had_events:
             self._idle_since = time.monotonic()
-        self.recheck = POLL
+        self.recheck = POLL_INTERVAL
         if not self._is_over(time.monotonic() - self._idle_since):
             return []
-        return [*seen.conclude()] if seen.input_id else [*seen.end_theirs()]
+        return [*cursor.end_our_turn()] if cursor.input_id else [*cursor.end_other_turn()]
 
     def _ended_unreported(self) -> bool:
-        seen = self.cursor
-        if not (seen.input_id and seen.transcript):
+        cursor = self.cursor
+        if not (cursor.input_id and cursor.transcript):
             return False
-        return transcripts.is_at_a_turns_end(Path(seen.transcript)) and seen.record().over
+        return transcripts.is_at_a_turns_end(Path(cursor.transcript)) and cursor.record().over
 
     def _is_over(self, idle_for: float) -> bool:
-        seen = self.cursor
-        if not seen.stopped and self._dying():
-            return idle_for > DOUBT
-        record = seen.record()
-        if seen.is_recorded(record):
+        cursor = self.cursor
+        if not cursor.stopped and self._is_exiting():
+            return idle_for > LATE_TIMEOUT
+        record = cursor.record()
+        if cursor.is_recorded(record):
             return True
-        if record.outcome and not seen.stopped:  # Its hook's report may be late, or lost.
-            return idle_for > SILENCE
+        if record.outcome and not cursor.stopped:  # Its hook's report may be late, or lost.
+            return idle_for > IDLE_TIMEOUT
         # On a busy machine, the transcript, the hooks and the status file all come seconds late.
-        late = record.rows if seen.stopped else record.has_output or self._status_is_stale()
-        if late and self._status and self._status.occupied and not seen.failure:
-            return idle_for > DOUBT and record.outcome == "answered"  # A Stop hook may be at work.
-        return idle_for > (DOUBT if late else SILENCE)
+        late = record.rows if cursor.stopped else record.has_output or self._status_is_stale()
+        if late and self._status and self._status.occupied and not cursor.failure:
+            return (
+                idle_for > LATE_TIMEOUT and record.outcome == "answered"
+            )  # A Stop hook may be at work.
+        return idle_for > (LATE_TIMEOUT if late else IDLE_TIMEOUT)
 
-    def _dying(self) -> bool:
+    def _is_exiting(self) -> bool:
         """A Claude that has lost its terminal looks interrupted too, until it has exited."""
         parent = parent_of(self._process)
         return self.cursor.ended or parent != self.cursor.parent or parent == 1
@@ -238,69 +244,71 @@ class Interactive(Session):
         return bool(status and status.changed_ms / 1000 < submitted)
 
     def _status_file(self) -> Path:
-        return running.status_file(self._config_dir, self.cursor.pid or self._process.pid)
+        return status_files.status_file(self._config_dir, self.cursor.pid or self._process.pid)
 
     def _read_hooks(self, *, alive: bool) -> list[Event]:
-        while self._spent:  # The cursor that passed these has been stored by now.
-            self._spent.pop().unlink(missing_ok=True)
-        seen = self.cursor
+        while self._read_files:  # The cursor that passed these has been stored by now.
+            self._read_files.pop().unlink(missing_ok=True)
+        cursor = self.cursor
         events: list[Event] = []
-        lines = seen.new_lines(self.files.spool)
+        lines = cursor.new_lines(self.files.spool)
         for index, line in enumerate(lines):
             if not (found := _HOOK_LINE.fullmatch(line)):  # A full disk has torn it.
                 continue
             pid, name, input_id = (part.decode() for part in found.groups())
             path = self.files.folder / name
-            seen.pid = seen.pid or int(pid)
+            cursor.pid = cursor.pid or int(pid)
             # Not a claude that this one started.
-            hook = next(rows.parse([path.read_bytes()]), {}) if int(pid) == seen.pid else {}
+            hook = next(rows.parse([path.read_bytes()]), {}) if int(pid) == cursor.pid else {}
             if input_id == "blocked" and hook:
-                seen.pass_over(hook)
+                cursor.note_blocked(hook)
             elif hook and alive and self._transcript_lags(hook, path):
-                seen.offset -= sum(len(unread) + 1 for unread in lines[index:])
-                self.recheck = POLL
+                cursor.offset -= sum(len(unread) + 1 for unread in lines[index:])
+                self.recheck = POLL_INTERVAL
                 break
             elif hook:
-                events += seen.apply(hook, None if input_id == "-" else input_id)
-            self._spent.append(path)
+                events += cursor.apply(hook, None if input_id == "-" else input_id)
+            self._read_files.append(path)
         return events
 
     def _transcript_lags(self, hook: rows.Row, path: Path) -> bool:
         """Whether the hook would end a turn of ours before the transcript has all of it."""
-        seen = self.cursor
-        if not 0 <= time.time() - path.stat().st_mtime < 2 * SILENCE:
+        cursor = self.cursor
+        if not 0 <= time.time() - path.stat().st_mtime < 2 * IDLE_TIMEOUT:
             return False
-        if seen.follows_up and hook.get("hook_event_name") == "Stop":
-            return seen.follow_up_answer(hook) is None
-        return seen.is_ended_by(hook) and not seen.is_recorded(seen.record())
+        if cursor.follows_up and hook.get("hook_event_name") == "Stop":
+            return cursor.follow_up_answer(hook) is None
+        return cursor.is_ended_by(hook) and not cursor.is_recorded(cursor.record())
 
-    def _reviewed(self) -> list[Event]:
+    def _declined(self) -> list[Event]:
         """The dialog about a held message has closed, and the message hasn't come in."""
         input_id, asked_at = self._review or ("", 0)
         if not input_id or (self._status and self._status.occupied):
             return []
-        if time.monotonic() - asked_at < SILENCE:
+        if time.monotonic() - asked_at < IDLE_TIMEOUT:
             return []
         self._review = None
         return [] if Ticket(self.files, input_id).claimed else [Declined(input_id)]
 
-    def _open_door(self) -> Inbox | Paste:
+    def _choose_channel(self) -> Inbox | Paste:
         address = self.files.folder / f"inbox.{self.cursor.pid}"
-        if self._door is None and address.exists():
-            self._door = Inbox(self.files, address, self.cursor)
-        gone = isinstance(self._door, Inbox) and self._door.is_gone
-        if self._door is None or (gone and not self._refusal()):  # A paste mustn't get round that.
-            self._door = Paste(self.files, self._keyboard, self._config_dir)
-        self.capacity = self._door.capacity
-        return self._door
+        if self._channel is None and address.exists():
+            self._channel = Inbox(self.files, address, self.cursor)
+        gone = isinstance(self._channel, Inbox) and self._channel.is_gone
+        if self._channel is None or (
+            gone and not self._inbox_refusal()
+        ):  # A paste mustn't get round that.
+            self._channel = Paste(self.files, self._keyboard, self._config_dir)
+        self.capacity = self._channel.capacity
+        return self._channel
 
-    def _refusal(self) -> Reason | None:
+    def _inbox_refusal(self) -> Reason | None:
         if (setting := self._inbox_setting()) not in ("hold", "refuse"):
             return None
         why = f'Claude\'s crossSessionInbound setting is "{setting}". Set it to "accept".'
         return Reason(code="inbox", message=why)
 
-    def _held_up(self) -> Reason | None:
+    def _blocked_by(self) -> Reason | None:
         if is_suspended(self._process):
             return Reason(code="suspended", message="The session is suspended. Run fg in its pane.")
         if self._status and self._status.status == "waiting":
@@ -314,25 +322,27 @@ class Interactive(Session):
             return self.waiting_on
         if status is None:
             return Reason(code="starting", message="Claude hasn't said that it is ready.")
-        lull = self.cursor.foreign and 0 <= time.time() - status.changed_ms / 1000 < LULL
-        if (status.occupied and not self.cursor.resting) or lull:
+        between_prompts = (
+            self.cursor.foreign and 0 <= time.time() - status.changed_ms / 1000 < QUEUE_TIMEOUT
+        )
+        if (status.occupied and not self.cursor.resting) or between_prompts:
             return Reason(code="busy", message="The session is in a turn that we didn't start.")
         return None
 
     async def _not_started(self) -> Reason:
         age = time.time() - self.launch.at
-        if age > STARTUP:
+        if age > STARTUP_TIMEOUT:
             lines = (await self._keyboard.look()).lines
             screen = printable(" ".join(lines)).lower()
             if input_box(lines) is not None:
-                if age > 10 * STARTUP:
+                if age > 10 * STARTUP_TIMEOUT:
                     why = "Claude isn't running Threadline's hooks. Is disableAllHooks set?"
                     return Reason(code="no_hooks", message=why)
             elif "trust this folder" in screen:
                 return Reason(code="trust", message="Claude is asking whether to trust the folder.")
             elif "enter to" in screen:
                 return Reason(code="dialog", message="Claude is asking something before it starts.")
-            elif screen.strip() and age > 10 * STARTUP:
+            elif screen.strip() and age > 10 * STARTUP_TIMEOUT:
                 last = [line for line in map(printable, lines) if line.strip()][-1]
                 why = f"Claude hasn't started. Its screen ends with {one_line(last, 100)!r}."
                 return Reason(code="dialog", message=why)

@@ -26,8 +26,8 @@ _RUNNER = resources.files(__package__).joinpath("hook_runner.py").read_bytes()
 _PYTHON = os.path.realpath(sys.executable)
 
 _SCRIPT_SUFFIXES = (".sh", ".bash", ".zsh", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl")
-_LARGEST_SCRIPT = 1_000_000
-_MOST_NAMES = 2000  # Each becomes an argument of Claude's.
+_MAX_SCRIPT_BYTES = 1_000_000
+_MAX_NAMES = 2000  # Each becomes an argument of Claude's.
 _SHELL_TOOLS = re.compile(r"(Bash|PowerShell)(\|(Bash|PowerShell))*")
 
 
@@ -140,7 +140,7 @@ def _named_files(line: str, roots: list[Path], home: Path) -> dict[Path, str]:
             if path not in found and not os.path.isdir(path):
                 found[path] = _script_text(path, in_project=any(map(path.is_relative_to, roots)))
                 unread.append((found[path], [*roots, path.parent]))
-        if len(found) > _MOST_NAMES:
+        if len(found) > _MAX_NAMES:
             raise UsageError(
                 "unsafe_hook",
                 f"The hook or login helper {one_line(line.strip(), 80)!r} names too many files to "
@@ -176,7 +176,7 @@ def _script_text(path: Path, *, in_project: bool) -> str:
                 start = file.peek(2)
                 plain = in_project and "." not in path.name and b"\0" not in start
                 if plain or path.suffix in _SCRIPT_SUFFIXES or start.startswith(b"#!"):
-                    return os.fsdecode(file.read(_LARGEST_SCRIPT))
+                    return os.fsdecode(file.read(_MAX_SCRIPT_BYTES))
     return ""
 
 

@@ -111,7 +111,9 @@ async def run(program: str, task: ModelTask) -> tuple[str | None, Cost | None]:
         return _outcome(output.read_bytes())
 
 
-async def run_long(program: str, task: ModelTask, toolbox: TaskTools) -> tuple[bool, Cost | None]:
+async def run_with_tools(
+    program: str, task: ModelTask, toolbox: TaskTools
+) -> tuple[bool, Cost | None]:
     """It reads and writes files, so that it doesn't notice the daemon come and go."""
     source, output, mark = toolbox.files / "input", toolbox.files / "output", toolbox.files.name
     child = None

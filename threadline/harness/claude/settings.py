@@ -50,7 +50,7 @@ _ENDPOINT_VARIABLE = re.compile(
     r"|AWS_ENDPOINT_URL_BEDROCK\w*"
 )
 _PROXY_VARIABLE = re.compile(r"(https?|all|no)_proxy", re.IGNORECASE)
-_LARGEST_FILE = 64_000_000
+_MAX_FILE_BYTES = 64_000_000
 
 
 class _Hook(BaseModel, strict=True):
@@ -105,7 +105,7 @@ def read(path: Path, *, mentioning: bytes = b"") -> Json:
         if not path.is_file():  # A pipe would block.
             return {}
         with path.open("rb") as file:
-            data = file.read(_LARGEST_FILE)
+            data = file.read(_MAX_FILE_BYTES)
         if mentioning not in data.lower():
             return {}
         return _table(json.loads(data.decode(json.detect_encoding(data), errors="replace")))
@@ -223,7 +223,7 @@ class Settings:
             _table(projects.get(name)).get("hasTrustDialogAccepted") is True for name in spellings
         )
 
-    def followed(self, *, at_full: bool = False) -> list[Layer]:
+    def trusted_layers(self, *, at_full: bool = False) -> list[Layer]:
         """The layers whose login and hooks count. Raises if that would change the endpoint."""
         layers = [layer for layer in self.layers if layer.values]
         certain = [one for one in layers if not one.from_project or (at_full and one.native)]

@@ -16,11 +16,11 @@ from threadline.harness.rows import first_text
 STREAM = ["-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"]
 WRITING_TOOLS = "^(?!(Read|Glob|Grep|WebFetch|WebSearch|ToolSearch|mcp__threadline__.*)$)"
 
-_TELLING = ("command", "file_path", "pattern", "url", "query", "description", "to", "path")
+_DETAIL_KEYS = ("command", "file_path", "pattern", "url", "query", "description", "to", "path")
 
 
 def tool_detail(arguments: Any) -> str:
-    return one_line(first_text(arguments, _TELLING), 200)
+    return one_line(first_text(arguments, _DETAIL_KEYS), 200)
 
 
 def our_tools(folder: Path, url: str, token: str) -> list[str]:
@@ -88,7 +88,7 @@ def tokens_of(rows: list[dict[str, Any]]) -> Cost:
 
 def tool_used(name: str, arguments: Any, *, private: bool = False) -> ToolUsed:
     writes = bool(re.search(WRITING_TOOLS, name))
-    return ToolUsed(name, first_text(arguments, _TELLING), writes, _edit(arguments), private)
+    return ToolUsed(name, first_text(arguments, _DETAIL_KEYS), writes, _edit(arguments), private)
 
 
 def _edit(arguments: Any) -> FileChange | None:

@@ -11,8 +11,8 @@ from threadline.core.models import Profile
 from threadline.core.text import one_line
 from threadline.core.work import Launch
 from threadline.harness.base import Start
-from threadline.harness.codex.fence import Fence
 from threadline.harness.codex.limits import Limits
+from threadline.harness.codex.path_policy import PathPolicy
 from threadline.harness.rows import Row
 
 _OPTIONS = ("-c", "--config", "--enable", "--disable")
@@ -32,7 +32,7 @@ _OUR_SERVER = {
 }
 
 
-class Theirs(BaseModel):
+class OwnerConfig(BaseModel):
     """What we need of the owner's settings, as Codex has put them together. No secrets."""
 
     servers: list[str]
@@ -42,7 +42,7 @@ class Theirs(BaseModel):
     sandbox: dict[str, str]
 
     @classmethod
-    def of(cls, result: Row) -> "Theirs":
+    def of(cls, result: Row) -> "OwnerConfig":
         config, origins = result["config"], result["origins"]
         typed = {key for key, one in origins.items() if one["name"]["type"] == "sessionFlags"}
         permissions = config.get("default_permissions") or ":"
@@ -77,12 +77,12 @@ def check_arguments(profile: Profile) -> None:
             raise UsageError("bad_argument", f"{why} {remedy}")
 
 
-def fence(start: Start, limits: Limits) -> Fence:
+def path_policy(start: Start, limits: Limits) -> PathPolicy:
     assert start.entry.config_dir
     folder, home = Path(start.profile.folder).resolve(), start.files.home.resolve()
     codex_home = Path(start.entry.config_dir)
     hidden = [] if folder.parent.is_relative_to(home / "worktrees") else [home]
-    return Fence(
+    return PathPolicy(
         folder=folder,
         attachments=start.attachments and start.attachments.resolve(),
         hidden=[*hidden, codex_home] if codex_home.is_relative_to(folder) else hidden,
@@ -91,7 +91,9 @@ def fence(start: Start, limits: Limits) -> Fence:
     )
 
 
-def settings(profile: Profile, launch: Launch, theirs: Theirs, fence: Fence | None) -> Row:
+def settings(
+    profile: Profile, launch: Launch, owners: OwnerConfig, policy: PathPolicy | None
+) -> Row:
     """For a start and for each resume. They go in by a private pipe, and so does the token."""
     tools = {
         **_OUR_SERVER,
@@ -102,38 +104,38 @@ def settings(profile: Profile, launch: Launch, theirs: Theirs, fence: Fence | No
     # Given a folder for a new thread, Codex would write into the owner's settings that it is
     # trusted, and run what its .codex/ says. Without one, it takes the one that it runs in.
     common = {"cwd": profile.folder if launch.resumes else None, "model": profile.model}
-    if fence:
-        return common | _restricted(launch, theirs, fence, tools)
+    if policy:
+        return common | _restricted(launch, owners, policy, tools)
     config = {"mcp_servers.threadline": tools}
-    return {**common, **theirs.sandbox, "approvalPolicy": theirs.approval_policy, "config": config}
+    return {**common, **owners.sandbox, "approvalPolicy": owners.approval_policy, "config": config}
 
 
-def took_hold(launch: str, opened: Row) -> bool:
+def restrictions_applied(launch: str, opened: Row) -> bool:
     """An administrator's requirements could have overruled the restricted settings."""
     permissions = (opened.get("activePermissionProfile") or {}).get("id")
     asks = (opened.get("approvalPolicy"), opened.get("approvalsReviewer"))
     return permissions == launch and asks == ("untrusted", "user")
 
 
-def _restricted(launch: Launch, theirs: Theirs, fence: Fence, tools: Row) -> Row:
-    folder = fence.folder
-    narrowing = fence.limits.narrowing() if fence.limits else {}
-    roots = {".": "write" if fence.writable else "read", "**/.env*": "deny"}
+def _restricted(launch: Launch, owners: OwnerConfig, policy: PathPolicy, tools: Row) -> Row:
+    folder = policy.folder
+    narrowing = policy.limits.narrowing() if policy.limits else {}
+    roots = {".": "write" if policy.writable else "read", "**/.env*": "deny"}
     roots |= {path: access for path, access in narrowing.items() if access == "deny"}
     paths = {
         ":minimal": "read",  # What Codex's own helper needs to run.
         ":workspace_roots": roots,
-        **{str(one): "deny" for one in fence.hidden if one.is_relative_to(folder)},
-        **({str(fence.attachments): "read"} if fence.attachments else {}),
+        **{str(one): "deny" for one in policy.hidden if one.is_relative_to(folder)},
+        **({str(policy.attachments): "read"} if policy.attachments else {}),
     }
-    reader = ["-P", "-m", "threadline.harness.codex.reader", fence.model_dump_json()]
+    reader = ["-P", "-m", "threadline.harness.codex.reader", policy.model_dump_json()]
     config = {
         # Tables of one name are merged, so this has a name that no file can know.
         "permissions": {launch.id: {"filesystem": paths}},
         "projects": {str(one): {"trust_level": "untrusted"} for one in (folder, *folder.parents)},
-        "features": dict.fromkeys({*_FEATURES, *theirs.features} - _FOR_LOGIN, False),
+        "features": dict.fromkeys({*_FEATURES, *owners.features} - _FOR_LOGIN, False),
         "mcp_servers": {
-            **{name: {"enabled": False} for name in theirs.servers},
+            **{name: {"enabled": False} for name in owners.servers},
             "threadline": tools,
             "threadline_files": {**_OUR_SERVER, "command": sys.executable, "args": reader},
         },
@@ -146,17 +148,17 @@ def _restricted(launch: Launch, theirs: Theirs, fence: Fence, tools: Row) -> Row
         "config": config,
         "permissions": launch.id,
         "runtimeWorkspaceRoots": [str(folder)],
-        # The sandbox can't keep a new file from a name, so each patch comes to the fence first.
+        # The sandbox can't keep a new file from a name, so each patch comes to the policy first.
         "approvalPolicy": "untrusted",
         "approvalsReviewer": "user",
-        "developerInstructions": _instructions(fence),
+        "developerInstructions": _instructions(policy),
     }
 
 
-def _instructions(fence: Fence) -> str:
+def _instructions(policy: PathPolicy) -> str:
     """Codex drops the AGENTS.md of a folder that it doesn't trust."""
     told = "You have no shell. Read files with the threadline_files tools."
-    if (path := fence.folder / "AGENTS.md").is_file() and fence.may_read(path):
+    if (path := policy.folder / "AGENTS.md").is_file() and policy.may_read(path):
         with path.open(errors="replace") as file:
             told += f"\n\n# AGENTS.md\n\n{file.read(32_768)}"
     return told

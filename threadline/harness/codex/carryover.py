@@ -8,7 +8,7 @@ from threadline.core.models import Profile
 from threadline.harness import checkouts
 from threadline.harness.base import Files, Start
 from threadline.harness.codex import install
-from threadline.harness.codex.access import Theirs
+from threadline.harness.codex.access import OwnerConfig
 from threadline.harness.codex.limits import REQUIREMENTS, Limits, read_toml
 from threadline.harness.rows import Row
 
@@ -49,7 +49,7 @@ class SourceConfig:
 
     def __init__(self, program: str, start: Start, env: dict[str, str]) -> None:
         result = install.read_config(program, start.profile.args, env, start.source)
-        self._config, self._sandbox = result["config"], Theirs.of(result).sandbox
+        self._config, self._sandbox = result["config"], OwnerConfig.of(result).sandbox
         home = Path(env.get("HOME") or Path.home())
         self.limits = Limits.of(self._config, self._sandbox, Path(start.source).resolve(), home)
 

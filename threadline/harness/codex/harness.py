@@ -7,8 +7,8 @@ from threadline.core.models import Access, Profile, exceeds
 from threadline.core.work import Launch, ResumeEntry, WorkState
 from threadline.harness.base import Capabilities, Check, Command, Files, Harness, Session, Start
 from threadline.harness.codex import access, carryover, install, rollouts
-from threadline.harness.codex.server import FENCE, AppServer
-from threadline.harness.codex.stream import UNRESUMABLE
+from threadline.harness.codex.cursor import UNRESUMABLE
+from threadline.harness.codex.server import POLICY_FILE, AppServer
 from threadline.harness.feed import Feed
 
 _IDENTITY = (
@@ -48,8 +48,8 @@ class Codex(Harness):
         install.check_loopback(Path(config_dir), env)
         carryover.record(start)
         if profile.access != "full":
-            fence = access.fence(start, carryover.SourceConfig(program, start, env).limits)
-            (start.files.folder / FENCE).write_text(fence.model_dump_json())
+            policy = access.path_policy(start, carryover.SourceConfig(program, start, env).limits)
+            (start.files.folder / POLICY_FILE).write_text(policy.model_dump_json())
             args = carryover.login_arguments(args)
         elif start.source != profile.folder:
             args = [*args, *carryover.SourceConfig(program, start, env).worktree_arguments()]

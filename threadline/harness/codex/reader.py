@@ -13,23 +13,23 @@ from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 
 from threadline.core.text import well_formed
-from threadline.harness.codex.fence import Fence
+from threadline.harness.codex.path_policy import PathPolicy
 from threadline.system.budget import within_budget
 
-_PAGE = 30_000  # Characters. Codex would cut the middle out of much more.
-_LINE = 2000
-_PATIENCE = 5  # Seconds of the processor.
+_MAX_PAGE = 30_000  # Characters. Codex would cut the middle out of much more.
+_MAX_LINE = 2000
+_SEARCH_TIMEOUT = 5  # Seconds of the processor.
 
 
 class Reader:
-    def __init__(self, fence: Fence) -> None:
-        self._fence = fence
+    def __init__(self, policy: PathPolicy) -> None:
+        self._policy = policy
 
     def read(self, path: str, first_line: int = 1) -> str:
         """Read a text file, with line numbers."""
         try:
             lines = islice(_lines(self._allowed(path)), max(first_line - 1, 0), None)
-            return _page(f"{number}\t{line[:_LINE]}" for number, line in lines)
+            return _page(f"{number}\t{line[:_MAX_LINE]}" for number, line in lines)
         except OSError as error:
             raise ToolError(error.strerror) from None
 
@@ -44,7 +44,7 @@ class Reader:
         except re.error as error:
             raise ToolError(str(error)) from None
         # The budget works on the main thread, which is where a coroutine runs.
-        if (page := within_budget(lambda: _page(matches), _PATIENCE)) is None:
+        if (page := within_budget(lambda: _page(matches), _SEARCH_TIMEOUT)) is None:
             raise ToolError("That takes too long. Narrow the search or the pattern.")
         return page
 
@@ -53,7 +53,7 @@ class Reader:
             with suppress(OSError, ToolError):
                 for number, line in _lines(file):
                     if pattern.search(line):
-                        yield f"{self._shown(file)}:{number}:{line[:_LINE]}"
+                        yield f"{self._shown(file)}:{number}:{line[:_MAX_LINE]}"
 
     def _files(self, path: str, name: str) -> Iterator[Path]:
         if not (top := self._allowed(path)).is_dir():
@@ -61,15 +61,15 @@ class Reader:
         for parent, folders, files in os.walk(top):
             folders[:] = sorted(set(folders) - {".git", "node_modules", ".venv"})
             found = (Path(parent, file) for file in sorted(files) if fnmatch(file, name))
-            yield from filter(self._fence.may_read, found)
+            yield from filter(self._policy.may_read, found)
 
     def _allowed(self, path: str) -> Path:
-        if not self._fence.may_read(path):
+        if not self._policy.may_read(path):
             raise ToolError("Your access doesn't reach that path.")
-        return self._fence.folder / path
+        return self._policy.folder / path
 
     def _shown(self, file: Path) -> str:
-        return str(file).removeprefix(f"{self._fence.folder}/")
+        return str(file).removeprefix(f"{self._policy.folder}/")
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
@@ -85,14 +85,14 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
 def _page(lines: Iterable[str]) -> str:
     text = ""
     for line in map(well_formed, lines):
-        if len(text) + len(line) > _PAGE:
+        if len(text) + len(line) > _MAX_PAGE:
             return f"{text}[There is more. Start at a later line, or narrow the search.]"
         text += f"{line}\n"
     return text or "[Nothing.]"
 
 
 if __name__ == "__main__":
-    reader, server = Reader(Fence.model_validate_json(sys.argv[1])), MCPServer("files")
+    reader, server = Reader(PathPolicy.model_validate_json(sys.argv[1])), MCPServer("files")
     for tool in (reader.read, reader.find, reader.grep):
         server.add_tool(tool, structured_output=False)
     server.run()

@@ -25,7 +25,7 @@ def ended_turn(rollout: Path, input_id: str) -> tuple[Run, Row] | None:
                 run = Run(id=event["turn_id"], input_id=input_id, confirmed=True)
             case {"type": "item_completed", "item": item} if run and event["turn_id"] == run.id:
                 parts = item["content"] if item["type"] == "AgentMessage" else []
-                run.take(item, "".join(part.get("text", "") for part in parts))
+                run.apply(item, "".join(part.get("text", "") for part in parts))
             case {"type": "task_complete"} if run and event["turn_id"] == run.id:
                 return run, {"status": "completed", "error": _error(event.get("error"))}
     return None

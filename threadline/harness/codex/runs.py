@@ -25,7 +25,7 @@ class Run(BaseModel):
     retrying: Reason | None = None
     denied: list[Denial] = []
 
-    def take(self, item: Row, text: str) -> None:
+    def apply(self, item: Row, text: str) -> None:
         """Takes a completed item. The rollout writes the same kinds with a capital."""
         kind, text = item["type"].lower(), well_formed(text)
         if kind not in _NOT_TOOLS:

@@ -13,50 +13,59 @@ from threadline.core.work import Launch, ResumeEntry, WorkState
 from threadline.harness import rows
 from threadline.harness.base import Files, Prompt, Session
 from threadline.harness.codex import access, recovery, rollouts, vocabulary
-from threadline.harness.codex.fence import Fence
+from threadline.harness.codex.cursor import ServerCursor
+from threadline.harness.codex.path_policy import PathPolicy
 from threadline.harness.codex.runs import Run
-from threadline.harness.codex.stream import Stream
 from threadline.harness.feed import Feed
 from threadline.system.process import reap_orphans, terminate
 
-FENCE = "fence.json"
-SILENCE = 2.0  # Seconds after the rollout ends a turn, before its report counts as lost.
-_SWEEPS = (0, 0.5, 2, 10)  # Seconds after an interrupt. No event reports a lost command.
+POLICY_FILE = "fence.json"
+LOST_OUTPUT_TIMEOUT = (
+    2.0  # Seconds after the rollout ends a turn, before its report counts as lost.
+)
+_CLEANUP_DELAYS = (0, 0.5, 2, 10)  # Seconds after an interrupt. No event reports a lost command.
 _SANDBOX = {"codex-linux-sandbox", "bwrap"}  # Each stage of its start can be the one that is lost.
 
-_UNWANTED = [
+_MUTED_NOTIFICATIONS = [
     *("item/agentMessage/delta", "item/plan/delta", "item/commandExecution/outputDelta"),
     *("item/reasoning/textDelta", "item/reasoning/summaryTextDelta", "turn/diff/updated"),
 ]
 
 
 class AppServer(Session):
-    cursor: Stream
+    cursor: ServerCursor
 
     def __init__(
         self, profile: Profile, session_id: str | None, launch: Launch, files: Files
     ) -> None:
         super().__init__(launch, files)
-        self.cursor = Stream.model_validate(launch.cursor)
+        self.cursor = ServerCursor.model_validate(launch.cursor)
         self._profile, self._session, self._feed = profile, session_id, Feed(files)
-        fence = files.folder / FENCE
-        self._fence = Fence.model_validate_json(fence.read_bytes()) if fence.exists() else None
-        self._swept: dict[str, str] = {}
-        self._sweeps: list[float] = []
+        policy = files.folder / POLICY_FILE
+        self._policy = (
+            PathPolicy.model_validate_json(policy.read_bytes()) if policy.exists() else None
+        )
+        self._cleaned: dict[str, str] = {}
+        self._cleanups: list[float] = []
 
     async def poll(self, entry: ResumeEntry, work: WorkState, *, alive: bool) -> list[Event]:
-        seen, unreported = self.cursor, await self._unreported(entry, work) if alive else None
-        lines = list(rows.parse(seen.new_lines(self.files.spool)))
-        events = [event for line in lines for event in seen.take(line, self.launch.id, self._fence)]
+        cursor, unreported = self.cursor, await self._unreported(entry, work) if alive else None
+        lines = list(rows.parse(cursor.new_lines(self.files.spool)))
+        events = [
+            event for line in lines for event in cursor.apply(line, self.launch.id, self._policy)
+        ]
         if unreported and not lines:
             run, turn = unreported
-            run.denied, seen.output_lost = seen.run.denied if seen.run else [], True
-            events += [Confirmed(run.input_id or ""), seen.end(run, turn)]
-        subagents = [thread for thread in seen.turns if thread != seen.thread]
+            run.denied, cursor.output_lost = cursor.run.denied if cursor.run else [], True
+            events += [Confirmed(run.input_id or ""), cursor.end(run, turn)]
+        subagents = [thread for thread in cursor.turns if thread != cursor.thread]
         self.pending = [PendingWork(description="a subagent") for _ in subagents]
-        self.running, self.waiting_on = bool(seen.run), seen.run.retrying if seen.run else None
-        self.busy = bool(seen.run or seen.turns or seen.commands)
-        self.started = bool(seen.thread or seen.failure)
+        self.running, self.waiting_on = (
+            bool(cursor.run),
+            cursor.run.retrying if cursor.run else None,
+        )
+        self.busy = bool(cursor.run or cursor.turns or cursor.commands)
+        self.started = bool(cursor.thread or cursor.failure)
         if alive:
             await self._respond()
         return events
@@ -64,9 +73,11 @@ class AppServer(Session):
     async def _unreported(self, entry: ResumeEntry, work: WorkState) -> tuple[Run, rows.Row] | None:
         """The turn's end from the rollout, if the output has gone quiet without reporting it."""
         input_id = work.turn and work.turn.active_id
-        if not input_id or time.time() - self.files.spool.stat().st_mtime < SILENCE:
+        if not input_id or time.time() - self.files.spool.stat().st_mtime < LOST_OUTPUT_TIMEOUT:
             return None
-        if (path := rollouts.find(entry)) and time.time() - path.stat().st_mtime > SILENCE:
+        if (
+            path := rollouts.find(entry)
+        ) and time.time() - path.stat().st_mtime > LOST_OUTPUT_TIMEOUT:
             return await asyncio.to_thread(recovery.ended_turn, path, input_id)
         return None
 
@@ -80,16 +91,16 @@ class AppServer(Session):
 
     async def start(self) -> None:
         """Opens the thread, so that a message is sent under Codex's own id for it."""
-        seen = self.cursor
+        cursor = self.cursor
         client = {"name": "threadline", "version": threadline.__version__}
-        wishes = {"experimentalApi": True, "optOutNotificationMethods": _UNWANTED}
+        wishes = {"experimentalApi": True, "optOutNotificationMethods": _MUTED_NOTIFICATIONS}
         await self._call("greet", "initialize", clientInfo=client, capabilities=wishes)
-        if seen.greeted:
+        if cursor.greeted:
             await self._feed.give("greeted", {"method": "initialized"})
-            folder = None if self._fence else self._profile.folder  # Whose settings count too.
+            folder = None if self._policy else self._profile.folder  # Whose settings count too.
             await self._call("config", "config/read", cwd=folder)
-        if seen.theirs:
-            settings = access.settings(self._profile, self.launch, seen.theirs, self._fence)
+        if cursor.config:
+            settings = access.settings(self._profile, self.launch, cursor.config, self._policy)
             if self.launch.resumes:
                 settings |= {"threadId": self._session, "excludeTurns": True}
             method = "thread/resume" if self.launch.resumes else "thread/start"
@@ -124,17 +135,20 @@ class AppServer(Session):
         for process in (pid for by, pid in self.cursor.commands.values() if by == turn):
             await self._call(f"{name}-{turn}-{process}", method, threadId=thread, processId=process)
 
-    async def _tidy_after_interrupts(self) -> None:
+    async def _clean_up_after_interrupts(self) -> None:
         """Codex tells late of a command that had only just started, or loses its sandbox."""
         interrupted, agent, now = self.cursor.interrupted, self.launch.process, time.monotonic()
-        if interrupted != self._swept:
-            self._swept, self._sweeps = dict(interrupted), [now + delay for delay in _SWEEPS]
-        if agent and self._sweeps and self._sweeps[0] <= now:
-            del self._sweeps[0]
+        if interrupted != self._cleaned:
+            self._cleaned, self._cleanups = (
+                dict(interrupted),
+                [now + delay for delay in _CLEANUP_DELAYS],
+            )
+        if agent and self._cleanups and self._cleanups[0] <= now:
+            del self._cleanups[0]
             for thread, turn in interrupted.items():
-                await self._end_commands(f"late{len(self._sweeps)}", thread, turn)
+                await self._end_commands(f"late{len(self._cleanups)}", thread, turn)
             await asyncio.to_thread(reap_orphans, agent.pid, self.launch.id, _SANDBOX)
-        self.recheck = max(self._sweeps[0] - now, 0.01) if self._sweeps else None
+        self.recheck = max(self._cleanups[0] - now, 0.01) if self._cleanups else None
 
     async def answer(self, approval: Approval, refusal: Reason | None) -> None:
         result = vocabulary.verdict(approval.tool, allowed=refusal is None)
@@ -148,7 +162,7 @@ class AppServer(Session):
         while self.cursor.replies:
             await self._reply(self.cursor.replies[0])
             del self.cursor.replies[0]
-        await self._tidy_after_interrupts()
+        await self._clean_up_after_interrupts()
         if self.cursor.failure:
             # Codex would run on with no thread. The reason stands in for its last words.
             assert self.launch.process

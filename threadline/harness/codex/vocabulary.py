@@ -86,7 +86,7 @@ def tools_used(item: Row) -> Iterator[ToolUsed]:
             yield ToolUsed(item.get("tool") or kind, _detail(item), writes=False)
 
 
-def question(request: Row, changes: list[Row]) -> PermissionRequested | None:
+def permission_request(request: Row, changes: list[Row]) -> PermissionRequested | None:
     """If a yes or a no can answer it."""
     key, params = json.dumps(request["id"]), request.get("params") or {}
     match request["method"], params:

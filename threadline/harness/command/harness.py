@@ -9,12 +9,12 @@ from threadline.core.models import Access, Profile
 from threadline.core.text import one_line
 from threadline.core.work import ResumeEntry, WorkState
 from threadline.harness.base import Command, Files, Harness, Session, Start
-from threadline.harness.command.lines import Lines
+from threadline.harness.command.session import ProgramSession
 from threadline.harness.feed import Feed
 from threadline.home import Home
 
 
-def _record(entry: ResumeEntry) -> Path:
+def _confirmed_file(entry: ResumeEntry) -> Path:
     """Of the inputs that it has confirmed. It is lost with the program's own memory."""
     assert entry.config_dir and entry.session_id
     return Path(entry.config_dir, entry.session_id, ".confirmed")
@@ -50,7 +50,7 @@ class Program(Harness):
         return Home().join("sessions")
 
     def prepare(self, start: Start) -> Command:
-        record = _record(start.entry)
+        record = _confirmed_file(start.entry)
         (folder := record.parent).mkdir(parents=True, exist_ok=True)
         record.touch()  # A second try gets the same folder, confirmed or not.
         env = {"THREADLINE_SESSION": folder.name, "THREADLINE_SESSION_DIR": str(folder)}
@@ -63,10 +63,14 @@ class Program(Harness):
     def session(
         self, profile: Profile, entry: ResumeEntry, work: WorkState, files: Files
     ) -> Session:
-        return Lines(work, files, _record(entry))
+        return ProgramSession(work, files, _confirmed_file(entry))
 
     def transcript(self, entry: ResumeEntry) -> str | None:
-        return str(_record(entry)) if entry.session_id and _record(entry).exists() else None
+        return (
+            str(_confirmed_file(entry))
+            if entry.session_id and _confirmed_file(entry).exists()
+            else None
+        )
 
     def remembered(self, transcript: str) -> set[str]:
         return set(Path(transcript).read_text(errors="replace").split())
@@ -76,4 +80,4 @@ class Program(Harness):
 
     def forget(self, entry: ResumeEntry) -> None:
         if entry.session_id:
-            shutil.rmtree(_record(entry).parent, ignore_errors=True)
+            shutil.rmtree(_confirmed_file(entry).parent, ignore_errors=True)

@@ -20,14 +20,14 @@ from threadline.core.text import well_formed
 from threadline.harness.base import Cursor
 from threadline.harness.claude import transcripts
 from threadline.harness.claude.failures import outcome_of
-from threadline.harness.claude.record import Record
+from threadline.harness.claude.run_record import RunRecord
 from threadline.harness.claude.vocabulary import tool_used
 from threadline.harness.rows import Row
 
 _TASK_REPORT = "<task-notification"
 
 
-class Prompts(Cursor):
+class HookCursor(Cursor):
     pid: int | None = None  # Claude's own, which differs from the pane's behind a wrapper.
     parent: int | None = None  # Of the pane's process. It changes when tmux dies.
     transcript: str | None = None
@@ -66,7 +66,7 @@ class Prompts(Cursor):
         match hook.get("hook_event_name"):
             case "SessionStart":
                 if hook.get("source") != "compact":
-                    yield from self.conclude()
+                    yield from self.end_our_turn()
                 self.transcript = hook.get("transcript_path")
                 yield Opened(hook["session_id"], self.transcript)
                 yield from transcripts.located(hook)
@@ -83,9 +83,9 @@ class Prompts(Cursor):
             # Any other reason is a signal or a closed terminal, and the turn should go on.
             case "SessionEnd" if hook.get("reason") != "other":
                 self.escaped = True  # By /clear or /exit.
-                yield from self.conclude()
+                yield from self.end_our_turn()
 
-    def pass_over(self, blocked: Row) -> None:
+    def note_blocked(self, blocked: Row) -> None:
         """Prompts that were queued together make one turn, with the id of the last, even if
         that is a copy that the hook blocked."""
         if self.input_id and not self.stopped:
@@ -105,10 +105,10 @@ class Prompts(Cursor):
         last_piece = stop.get("last_assistant_message") or ""
         return transcripts.last_answer(Path(self.transcript or ""), ending_with=last_piece)
 
-    def record(self) -> Record:
-        return Record.read(self.transcript, self.input_id)
+    def record(self) -> RunRecord:
+        return RunRecord.read(self.transcript, self.input_id)
 
-    def is_recorded(self, record: Record) -> bool:
+    def is_recorded(self, record: RunRecord) -> bool:
         """Whether the transcript, which lags the hooks, has reached the end of our turn."""
         if record.over or record.outcome in ("interrupted", "stopped_by_hook", "blocked"):
             return True
@@ -116,7 +116,7 @@ class Prompts(Cursor):
             return record.outcome not in (None, "answered")
         return not record.rows and bool(self._blocked())
 
-    def conclude(self) -> Iterator[Event]:
+    def end_our_turn(self) -> Iterator[Event]:
         """Ends our turn. The transcript says how it went, and the hooks fill in any gap."""
         record = self.record()
         forgotten = False
@@ -134,7 +134,7 @@ class Prompts(Cursor):
             forgotten = bool(record.rows) and not record.has_output
         yield from self._end(record, record.outcome, forgotten=forgotten)
 
-    def end_theirs(self, text: str = "") -> Iterator[Event]:
+    def end_other_turn(self, text: str = "") -> Iterator[Event]:
         """What a person was told goes to nobody else."""
         shared, self.their_tools, self.follows_up = self.follows_up, False, False
         yield Ended(None, "answered", text if shared else "")
@@ -145,7 +145,7 @@ class Prompts(Cursor):
         if joins and report:
             self.follows_up = self.follows_up and tasks <= set(self.our_tasks)
             return
-        yield from self._end(self.record(), "taken_over") if joins else self.conclude()
+        yield from self._end(self.record(), "taken_over") if joins else self.end_our_turn()
         self.prompt, self.input_id, self.foreign = prompt, input_id, input_id is None
         self.follows_up, self.limited = bool(tasks) and tasks <= set(self.our_tasks), False
         if input_id:
@@ -163,9 +163,9 @@ class Prompts(Cursor):
         elif ours:
             self.answer, self.tasks = text, bool(hook.get("background_tasks"))
         else:
-            yield from self.conclude()
+            yield from self.end_our_turn()
             whole = self.follow_up_answer(hook) if self.follows_up else None
-            yield from self.end_theirs("" if failed else whole or text)
+            yield from self.end_other_turn("" if failed else whole or text)
 
     def _note_background(self, stop: Row) -> None:
         self.background = {}
@@ -174,7 +174,9 @@ class Prompts(Cursor):
             work = PendingWork(description=what, is_command=task.get("type") == "shell")
             self.background[task["id"]] = work
 
-    def _end(self, record: Record, outcome: Outcome, *, forgotten: bool = False) -> Iterator[Event]:
+    def _end(
+        self, record: RunRecord, outcome: Outcome, *, forgotten: bool = False
+    ) -> Iterator[Event]:
         input_id, self.input_id = self.input_id, None
         self.answer = self.failure = None
         self.tasks = self.escaped = False

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from pydantic import Field
+from pydantic import AliasChoices, Field
 
 from threadline.core.models import Cost, Denial, Reason
 from threadline.core.session_events import (
@@ -17,16 +17,18 @@ from threadline.core.session_events import (
 )
 from threadline.harness.base import Cursor
 from threadline.harness.codex import access, install, vocabulary
-from threadline.harness.codex.fence import Fence
+from threadline.harness.codex.path_policy import PathPolicy
 from threadline.harness.codex.runs import Run
 from threadline.harness.rows import Row
 
 UNRESUMABLE = "Codex can't read the session's rollout."
 
 
-class Stream(Cursor):
+class ServerCursor(Cursor):
     greeted: bool = False
-    theirs: access.Theirs | None = None
+    config: access.OwnerConfig | None = Field(
+        None, validation_alias=AliasChoices("config", "theirs")
+    )
     thread: str | None = None
     failure: str | None = None  # Why the thread can't be opened.
     # Their names, as of the latest input.
@@ -49,29 +51,31 @@ class Stream(Cursor):
     resets_at: float | None = None  # Set while the account has spent an allowance.
     output_lost: bool = False  # After one failed write, the app server prints no more.
 
-    def take(self, line: Row, launch: str, fence: Fence | None) -> Iterator[Event]:
+    def apply(self, line: Row, launch: str, policy: PathPolicy | None) -> Iterator[Event]:
         match line:
             case {"method": str(), "id": _}:
-                yield from self._request(line, fence)
+                yield from self._request(line, policy)
             case {"method": str(method), "params": {"threadId": str(thread)} as params}:
                 yield from self._from_any_thread(method, thread, params)
                 if thread == self.thread:
-                    yield from self._from_ours(method, params)
+                    yield from self._from_our_thread(method, params)
             case {"method": "account/rateLimits/updated", "params": {"rateLimits": dict(limits)}}:
                 self.resets_at = vocabulary.reset_time(limits)
             case {"id": str(name), "result": dict(result)}:
-                yield from self._result(name, result, launch, fence)
+                yield from self._result(name, result, launch, policy)
             case {"id": str(name), "error": {"message": str(why)}}:
-                yield from self._refusal(name, why)
+                yield from self._error(name, why)
 
-    def _result(self, name: str, result: Row, launch: str, fence: Fence | None) -> Iterator[Event]:
+    def _result(
+        self, name: str, result: Row, launch: str, policy: PathPolicy | None
+    ) -> Iterator[Event]:
         match name.split("-"):
             case ["greet"]:
                 self.greeted = install.is_recent(result["userAgent"])
                 self.failure = None if self.greeted else install.TOO_OLD
             case ["config"]:
-                self.theirs = access.Theirs.of(result)
-            case ["open"] if fence and not access.took_hold(launch, result):
+                self.config = access.OwnerConfig.of(result)
+            case ["open"] if policy and not access.restrictions_applied(launch, result):
                 self.failure = "Codex overruled the settings of this access level."
             case ["open"]:
                 self.thread = result["thread"]["id"]
@@ -82,7 +86,7 @@ class Stream(Cursor):
             case ["turn", input_id]:
                 self._run(result["turn"]["id"]).input_id = input_id
 
-    def _refusal(self, name: str, why: str) -> Iterator[Event]:
+    def _error(self, name: str, why: str) -> Iterator[Event]:
         match name.split("-"):
             case ["open"] if why.startswith(("no rollout found", "failed to read thread")):
                 self.failure = UNRESUMABLE
@@ -91,16 +95,16 @@ class Stream(Cursor):
             case ["turn", input_id]:
                 yield Ended(input_id, "api_error", why, forgotten=True)
 
-    def _request(self, request: Row, fence: Fence | None) -> Iterator[Event]:
+    def _request(self, request: Row, policy: PathPolicy | None) -> Iterator[Event]:
         changes = self.patches.get((request.get("params") or {}).get("itemId", ""), [])
-        if (asked := vocabulary.question(request, changes)) is None:
+        if (asked := vocabulary.permission_request(request, changes)) is None:
             error = {"code": -32601, "message": "Nobody is here to answer that."}
             self.replies.append({"id": request["id"], "error": error})
             return
-        if fence:
-            assert self.theirs
-            paths, obeyed = vocabulary.paths_of(changes), self.theirs.instruction_files
-            allowed = bool(paths) and all(fence.may_write(path, obeyed) for path in paths)
+        if policy:
+            assert self.config
+            paths, protected = vocabulary.paths_of(changes), self.config.instruction_files
+            allowed = bool(paths) and all(policy.may_write(path, protected) for path in paths)
             if self.run and not allowed:
                 self.run.denied.append(Denial(tool=asked.tool, detail=asked.detail))
         elif not (allowed := any(rule in self.rules for rule in asked.rules)):
@@ -136,7 +140,7 @@ class Stream(Cursor):
                     self.cost = (self.cost or Cost()) + vocabulary.cost_of(usage["last"])
                 self.tokens[thread] = total
 
-    def _from_ours(self, method: str, params: Row) -> Iterator[Event]:
+    def _from_our_thread(self, method: str, params: Row) -> Iterator[Event]:
         run = self._run(params["turn"]["id"]) if method == "turn/started" else self.run
         if run is None:
             return
@@ -144,14 +148,14 @@ class Stream(Cursor):
             case "item/started", {"item": item}:
                 run.retrying = None
                 if item["type"] != "agentMessage":  # A command may complete after the answer.
-                    run.take(item, "")
+                    run.apply(item, "")
             case "item/completed", {"item": {"type": "userMessage", "clientId": str(input_id)}}:
                 run.input_id, run.confirmed = input_id, True
                 yield Confirmed(input_id)
             case "item/completed", {"item": {"type": "agentMessage", "text": str(text)} as item}:
                 if item.get("delivery"):  # Meant for the sender, while the work goes on.
                     yield Progress(text[:1000])
-                run.take(item, text)
+                run.apply(item, text)
             case "hook/completed", {"run": {"status": "blocked" | "stopped"} as hook}:
                 run.blocked = " ".join(entry["text"] for entry in hook["entries"])
                 if hook.get("eventName") == "stop":

@@ -10,8 +10,8 @@ from threadline.core.text import well_formed
 from threadline.harness.rows import Row
 
 _WAKEUP = "wakeup"  # There is at most one.
-_LATEST_FIRING = 120  # Seconds by which Claude may spread a timer's moment.
-_RECURRING_LIFETIME = 7 * 86400
+_FIRING_TIMEOUT = 120  # Seconds by which Claude may spread a timer's moment.
+_RECURRING_TIMEOUT = 7 * 86400
 
 
 class Timer(BaseModel):
@@ -20,10 +20,10 @@ class Timer(BaseModel):
 
     @property
     def expires_at(self) -> float:
-        return self.due_at + (_RECURRING_LIFETIME if self.recurring else _LATEST_FIRING)
+        return self.due_at + (_RECURRING_TIMEOUT if self.recurring else _FIRING_TIMEOUT)
 
 
-class Tasks(BaseModel):
+class BackgroundTasks(BaseModel):
     running: dict[str, PendingWork] = {}
     timers: dict[str, Timer] = {}
     calls: dict[str, Row] = {}  # The inputs of the tool calls that haven't returned, in part.
@@ -34,7 +34,7 @@ class Tasks(BaseModel):
         due = ["a timer"] * len(timers) + (["a task's report"] if self.report_due else [])
         return [*self.running.values(), *(PendingWork(description=words) for words in due)]
 
-    def take(self, line: Row) -> None:
+    def apply(self, line: Row) -> None:
         match line:
             case {"subtype": "background_tasks_changed", "tasks": list(tasks)}:
                 now = {task["task_id"]: _work(task) for task in tasks}

@@ -17,17 +17,17 @@ from threadline.harness.base import Cursor, Files, Prompt, Session
 from threadline.harness.feed import Feed
 
 
-class Given(Part):
+class OutputPart(Part):
     model_config = ConfigDict(extra="forbid", val_json_bytes="base64")  # In either alphabet.
 
     @model_validator(mode="after")
-    def _has_one(self) -> "Given":
+    def _has_one(self) -> "OutputPart":
         if self.path or len(self.model_fields_set & {"text", "data", "url", "raw"}) != 1:
             raise ValueError("a part has one of text, data, url and raw")
         return self
 
 
-class Line(BaseModel):
+class OutputLine(BaseModel):
     model_config = ConfigDict(extra="forbid")  # A misspelt key mustn't give an empty answer.
 
     id: str
@@ -36,12 +36,12 @@ class Line(BaseModel):
     usd: float | None = Field(None, ge=0, allow_inf_nan=False)
     direct: bool = False
     name: str = Field("artifact", min_length=1, max_length=200)
-    parts: list[Given] = []
+    parts: list[OutputPart] = []
     append: bool = False
     last: bool = True
 
     @model_validator(mode="after")
-    def _loses_nothing(self) -> "Line":
+    def _loses_nothing(self) -> "OutputLine":
         if self.type != "artifact" and self.parts:
             raise ValueError("only an artifact has parts")
         if self.parts and self.text:
@@ -51,7 +51,7 @@ class Line(BaseModel):
         return self
 
 
-class Lines(Session):
+class ProgramSession(Session):
     capacity = 0  # One message at a time.
     cancels_unconfirmed = True
 
@@ -70,8 +70,8 @@ class Lines(Session):
         events: list[Event] = []
         stray = b""
         for raw in self.cursor.new_lines(self.files.spool, finished=not alive):
-            if said := self._ours(raw):
-                events += self._translate(said)
+            if row := self._parse(raw):
+                events += self._translate(row)
             else:
                 stray = raw
         if one_line(text := stray.decode(errors="replace"), 200):  # For its author to see.
@@ -101,15 +101,15 @@ class Lines(Session):
     def withdraw(self, input_id: str) -> bool:
         return self._feed.withdraw(input_id)
 
-    def _ours(self, raw: bytes) -> dict[str, Any] | None:
+    def _parse(self, raw: bytes) -> dict[str, Any] | None:
         """If it is about the running turn's message."""
         with suppress(ValueError, RecursionError):
-            said = json.loads(raw.decode("utf-8-sig", errors="replace"))
-            if self._message and isinstance(said, dict) and said.get("id") == self._message:
-                return said
+            row = json.loads(raw.decode("utf-8-sig", errors="replace"))
+            if self._message and isinstance(row, dict) and row.get("id") == self._message:
+                return row
         return None
 
-    def _translate(self, said: dict[str, Any]) -> Iterator[Event]:
+    def _translate(self, row: dict[str, Any]) -> Iterator[Event]:
         assert self._input_id
         if not self._confirmed:
             self._confirmed = True
@@ -117,7 +117,7 @@ class Lines(Session):
                 record.write(f"{self._input_id}\n")
             yield Confirmed(self._input_id)
         try:
-            line = Line.model_validate_json(well_formed(json.dumps(said, ensure_ascii=False)))
+            line = OutputLine.model_validate_json(well_formed(json.dumps(row, ensure_ascii=False)))
         except ValidationError as error:
             first, self._message = error.errors()[0], None
             where = ".".join(map(str, first["loc"])) or "it"

@@ -15,7 +15,7 @@ from threadline.harness.rows import Row
 
 
 @dataclass
-class Record:
+class RunRecord:
     """One run, as far as the transcript has it. `outcome` is None until a row shows an ending."""
 
     rows: list[Row] = field(default_factory=list)
@@ -26,7 +26,7 @@ class Record:
     over: bool = False  # Claude has noted the end, so no hook can still prolong the run.
 
     @classmethod
-    def read(cls, transcript: str | None, input_id: str | None) -> "Record":
+    def read(cls, transcript: str | None, input_id: str | None) -> "RunRecord":
         record = cls()
         rows = transcripts.since(Path(transcript), input_id) if transcript and input_id else []
         for row in rows:
@@ -35,7 +35,7 @@ class Record:
                 record.over = True
                 break
             if not row.get("isSidechain"):
-                record._take(row)
+                record._apply(row)
         return record
 
     @property
@@ -47,7 +47,7 @@ class Record:
     def shared_with_a_person(self) -> bool:
         """No hook announces some of the ways in which a person's words join a run."""
         joined = self.rows and self.rows[0].get("attachment", {}).get("type") == "queued_command"
-        return bool(joined) or any(map(_has_a_persons_words, self.rows))
+        return bool(joined) or any(map(_has_typed_text, self.rows))
 
     def started_tasks(self) -> list[str]:
         results = (row.get("toolUseResult") for row in self.rows)
@@ -68,7 +68,7 @@ class Record:
             limit=self.limit,
         )
 
-    def _take(self, row: Row) -> None:
+    def _apply(self, row: Row) -> None:
         self.rows.append(row)
         add_to_answer(self.answer, row)
         match row:
@@ -112,7 +112,7 @@ def _is_interruption(row: Row) -> bool:
     return False
 
 
-def _has_a_persons_words(row: Row) -> bool:
+def _has_typed_text(row: Row) -> bool:
     """Typed into the running turn, or into a dialog. Only choosing an option isn't that."""
     match row:
         case {"attachment": {"type": "queued_command", "humanTurn": True}}:

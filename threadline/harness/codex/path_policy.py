@@ -9,7 +9,7 @@ from threadline.harness.codex.limits import Limits
 from threadline.harness.protected_paths import FILES, FOLDERS
 
 
-class Fence(BaseModel):
+class PathPolicy(BaseModel):
     folder: Path
     attachments: Path | None
     hidden: list[Path]
@@ -26,11 +26,11 @@ class Fence(BaseModel):
             or any(f"{real}/".casefold().startswith(f"{one}/".casefold()) for one in self.hidden)
         )
 
-    def may_write(self, path: str, also_obeyed: list[str]) -> bool:
+    def may_write(self, path: str, also_protected: list[str]) -> bool:
         inside = self._real(path).is_relative_to(self.folder) and self.may_read(path)
-        obeyed = {name.casefold() for name in (*FILES, *FOLDERS, *also_obeyed)}
+        protected = {name.casefold() for name in (*FILES, *FOLDERS, *also_protected)}
         granted = self.writable and inside and self._owners_access(path) <= {"write"}
-        return granted and not self._names(path) & obeyed
+        return granted and not self._names(path) & protected
 
     def _owners_access(self, path: str | Path) -> set[str]:
         """What the limits give the path, both as it is written and with its links followed."""
