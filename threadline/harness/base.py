@@ -1,8 +1,25 @@
-"""What the router needs from a harness. To add one, implement these and list it in `builtin`."""
+"""The interface between the router and a harness: the adapter for one kind of agent program.
+
+To add a harness, subclass `Harness` and `Session` and implement their abstract methods; the others
+have defaults. Then list it in `builtin.py`, and in integration/test_harnesses.py, the contract that
+every harness must meet. `command/` is the smallest example. The router calls, in this order:
+
+    when                          what
+    an agent or thread is added   Harness.validate, limit
+    a process is needed           Harness.program, transcript, config_dir, remembered, prepare
+    the process is running        Harness.session
+    anything may have changed     Session.poll, then start (until `started`), allow, answer
+    a turn is due                 Session.obstacle, then offer (until poll reports `Confirmed`)
+    a turn must stop              Session.withdraw, or interrupt (until poll reports `Ended`)
+
+The router starts and ends the process itself. The process outlives the daemon, so a new daemon may
+repeat any call on a new `Session`. All that a session must remember belongs in its `Cursor`.
+"""
 
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -10,17 +27,17 @@ from typing import Literal
 from pydantic import BaseModel
 
 from threadline.core.errors import UsageError
-from threadline.core.models import Access, Approval, Cost, Message, Profile, Reason
+from threadline.core.models import Access, Approval, Cost, Message, Profile, Reason, exceeds
 from threadline.core.session_events import Event, PendingWork
 from threadline.core.turn import BATCH_CAPACITY
 from threadline.core.work import Launch, ResumeEntry, WorkState
 
-_MAX_SPOOL_BYTES = 8 * 1024 * 1024  # Only a new process starts a new one.
+_MAX_SPOOL_BYTES = 8 * 1024 * 1024  # Past this, the process is replaced, and its spool with it.
 
 
 @dataclass(frozen=True)
 class Files:
-    """A launch's private files. They go when its process does."""
+    """The private files of one launch. The router removes them when the process ends."""
 
     home: Path
     launch: str
@@ -31,7 +48,7 @@ class Files:
 
     @property
     def spool(self) -> Path:
-        """The process appends here. All spools share a folder, so that one watch covers them."""
+        """The process's output. All spools share a folder, so that one watch covers them."""
         return self.home / "spool" / self.launch
 
     @property
@@ -40,17 +57,32 @@ class Files:
 
     @property
     def gate(self) -> Path:
-        """A tool that may change files waits for this link, which follows the snapshot."""
+        """A link that appears once the snapshot is taken. A tool that writes files waits for it."""
         return self.folder / "gate"
 
     @property
     def errors(self) -> Path:
         return self.folder / "stderr"
 
+    def write(self, name: str, text: str) -> None:
+        """Writes a file in the folder atomically, so that no script reads half of it."""
+        (draft := self.folder / "draft").write_text(text)
+        draft.replace(self.folder / name)
+
+    def claim(self, name: str) -> Path:
+        """The file that a script creates before it lets the named input through."""
+        return self.folder / f"claim.{name}"
+
+    def withdraw(self, name: str) -> bool:
+        """Races the script for the claim. Returns True if the input will never get through."""
+        with suppress(FileExistsError):
+            self.claim(name).symlink_to(".")  # A link, so that a new daemon can tell who won.
+        return self.claim(name).is_symlink()
+
 
 @dataclass(frozen=True)
 class Command:
-    """A headless one reads `Files.input`, a FIFO, and prints to the spool."""
+    """What to run. A headless process reads `Files.input`, a FIFO, and prints to the spool."""
 
     argv: list[str]
     env: dict[str, str]
@@ -58,13 +90,13 @@ class Command:
 
 @dataclass(frozen=True)
 class Invocation:
-    """A person's arguments for the harness, sorted by what they are for."""
+    """A person's arguments for the agent program, sorted by what they are for."""
 
-    lasting: list[str] = field(default_factory=list)  # For every later launch too.
-    once: list[str] = field(default_factory=list)  # Such as a first prompt.
-    session: str | None = None  # The id of a conversation to bring in.
-    latest: bool = False  # Bring in the folder's latest.
-    picks: bool = False  # With `once`, the harness picks the conversation itself.
+    lasting: list[str] = field(default_factory=list)  # For this launch and every later launch.
+    once: list[str] = field(default_factory=list)  # For this launch only, such as a first prompt.
+    session: str | None = None  # The id of an existing session to adopt.
+    latest: bool = False  # Adopt the folder's latest session.
+    picks: bool = False  # The arguments in `once` make the program choose the session itself.
 
 
 @dataclass(frozen=True)
@@ -77,9 +109,11 @@ class Start:
     files: Files
     env: dict[str, str]
     invocation: Invocation
-    history: str | None  # For a person who opens a session that has lost some.
-    notes: dict[str, str]  # For what they type first. By key.
-    attachments: Path | None  # A folder of files from its sender, which it must be able to read.
+    history: str | None  # The messages that the session has lost, if a person is opening it.
+    notes: dict[str, str]  # Notes, by key, to add to that person's first prompt.
+    attachments: (
+        Path | None
+    )  # A folder of the sender's files, which the agent must be able to read.
     source: str  # The folder that the thread was started on, of which a worktree is a copy.
 
 
@@ -88,44 +122,52 @@ class Prompt:
     """One input for the agent."""
 
     id: str
-    text: str  # All of it, for a model.
-    notes: str  # The part of that which isn't the messages, such as lost history.
+    text: str  # The messages and the notes, as a model should see them.
+    notes: str  # The notes alone, such as lost history.
     messages: list[Message]
     thread: str
     sender: str
-    again: bool  # It has had these messages, and is only asked to go on.
+    again: bool  # The agent has had these messages, and is only asked to go on.
 
 
 @dataclass(frozen=True)
 class ModelTask:
+    """A small job for a model, outside any session, such as writing a title."""
+
     instructions: str
     text: str
-    model: str  # Empty for the harness's cheapest.
+    model: str  # Empty for the harness's cheapest model.
     folder: str
     env: dict[str, str]
-    profile: Profile | None = None  # Of the project that the text is from, to choose the endpoint.
+    profile: Profile | None = None  # The profile of the text's project, which sets the endpoint.
     source: str | None = None  # As in `Start`.
 
 
 @dataclass(frozen=True)
 class TaskTools:
-    """For a task that has some of the daemon's tools, and outlives the daemon."""
+    """Gives a model task some of the daemon's tools, and limits its run."""
 
     url: str
     token: str
-    files: Path  # An empty folder of its own.
+    files: Path  # An empty folder for the task's own files.
     steps: int  # The most requests to the model.
     time_limit: float
 
 
 class Check(BaseModel):
+    """One line of the report of `threadline doctor`."""
+
     name: str
     status: Literal["ok", "warning", "failed"]
     message: str
 
 
 class Cursor(BaseModel):
-    """Stored in the same commit as the effects of what was read, so nothing is read twice."""
+    """A session's read position in its spool. A subclass adds what the output has shown so far.
+
+    The cursor is stored in the same commit as the events, so nothing is read twice. The next
+    release reads it too, so a renamed field needs an alias.
+    """
 
     offset: int = 0
 
@@ -140,72 +182,76 @@ class Cursor(BaseModel):
 
 
 class Session(ABC):
-    """One running process. A new daemon builds it again from the launch and its cursor."""
+    """Talks to one running process. `poll` keeps the attributes below up to date."""
 
     cursor: Cursor
     capacity: int = BATCH_CAPACITY  # Characters that a batch of messages should stay within.
-    started: bool = True  # If not, `start` is called after each `poll`.
-    gated: bool = False  # Its tools wait for `Files.gate`. If not, its input waits instead.
-    cancels_unconfirmed: bool = False  # `interrupt` names the input, so it can't come too soon.
-    busy: bool = False  # With work of its own, so that it mustn't be closed for being idle.
-    running: bool = False  # In a run, whoever started it.
-    occupied: bool = False  # Its screen is at work, as on what a person has typed.
-    waiting_on: Reason | None = None  # Something that holds up the running turn.
-    recheck: float | None = None  # Seconds until it wants a look, for what no file reports.
+    gated: bool = False  # Tools wait for `Files.gate`. If not, inputs wait for the snapshot.
+    cancels_unconfirmed: bool = False  # `interrupt` works on an input that isn't confirmed yet.
+    started: bool = True  # The handshake is over. Until then, `start` follows each `poll`.
+    busy: bool = False  # The agent has work of its own, so it mustn't be closed for being idle.
+    running: bool = False  # The agent is in a run, whoever started the run.
+    occupied: bool = False  # The screen shows work, such as on a person's prompt.
+    waiting_on: Reason | None = None  # What holds up the running turn.
+    recheck: float | None = None  # Seconds until the next poll, for changes that no file shows.
 
     def __init__(self, launch: Launch, files: Files) -> None:
         self.launch, self.files = launch, files
         self.pending: list[PendingWork] = []
 
     async def start(self) -> None:
-        """Takes the next step of the program's handshake. A new daemon may repeat a step."""
+        """Takes the next step of the program's handshake. A step may be asked for twice."""
         return
 
     @abstractmethod
     async def poll(self, entry: ResumeEntry, work: WorkState, *, alive: bool) -> list[Event]:
-        """Returns what has happened since the cursor, and gives the replies that the program needs.
+        """Returns the events since the cursor, and sends any replies that the program needs.
 
-        A full disk loses output without a sign, so check a session that has gone quiet against
-        the agent's own transcript.
+        Report `Confirmed` once the agent has taken an input, and `Ended` once for each run. A full
+        disk loses output silently, so check a quiet session against the agent's own transcript.
         """
 
     @abstractmethod
     async def offer(self, prompt: Prompt) -> Reason | None:
-        """Called again and again, by any daemon, until confirmed. The agent must take it once."""
+        """Gives an input to the agent, or returns why it must wait.
+
+        Repeated until confirmed, but the agent must take the input once. A `Feed` can see to that.
+        """
 
     @abstractmethod
     async def interrupt(self) -> None:
-        """Called again and again until the run ends."""
+        """Asks the agent to end its run. Repeated until the run has ended."""
 
     def watched(self) -> list[Path]:
+        """The files whose changes call for a poll."""
         return [self.files.spool]
 
     async def obstacle(self) -> Reason | None:
-        """Why nothing can be handed over now."""
+        """Why the agent can't take a new input now."""
         return None
 
     async def answer(self, approval: Approval, refusal: Reason | None) -> None:
-        """Answers a `PermissionRequested`. A new daemon may repeat the call."""
+        """Answers a `PermissionRequested`. Needed only if `poll` reports that event."""
         raise NotImplementedError
 
     async def allow(self, rules: list[str]) -> None:
-        """Called at each step, with all that the owner has allowed for good."""
+        """Applies the rules that the owner has allowed for good. Each call has all of them."""
         return
 
     async def is_expendable(self) -> bool:
-        """Whether a close would end no work, and take nothing from a person at the screen."""
+        """Whether closing the process would end no work, and disturb no person at its screen."""
         return not self.busy
 
     def set_aside(self, notes: dict[str, str]) -> None:
-        """On a screen: adds the notes to what a person types next."""
+        """On a screen: adds the notes to a person's next prompt, and reports `NotesDelivered`."""
         return
 
     def withdraw(self, input_id: str) -> bool:
-        """True only if the agent hasn't taken the input, and now can't."""
+        """Takes an offer back. Returns True only if the agent will never get the input."""
         return False
 
     def outdated(self, entry: ResumeEntry) -> bool:
-        """Whether it needs a new process, as when another has added to the session meanwhile."""
+        """Whether a new process is needed, as when another process has added to the session."""
         return self.cursor.offset > _MAX_SPOOL_BYTES
 
 
@@ -213,71 +259,71 @@ class Session(ABC):
 class Capabilities:
     """What Threadline can do through a harness, which may be less than the program can."""
 
-    access_levels: tuple[Access, ...] = ("full",)  # Those that the harness enforces.
+    access_levels: tuple[Access, ...] = ("full",)  # The levels that the harness enforces.
     screen: bool = False  # A session can run in a pane, where a person types too.
     steer: bool = False  # A later input can join a running turn.
     stream: bool = False  # The agent's text is reported as it is written.
-    fork: bool = False  # A session can be copied into a new one.
-    records_tool_output: bool = False  # The transcript shows what each tool gave the model.
+    fork: bool = False  # A session can be copied into a new session.
+    records_tool_output: bool = False  # `tool_outputs` can read the transcript.
 
 
 class Harness(ABC):
     """One kind of agent program: how to start it, and where it keeps its sessions."""
 
     capabilities = Capabilities()
+    # Prefixes of the variables that a session sets for its children. No new agent inherits them.
+    identity_variables: tuple[str, ...] = ()
 
     @abstractmethod
     def validate(self, profile: Profile) -> None:
-        """Raises if this harness can never run the profile."""
-
-    @abstractmethod
-    def limit(self, profile: Profile, access: Access) -> Profile:
-        """A copy with no more than that access. Raises `unenforceable` if there can be none."""
+        """Raises a `UsageError` if this harness can never run the profile."""
 
     @abstractmethod
     def program(self, profile: Profile) -> str:
-        """The path of the program. Raises if it isn't installed."""
+        """Returns the path of the program, or raises if the program isn't installed."""
 
     @abstractmethod
     def config_dir(self, env: dict[str, str], folder: str | None = None) -> str:
-        """Where a session that starts in this environment and folder is kept. May block."""
+        """Where the program keeps a session that starts with this env and folder. May block."""
 
     @abstractmethod
     def prepare(self, start: Start) -> Command:
-        """Writes what `start.launch` needs. May block.
+        """Writes the launch's files, and returns the command that starts or resumes the session.
 
-        A `UsageError` fails the turn's messages. Any other error makes them wait.
+        May block. A `UsageError` fails the turn's messages. Any other error makes them wait.
         """
 
     @abstractmethod
     def session(
         self, profile: Profile, entry: ResumeEntry, work: WorkState, files: Files
     ) -> Session:
-        """Attends to the process of `work.launch`."""
+        """Builds the `Session` for the process of `work.launch`, from that launch's cursor."""
 
     @abstractmethod
     def transcript(self, entry: ResumeEntry) -> str | None:
-        """Its path, if the session can be resumed."""
+        """The path of the session's transcript, or None if the session can't be resumed."""
 
     @abstractmethod
     def remembered(self, transcript: str) -> set[str]:
-        """The inputs that are in it."""
+        """The ids of the inputs that the transcript holds."""
 
-    # What only some harnesses have.
+    def limit(self, profile: Profile, access: Access) -> Profile:
+        """Returns a copy of the profile with no more than that access."""
+        if access not in (levels := self.capabilities.access_levels):
+            why = f"The {profile.harness} harness can't enforce {access} access."
+            raise UsageError("unenforceable", f"{why} Use --access {' or '.join(levels)}.")
+        lower = exceeds(profile.access, access)
+        return profile.model_copy(update={"access": access} if lower else {})
 
     def without_identity(self, env: dict[str, str]) -> dict[str, str]:
-        """Drops what one of this harness's sessions sets for its own children."""
-        return env
+        return {name: env[name] for name in env if not name.startswith(self.identity_variables)}
 
     def rival(self, entry: ResumeEntry, ours: Launch | None) -> int | None:
-        """The pid of a process, not ours, that runs the session."""
+        """The pid of a process, other than ours, that runs the session."""
         return None
 
     def settings_changed(self, files: Files) -> bool | None:
-        """Whether the settings that `prepare` copied for this launch have changed since.
-
-        None for a launch by release 0.1.0, which copied none.
-        """
+        """Whether the settings that `prepare` copied have changed. None for a launch by 0.1.0."""
         return False
 
     def own_endpoint(self, profile: Profile) -> bool:
@@ -289,24 +335,25 @@ class Harness(ABC):
         return profile.args
 
     def refused_to_resume(self, last_words: str) -> bool:
+        """Whether the error output of a process that exited says that its session is unusable."""
         return False
 
     def may_start_later(self, last_words: str) -> bool:
-        """Whether to wait out an exit that came before any input. Wrong arguments stay wrong."""
+        """Whether an exit before any input is worth waiting out. Wrong arguments stay wrong."""
         return not re.search(r"(?m)^error: ", last_words)
 
     def forget(self, entry: ResumeEntry) -> None:
-        """Removes what it keeps for a deleted thread in Threadline's home."""
+        """Removes what the harness keeps in Threadline's home for a deleted thread."""
         return
 
     async def run_task(self, profile: Profile, task: ModelTask) -> tuple[str | None, Cost | None]:
-        """Asks a model once, with no tools and no saved session. None if that fails."""
+        """Asks a model once, with no tools and no saved session. The text is None on failure."""
         return None, None
 
     async def run_task_with_tools(
         self, task: ModelTask, toolbox: TaskTools
     ) -> tuple[bool, Cost | None]:
-        """Whether it came to its end. Called again by a new daemon, it waits for the same run."""
+        """Runs a task, and says whether it finished. A new daemon's call awaits the same run."""
         return False, None
 
     def readable(self, env: dict[str, str], folder: str, paths: list[Path]) -> list[Path]:
@@ -314,20 +361,20 @@ class Harness(ABC):
         return paths
 
     def diagnose(self, env: dict[str, str]) -> list[Check]:
-        """For `doctor`. May block."""
+        """Checks the program's installation for `threadline doctor`. May block."""
         return []
 
-    # For one with a screen that takes messages.
+    # A harness that declares a `screen` implements these three.
 
     def invocation(self, args: list[str]) -> Invocation:
-        """Raises if they wouldn't give such a screen."""
+        """Sorts a person's arguments. Raises if messages couldn't reach a session run with them."""
         why = "That harness runs only headless. Follow its threads with: threadline watch"
         raise UsageError("no_screen", why)
 
     def conversations(self, config_dir: str, folder: str) -> Iterator[str]:
-        """The ids of the folder's sessions, the one that a person would continue first."""
+        """Yields the ids of the folder's sessions, first the id that a person would continue."""
         return iter(())
 
     def last_answer(self, entry: ResumeEntry) -> str | None:
-        """From the transcript of a session that has ended."""
+        """The last answer in the transcript of a session that has ended."""
         return None

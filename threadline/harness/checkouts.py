@@ -49,17 +49,16 @@ def as_glob(path: Path | str) -> str:
 
 def within(glob: str, folder: Path) -> list[str]:
     """What an absolute glob matches under `folder`, as globs relative to that folder."""
-    tails = [[part for part in glob.split("/") if part]]
+    tails = [tuple(part for part in glob.split("/") if part)]
     for name in folder.parts[1:]:
-        tails = [rest for tail in tails for rest in _after(tail, name)]
-        tails = [list(tail) for tail in dict.fromkeys(map(tuple, tails))]
+        tails = list(dict.fromkeys(rest for tail in tails for rest in _after(tail, name)))
     return list(dict.fromkeys("/".join(tail) or "**" for tail in tails))
 
 
-def _after(parts: list[str], name: str) -> list[list[str]]:
+def _after(parts: tuple[str, ...], name: str) -> list[tuple[str, ...]]:
     """What may be left of a glob's parts once they have matched one more name."""
     if not parts:  # A match of a folder covers all that is in it.
-        return [[]]
+        return [()]
     stars = next((n for n, part in enumerate(parts) if part != "**"), len(parts))
     if stars:
         return [parts[stars - 1 :], *_after(parts[stars:], name)]

@@ -1,4 +1,8 @@
-"""Our side of `feed.sh`, for a program that can't tell when it is given a line twice."""
+"""Gives each line to a program exactly once, however often a restarted daemon sends it.
+
+The daemon writes the line to a file, and sends the file's name to `feed.sh`, which runs in front
+of the program. The script passes the line on only if it is the first to create `claim.NAME`.
+"""
 
 import json
 import os
@@ -9,30 +13,24 @@ from threadline.system.fifo import write_fifo
 
 
 class Feed:
+    """The daemon's side of `feed.sh`, for a program that can't ignore a repeated input."""
+
     def __init__(self, files: Files) -> None:
         self._files, self._folder = files, files.folder
-        self._named: set[str] = set()
+        self._sent: set[str] = set()
 
     def wrap(self, argv: list[str]) -> list[str]:
+        """The command that runs the program behind the script."""
         script = self._folder / "feed.sh"  # A copy, so that an upgrade can't change it.
         script.write_text(resources.files(__package__).joinpath(script.name).read_text())
         return ["/bin/sh", str(script), str(self._folder), *argv]
 
     async def give(self, name: str, value: object) -> None:
-        """As a line of JSON, unless something of that name has been given."""
-        if name in self._named or os.path.lexists(self._folder / f"claim.{name}"):
-            return
-        draft = self._folder / "draft"
-        draft.write_text(json.dumps(value) + "\n")
-        draft.replace(self._folder / f"line.{name}")
-        await write_fifo(self._files.input, f"{name}\n".encode())
-        self._named.add(name)
+        """Sends the value as a line of JSON, unless a line of that name has been sent."""
+        if name not in self._sent and not os.path.lexists(self._files.claim(name)):
+            self._files.write(f"line.{name}", json.dumps(value) + "\n")
+            await write_fifo(self._files.input, f"{name}\n".encode())
+            self._sent.add(name)
 
     def withdraw(self, name: str) -> bool:
-        """True only if it hasn't been given, and now won't be."""
-        claim = self._folder / f"claim.{name}"
-        try:
-            claim.symlink_to(".")  # The script's claim is a file, so a new daemon can tell.
-        except FileExistsError:
-            return claim.is_symlink()
-        return True
+        return self._files.withdraw(name)

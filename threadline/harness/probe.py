@@ -8,10 +8,10 @@ import json
 import os
 import re
 import signal
-import subprocess
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from subprocess import PIPE, Popen, TimeoutExpired
 from typing import IO
 
 import psutil
@@ -40,16 +40,15 @@ def is_agent_executable(program: str, name: str) -> bool:
 class Probe:
     """One short run of a program. Its failures are raised as `ThreadlineError(code)`."""
 
-    def __init__(
-        self, process: subprocess.Popen[bytes], output: IO[bytes], errors: IO[bytes], code: str
-    ) -> None:
-        self._process, self._output, self._errors, self._code = process, output, errors, code
+    def __init__(self, process: Popen[bytes], out: IO[bytes], errors: IO[bytes], code: str) -> None:
+        assert process.stdin and isinstance(process.args, list)
+        self._process, self._input, self._program = process, process.stdin, process.args[0]
+        self._output, self._errors, self._code = out, errors, code
         self._deadline = time.monotonic() + TIMEOUT
 
-    def send(self, *messages: Row) -> None:
-        assert self._process.stdin
+    def send(self, message: Row) -> None:
         with suppress(BrokenPipeError):  # `reply` reports the exit.
-            self._process.stdin.write("".join(f"{json.dumps(m)}\n" for m in messages).encode())
+            self._input.write(f"{json.dumps(message)}\n".encode())
 
     def reply(self, key: str, name: str) -> Row:
         """Waits for the JSON line, or its `response`, whose `key` is `name`."""
@@ -66,7 +65,7 @@ class Probe:
 
     def output(self) -> str:
         """Waits for a successful exit, and returns what the program printed."""
-        self._close_input()
+        self._input.close()
         while self._process.poll() is None:
             self._pause()
         if self._process.returncode:
@@ -84,17 +83,13 @@ class Probe:
         return None
 
     def close(self) -> None:
-        self._close_input()
-        with suppress(subprocess.TimeoutExpired):
+        self._input.close()
+        with suppress(TimeoutExpired):
             self._process.wait(_EXIT_TIMEOUT)
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
-        with suppress(subprocess.TimeoutExpired):
+        with suppress(TimeoutExpired):
             self._process.wait(_EXIT_TIMEOUT)
-
-    def _close_input(self) -> None:
-        assert self._process.stdin
-        self._process.stdin.close()
 
     def _pause(self) -> None:
         if time.monotonic() > self._deadline:
@@ -108,9 +103,8 @@ class Probe:
         return self._error(f"{status}: {said}" if said else status)
 
     def _error(self, what: str) -> ThreadlineError:
-        assert isinstance(self._process.args, list)
-        program = self._process.args[0]
-        return ThreadlineError(self._code, f"{program} {what}. Check that it runs in a terminal.")
+        why = f"{self._program} {what}. Check that it runs in a terminal."
+        return ThreadlineError(self._code, why)
 
 
 @contextmanager
@@ -122,12 +116,12 @@ def started(argv: list[str], env: dict[str, str], folder: str | None, code: str)
         open(f"{files}/errors", "wb+") as errors,
     ):
         try:
-            process = subprocess.Popen(
+            process = Popen(
                 argv,
                 bufsize=0,
                 env=scratch.without_missing_tmpdir(env),
                 cwd=folder if folder and os.path.isdir(folder) else "/",
-                stdin=subprocess.PIPE,
+                stdin=PIPE,
                 stdout=output,
                 stderr=errors,
                 start_new_session=True,
@@ -135,11 +129,8 @@ def started(argv: list[str], env: dict[str, str], folder: str | None, code: str)
         except OSError as error:
             why = f"{argv[0]} can't be run: {error.strerror}. Reinstall it."
             raise ThreadlineError(code, why) from None
-        probe = Probe(process, output, errors, code)
-        try:
+        with closing(Probe(process, output, errors, code)) as probe:
             yield probe
-        finally:
-            probe.close()
 
 
 def _contents(file: IO[bytes]) -> bytes:

@@ -1,8 +1,7 @@
-"""What harnesses print and keep: one JSON object a line."""
+"""Parses what agents print and record: one JSON object, called a row, on each line."""
 
 import json
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,27 +11,37 @@ from threadline.core.work import ResumeEntry
 Row = dict[str, Any]
 
 
+def parse_one(line: bytes | str) -> Row | None:
+    """Returns None for anything but a JSON object, such as a line torn by a kill."""
+    try:
+        row = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    return row if isinstance(row, dict) else None
+
+
 def parse(lines: Iterable[bytes]) -> Iterator[Row]:
-    """Skips what isn't a JSON object, such as a line torn by a kill."""
-    for line in lines:
-        row = None
-        with suppress(ValueError, RecursionError):
-            row = json.loads(line)
-        if isinstance(row, dict):
-            yield row
+    return (row for row in map(parse_one, lines) if row is not None)
 
 
-def find_transcript(entry: ResumeEntry, pattern: str) -> Path | None:
-    """Where it was last seen, or else by a pattern in the harness's folder."""
+def read(path: str | Path, offset: int = 0, *, containing: bytes = b"") -> Iterator[Row]:
+    """Yields a file's rows from that byte on. Only lines that contain the text are parsed."""
+    with open(path, "rb") as file:
+        file.seek(offset)
+        yield from parse(line for line in file if containing in line)
+
+
+def find_transcript(entry: ResumeEntry, pattern: str) -> str | None:
+    """Looks where the transcript was last seen, and then for the glob in the config folder."""
     if entry.transcript and Path(entry.transcript).is_file():
-        return Path(entry.transcript)
+        return entry.transcript
     if not (entry.config_dir and entry.session_id):
         return None
-    return next(Path(entry.config_dir).glob(pattern), None)
+    return next(map(str, Path(entry.config_dir).glob(pattern)), None)
 
 
 def first_text(arguments: object, names: Iterable[str]) -> str:
-    """Of a tool call's arguments, whole."""
+    """The first of the named arguments of a tool call that is a string."""
     for name in names:
         if isinstance(arguments, dict) and isinstance(value := arguments.get(name), str):
             return well_formed(value)

@@ -1,19 +1,16 @@
 """What a session's tools showed to its model, as the harness's transcript records it."""
 
-import json
 from collections.abc import Iterator
 from contextlib import suppress
 
-from threadline.harness.rows import Row, parse
+from threadline.harness import rows
+from threadline.harness.rows import Row
 
 
 def since(transcript: str, offset: int) -> Iterator[list[str]]:
-    """The texts of each tool output that was recorded past that byte, in order."""
-    with open(transcript, "rb") as file:
-        file.seek(offset)
-        for row in parse(file):
-            for output in _outputs(row):
-                yield list(_texts(output))
+    """Yields the texts of each tool output that was recorded past that byte, in order."""
+    for row in rows.read(transcript, offset):
+        yield from (list(_texts(output)) for output in _outputs(row))
 
 
 def _outputs(row: Row) -> Iterator[object]:
@@ -36,8 +33,8 @@ def _texts(value: object) -> Iterator[str]:
         yield value
         for line in value.split("\n"):
             if line.startswith("{"):
-                with suppress(ValueError, RecursionError):
-                    yield from _texts(json.loads(line))
+                with suppress(RecursionError):
+                    yield from _texts(rows.parse_one(line))
     elif isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _texts(item)

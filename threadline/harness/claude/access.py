@@ -7,12 +7,12 @@ from threadline.core.errors import UsageError
 from threadline.core.models import Access, Profile, exceeds
 from threadline.core.text import one_line
 from threadline.core.work import ResumeEntry
-from threadline.harness import protected_paths
 from threadline.harness.base import Start
 from threadline.harness.claude import arguments, rules
 from threadline.harness.claude.carryover import Carryover
 from threadline.harness.claude.rules import Rule
 from threadline.harness.claude.settings import Settings, permissions
+from threadline.harness.protected_paths import FILES, FOLDERS
 
 # These would take the session, or its input and output, out of the router's hands.
 _RESERVED = {
@@ -32,11 +32,7 @@ _WIDENING = {
 }
 # A lowered profile keeps these for their restrictions and endpoint. Claude isn't given them.
 _SETTINGS_OPTIONS = {"--settings", "--setting-sources"}
-_PROTECTED = (
-    *protected_paths.FILES,
-    *protected_paths.FOLDERS,
-    *(f"{name}/**" for name in protected_paths.FOLDERS),
-)
+_PROTECTED = (*FILES, *FOLDERS, *(f"{name}/**" for name in FOLDERS))
 _READING_TOOLS = ("Read", "Glob", "Grep")
 _EDITING_TOOLS = ("Edit", "Write")
 
@@ -48,17 +44,14 @@ def _option_names(profile: Profile) -> set[str]:
 def check_arguments(profile: Profile) -> None:
     for name, words in arguments.options(profile.args):
         if name is None and words:
-            why = (
-                f"{one_line(words[0], 40)!r} isn't an option, so claude would take it as a prompt."
-            )
+            word = one_line(words[0], 40)
+            why = f"{word!r} isn't an option, so claude would take it as a prompt."
             raise UsageError("bad_argument", f"{why} For an access level, write --access LEVEL.")
     for flag in _option_names(profile) & _RESERVED:
         raise UsageError("bad_argument", f"Threadline decides {flag} for itself. Leave it out.")
     for flag in _option_names(profile) & _WIDENING if profile.access != "full" else ():
-        raise UsageError(
-            "bad_argument",
-            f"{flag} could lift {profile.access} access. Leave it out, or use --access full.",
-        )
+        why = f"{flag} could lift {profile.access} access. Leave it out, or use --access full."
+        raise UsageError("bad_argument", why)
 
 
 def lowered(profile: Profile, access: Access) -> Profile:
@@ -91,20 +84,19 @@ def flags(start: Start, settings: Settings, carried: Carryover) -> list[str]:
 
 
 def _full(start: Start, settings: Settings) -> list[str]:
-    profile, entry = start.profile, start.entry
-    args = profile.args
-    # Unattended, the mode is always named, so that a settings file can't switch on bypass.
+    profile, entry, interactive = start.profile, start.entry, start.launch.interactive
+    args, given = profile.args, _option_names(profile)
+    # With nobody attending, the mode is always named, so that no settings file can choose bypass.
     if not profile.personal:
-        args = (
-            args if _option_names(profile) & _MODES else [*args, "--permission-mode", "acceptEdits"]
-        )
-    elif not start.launch.interactive:
+        mode = None if given & _MODES else "acceptEdits"
+    elif not interactive:
         mode = _unattended_mode(profile, entry, settings)
+    else:  # A session that is reopened with no new arguments keeps the mode that it was left in.
+        mode = None if start.invocation.lasting else entry.mode
+    if mode:
         args = [*arguments.without(args, _MODES), "--permission-mode", mode]
-    elif entry.mode and not start.invocation.lasting:  # Reopened, as it was left.
-        args = [*arguments.without(args, _MODES), "--permission-mode", entry.mode]
-    answered = _option_names(profile) & {"--permission-prompt-tool", "--permission-prompts"}
-    return args if start.launch.interactive or answered else [*args, *_ASK]
+    answered = given & {"--permission-prompt-tool", "--permission-prompts"}
+    return args if interactive or answered else [*args, *_ASK]
 
 
 def _unattended_mode(profile: Profile, entry: ResumeEntry, settings: Settings) -> str:

@@ -11,14 +11,7 @@ from threadline.harness.base import Files
 from threadline.harness.claude import isolation, rules
 from threadline.harness.claude.install import Installation
 from threadline.harness.claude.rules import Rule
-from threadline.harness.claude.settings import (
-    Json,
-    Settings,
-    endpoint,
-    permissions,
-    proxies,
-    read,
-)
+from threadline.harness.claude.settings import Json, Settings, endpoint, permissions, proxies, read
 
 _RECORD = "carryover.json"
 
@@ -53,9 +46,8 @@ def for_session(settings: Settings, profile: Profile, env: dict[str, str]) -> Ca
     if profile.access == "full":
         return _for_full_access(settings, profile, env)
     layers = settings.trusted_layers()
-    values = _merged(settings.login(layers), _section("env", settings.direct_loopback(layers, env)))
     hooks = [*filter(isolation.can_match, settings.guard_hooks(layers))]
-    values |= _section("hooks", _section("PreToolUse", hooks))
+    values = _values(settings.login(layers), settings.direct_loopback(layers, env), hooks)
     deny = settings.restrictions("deny", "ask")  # Nobody is asked below `full`.
     plans = isolation.plans(settings, values)
     if profile.access == "edit":
@@ -71,10 +63,9 @@ def _for_full_access(settings: Settings, profile: Profile, env: dict[str, str]) 
         return Carryover(values=_section("env", settings.direct_loopback(settings.layers, env)))
     layers = settings.trusted_layers(at_full=True)
     login = settings.login(layers)
-    values = {} if login == settings.login(settings.native_layers) else login
-    values = _merged(values, _section("env", settings.direct_loopback(layers, env)))
+    login = {} if login == settings.login(settings.native_layers) else login
     hooks = settings.guard_hooks(layers, only_missing=True)
-    values |= _section("hooks", _section("PreToolUse", hooks))
+    values = _values(login, settings.direct_loopback(layers, env), hooks)
     ask = [str(rule) for rule in settings.restrictions("ask", only_missing=True)]
     values |= _section("permissions", _section("ask", ask))
     return Carryover(deny=settings.restrictions("deny", only_missing=True), values=values)
@@ -85,8 +76,8 @@ def for_task(settings: Settings, env: dict[str, str], *, restricted: bool = Fals
     layers = settings.trusted_layers()
     # The user's own helpers are isolated too, because a wrapper runs in the project's folder.
     passed_on = [one for one in layers if restricted or not one.from_user]
-    values = settings.login(passed_on, elsewhere=True)
-    values = _merged(values, _section("env", settings.direct_loopback(layers, env)))
+    login = settings.login(passed_on, elsewhere=True)
+    values = _values(login, settings.direct_loopback(layers, env), [])
     plans = isolation.plans(settings, values) if restricted else []
     return Carryover(values={**values, "disableAllHooks": True}, plans=plans)
 
@@ -99,9 +90,8 @@ def write(folder: Path, carried: Carryover, settings: Settings, profile: Profile
             return None
         own = dict(permissions(settings.own.values))
         for kind in {"allow", "ask", "deny"} & own.keys():
-            own[kind] = [
-                str(rules.anchored(r, settings.own.anchor)) for r in rules.parse(own[kind])
-            ]
+            listed = rules.parse(own[kind])
+            own[kind] = [str(rules.anchored(rule, settings.own.anchor)) for rule in listed]
         values = _merged(settings.own.values | _section("permissions", own), values)
     path = folder / "settings.json"
     path.write_text(json.dumps(values))
@@ -113,9 +103,7 @@ def record(
 ) -> None:
     # The other variables aren't needed, and may be secrets.
     seen = settings.installation.env
-    needed: dict[str, str] = {
-        name: seen[name] for name in ("HOME", "CLAUDE_CONFIG_DIR") if name in seen
-    }
+    needed = {name: value for name, value in seen.items() if name in ("HOME", "CLAUDE_CONFIG_DIR")}
     needed |= endpoint(seen) | proxies(seen)
     stored = _Record(
         carried=carried,
@@ -133,11 +121,10 @@ def changed(files: Files) -> bool | None:
     if not (stored := read(files.folder / _RECORD)):
         return None
     was = _Record.model_validate(stored)
-    profile, running = was.profile, was.profile.access == "full"
+    profile = was.profile
+    args, full = profile.args, profile.access == "full"
     try:
-        settings = Settings(
-            was.installation, profile.args, profile.folder, was.source, running=running
-        )
+        settings = Settings(was.installation, args, profile.folder, was.source, running=full)
         now = for_session(settings, profile, was.proxies)
     except UsageError:  # The next launch will give the reason.
         return True
@@ -148,6 +135,10 @@ def _without_model(carried: Carryover) -> Carryover:
     """Choosing a model in any session rewrites the user's settings, and restricts nothing."""
     values = {name: value for name, value in carried.values.items() if name != "model"}
     return carried.model_copy(update={"values": values})
+
+
+def _values(login: Json, env: dict[str, str], hooks: list[Json]) -> Json:
+    return _merged(login, _section("env", env)) | _section("hooks", _section("PreToolUse", hooks))
 
 
 def _section(name: str, value: object) -> Json:

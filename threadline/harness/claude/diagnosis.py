@@ -65,9 +65,8 @@ def _account(env: dict[str, str], installation: Installation, user: dict[str, An
                     "instead, unset it and run: threadline daemon stop"
                 )
                 return Check(name="account", status="warning", message=why)
-    return Check(
-        name="account", status="ok", message="the account that claude is logged in to pays"
-    )
+    why = "the account that claude is logged in to pays"
+    return Check(name="account", status="ok", message=why)
 
 
 def _managed_limits(installation: Installation) -> Iterator[str]:

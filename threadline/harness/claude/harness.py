@@ -1,26 +1,13 @@
 """Claude Code as a harness."""
 
-import os
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from threadline.core.errors import ThreadlineError, UsageError
-from threadline.core.models import Access, Cost, Profile
-from threadline.core.work import Launch, ResumeEntry, WorkState
-from threadline.harness.base import (
-    Capabilities,
-    Check,
-    Command,
-    Files,
-    Harness,
-    Invocation,
-    ModelTask,
-    Session,
-    Start,
-    TaskTools,
-)
+from threadline.core.models import Profile
+from threadline.core.work import ResumeEntry, WorkState
+from threadline.harness.base import Capabilities, Command, Files, Harness, Session, Start
 from threadline.harness.claude import (
     access,
     arguments,
@@ -32,36 +19,42 @@ from threadline.harness.claude import (
     status_files,
     transcripts,
 )
-from threadline.harness.claude.access import lowered
 from threadline.harness.claude.headless import Headless
 from threadline.harness.claude.install import Installation
 from threadline.harness.claude.interactive import Interactive
 from threadline.harness.claude.settings import Settings, endpoint, tools_obstacle, variables
 from threadline.harness.claude.vocabulary import STREAM, our_tools
 
-_IDENTITY = (
-    *("AI_AGENT", "CLAUDECODE", "CLAUDE_PID", "CLAUDE_EFFORT", "CLAUDE_ENV_FILE"),
-    *("CLAUDE_PROJECT_DIR", "CLAUDE_PLUGIN_ROOT", "CLAUDE_PLUGIN_DATA", "CLAUDE_AGENT_SDK_VERSION"),
-    *("CLAUDE_CODE_ENTRYPOINT", "CLAUDE_CODE_EXECPATH", "CLAUDE_CODE_SSE_PORT"),
-    *("CLAUDE_CODE_CHILD_", "CLAUDE_CODE_MESSAGING_", "CLAUDE_CODE_SESSION_"),
-    *("CLAUDE_CODE_LAUNCHED_BY_", "CLAUDE_CODE_PERSONS_", "CLAUDE_CODE_STARTER_"),
-)
-
 
 class Claude(Harness):
+    """Runs `claude`, either headless or on its own screen."""
+
     capabilities = Capabilities(("read", "edit", "full"), screen=True, records_tool_output=True)
+    identity_variables = (
+        *("AI_AGENT", "CLAUDECODE", "CLAUDE_PID", "CLAUDE_EFFORT", "CLAUDE_ENV_FILE"),
+        *("CLAUDE_PROJECT_DIR", "CLAUDE_PLUGIN_ROOT", "CLAUDE_PLUGIN_DATA"),
+        *("CLAUDE_CODE_ENTRYPOINT", "CLAUDE_CODE_EXECPATH", "CLAUDE_CODE_SSE_PORT"),
+        *("CLAUDE_CODE_CHILD_", "CLAUDE_CODE_MESSAGING_", "CLAUDE_CODE_SESSION_"),
+        *("CLAUDE_CODE_LAUNCHED_BY_", "CLAUDE_CODE_PERSONS_", "CLAUDE_CODE_STARTER_"),
+        "CLAUDE_AGENT_SDK_VERSION",
+    )
+
+    validate = staticmethod(access.check_arguments)
+    limit = staticmethod(access.lowered)
+    invocation = staticmethod(arguments.invocation)
+    settings_changed = staticmethod(carryover.changed)
+    diagnose = staticmethod(diagnosis.diagnose)
+    run_task = staticmethod(model_tasks.run)
+    run_task_with_tools = staticmethod(model_tasks.run_with_tools)
+    rival = staticmethod(status_files.rival)
+    conversations = staticmethod(transcripts.of_folder)
+    remembered = staticmethod(transcripts.input_ids)
 
     def without_identity(self, env: dict[str, str]) -> dict[str, str]:
-        kept = {name: value for name, value in env.items() if not name.startswith(_IDENTITY)}
+        kept = super().without_identity(env)
         if "CLAUDECODE" in env and kept.get("GIT_EDITOR") == "true":
             del kept["GIT_EDITOR"]
         return kept
-
-    def validate(self, profile: Profile) -> None:
-        access.check_arguments(profile)
-
-    def limit(self, profile: Profile, access: Access) -> Profile:
-        return lowered(profile, access)
 
     def program(self, profile: Profile) -> str:
         return install.find(profile.env.get("PATH"))
@@ -70,12 +63,6 @@ class Claude(Harness):
         with suppress(ThreadlineError):  # The launch will give the reason.
             return str(install.inspect(install.find(env.get("PATH")), env, folder).config_dir)
         return install.config_dir(env)
-
-    def invocation(self, args: list[str]) -> Invocation:
-        return arguments.invocation(args)
-
-    def conversations(self, config_dir: str, folder: str) -> Iterator[str]:
-        return transcripts.of_folder(Path(config_dir), folder)
 
     def prepare(self, start: Start) -> Command:
         profile, entry, launch, files = start.profile, start.entry, start.launch, start.files
@@ -108,9 +95,6 @@ class Claude(Harness):
         env["CLAUDE_CODE_DISABLE_AGENT_VIEW"] = "1"
         return Command([*argv, *start.invocation.once], env)
 
-    def settings_changed(self, files: Files) -> bool | None:
-        return carryover.changed(files)
-
     def own_endpoint(self, profile: Profile) -> bool:
         settings = Settings(install.assumed({}), profile.args, profile.folder, profile.folder)
         return bool(endpoint(profile.env | variables(settings.own.values)))
@@ -133,33 +117,15 @@ class Claude(Harness):
 
     def transcript(self, entry: ResumeEntry) -> str | None:
         path = transcripts.find(entry)
-        return os.fspath(path) if path and transcripts.has_turns(path) else None
-
-    def remembered(self, transcript: str) -> set[str]:
-        return transcripts.input_ids(Path(transcript))
+        return path if path and transcripts.first_turn(path) else None
 
     def last_answer(self, entry: ResumeEntry) -> str | None:
-        path = transcripts.find(entry)
-        return transcripts.last_answer(path) if path else None
-
-    async def run_task(self, profile: Profile, task: ModelTask) -> tuple[str | None, Cost | None]:
-        return await model_tasks.run(self.program(profile), task)
-
-    async def run_task_with_tools(
-        self, task: ModelTask, toolbox: TaskTools
-    ) -> tuple[bool, Cost | None]:
-        return await model_tasks.run_with_tools(install.find(task.env.get("PATH")), task, toolbox)
-
-    def rival(self, entry: ResumeEntry, ours: Launch | None) -> int | None:
-        return status_files.rival(entry, ours)
+        return transcripts.last_answer(transcripts.find(entry))
 
     readable = staticmethod(model_tasks.readable)
 
     def refused_to_resume(self, last_words: str) -> bool:
         return "No conversation found" in last_words or "Failed to resume" in last_words
-
-    def diagnose(self, env: dict[str, str]) -> list[Check]:
-        return diagnosis.diagnose(env)
 
 
 def _inbox_setting(profile: Profile, config_dir: str) -> object:

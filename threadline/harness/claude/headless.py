@@ -1,26 +1,19 @@
 """`claude -p` kept warm: stream-json in through a FIFO, and out into the spool."""
 
 import json
+import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 
 from pydantic import Field
 
+from threadline.core import session_events as events
 from threadline.core.answer import Answer
 from threadline.core.models import Approval, Denial, Reason
-from threadline.core.session_events import (
-    Confirmed,
-    Ended,
-    Event,
-    Outcome,
-    PendingWork,
-    PermissionRequested,
-    PermissionWithdrawn,
-    ToolDone,
-    UsageLimit,
-)
+from threadline.core.session_events import Event, Outcome, UsageLimit
 from threadline.core.text import well_formed
 from threadline.core.work import Launch, ResumeEntry, WorkState
 from threadline.harness import rows
@@ -28,17 +21,21 @@ from threadline.harness.base import Cursor, Files, Prompt, Session
 from threadline.harness.claude import hooks, status_files, transcripts
 from threadline.harness.claude.background import BackgroundTasks
 from threadline.harness.claude.failures import failure_of, outcome_of
-from threadline.harness.claude.messages import add_to_answer
+from threadline.harness.claude.messages import add_to_answer, ends_with
 from threadline.harness.claude.run_record import RunRecord
-from threadline.harness.claude.vocabulary import cost_of, suggested_rules, tool_detail, tool_used
+from threadline.harness.claude.vocabulary import (
+    cost_of,
+    suggested_rules,
+    tool_detail,
+    tool_used,
+    user_message,
+)
 from threadline.harness.rows import Row
 from threadline.system.fifo import write_fifo
 
-LOST_OUTPUT_TIMEOUT = (
-    2.0  # Seconds that Claude is idle with no result, before the result counts as lost.
-)
+LOST_OUTPUT_TIMEOUT = 2.0  # How long Claude is idle with no result, before the result is lost.
 
-_UUID = "74687265-6164-4c69-ae65-"  # With an input, a whole UUID.
+_UUID = "74687265-6164-4c69-ae65-"  # With an input's id appended, this is a whole UUID.
 _ANSWERED = (None, "completed", "stop_hook_prevented")
 
 
@@ -77,43 +74,38 @@ class Headless(Session):
         self._writing: set[str] = set()
         self._adopted = self.cursor.offset > 0
         self._entry, self._work = ResumeEntry(), WorkState()  # As of the latest poll.
-        self._idle_since: float | None = None  # By Claude's status, though the spool shows a run.
 
     async def poll(self, entry: ResumeEntry, work: WorkState, *, alive: bool) -> list[Event]:
-        self._entry, self._work, self._idle_since = entry, work, None
-        if alive:
-            await self._check_status()
-        return self._read()
-
-    async def _check_status(self) -> None:
-        spool, cursor = self.files.spool.stat(), self.cursor
-        expected = cursor.running or cursor.background.report_due or self._input_id()
-        if not expected or time.time() - spool.st_mtime < LOST_OUTPUT_TIMEOUT:
-            return
-        status = status_files.own_status(self._entry, self.launch)
-        if status is None or time.time() - status.changed_ms / 1000 < LOST_OUTPUT_TIMEOUT:
-            return
-        asking = (reason := self._work.waiting_on) and reason.code == "approval"
-        if status.status == "idle":
-            self._idle_since = status.changed_ms / 1000
-        elif status.status == "waiting" and not asking and (cursor.torn or self._spool_is_torn()):
-            await self.interrupt()  # Its request for permission is lost, so it must ask again.
-
-    def _read(self) -> list[Event]:
-        cursor, events = self.cursor, self._locate()
+        self._entry, self._work, cursor = entry, work, self.cursor
+        idle_since = await self._check_status() if alive else None
+        found = self._locate()
         lines = cursor.new_lines(self.files.spool)
         for raw in lines:
-            line = next(rows.parse([raw]), None)
+            line = rows.parse_one(raw)
             cursor.torn |= line is None and raw.startswith(b"{")  # A wrapper may print other text.
-            events += self._translate(line) if line else ()
-        if self._idle_since and not lines:
-            events += self._recover(self._idle_since)
+            found += self._translate(line) if line else ()
+        if idle_since and not lines:
+            found += self._recover(idle_since)
         self.running, self.waiting_on = cursor.running, cursor.retrying
         self.pending = cursor.background.pending()
         if cursor.tasks and not cursor.background.running:
-            self.pending.append(PendingWork(description="a task"))
+            self.pending.append(events.PendingWork(description="a task"))
         self.busy = cursor.running or bool(self.pending)
-        return events
+        return found
+
+    async def _check_status(self) -> float | None:
+        """Looks for lost output. Returns since when Claude is idle, if a result is overdue."""
+        cursor, quiet_since = self.cursor, time.time() - LOST_OUTPUT_TIMEOUT
+        expected = cursor.running or cursor.background.report_due or self._input_id()
+        if not expected or self.files.spool.stat().st_mtime > quiet_since:
+            return None
+        status = status_files.own_status(self._entry, self.launch)
+        if status is None or status.changed_ms / 1000 > quiet_since:
+            return None
+        asking = (reason := self._work.waiting_on) and reason.code == "approval"
+        if status.status == "waiting" and not asking and (cursor.torn or self._spool_is_torn()):
+            await self.interrupt()  # Claude's request for permission is lost, so it must ask again.
+        return status.changed_ms / 1000 if status.status == "idle" else None
 
     async def offer(self, prompt: Prompt) -> Reason | None:
         # A new daemon writes it again; Claude ignores a UUID that it has cursor.
@@ -122,12 +114,7 @@ class Headless(Session):
             if self._adopted:  # After a long absence of the daemon, Claude has given its tools up.
                 self._adopted = False
                 await self._control(subtype="mcp_reconnect", serverName="threadline")
-            await self._write(
-                type="user",
-                uuid=_UUID + prompt.id,
-                client_composed=True,  # Makes slash commands and @ mentions plain text.
-                message={"role": "user", "content": prompt.text},
-            )
+            await self._write(**user_message(prompt.text), uuid=_UUID + prompt.id)
         return None
 
     async def interrupt(self) -> None:
@@ -155,7 +142,7 @@ class Headless(Session):
         # Each answer of ours is also printed, so a later one is someone else's.
         ours = self.files.spool.stat().st_mtime + 0.05  # File times are coarse.
         path = None if self.launch.route else transcripts.find(entry)  # Just started: up to date.
-        return bool(path and path.stat().st_mtime > ours < transcripts.last_answered_at(path))
+        return bool(path and os.path.getmtime(path) > ours < transcripts.last_answered_at(path))
 
     async def _control(self, **request: object) -> None:
         await self._write(type="control_request", request_id=str(time.time()), request=request)
@@ -167,8 +154,7 @@ class Headless(Session):
         return self._work.turn.active_id if self._work.turn else None
 
     def _record(self, input_id: str | None) -> RunRecord:
-        path = transcripts.find(self._entry)
-        return RunRecord.read(str(path) if path else None, input_id)
+        return RunRecord.read(transcripts.find(self._entry), input_id)
 
     def _spool_is_torn(self) -> bool:
         with self.files.spool.open("rb") as spool:
@@ -177,11 +163,12 @@ class Headless(Session):
         return bool(rest) and b"\n" not in rest
 
     def _locate(self) -> list[Event]:
+        """Reports, once, where the SessionStart hook says that the transcript is."""
+        path = self.files.folder / hooks.SESSION_START
         with suppress(FileNotFoundError):
-            report = b"" if self.cursor.located else hooks.session_start(self.files).read_bytes()
-            for hook in rows.parse([report]):
+            if not self.cursor.located and (hook := rows.parse_one(path.read_bytes())):
                 self.cursor.located = True
-                return [*transcripts.located(hook)]
+                return [*transcripts.located(hook.get("transcript_path"))]
         return []
 
     def _recover(self, idle_since: float) -> Iterator[Event]:
@@ -194,7 +181,7 @@ class Headless(Session):
         if input_id and (record.rows or (turn and turn.confirmed and self.cursor.running)):
             known = record.outcome if record.outcome != "interrupted" else None
             record.cause = record.cause or "The agent's output was lost"
-            yield Confirmed(input_id)
+            yield events.Confirmed(input_id)
             yield record.ended(input_id, known or "cut_short")
         elif input_id:
             return
@@ -207,7 +194,7 @@ class Headless(Session):
         match line:
             case {"type": "command_lifecycle", "state": "started", "command_uuid": str(uuid)}:
                 if uuid.startswith(_UUID):
-                    yield Confirmed(uuid.removeprefix(_UUID))
+                    yield events.Confirmed(uuid.removeprefix(_UUID))
             case {"type": "system", "subtype": "init"}:
                 self.cursor.running, self.cursor.answer = True, Answer()
             # A task that ends starts a run of its own.
@@ -234,29 +221,28 @@ class Headless(Session):
             case {"type": "user", "message": {"content": [{"tool_use_id": str(call)}, *_]}}:
                 if call in self._writing:
                     self._writing.discard(call)
-                    yield ToolDone()
+                    yield events.ToolDone()
             case {"type": "control_request", "request": {"subtype": "can_use_tool"}}:
                 call = line["request"]
                 self.cursor.asked.append(call.get("tool_use_id", ""))
                 given = json.loads(well_formed(json.dumps(call["input"], ensure_ascii=False)))
                 suggestions = call.get("permission_suggestions") or []
                 rules = [*map(well_formed, suggested_rules(suggestions, self._folder))]
-                yield PermissionRequested(
-                    line["request_id"], call["tool_name"], tool_detail(given), given, rules
-                )
+                request, tool = line["request_id"], call["tool_name"]
+                yield events.PermissionRequested(request, tool, tool_detail(given), given, rules)
             case {"type": "control_cancel_request", "request_id": str(request)}:
-                yield PermissionWithdrawn(request)
+                yield events.PermissionWithdrawn(request)
             case {"type": "result"} if "startup_failure_reason" not in line:
                 yield self._ended(line)
                 self.cursor.end_run()
 
-    def _ended(self, result: Row) -> Ended:
+    def _ended(self, result: Row) -> events.Ended:
         cursor = self.cursor
         ours = [uuid for uuid in result.get("user_message_uuids", []) if uuid.startswith(_UUID)]
         input_id = ours[-1].removeprefix(_UUID) if ours else None
         outcome, text = self._outcome(result, input_id)
         answer = cursor.answer
-        whole = not cursor.torn and answer.text.rstrip().endswith(text.strip())
+        whole = not cursor.torn and ends_with(answer, text)
         if outcome == "answered" and not whole:
             recorded = self._record(input_id).answer
             answer = recorded if recorded.text else answer.then(Answer(latest=text))
@@ -265,16 +251,11 @@ class Headless(Session):
             for call in result.get("permission_denials", [])
             if call.get("tool_use_id") not in cursor.asked  # The router knows more of those.
         ]
-        return Ended(
-            input_id,
-            outcome,
-            answer.text if outcome == "answered" else text,
-            cost_of(result),
-            denied,
-            forgotten=outcome == "blocked" and not cursor.input_kept,
-            answer=answer,
-            limit=cursor.failure[1] if cursor.failure and outcome == "usage_limit" else None,
-        )
+        text = answer.text if outcome == "answered" else text
+        forgotten = outcome == "blocked" and not cursor.input_kept
+        limit = cursor.failure[1] if cursor.failure and outcome == "usage_limit" else None
+        ended = events.Ended(input_id, outcome, text, cost_of(result), denied, forgotten)
+        return replace(ended, answer=answer, limit=limit)
 
     def _outcome(self, result: Row, input_id: str | None) -> tuple[Outcome, str]:
         """Claude reports many endings as a success, so its reason decides."""

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 from pydantic import AliasChoices, Field
 
@@ -20,6 +19,7 @@ from threadline.core.text import well_formed
 from threadline.harness.base import Cursor
 from threadline.harness.claude import transcripts
 from threadline.harness.claude.failures import outcome_of
+from threadline.harness.claude.messages import ends_with
 from threadline.harness.claude.run_record import RunRecord
 from threadline.harness.claude.vocabulary import tool_used
 from threadline.harness.rows import Row
@@ -34,9 +34,7 @@ class HookCursor(Cursor):
     prompt: str | None = None  # The id of the running turn.
     # Set while that turn is ours. Release 0.1.0 stored the other name.
     input_id: str | None = Field(None, validation_alias=AliasChoices("input_id", "handoff"))
-    answer: str | None = (
-        None  # Its last piece, from Stop. Their own Stop hook may prolong the turn.
-    )
+    answer: str | None = None  # The last piece, from Stop. A user's Stop hook may prolong the turn.
     failure: tuple[Outcome, str] | None = None  # From StopFailure.
     escaped: bool = False  # Something shows that a person has ended our turn.
     limited: bool = False  # Our latest turn ran into a usage limit, and no prompt has come since.
@@ -69,9 +67,9 @@ class HookCursor(Cursor):
                     yield from self.end_our_turn()
                 self.transcript = hook.get("transcript_path")
                 yield Opened(hook["session_id"], self.transcript)
-                yield from transcripts.located(hook)
+                yield from transcripts.located(self.transcript)
             case "UserPromptSubmit":
-                yield from self._submitted(prompt, input_id, hook.get("prompt", ""))
+                yield from self.submitted(prompt, input_id, hook.get("prompt", ""))
             case "PreToolUse":
                 ours = bool(self.input_id) and prompt == self.prompt
                 if ours and "agent_id" not in hook:
@@ -91,10 +89,6 @@ class HookCursor(Cursor):
         if self.input_id and not self.stopped:
             self.prompt = blocked.get("prompt_id")
 
-    def adopt(self, input_id: str, prompt: str | None) -> Iterator[Event]:
-        """The transcript has the input, although the hook's report of it was lost."""
-        yield from self._submitted(prompt or input_id, input_id, "")
-
     def is_ended_by(self, hook: Row) -> bool:
         """Whether the hook belongs to something that came after our running turn."""
         later = hook.get("prompt_id") != self.prompt or hook.get("hook_event_name") == "SessionEnd"
@@ -102,8 +96,7 @@ class HookCursor(Cursor):
 
     def follow_up_answer(self, stop: Row) -> str | None:
         """All of the answer whose last piece the hook has, once the transcript has it too."""
-        last_piece = stop.get("last_assistant_message") or ""
-        return transcripts.last_answer(Path(self.transcript or ""), ending_with=last_piece)
+        return transcripts.last_answer(self.transcript, stop.get("last_assistant_message") or "")
 
     def record(self) -> RunRecord:
         return RunRecord.read(self.transcript, self.input_id)
@@ -114,19 +107,18 @@ class HookCursor(Cursor):
             return True
         if self.failure:
             return record.outcome not in (None, "answered")
-        return not record.rows and bool(self._blocked())
+        return not record.rows and bool(transcripts.why_blocked(self.transcript, self.input_id))
 
     def end_our_turn(self) -> Iterator[Event]:
         """Ends our turn. The transcript says how it went, and the hooks fill in any gap."""
-        record = self.record()
-        forgotten = False
+        record, forgotten = self.record(), False
         if self.failure and record.outcome in (None, "answered"):
             record.outcome, record.cause = self.failure
         elif self.answer is not None and record.outcome in (None, "answered"):
-            if not record.answer.text.rstrip().endswith(self.answer.strip()):
+            if not ends_with(record.answer, self.answer):
                 record.answer = record.answer.then(Answer(latest=self.answer))
             record.outcome = "answered"
-        elif not record.rows and (why := self._blocked()):
+        elif not record.rows and (why := transcripts.why_blocked(self.transcript, self.input_id)):
             record.outcome, record.cause, forgotten = "blocked", well_formed(why), True
         elif record.outcome is None:
             record.outcome = "interrupted" if self.escaped else "no_answer"
@@ -139,7 +131,7 @@ class HookCursor(Cursor):
         shared, self.their_tools, self.follows_up = self.follows_up, False, False
         yield Ended(None, "answered", text if shared else "")
 
-    def _submitted(self, prompt: str | None, input_id: str | None, text: str) -> Iterator[Event]:
+    def submitted(self, prompt: str | None, input_id: str | None, text: str) -> Iterator[Event]:
         joins, report = prompt == self.prompt, text.startswith(_TASK_REPORT)
         tasks = set(re.findall(r"<task-id>(.*?)</task-id>", text)) if report else set()
         if joins and report:
@@ -174,9 +166,7 @@ class HookCursor(Cursor):
             work = PendingWork(description=what, is_command=task.get("type") == "shell")
             self.background[task["id"]] = work
 
-    def _end(
-        self, record: RunRecord, outcome: Outcome, *, forgotten: bool = False
-    ) -> Iterator[Event]:
+    def _end(self, record: RunRecord, outcome: Outcome, forgotten: bool = False) -> Iterator[Event]:
         input_id, self.input_id = self.input_id, None
         self.answer = self.failure = None
         self.tasks = self.escaped = False
@@ -188,8 +178,3 @@ class HookCursor(Cursor):
             self.our_tasks = [*self.our_tasks, *record.started_tasks()][-100:]
         self.limited = outcome == "usage_limit"
         yield record.ended(input_id, outcome, forgotten=forgotten)
-
-    def _blocked(self) -> str | None:
-        if not (self.transcript and self.input_id):
-            return None
-        return transcripts.blocked(Path(self.transcript), self.input_id)

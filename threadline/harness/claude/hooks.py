@@ -4,13 +4,13 @@ import json
 import os
 import shlex
 from importlib import resources
-from pathlib import Path
 
 from threadline.core import envelope
 from threadline.harness.base import Files
 from threadline.harness.claude.vocabulary import WRITING_TOOLS
 from threadline.home import Home
 
+SESSION_START = "session-start.json"  # Holds the input of a headless session's SessionStart hook.
 _EVENTS = ("SessionStart", "UserPromptSubmit", "PreToolUse", "Stop", "StopFailure", "SessionEnd")
 
 
@@ -30,29 +30,28 @@ def install(files: Files, history: str | None, *, interactive: bool) -> list[str
     gate = script("gate.sh", files.gate, Home(files.home).lock)
     hooks = dict.fromkeys(_EVENTS if interactive else (), report)
     hooks["PreToolUse"] = [*report, {"matcher": WRITING_TOOLS, **gate}]
-    if not interactive:  # Its output doesn't say where the transcript is.
-        keep = f"exec cat >{shlex.quote(str(session_start(files)))}"
+    if not interactive:  # A headless Claude doesn't print where its transcript is.
+        keep = f"exec cat >{shlex.quote(str(files.folder / SESSION_START))}"
         hooks["SessionStart"] = [{"hooks": [{"type": "command", "command": keep}]}]
     (plugin / ".claude-plugin/plugin.json").write_text(json.dumps({"name": "threadline"}))
     (plugin / "hooks/hooks.json").write_text(json.dumps({"hooks": hooks}))
     if history:
-        output = {"hookEventName": "SessionStart", "additionalContext": history}
         told = "This thread's transcript was lost or reset, so Claude has its log of messages."
-        greeting = {"systemMessage": told, "hookSpecificOutput": output}
-        (files.folder / "greeting").write_text(json.dumps(greeting))
+        files.write("greeting", _hook_output("SessionStart", history, systemMessage=told))
     return ["--plugin-dir", str(plugin)]
 
 
-def session_start(files: Files) -> Path:
-    """Holds the input of a headless session's SessionStart hook."""
-    return files.folder / "session-start.json"
+def _hook_output(event: str, context: str, **more: str) -> str:
+    """What a hook prints to add text to the model's context."""
+    output = {"hookEventName": event, "additionalContext": context}
+    return json.dumps({**more, "hookSpecificOutput": output})
 
 
 class PendingNotes:
     """Notes for the hook to attach to the next typed prompt. The first line holds their keys."""
 
     def __init__(self, files: Files) -> None:
-        self._path, self._given = files.folder / "aside", files.folder / "aside.given"
+        self._files, self._path = files, files.folder / "aside"
         self._notes: dict[str, str] | None = None
 
     def put(self, notes: dict[str, str]) -> None:
@@ -62,16 +61,15 @@ class PendingNotes:
         if not notes:
             return self._path.unlink(missing_ok=True)
         text = envelope.note(envelope.new_input_id(), "\n".join(notes.values()))
-        output = {"hookEventName": "UserPromptSubmit", "additionalContext": text}
-        draft = self._path.with_name("draft")
-        draft.write_text(f"{json.dumps([*notes])}\n{json.dumps({'hookSpecificOutput': output})}\n")
-        draft.replace(self._path)
+        output = _hook_output("UserPromptSubmit", text)
+        self._files.write(self._path.name, f"{json.dumps([*notes])}\n{output}\n")
 
-    def given(self) -> list[str]:
-        if not self._given.exists():
+    def take_delivered(self) -> list[str]:
+        """Returns, once, the keys of the notes that the hook has attached to a prompt."""
+        if not (delivered := self._path.with_suffix(".given")).exists():
             return []
-        keys: list[str] = json.loads(self._given.read_text().partition("\n")[0])
-        self._given.unlink()
+        keys: list[str] = json.loads(delivered.read_text().partition("\n")[0])
+        delivered.unlink()
         self._path.unlink(missing_ok=True)  # It may have been put again just then.
         self._notes = None
         return keys
@@ -81,9 +79,7 @@ class Ticket:
     """Leave for one input to enter the session once. The hook and we race for the claim."""
 
     def __init__(self, files: Files, input_id: str) -> None:
-        self._folder = files.folder
-        self._ticket = files.folder / f"ticket.{input_id}"
-        self._claim = files.folder / f"claim.{input_id}"
+        self._files, self._input_id, self._claim = files, input_id, files.claim(input_id)
 
     @property
     def claimed(self) -> bool:
@@ -94,19 +90,9 @@ class Ticket:
         return self._claim.lstat().st_mtime if self.claimed else 0
 
     def issue(self, context: str | None = None) -> None:
-        """`context` is what the hook attaches to the prompt."""
-        if not self._ticket.exists():
-            for old in [*self._folder.glob("ticket.*"), *self._folder.glob("claim.*")]:
+        """Writes the ticket and removes earlier ones. The hook attaches `context` to the prompt."""
+        folder, name = self._files.folder, f"ticket.{self._input_id}"
+        if not (folder / name).exists():
+            for old in [*folder.glob("ticket.*"), *folder.glob("claim.*")]:
                 old.unlink()
-        output = {"hookEventName": "UserPromptSubmit", "additionalContext": context}
-        draft = self._folder / "draft"
-        draft.write_text(json.dumps({"hookSpecificOutput": output}) if context else "")
-        draft.replace(self._ticket)
-
-    def withdraw(self) -> bool:
-        # Our claim is a link and the hook's is a file, so a new daemon can tell who won.
-        try:
-            self._claim.symlink_to("withdrawn")
-        except FileExistsError:
-            return self._claim.is_symlink()
-        return True
+        self._files.write(name, _hook_output("UserPromptSubmit", context) if context else "")

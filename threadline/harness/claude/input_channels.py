@@ -126,11 +126,8 @@ class Paste:
         self._files, self._keyboard, self._config_dir = files, keyboard, config_dir
         self._entered: dict[str, float] = {}
         self._draft_at = 0.0
-        self._pastes, self._erasures, self._submits = (
-            _Backoff(),
-            _Backoff(),
-            _Backoff(self.KEY_TIMEOUT),
-        )
+        self._pastes, self._erasures = _Backoff(), _Backoff()
+        self._submits = _Backoff(self.KEY_TIMEOUT)
 
     async def obstacle(self) -> Reason | None:
         if not keybindings.keys_for(self._config_dir, keybindings.SUBMIT):

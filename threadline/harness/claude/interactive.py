@@ -1,13 +1,18 @@
-"""Claude's own screen in a pane, which a person may be using too."""
+"""A Claude session on its own screen, in a tmux pane that a person may be using too.
+
+It has no output stream. Its state is pieced together from our hooks' reports (`hook_events`), its
+status file, its transcript and its screen, each of which can lag behind the others.
+"""
 
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from threadline.core.errors import ThreadlineError
 from threadline.core.models import Reason
+from threadline.core.next_action import STARTING
 from threadline.core.session_events import Declined, Event, Mode, NotesDelivered
 from threadline.core.text import one_line, printable
 from threadline.core.work import Launch, ResumeEntry, WorkState
@@ -21,22 +26,21 @@ from threadline.harness.claude.screen import input_box
 from threadline.system.process import is_suspended, parent_of
 from threadline.tmux.panes import Keyboard
 
-IDLE_TIMEOUT = 2.0  # Idle for so long, a turn is over, though the transcript shows no end.
-LATE_TIMEOUT = 60.0  # The same, where the transcript or the status may only be late.
+IDLE_TIMEOUT = 2.0  # Once Claude is idle this long, a turn is over though no end is recorded.
+LATE_TIMEOUT = 60.0  # The same, when the transcript or the status file may only be late.
 QUEUE_TIMEOUT = 0.3  # Claude is idle for an instant between two prompts that a person has queued.
-STARTUP_TIMEOUT = 1.0  # Only after this is a screen with no SessionStart worth a look.
+STARTUP_TIMEOUT = 1.0  # With no SessionStart by then, the screen is checked for a dialog.
+STUCK_TIMEOUT = 10.0  # With no SessionStart by then, the start is reported as stuck.
+ESCAPE_INTERVAL = 2.0
 POLL_INTERVAL = 0.25
 
 _HOOK_LINE = re.compile(rb"(\d+) (hook\.\d+\+*) ([0-9a-f]{12}|-|blocked)")
 _LIMIT_DIALOG = "Stop and wait for limit to reset"
 
-HELD = Reason(
-    code="inbox",
-    message='Claude holds the message. Set its crossSessionInbound setting to "accept".',
-)
-
 
 class Interactive(Session):
+    """Gives inputs to a Claude on screen without disturbing a person, and follows its turns."""
+
     cursor: HookCursor
     gated = True
 
@@ -46,11 +50,9 @@ class Interactive(Session):
         super().__init__(launch, files)
         assert launch.pane and launch.process
         self.cursor = HookCursor.model_validate(launch.cursor)
-        self._process = launch.process
-        self._keyboard = Keyboard(launch.pane, launch.process)
-        self._expected_config_dir = config_dir
-        self._inbox_setting = inbox_setting
-        self._unconfirmed: str | None = None
+        self._process, self._keyboard = launch.process, Keyboard(launch.pane, launch.process)
+        self._expected_config_dir, self._inbox_setting = config_dir, inbox_setting
+        self._unconfirmed: str | None = None  # The input that is being offered.
         self._notes = PendingNotes(files)
         self._channel: Inbox | Paste | None = None
         self._status: status_files.Status | None = None
@@ -58,92 +60,69 @@ class Interactive(Session):
         self._escaped_at: float | None = None
         self._dismissed_at: float | None = None
         self._read_files: list[Path] = []
-        self._review: tuple[str, float] | None = None  # A held input, and when last asked about.
-
-    @property
-    def _config_dir(self) -> Path:
-        reported = transcripts.located({"transcript_path": self.cursor.transcript})
-        return next((Path(found.config_dir) for found in reported), self._expected_config_dir)
+        self._review: tuple[str, float] | None = None  # A held input, and when its dialog was seen.
 
     async def poll(self, entry: ResumeEntry, work: WorkState, *, alive: bool) -> list[Event]:
+        cursor, turn = self.cursor, work.turn
         if alive:
-            await self._check_screen(work)
-        return self._read(alive=alive)
-
-    async def _check_screen(self, work: WorkState) -> None:
-        turn, cursor = work.turn, self.cursor
-        self._unconfirmed = turn.active_id if turn and not turn.confirmed else None
-        # An Escape before any output leaves no trace but our line, back in the input box.
-        if cursor.input_id and self._idle_since and not (cursor.stopped or self._status_is_stale()):
-            with suppress(ThreadlineError):
-                box = input_box((await self._keyboard.look()).lines)
-                cursor.escaped = cursor.escaped or cursor.input_id in (box or "")
-
-    def watched(self) -> list[Path]:
-        files = [self.files.spool, self._status_file()]
-        transcript = Path(self.cursor.transcript or "")
-        return [*files, transcript] if self.cursor.input_id and transcript.is_file() else files
-
-    def _read(self, *, alive: bool) -> list[Event]:
+            self._unconfirmed = turn.active_id if turn and not turn.confirmed else None
+            await self._look_for_escape()
         self.recheck = None
-        # Status first: once it says idle, the turn's Stop hook is already in the spool.
-        self._status = status = status_files.read_status(self._status_file())
+        # Status before hooks: once the status is idle, the turn's Stop hook is in the spool.
+        self._status = status = status_files.read_status(self._status_file)
         self.occupied = bool(status and status.occupied)
-        # The same order: the transcript gets a prompt only after its hook has run.
-        unreported = self._taken_but_unconfirmed()
+        # Transcript before hooks: the transcript gets a prompt only after its hook has run.
+        offered = self._unconfirmed
+        claimed = offered and Ticket(self.files, offered).claimed
+        recorded = transcripts.since(cursor.transcript, offered) if claimed else []
         events = self._read_hooks(alive=alive)
-        if (
-            unreported
-            and self._unconfirmed
-            and not (events or self.cursor.input_id or self.recheck)
-        ):
-            events += self.cursor.adopt(self._unconfirmed, unreported[0].get("promptId"))
-        events += [NotesDelivered(keys)] if (keys := self._notes.given()) else []
-        self.cursor.parent = self.cursor.parent or parent_of(self._process)
+        if offered and recorded and not (events or cursor.input_id or self.recheck):
+            # The transcript has the input, so the hook's report of that input was lost.
+            events += cursor.submitted(recorded[0].get("promptId") or offered, offered, "")
+        events += [NotesDelivered(keys)] if (keys := self._notes.take_delivered()) else []
+        cursor.parent = cursor.parent or parent_of(self._process)
         events += self._end_if_over(alive=alive, had_events=bool(events))
-        self.pending = list(self.cursor.background.values())
-        self.running = self.cursor.follows_up
-        if not self.cursor.input_id:
+        self.pending, self.running = list(cursor.background.values()), cursor.follows_up
+        if not cursor.input_id:
             self._escaped_at = None
-        if not alive and self.cursor.transcript:
-            noted = self.cursor.ended and transcripts.last_mode(Path(self.cursor.transcript))
-            events.append(Mode(noted or self.cursor.mode, sure=self.cursor.ended))
+        if not alive and cursor.transcript:
+            noted = cursor.ended and transcripts.last_mode(cursor.transcript)
+            events.append(Mode(noted or cursor.mode, sure=cursor.ended))
         self.waiting_on = self._blocked_by()
         return events + self._declined()
+
+    def watched(self) -> list[Path]:
+        files = [self.files.spool, self._status_file]
+        transcript = Path(self.cursor.transcript or "")
+        return [*files, transcript] if self.cursor.input_id and transcript.is_file() else files
 
     async def obstacle(self) -> Reason | None:
         self.recheck = POLL_INTERVAL
         try:
             if self.cursor.pid is None:
-                return await self._not_started()
-            if limit_dialog := await self._close_limit_dialog():
-                return limit_dialog
-            return self._in_use() or await self._choose_channel().obstacle()
+                return await self._why_not_started()
+            reason = await self._close_limit_dialog() or self._in_use()
+            return reason or await self._choose_channel().obstacle()
         except ThreadlineError as error:
-            return Reason(code=error.code, message=error.message)
+            return Reason.of(error)
 
     async def offer(self, prompt: Prompt) -> Reason | None:
-        return await self._offer(prompt.id, prompt.text)
-
-    async def _offer(self, input_id: str, text: str) -> Reason | None:
-        self.recheck = POLL_INTERVAL
-        channel = self._choose_channel()
-        if Ticket(self.files, input_id).claimed:
+        self.recheck, channel = POLL_INTERVAL, self._choose_channel()
+        if Ticket(self.files, prompt.id).claimed:
             return None
-        if self.cursor.transcript and transcripts.held(Path(self.cursor.transcript), input_id):
+        if transcripts.is_held(self.cursor.transcript, prompt.id):
             if not self.waiting_on:
-                return HELD
-            self._review = input_id, time.monotonic()
+                why = 'Claude holds the message. Set its crossSessionInbound setting to "accept".'
+                return Reason(code="inbox", message=why)
+            self._review = prompt.id, time.monotonic()
             return Reason(code="dialog", message="Claude asks whether to let this message in.")
-        if channel.in_flight(input_id):
+        if channel.in_flight(prompt.id):
             return None
         try:
-            reason = self._in_use() or await channel.offer(input_id, text)
-            return (
-                (self._inbox_refusal() or reason) if reason and reason.code == "inbox" else reason
-            )
+            reason = self._in_use() or await channel.offer(prompt.id, prompt.text)
         except ThreadlineError as error:
-            return Reason(code=error.code, message=error.message)
+            return Reason.of(error)
+        return (self._inbox_refusal() or reason) if reason and reason.code == "inbox" else reason
 
     async def is_expendable(self) -> bool:
         if self.pending or (self.occupied and self.cursor.foreign):
@@ -157,80 +136,83 @@ class Interactive(Session):
         self._notes.put(notes)
 
     def withdraw(self, input_id: str) -> bool:
-        return Ticket(self.files, input_id).withdraw()
+        return self.files.withdraw(input_id)
 
     async def interrupt(self) -> None:
         self.recheck = POLL_INTERVAL
         # On an idle screen or in a dialog, Escape means something else.
-        due = not self._escaped_at or time.monotonic() - self._escaped_at > IDLE_TIMEOUT
         working = self._status and self._status.status == "busy" and not self.cursor.stopped
         keys = keybindings.keys_for(self._config_dir, keybindings.CANCEL)
-        if due and working and keys and not self.waiting_on:
+        if _escape_is_due(self._escaped_at) and working and keys and not self.waiting_on:
             with suppress(ThreadlineError):  # The next step tries again.
                 view = await self._keyboard.look()
                 if not view.obstacle and input_box(view.lines) is not None:
                     self._escaped_at = time.monotonic()
                     await self._keyboard.press(*keys)
 
+    @property
+    def _config_dir(self) -> Path:
+        reported = transcripts.located(self.cursor.transcript)
+        return Path(reported[0].config_dir) if reported else self._expected_config_dir
+
+    @property
+    def _status_file(self) -> Path:
+        return status_files.status_file(self._config_dir, self.cursor.pid or self._process.pid)
+
+    async def _look_for_escape(self) -> None:
+        """An Escape before any output leaves no trace but our line, back in the input box."""
+        cursor = self.cursor
+        if cursor.input_id and self._idle_since and not (cursor.stopped or self._status_is_stale()):
+            with suppress(ThreadlineError):
+                box = input_box((await self._keyboard.look()).lines)
+                cursor.escaped = cursor.escaped or cursor.input_id in (box or "")
+
     async def _close_limit_dialog(self) -> Reason | None:
-        """Our own turn opened that dialog, and it would outlast the limit. A person may be
-        about to answer it, so it is closed only while nobody has the pane before them."""
+        """Closes the usage-limit dialog that our own turn opened, which would outlast the limit.
+
+        A person may be about to answer the dialog, so it stays while anyone is attached.
+        """
         if not (self.cursor.limited and self._status and self._status.status == "waiting"):
             return None
         view = await self._keyboard.look()
         if _LIMIT_DIALOG not in printable(" ".join(view.lines)):
             return None
-        due = not self._dismissed_at or time.monotonic() - self._dismissed_at > IDLE_TIMEOUT
-        if due and not (view.obstacle or view.key_at):
+        if _escape_is_due(self._dismissed_at) and not (view.obstacle or view.key_at):
             self._dismissed_at = time.monotonic()
             await self._keyboard.press("Escape")
         return Reason(code="dialog", message="Claude still shows its dialog about the usage limit.")
 
-    def _taken_but_unconfirmed(self) -> list[rows.Row]:
-        input_id = self._unconfirmed
-        if not (input_id and self.cursor.transcript and Ticket(self.files, input_id).claimed):
-            return []
-        return transcripts.since(Path(self.cursor.transcript), input_id)
-
-    def _end_if_over(self, *, alive: bool, had_events: bool) -> list[Event]:
-        cursor, status = self.cursor, self._status
+    def _end_if_over(self, *, alive: bool, had_events: bool) -> Iterable[Event]:
+        """Ends the running turn if it is over, although no hook has shown that."""
+        cursor = self.cursor
         if not alive:
-            return [*cursor.end_our_turn()] if cursor.stopped or cursor.record().over else []
+            return cursor.end_our_turn() if cursor.stopped or cursor.record().over else []
         # Background tasks or a dialog can keep Claude occupied after the turn.
-        idle = (
-            (status and not status.occupied) or cursor.failure or (cursor.stopped and cursor.tasks)
-        )
+        has_stopped = cursor.failure or (cursor.stopped and cursor.tasks)
+        idle = has_stopped or (self._status and not self.occupied)
         if not ((cursor.input_id or cursor.their_tools or cursor.follows_up) and idle):
             self._idle_since = None
-            return [*cursor.end_our_turn()] if self._ended_unreported() else []
+            at_end = cursor.input_id and transcripts.is_at_a_turns_end(cursor.transcript)
+            return cursor.end_our_turn() if at_end and cursor.record().over else []
         if self._idle_since is None or had_events:
             self._idle_since = time.monotonic()
         self.recheck = POLL_INTERVAL
         if not self._is_over(time.monotonic() - self._idle_since):
             return []
-        return [*cursor.end_our_turn()] if cursor.input_id else [*cursor.end_other_turn()]
-
-    def _ended_unreported(self) -> bool:
-        cursor = self.cursor
-        if not (cursor.input_id and cursor.transcript):
-            return False
-        return transcripts.is_at_a_turns_end(Path(cursor.transcript)) and cursor.record().over
+        return cursor.end_our_turn() if cursor.input_id else cursor.end_other_turn()
 
     def _is_over(self, idle_for: float) -> bool:
         cursor = self.cursor
         if not cursor.stopped and self._is_exiting():
             return idle_for > LATE_TIMEOUT
-        record = cursor.record()
-        if cursor.is_recorded(record):
+        if cursor.is_recorded(record := cursor.record()):
             return True
-        if record.outcome and not cursor.stopped:  # Its hook's report may be late, or lost.
+        if record.outcome and not cursor.stopped:  # The Stop hook's report may be late, or lost.
             return idle_for > IDLE_TIMEOUT
         # On a busy machine, the transcript, the hooks and the status file all come seconds late.
         late = record.rows if cursor.stopped else record.has_output or self._status_is_stale()
-        if late and self._status and self._status.occupied and not cursor.failure:
-            return (
-                idle_for > LATE_TIMEOUT and record.outcome == "answered"
-            )  # A Stop hook may be at work.
+        if late and self.occupied and not cursor.failure:  # A Stop hook may be at work.
+            return idle_for > LATE_TIMEOUT and record.outcome == "answered"
         return idle_for > (LATE_TIMEOUT if late else IDLE_TIMEOUT)
 
     def _is_exiting(self) -> bool:
@@ -239,27 +221,26 @@ class Interactive(Session):
         return self.cursor.ended or parent != self.cursor.parent or parent == 1
 
     def _status_is_stale(self) -> bool:
+        """Whether the status file is older than our running input."""
         status, input_id = self._status, self.cursor.input_id
         submitted = Ticket(self.files, input_id).claimed_at if input_id else 0
         return bool(status and status.changed_ms / 1000 < submitted)
 
-    def _status_file(self) -> Path:
-        return status_files.status_file(self._config_dir, self.cursor.pid or self._process.pid)
-
     def _read_hooks(self, *, alive: bool) -> list[Event]:
-        while self._read_files:  # The cursor that passed these has been stored by now.
+        """Applies the hooks' new reports. Each line of the spool names a file with one report."""
+        while self._read_files:  # The cursor that passed these files has been stored by now.
             self._read_files.pop().unlink(missing_ok=True)
         cursor = self.cursor
         events: list[Event] = []
         lines = cursor.new_lines(self.files.spool)
         for index, line in enumerate(lines):
-            if not (found := _HOOK_LINE.fullmatch(line)):  # A full disk has torn it.
+            if not (found := _HOOK_LINE.fullmatch(line)):  # A full disk has torn the line.
                 continue
             pid, name, input_id = (part.decode() for part in found.groups())
             path = self.files.folder / name
             cursor.pid = cursor.pid or int(pid)
-            # Not a claude that this one started.
-            hook = next(rows.parse([path.read_bytes()]), {}) if int(pid) == cursor.pid else {}
+            # Any other pid is that of a claude which this session started.
+            hook = rows.parse_one(path.read_bytes()) if int(pid) == cursor.pid else None
             if input_id == "blocked" and hook:
                 cursor.note_blocked(hook)
             elif hook and alive and self._transcript_lags(hook, path):
@@ -272,7 +253,7 @@ class Interactive(Session):
         return events
 
     def _transcript_lags(self, hook: rows.Row, path: Path) -> bool:
-        """Whether the hook would end a turn of ours before the transcript has all of it."""
+        """Whether the hook would end a turn of ours before the transcript has the whole turn."""
         cursor = self.cursor
         if not 0 <= time.time() - path.stat().st_mtime < 2 * IDLE_TIMEOUT:
             return False
@@ -281,11 +262,9 @@ class Interactive(Session):
         return cursor.is_ended_by(hook) and not cursor.is_recorded(cursor.record())
 
     def _declined(self) -> list[Event]:
-        """The dialog about a held message has closed, and the message hasn't come in."""
+        """Reports a held input whose dialog has closed without letting the input in."""
         input_id, asked_at = self._review or ("", 0)
-        if not input_id or (self._status and self._status.occupied):
-            return []
-        if time.monotonic() - asked_at < IDLE_TIMEOUT:
+        if not input_id or self.occupied or time.monotonic() - asked_at < IDLE_TIMEOUT:
             return []
         self._review = None
         return [] if Ticket(self.files, input_id).claimed else [Declined(input_id)]
@@ -295,9 +274,8 @@ class Interactive(Session):
         if self._channel is None and address.exists():
             self._channel = Inbox(self.files, address, self.cursor)
         gone = isinstance(self._channel, Inbox) and self._channel.is_gone
-        if self._channel is None or (
-            gone and not self._inbox_refusal()
-        ):  # A paste mustn't get round that.
+        # A paste mustn't get round a setting that refuses messages.
+        if self._channel is None or (gone and not self._inbox_refusal()):
             self._channel = Paste(self.files, self._keyboard, self._config_dir)
         self.capacity = self._channel.capacity
         return self._channel
@@ -317,33 +295,33 @@ class Interactive(Session):
         return None
 
     def _in_use(self) -> Reason | None:
-        status = self._status
         if self.waiting_on:
             return self.waiting_on
-        if status is None:
+        if self._status is None:
             return Reason(code="starting", message="Claude hasn't said that it is ready.")
-        between_prompts = (
-            self.cursor.foreign and 0 <= time.time() - status.changed_ms / 1000 < QUEUE_TIMEOUT
-        )
-        if (status.occupied and not self.cursor.resting) or between_prompts:
+        just_idle = 0 <= time.time() - self._status.changed_ms / 1000 < QUEUE_TIMEOUT
+        if (self.occupied and not self.cursor.resting) or (self.cursor.foreign and just_idle):
             return Reason(code="busy", message="The session is in a turn that we didn't start.")
         return None
 
-    async def _not_started(self) -> Reason:
-        age = time.time() - self.launch.at
-        if age > STARTUP_TIMEOUT:
-            lines = (await self._keyboard.look()).lines
-            screen = printable(" ".join(lines)).lower()
-            if input_box(lines) is not None:
-                if age > 10 * STARTUP_TIMEOUT:
-                    why = "Claude isn't running Threadline's hooks. Is disableAllHooks set?"
-                    return Reason(code="no_hooks", message=why)
-            elif "trust this folder" in screen:
-                return Reason(code="trust", message="Claude is asking whether to trust the folder.")
-            elif "enter to" in screen:
-                return Reason(code="dialog", message="Claude is asking something before it starts.")
-            elif screen.strip() and age > 10 * STARTUP_TIMEOUT:
-                last = [line for line in map(printable, lines) if line.strip()][-1]
-                why = f"Claude hasn't started. Its screen ends with {one_line(last, 100)!r}."
-                return Reason(code="dialog", message=why)
-        return Reason(code="starting", message="The session is starting.")
+    async def _why_not_started(self) -> Reason:
+        if (age := time.time() - self.launch.at) <= STARTUP_TIMEOUT:
+            return STARTING
+        lines = (await self._keyboard.look()).lines
+        screen = printable(" ".join(lines)).lower()
+        if input_box(lines) is not None:
+            why = "Claude isn't running Threadline's hooks. Is disableAllHooks set?"
+            return Reason(code="no_hooks", message=why) if age > STUCK_TIMEOUT else STARTING
+        if "trust this folder" in screen:
+            return Reason(code="trust", message="Claude is asking whether to trust the folder.")
+        if "enter to" in screen:
+            return Reason(code="dialog", message="Claude is asking something before it starts.")
+        if screen.strip() and age > STUCK_TIMEOUT:
+            last = [line for line in map(printable, lines) if line.strip()][-1]
+            why = f"Claude hasn't started. Its screen ends with {one_line(last, 100)!r}."
+            return Reason(code="dialog", message=why)
+        return STARTING
+
+
+def _escape_is_due(pressed_at: float | None) -> bool:
+    return not pressed_at or time.monotonic() - pressed_at > ESCAPE_INTERVAL

@@ -111,11 +111,10 @@ def _plan(settings: Settings, command: Json) -> Plan:
         for path, text in texts.items()
         if re.search(project, text) or (text and any(map(_real(path).is_relative_to, roots)))
     } - inside
+    parents = {folder for path in inside for folder in path.parents}
     linked = {root / ".claude" for root in roots} | {path.parent for path in outside}
     for root in roots:
-        linked |= {
-            one for path in inside for one in path.parents if root / ".claude" in one.parents
-        }
+        linked |= {folder for folder in parents if root / ".claude" in folder.parents}
     # A log under .claude is linked, so that it keeps what the hook appends.
     copied = {path for path in inside if texts[path] or path.suffix not in (".log", ".jsonl")}
     return Plan(

@@ -30,6 +30,10 @@ def add_to_answer(answer: Answer, row: Row) -> None:
             answer.finish()
 
 
+def ends_with(answer: Answer, last_piece: str) -> bool:
+    return answer.text.rstrip().endswith(last_piece.strip())
+
+
 def blocks_of(row: Row) -> list[Row]:
     match row:
         case {"message": {"content": str(text)}}:

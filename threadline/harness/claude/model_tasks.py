@@ -5,18 +5,18 @@ import json
 import os
 import shutil
 import signal
-import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
+from subprocess import DEVNULL, Popen
 
 from threadline.core.errors import UsageError
-from threadline.core.models import Cost
+from threadline.core.models import Cost, Profile
 from threadline.harness import probe, rows
 from threadline.harness.base import ModelTask, TaskTools
 from threadline.harness.claude import carryover, install
 from threadline.harness.claude.settings import Settings, tools_obstacle
-from threadline.harness.claude.vocabulary import STREAM, cost_of, our_tools, tokens_of
+from threadline.harness.claude.vocabulary import STREAM, cost_of, our_tools, tokens_of, user_message
 from threadline.system import process as processes
 from threadline.system import scratch
 
@@ -43,12 +43,7 @@ def _project_folder(task: ModelTask) -> str:
     return next((one for one in folders if one and os.path.isdir(one)), task.folder)
 
 
-def _working_folder(program: str, task: ModelTask) -> str:
-    """A wrapper may choose the account by the folder. Claude loads no settings from either."""
-    return task.folder if probe.is_agent_executable(program, "claude") else _project_folder(task)
-
-
-def _command(program: str, task: ModelTask, files: Path, *, needs_tools: bool) -> list[str]:
+def _command(task: ModelTask, files: Path, program: str, *, needs_tools: bool) -> list[str]:
     """Raises a `UsageError` if the project's text must not be sent. May block."""
     folder = _project_folder(task)
     if task.profile and folder == task.folder:
@@ -57,9 +52,8 @@ def _command(program: str, task: ModelTask, files: Path, *, needs_tools: bool) -
     installation = install.inspect(program, task.env, folder)
     args = task.profile.args if task.profile else []
     settings = Settings(installation, args, folder, task.source or folder)
-    if needs_tools and (
-        cause := tools_obstacle(installation, settings.environment(settings.layers))
-    ):
+    cause = needs_tools and tools_obstacle(installation, settings.environment(settings.layers))
+    if cause:
         why = f"Claude is managed with {cause}, which rules out Threadline's tools."
         raise UsageError("managed_claude", f"{why} Only your administrator can change that.")
     path = files / "settings.json"  # By file, because arguments are public.
@@ -74,13 +68,25 @@ def _command(program: str, task: ModelTask, files: Path, *, needs_tools: bool) -
     return [program, *STREAM, *bare, model, prompt]
 
 
-def _input(task: ModelTask) -> bytes:
-    message = {"role": "user", "content": task.text}
-    return f"{json.dumps({'type': 'user', 'client_composed': True, 'message': message})}\n".encode()
+def _spawn(command: list[str], task: ModelTask, files: Path, env: dict[str, str]) -> Popen[bytes]:
+    """Starts Claude on files. A pipe would end with the daemon, or be held by a wrapper's child."""
+    # A wrapper may choose the account by the folder. Claude loads no settings from either folder.
+    is_wrapper = not probe.is_agent_executable(command[0], "claude")
+    (files / "input").write_text(f"{json.dumps(user_message(task.text))}\n")
+    with open(files / "input", "rb") as stdin, open(files / "output", "wb") as stdout:
+        return Popen(
+            command,
+            cwd=_project_folder(task) if is_wrapper else task.folder,
+            env=scratch.without_missing_tmpdir(task.env | _ENV | env),
+            stdin=stdin,
+            stdout=stdout,
+            stderr=DEVNULL,
+            start_new_session=True,
+        )
 
 
-def _outcome(output: bytes) -> tuple[str | None, Cost | None]:
-    printed = list(rows.parse(output.split(b"\n")))
+def _outcome(files: Path) -> tuple[str | None, Cost | None]:
+    printed = list(rows.read(files / "output"))
     for row in printed:
         if row.get("type") == "result":
             answered = row.get("num_turns") and not row.get("is_error")
@@ -88,59 +94,40 @@ def _outcome(output: bytes) -> tuple[str | None, Cost | None]:
     return None, tokens_of(printed)
 
 
-async def run(program: str, task: ModelTask) -> tuple[str | None, Cost | None]:
-    with scratch.directory() as files:
-        command = await asyncio.to_thread(_command, program, task, Path(files), needs_tools=False)
-        output = Path(files, "output")  # A wrapper's child could keep a pipe open.
-        with output.open("wb") as stdout:
-            process = await asyncio.create_subprocess_exec(
-                *command,
-                cwd=_working_folder(program, task),
-                env=scratch.without_missing_tmpdir(task.env) | _ENV,
-                stdin=asyncio.subprocess.PIPE,
-                stdout=stdout,
-                stderr=asyncio.subprocess.DEVNULL,
-                start_new_session=True,
-            )
+async def run(profile: Profile, task: ModelTask) -> tuple[str | None, Cost | None]:
+    program = install.find(profile.env.get("PATH"))
+    with scratch.directory() as folder:
+        files = Path(folder)
+        command = await asyncio.to_thread(_command, task, files, program, needs_tools=False)
+        child = _spawn(command, task, files, {})
         try:
-            async with asyncio.timeout(TIMEOUT):
-                await process.communicate(_input(task))
+            running = processes.identify(child.pid, time.time())
+            if running and not await processes.ended(running, TIMEOUT):
+                raise TimeoutError
         finally:
             with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)  # A wrapper may not have used exec.
-        return _outcome(output.read_bytes())
+                os.killpg(child.pid, signal.SIGKILL)  # A wrapper may not have used exec.
+            await asyncio.to_thread(child.wait)
+        return _outcome(files)
 
 
-async def run_with_tools(
-    program: str, task: ModelTask, toolbox: TaskTools
-) -> tuple[bool, Cost | None]:
-    """It reads and writes files, so that it doesn't notice the daemon come and go."""
-    source, output, mark = toolbox.files / "input", toolbox.files / "output", toolbox.files.name
-    child = None
-    running = await asyncio.to_thread(processes.marked, mark) if output.exists() else None
-    # Claude prints a line before it asks the model, so an empty file means that it never did.
+async def run_with_tools(task: ModelTask, toolbox: TaskTools) -> tuple[bool, Cost | None]:
+    """Starts the task, or waits for the process that an earlier daemon started for it."""
+    program, files, child = install.find(task.env.get("PATH")), toolbox.files, None
+    output = files / "output"
+    running = await asyncio.to_thread(processes.marked, files.name) if output.exists() else None
+    # Claude prints a line before it asks the model, so an empty file means that it never asked.
     if not (running or (output.exists() and output.stat().st_size)):
-        command = await asyncio.to_thread(_command, program, task, toolbox.files, needs_tools=True)
-        tools = our_tools(toolbox.files, toolbox.url, toolbox.token)
-        limits = [f"--max-turns={toolbox.steps}", "--permission-mode", "dontAsk"]
-        env = task.env | _ENV | _PLAIN_ENV | {processes.MARK: mark}
-        source.write_bytes(_input(task))
-        with source.open("rb") as stdin, output.open("wb") as stdout:
-            child = subprocess.Popen(
-                [*command, *tools, *limits],
-                cwd=_working_folder(program, task),
-                env=scratch.without_missing_tmpdir(env),
-                stdin=stdin,
-                stdout=stdout,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-            )
+        command = await asyncio.to_thread(_command, task, files, program, needs_tools=True)
+        command += our_tools(files, toolbox.url, toolbox.token)
+        command += [f"--max-turns={toolbox.steps}", "--permission-mode", "dontAsk"]
+        child = _spawn(command, task, files, _PLAIN_ENV | {processes.MARK: files.name})
         running = processes.identify(child.pid, time.time())
     # The clock may be set at any time, so it is used only for a run that another daemon started.
-    time_left = toolbox.time_limit - (0 if child else time.time() - source.stat().st_mtime)
-    if running and not await processes.ended(running, time_left):
+    elapsed = 0 if child else time.time() - (files / "input").stat().st_mtime
+    if running and not await processes.ended(running, toolbox.time_limit - elapsed):
         await processes.terminate(running, with_children=True)
     if child:
         await asyncio.to_thread(child.wait)
-    said, cost = _outcome(output.read_bytes())
-    return said is not None, cost
+    answer, cost = _outcome(files)
+    return answer is not None, cost

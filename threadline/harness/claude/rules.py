@@ -60,7 +60,7 @@ def split(text: str) -> list[str]:
     return re.findall(r"[^\s,(]+(?:\(.*?\)(?=[\s,]|$))?", text)
 
 
-def for_path(tool: str, path: Path, suffix: str = "") -> Rule:
+def for_path(tool: str, path: Path | str, suffix: str = "") -> Rule:
     return Rule(tool, f"/{checkouts.as_glob(path)}{suffix}")
 
 

@@ -1,7 +1,6 @@
 """What Claude said in a run and how the run ended, by the evidence of its transcript."""
 
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 
 from threadline.core.answer import Answer
 from threadline.core.models import Denial
@@ -28,8 +27,7 @@ class RunRecord:
     @classmethod
     def read(cls, transcript: str | None, input_id: str | None) -> "RunRecord":
         record = cls()
-        rows = transcripts.since(Path(transcript), input_id) if transcript and input_id else []
-        for row in rows:
+        for row in transcripts.since(transcript, input_id):
             next_prompt = record.rows and row.get("type") == "user" and "turnOrigin" in row
             if next_prompt or row.get("subtype") == "turn_duration":
                 record.over = True
@@ -57,16 +55,8 @@ class RunRecord:
     def ended(self, input_id: str, outcome: Outcome, *, forgotten: bool = False) -> Ended:
         """The transcript has tokens, but no price."""
         text = self.answer.text if outcome == "answered" else self.cause
-        return Ended(
-            input_id,
-            outcome,
-            text,
-            tokens_of(self.rows),
-            self._denials(),
-            forgotten,
-            answer=self.answer,
-            limit=self.limit,
-        )
+        ended = Ended(input_id, outcome, text, tokens_of(self.rows), self._denials(), forgotten)
+        return replace(ended, answer=self.answer, limit=self.limit)
 
     def _apply(self, row: Row) -> None:
         self.rows.append(row)
@@ -124,9 +114,6 @@ def _has_typed_text(row: Row) -> bool:
             return not parts <= set(labels.split(", ")) or any(notes)
         case {"permissionDecision": {"source": str(by)}, "message": {"content": [result, *more]}}:
             refused_with_words = result.get("is_error") and "the user said" in str(result)
-            return (
-                by.startswith("user")
-                and not _is_interruption(row)
-                and bool(more or refused_with_words)
-            )
+            has_words = bool(more or refused_with_words)
+            return by.startswith("user") and not _is_interruption(row) and has_words
     return False

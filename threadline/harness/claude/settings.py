@@ -217,11 +217,10 @@ class Settings:
         projects = _table(read(self.installation.state_file).get("projects"))
         main = checkouts.main_root(self.source)
         above = [*checkouts.up_to_root(self.source), main] if main else self.source.parents
-        names = (str(one) for one in (self.source, *above))
-        spellings = (one for name in names for one in (name, unicodedata.normalize("NFC", name)))
-        return any(
-            _table(projects.get(name)).get("hasTrustDialogAccepted") is True for name in spellings
-        )
+        names = [str(folder) for folder in (self.source, *above)]
+        names += [unicodedata.normalize("NFC", name) for name in names]
+        records = (_table(projects.get(name)) for name in names)
+        return any(record.get("hasTrustDialogAccepted") is True for record in records)
 
     def trusted_layers(self, *, at_full: bool = False) -> list[Layer]:
         """The layers whose login and hooks count. Raises if that would change the endpoint."""
@@ -277,10 +276,8 @@ class Settings:
         return {name: direct[name] for name in ("no_proxy", "NO_PROXY")}
 
     def hooks_disabled(self, layers: list[Layer]) -> bool:
-        switches = (
-            one.values["disableAllHooks"] for one in layers if "disableAllHooks" in one.values
-        )
-        return [False, *switches][-1] is True
+        switches = (layer.values for layer in reversed(layers) if "disableAllHooks" in layer.values)
+        return next(switches, {}).get("disableAllHooks") is True
 
     def guard_hooks(self, layers: list[Layer], *, only_missing: bool = False) -> list[Json]:
         """The PreToolUse hooks, which can block a tool. `only_missing` leaves out native ones."""

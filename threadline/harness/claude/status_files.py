@@ -39,10 +39,11 @@ def read_status(path: Path) -> Status | None:
     return None
 
 
-def rival(entry: ResumeEntry, launch: Launch | None) -> int | None:
-    for status, ours in _of_session(entry, launch):
+def rival(entry: ResumeEntry, ours: Launch | None) -> int | None:
+    """The pid of a live process, other than ours, that runs the session."""
+    for status, is_ours in _of_session(entry, ours):
         # A killed process leaves its file behind.
-        if not ours and identify(status.pid, status.started_ms / 1000, ticks=status.start_ticks):
+        if not is_ours and identify(status.pid, status.started_ms / 1000, ticks=status.start_ticks):
             return status.pid
     return None
 

@@ -1,4 +1,4 @@
-"""Claude's own record of a session: one JSON row a line. It lags a running session."""
+"""Reads Claude's transcript of a session: one JSON row a line. It lags a running session."""
 
 import mmap
 import os
@@ -11,34 +11,31 @@ from pathlib import Path
 from threadline.core.answer import Answer
 from threadline.core.session_events import Located
 from threadline.core.work import ResumeEntry
-from threadline.harness.claude.messages import add_to_answer
-from threadline.harness.rows import Row, find_transcript, parse
+from threadline.harness import rows
+from threadline.harness.claude.messages import add_to_answer, ends_with
+from threadline.harness.rows import Row
 
 # Other kinds of row may mention an input, but the model never sees them.
 _INPUTS = ("user", "attachment")
+_ANY_ROW = '"type":"'
 
 
-def find(entry: ResumeEntry) -> Path | None:
-    return find_transcript(entry, f"projects/*/{entry.session_id}.jsonl")
+def find(entry: ResumeEntry) -> str | None:
+    return rows.find_transcript(entry, f"projects/*/{entry.session_id}.jsonl")
 
 
-def _first_turn(path: Path) -> Row:
-    with path.open("rb") as file:
-        return next((row for row in parse(file) if row.get("type") == "user"), {})
+def first_turn(path: str | Path) -> Row:
+    return next((row for row in rows.read(path) if row.get("type") == "user"), {})
 
 
-def has_turns(path: Path) -> bool:
-    return bool(_first_turn(path))
-
-
-def of_folder(config_dir: Path, folder: str) -> Iterator[str]:
-    """Session ids, the latest first. Those of scripts come after all that a person started."""
-    # Claude's name for the folder is lossy, so each file is asked where it was made.
+def of_folder(config_dir: str, folder: str) -> Iterator[str]:
+    """Yields the folder's session ids, latest first. Scripts' sessions come after people's."""
+    # Claude's name for the folder is lossy, so the folder that each file records is checked.
     start = re.sub(r"[^A-Za-z0-9]", "-", re.split(r"[^ -~]", folder[:200])[0])
-    paths = config_dir.glob(f"projects/{start}*/*.jsonl")
+    paths = Path(config_dir).glob(f"projects/{start}*/*.jsonl")
     scripted = []
-    for path in sorted(paths, key=lambda path: path.stat().st_mtime, reverse=True):
-        if (first := _first_turn(path)).get("cwd") == folder:
+    for path in sorted(paths, key=os.path.getmtime, reverse=True):
+        if (first := first_turn(path)).get("cwd") == folder:
             if first.get("entrypoint", "").startswith("sdk"):
                 scripted.append(path.stem)
             else:
@@ -46,101 +43,86 @@ def of_folder(config_dir: Path, folder: str) -> Iterator[str]:
     yield from scripted
 
 
-def _backwards(path: Path, needle: str) -> Iterator[tuple[int, Row]]:
-    """The rows that hold the text, last first, each with its offset. Quick on a huge file."""
-    # An empty file can't be mapped.
+def _backwards(path: str | None, needle: str) -> Iterator[tuple[int, Row]]:
+    """Yields the rows that hold the text, last first, with their offsets. Quick on a huge file."""
     with (
-        suppress(FileNotFoundError, ValueError),
-        path.open("rb") as file,
+        suppress(FileNotFoundError, ValueError),  # No path yet, no file, or an empty file.
+        open(path or "", "rb") as file,
         mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
     ):
         start = len(data)
         while (hit := data.rfind(needle.encode(), 0, start)) >= 0:
             start = data.rfind(b"\n", 0, hit) + 1
             data.seek(start)
-            for row in parse([data.readline()]):
+            if row := rows.parse_one(data.readline()):
                 yield start, row
 
 
-def input_ids(path: Path) -> set[str]:
-    """Those whose text is there. A kill may leave a line that only points to an attachment."""
+def input_ids(transcript: str) -> set[str]:
+    """The inputs whose text is recorded. A kill may leave only the pointer to an attachment."""
     whole = re.compile(r'<threadline-([0-9a-f]{12}) (?!from="threadline">\\nSee the attached)')
-    rows = (row for _, row in _backwards(path, "<threadline-") if row.get("type") in _INPUTS)
-    return {found for row in rows for found in whole.findall(str(row))}
+    found = (row for _, row in _backwards(transcript, "<threadline-") if row.get("type") in _INPUTS)
+    return {input_id for row in found for input_id in whole.findall(str(row))}
 
 
-def since(path: Path, input_id: str) -> list[Row]:
-    """The rows from the input on."""
-    for offset, row in _backwards(path, f"threadline-{input_id}"):
-        if row.get("type") in _INPUTS:
-            return _from(path, offset)
+def since(path: str | None, input_id: str | None) -> list[Row]:
+    """The row of that input, and all rows after it."""
+    for offset, row in _backwards(path, f"threadline-{input_id}") if input_id else ():
+        if path and row.get("type") in _INPUTS:
+            return list(rows.read(path, offset))
     return []
 
 
-def last_answered_at(path: Path) -> float:
+def last_answered_at(path: str) -> float:
     for _, row in _backwards(path, '"type":"assistant"'):
         if row.get("type") == "assistant" and "timestamp" in row:
             return datetime.fromisoformat(row["timestamp"]).timestamp()
     return 0
 
 
-def last_mode(path: Path) -> str | None:
-    """Claude notes the permission mode with each prompt, and again as it exits."""
-    rows = (row for _, row in _backwards(path, '"permissionMode"'))
-    return next((row["permissionMode"] for row in rows if "permissionMode" in row), None)
+def last_mode(path: str) -> str | None:
+    """The latest permission mode. Claude records it with each prompt, and again on exit."""
+    found = (row for _, row in _backwards(path, '"permissionMode"'))
+    return next((row["permissionMode"] for row in found if "permissionMode" in row), None)
 
 
-def held(path: Path, input_id: str) -> bool:
+def is_held(path: str | None, input_id: str) -> bool:
     """Whether the inbox keeps that input back for a person to review."""
-    rows = (row for _, row in _backwards(path, f"threadline-{input_id}"))
-    return any(str(row.get("content")).startswith("Held peer message") for row in rows)
+    found = (row for _, row in _backwards(path, f"threadline-{input_id}"))
+    return any(str(row.get("content")).startswith("Held peer message") for row in found)
 
 
-def blocked(path: Path, input_id: str) -> str | None:
+def why_blocked(path: str | None, input_id: str | None) -> str | None:
     """The reason, if a hook other than ours refused that input."""
-    for _, row in _backwards(path, f"threadline-{input_id}"):
+    for _, row in _backwards(path, f"threadline-{input_id}") if input_id else ():
         match row:
             case {"promptSubmitEnding": {"ending": {"reason": str(why)}}}:
                 return None if why.startswith("Threadline ") else why
     return None
 
 
-def last_run(path: Path) -> list[Row]:
-    """The rows from the latest prompt that the model has answered."""
-    answered = False
-    for offset, row in _backwards(path, '"type":"'):
-        answered = answered or (row.get("type") == "assistant" and not row.get("error"))
-        if answered and row.get("type") == "user" and "turnOrigin" in row:
-            return _from(path, offset)
-    return []
-
-
-def is_at_a_turns_end(path: Path) -> bool:
-    """Only a session on screen notes that. Cheap, since it reads only the last rows."""
-    for _, row in _backwards(path, '"type":"'):
+def is_at_a_turns_end(path: str | None) -> bool:
+    """Whether the last rows end a turn. Only a session on screen records that."""
+    for _, row in _backwards(path, _ANY_ROW):
         if row.get("subtype") == "turn_duration" or row.get("type") in ("user", "assistant"):
             return row.get("subtype") == "turn_duration" or bool(row.get("error"))
     return False
 
 
-def located(hook: Row) -> Iterator[Located]:
-    """Each hook names the transcript, which is CONFIG_DIR/projects/FOLDER/ID.jsonl."""
-    path = Path(hook.get("transcript_path") or "")
-    if path.parent.parent.name == "projects":
-        yield Located(os.path.realpath(path.parents[2]), str(path))
+def located(transcript: str | None) -> list[Located]:
+    """Derives the config folder from a hook's path, which is CONFIG_DIR/projects/NAME/ID.jsonl."""
+    path = Path(transcript or "")
+    is_usual = path.parent.parent.name == "projects"
+    return [Located(os.path.realpath(path.parents[2]), str(path))] if is_usual else []
 
 
-def last_answer(path: Path, ending_with: str = "") -> str | None:
-    """None also while the transcript doesn't have those last words yet."""
-    answer = Answer()
-    for row in last_run(path):
-        add_to_answer(answer, row)
-    return (
-        answer.text if answer.text and answer.text.rstrip().endswith(ending_with.strip()) else None
-    )
-
-
-def _from(path: Path, offset: int) -> list[Row]:
-    with path.open("rb") as file:
-        file.seek(offset)
-        return list(parse(file))
+def last_answer(path: str | None, ending_with: str = "") -> str | None:
+    """The answer to the latest prompt that the model has answered, once it has that ending."""
+    answer, answered = Answer(), False
+    for offset, row in _backwards(path, _ANY_ROW):
+        answered = answered or (row.get("type") == "assistant" and not row.get("error"))
+        if path and answered and row.get("type") == "user" and "turnOrigin" in row:
+            for later in rows.read(path, offset):
+                add_to_answer(answer, later)
+            break
+    return answer.text if answer.text and ends_with(answer, ending_with) else None

@@ -11,16 +11,28 @@ from threadline.core.changes import FileChange
 from threadline.core.models import Cost
 from threadline.core.session_events import ToolUsed
 from threadline.core.text import one_line, well_formed
-from threadline.harness.rows import first_text
+from threadline.harness.claude.rules import for_path
+from threadline.harness.rows import Row, first_text
 
 STREAM = ["-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"]
 WRITING_TOOLS = "^(?!(Read|Glob|Grep|WebFetch|WebSearch|ToolSearch|mcp__threadline__.*)$)"
 
 _DETAIL_KEYS = ("command", "file_path", "pattern", "url", "query", "description", "to", "path")
+_TOKEN_KEYS = {  # Each field of `Cost`, as a result line spells it and as a reply does.
+    "input_tokens": ("inputTokens", "input_tokens"),
+    "output_tokens": ("outputTokens", "output_tokens"),
+    "cache_read_tokens": ("cacheReadInputTokens", "cache_read_input_tokens"),
+    "cache_write_tokens": ("cacheCreationInputTokens", "cache_creation_input_tokens"),
+}
 
 
 def tool_detail(arguments: Any) -> str:
     return one_line(first_text(arguments, _DETAIL_KEYS), 200)
+
+
+def user_message(text: str) -> Row:
+    """A line of stream-json input. `client_composed` makes /commands and @ mentions plain text."""
+    return {"type": "user", "client_composed": True, "message": {"role": "user", "content": text}}
 
 
 def our_tools(folder: Path, url: str, token: str) -> list[str]:
@@ -33,11 +45,6 @@ def our_tools(folder: Path, url: str, token: str) -> list[str]:
     return ["--mcp-config", str(path), "--allowedTools", "mcp__threadline"]
 
 
-def path_rule(tool: str, folder: str) -> str:
-    literal = re.sub(r"([\\*?\[\]])", r"\\\1", folder.rstrip("/"))
-    return f"{tool}(/{literal}/**)"
-
-
 def suggested_rules(suggestions: list[Any], folder: str) -> Iterator[str]:
     """What Claude's own "don't ask again" would allow, all of it as rules."""
     for suggestion in suggestions:
@@ -47,43 +54,30 @@ def suggested_rules(suggestions: list[Any], folder: str) -> Iterator[str]:
                     content = re.sub(r"([\\()])", r"\\\1", rule.get("ruleContent") or "")
                     yield f"{rule['toolName']}({content})" if content else rule["toolName"]
             case {"type": "addDirectories", "directories": list(folders)}:
-                yield from (path_rule("Edit", other) for other in folders)
+                yield from (str(for_path("Edit", other, "/**")) for other in folders)
             case {"type": "setMode", "mode": "acceptEdits"}:
-                yield path_rule("Edit", folder)
+                yield str(for_path("Edit", folder, "/**"))
 
 
-def cost_of(result: dict[str, Any]) -> Cost | None:
+def cost_of(result: Row) -> Cost | None:
     # Not total_cost_usd: whether that starts again on a resume depends on how the last run ended.
     models = result.get("model_usage_since_last_result")
     if models is None:
         return None
-    parts = (
-        Cost(
-            usd=usage.get("costUSD"),
-            input_tokens=usage.get("inputTokens", 0),
-            output_tokens=usage.get("outputTokens", 0),
-            cache_read_tokens=usage.get("cacheReadInputTokens", 0),
-            cache_write_tokens=usage.get("cacheCreationInputTokens", 0),
-        )
-        for usage in models.values()
-    )
-    return sum(parts, Cost(usd=0))
+    costs = (_cost(usage, usage.get("costUSD")) for usage in models.values())
+    return sum(costs, Cost(usd=0))
 
 
-def tokens_of(rows: list[dict[str, Any]]) -> Cost:
-    """Where there is no result to go by. One reply may span several rows."""
+def tokens_of(rows: list[Row]) -> Cost:
+    """Adds up a run's tokens when there is no result line. One reply may span several rows."""
     replies = (row["message"] for row in rows if isinstance(row.get("message"), dict))
     usages = {reply.get("id"): reply["usage"] for reply in replies if "usage" in reply}
-    costs = (
-        Cost(
-            input_tokens=usage.get("input_tokens") or 0,
-            output_tokens=usage.get("output_tokens") or 0,
-            cache_read_tokens=usage.get("cache_read_input_tokens") or 0,
-            cache_write_tokens=usage.get("cache_creation_input_tokens") or 0,
-        )
-        for usage in usages.values()
-    )
-    return sum(costs, Cost())
+    return sum((_cost(usage) for usage in usages.values()), Cost())
+
+
+def _cost(usage: Row, usd: float | None = None) -> Cost:
+    counts = {name: usage.get(a) or usage.get(b) or 0 for name, (a, b) in _TOKEN_KEYS.items()}
+    return Cost(usd=usd, **counts)
 
 
 def tool_used(name: str, arguments: Any, *, private: bool = False) -> ToolUsed:
@@ -94,16 +88,10 @@ def tool_used(name: str, arguments: Any, *, private: bool = False) -> ToolUsed:
 def _edit(arguments: Any) -> FileChange | None:
     match arguments:
         case {"file_path": str(path), "old_string": str(old), "new_string": str(new)}:
-            added, removed = (Counter(text.splitlines()) for text in (new, old))
-            counts = {
-                "additions": (added - removed).total(),
-                "deletions": (removed - added).total(),
-            }
-            return FileChange.model_validate(
-                {"path": well_formed(path), "status": "modified", **counts}
-            )
+            after, before = Counter(new.splitlines()), Counter(old.splitlines())
+            counts = {"additions": (after - before).total(), "deletions": (before - after).total()}
+            return FileChange(path=well_formed(path), status="modified", **counts)
         case {"file_path": str(path), "content": str(text)}:
-            return FileChange(
-                path=well_formed(path), status="added", additions=len(text.splitlines())
-            )
+            added = len(text.splitlines())
+            return FileChange(path=well_formed(path), status="added", additions=added)
     return None

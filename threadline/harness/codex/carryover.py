@@ -15,9 +15,8 @@ from threadline.harness.rows import Row
 _RECORD = "carryover.json"
 # Codex ignores these in a project's own config.toml.
 _ENDPOINT_KEYS = {"model_provider", "model_providers", "openai_base_url", "chatgpt_base_url"}
-_LOGIN_KEYS = _ENDPOINT_KEYS | {
-    *("model", "forced_login_method", "forced_chatgpt_workspace_id", "cli_auth_credentials_store")
-}
+_ACCOUNT_KEYS = {"forced_login_method", "forced_chatgpt_workspace_id", "cli_auth_credentials_store"}
+_LOGIN_KEYS = {"model", *_ENDPOINT_KEYS, *_ACCOUNT_KEYS}
 _LIMIT_KEYS = {"permissions", "default_permissions", "sandbox_mode"}
 
 
@@ -59,11 +58,8 @@ class SourceConfig:
             return ["-c", 'sandbox_mode="read-only"']
         if (name := self._sandbox.get("permissions", ":")).startswith(":"):
             return []
-        roots = {"filesystem": {":workspace_roots": self.limits.narrowing()}}
-        profiles = {
-            **self._config["permissions"],
-            "threadline-worktree": {"extends": name, **roots},
-        }
+        profile = {"extends": name, "filesystem": {":workspace_roots": self.limits.narrowing()}}
+        profiles = {**self._config["permissions"], "threadline-worktree": profile}
         choice = 'default_permissions="threadline-worktree"'
         return ["-c", f"permissions={_toml(profiles)}", "-c", choice]
 

@@ -5,16 +5,9 @@ from collections.abc import Iterator
 
 from pydantic import AliasChoices, Field
 
+from threadline.core import session_events as events
 from threadline.core.models import Cost, Denial, Reason
-from threadline.core.session_events import (
-    Confirmed,
-    Ended,
-    Event,
-    Opened,
-    PermissionWithdrawn,
-    Progress,
-    ToolDone,
-)
+from threadline.core.session_events import Event
 from threadline.harness.base import Cursor
 from threadline.harness.codex import access, install, vocabulary
 from threadline.harness.codex.path_policy import PathPolicy
@@ -22,31 +15,23 @@ from threadline.harness.codex.runs import Run
 from threadline.harness.rows import Row
 
 UNRESUMABLE = "Codex can't read the session's rollout."
+_CONFIG_NAMES = AliasChoices("config", "theirs")  # Release 0.1.0 stored the second name.
 
 
 class ServerCursor(Cursor):
-    greeted: bool = False
-    config: access.OwnerConfig | None = Field(
-        None, validation_alias=AliasChoices("config", "theirs")
-    )
-    thread: str | None = None
+    greeted: bool = False  # The server has answered `initialize`.
+    config: access.OwnerConfig | None = Field(None, validation_alias=_CONFIG_NAMES)
+    thread: str | None = None  # Codex's id for the session.
     failure: str | None = None  # Why the thread can't be opened.
-    # Their names, as of the latest input.
-    skills: dict[str, list[str]] = Field(default_factory=dict)
+    skills: dict[str, list[str]] = Field({})  # The names of the skills, by the latest input.
     run: Run | None = None
-    # The running one of each thread: ours, and its sub-agents'.
-    turns: dict[str, str] = Field(default_factory=dict)
-    # The latest of each thread that was interrupted.
-    interrupted: dict[str, str] = Field(default_factory=dict)
-    # The turn and the process of those that still run.
-    commands: dict[str, tuple[str, str]] = Field(default_factory=dict)
-    # A request to apply one doesn't say what is in it.
-    patches: dict[str, list[Row]] = Field(default_factory=dict)
-    # Ours, to requests that aren't the owner's to answer.
-    replies: list[Row] = Field(default_factory=list)
-    rules: list[str] = Field(default_factory=list)
-    # Each thread's total, by which a repeated report is known.
-    tokens: dict[str, int] = Field(default_factory=dict)
+    turns: dict[str, str] = Field({})  # The running turn of our thread, and of each subagent's.
+    interrupted: dict[str, str] = Field({})  # Each thread's latest interrupted turn.
+    commands: dict[str, tuple[str, str]] = Field({})  # Each running command's turn and process.
+    patches: dict[str, list[Row]] = Field({})  # A request to apply a patch omits its changes.
+    replies: list[Row] = Field([])  # Unsent replies to requests that don't need the owner.
+    rules: list[str] = Field([])  # What the owner has allowed for good.
+    tokens: dict[str, int] = Field({})  # Each thread's total, which gives a repeated report away.
     cost: Cost | None = None
     resets_at: float | None = None  # Set while the account has spent an allowance.
     output_lost: bool = False  # After one failed write, the app server prints no more.
@@ -79,7 +64,7 @@ class ServerCursor(Cursor):
                 self.failure = "Codex overruled the settings of this access level."
             case ["open"]:
                 self.thread = result["thread"]["id"]
-                yield Opened(result["thread"]["id"], result["thread"]["path"])
+                yield events.Opened(result["thread"]["id"], result["thread"]["path"])
             case ["skills", input_id]:
                 found = (skill["name"] for one in result["data"] for skill in one["skills"])
                 self.skills = {input_id: list(found)}
@@ -93,7 +78,7 @@ class ServerCursor(Cursor):
             case ["greet" | "config" | "open"] | ["skills", _]:
                 self.failure = why
             case ["turn", input_id]:
-                yield Ended(input_id, "api_error", why, forgotten=True)
+                yield events.Ended(input_id, "api_error", why, forgotten=True)
 
     def _request(self, request: Row, policy: PathPolicy | None) -> Iterator[Event]:
         changes = self.patches.get((request.get("params") or {}).get("itemId", ""), [])
@@ -130,9 +115,9 @@ class ServerCursor(Cursor):
             case "item/completed", {"item": {"type": "fileChange" | "commandExecution"} as item}:
                 self.patches.pop(item["id"], None)
                 self.commands.pop(item["id"], None)
-                yield ToolDone()
+                yield events.ToolDone()
             case "serverRequest/resolved", _:
-                yield PermissionWithdrawn(json.dumps(params["requestId"]))
+                yield events.PermissionWithdrawn(json.dumps(params["requestId"]))
             case "thread/tokenUsage/updated", {"tokenUsage": usage}:
                 # The last report is made again on a resume, and after an error.
                 total = usage["total"]["totalTokens"]
@@ -151,10 +136,10 @@ class ServerCursor(Cursor):
                     run.apply(item, "")
             case "item/completed", {"item": {"type": "userMessage", "clientId": str(input_id)}}:
                 run.input_id, run.confirmed = input_id, True
-                yield Confirmed(input_id)
+                yield events.Confirmed(input_id)
             case "item/completed", {"item": {"type": "agentMessage", "text": str(text)} as item}:
                 if item.get("delivery"):  # Meant for the sender, while the work goes on.
-                    yield Progress(text[:1000])
+                    yield events.Progress(text[:1000])
                 run.apply(item, text)
             case "hook/completed", {"run": {"status": "blocked" | "stopped"} as hook}:
                 run.blocked = " ".join(entry["text"] for entry in hook["entries"])
@@ -167,7 +152,7 @@ class ServerCursor(Cursor):
             case "turn/completed", {"turn": turn} if turn["id"] == run.id:
                 yield self.end(run, turn)
 
-    def end(self, run: Run, turn: Row) -> Ended:
+    def end(self, run: Run, turn: Row) -> events.Ended:
         ended = run.ended(turn, self.cost, self.resets_at)
         self.turns.pop(self.thread or "", None)
         self.run = self.cost = None

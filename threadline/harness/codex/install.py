@@ -28,7 +28,7 @@ def config_dir(env: dict[str, str]) -> str:
     return settings_folder(env, "CODEX_HOME", ".codex")
 
 
-def reported_config_dir(env: dict[str, str], folder: str | None) -> str:
+def reported_config_dir(env: dict[str, str], folder: str | None = None) -> str:
     """Asks Codex for its home if a wrapper runs it."""
     with suppress(ThreadlineError):  # The launch will give the reason.
         program = find(env.get("PATH"))
@@ -46,14 +46,19 @@ def read_config(program: str, args: list[str], env: dict[str, str], folder: str)
         return _call(codex, "config/read", cwd=folder)
 
 
+def client(muted: list[str] | None = None) -> Row:
+    """The parameters of `initialize`. The server won't send the `muted` notifications."""
+    wanted = {"experimentalApi": True, **({"optOutNotificationMethods": muted} if muted else {})}
+    about = {"name": "threadline", "version": threadline.__version__}
+    return {"clientInfo": about, "capabilities": wanted}
+
+
 @contextmanager
 def _app_server(
     program: str, args: list[str], env: dict[str, str], folder: str | None
 ) -> Iterator[tuple[probe.Probe, Row]]:
     with probe.started([program, "app-server", *args], env, folder, "launch_failed") as codex:
-        client = {"name": "threadline", "version": threadline.__version__}
-        wishes = {"experimentalApi": True}
-        greeting = _call(codex, "initialize", clientInfo=client, capabilities=wishes)
+        greeting = _call(codex, "initialize", **client())
         if not is_recent(greeting.get("userAgent", "")):
             raise ThreadlineError("codex_too_old", TOO_OLD)
         yield codex, greeting

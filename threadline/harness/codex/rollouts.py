@@ -1,34 +1,37 @@
-"""Codex's own record of a session, one JSON row a line, and the lock of its one writer."""
+"""Reads Codex's transcript of a session, which Codex calls a rollout, and the lock on it."""
 
 import fcntl
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from threadline.core.work import ResumeEntry
-from threadline.harness.rows import find_transcript, parse
+from threadline.harness.codex.runs import Run
+from threadline.harness.rows import Row, find_transcript, read
 from threadline.system.process_table import UNREADABLE, all_processes, open_paths
 
+_TAIL_BYTES = 4 * 1024 * 1024
 
-def find(entry: ResumeEntry) -> Path | None:
+
+def find(entry: ResumeEntry) -> str | None:
     return find_transcript(entry, f"sessions/*/*/*/*-{entry.session_id}.jsonl")
 
 
-def input_ids(path: Path) -> Iterator[str]:
-    """Those that the model has been given whole."""
-    with path.open("rb") as file:
-        for row in parse(line for line in file if b"<threadline-" in line):
-            match row:
-                case {"type": "response_item", "payload": {"role": "user", "content": said}}:
-                    pass
-                # An answer that a wait has shown. Codex cuts the middle out of a long one.
-                case {"type": "response_item", "payload": {"output": said}}:
-                    if re.search(r"…\d+ \w+ truncated…", str(said)):
-                        continue
-                case _:
+def input_ids(path: str) -> Iterator[str]:
+    """Yields the inputs that the model has been given whole."""
+    for row in read(path, containing=b"<threadline-"):
+        match row:
+            case {"type": "response_item", "payload": {"role": "user", "content": text}}:
+                pass
+            # An answer that a wait has shown. Codex cuts the middle out of a long answer.
+            case {"type": "response_item", "payload": {"output": text}}:
+                if re.search(r"…\d+ \w+ truncated…", str(text)):
                     continue
-            yield from re.findall(r"<threadline-([0-9a-f]{12}) ", str(said))
+            case _:
+                continue
+        yield from re.findall(r"<threadline-([0-9a-f]{12}) ", str(text))
 
 
 def writer(entry: ResumeEntry) -> int | None:
@@ -46,3 +49,34 @@ def writer(entry: ResumeEntry) -> int | None:
     except OSError:
         pass
     return None
+
+
+def ended_turn(path: str, input_id: str) -> tuple[Run, Row] | None:
+    """Recovers an input's run and its ending, if that run is the rollout's last and is over."""
+    with open(path, "rb") as file:
+        file.seek(max(os.path.getsize(path) - _TAIL_BYTES, 0))
+        if b'"task_complete"' not in file.read().rstrip().rpartition(b"\n")[2]:
+            return None
+    run = None
+    for event in (row["payload"] for row in read(path, containing=b'"event_msg"')):
+        match event:
+            case {"type": "item_completed", "item": {"client_id": str(given)}} if given == input_id:
+                run = Run(id=event["turn_id"], input_id=input_id, confirmed=True)
+            case {"type": "item_completed", "item": item} if run and event["turn_id"] == run.id:
+                parts = item["content"] if item["type"] == "AgentMessage" else []
+                run.apply(item, "".join(part.get("text", "") for part in parts))
+            case {"type": "task_complete"} if run and event["turn_id"] == run.id:
+                return run, {"status": "completed", "error": _error(event.get("error"))}
+    return None
+
+
+def _error(error: Row | None) -> Row | None:
+    """As the app server would have spelled it."""
+    if error is None:
+        return None
+    kind = error.get("codex_error_info")
+    if isinstance(kind, str):
+        kind = re.sub(r"_(.)", lambda found: found[1].upper(), kind)
+    elif isinstance(kind, dict):
+        kind = {name: {"httpStatusCode": kind[name].get("http_status_code")} for name in kind}
+    return {"message": error["message"], "codexErrorInfo": kind}

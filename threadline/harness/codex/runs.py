@@ -1,5 +1,7 @@
 """One turn of a Codex thread: what the agent has written, and how the turn ended."""
 
+from dataclasses import replace
+
 from pydantic import AliasChoices, BaseModel, Field
 
 from threadline.core.answer import Answer
@@ -44,16 +46,9 @@ class Run(BaseModel):
         limit = UsageLimit(resets_at) if spent and resets_at else None
         if outcome == "answered" and not self.written.text:
             self.written.add(self.answer)
-        return Ended(
-            self.input_id,
-            "usage_limit" if limit else outcome,
-            self.written.text if outcome == "answered" else text,
-            cost,
-            self.denied,
-            forgotten=not self.confirmed,
-            answer=self.written,
-            limit=limit,
-        )
+        text = self.written.text if outcome == "answered" else text
+        ended = Ended(self.input_id, "usage_limit" if limit else outcome, text, cost, self.denied)
+        return replace(ended, forgotten=not self.confirmed, answer=self.written, limit=limit)
 
     def _outcome(self, turn: Row) -> tuple[Outcome, str]:
         if turn["status"] == "interrupted":

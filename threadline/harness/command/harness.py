@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from threadline.core.errors import ThreadlineError, UsageError
-from threadline.core.models import Access, Profile
+from threadline.core.models import Profile
 from threadline.core.text import one_line
 from threadline.core.work import ResumeEntry, WorkState
 from threadline.harness.base import Command, Files, Harness, Session, Start
@@ -21,6 +21,10 @@ def _confirmed_file(entry: ResumeEntry) -> Path:
 
 
 class Program(Harness):
+    """Runs the program that a profile's arguments name."""
+
+    identity_variables = ("THREADLINE_SESSION",)
+
     def validate(self, profile: Profile) -> None:
         if not profile.args:
             why = "Name the program after --, as in: --harness command -- python3 agent.py"
@@ -29,12 +33,6 @@ class Program(Harness):
             why = "A command agent has no --interactive or --model. Leave it out."
             raise UsageError("bad_argument", why)
         self.program(self.limit(profile, profile.access))
-
-    def limit(self, profile: Profile, access: Access) -> Profile:
-        if access not in self.capabilities.access_levels:
-            why = f"A command agent does what its program does, so it can't be held to {access}."
-            raise UsageError("unenforceable", f"{why} It takes --access full.")
-        return profile.model_copy()
 
     def program(self, profile: Profile) -> str:
         name = profile.args[0]
@@ -57,20 +55,14 @@ class Program(Harness):
         argv = [self.program(start.profile), *start.profile.args[1:]]
         return Command(Feed(start.files).wrap(argv), {"PYTHONUNBUFFERED": "1", **start.env, **env})
 
-    def without_identity(self, env: dict[str, str]) -> dict[str, str]:
-        return {k: v for k, v in env.items() if not k.startswith("THREADLINE_SESSION")}
-
     def session(
         self, profile: Profile, entry: ResumeEntry, work: WorkState, files: Files
     ) -> Session:
         return ProgramSession(work, files, _confirmed_file(entry))
 
     def transcript(self, entry: ResumeEntry) -> str | None:
-        return (
-            str(_confirmed_file(entry))
-            if entry.session_id and _confirmed_file(entry).exists()
-            else None
-        )
+        path = _confirmed_file(entry) if entry.session_id else None
+        return str(path) if path and path.exists() else None
 
     def remembered(self, transcript: str) -> set[str]:
         return set(Path(transcript).read_text(errors="replace").split())

@@ -3,8 +3,9 @@
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -15,6 +16,7 @@ from threadline.core.text import one_line, well_formed
 from threadline.core.work import ResumeEntry, WorkState
 from threadline.harness.base import Cursor, Files, Prompt, Session
 from threadline.harness.feed import Feed
+from threadline.harness.rows import Row, parse_one
 
 
 class OutputPart(Part):
@@ -60,11 +62,10 @@ class ProgramSession(Session):
         super().__init__(work.launch, files)
         self.cursor = Cursor.model_validate(work.launch.cursor)
         self._feed, self._record = Feed(files), record
-        turn = work.turn
-        self._input_id, self._confirmed = (
-            (turn.active_id, turn.confirmed) if turn else (None, False)
-        )
-        self._message = turn.messages[0] if turn and turn.active_id else None
+        turn = work.running_turn
+        self._input_id = turn.active_id if turn else None
+        self._message = turn.messages[0] if turn else None  # Until the program ends the turn.
+        self._confirmed = bool(turn and turn.confirmed)
 
     async def poll(self, entry: ResumeEntry, work: WorkState, *, alive: bool) -> list[Event]:
         events: list[Event] = []
@@ -101,15 +102,12 @@ class ProgramSession(Session):
     def withdraw(self, input_id: str) -> bool:
         return self._feed.withdraw(input_id)
 
-    def _parse(self, raw: bytes) -> dict[str, Any] | None:
+    def _parse(self, raw: bytes) -> Row | None:
         """If it is about the running turn's message."""
-        with suppress(ValueError, RecursionError):
-            row = json.loads(raw.decode("utf-8-sig", errors="replace"))
-            if self._message and isinstance(row, dict) and row.get("id") == self._message:
-                return row
-        return None
+        row = parse_one(raw.decode("utf-8-sig", errors="replace"))
+        return row if row and self._message and row.get("id") == self._message else None
 
-    def _translate(self, row: dict[str, Any]) -> Iterator[Event]:
+    def _translate(self, row: Row) -> Iterator[Event]:
         assert self._input_id
         if not self._confirmed:
             self._confirmed = True
@@ -128,21 +126,13 @@ class ProgramSession(Session):
             yield Progress(line.text[:1000])
         elif line.type == "artifact":
             parts = [Part(**dict(part)) for part in line.parts] or [Part(text=line.text)]
-            yield Produced(
-                Artifact(id=line.name, name=line.name, parts=parts), line.append, line.last
-            )
+            artifact = Artifact(id=line.name, name=line.name, parts=parts)
+            yield Produced(artifact, line.append, line.last)
         elif line.type != "confirm":
             self._message = None
             cost = None if line.usd is None else Cost(usd=line.usd)
             if line.type == "fail":
                 yield Ended(self._input_id, "agent_failed", line.text or "The agent failed", cost)
             else:
-                asks = line.type == "ask"
-                yield Ended(
-                    self._input_id,
-                    "answered",
-                    line.text,
-                    cost,
-                    needs_input=asks,
-                    direct=line.direct,
-                )
+                ended = Ended(self._input_id, "answered", line.text, cost)
+                yield replace(ended, needs_input=line.type == "ask", direct=line.direct)
