@@ -1,1 +1,1 @@
-"""The programs that run agents, behind the interface in `base`."""
+"""Adapters for the programs that run agents. Start with `base`, which says how to add one."""

@@ -111,9 +111,7 @@ class Start:
     invocation: Invocation
     history: str | None  # The messages that the session has lost, if a person is opening it.
     notes: dict[str, str]  # Notes, by key, to add to that person's first prompt.
-    attachments: (
-        Path | None
-    )  # A folder of the sender's files, which the agent must be able to read.
+    attachments: Path | None  # A folder of the sender's files, which the agent must get to read.
     source: str  # The folder that the thread was started on, of which a worktree is a copy.
 
 

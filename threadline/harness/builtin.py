@@ -1,4 +1,4 @@
-"""The harnesses that come with Threadline."""
+"""The harnesses that come with Threadline, by name. Register a new harness here."""
 
 from threadline.harness.claude.harness import Claude
 from threadline.harness.codex.harness import Codex

@@ -1,4 +1,4 @@
-"""Where a folder lies in its git checkout, which decides the settings that apply to it.
+"""Finds where a folder lies in its git checkout, which decides the settings that apply there.
 
 Git isn't run for this: the folder may be a stranger's, and a launch must stay quick.
 """
@@ -11,13 +11,13 @@ from pathlib import Path
 
 
 def root(folder: Path) -> Path | None:
-    return next((one for one in (folder, *folder.parents) if os.path.exists(one / ".git")), None)
+    return next((path for path in (folder, *folder.parents) if os.path.exists(path / ".git")), None)
 
 
 def up_to_root(folder: Path) -> list[Path]:
     """The folder, then each folder above it in the same checkout."""
     top = root(folder) or folder
-    return [one for one in (folder, *folder.parents) if one.is_relative_to(top)]
+    return [path for path in (folder, *folder.parents) if path.is_relative_to(top)]
 
 
 def main_root(folder: Path) -> Path | None:
@@ -35,6 +35,7 @@ def main_root(folder: Path) -> Path | None:
 
 
 def _named_in(file: Path, base: Path) -> Path:
+    """Resolves the path that one of git's pointer files holds."""
     if not file.is_file():
         raise FileNotFoundError(file)
     with file.open("rb") as opened:

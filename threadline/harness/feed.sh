@@ -1,6 +1,6 @@
 #!/bin/sh
-# feed.sh FOLDER PROGRAM...: becomes the program. Each name that is read stands for a file, which
-# goes to the program's input whole and once, however often a daemon dies and names it again.
+# feed.sh FOLDER PROGRAM...: runs the program, and reads names from standard input. Each name's file
+# goes to the program whole and once, however often a restarted daemon sends the name again.
 threadline_folder=$1 # The program inherits any variable of the user's that this overwrites.
 shift
 command mkfifo "$threadline_folder/fed" || exit

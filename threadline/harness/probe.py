@@ -31,7 +31,7 @@ _MIN_AGENT_BYTES = 20_000_000
 
 
 def is_agent_executable(program: str, name: str) -> bool:
-    """False for a wrapper or a version manager's shim, which may change what the agent sees."""
+    """Whether the program is the agent itself. A wrapper or shim may change what the agent sees."""
     path = os.path.realpath(program)
     named = re.fullmatch(rf"{name}(\.exe)?|\d+\.\d+\.\d+", os.path.basename(path))
     return bool(named) and os.path.isfile(path) and os.path.getsize(path) > _MIN_AGENT_BYTES
@@ -51,7 +51,7 @@ class Probe:
             self._input.write(f"{json.dumps(message)}\n".encode())
 
     def reply(self, key: str, name: str) -> Row:
-        """Waits for the JSON line, or its `response`, whose `key` is `name`."""
+        """Waits for a JSON line, or a line's `response`, whose `key` has the value `name`."""
         while True:
             exited = self._process.poll() is not None
             # A banner may lack its last newline.
@@ -109,7 +109,7 @@ class Probe:
 
 @contextmanager
 def started(argv: list[str], env: dict[str, str], folder: str | None, code: str) -> Iterator[Probe]:
-    """Runs in `folder`, because wrappers choose versions and accounts by the folder."""
+    """Starts a probe in `folder`, because wrappers choose versions and accounts by the folder."""
     with (
         scratch.directory() as files,
         open(f"{files}/output", "wb+") as output,

@@ -17,12 +17,13 @@ class Harnesses(dict[str, Harness]):
         raise UsageError("unknown_harness", why)
 
     def without_identity(self, env: dict[str, str]) -> dict[str, str]:
+        """Drops the variables by which any harness's session marks its child processes."""
         for harness in self.values():
             env = harness.without_identity(env)
         return env
 
     def environment(self, profile: Profile | None = None) -> dict[str, str]:
-        """The daemon's variables with the profile's. A person's session gets only its own."""
+        """The daemon's variables plus the profile's. A personal profile gets only its own."""
         personal = profile and profile.personal
         inherited = {} if personal else self.without_identity(without_shell(os.environ))
         return with_direct_loopback(inherited | (profile.env if profile else {}))

@@ -1,4 +1,4 @@
-"""What a session's tools showed to its model, as the harness's transcript records it."""
+"""Reads, from a Claude or Codex transcript, what the session's tools showed to its model."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,9 +15,9 @@ def since(transcript: str, offset: int) -> Iterator[list[str]]:
 
 def _outputs(row: Row) -> Iterator[object]:
     match row:
-        case {"isSidechain": True}:  # Only a subagent saw it.
+        case {"isSidechain": True}:  # Only a subagent saw this row.
             pass
-        # Claude. Its `toolUseResult` may hold output that was cut from what the model got.
+        # Claude. The row's `toolUseResult` may hold output that the model didn't get.
         case {"type": "user", "message": {"content": list(blocks)}}:
             for block in blocks:
                 match block:
@@ -28,7 +28,7 @@ def _outputs(row: Row) -> Iterator[object]:
 
 
 def _texts(value: object) -> Iterator[str]:
-    """Every string in the value, and in any JSON object that such a string has on a line."""
+    """Yields every string in the value, and in any JSON object on a line of such a string."""
     if isinstance(value, str):
         yield value
         for line in value.split("\n"):

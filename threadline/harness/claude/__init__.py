@@ -1,1 +1,1 @@
-"""Claude Code. integration/test_contract.py pins each behaviour that this leans on."""
+"""The harness for Claude Code. integration/test_contract.py pins what it relies on."""

@@ -1,4 +1,4 @@
-"""Access levels as Claude's own flags."""
+"""Enforces access levels through Claude's own flags."""
 
 import os
 from pathlib import Path
@@ -14,7 +14,7 @@ from threadline.harness.claude.rules import Rule
 from threadline.harness.claude.settings import Settings, permissions
 from threadline.harness.protected_paths import FILES, FOLDERS
 
-# These would take the session, or its input and output, out of the router's hands.
+# These options would take the session, or its input and output, out of the router's control.
 _RESERVED = {
     *("-p", "--print", "--input-format", "--output-format", "--no-session-persistence"),
     *("-c", "--continue", "-r", "--resume", "--session-id", "--fork-session", "--bg"),
@@ -22,7 +22,7 @@ _RESERVED = {
 }
 _MODES = {"--permission-mode", "--dangerously-skip-permissions"}
 _BYPASS = "bypassPermissions"
-# Claude offers these tools to whoever answers its prompts, but a yes or no can't serve them.
+# Sends permission prompts to the router. Two tools are off, as a yes or no can't answer them.
 _ASK = ["--disallowedTools", "AskUserQuestion,EnterPlanMode", "--permission-prompt-tool", "stdio"]
 _WIDENING = {
     *_MODES,
@@ -63,7 +63,7 @@ def lowered(profile: Profile, access: Access) -> Profile:
 
 
 def _withheld_tools(args: list[str]) -> list[str]:
-    """The arguments that could widen access can also narrow it, and that part must stay."""
+    """The tools that the arguments take away. They stay away when the arguments are dropped."""
     withheld: set[str] = set()
     words = arguments.values(args, {"--tools"})
     named = {name for word in words for name in rules.split(word)}
@@ -100,10 +100,10 @@ def _full(start: Start, settings: Settings) -> list[str]:
 
 
 def _unattended_mode(profile: Profile, entry: ResumeEntry, settings: Settings) -> str:
-    """The mode that the person left their session in, or else the one that it began in."""
+    """The permission mode that the person left the session in, or else its first mode."""
     typed = arguments.last_value(profile.args, "--permission-mode")
     typed = _BYPASS if "--dangerously-skip-permissions" in _option_names(profile) else typed
-    defaults = (permissions(one.values).get("defaultMode") for one in reversed(settings.layers))
+    defaults = (permissions(layer.values).get("defaultMode") for layer in reversed(settings.layers))
     mode = str(entry.mode or typed or next(filter(None, defaults), "default"))
     if not entry.mode_sure and mode not in ("plan", "dontAsk"):
         return "default"
@@ -129,7 +129,7 @@ def _restricted(start: Start, settings: Settings, carried: Carryover) -> list[st
 
 def _own_rules(start: Start) -> list[Rule]:
     deny = [Rule("Read", "**/.env*"), *(Rule("Edit", f"**/{pattern}") for pattern in _PROTECTED)]
-    # Attachments and worktrees lie in the home. --restricted keeps the session out of the rest.
+    # Attachments and worktrees lie in Threadline's home. --restricted closes the rest of it.
     if start.attachments:
         deny.append(rules.for_path("Edit", start.attachments, "/**"))
     elif not Path(start.profile.folder).parent.is_relative_to(start.files.home / "worktrees"):
@@ -138,7 +138,7 @@ def _own_rules(start: Start) -> list[Rule]:
 
 
 def _instructions(profile: Profile, settings: Settings) -> list[str]:
-    """--restricted drops CLAUDE.md too. It stays dropped if the session couldn't read it."""
+    """Passes on the CLAUDE.md that --restricted drops, if the session may read that file."""
     path = Path(profile.folder, "CLAUDE.md")
     target = Path(os.path.realpath(path))
     inside = os.path.isfile(target) and target.is_relative_to(profile.folder)

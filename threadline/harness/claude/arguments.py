@@ -1,4 +1,4 @@
-"""Claude's command line, read only as far as is needed to run it again another way."""
+"""Parses Claude's command line, only as far as is needed to run it again another way."""
 
 import re
 from collections.abc import Iterator
@@ -34,7 +34,7 @@ _SESSION_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORE
 
 
 def options(args: list[str]) -> Iterator[tuple[str | None, list[str]]]:
-    """Each option's name with its words. Words that belong to no option have no name."""
+    """Yields each option's name with its words. Words that belong to no option have no name."""
     rest = list(args)
     while rest:
         word = rest.pop(0)
@@ -63,7 +63,7 @@ def values(args: list[str], names: set[str]) -> list[str]:
 
 
 def last_value(args: list[str], name: str) -> str | None:
-    """For an option that takes one word. If it is repeated, Claude uses the last."""
+    """The value of an option that takes one word. If it is repeated, Claude uses the last."""
     return next(reversed(values(args, {name})), None)
 
 

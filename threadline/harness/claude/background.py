@@ -9,12 +9,14 @@ from threadline.core.session_events import PendingWork
 from threadline.core.text import well_formed
 from threadline.harness.rows import Row
 
-_WAKEUP = "wakeup"  # There is at most one.
-_FIRING_TIMEOUT = 120  # Seconds by which Claude may spread a timer's moment.
+_WAKEUP = "wakeup"  # The key of the wake-up timer, of which there is at most one.
+_FIRING_TIMEOUT = 120  # Claude may fire a timer this much later than it is due.
 _RECURRING_TIMEOUT = 7 * 86400
 
 
 class Timer(BaseModel):
+    """A wake-up or cron job that the agent has set."""
+
     due_at: float
     recurring: bool = False
 
@@ -24,10 +26,12 @@ class Timer(BaseModel):
 
 
 class BackgroundTasks(BaseModel):
+    """The work that outlasts a run, as Claude's output shows it."""
+
     running: dict[str, PendingWork] = {}
     timers: dict[str, Timer] = {}
-    calls: dict[str, Row] = {}  # The inputs of the tool calls that haven't returned, in part.
-    report_due: bool = False  # A task has ended, and the model has yet to hear of it.
+    calls: dict[str, Row] = {}  # Some arguments of each tool call that hasn't returned.
+    report_due: bool = False  # A task has ended, and the model hasn't been told yet.
 
     def pending(self) -> list[PendingWork]:
         timers = [timer for timer in self.timers.values() if timer.expires_at > time.time()]
@@ -71,7 +75,7 @@ class BackgroundTasks(BaseModel):
                 self.timers[_WAKEUP] = Timer(due_at=at / 1000)
 
     def _forget_fired(self) -> None:
-        """A run that nobody asked for has ended."""
+        """Drops the timers that were due, after a run that no input started."""
         for key, timer in list(self.timers.items()):
             if not timer.recurring and timer.due_at <= time.time():
                 del self.timers[key]

@@ -1,4 +1,4 @@
-"""The part of the user's settings that Threadline passes to a Claude that wouldn't find it."""
+"""Passes on the user's settings to a Claude that wouldn't load them by itself."""
 
 import json
 from pathlib import Path
@@ -32,7 +32,7 @@ class Carryover(BaseModel):
 
 
 class _Record(BaseModel):
-    """What a launch was given, and what that was worked out from."""
+    """What a launch was given, and the facts that this was worked out from."""
 
     carried: Carryover
     installation: Installation
@@ -42,7 +42,7 @@ class _Record(BaseModel):
 
 
 def for_session(settings: Settings, profile: Profile, env: dict[str, str]) -> Carryover:
-    """Raises a `UsageError` if the session must not start."""
+    """What to pass on to a session. Raises a `UsageError` if the session must not start."""
     if profile.access == "full":
         return _for_full_access(settings, profile, env)
     layers = settings.trusted_layers()
@@ -51,14 +51,14 @@ def for_session(settings: Settings, profile: Profile, env: dict[str, str]) -> Ca
     deny = settings.restrictions("deny", "ask")  # Nobody is asked below `full`.
     plans = isolation.plans(settings, values)
     if profile.access == "edit":
-        paths = {one for plan in plans for one in isolation.protected(plan)}
+        paths = {path for plan in plans for path in isolation.protected(plan)}
         paths |= {(settings.own.path, "")} if settings.own.path else set()
         deny += [rules.for_path("Edit", path, tail) for path, tail in sorted(paths)]
     return Carryover(deny=deny, values=values, plans=plans)
 
 
 def _for_full_access(settings: Settings, profile: Profile, env: dict[str, str]) -> Carryover:
-    """Claude loads its own files. It lacks those of a worktree's source, and of folders above."""
+    """Only what Claude won't load itself: the settings of a worktree's source and folders above."""
     if profile.personal and settings.folder == settings.source:
         return Carryover(values=_section("env", settings.direct_loopback(settings.layers, env)))
     layers = settings.trusted_layers(at_full=True)
@@ -72,10 +72,10 @@ def _for_full_access(settings: Settings, profile: Profile, env: dict[str, str]) 
 
 
 def for_task(settings: Settings, env: dict[str, str], *, restricted: bool = False) -> Carryover:
-    """A task runs in an empty folder, but sends the project's text where a session would."""
+    """What to pass on to a model task, so that it uses the same endpoint as a session."""
     layers = settings.trusted_layers()
     # The user's own helpers are isolated too, because a wrapper runs in the project's folder.
-    passed_on = [one for one in layers if restricted or not one.from_user]
+    passed_on = [layer for layer in layers if restricted or not layer.from_user]
     login = settings.login(passed_on, elsewhere=True)
     values = _values(login, settings.direct_loopback(layers, env), [])
     plans = isolation.plans(settings, values) if restricted else []
@@ -83,7 +83,7 @@ def for_task(settings: Settings, env: dict[str, str], *, restricted: bool = Fals
 
 
 def write(folder: Path, carried: Carryover, settings: Settings, profile: Profile) -> Path | None:
-    """The file for --settings, if one is needed. Claude takes only one, so it holds the agent's."""
+    """Writes any file for --settings. Claude takes only one, so the agent's own is merged in."""
     values = carried.values
     if profile.access == "full":
         if not values:
@@ -101,6 +101,7 @@ def write(folder: Path, carried: Carryover, settings: Settings, profile: Profile
 def record(
     files: Files, carried: Carryover, settings: Settings, profile: Profile, env: dict[str, str]
 ) -> None:
+    """Stores what the launch was given, so that `changed` can compare it later."""
     # The other variables aren't needed, and may be secrets.
     seen = settings.installation.env
     needed = {name: value for name, value in seen.items() if name in ("HOME", "CLAUDE_CONFIG_DIR")}
@@ -132,7 +133,7 @@ def changed(files: Files) -> bool | None:
 
 
 def _without_model(carried: Carryover) -> Carryover:
-    """Choosing a model in any session rewrites the user's settings, and restricts nothing."""
+    """Drops `model`, which restricts nothing, and which any session's model picker rewrites."""
     values = {name: value for name, value in carried.values.items() if name != "model"}
     return carried.model_copy(update={"values": values})
 
@@ -146,7 +147,7 @@ def _section(name: str, value: object) -> Json:
 
 
 def _merged(base: Json, more: Json) -> Json:
-    """As Claude merges settings: tables key by key, and lists one after the other."""
+    """Merges settings as Claude does: tables key by key, and lists one after the other."""
     result = dict(base)
     for name, value in more.items():
         old = base.get(name)

@@ -1,4 +1,4 @@
-"""What `doctor` says about Claude: its version, the account that pays, and a managed policy."""
+"""Checks Claude for `doctor`: its version, the account that pays, and any managed policy."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -37,7 +37,7 @@ def diagnose(env: dict[str, str]) -> list[Check]:
     if install.is_older(version, install.TESTED):
         found.status = "warning"
         found.message += (
-            f". Threadline is tested on {install.TESTED}; this one may lack --restricted (for read "
+            f". Threadline is tested on {install.TESTED}; yours may lack --restricted (for read "
             "and edit access) and the cost of each turn. Run: claude update"
         )
     user = settings.read(installation.config_dir / "settings.json")

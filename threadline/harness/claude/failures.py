@@ -1,4 +1,4 @@
-"""Sorts Claude's API errors by whose trouble they are: the message's, session's or account's."""
+"""Classifies Claude's API errors by what is at fault: the message, the session or the account."""
 
 from threadline.core.session_events import Outcome, UsageLimit
 from threadline.harness.rows import Row
@@ -18,7 +18,7 @@ _LIMITS_OF_ALL_MODELS = ("five_hour", "seven_day", "overage")
 
 
 def outcome_of(kind: str | None) -> Outcome:
-    """By the error's kind alone, which is all that a hook or a retry notice gives."""
+    """Classifies an error by its kind alone, which is all that a hook or a retry notice gives."""
     if kind in _ACCOUNT_KINDS:
         return "login"
     if kind in _TRANSIENT_KINDS:
@@ -27,7 +27,7 @@ def outcome_of(kind: str | None) -> Outcome:
 
 
 def failure_of(row: Row) -> tuple[Outcome, UsageLimit | None]:
-    """From the assistant row that stands for an error. The transcript spells keys its own way."""
+    """Classifies the assistant row of an error. Output and transcript spell keys differently."""
     detail = str(row.get("api_error") or row.get("apiError"))
     status = row.get("api_error_status") or row.get("apiErrorStatus")
     params: Row = row.get("api_error_params") or row.get("apiErrorParams") or {}
@@ -45,6 +45,6 @@ def failure_of(row: Row) -> tuple[Outcome, UsageLimit | None]:
         return "login", None
     if detail.startswith(_NETWORK_DETAILS) or status == 408:
         return "transient", None
-    # The API's verdict on what was asked stands. It isn't put to another session.
+    # When the API declines a request, the request isn't tried again in another session.
     declined = row.get("message", {}).get("stop_reason") == "refusal"
     return "api_error" if declined else outcome, None

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Claude runs this before a tool that may change files: gate.sh GATE DAEMON_LOCK.
-# It waits until the daemon has its snapshot of the folder, for 10 seconds at most. Whichever of
-# the two makes the link first decides whether that snapshot counts.
+# It waits until the daemon has its snapshot of the folder, for 10 seconds at most. The snapshot
+# counts only if the daemon makes the link before this script does.
 unset -f cat ln sleep # Where sh is bash, the user's exported functions would replace them.
 cat >/dev/null
 tries=500

@@ -1,4 +1,4 @@
-"""Claude Code as a harness."""
+"""Builds Claude's command line and environment, and finds its sessions."""
 
 from contextlib import suppress
 from functools import partial
@@ -129,6 +129,7 @@ class Claude(Harness):
 
 
 def _inbox_setting(profile: Profile, config_dir: str) -> object:
+    """The current value of Claude's `crossSessionInbound` setting."""
     installation = install.assumed({"CLAUDE_CONFIG_DIR": config_dir})
     folder = profile.folder
     layers = Settings(installation, profile.args, folder, folder, running=True).native_layers
@@ -137,13 +138,13 @@ def _inbox_setting(profile: Profile, config_dir: str) -> object:
 
 
 def _environment(program: str, start: Start) -> tuple[dict[str, str], Installation]:
-    """The environment in which Claude finds the session, and what Claude makes of it."""
+    """An environment in which Claude finds the session, and the installation that it sees."""
     env, wanted = start.env, start.entry.config_dir
     assert wanted
     installation = _inspect(program, env, start.profile)
     if wanted in (str(installation.config_dir), install.config_dir(env)):
         return env, installation
-    # Set, even to the default, the variable moves .claude.json.
+    # CLAUDE_CONFIG_DIR moves .claude.json, even when it names the default folder.
     env = {name: value for name, value in env.items() if name != "CLAUDE_CONFIG_DIR"}
     if install.config_dir(env) != wanted:
         env["CLAUDE_CONFIG_DIR"] = wanted
@@ -156,7 +157,7 @@ def _inspect(program: str, env: dict[str, str], profile: Profile) -> Installatio
     except ThreadlineError:
         if profile.access != "full":  # The restrictions would be a guess.
             raise
-        return install.assumed(env)  # Claude loads them itself, or its exit says what is wrong.
+        return install.assumed(env)  # Claude loads its own settings, or exits with the reason.
 
 
 def _install_hooks(start: Start, settings: Settings) -> list[str]:

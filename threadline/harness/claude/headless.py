@@ -1,4 +1,4 @@
-"""`claude -p` kept warm: stream-json in through a FIFO, and out into the spool."""
+"""A long-running `claude -p`: stream-json goes in through a FIFO, and out into the spool."""
 
 import json
 import os
@@ -18,18 +18,11 @@ from threadline.core.text import well_formed
 from threadline.core.work import Launch, ResumeEntry, WorkState
 from threadline.harness import rows
 from threadline.harness.base import Cursor, Files, Prompt, Session
-from threadline.harness.claude import hooks, status_files, transcripts
+from threadline.harness.claude import hooks, status_files, transcripts, vocabulary
 from threadline.harness.claude.background import BackgroundTasks
 from threadline.harness.claude.failures import failure_of, outcome_of
 from threadline.harness.claude.messages import add_to_answer, ends_with
 from threadline.harness.claude.run_record import RunRecord
-from threadline.harness.claude.vocabulary import (
-    cost_of,
-    suggested_rules,
-    tool_detail,
-    tool_used,
-    user_message,
-)
 from threadline.harness.rows import Row
 from threadline.system.fifo import write_fifo
 
@@ -40,18 +33,20 @@ _ANSWERED = (None, "completed", "stop_hook_prevented")
 
 
 class HeadlessCursor(Cursor):
+    """All that a headless Claude's output has shown so far."""
+
     running: bool = False
-    tasks: int = 0  # Release 0.1.0 kept only their number.
+    tasks: int = 0  # The number of background tasks, which is all that release 0.1.0 kept.
     background: BackgroundTasks = Field(default_factory=BackgroundTasks)
-    located: bool = False
+    located: bool = False  # The transcript's path has been reported.
     answer: Answer = Field(default_factory=Answer)
     torn: bool = False  # A line of this run was cut, as by a full disk, so others may be missing.
-    failure: tuple[Outcome, UsageLimit | None] | None = None  # The result doesn't repeat it.
+    failure: tuple[Outcome, UsageLimit | None] | None = None  # The result line doesn't repeat this.
     retrying: Reason | None = None
     blocked: str | None = None  # Why a hook refused this run's input.
     input_kept: bool = False  # The refused input stays in the conversation.
     asked: list[str] = Field(default=[])  # The tool calls of this run that were put to the owner.
-    rules: list[str] = Field(default=[])  # Those that the process has been given.
+    rules: list[str] = Field(default=[])  # The allow rules that the process has been given.
 
     def end_run(self) -> None:
         self.running = self.torn = self.input_kept = False
@@ -60,6 +55,8 @@ class HeadlessCursor(Cursor):
 
 
 class Headless(Session):
+    """Writes inputs to a headless Claude, and turns its output into events."""
+
     cursor: HeadlessCursor
 
     def __init__(self, launch: Launch, files: Files, folder: str) -> None:
@@ -71,8 +68,8 @@ class Headless(Session):
         self.gated = (files.folder / "plugin").exists()
         self._offered: str | None = None
         self._interrupted = False
-        self._writing: set[str] = set()
-        self._adopted = self.cursor.offset > 0
+        self._writing: set[str] = set()  # The running tool calls that may change files.
+        self._adopted = self.cursor.offset > 0  # An earlier daemon may have started it.
         self._entry, self._work = ResumeEntry(), WorkState()  # As of the latest poll.
 
     async def poll(self, entry: ResumeEntry, work: WorkState, *, alive: bool) -> list[Event]:
@@ -108,13 +105,13 @@ class Headless(Session):
         return status.changed_ms / 1000 if status.status == "idle" else None
 
     async def offer(self, prompt: Prompt) -> Reason | None:
-        # A new daemon writes it again; Claude ignores a UUID that it has cursor.
+        # A new daemon writes the input again, but Claude ignores a UUID that it has seen.
         if self._offered != prompt.id:
             self._offered, self._interrupted = prompt.id, False
-            if self._adopted:  # After a long absence of the daemon, Claude has given its tools up.
+            if self._adopted:  # Claude gives our tools up if the daemon was away for long.
                 self._adopted = False
                 await self._control(subtype="mcp_reconnect", serverName="threadline")
-            await self._write(**user_message(prompt.text), uuid=_UUID + prompt.id)
+            await self._write(**vocabulary.user_message(prompt.text), uuid=_UUID + prompt.id)
         return None
 
     async def interrupt(self) -> None:
@@ -130,7 +127,7 @@ class Headless(Session):
         await self._write(type="control_response", response=response)
 
     async def allow(self, rules: list[str]) -> None:
-        # Not by argument, where a comma in a rule would start another; and not in their files.
+        # In an argument, a comma would split a rule. The user's files aren't ours to write.
         if rules != self.cursor.rules:
             settings = {"permissions": {"allow": rules}}
             await self._control(subtype="apply_flag_settings", settings=settings)
@@ -139,9 +136,9 @@ class Headless(Session):
     def outdated(self, entry: ResumeEntry) -> bool:
         if super().outdated(entry):
             return True
-        # Each answer of ours is also printed, so a later one is someone else's.
+        # Our process prints each of its answers, so a later answer came from another process.
         ours = self.files.spool.stat().st_mtime + 0.05  # File times are coarse.
-        path = None if self.launch.route else transcripts.find(entry)  # Just started: up to date.
+        path = None if self.launch.route else transcripts.find(entry)  # A new process is current.
         return bool(path and os.path.getmtime(path) > ours < transcripts.last_answered_at(path))
 
     async def _control(self, **request: object) -> None:
@@ -172,7 +169,7 @@ class Headless(Session):
         return []
 
     def _recover(self, idle_since: float) -> Iterator[Event]:
-        """Claude is idle, but the spool has no result. The transcript tells what was lost."""
+        """Ends a run from the transcript, when Claude is idle but its result line was lost."""
         input_id, turn = self._input_id(), self._work.turn
         record = self._record(input_id)
         started = record.rows[0].get("timestamp") if record.rows else None
@@ -197,7 +194,7 @@ class Headless(Session):
                     yield events.Confirmed(uuid.removeprefix(_UUID))
             case {"type": "system", "subtype": "init"}:
                 self.cursor.running, self.cursor.answer = True, Answer()
-            # A task that ends starts a run of its own.
+            # A background task that ends starts a run of its own.
             case {"type": "system", "subtype": "task_notification"}:
                 self.cursor.running = True
             case {"type": "system", "subtype": "background_tasks_changed", "tasks": list(tasks)}:
@@ -216,7 +213,7 @@ class Headless(Session):
                     self.cursor.failure = failure_of(line) if line.get("error") else None
                 for block in blocks:
                     if block.get("type") == "tool_use":
-                        yield (used := tool_used(block["name"], block.get("input")))
+                        yield (used := vocabulary.tool_used(block["name"], block.get("input")))
                         self._writing |= {block["id"]} if used.writes else set()
             case {"type": "user", "message": {"content": [{"tool_use_id": str(call)}, *_]}}:
                 if call in self._writing:
@@ -227,9 +224,9 @@ class Headless(Session):
                 self.cursor.asked.append(call.get("tool_use_id", ""))
                 given = json.loads(well_formed(json.dumps(call["input"], ensure_ascii=False)))
                 suggestions = call.get("permission_suggestions") or []
-                rules = [*map(well_formed, suggested_rules(suggestions, self._folder))]
-                request, tool = line["request_id"], call["tool_name"]
-                yield events.PermissionRequested(request, tool, tool_detail(given), given, rules)
+                rules = [*map(well_formed, vocabulary.suggested_rules(suggestions, self._folder))]
+                tool, detail = call["tool_name"], vocabulary.tool_detail(given)
+                yield events.PermissionRequested(line["request_id"], tool, detail, given, rules)
             case {"type": "control_cancel_request", "request_id": str(request)}:
                 yield events.PermissionWithdrawn(request)
             case {"type": "result"} if "startup_failure_reason" not in line:
@@ -247,18 +244,18 @@ class Headless(Session):
             recorded = self._record(input_id).answer
             answer = recorded if recorded.text else answer.then(Answer(latest=text))
         denied = [
-            Denial(tool=call["tool_name"], detail=tool_detail(call.get("tool_input")))
+            Denial(tool=call["tool_name"], detail=vocabulary.tool_detail(call.get("tool_input")))
             for call in result.get("permission_denials", [])
-            if call.get("tool_use_id") not in cursor.asked  # The router knows more of those.
+            if call.get("tool_use_id") not in cursor.asked  # The router has recorded those itself.
         ]
         text = answer.text if outcome == "answered" else text
         forgotten = outcome == "blocked" and not cursor.input_kept
         limit = cursor.failure[1] if cursor.failure and outcome == "usage_limit" else None
-        ended = events.Ended(input_id, outcome, text, cost_of(result), denied, forgotten)
+        ended = events.Ended(input_id, outcome, text, vocabulary.cost_of(result), denied, forgotten)
         return replace(ended, answer=answer, limit=limit)
 
     def _outcome(self, result: Row, input_id: str | None) -> tuple[Outcome, str]:
-        """Claude reports many endings as a success, so its reason decides."""
+        """Classifies a result. Claude reports many endings as a success, so the reason decides."""
         cursor, reason = self.cursor, result.get("terminal_reason")
         errors = " ".join(map(str, result.get("errors", []))) if result.get("is_error") else ""
         text = well_formed(errors or result.get("result") or "")

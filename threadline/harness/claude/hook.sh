@@ -1,6 +1,6 @@
 #!/bin/sh
 # Claude runs this for each hook event: hook.sh FOLDER SPOOL. It never waits for the daemon.
-# A prompt of ours gets through only with an unclaimed ticket, so none runs twice.
+# An input of ours gets through only with an unclaimed ticket, so no input runs twice.
 unset -f cat mv rm tail # Where sh is bash, the user's exported functions would replace them.
 LC_ALL=C
 folder=$1 spool=$2

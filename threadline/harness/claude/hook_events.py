@@ -1,20 +1,13 @@
-"""Reads an interactive session's hook events, and works out whose turn each belongs to."""
+"""Follows a session on screen through its hook events, and works out whose turn each is in."""
 
 import re
 from collections.abc import Iterator
 
 from pydantic import AliasChoices, Field
 
+from threadline.core import session_events as events
 from threadline.core.answer import Answer
-from threadline.core.session_events import (
-    Confirmed,
-    Ended,
-    Event,
-    Mode,
-    Opened,
-    Outcome,
-    PendingWork,
-)
+from threadline.core.session_events import Event, Outcome, PendingWork
 from threadline.core.text import well_formed
 from threadline.harness.base import Cursor
 from threadline.harness.claude import transcripts
@@ -28,26 +21,28 @@ _TASK_REPORT = "<task-notification"
 
 
 class HookCursor(Cursor):
-    pid: int | None = None  # Claude's own, which differs from the pane's behind a wrapper.
-    parent: int | None = None  # Of the pane's process. It changes when tmux dies.
+    """All that the hooks have shown so far. A turn is "ours" if our input started it."""
+
+    pid: int | None = None  # Claude's own pid, which differs from the pane's behind a wrapper.
+    parent: int | None = None  # The parent of the pane's process. It changes when tmux dies.
     transcript: str | None = None
-    prompt: str | None = None  # The id of the running turn.
+    prompt: str | None = None  # Claude's id for the running turn.
     # Set while that turn is ours. Release 0.1.0 stored the other name.
     input_id: str | None = Field(None, validation_alias=AliasChoices("input_id", "handoff"))
     answer: str | None = None  # The last piece, from Stop. A user's Stop hook may prolong the turn.
     failure: tuple[Outcome, str] | None = None  # From StopFailure.
     escaped: bool = False  # Something shows that a person has ended our turn.
     limited: bool = False  # Our latest turn ran into a usage limit, and no prompt has come since.
-    tasks: bool = False  # Some ran on at Stop, so the session may not go idle for hours.
+    tasks: bool = False  # Background tasks outlasted our turn, so Claude may be busy for hours.
     background: dict[str, PendingWork] = Field(default_factory=dict)  # As of the latest Stop.
-    our_tasks: list[str] = Field(default_factory=list)  # Those that our turns started.
-    follows_up: bool = False  # The running turn is about the report of one of those.
+    our_tasks: list[str] = Field(default_factory=list)  # The tasks that our turns started.
+    follows_up: bool = False  # The running turn handles the report of a task in `our_tasks`.
     foreign: bool = False  # The latest prompt wasn't ours.
-    their_tools: bool = False  # A turn that isn't ours has used some, and hasn't been seen to end.
+    their_tools: bool = False  # A turn that isn't ours has used tools, and isn't known to be over.
     resting: bool = False  # A turn has stopped, and only its background tasks keep Claude busy.
     mode: str | None = None
-    ended: bool = False  # It said goodbye, and so has noted its last mode.
-    inbox_busy_until: float = 0
+    ended: bool = False  # SessionEnd has run, so the transcript has the last mode.
+    inbox_busy_until: float = 0  # Paces the posts to Claude's inbox.
 
     @property
     def stopped(self) -> bool:
@@ -58,7 +53,7 @@ class HookCursor(Cursor):
         if "agent_id" not in hook:  # A subagent may have a mode of its own.
             if hook.get("permission_mode", self.mode) != self.mode:
                 self.mode = hook["permission_mode"]
-                yield Mode(self.mode)
+                yield events.Mode(self.mode)
             self.resting = bool(hook.get("background_tasks"))
         self.ended = hook.get("hook_event_name") == "SessionEnd"
         match hook.get("hook_event_name"):
@@ -66,7 +61,7 @@ class HookCursor(Cursor):
                 if hook.get("source") != "compact":
                     yield from self.end_our_turn()
                 self.transcript = hook.get("transcript_path")
-                yield Opened(hook["session_id"], self.transcript)
+                yield events.Opened(hook["session_id"], self.transcript)
                 yield from transcripts.located(self.transcript)
             case "UserPromptSubmit":
                 yield from self.submitted(prompt, input_id, hook.get("prompt", ""))
@@ -84,8 +79,7 @@ class HookCursor(Cursor):
                 yield from self.end_our_turn()
 
     def note_blocked(self, blocked: Row) -> None:
-        """Prompts that were queued together make one turn, with the id of the last, even if
-        that is a copy that the hook blocked."""
+        """Queued prompts make one turn, with the last prompt's id, even if we blocked that one."""
         if self.input_id and not self.stopped:
             self.prompt = blocked.get("prompt_id")
 
@@ -95,7 +89,7 @@ class HookCursor(Cursor):
         return bool(self.input_id) and later and "agent_id" not in hook
 
     def follow_up_answer(self, stop: Row) -> str | None:
-        """All of the answer whose last piece the hook has, once the transcript has it too."""
+        """The whole answer, once the transcript has the last piece that the Stop hook gave."""
         return transcripts.last_answer(self.transcript, stop.get("last_assistant_message") or "")
 
     def record(self) -> RunRecord:
@@ -110,7 +104,7 @@ class HookCursor(Cursor):
         return not record.rows and bool(transcripts.why_blocked(self.transcript, self.input_id))
 
     def end_our_turn(self) -> Iterator[Event]:
-        """Ends our turn. The transcript says how it went, and the hooks fill in any gap."""
+        """Ends our turn. The transcript gives the outcome, and the hooks fill in any gap."""
         record, forgotten = self.record(), False
         if self.failure and record.outcome in (None, "answered"):
             record.outcome, record.cause = self.failure
@@ -127,11 +121,12 @@ class HookCursor(Cursor):
         yield from self._end(record, record.outcome, forgotten=forgotten)
 
     def end_other_turn(self, text: str = "") -> Iterator[Event]:
-        """What a person was told goes to nobody else."""
+        """Ends a turn that isn't ours. Its answer is private, unless it reports on our task."""
         shared, self.their_tools, self.follows_up = self.follows_up, False, False
-        yield Ended(None, "answered", text if shared else "")
+        yield events.Ended(None, "answered", text if shared else "")
 
     def submitted(self, prompt: str | None, input_id: str | None, text: str) -> Iterator[Event]:
+        """Handles a new prompt, which starts a turn or joins the running turn."""
         joins, report = prompt == self.prompt, text.startswith(_TASK_REPORT)
         tasks = set(re.findall(r"<task-id>(.*?)</task-id>", text)) if report else set()
         if joins and report:
@@ -141,8 +136,8 @@ class HookCursor(Cursor):
         self.prompt, self.input_id, self.foreign = prompt, input_id, input_id is None
         self.follows_up, self.limited = bool(tasks) and tasks <= set(self.our_tasks), False
         if input_id:
-            yield Confirmed(input_id)
-            if joins:  # A person got in just ahead of it.
+            yield events.Confirmed(input_id)
+            if joins:  # A person's prompt got in just ahead of our input.
                 yield from self._end(self.record(), "taken_over")
 
     def _stopped(self, hook: Row, *, failed: bool) -> Iterator[Event]:

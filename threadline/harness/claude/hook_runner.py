@@ -47,15 +47,16 @@ class Copy:
     def translated(self, value: Any) -> Any:
         """Text or JSON, with each path in the project replaced by that of its copy."""
         if isinstance(value, dict):
-            return {name: self.translated(one) for name, one in value.items()}
+            return {name: self.translated(item) for name, item in value.items()}
         if isinstance(value, list):
-            return [self.translated(one) for one in value]
+            return [self.translated(item) for item in value]
         for path in self._plan["replaced"] if isinstance(value, str) else []:
             escaped = str(self.path(path)).replace("\\", r"\\")
             value = re.sub(spellings(path, self._plan["home"]), escaped, value)
         return value
 
     def restored(self, output: bytes) -> bytes:
+        """The output, with the paths of the copy turned back into the project's."""
         for base in (json.dumps(self._base)[1:-1], self._base):
             output = output.replace(os.fsencode(base), b"")
         return output
@@ -78,14 +79,14 @@ class Copy:
             self._add_repository(folder)
 
     def _link_entries(self, folder: Path) -> None:
-        """For a folder that no session can edit. A link in it may lead to a place that one can."""
+        """Links the entries of a folder that no session can edit. Symlinks may lead out of it."""
         self.path(folder).mkdir(parents=True, exist_ok=True)
         for entry in folder.iterdir() if os.path.isdir(folder) else []:
             if not (entry.is_symlink() or os.path.lexists(self.path(entry))):
                 self.path(entry).symlink_to(entry)
 
     def _add_repository(self, folder: str) -> None:
-        """A new repository on the same branch. In the real one, a commit would drop every file."""
+        """Adds a repository on the same branch. In the real one, a commit would drop each file."""
         asked = ["--show-toplevel", "--git-path", "objects", "HEAD", "--symbolic-full-name", "HEAD"]
         found = subprocess.run(["git", "rev-parse", *asked], cwd=folder, capture_output=True)
         if found.returncode:
@@ -99,7 +100,7 @@ class Copy:
             (repository / name).write_bytes(os.fsencode(f"{text}\n"))
 
     def add_subject(self, path: str) -> None:
-        """The file that the tool call is about, in a form that can be searched but not run."""
+        """Copies the tool call's file, in a form that can be searched but not run."""
         real, copy = Path(os.path.realpath(path)), self.path(path)
         if os.path.lexists(copy) or not self._is_own(copy):
             return

@@ -1,4 +1,4 @@
-"""Our side of `hook.sh`: the plugin that installs it, and the tickets that it honours."""
+"""The daemon's side of `hook.sh`: the plugin that installs it, and the files that it reads."""
 
 import json
 import os
@@ -15,13 +15,13 @@ _EVENTS = ("SessionStart", "UserPromptSubmit", "PreToolUse", "Stop", "StopFailur
 
 
 def install(files: Files, history: str | None, *, interactive: bool) -> list[str]:
-    """As a plugin, because a second --settings would replace the user's own."""
+    """Writes the hooks as a plugin, because a second --settings would replace the user's own."""
     plugin = files.folder / "plugin"
     for folder in (plugin / ".claude-plugin", plugin / "hooks"):
         folder.mkdir(parents=True)
 
     def script(name: str, *arguments: object) -> dict[str, object]:
-        # A copy, so that an upgrade can't change it under the session.
+        # A copy, so that an upgrade can't change the script under the session.
         (plugin / name).write_text(resources.files(__package__).joinpath(name).read_text())
         command = shlex.join(["exec", "/bin/sh", str(plugin / name), *map(str, arguments)])
         return {"hooks": [{"type": "command", "command": command, "timeout": 30}]}
@@ -48,7 +48,7 @@ def _hook_output(event: str, context: str, **more: str) -> str:
 
 
 class PendingNotes:
-    """Notes for the hook to attach to the next typed prompt. The first line holds their keys."""
+    """Notes for the hook to attach to the next typed prompt. The file starts with their keys."""
 
     def __init__(self, files: Files) -> None:
         self._files, self._path = files, files.folder / "aside"
@@ -70,13 +70,13 @@ class PendingNotes:
             return []
         keys: list[str] = json.loads(delivered.read_text().partition("\n")[0])
         delivered.unlink()
-        self._path.unlink(missing_ok=True)  # It may have been put again just then.
+        self._path.unlink(missing_ok=True)  # The same notes may have been put again meanwhile.
         self._notes = None
         return keys
 
 
 class Ticket:
-    """Leave for one input to enter the session once. The hook and we race for the claim."""
+    """Lets one input enter the session once. The hook must first win the claim on that input."""
 
     def __init__(self, files: Files, input_id: str) -> None:
         self._files, self._input_id, self._claim = files, input_id, files.claim(input_id)

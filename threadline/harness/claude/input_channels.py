@@ -1,4 +1,4 @@
-"""The two ways into an interactive session. Either may be tried twice: the ticket lets one in."""
+"""The two ways to give an input to a session on screen. A `Ticket` makes a repeat harmless."""
 
 import asyncio
 import json
@@ -23,7 +23,7 @@ TYPING = Reason(code="typing", message="Someone is typing in the session.")
 
 
 def _attachment(input_id: str, text: str) -> str:
-    """Claude saves a hook's text past 10,000 UTF-16 units to a file, and shows only its start."""
+    """The hook's text. Past 10,000 UTF-16 units, Claude saves it to a file and shows the start."""
     if len(text.encode("utf-16")) < 2 * 10_000:
         return text
     lead = "Your message is long. Read all of the saved file, then answer it."
@@ -31,7 +31,7 @@ def _attachment(input_id: str, text: str) -> str:
 
 
 class _Backoff:
-    """How often the present input has gone in unconfirmed. Each wait is longer than the last."""
+    """Counts the tries for the current input, and waits longer after each try."""
 
     def __init__(self, first_wait: float = 5.0) -> None:
         self._first_wait = first_wait
@@ -51,11 +51,11 @@ class _Backoff:
 
 
 class Inbox:
-    """Claude's own socket. It acknowledges nothing, and drops what comes too fast."""
+    """Posts to Claude's own socket, which acknowledges nothing and drops what comes too fast."""
 
     capacity = 256_000
-    MAX_LINE_BYTES = 900_000  # Bytes in one line.
-    BURST, POST_INTERVAL = 24, 2.1  # Under its loop guard: about 30 at once, then one every 2 s.
+    MAX_LINE_BYTES = 900_000
+    BURST, POST_INTERVAL = 24, 2.1  # Claude takes about 30 posts at once, then one every 2 s.
     POST_TIMEOUT = 5.0
 
     def __init__(self, files: Files, address: Path, cursor: HookCursor) -> None:
@@ -66,7 +66,7 @@ class Inbox:
 
     @property
     def is_gone(self) -> bool:
-        """The socket was removed, as when the runtime folder is emptied at a logout."""
+        """Whether the socket was removed, as when the runtime folder is emptied at a logout."""
         return self._unreachable or not os.path.exists(self._socket)
 
     async def obstacle(self) -> Reason | None:
@@ -80,7 +80,7 @@ class Inbox:
 
     async def offer(self, input_id: str, text: str) -> Reason | None:
         posts = self._posts.count(input_id)
-        if self._posts.due(input_id):  # Never by paste instead: it may be refusing.
+        if self._posts.due(input_id):  # No paste instead: the inbox may be refusing messages.
             self._posts.add(input_id)
             await self._post(input_id, text, copy=posts)
         if not posts:
@@ -93,7 +93,7 @@ class Inbox:
         if len(json.dumps(text, ensure_ascii=False).encode()) > self.MAX_LINE_BYTES:
             context = _attachment(input_id, text)
             text = envelope.note(input_id, "See the attached message.")
-        text += f"\n(copy {copy})" if copy else ""  # It drops an exact repeat.
+        text += f"\n(copy {copy})" if copy else ""  # The inbox drops an exact repeat.
         Ticket(self._files, input_id).issue(context)
         busy_until = max(self._cursor.inbox_busy_until, time.time()) + self.POST_INTERVAL
         self._cursor.inbox_busy_until = busy_until
@@ -110,7 +110,7 @@ class Inbox:
         except (FileNotFoundError, ConnectionRefusedError):
             self._unreachable = True
         except OSError:
-            pass  # No worse than a silent drop, and mended the same way.
+            pass  # Like a silent drop, this is mended by the next post.
 
 
 class Paste:
@@ -158,14 +158,15 @@ class Paste:
                     if not self._erasures.due(input_id):
                         return LEFTOVER
                     self._erasures.add(input_id)
-                    # These work in vim mode too. Each kills one row, to one side of the cursor.
+                    # These keys work in vim mode too. Each erases a row on one side of the cursor.
                     rows = len(box) // 10
                     await self._keyboard.press("C-e", *["C-u"] * rows, *["C-k"] * rows)
                 elif self._pastes.due(input_id):
                     self._pastes.add(input_id)
                     await self._keyboard.paste(line)
-                else:  # The line went somewhere, such as to a subagent that is on screen.
-                    return Reason(code="confirmation", message="Claude hasn't confirmed it yet.")
+                else:  # The line went elsewhere, such as to a subagent that is on screen.
+                    why = "Claude hasn't confirmed the message yet."
+                    return Reason(code="confirmation", message=why)
         return None
 
     async def _submit(self, input_id: str) -> Reason | None:
@@ -184,7 +185,7 @@ class Paste:
         return Reason(code="submit_key", message=f"{what} {remedy}")
 
     async def _box(self) -> str | Reason:
-        """The box, if it is empty or holds only lines of ours."""
+        """The input box's text, if it is empty or has only our lines. If not, why to wait."""
         view = await self._keyboard.look()
         box = input_box(view.lines)
         if view.obstacle or box is None:
@@ -192,6 +193,6 @@ class Paste:
         if not self._OUR_LINES.fullmatch(box):
             self._draft_at = time.time()
             return DRAFT
-        # An empty box may be a pause between two keys, and the next would land in our line.
+        # An empty box may be a pause between two keys, and the next key would land in our line.
         typing = time.time() - max(self._draft_at, view.key_at) < self.TYPING_TIMEOUT
         return TYPING if typing and not box else box

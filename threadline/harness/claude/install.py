@@ -1,4 +1,4 @@
-"""The user's installation of Claude: its program, version, settings folder and managed policy."""
+"""Inspects the user's Claude: its program, version, settings folder and managed policy."""
 
 import os
 import re
@@ -19,7 +19,7 @@ from threadline.system.environment import find_program, settings_folder
 OLDEST = "2.1.248"  # Before this, a message's slash commands and @ mentions can't be made inert.
 TESTED = "2.1.358"
 
-_CACHE_INTERVAL = 10  # Seconds. The steps of one launch share an answer.
+_CACHE_INTERVAL = 10  # The steps of one launch share one inspection.
 _MANAGED_PLACES = (
     "/etc/claude-code",
     "/Library/Application Support/ClaudeCode",
@@ -83,7 +83,7 @@ def assumed(env: dict[str, str]) -> Installation:
 
 
 def inspect(program: str, env: dict[str, str], folder: str | None) -> Installation:
-    """Asks Claude itself, unless there is neither a wrapper nor a sign of a managed policy."""
+    """Finds what Claude starts with. Claude is asked if there may be a wrapper or a policy."""
     plain = assumed(env)
     places = [*_MANAGED_PLACES, str(plain.config_dir / "remote-settings.json")]
     if probe.is_agent_executable(program, "claude") and not any(map(os.path.exists, places)):
@@ -115,10 +115,12 @@ def _ask(argv: list[str], env: dict[str, str], folder: str | None) -> Installati
             claude.send({"type": "control_request", "request_id": subtype, "request": request})
             return claude.reply("request_id", subtype).get("response") or {}
 
-        sources = {one["source"]: one["settings"] for one in ask("get_settings").get("sources", [])}
-        # The user's CLAUDE.md lies in the settings folder.
-        memories = {one["kind"]: one["path"] for one in ask("get_memory_dialog").get("files", [])}
+        layers = ask("get_settings").get("sources", [])
+        files = ask("get_memory_dialog").get("files", [])
         env = claude.environment_of("claude") or env
+    sources = {layer["source"]: layer["settings"] for layer in layers}
+    # The user's CLAUDE.md lies in the settings folder.
+    memories = {file["kind"]: file["path"] for file in files}
     user_memory = memories.get("user") or f"{config_dir(env)}/CLAUDE.md"
     return Installation(
         config_dir=Path(user_memory).parent.resolve(),
@@ -163,7 +165,8 @@ def _version(program: str, env: dict[str, str], folder: str | None) -> str:
 
 
 def _stamp(program: str) -> object:
+    """A cache key that changes when the program is replaced."""
     try:
         return os.path.realpath(program), os.stat(program).st_mtime_ns
-    except OSError:  # It is being reinstalled, and the attempt to run it will say so.
+    except OSError:  # Claude is being reinstalled, and the attempt to run it will say so.
         return None

@@ -301,7 +301,7 @@ class Interactive(Session):
             return Reason(code="starting", message="Claude hasn't said that it is ready.")
         just_idle = 0 <= time.time() - self._status.changed_ms / 1000 < QUEUE_TIMEOUT
         if (self.occupied and not self.cursor.resting) or (self.cursor.foreign and just_idle):
-            return Reason(code="busy", message="The session is in a turn that we didn't start.")
+            return Reason(code="busy", message="Claude is in a turn that Threadline didn't start.")
         return None
 
     async def _why_not_started(self) -> Reason:

@@ -1,7 +1,7 @@
-"""Keeps the hooks and login helpers of a session below `full` from what an `edit` session wrote.
+"""Below `full`, keeps hooks and login helpers from running code that an `edit` session wrote.
 
-Each runs in a copy of the files that it names (see `hook_runner`), and no `edit` session can write
-those. A name that is overlooked here only leaves a file out of the copy.
+Each command runs in a copy of the files that it names (see `hook_runner`), and no `edit` session
+can write those files. A name that is overlooked here only leaves a file out of the copy.
 """
 
 import json
@@ -27,7 +27,7 @@ _PYTHON = os.path.realpath(sys.executable)
 
 _SCRIPT_SUFFIXES = (".sh", ".bash", ".zsh", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl")
 _MAX_SCRIPT_BYTES = 1_000_000
-_MAX_NAMES = 2000  # Each becomes an argument of Claude's.
+_MAX_NAMES = 2000  # Each name becomes an argument of Claude's.
 _SHELL_TOOLS = re.compile(r"(Bash|PowerShell)(\|(Bash|PowerShell))*")
 
 
@@ -38,25 +38,25 @@ class Plan(BaseModel):
     is_hook: bool
     home: str
     roots: list[str]  # The session's folder, and then a worktree's source.
-    replaced: list[str]  # Paths that give way to those of their copies.
+    replaced: list[str]  # Paths that are replaced by the paths of their copies.
     copied: list[str]
     linked: list[str]  # Folders whose other entries the copy links to.
     uses_git: bool
 
 
 def can_match(group: Json) -> bool:
-    """False for the hooks of a shell, which no session below `full` has."""
+    """Whether a group of hooks could run. No session below `full` has a shell tool."""
     return not _SHELL_TOOLS.fullmatch(group["matcher"])
 
 
 def plans(settings: Settings, values: Json) -> list[Plan]:
-    """For each command in these settings. Raises a `UsageError` if one can't be isolated."""
+    """Plans each command in the settings. Raises a `UsageError` if a command can't be isolated."""
     helpers = [{"command": values[name]} for name in HELPERS if values.get(name)]
     return [_plan(settings, command) for command in (*helpers, *_command_hooks(values))]
 
 
 def protected(plan: Plan) -> Iterator[tuple[Path, str]]:
-    """What an `edit` session must not write, present or not, each with a suffix for its rule."""
+    """Yields each path that an `edit` session must not write or create, with its rule's suffix."""
     folder = Path(plan.roots[0])
     for path in map(Path, plan.copied):
         for file in (path, _real(path)):
@@ -73,7 +73,7 @@ def apply(values: Json, planned: list[Plan], folder: Path) -> Json:
         return values
     # Programs look for their packages and settings in the home, and in the folders above them.
     root = planned[0].roots[0]
-    if inside := [one for one in (planned[0].home, folder) if Path(one).is_relative_to(root)]:
+    if inside := [path for path in (planned[0].home, folder) if Path(path).is_relative_to(root)]:
         raise UsageError(
             "unsafe_hook",
             f"The agent's folder holds {inside[0]}, so Claude's hooks and login helpers can't be "
@@ -122,9 +122,9 @@ def _plan(settings: Settings, command: Json) -> Plan:
         is_hook="type" in command,
         home=str(home),
         roots=[*map(str, roots)],
-        replaced=sorted(map(str, {*roots, *outside}), key=lambda one: (-len(one), one)),
+        replaced=sorted(map(str, {*roots, *outside}), key=lambda path: (-len(path), path)),
         copied=sorted(map(str, copied | outside)),
-        linked=sorted((str(one) for one in linked if _real(one) == one), reverse=True),
+        linked=sorted((str(path) for path in linked if _real(path) == path), reverse=True),
         uses_git=any(re.search(r"\bgit\b(?<!\.git)", text) for text in (line, *texts.values())),
     )
 
@@ -168,7 +168,7 @@ def _paths(text: str, folders: list[Path], roots: list[Path], home: Path) -> Ite
 
 
 def _script_text(path: Path, *, in_project: bool) -> str:
-    """Outside the project, a file with no suffix and no #! is more likely a hook's log."""
+    """A script's text, or "". Outside the project, a file with no suffix or #! is likely a log."""
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:

@@ -38,7 +38,7 @@ def _users_bindings(config_dir: Path) -> dict[str, object]:
 
 
 def _encoded(stroke: str) -> str:
-    """In the CSI u form, which has all modifiers. Claude reads it from any terminal."""
+    """Encodes a key in the CSI u form, which has all modifiers. Claude reads it in any terminal."""
     if stroke in _TMUX_NAMES:
         return _TMUX_NAMES[stroke]
     *modifiers, key = stroke.split("+")

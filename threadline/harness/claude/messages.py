@@ -1,17 +1,17 @@
-"""The text in Claude's messages, which look alike in its output and in its transcript."""
+"""Extracts the text of Claude's messages, which look alike in its output and its transcript."""
 
 from threadline.core.answer import Answer
 from threadline.core.text import well_formed
 from threadline.harness.rows import Row
 
-# In Claude's note after a reply was cut off. With other words, the pieces become paragraphs.
+# From Claude's note after a cut-off reply. If the wording changes, pieces become paragraphs.
 _RESUME = "Resume directly"
 _BROKEN_STREAM = "mid-stream"
 
 
 def add_to_answer(answer: Answer, row: Row) -> None:
-    """Takes a line of the output or a row of the transcript."""
-    if row.get("parent_tool_use_id") or row.get("isSidechain"):  # A subagent's.
+    """Updates the answer with a line of the output, or with a row of the transcript."""
+    if row.get("parent_tool_use_id") or row.get("isSidechain"):  # A subagent's message.
         return
     if row.get("type") == "assistant" and not row.get("error"):
         for block in blocks_of(row):

@@ -1,4 +1,4 @@
-"""A job for a cheap model, with none of Claude's tools, no hooks and no saved session."""
+"""Runs a small job on a cheap model, with none of Claude's tools, no hooks and no saved session."""
 
 import asyncio
 import json
@@ -24,12 +24,12 @@ CHEAPEST = "haiku"
 TIMEOUT = 60  # For a task with no tools.
 
 _ENV = {"MAX_THINKING_TOKENS": "0"}
-# --safe-mode would take our tools away too, so each part of it is asked for by itself.
+# --safe-mode would take our tools away too, so a task with tools asks for its parts one by one.
 _PLAIN_ENV = {"CLAUDE_CODE_DISABLE_CLAUDE_MDS": "1", "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1"}
 
 
 def readable(env: dict[str, str], folder: str, paths: list[Path]) -> list[Path]:
-    """Those of a project's files that Claude's settings let a model read. May block."""
+    """Filters a project's files by what Claude's settings let a model read. May block."""
     if program := shutil.which("claude", path=env.get("PATH")):
         installation = install.inspect(program, env, folder)
     else:
@@ -38,13 +38,13 @@ def readable(env: dict[str, str], folder: str, paths: list[Path]) -> list[Path]:
 
 
 def _project_folder(task: ModelTask) -> str:
-    """A thread's worktree may be gone by now."""
+    """The thread's folder, or its source if the worktree is gone, or else the task's folder."""
     folders = (task.profile.folder if task.profile else None, task.source)
-    return next((one for one in folders if one and os.path.isdir(one)), task.folder)
+    return next((path for path in folders if path and os.path.isdir(path)), task.folder)
 
 
 def _command(task: ModelTask, files: Path, program: str, *, needs_tools: bool) -> list[str]:
-    """Raises a `UsageError` if the project's text must not be sent. May block."""
+    """Builds the command. Raises a `UsageError` if the text must not be sent. May block."""
     folder = _project_folder(task)
     if task.profile and folder == task.folder:
         why = "The project's folder is gone, so the API endpoint of its settings is unknown."
@@ -56,7 +56,7 @@ def _command(task: ModelTask, files: Path, program: str, *, needs_tools: bool) -
     if cause:
         why = f"Claude is managed with {cause}, which rules out Threadline's tools."
         raise UsageError("managed_claude", f"{why} Only your administrator can change that.")
-    path = files / "settings.json"  # By file, because arguments are public.
+    path = files / "settings.json"  # A file, because arguments are public.
     restricted = bool(task.profile and task.profile.access != "full")
     carried = carryover.for_task(settings, task.env, restricted=restricted)
     path.write_text(json.dumps(carried.isolated(files).values))

@@ -1,4 +1,4 @@
-"""Claude's permission rules: moving them out of their settings file, and matching paths.
+"""Parses Claude's permission rules, makes them independent of their file, and matches paths.
 
 A path in a rule is a gitignore pattern. It starts at the root after `//`, at the user's home after
 `~/`, at a folder that depends on the settings file after `/`, and else at the session's folder.
@@ -37,20 +37,20 @@ class Rule:
 
     @property
     def is_exception(self) -> bool:
-        """`Read(!x)` takes x out of the rules before it in the same list."""
+        """Whether the rule is like `Read(!x)`, which takes x out of its list's earlier rules."""
         return self.path.removeprefix("./").lstrip().startswith("!")
 
     def argument(self) -> str:
-        """For a command line, where a space or a comma after `)` would start another rule."""
+        """The rule as an argument, with a wildcard for each character that would split it."""
         wildcard = "?" if self.path else "*"
-        splitting = " ," if ")" in self.pattern else ""
+        splitting = " ," if ")" in self.pattern else ""  # After `)`, these start another rule.
         safe = (c if c.isprintable() and c not in splitting else wildcard for c in self.pattern)
         return f"--disallowedTools={replace(self, pattern=''.join(safe))}"
 
 
 def parse(listed: object) -> list[Rule]:
-    """Skips what is no rule, as Claude does."""
-    texts = [one for one in listed if isinstance(one, str)] if isinstance(listed, list) else []
+    """Parses a list of rules, and skips malformed entries, as Claude does."""
+    texts = [item for item in listed if isinstance(item, str)] if isinstance(listed, list) else []
     found = (_RULE.fullmatch(text.strip()) for text in texts)
     return [Rule(match[1], match[2] or "") for match in found if match]
 
@@ -72,7 +72,7 @@ def anchored(rule: Rule, anchor: Path) -> Rule:
 
 
 def from_above(rule: Rule, written_in: Path, folder: Path) -> Rule:
-    """What a rule that was written for a folder above the session's means for the session."""
+    """Restates, for the session's folder, a rule that was written in a folder above."""
     if not rule.path or rule.path.startswith(("/", "~/")) or rule.is_exception:
         return anchored(rule, written_in)
     line = _gitignore_line(rule.path)
@@ -96,8 +96,8 @@ def joined(lists: Iterable[list[Rule]]) -> list[Rule]:
     first, and the other lists lose theirs.
     """
     lists = list(lists)
-    first = next((one for one in lists if any(rule.is_exception for rule in one)), [])
-    rest = (rule for one in lists if one != first for rule in one if not rule.is_exception)
+    first = next((group for group in lists if any(rule.is_exception for rule in group)), [])
+    rest = (rule for group in lists if group != first for rule in group if not rule.is_exception)
     return [*first, *dict.fromkeys(rest)]
 
 
@@ -109,9 +109,9 @@ def forbid_reading(rules: list[Rule], path: Path, folder: Path, home: Path) -> b
     absolute = [glob for rule in reading if (glob := _absolute(rule.path, home))]
     relative = [_gitignore_line(rule.path) for rule in reading if not _absolute(rule.path, home)]
     return any(
-        _matches(absolute, str(one).lstrip("/"))
-        or (one.is_relative_to(folder) and _matches(relative, str(one.relative_to(folder))))
-        for one in (path, Path(os.path.realpath(path)))
+        _matches(absolute, str(file).lstrip("/"))
+        or (file.is_relative_to(folder) and _matches(relative, str(file.relative_to(folder))))
+        for file in (path, Path(os.path.realpath(path)))
     )
 
 
@@ -129,7 +129,7 @@ def _gitignore_line(path: str) -> str:
 def _matches(lines: list[str], path: str) -> bool:
     # As in git, no exception opens a file whose folder is denied.
     folders = (path[: slash.end()] for slash in re.finditer("/", path))
-    return any(_spec(tuple(lines)).match_file(one.casefold()) for one in (*folders, path))
+    return any(_spec(tuple(lines)).match_file(part.casefold()) for part in (*folders, path))
 
 
 @lru_cache(maxsize=16)

@@ -1,4 +1,4 @@
-"""What Claude said in a run and how the run ended, by the evidence of its transcript."""
+"""Reads from Claude's transcript what a run answered, and how the run ended."""
 
 from dataclasses import dataclass, field, replace
 
@@ -15,7 +15,7 @@ from threadline.harness.rows import Row
 
 @dataclass
 class RunRecord:
-    """One run, as far as the transcript has it. `outcome` is None until a row shows an ending."""
+    """One run, as far as the transcript has it. `outcome` is None until a row ends the run."""
 
     rows: list[Row] = field(default_factory=list)
     answer: Answer = field(default_factory=Answer)
@@ -38,22 +38,23 @@ class RunRecord:
 
     @property
     def has_output(self) -> bool:
-        """From then on, an Escape leaves a row. An API error is output too."""
+        """Whether the model, or an API error, has written. Only then does an Escape leave a row."""
         return any(row.get("type") == "assistant" for row in self.rows)
 
     @property
     def shared_with_a_person(self) -> bool:
-        """No hook announces some of the ways in which a person's words join a run."""
+        """Whether a person's words have joined the run. No hook reports some of the ways."""
         joined = self.rows and self.rows[0].get("attachment", {}).get("type") == "queued_command"
         return bool(joined) or any(map(_has_typed_text, self.rows))
 
     def started_tasks(self) -> list[str]:
-        results = (row.get("toolUseResult") for row in self.rows)
+        results = [row.get("toolUseResult") for row in self.rows]
         keys = ("backgroundTaskId", "agentId", "taskId")
-        return [one[key] for one in results if isinstance(one, dict) for key in keys if key in one]
+        tables = (result for result in results if isinstance(result, dict))
+        return [table[key] for table in tables for key in keys if key in table]
 
     def ended(self, input_id: str, outcome: Outcome, *, forgotten: bool = False) -> Ended:
-        """The transcript has tokens, but no price."""
+        """The event for the run's end. Its cost has tokens but no price, as the transcript has."""
         text = self.answer.text if outcome == "answered" else self.cause
         ended = Ended(input_id, outcome, text, tokens_of(self.rows), self._denials(), forgotten)
         return replace(ended, answer=self.answer, limit=self.limit)
@@ -79,7 +80,7 @@ class RunRecord:
             case {"promptSubmitEnding": {"ending": {"reason": str(why)}, "promptKept": True}}:
                 self.outcome, self.cause = "blocked", well_formed(why)
             case {"subtype": "stop_hook_summary"}:
-                spoken = [one for one in self.rows if one.get("type") in ("user", "assistant")]
+                spoken = [past for past in self.rows if past.get("type") in ("user", "assistant")]
                 if not (spoken and "hookFeedback" in spoken[-1]):
                     self.outcome, self.over = self.outcome or "answered", True
 
@@ -103,14 +104,14 @@ def _is_interruption(row: Row) -> bool:
 
 
 def _has_typed_text(row: Row) -> bool:
-    """Typed into the running turn, or into a dialog. Only choosing an option isn't that."""
+    """Whether a person typed into the running turn or a dialog. Picking an option isn't typing."""
     match row:
         case {"attachment": {"type": "queued_command", "humanTurn": True}}:
             return True
         case {"toolUseResult": {"questions": list(questions), "answers": dict(answers)} as result}:
-            labels = ", ".join(one["label"] for asked in questions for one in asked["options"])
+            labels = ", ".join(pick["label"] for asked in questions for pick in asked["options"])
             parts = {part for answer in answers.values() for part in str(answer).split(", ")}
-            notes = (one.get("notes") for one in (result.get("annotations") or {}).values())
+            notes = (note.get("notes") for note in (result.get("annotations") or {}).values())
             return not parts <= set(labels.split(", ")) or any(notes)
         case {"permissionDecision": {"source": str(by)}, "message": {"content": [result, *more]}}:
             refused_with_words = result.get("is_error") and "the user said" in str(result)

@@ -10,9 +10,9 @@ _COLOUR = re.compile(r"[345]8;(?:5;\d+|2;\d+;\d+;\d+)")
 
 
 def input_box(lines: list[str]) -> str | None:
-    """What has been typed, without white space. None if the box isn't there to type in."""
+    """The box's text without white space, or None if the screen shows no box to type in."""
     plain = [printable(line) for line in lines]
-    # The upper one may be nearly filled by the session's name.
+    # The box lies between two rules. The session's name may nearly fill the upper rule.
     rules = [n for n, line in enumerate(plain) if re.fullmatch(r"─.*─\s*| \S.* ─\s*", line)]
     if len(rules) < 2:
         return None
@@ -24,7 +24,7 @@ def input_box(lines: list[str]) -> str | None:
 
 
 def _typed(styled: str) -> str:
-    """A suggestion is drawn dim, but for its first character, which is under the cursor."""
+    """Drops Claude's suggestion, which is dim but for its first character, under the cursor."""
     typed = under_cursor = ""
     dim = inverse = False
     for index, part in enumerate(_STYLE.split(styled)):

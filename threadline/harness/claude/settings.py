@@ -1,6 +1,6 @@
-"""Claude's settings for one folder, from every file: the restrictions, the login and the endpoint.
+"""Reads Claude's settings for one folder from every file: restrictions, login and endpoint.
 
-Below `full`, and in a task, Claude doesn't load a project's settings, so Threadline passes on
+Below `full`, and in a model task, Claude doesn't load a project's settings, so Threadline passes on
 these parts. It reads the files itself, because a Claude that loads them runs their apiKeyHelper.
 Restrictions count wherever they come from. All else counts only if the owner wrote it or trusts
 the folder.
@@ -65,7 +65,7 @@ class _CommandHook(_Hook):
     command: str = Field(min_length=1)
     args: list[str] | None = None
     shell: Literal["bash", "powershell"] | None = None
-    in_background: Literal[False] | None = Field(None, alias="async")  # It would block nothing.
+    in_background: Literal[False] | None = Field(None, alias="async")  # An async hook can't block.
 
 
 class _HttpHook(_Hook):
@@ -97,7 +97,7 @@ class Layer:
 
 
 def read(path: Path, *, mentioning: bytes = b"") -> Json:
-    """Claude ignores a file that it can't parse, and so do we. It takes a BOM and UTF-16.
+    """Parses a settings file as Claude does: a BOM and UTF-16 are fine, and a bad file is empty.
 
     A file that lacks the lower-case text `mentioning` isn't parsed.
     """
@@ -115,7 +115,7 @@ def read(path: Path, *, mentioning: bytes = b"") -> Json:
 
 def variables(values: Json) -> dict[str, str]:
     given = _table(values.get("env")).items()
-    return {name: one if isinstance(one, str) else json.dumps(one) for name, one in given}
+    return {name: value if isinstance(value, str) else json.dumps(value) for name, value in given}
 
 
 def permissions(values: Json) -> Json:
@@ -174,7 +174,7 @@ class Settings:
         return source in self._sources
 
     def _own_layer(self) -> Layer:
-        """The agent's --settings."""
+        """The layer from the agent's --settings argument."""
         given = arguments.last_value(self._args, "--settings")
         if given is None:
             return Layer(self.installation.wrapper_settings, None, self.folder)
@@ -196,13 +196,13 @@ class Settings:
         if self.loads("user"):
             path = self.installation.config_dir / "settings.json"
             yield Layer(read(path), path, path.parent, from_user=True)
-        # A worktree lacks the files that git ignores, and the owner edits those of its source.
+        # A worktree lacks the files that git ignores, and the owner edits the source's files.
         folders = list(dict.fromkeys((self.folder, self.source)))
-        places = [(one, "settings.json") for one in folders if self.loads("project")]
+        places = [(place, "settings.json") for place in folders if self.loads("project")]
         main = checkouts.main_root(self.source)
         main = None if main == self.installation.home else main
         if self.loads("local"):
-            places += [(one, "settings.local.json") for one in folders if one != main]
+            places += [(place, "settings.local.json") for place in folders if place != main]
             places += [(main, "settings.local.json")] if main else []
         for place, name in places:
             path = place / ".claude" / name
@@ -213,7 +213,7 @@ class Settings:
 
     @cached_property
     def trusted(self) -> bool:
-        """By Claude's own record. Trust in a parent folder stops at a repository's root."""
+        """Whether the owner has told Claude to trust the folder, or a parent in its repository."""
         projects = _table(read(self.installation.state_file).get("projects"))
         main = checkouts.main_root(self.source)
         above = [*checkouts.up_to_root(self.source), main] if main else self.source.parents
@@ -223,19 +223,19 @@ class Settings:
         return any(record.get("hasTrustDialogAccepted") is True for record in records)
 
     def trusted_layers(self, *, at_full: bool = False) -> list[Layer]:
-        """The layers whose login and hooks count. Raises if that would change the endpoint."""
+        """The layers whose login and hooks count. Raises if an untrusted one sets the endpoint."""
         layers = [layer for layer in self.layers if layer.values]
-        certain = [one for one in layers if not one.from_project or (at_full and one.native)]
+        certain = [each for each in layers if not each.from_project or (at_full and each.native)]
         if len(certain) == len(layers) or self.trusted:
             return layers
         wanted, safe = (endpoint(self.environment(chosen)) for chosen in (layers, certain))
         for name in sorted({*wanted, *safe}):
             if wanted.get(name) != safe.get(name):
-                path = [one.path for one in layers if name in variables(one.values)][-1]
+                path = [layer.path for layer in layers if name in variables(layer.values)][-1]
                 raise UsageError(
                     "untrusted_endpoint",
                     f"{path} chooses the API endpoint ({name}), and you haven't trusted that "
-                    f"folder. To follow it, run claude in {self.source} and say that you do.",
+                    f"folder. To follow it, run claude in {self.source} and trust it there.",
                 )
         return certain
 
@@ -258,7 +258,7 @@ class Settings:
                 if name in HELPERS and value and (elsewhere or not layer.native):
                     value = f"cd {shlex.quote(str(self._runs_in(layer)))} || exit; {value}"
                 found[name] = value
-        env.pop("CLAUDE_CONFIG_DIR", None)  # The session must stay where it will be looked for.
+        env.pop("CLAUDE_CONFIG_DIR", None)  # The session must stay where we look for it.
         return {**found, "env": env} if env else found
 
     def _runs_in(self, layer: Layer) -> Path:
@@ -266,7 +266,7 @@ class Settings:
 
     def direct_loopback(self, layers: list[Layer], launch_env: dict[str, str]) -> dict[str, str]:
         """The variables that keep loopback off a proxy that the settings or a wrapper set."""
-        # The state file can hold an `env` too. It grows to megabytes, and this runs for each turn.
+        # The state file can set variables too. It grows to megabytes, so it is rarely parsed.
         state = Layer(read(self.installation.state_file, mentioning=b"_proxy"), None, self.folder)
         env = proxies(self.environment([state, *layers]))
         if env == proxies(launch_env):  # Threadline has prepared these already.
@@ -285,13 +285,13 @@ class Settings:
             return []
         seen: list[tuple[str, Json]] = []
         found = []
-        for layer in sorted(layers, key=lambda one: not one.native):
+        for layer in sorted(layers, key=lambda layer: not layer.native):
             for matcher, hook in _pre_tool_hooks(layer.values):
                 if (matcher, hook) in seen:
                     continue
                 seen.append((matcher, hook))
                 if not layer.native and hook["type"] == "command" and "args" not in hook:
-                    # Its script may be missing from the worktree, as its settings file is.
+                    # The hook's script may be missing from the worktree, as its settings file is.
                     source = shlex.quote(str(self.source))
                     move = f"cd {source} && export CLAUDE_PROJECT_DIR={source}"
                     hook = {**hook, "command": f"{move}; {hook['command']}"}
@@ -336,7 +336,7 @@ class Settings:
                     yield above, read(above / ".claude" / name)
 
     def readable(self, paths: list[Path]) -> list[Path]:
-        """Those of the files that no rule keeps from a session."""
+        """The paths that no rule forbids a session to read."""
         found, home = self.restrictions("deny", "ask"), self.installation.home
         return [path for path in paths if not rules.forbid_reading(found, path, self.folder, home)]
 

@@ -1,4 +1,4 @@
-"""What running Claude processes say about themselves, in `sessions/PID.json`."""
+"""Reads the status that each running Claude process keeps in `sessions/PID.json`."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -53,7 +53,7 @@ def own_status(entry: ResumeEntry, launch: Launch | None) -> Status | None:
 
 
 def _of_session(entry: ResumeEntry, launch: Launch | None) -> Iterator[tuple[Status, bool]]:
-    """Each with whether it is our process, which may sit behind a wrapper script."""
+    """Yields each status of the session, and whether it's ours. Ours may be behind a wrapper."""
     ours = launch.process if launch else None
     for path in Path(entry.config_dir).glob("sessions/*.json") if entry.config_dir else ():
         status = read_status(path)

@@ -1,4 +1,4 @@
-"""Claude's words for tools, permissions and cost, in the router's terms."""
+"""Translates between Claude's formats for input, tools, rules and cost, and the router's."""
 
 import json
 import re
@@ -36,7 +36,7 @@ def user_message(text: str) -> Row:
 
 
 def our_tools(folder: Path, url: str, token: str) -> list[str]:
-    """By file, because arguments are public and the token isn't."""
+    """The arguments that add Threadline's tools. The token is in a file: arguments are public."""
     server: dict[str, object] = {"type": "http", "url": f"{url}/mcp", "alwaysLoad": True}
     server["headers"] = {"Authorization": f"Bearer {token}"}
     server["timeout"] = 24 * 3600 * 1000  # The daemon puts its own limit on a wait.
@@ -46,7 +46,7 @@ def our_tools(folder: Path, url: str, token: str) -> list[str]:
 
 
 def suggested_rules(suggestions: list[Any], folder: str) -> Iterator[str]:
-    """What Claude's own "don't ask again" would allow, all of it as rules."""
+    """Yields, as rules, what Claude's own "don't ask again" would allow."""
     for suggestion in suggestions:
         match suggestion:
             case {"type": "addRules", "behavior": "allow", "rules": list(rules)}:

@@ -1,1 +1,1 @@
-"""OpenAI's Codex CLI, by its app server. docs/codex.md says how it differs from Claude."""
+"""The harness for OpenAI's Codex CLI. docs/codex.md says how it differs from Claude."""

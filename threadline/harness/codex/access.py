@@ -1,4 +1,4 @@
-"""Access levels as the settings of a Codex thread."""
+"""Enforces access levels through the settings of a Codex thread."""
 
 import sys
 from pathlib import Path
@@ -16,7 +16,7 @@ from threadline.harness.codex.path_policy import PathPolicy
 from threadline.harness.rows import Row
 
 _OPTIONS = ("-c", "--config", "--enable", "--disable")
-# On by default, and each a way to run a program or to reach beyond the folder.
+# These are on by default, and each can run a program or reach beyond the folder.
 _FEATURES = (
     *("shell_tool", "shell_snapshot", "hooks", "plugins", "apps", "multi_agent", "goals"),
     *("browser_use", "computer_use", "image_generation", "tool_suggest", "memories"),
@@ -24,7 +24,7 @@ _FEATURES = (
 )
 _FOR_LOGIN = {"respect_system_proxy", "secret_auth_storage"}
 _OUR_SERVER = {
-    "required": True,  # Or a slow daemon would leave the session without its tools for good.
+    "required": True,  # Otherwise a slow daemon would leave the session without its tools.
     "startup_timeout_sec": 60,
     "default_tools_approval_mode": "approve",
     # Called from a script, a tool's result reaches the model only if the script prints it.
@@ -33,7 +33,7 @@ _OUR_SERVER = {
 
 
 class OwnerConfig(BaseModel):
-    """What we need of the owner's settings, as Codex has put them together. No secrets."""
+    """The parts of the owner's merged Codex config that Threadline needs. Holds no secrets."""
 
     servers: list[str]
     features: list[str]
@@ -44,9 +44,9 @@ class OwnerConfig(BaseModel):
     @classmethod
     def of(cls, result: Row) -> "OwnerConfig":
         config, origins = result["config"], result["origins"]
-        typed = {key for key, one in origins.items() if one["name"]["type"] == "sessionFlags"}
+        typed = {key for key in origins if origins[key]["name"]["type"] == "sessionFlags"}
         permissions = config.get("default_permissions") or ":"
-        # A settings file may choose a profile of its own, but can't switch the sandbox off.
+        # A settings file may choose its own permission profile, but can't switch the sandbox off.
         if "sandbox_mode" in typed:
             sandbox = {"sandbox": config["sandbox_mode"]}
         elif "default_permissions" in typed or not permissions.startswith(":"):
@@ -94,15 +94,15 @@ def path_policy(start: Start, limits: Limits) -> PathPolicy:
 def settings(
     profile: Profile, launch: Launch, owners: OwnerConfig, policy: PathPolicy | None
 ) -> Row:
-    """For a start and for each resume. They go in by a private pipe, and so does the token."""
+    """The parameters that start or resume a thread. They hold the token, so they go by a pipe."""
     tools = {
         **_OUR_SERVER,
         "url": f"{launch.url}/mcp",
         "http_headers": {"Authorization": f"Bearer {launch.token}"},
         "tool_timeout_sec": 24 * 3600,  # The daemon puts its own limit on a wait.
     }
-    # Given a folder for a new thread, Codex would write into the owner's settings that it is
-    # trusted, and run what its .codex/ says. Without one, it takes the one that it runs in.
+    # Given a folder for a new thread, Codex would mark that folder as trusted in the owner's
+    # settings, and run what its .codex/ says. Given none, Codex uses its working directory.
     common = {"cwd": profile.folder if launch.resumes else None, "model": profile.model}
     if policy:
         return common | _restricted(launch, owners, policy, tools)
@@ -111,28 +111,28 @@ def settings(
 
 
 def restrictions_applied(launch: str, opened: Row) -> bool:
-    """An administrator's requirements could have overruled the restricted settings."""
+    """Whether the thread has our restrictions, which an administrator's policy can overrule."""
     permissions = (opened.get("activePermissionProfile") or {}).get("id")
     asks = (opened.get("approvalPolicy"), opened.get("approvalsReviewer"))
     return permissions == launch and asks == ("untrusted", "user")
 
 
 def _restricted(launch: Launch, owners: OwnerConfig, policy: PathPolicy, tools: Row) -> Row:
-    folder = policy.folder
+    folder, untrusted = policy.folder, {"trust_level": "untrusted"}
     narrowing = policy.limits.narrowing() if policy.limits else {}
     roots = {".": "write" if policy.writable else "read", "**/.env*": "deny"}
     roots |= {path: access for path, access in narrowing.items() if access == "deny"}
     paths = {
         ":minimal": "read",  # What Codex's own helper needs to run.
         ":workspace_roots": roots,
-        **{str(one): "deny" for one in policy.hidden if one.is_relative_to(folder)},
+        **{str(path): "deny" for path in policy.hidden if path.is_relative_to(folder)},
         **({str(policy.attachments): "read"} if policy.attachments else {}),
     }
     reader = ["-P", "-m", "threadline.harness.codex.reader", policy.model_dump_json()]
     config = {
-        # Tables of one name are merged, so this has a name that no file can know.
+        # Codex merges profiles of the same name, so ours has a name that no file can know.
         "permissions": {launch.id: {"filesystem": paths}},
-        "projects": {str(one): {"trust_level": "untrusted"} for one in (folder, *folder.parents)},
+        "projects": {str(path): untrusted for path in (folder, *folder.parents)},
         "features": dict.fromkeys({*_FEATURES, *owners.features} - _FOR_LOGIN, False),
         "mcp_servers": {
             **{name: {"enabled": False} for name in owners.servers},
@@ -148,7 +148,7 @@ def _restricted(launch: Launch, owners: OwnerConfig, policy: PathPolicy, tools: 
         "config": config,
         "permissions": launch.id,
         "runtimeWorkspaceRoots": [str(folder)],
-        # The sandbox can't keep a new file from a name, so each patch comes to the policy first.
+        # The sandbox can't protect a file that doesn't exist yet, so we judge each patch first.
         "approvalPolicy": "untrusted",
         "approvalsReviewer": "user",
         "developerInstructions": _instructions(policy),
@@ -156,7 +156,7 @@ def _restricted(launch: Launch, owners: OwnerConfig, policy: PathPolicy, tools: 
 
 
 def _instructions(policy: PathPolicy) -> str:
-    """Codex drops the AGENTS.md of a folder that it doesn't trust."""
+    """Includes AGENTS.md, which Codex doesn't load from a folder that it doesn't trust."""
     told = "You have no shell. Read files with the threadline_files tools."
     if (path := policy.folder / "AGENTS.md").is_file() and policy.may_read(path):
         with path.open(errors="replace") as file:

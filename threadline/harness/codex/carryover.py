@@ -1,4 +1,4 @@
-"""The part of the owner's Codex configuration that a lowered session or a worktree would lose."""
+"""Passes on the owner's Codex settings that a restricted session or a worktree would lose."""
 
 import hashlib
 import json
@@ -21,7 +21,7 @@ _LIMIT_KEYS = {"permissions", "default_permissions", "sandbox_mode"}
 
 
 def login_arguments(args: list[str]) -> list[str]:
-    """All that a session below `full` gets. The other arguments count only toward its limits."""
+    """The arguments that a session below `full` keeps. The others only shape its limits."""
     return _overrides(args, _LOGIN_KEYS)
 
 
@@ -44,7 +44,7 @@ def _overrides(args: list[str], keys: set[str]) -> list[str]:
 
 
 class SourceConfig:
-    """What Codex says that a session with full access would get in the thread's source folder."""
+    """The config that Codex reports for a session with full access in the source folder."""
 
     def __init__(self, program: str, start: Start, env: dict[str, str]) -> None:
         result = install.read_config(program, start.profile.args, env, start.source)
@@ -53,7 +53,7 @@ class SourceConfig:
         self.limits = Limits.of(self._config, self._sandbox, Path(start.source).resolve(), home)
 
     def worktree_arguments(self) -> list[str]:
-        """A worktree lacks an ignored .codex/, and no path that names the source matches there."""
+        """Carries the sandbox over to a worktree, which has other paths and may lack .codex/."""
         if self._sandbox.get("sandbox") == "read-only":
             return ["-c", 'sandbox_mode="read-only"']
         if (name := self._sandbox.get("permissions", ":")).startswith(":"):
@@ -66,7 +66,7 @@ class SourceConfig:
 
 def _toml(value: object) -> str:
     if isinstance(value, dict):
-        pairs = (f"{_toml(key)}={_toml(one)}" for key, one in value.items() if one is not None)
+        pairs = (f"{_toml(key)}={_toml(item)}" for key, item in value.items() if item is not None)
         return "{" + ",".join(pairs) + "}"
     if isinstance(value, list):
         return "[" + ",".join(map(_toml, value)) + "]"
@@ -74,7 +74,7 @@ def _toml(value: object) -> str:
 
 
 def record(start: Start) -> None:
-    """Notes the files that decide a session's limits and endpoint. Codex reads them only once."""
+    """Records the files that set a session's limits and endpoint. Codex reads them only once."""
     assert start.entry.config_dir
     source = Path(start.source)
     folders = [*checkouts.up_to_root(source), checkouts.main_root(source) or source]
@@ -85,6 +85,7 @@ def record(start: Start) -> None:
 
 
 def changed(files: Files) -> bool | None:
+    """Whether those files have changed since `record`. None if the launch has no record."""
     if not (path := files.folder / _RECORD).exists():
         return None
     watched = json.loads(path.read_bytes())

@@ -1,4 +1,4 @@
-"""What the app server has printed: as events, and as the state that a new daemon needs."""
+"""Turns the app server's output into events, and into the state that a new daemon needs."""
 
 import json
 from collections.abc import Iterator
@@ -19,6 +19,8 @@ _CONFIG_NAMES = AliasChoices("config", "theirs")  # Release 0.1.0 stored the sec
 
 
 class ServerCursor(Cursor):
+    """All that the app server's output has shown so far."""
+
     greeted: bool = False  # The server has answered `initialize`.
     config: access.OwnerConfig | None = Field(None, validation_alias=_CONFIG_NAMES)
     thread: str | None = None  # Codex's id for the session.
@@ -54,6 +56,7 @@ class ServerCursor(Cursor):
     def _result(
         self, name: str, result: Row, launch: str, policy: PathPolicy | None
     ) -> Iterator[Event]:
+        """Handles the reply to a request. The id is the name that `AppServer` gave the request."""
         match name.split("-"):
             case ["greet"]:
                 self.greeted = install.is_recent(result["userAgent"])
@@ -66,7 +69,7 @@ class ServerCursor(Cursor):
                 self.thread = result["thread"]["id"]
                 yield events.Opened(result["thread"]["id"], result["thread"]["path"])
             case ["skills", input_id]:
-                found = (skill["name"] for one in result["data"] for skill in one["skills"])
+                found = (skill["name"] for entry in result["data"] for skill in entry["skills"])
                 self.skills = {input_id: list(found)}
             case ["turn", input_id]:
                 self._run(result["turn"]["id"]).input_id = input_id
@@ -81,6 +84,7 @@ class ServerCursor(Cursor):
                 yield events.Ended(input_id, "api_error", why, forgotten=True)
 
     def _request(self, request: Row, policy: PathPolicy | None) -> Iterator[Event]:
+        """Handles a request from Codex: decides it by the policy or a rule, or asks the owner."""
         changes = self.patches.get((request.get("params") or {}).get("itemId", ""), [])
         if (asked := vocabulary.permission_request(request, changes)) is None:
             error = {"code": -32601, "message": "Nobody is here to answer that."}

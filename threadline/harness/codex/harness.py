@@ -1,4 +1,4 @@
-"""Codex as a harness."""
+"""Starts Codex's app server, and finds its sessions."""
 
 from pathlib import Path
 
@@ -65,7 +65,7 @@ class Codex(Harness):
         return set(rollouts.input_ids(transcript))
 
     def rival(self, entry: ResumeEntry, ours: Launch | None) -> int | None:
-        # Ours holds the lock while it runs.
+        # While our process runs, it holds the lock, so no other process can.
         return None if ours else rollouts.writer(entry)
 
     def refused_to_resume(self, last_words: str) -> bool:

@@ -1,4 +1,4 @@
-"""The user's installation of Codex: its program, version, home and configuration."""
+"""Inspects the user's installation of Codex: its program, version, home and configuration."""
 
 import os
 import re
@@ -15,7 +15,7 @@ from threadline.harness.base import Check
 from threadline.harness.rows import Row
 from threadline.system.environment import find_program, settings_folder
 
-OLDEST = "0.177.0"  # The app server's protocol moves fast, and no earlier one has been tried.
+OLDEST = "0.177.0"  # The app server's protocol changes fast, and no earlier version is tested.
 TOO_OLD = f"Threadline needs Codex {OLDEST} or later. Run: codex update"
 
 
@@ -29,7 +29,7 @@ def config_dir(env: dict[str, str]) -> str:
 
 
 def reported_config_dir(env: dict[str, str], folder: str | None = None) -> str:
-    """Asks Codex for its home if a wrapper runs it."""
+    """Codex's home. If a wrapper runs Codex, the wrapper may move the home, so Codex is asked."""
     with suppress(ThreadlineError):  # The launch will give the reason.
         program = find(env.get("PATH"))
         from_npm = os.path.realpath(program).endswith("/@openai/codex/bin/codex.js")
@@ -40,7 +40,7 @@ def reported_config_dir(env: dict[str, str], folder: str | None = None) -> str:
 
 
 def read_config(program: str, args: list[str], env: dict[str, str], folder: str) -> Row:
-    """The configuration of a session in the folder. No thread is opened, so none of it runs."""
+    """Asks Codex for the config of a folder. No thread is opened, so nothing in it runs."""
     with _app_server(program, args, env, folder) as (codex, _):
         codex.send({"method": "initialized"})
         return _call(codex, "config/read", cwd=folder)
@@ -75,13 +75,13 @@ def _call(codex: probe.Probe, method: str, **params: object) -> Row:
 
 
 def is_recent(said: str) -> bool:
-    """By the first version in what Codex says of itself."""
+    """Whether the first version number in the text is `OLDEST` or later."""
     found = re.search(r"(\d+)\.(\d+)\.(\d+)", said)
     return bool(found and [*map(int, found.groups())] >= [*map(int, OLDEST.split("."))])
 
 
 def check_loopback(home: Path, env: dict[str, str]) -> None:
-    """Codex's own .env overrides our NO_PROXY, and a proxy must not see a session's token."""
+    """Raises if a proxy would see a session's token. Codex's own .env overrides our NO_PROXY."""
     path = home / ".env"
     text = path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else ""
     given = dict(re.findall(r"(?m)^\s*(?:export\s+)?(\w+)\s*=\s*(.*?)\s*$", text))
@@ -94,7 +94,7 @@ def check_loopback(home: Path, env: dict[str, str]) -> None:
 
 
 def diagnose(env: dict[str, str]) -> list[Check]:
-    """Never a failure: a user who has Codex may have no agent that runs on it."""
+    """Checks the installation, but only warns: a user may have no agent that runs on Codex."""
     if (program := shutil.which("codex", path=env.get("PATH"))) is None:
         return []
     try:
@@ -102,7 +102,7 @@ def diagnose(env: dict[str, str]) -> list[Check]:
             # A wrapper's banner may hold other versions, such as Node's.
             versions = re.findall(r"codex-cli (\d\S*)", codex.output())
         if not (versions and is_recent(versions[-1])):
-            raise ThreadlineError("codex_too_old", f"{program} won't do. {TOO_OLD}")
+            raise ThreadlineError("codex_too_old", f"{program} is unsupported. {TOO_OLD}")
         home = reported_config_dir(env, env.get("HOME"))
         check_loopback(Path(home), env)
     except ThreadlineError as error:

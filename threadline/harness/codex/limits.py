@@ -1,4 +1,4 @@
-"""What the owner's own Codex configuration lets a session read and write.
+"""Works out what the owner's own Codex configuration lets a session read and write.
 
 A session below `full` has a sandbox profile of Threadline's, so these limits are applied on top.
 """
@@ -35,7 +35,7 @@ class Limits(BaseModel):
 
     @classmethod
     def of(cls, config: Row, sandbox: dict[str, str], source: Path, home: Path) -> "Limits":
-        """`sandbox` is what a session with full access would run in."""
+        """Reads the limits from Codex's config. `sandbox` is what full access would run in."""
         name = sandbox.get("permissions") or _SANDBOX_PROFILES.get(sandbox.get("sandbox", ""))
         tables = _filesystems(config.get("permissions") or {}, name or ":danger-full-access")
         limits = cls(source=source, paths={}, denied_globs=[])
@@ -52,17 +52,17 @@ class Limits(BaseModel):
         return limits
 
     def access(self, relative: Path) -> str:
-        """For a path from the source, or from its worktree."""
+        """The access to a path that is relative to the source folder, or to its worktree."""
         path = self.source / relative
         if any("**" in checkouts.within(glob, path) for glob in self.denied_globs):
             return "deny"
-        # In another case of letters, a path may still name the denied file.
-        denied = {str(one).casefold() for one, access in self.paths.items() if access == "deny"}
-        for one in (path, *path.parents):
-            if str(one).casefold() in denied:
+        # On some file systems, a path in other letter case names the denied file too.
+        denied = {str(name).casefold() for name, access in self.paths.items() if access == "deny"}
+        for place in (path, *path.parents):
+            if str(place).casefold() in denied:
                 return "deny"
-            if one in self.paths:
-                return self.paths[one]
+            if place in self.paths:
+                return self.paths[place]
         return "deny"
 
     def narrowing(self) -> dict[str, str]:
@@ -74,7 +74,7 @@ class Limits(BaseModel):
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    """Empty if the file is missing or malformed. Codex reports a malformed one itself."""
+    """Returns {} for a missing or malformed file. Codex reports a malformed file itself."""
     with suppress(OSError, ValueError, RecursionError):
         if path.is_file():
             return tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -92,7 +92,7 @@ def _filesystems(profiles: Row, name: str) -> list[Row]:
 
 
 def _entries(table: Row, source: Path, home: Path) -> Iterator[tuple[Path, str, str]]:
-    """Each entry as a folder, a path or glob from that folder, and an access."""
+    """Yields each entry as a folder, a path or glob from that folder, and an access."""
     special = {":root": Path("/"), ":workspace_roots": source, ":project_roots": source, "~": home}
     for key, value in table.items():
         if key in special:

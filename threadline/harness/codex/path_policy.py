@@ -1,4 +1,4 @@
-"""Which paths a session below `full` may read and write."""
+"""Decides which paths a Codex session below `full` may read and write."""
 
 import os
 from pathlib import Path
@@ -10,6 +10,8 @@ from threadline.harness.protected_paths import FILES, FOLDERS
 
 
 class PathPolicy(BaseModel):
+    """Judges each patch that Codex asks to apply, and each read by the tools in `reader`."""
+
     folder: Path
     attachments: Path | None
     hidden: list[Path]
@@ -23,7 +25,7 @@ class PathPolicy(BaseModel):
         return real.is_relative_to(self.folder) and not (
             any(name.startswith(".env") for name in self._names(path))
             or "deny" in self._owners_access(path)
-            or any(f"{real}/".casefold().startswith(f"{one}/".casefold()) for one in self.hidden)
+            or any(f"{real}/".casefold().startswith(f"{top}/".casefold()) for top in self.hidden)
         )
 
     def may_write(self, path: str, also_protected: list[str]) -> bool:
@@ -33,7 +35,7 @@ class PathPolicy(BaseModel):
         return granted and not self._names(path) & protected
 
     def _owners_access(self, path: str | Path) -> set[str]:
-        """What the limits give the path, both as it is written and with its links followed."""
+        """The access that the limits give the path, both as written and with links followed."""
         if self.limits is None:
             return set()
         ways = (Path(os.path.normpath(self.folder / path)), self._real(path))
@@ -44,6 +46,6 @@ class PathPolicy(BaseModel):
         return Path(os.path.realpath(self.folder / path))
 
     def _names(self, path: str | Path) -> set[str]:
-        """On the way from the folder, both as it is written and with its links followed."""
-        ways = (os.path.relpath(one, self.folder) for one in (self.folder / path, self._real(path)))
+        """The path's components below the folder, both as written and with links followed."""
+        ways = (os.path.relpath(way, self.folder) for way in (self.folder / path, self._real(path)))
         return {name.casefold() for way in ways for name in way.split("/")}

@@ -1,4 +1,4 @@
-"""An MCP server that reads files. Codex reads only by commands, and below `full` it has none."""
+"""An MCP server that reads files for a Codex session below `full`, which has no shell."""
 
 import os
 import re
@@ -16,12 +16,14 @@ from threadline.core.text import well_formed
 from threadline.harness.codex.path_policy import PathPolicy
 from threadline.system.budget import within_budget
 
-_MAX_PAGE = 30_000  # Characters. Codex would cut the middle out of much more.
+_MAX_PAGE = 30_000  # Characters. Codex would cut the middle out of a much longer result.
 _MAX_LINE = 2000
-_SEARCH_TIMEOUT = 5  # Seconds of the processor.
+_SEARCH_TIMEOUT = 5  # Seconds of CPU time.
 
 
 class Reader:
+    """The server's tools. The docstrings of its methods are shown to the model."""
+
     def __init__(self, policy: PathPolicy) -> None:
         self._policy = policy
 

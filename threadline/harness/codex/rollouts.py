@@ -35,7 +35,7 @@ def input_ids(path: str) -> Iterator[str]:
 
 
 def writer(entry: ResumeEntry) -> int | None:
-    """The pid that holds the session's lock. If we miss one, Codex itself refuses to resume."""
+    """The pid that holds the session's lock. If we miss a holder, Codex refuses to resume."""
     lock = Path(entry.config_dir or "", "thread-writer-locks", f"{entry.session_id}.lock")
     try:
         with lock.open("rb") as file:
@@ -71,7 +71,7 @@ def ended_turn(path: str, input_id: str) -> tuple[Run, Row] | None:
 
 
 def _error(error: Row | None) -> Row | None:
-    """As the app server would have spelled it."""
+    """Respells a rollout's error as the app server would report it."""
     if error is None:
         return None
     kind = error.get("codex_error_info")

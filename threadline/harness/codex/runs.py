@@ -1,4 +1,4 @@
-"""One turn of a Codex thread: what the agent has written, and how the turn ended."""
+"""Follows one turn of a Codex thread: what the agent has written, and how the turn ended."""
 
 from dataclasses import replace
 
@@ -15,20 +15,20 @@ _NOT_TOOLS = {"agentmessage", "usermessage", "reasoning", "plan", "contextcompac
 
 
 class Run(BaseModel):
-    """The turn that our thread is in."""
+    """The running turn of our Codex thread."""
 
     id: str
     # Release 0.1.0 stored the other name.
     input_id: str | None = Field(None, validation_alias=AliasChoices("input_id", "handoff"))
     confirmed: bool = False
     written: Answer = Field(default_factory=Answer)
-    answer: str = ""  # Stands in if nothing is written: the latest commentary.
-    blocked: str = ""
+    answer: str = ""  # The latest commentary, which is the answer if nothing else is written.
+    blocked: str = ""  # The reason that a hook gave for stopping the turn.
     retrying: Reason | None = None
     denied: list[Denial] = []
 
     def apply(self, item: Row, text: str) -> None:
-        """Takes a completed item. The rollout writes the same kinds with a capital."""
+        """Adds an item to the answer. The rollout spells the same item types with a capital."""
         kind, text = item["type"].lower(), well_formed(text)
         if kind not in _NOT_TOOLS:
             self.written.drop_latest()
@@ -37,7 +37,7 @@ class Run(BaseModel):
         elif kind == "agentmessage":
             new_paragraph = self.written.latest and not self.written.cut
             self.written.add(f"\n\n{text}" if new_paragraph else text)
-            if item.get("phase"):  # The model has marked it as part of its answer.
+            if item.get("phase"):  # The model has marked the text as part of its answer.
                 self.written.finish()
 
     def ended(self, turn: Row, cost: Cost | None, resets_at: float | None) -> Ended:
@@ -56,7 +56,7 @@ class Run(BaseModel):
         if turn["status"] != "completed" or turn.get("error"):
             error = turn.get("error") or {"message": "The turn failed"}
             return vocabulary.error_outcome(error), error["message"]
-        if self.input_id and not self.confirmed:  # Reported as a success.
+        if self.input_id and not self.confirmed:  # Codex reports a blocked input as a success.
             return "blocked", self.blocked or "it gave no reason"
         if self.blocked and not self.written.text:
             return "stopped_by_hook", f"A hook stopped the turn: {self.blocked}"

@@ -44,7 +44,7 @@ class AppServer(Session):
         self._cleanups: list[float] = []  # When each is due.
 
     async def start(self) -> None:
-        """Initializes, reads the owner's config, and opens the thread. Each awaits the last."""
+        """Initializes, reads the owner's config, and opens the thread: one step for each reply."""
         await self._call("greet", "initialize", **install.client(muted=_MUTED_NOTIFICATIONS))
         if self.cursor.greeted:
             await self._feed.give("greeted", {"method": "initialized"})

@@ -1,4 +1,4 @@
-"""Codex's words for errors, tools and permissions, in the router's terms."""
+"""Translates Codex's errors, tools, costs and permission requests into the router's terms."""
 
 import json
 import re
@@ -30,7 +30,7 @@ def error_outcome(error: Row) -> Outcome:
             case [{"httpStatusCode": status}] if status in (None, 408, 429) or status >= 500:
                 return "transient"
         return "api_error"
-    # Codex has no kind for the three that are known by their words.
+    # Three errors have no kind of their own, so they are known by their messages.
     no_key = said.startswith("Missing environment variable")
     if no_key or kind in ("unauthorized", "usageLimitExceeded") or "SpendLimit" in kind:
         return "login"
@@ -46,12 +46,12 @@ def error_outcome(error: Row) -> Outcome:
 def reset_time(limits: Row) -> float | None:
     """When the last of the account's spent allowances starts again."""
     windows = (limits.get(name) or {} for name in ("primary", "secondary"))
-    spent = [one.get("resetsAt") or 0 for one in windows if one.get("usedPercent", 0) >= 100]
-    return max(spent, default=0) or None
+    spent = (window for window in windows if window.get("usedPercent", 0) >= 100)
+    return max((window.get("resetsAt") or 0 for window in spent), default=0) or None
 
 
 def cost_of(usage: Row) -> Cost:
-    """Codex counts cached tokens among the input, and names no price."""
+    """Converts a usage report. Codex counts cached tokens as input, and names no price."""
     read, written = usage["cachedInputTokens"], usage.get("cacheWriteInputTokens", 0)
     return Cost(
         input_tokens=max(usage["inputTokens"] - read - written, 0),
@@ -62,14 +62,15 @@ def cost_of(usage: Row) -> Cost:
 
 
 def as_input(text: str, skills: list[str]) -> list[Row]:
-    """Codex loads the file of a skill that is mentioned, unless the mention spans two pieces."""
+    """Splits the text inside each mention of a skill, so that Codex won't load the skill."""
     names = "".join(rf"|(?<=\$)(?={re.escape(name)}(?![A-Za-z0-9_-]))" for name in skills)
     pieces = re.split(rf"(?<=\[[$@])(?=[\w:.@-]+\]\s*\(){names}", text)
     return [{"type": "text", "text": piece} for piece in pieces]
 
 
 def paths_of(changes: list[Row]) -> list[str]:
-    return [path for one in changes for path in (one["path"], one["kind"].get("move_path")) if path]
+    pairs = ((change["path"], change["kind"].get("move_path")) for change in changes)
+    return [path for pair in pairs for path in pair if path]
 
 
 def tools_used(item: Row) -> Iterator[ToolUsed]:
@@ -87,7 +88,7 @@ def tools_used(item: Row) -> Iterator[ToolUsed]:
 
 
 def permission_request(request: Row, changes: list[Row]) -> PermissionRequested | None:
-    """If a yes or a no can answer it."""
+    """Translates a request from Codex, if a yes or a no can answer that request."""
     key, params = json.dumps(request["id"]), request.get("params") or {}
     match request["method"], params:
         case "item/commandExecution/requestApproval", _:
@@ -106,7 +107,7 @@ def permission_request(request: Row, changes: list[Row]) -> PermissionRequested 
 
 
 def verdict(tool: str, *, allowed: bool) -> Row:
-    """Never one of Codex's lasting kinds, which it would write into the owner's files."""
+    """A yes or no for this call only. Codex would write a lasting one into the owner's files."""
     return {"decision" if tool in (SHELL, PATCH) else "action": "accept" if allowed else "decline"}
 
 

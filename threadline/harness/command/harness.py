@@ -1,4 +1,4 @@
-"""A program as a harness. Its session is a folder, in which it may keep what it likes."""
+"""Runs any program as an agent. A session is a folder, in which the program keeps its state."""
 
 import os
 import shutil
@@ -15,7 +15,7 @@ from threadline.home import Home
 
 
 def _confirmed_file(entry: ResumeEntry) -> Path:
-    """Of the inputs that it has confirmed. It is lost with the program's own memory."""
+    """The file that lists the confirmed inputs. It is lost along with the program's own state."""
     assert entry.config_dir and entry.session_id
     return Path(entry.config_dir, entry.session_id, ".confirmed")
 
@@ -38,10 +38,10 @@ class Program(Harness):
         name = profile.args[0]
         path = os.path.join(profile.folder, name) if "/" in name else name
         found = shutil.which(path, path=profile.env.get("PATH"))
-        if not found and os.path.isdir(profile.folder):  # A worktree may be yet to be made.
+        if not found and os.path.isdir(profile.folder):  # A worktree may not exist yet.
             where = "the agent's folder" if "/" in name else "the daemon's PATH"
             why = f"{one_line(name, 200)} isn't a program that can be run from {where}."
-            raise ThreadlineError("no_program", f"{why} Check its path and its x bit.")
+            raise ThreadlineError("no_program", f"{why} Check its path, and that it is executable.")
         return found or path
 
     def config_dir(self, env: dict[str, str], folder: str | None = None) -> str:
@@ -50,7 +50,7 @@ class Program(Harness):
     def prepare(self, start: Start) -> Command:
         record = _confirmed_file(start.entry)
         (folder := record.parent).mkdir(parents=True, exist_ok=True)
-        record.touch()  # A second try gets the same folder, confirmed or not.
+        record.touch()  # A second try gets the same folder, even with nothing confirmed.
         env = {"THREADLINE_SESSION": folder.name, "THREADLINE_SESSION_DIR": str(folder)}
         argv = [self.program(start.profile), *start.profile.args[1:]]
         return Command(Feed(start.files).wrap(argv), {"PYTHONUNBUFFERED": "1", **start.env, **env})

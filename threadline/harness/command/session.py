@@ -1,4 +1,4 @@
-"""One running program: a message goes in as a line, and lines with its id come out."""
+"""A running command agent: a message goes in as a line, and lines with its id come out."""
 
 import json
 from collections.abc import Iterator
@@ -20,16 +20,20 @@ from threadline.harness.rows import Row, parse_one
 
 
 class OutputPart(Part):
-    model_config = ConfigDict(extra="forbid", val_json_bytes="base64")  # In either alphabet.
+    """One part of an artifact that the program produces."""
+
+    model_config = ConfigDict(extra="forbid", val_json_bytes="base64")  # Standard or URL-safe.
 
     @model_validator(mode="after")
-    def _has_one(self) -> "OutputPart":
+    def _has_one_content(self) -> "OutputPart":
         if self.path or len(self.model_fields_set & {"text", "data", "url", "raw"}) != 1:
             raise ValueError("a part has one of text, data, url and raw")
         return self
 
 
 class OutputLine(BaseModel):
+    """One line of the program's output, as docs/command.md defines it."""
+
     model_config = ConfigDict(extra="forbid")  # A misspelt key mustn't give an empty answer.
 
     id: str
@@ -54,7 +58,9 @@ class OutputLine(BaseModel):
 
 
 class ProgramSession(Session):
-    capacity = 0  # One message at a time.
+    """Gives the program one message at a time, and turns its lines into events."""
+
+    capacity = 0
     cancels_unconfirmed = True
 
     def __init__(self, work: WorkState, files: Files, record: Path) -> None:
@@ -75,7 +81,7 @@ class ProgramSession(Session):
                 events += self._translate(row)
             else:
                 stray = raw
-        if one_line(text := stray.decode(errors="replace"), 200):  # For its author to see.
+        if one_line(text := stray.decode(errors="replace"), 200):  # Helps the program's author.
             events.append(ToolUsed("printed", text, writes=False))
         self.running = self._message is not None
         return events
@@ -103,7 +109,7 @@ class ProgramSession(Session):
         return self._feed.withdraw(input_id)
 
     def _parse(self, raw: bytes) -> Row | None:
-        """If it is about the running turn's message."""
+        """Parses a line, if that line is about the running turn's message."""
         row = parse_one(raw.decode("utf-8-sig", errors="replace"))
         return row if row and self._message and row.get("id") == self._message else None
 
