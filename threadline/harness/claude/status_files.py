@@ -10,6 +10,8 @@ from threadline.system.process import descends_from, identify
 
 
 class Status(BaseModel):
+    """One process's status file."""
+
     pid: int
     session_id: str = Field(alias="sessionId")
     started_ms: float = Field(alias="startedAt")
