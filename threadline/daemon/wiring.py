@@ -16,6 +16,8 @@ from threadline.features.audit.feature import AuditFeature
 from threadline.features.memory.feature import MemoryFeature
 from threadline.features.notify import Notifier
 from threadline.features.peers.feature import PeersFeature
+from threadline.features.review.feature import ReviewFeature
+from threadline.features.review.store import ReviewStore
 from threadline.features.secrets import SecretSource
 from threadline.features.titles import Titles
 from threadline.harness.registry import Harnesses
@@ -26,6 +28,8 @@ from threadline.router.service import Router
 from threadline.store.database import Clock, Database
 from threadline.store.store import Store
 from threadline.web.auth import PageAuth
+from threadline.web.board import Board
+from threadline.web.site import Site
 
 
 class App:
@@ -46,14 +50,15 @@ class App:
 
         features.append(A2AFeature(router, db))
 
-        # REVIEW: features.append(review := ReviewFeature(router, db, auth.url))
+        features.append(review := ReviewFeature(router, db, auth.url))
 
         secrets: list[SecretSource] = [one.secrets for one in features]
         # A session gets their notes and tools in this order.
         features += [AuditFeature(router, db, secrets), MemoryFeature(router, db, secrets)]
 
         views = ThreadViews(store, launcher.is_alive, features)
-        self.site = auth  # WEB: Site(router, ..., views, auth)
+        board = Board(review_store := ReviewStore(db), views)
+        self.site = Site(review_store, review.reviews, board, auth, router.leaving)
         self.daemon = DaemonRoutes(router, launcher, self.jobs, features)
         self.toolsets = Toolsets(router, [*features, self.daemon])
         core = [MessageRoutes(router, store, views), ThreadRoutes(router, store, views)]

@@ -65,9 +65,6 @@ class PageAuth(Feature):
     def secrets(self) -> list[str]:
         return [(self._store.settings.get("ui_token") or "").partition(" ")[2]]
 
-    def add_to(self, app: web.Application) -> None:
-        self.guard(app)  # TEMPORARY, until the site is wired.
-
     def url(self, page: str = "") -> str:
         if not self._token:
             self._renew()

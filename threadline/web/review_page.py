@@ -9,8 +9,8 @@ from typing import Any
 from threadline.core.changes import FileChange, summarise
 from threadline.features.review import lines
 from threadline.features.review.models import Review
+from threadline.features.review.store import ReviewStore
 from threadline.router.targets import find_thread
-from threadline.store.store import Store
 from threadline.web import colours
 from threadline.web.rows import Row, paint, rows_of
 
@@ -40,7 +40,7 @@ class Folder:
     files: list[File] = field(default_factory=list)
 
 
-def sheet(store: Store, review: Review) -> dict[str, Any]:
+def sheet(store: ReviewStore, review: Review) -> dict[str, Any]:
     files, tree = [], Folder()
     parts, seen = Counter(change.path for change in review.diff.files), Counter[str]()
     left = AT_ONCE if review.state == "open" else 0
@@ -77,7 +77,7 @@ def _joined(folder: Folder) -> Folder:
     return Folder(joined, folder.files)
 
 
-def chunk(store: Store, review: Review, file: int, number: int) -> Chunk:
+def chunk(store: ReviewStore, review: Review, file: int, number: int) -> Chunk:
     path, patch = review.diff.files[file].path, store.patch(review.id, file)
     every = rows_of(lines.hunks(patch))
     rows = every[number * CHUNK : (number + 1) * CHUNK]

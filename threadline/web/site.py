@@ -1,39 +1,35 @@
-"""The pages' routes. What they change goes through the control API."""
+"""Serves the pages. Their buttons call the routes of the control API."""
 
 import asyncio
 from contextlib import nullcontext, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
 
 from aiohttp import web
-from pydantic import BaseModel, Field
 
 from threadline.core.errors import NotFoundError
 from threadline.features.review.reviews import Reviews
-from threadline.router.hub import Hub
+from threadline.features.review.store import ReviewStore
 from threadline.web.auth import PREFIX, PageAuth
+from threadline.web.board import Board, Looking
 
 _STATIC = Path(__file__).with_name("static")
-_Many = Annotated[int, Field(gt=0, le=5000)]
 
 
-class Looking(BaseModel):
-    q: str = Field("", max_length=1000)
-    archived: bool = False
-    threads: _Many = 100
-    messages: _Many = 50
-
-
+@dataclass
 class Site:
-    """Each handler imports what renders it, so that a daemon with no page doesn't load that."""
+    """The pages' handlers. They import the rendering libraries late, as few daemons need those."""
 
-    def __init__(self, hub: Hub, reviews: Reviews, gate: PageAuth, leaving: asyncio.Event) -> None:
-        self._hub, self._reviews, self._gate, self._leaving = hub, reviews, gate, leaving
+    _store: ReviewStore
+    _reviews: Reviews
+    _board: Board
+    _auth: PageAuth
+    _leaving: asyncio.Event
 
     def add_to(self, app: web.Application) -> None:
         for path, handler in {
-            "/": self._board,
-            "/threads/{thread}": self._board,
+            "/": self._threads,
+            "/threads/{thread}": self._threads,
             "/reviews/{review}": self._review,
             "/reviews/{review}/findings": self._findings,
             r"/reviews/{review}/files/{file:\d{1,6}}/{chunk:\d{1,6}}": self._chunk,
@@ -41,30 +37,30 @@ class Site:
             "/live": self._live,
         }.items():
             app.router.add_get(f"/{{token}}{path}", handler)
-        self._gate.guard(app)
+        self._auth.guard(app)
 
     async def _static(self, request: web.Request) -> web.StreamResponse:
         return web.FileResponse(_STATIC / request.match_info["name"])
 
-    async def _board(self, request: web.Request) -> web.StreamResponse:
-        from threadline.web.board import board
-
-        looking = Looking.model_validate(dict(request.query))
-        shown = board(self._hub.store, request.match_info.get("thread"), **dict(looking))
-        return _page(request, "board.html", looking=looking, **shown)
+    async def _threads(self, request: web.Request) -> web.StreamResponse:
+        chosen, query = (
+            request.match_info.get("thread"),
+            Looking.model_validate(dict(request.query)),
+        )
+        return _page(request, "board.html", **self._board.values(chosen, query))
 
     async def _review(self, request: web.Request) -> web.StreamResponse:
         from threadline.web.review_page import sheet
 
-        if (review := self._hub.store.review(request.match_info["review"])) is None:
+        if (review := self._store.review(request.match_info["review"])) is None:
             return _page(request, "gone.html")
         template = "review.html" if review.state == "open" else "outcome.html"
-        return _page(request, template, **sheet(self._hub.store, review))
+        return _page(request, template, **sheet(self._store, review))
 
     async def _findings(self, request: web.Request) -> web.StreamResponse:
-        if (review := self._hub.store.review(request.match_info["review"])) is None:
+        if (review := self._store.review(request.match_info["review"])) is None:
             return _page(request, "gone.html")
-        findings = self._hub.store.findings(review.thread)
+        findings = self._store.findings(review.thread)
         return _page(request, "findings.html", review=review, findings=findings)
 
     async def _chunk(self, request: web.Request) -> web.StreamResponse:
@@ -74,33 +70,30 @@ class Site:
         file, number = int(request.match_info["file"]), int(request.match_info["chunk"])
         if file >= len(review.diff.files):
             raise NotFoundError("bad_request", "The review has no such file.")
-        return _page(request, "chunk.html", chunk=chunk(self._hub.store, review, file, number))
+        return _page(request, "chunk.html", chunk=chunk(self._store, review, file, number))
 
     async def _live(self, request: web.Request) -> web.StreamResponse:
-        """Tells a page when to look again. Not by an HTTP stream, of which a browser allows six."""
-        review = self._hub.store.review(request.query.get("review", ""))
+        """Tells a page when to refresh. A WebSocket, as a browser allows only six HTTP streams."""
+        review = self._store.review(request.query.get("review", ""))
         socket = web.WebSocketResponse(heartbeat=10, max_msg_size=1024, timeout=1)
         await socket.prepare(request)
-        thread = review.thread if review else None
-        telling = asyncio.create_task(self._tell(request, socket, thread))
+
+        async def announce_changes() -> None:
+            with suppress(ConnectionError):
+                while self._auth.admits(request) and not self._leaving.is_set():
+                    changed = self._store.next_change(review.thread if review else None)
+                    await socket.send_str("changed")
+                    await changed.wait()
+                await socket.close()
+
+        announcing = asyncio.create_task(announce_changes())
         try:
             with self._reviews.shown_in_a_page(review) if review else nullcontext():
                 async for _ in socket:
                     pass
         finally:
-            telling.cancel()
+            announcing.cancel()
         return socket
-
-    async def _tell(
-        self, request: web.Request, socket: web.WebSocketResponse, thread: str | None
-    ) -> None:
-        store = self._hub.store
-        with suppress(ConnectionError):
-            while self._gate.admits(request) and not self._leaving.is_set():
-                changed = store.next_change(thread)
-                await socket.send_str("changed")
-                await changed.wait()
-            await socket.close()
 
 
 def _page(request: web.Request, template: str, **values: object) -> web.Response:

@@ -1,13 +1,15 @@
 """Anchors a finding to the lines that were selected, and changes it as its writer asks."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
+from threadline import shapes
 from threadline.core.errors import NotFoundError, ThreadlineError, UsageError
 from threadline.features.review import anchors, lines
 from threadline.features.review.models import Category, Finding, Place, Review, Severity, Side
-from threadline.store.store import Store
+from threadline.features.review.store import ReviewStore
+from threadline.router.targets import find_thread
 
 MAX_LINES = 500
 
@@ -30,7 +32,7 @@ class Draft(Words):
     end: int
 
 
-def find(store: Store, finding_id: str) -> Finding:
+def find(store: ReviewStore, finding_id: str) -> Finding:
     if (found := store.finding(finding_id)) is None:
         raise NotFoundError(
             "unknown_finding", "There is no such finding. It may have been deleted."
@@ -38,7 +40,7 @@ def find(store: Store, finding_id: str) -> Finding:
     return found
 
 
-def draft(store: Store, review: Review, folder: str, asked: Draft) -> Finding:
+def draft(store: ReviewStore, review: Review, asked: Draft) -> Finding:
     if store.finding(asked.id):
         return reword(store, asked.id, asked)
     if asked.end - asked.start >= MAX_LINES:
@@ -50,6 +52,7 @@ def draft(store: Store, review: Review, folder: str, asked: Draft) -> Finding:
         raise UsageError("bad_selection", why)
     path, anchor = review.diff.files[asked.file].path, anchors.anchor(shown, asked.start, asked.end)
     if asked.side == "new":  # The file has the context that a hunk's edge cuts off, and the twins.
+        folder = find_thread(store, review.thread).profile.folder
         anchor = anchors.match(anchor, lines.current(folder, path) or {}) or anchor
     finding = Finding(
         **asked.model_dump(include={"id", "side", *Words.model_fields}),
@@ -63,13 +66,13 @@ def draft(store: Store, review: Review, folder: str, asked: Draft) -> Finding:
     return finding
 
 
-def reword(store: Store, finding_id: str, words: Words) -> Finding:
+def reword(store: ReviewStore, finding_id: str, words: Words) -> Finding:
     said = words.model_dump(include=set(Words.model_fields))
     store.save_finding(finding := _unsent(find(store, finding_id)).model_copy(update=said))
     return finding
 
 
-def discard(store: Store, finding_id: str) -> Finding:
+def discard(store: ReviewStore, finding_id: str) -> Finding:
     store.remove_finding(finding := _unsent(find(store, finding_id)))
     return finding
 
@@ -81,10 +84,30 @@ def _unsent(finding: Finding) -> Finding:
     return finding
 
 
-def settle(store: Store, finding_id: str, state: Literal["resolved", "open"]) -> Finding:
+def settle(store: ReviewStore, finding_id: str, *, resolved: bool) -> Finding:
     if (finding := find(store, finding_id)).state not in ("open", "resolved"):
         why = f"That finding is {'a draft' if finding.state == 'draft' else 'closed'}."
         raise ThreadlineError("already_settled", why)
-    finding.state = state
+    finding.state = "resolved" if resolved else "open"
     store.save_finding(finding)
     return finding
+
+
+def view(finding: Finding) -> shapes.Finding:
+    anchor = finding.anchor
+    return {
+        "id": finding.id,
+        "thread": finding.thread,
+        "review": finding.review,
+        "round": finding.round,
+        "state": finding.state,
+        "reason": finding.reason,
+        "path": finding.path,
+        "side": finding.side,
+        "start": anchor.line,
+        "end": anchor.end,
+        "anchor": {"text": anchor.text, "before": anchor.before, "after": anchor.after},
+        "category": finding.category,
+        "severity": finding.severity,
+        "comment": finding.comment,
+    }

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from threadline.core.changes import Diff
+from threadline.core.journal import JournalEvent
 from threadline.core.models import Reason
 from threadline.features.review.anchors import Anchor
 
@@ -82,3 +83,18 @@ class Finding(BaseModel):
         start, end = self.anchor.line, self.anchor.end
         which = f"line {start}" if start == end else f"lines {start}-{end}"
         return f"old {which}" if self.side == "old" else which
+
+
+class ReviewChanged(JournalEvent):
+    kind: Literal["review"] = "review"
+    id: str
+    state: ReviewState
+    round: int | None
+
+
+class FindingChanged(JournalEvent):
+    kind: Literal["finding"] = "finding"
+    id: str
+    state: str
+    reason: str | None
+    path: str

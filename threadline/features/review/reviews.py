@@ -1,29 +1,31 @@
-"""A review's life: it waits for the turn, opens on a frozen diff, and ends in one place."""
+"""Takes a review through its states: it waits for the turn, opens on a frozen diff, and ends."""
 
 import asyncio
 import logging
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from threadline.core.durations import format_duration
 from threadline.core.errors import NotFoundError, ThreadlineError
 from threadline.core.models import Reason, Thread, new_id
-from threadline.features.review import findings, lines, message, sources
+from threadline.features.review import lines, message, sources
 from threadline.features.review.carrying import Carrier
-from threadline.features.review.models import Finding, Review, ReviewState, Scope
-from threadline.router.accept import Send, accept
-from threadline.router.hub import Hub
+from threadline.features.review.models import Review, ReviewState, Scope
+from threadline.features.review.store import ReviewStore
+from threadline.router.accept import Send
 from threadline.router.permissions import THE_OWNER
+from threadline.router.service import Router
 from threadline.router.targets import find_thread
 
 log = logging.getLogger(__name__)
 
 
 class Reviews:
-    def __init__(self, hub: Hub) -> None:
-        self._hub, self._store = hub, hub.store
-        self._tended: dict[str, asyncio.Task[None]] = {}
+    """Starts, submits and cancels reviews. A task for each review opens it and expires it."""
+
+    def __init__(self, router: Router, store: ReviewStore) -> None:
+        self._router, self._store, self._clock = router, store, router.clock
+        self._tasks: dict[str, asyncio.Task[None]] = {}
         self._pages: list[str] = []  # The review that each connected page shows.
         self._alone_since: dict[str, float] = {}
 
@@ -33,7 +35,7 @@ class Reviews:
         try:
             await asyncio.Future()
         finally:
-            for task in self._tended.values():
+            for task in self._tasks.values():
                 task.cancel()
 
     def find(self, review_id: str) -> Review:
@@ -44,15 +46,14 @@ class Reviews:
 
     def find_open(self, review_id: str) -> Review:
         if (review := self.find(review_id)).state != "open":
-            why = f"This review is {review.state}, not open."
-            raise ThreadlineError(
-                "review_over", f"{why} Start another with: threadline review THREAD"
-            )
+            remedy = "Start another with: threadline review THREAD"
+            why = f"This review is {review.state}, not open. {remedy}"
+            raise ThreadlineError("review_over", why)
         return review
 
     async def start(self, thread: Thread, scope: Scope, key: str | None) -> tuple[Review, bool]:
-        """The thread's review, and whether it is the one that was asked for."""
-        self._hub.reload_config()
+        """Returns the review that was asked for and True, or else the one in its way and False."""
+        self._router.reload_config()
         scope = await sources.checked(thread, scope)
         if key and (first := self._store.review(key)):
             return first, first.thread == thread.id
@@ -63,143 +64,145 @@ class Reviews:
             thread=thread.id,
             key=key,
             scope=scope,
-            created_at=time.time(),
-            ends_at=time.time() + self._hub.config.review.time_limit,
+            created_at=self._clock(),
+            ends_at=self._clock() + self._router.config.review.time_limit,
         )
         self._store.save_review(review)
         self._tend(review)
         return review, True
 
-    def draft(self, review_id: str, asked: findings.Draft) -> Finding:
-        review = self.find_open(review_id)
-        folder = find_thread(self._store, review.thread).profile.folder
-        return findings.draft(self._store, review, folder, asked)
-
     def submit(self, review_id: str, notes: str) -> Review:
-        """The round and its message are one commit, so neither can come twice or alone."""
+        """Stores the round and its message in one commit, so neither can come twice or alone."""
         if (review := self.find(review_id)).state == "submitted":
             return review
         review, store = self.find_open(review_id), self._store
         with store.transaction():
             review.round, review.notes = store.next_round(review.thread), notes.strip()
-            known = store.findings(review.thread)
-            new, earlier = ([one for one in known if one.state == s] for s in ("draft", "open"))
-            send = Send(target=review.thread, text=message.compose(review, new, earlier))
-            review.message = accept(self._hub, THE_OWNER, send).id
-            for finding in new:
+            drafts = store.findings(review.thread, "draft")
+            text = message.compose(review, drafts, store.findings(review.thread, "open"))
+            review.message = self._router.accept(
+                THE_OWNER, Send(target=review.thread, text=text)
+            ).id
+            for finding in drafts:
                 finding.state, finding.round, finding.reason = "open", review.round, None
                 store.save_finding(finding)
             self._end(review, "submitted")
-        self._hub.pool.wake(review.thread)
+        self._router.wake(review.thread)
         return review
 
     def cancel(self, review_id: str, *, discard: bool = False) -> Review:
-        """Its drafts are kept for the next review, unless they are to be discarded."""
+        """Keeps the drafts for the next review, unless they are to be discarded."""
         if (review := self.find(review_id)).under_way:
             with self._store.transaction():
-                for finding in self._store.findings(review.thread) if discard else ():
-                    if finding.state == "draft":
-                        self._store.remove_finding(finding)
+                for finding in self._store.findings(review.thread, "draft") if discard else ():
+                    self._store.remove_finding(finding)
                 self._end(review, "cancelled")
         return review
 
     @contextmanager
     def shown_in_a_page(self, review: Review) -> Iterator[None]:
         self._pages.append(review.id)
-        self._tell(review)
+        self._alone_since.pop(review.id, None)
+        self._store.notify(review.thread)
         try:
             yield
         finally:
             self._pages.remove(review.id)
-            self._tell(review)
+            self._store.notify(review.thread)
 
-    def silent_at(self, review: Review) -> float | None:
-        """When it will have gone too long with no page. None while it has one."""
+    def seconds_to_silence(self, review: Review) -> float | None:
+        """How much longer an open review may have no page before a warning. None with a page."""
         if review.state != "open" or review.id in self._pages:
-            self._alone_since.pop(review.id, None)
             return None
-        since = self._alone_since.setdefault(review.id, time.time())
-        return since + self._hub.config.review.silence
+        since = self._alone_since.setdefault(review.id, self._clock())
+        return max(since + self._router.config.review.silence - self._clock(), 0)
 
-    def _tell(self, review: Review) -> None:
-        self._alone_since.pop(review.id, None)
-        self._store.wake(review.thread)
+    def waiting_on(self, review: Review) -> Reason | None:
+        if review.state == "waiting" and self._at_work(review):
+            reason = self._store.states.work(review.thread).waiting_on
+            why = f" {reason.message}" if reason and reason.code != "starting" else ""
+            return Reason(code="turn", message=f"The running turn has to finish first.{why}")
+        if self.seconds_to_silence(review) == 0:
+            wait = format_duration(self._router.config.review.silence)
+            return Reason(code="page_silent", message=f"No page has shown this review for {wait}.")
+        return None
 
     def _end(self, review: Review, state: ReviewState, error: Reason | None = None) -> None:
-        review.state, review.error, review.ends_at = state, error, time.time()
+        review.state, review.error, review.ends_at = state, error, self._clock()
         self._store.save_review(review)
+        self._alone_since.pop(review.id, None)
         lines.hunks.cache_clear()
 
     def _tend(self, review: Review) -> None:
-        if review.id not in self._tended:
-            task = self._tended[review.id] = asyncio.create_task(self._see_through(review.id))
-            task.add_done_callback(lambda _: self._tended.pop(review.id))
+        if review.id not in self._tasks:
+            task = self._tasks[review.id] = asyncio.create_task(self._see_through(review))
+            task.add_done_callback(lambda _: self._tasks.pop(review.id))
 
-    async def _see_through(self, review_id: str) -> None:
-        while (review := self._store.review(review_id)) and review.under_way:
+    def _if_under_way(self, review: Review) -> Review | None:
+        """Reads the review again. None if it has ended, or was deleted with its thread."""
+        return now if (now := self._store.review(review.id)) and now.under_way else None
+
+    async def _see_through(self, started: Review) -> None:
+        while review := self._if_under_way(started):
+            waiting = review.state == "waiting"
             try:
-                async with asyncio.timeout(review.ends_at - time.time()):
-                    if review.state == "waiting":
+                async with asyncio.timeout(review.ends_at - self._clock()):
+                    if waiting:
                         await self._open(review)
                     else:
                         await self._store.next_change(review.thread).wait()
             except TimeoutError:
-                limit = format_duration(self._hub.config.review.time_limit)
-                what = (
-                    "The turn didn't end" if review.state == "waiting" else "Nothing was submitted"
-                )
+                limit = format_duration(self._router.config.review.time_limit)
+                what = "The turn didn't end" if waiting else "Nothing was submitted"
                 why = f"{what} within {limit} (review.time_limit)."
                 self._give_up(review, "expired", "review_timeout", why)
             except ThreadlineError as error:
                 self._give_up(review, "failed", error.code, error.message)
-            except Exception as error:  # Or the command would wait for nothing.
+            except Exception as error:  # Otherwise the command would wait for nothing.
                 log.exception("a review has failed")
                 why = f"It failed with {type(error).__name__}. Please report it, with daemon.log."
                 self._give_up(review, "failed", "internal", why)
 
     def _give_up(self, review: Review, state: ReviewState, code: str, why: str) -> None:
-        if (now := self._store.review(review.id)) and now.under_way:
+        if now := self._if_under_way(review):
             self._end(now, state, Reason(code=code, message=why))
 
     async def _open(self, review: Review) -> None:
-        def over() -> bool:
-            return not ((now := store.review(review.id)) and now.under_way)
-
+        """Waits for the agent, freezes the diff, and moves the thread's findings into that diff."""
         store = self._store
-        await self._hub.pool.until(review.thread, lambda: over() or not self.at_work(review))
-        if over():
+        while self._if_under_way(review) and self._at_work(review):
+            await store.next_change(review.thread).wait()
+        if not self._if_under_way(review):
             return
-        thread = find_thread(store, review.thread)
-        review.diff, patches = await sources.freeze(self._hub, thread, review.scope)
+        thread, home = find_thread(store, review.thread), self._router.home.path
+        review.diff, patches = await sources.freeze(store, thread, review.scope, home)
         carrier = Carrier(review, patches, thread.profile.folder)
         known = store.findings(thread.id)
         scopes = {name: self.find(name).scope for name in {one.review for one in known}}
         carried = await asyncio.to_thread(
             lambda: [carrier.carry(one, scopes[one.review]) for one in known]
         )
-        if over():
+        if not self._if_under_way(review):
             return
         with store.transaction():
             store.add_patches(review.id, patches)
             for was, finding in zip(known, carried, strict=True):
-                if (now := store.finding(finding.id)) and now != was:  # By a person, meanwhile.
+                if (now := store.finding(finding.id)) and now != was:  # A person has changed it.
                     store.save_finding(now.model_copy(update={"placed": None}))
                 elif now and finding != was:
                     store.save_finding(finding)
             if not patches:
                 return self._end(review, "empty")
             review.state = "open"
-            review.ends_at = time.time() + self._hub.config.review.time_limit
+            review.ends_at = self._clock() + self._router.config.review.time_limit
             store.save_review(review)
 
-    def at_work(self, review: Review) -> bool:
-        """In a run, whoever started it, or with messages that came before the review."""
-        entry = self._store.entry(review.thread)
-        if entry.launch and self._hub.pool.worker(review.thread).controller.in_a_run:
-            return True
-        paused = entry.waiting_on and entry.waiting_on.code not in ("starting", "capacity")
+    def _at_work(self, review: Review) -> bool:
+        """Whether the agent is in any run, or has messages that came before the review."""
+        reason = self._store.states.work(review.thread).waiting_on
+        paused = reason and reason.code not in ("starting", "capacity")
         states = ("sent", "delivered") if paused else ("queued", "sent", "delivered")
-        return any(
+        return self._router.in_a_run(review.thread) or any(
             one.state in states and one.created_at <= review.created_at
-            for one in self._store.open_messages(review.thread)
+            for one in self._store.messages.open(review.thread)
         )

@@ -3,16 +3,14 @@
 import os
 import posixpath
 
-from threadline.core.changes import Diff
+from threadline.core.changes import Diff, DiffSegment
 from threadline.core.errors import ThreadlineError, UsageError
 from threadline.core.models import Thread
 from threadline.core.text import one_line
 from threadline.features.review import checkout
 from threadline.features.review.models import Scope
-from threadline.router.hub import Hub
-from threadline.router.targets import find_folder
-from threadline.router.threads import check_local
-from threadline.store.changes import DiffSegment
+from threadline.router.targets import check_local, find_folder
+from threadline.store.store import Store
 
 MAX_PATCH = 5 * 1024 * 1024
 MAX_FILES = 3000
@@ -38,12 +36,12 @@ def _inside(folder: str, path: str) -> str:
     return tidy
 
 
-async def freeze(hub: Hub, thread: Thread, scope: Scope) -> tuple[Diff, list[bytes]]:
+async def freeze(store: Store, thread: Thread, scope: Scope, home: str) -> tuple[Diff, list[bytes]]:
     """The files in the order of a tree, and the patch of each."""
     folder = find_folder(thread.profile.folder)
     if scope.source == "thread":
-        segments = hub.store.segments(thread.id, None, patches=True)
-    elif found := await checkout.changes(folder, scope, hub.home.path):
+        segments = store.changes.segments(thread.id, None, patches=True)
+    elif found := await checkout.changes(folder, scope, home):
         segments = [DiffSegment(diff=Diff(files=found[0]), patch=found[1])]
     else:
         raise _too_large("The patch is over 5 MiB.")

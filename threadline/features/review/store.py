@@ -1,59 +1,55 @@
 """The queries for reviews and findings."""
 
-from threadline.features.review.models import Finding, Review
-from threadline.store.database import Tables
+from threadline.features.review.models import Finding, FindingChanged, Review, ReviewChanged
+from threadline.store.store import Store
 
-_UNDER_WAY = "state IN ('waiting', 'open')"
+_UNDER_WAY = "SELECT * FROM reviews WHERE state IN ('waiting', 'open')"
 
 
-class ReviewQueries(Tables):
+class ReviewStore(Store):
+    """Stores reviews and findings, and a review's patches for as long as it is under way."""
+
     def review(self, id_or_key: str) -> Review | None:
-        return self.first(Review, "SELECT * FROM reviews WHERE id = ?1 OR key = ?1", id_or_key)
+        return self._db.first(Review, "SELECT * FROM reviews WHERE id = ?1 OR key = ?1", id_or_key)
 
     def reviews_under_way(self) -> list[Review]:
-        return list(self.select(Review, f"SELECT * FROM reviews WHERE {_UNDER_WAY}"))
+        return self._db.select(Review, _UNDER_WAY)
 
     def review_under_way(self, thread: str) -> Review | None:
-        sql = f"SELECT * FROM reviews WHERE thread = ? AND {_UNDER_WAY}"
-        return self.first(Review, sql, thread)
+        return self._db.first(Review, f"{_UNDER_WAY} AND thread = ?", thread)
 
     def next_round(self, thread: str) -> int:
-        sql = "SELECT coalesce(max(round), 0) + 1 FROM reviews WHERE thread = ?"
-        return int(self.run(sql, thread)[0][0])
+        return (self._db.value("SELECT max(round) FROM reviews WHERE thread = ?", thread) or 0) + 1
 
     def save_review(self, review: Review) -> None:
         with self.transaction():
             if self.review(review.id):
-                self.update("reviews", review.id, dict(review))
+                self._db.update("reviews", review.id, dict(review))
             else:
-                self.insert("reviews", review)
+                self._db.insert("reviews", review)
             if not review.under_way:
-                self.run("DELETE FROM review_patches WHERE review = ?", review.id)
-            told = review.model_dump(include={"id", "state", "round"})
-            self.record(review.thread, "review", review.message, **told)
+                self._db.run("DELETE FROM review_patches WHERE review = ?", review.id)
+            self.journal.record(review.thread, ReviewChanged(**dict(review)), review.message)
 
     def add_patches(self, review: str, patches: list[bytes]) -> None:
         for file, patch in enumerate(patches):
-            self.run("INSERT INTO review_patches VALUES (?, ?, ?)", review, file, patch)
+            self._db.run("INSERT INTO review_patches VALUES (?, ?, ?)", review, file, patch)
 
     def patch(self, review: str, file: int) -> bytes:
-        rows = self.run(
-            "SELECT patch FROM review_patches WHERE review = ? AND file = ?", review, file
-        )
-        return bytes(rows[0][0]) if rows else b""
+        sql = "SELECT patch FROM review_patches WHERE review = ? AND file = ?"
+        return self._db.value(sql, review, file) or b""
 
     def finding(self, finding: str) -> Finding | None:
-        return self.first(Finding, "SELECT * FROM findings WHERE id = ?", finding)
+        return self._db.first(Finding, "SELECT * FROM findings WHERE id = ?", finding)
 
-    def findings(self, thread: str) -> list[Finding]:
-        sql = (
-            "SELECT * FROM findings WHERE thread = ? ORDER BY path, json_extract(anchor, '$.line')"
-        )
-        return list(self.select(Finding, sql, thread))
+    def findings(self, thread: str, state: str | None = None) -> list[Finding]:
+        sql = "SELECT * FROM findings WHERE thread = ? AND state = coalesce(?, state)"
+        order = "path, json_extract(anchor, '$.line')"
+        return self._db.select(Finding, f"{sql} ORDER BY {order}", thread, state)
 
     def open_findings(self, thread: str) -> int:
         sql = "SELECT count(*) FROM findings WHERE thread = ? AND state = 'open'"
-        return int(self.run(sql, thread)[0][0])
+        return int(self._db.value(sql, thread))
 
     def findings_still_open(self, before: float) -> list[Finding]:
         """In any thread, of the reviews that began before then."""
@@ -61,18 +57,17 @@ class ReviewQueries(Tables):
             "SELECT findings.* FROM findings JOIN reviews ON review = reviews.id"
             " WHERE findings.state = 'open' AND created_at < ? ORDER BY created_at, path"
         )
-        return list(self.select(Finding, sql, before))
+        return self._db.select(Finding, sql, before)
 
     def save_finding(self, finding: Finding) -> None:
         with self.transaction():
-            old = self.run("DELETE FROM findings WHERE id = ? RETURNING state", finding.id)
-            self.insert("findings", finding)
-            self.touch(finding.thread)
-            if old and old[0][0] != finding.state:
-                told = finding.model_dump(include={"id", "state", "reason", "path"})
-                self.record(finding.thread, "finding", **told)
+            old_state = self.remove_finding(finding)
+            self._db.insert("findings", finding)
+            if old_state not in (None, finding.state):
+                self.journal.record(finding.thread, FindingChanged(**dict(finding)))
 
-    def remove_finding(self, finding: Finding) -> None:
+    def remove_finding(self, finding: Finding) -> object:
+        """Returns the state that was stored, or None if the finding wasn't."""
         with self.transaction():
-            self.run("DELETE FROM findings WHERE id = ?", finding.id)
             self.touch(finding.thread)
+            return self._db.value("DELETE FROM findings WHERE id = ? RETURNING state", finding.id)
