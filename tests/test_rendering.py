@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from threadline.features.review.lines import hunks, shown
+from threadline.features.review.lines import hunks, in_patch
 from threadline.system.budget import within_budget
-from threadline.web import colours
-from threadline.web.prose import prose
-from threadline.web.rows import paint, rows_of
+from threadline.web import highlight
+from threadline.web.markdown import render_markdown
+from threadline.web.rows import add_html, rows_of
 
 
 @given(
@@ -19,8 +19,8 @@ from threadline.web.rows import paint, rows_of
     st.integers(0, 9),
 )
 def test_colours_and_marks_never_change_the_text(lines, name, start, size):
-    drawn = colours.coloured(lines, colours.lexer_for(name))
-    html = [colours.html(line, range(start, start + size)) for line in drawn]
+    drawn = highlight.tokenize(lines, highlight.lexer_for(name))
+    html = [highlight.html(line, range(start, start + size)) for line in drawn]
     assert [unescape(re.sub(r"</?(span|mark)[^>]*>", "", line)) for line in html] == lines
 
 
@@ -29,8 +29,8 @@ def test_lines_that_look_like_a_patch_or_hold_other_line_breaks_are_still_lines(
         b'diff --git "a/x\\ny" "b/x\\ny"\n--- a/x\n+++ b/x\n@@ -1,2 +1,3 @@\n--- a\n+++ b\n'
         b"+a\x0cb\rc\xe2\x80\xa8d\xff\r\n @@ -1 +1 @@\n\\ No newline at end of file\n"
     )
-    assert shown(patch, "old") == {1: "-- a", 2: "@@ -1 +1 @@"}
-    assert shown(patch, "new") == {1: "++ b", 2: "a\x0cb\rc\u2028d\ufffd", 3: "@@ -1 +1 @@"}
+    assert in_patch(patch, "old") == {1: "-- a", 2: "@@ -1 +1 @@"}
+    assert in_patch(patch, "new") == {1: "++ b", 2: "a\x0cb\rc\u2028d\ufffd", 3: "@@ -1 +1 @@"}
 
 
 def test_a_hunk_that_starts_inside_a_string_is_coloured_as_the_file_is():
@@ -38,18 +38,22 @@ def test_a_hunk_that_starts_inside_a_string_is_coloured_as_the_file_is():
     rows = rows_of(
         hunks(b'diff --git a b\n@@ -3,2 +3,2 @@\n     """\n-    return 1\n+    return 2\n')
     )
-    paint(rows, colours.lexer_for("a.py"), file, endings=False)
+    add_html(rows, highlight.lexer_for("a.py"), file, endings=False)
     assert '<span class="k">return</span>' in rows[1].new.html
 
 
 def test_markdown_links_only_to_the_web_and_loads_nothing():
-    html = prose("[a](javascript:x) [b](/ui) [c](https://example.com) ![d](https://example.com/d)")
+    html = render_markdown(
+        "[a](javascript:x) [b](/ui) [c](https://example.com) ![d](https://example.com/d)"
+    )
     assert re.findall('href="(.*?)"', html) == ["https://example.com", "https://example.com/d"]
     assert "<img" not in html
 
 
 def test_text_that_would_take_minutes_to_render_is_shown_plain():
-    assert prose("<b>" + "*a _b [c " * 110_000).startswith('<pre class="plain">&lt;b&gt;*a')
+    assert render_markdown("<b>" + "*a _b [c " * 110_000).startswith(
+        '<pre class="plain">&lt;b&gt;*a'
+    )
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")

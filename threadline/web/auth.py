@@ -18,7 +18,7 @@ from threadline.core.errors import UsageError
 from threadline.router.service import Router
 
 PREFIX = "/ui"
-LINK_LIFE = 120
+LINK_TIMEOUT = 120
 
 _HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
 _HEADERS = {
@@ -82,7 +82,7 @@ class PageAuth(Feature):
             raise UsageError("bad_request", "That isn't the URL of one of these pages.")
         now, ticket = time.monotonic(), secrets.token_urlsafe(24)
         self._links = {key: link for key, link in self._links.items() if link[1] > now}
-        self._links[ticket] = url.removeprefix(self._url), now + LINK_LIFE
+        self._links[ticket] = url.removeprefix(self._url), now + LINK_TIMEOUT
         return f"{self._url}{PREFIX}/{ticket}/"
 
     def admits(self, request: web.Request) -> bool:

@@ -16,7 +16,7 @@ from threadline.router import retries
 from threadline.router.targets import find_message
 
 
-class Looking(BaseModel):
+class BoardQuery(BaseModel):
     q: str = Field("", max_length=1000)
     archived: bool = False
     threads: int = Field(100, gt=0, le=5000)
@@ -30,22 +30,22 @@ class Board:
     _store: ReviewStore
     _views: ThreadViews
 
-    def values(self, chosen: str | None, looking: Looking) -> dict[str, object]:
-        store, threads, search = self._store, self._store.threads, looking.q.replace("\0", " ")
-        archived = looking.archived or bool(search)
-        found = threads.latest(looking.threads + 1, archived=archived, search=search)
+    def values(self, chosen: str | None, query: BoardQuery) -> dict[str, object]:
+        store, threads, search = self._store, self._store.threads, query.q.replace("\0", " ")
+        archived = query.archived or bool(search)
+        found = threads.latest(query.threads + 1, archived=archived, search=search)
         thread = threads.get(chosen.lower()) if chosen else None
         waits = ((one, store.states.work(one).waiting_on) for one in store.states.unfinished())
         stuck = NEEDS_OWNER | MAY_NEED_OWNER
         return {
-            "looking": looking,
+            "query": query,
             "approvals": [views.approval(store, one) for one in store.approvals.pending()],
             "stuck": [(threads.get(one), why) for one, why in waits if why and why.code in stuck],
             "reviews": [(threads.get(one.thread), one) for one in store.reviews_under_way()],
-            "tree": list(self._tree(found[: looking.threads], whole=not search)),
-            "more": len(found) > looking.threads,
+            "tree": list(self._tree(found[: query.threads], whole=not search)),
+            "more": len(found) > query.threads,
             "chosen": chosen,
-            "thread": thread and self._conversation(thread, looking.messages),
+            "thread": thread and self._conversation(thread, query.messages),
         }
 
     def _tree(self, found: list[Thread], *, whole: bool) -> Iterator[tuple[int, shapes.Thread]]:

@@ -11,11 +11,11 @@ from threadline.features.review import lines
 from threadline.features.review.models import Review
 from threadline.features.review.store import ReviewStore
 from threadline.router.targets import find_thread
-from threadline.web import colours
-from threadline.web.rows import Row, paint, rows_of
+from threadline.web import highlight
+from threadline.web.rows import Row, add_html, rows_of
 
-CHUNK = 300  # Rows.
-AT_ONCE = 80  # Changed lines, after which files are left for the page to fetch.
+CHUNK_ROWS = 300  # Rows.
+INITIAL_LINES = 80  # Changed lines, after which files are left for the page to fetch.
 
 
 @dataclass
@@ -40,10 +40,10 @@ class Folder:
     files: list[File] = field(default_factory=list)
 
 
-def sheet(store: ReviewStore, review: Review) -> dict[str, Any]:
+def page_values(store: ReviewStore, review: Review) -> dict[str, Any]:
     files, tree = [], Folder()
     parts, seen = Counter(change.path for change in review.diff.files), Counter[str]()
-    left = AT_ONCE if review.state == "open" else 0
+    left = INITIAL_LINES if review.state == "open" else 0
     for index, change in enumerate(review.diff.files):
         seen[change.path] += 1
         part = f"part {seen[change.path]} of {parts[change.path]}" * (parts[change.path] > 1)
@@ -80,15 +80,17 @@ def _joined(folder: Folder) -> Folder:
 def chunk(store: ReviewStore, review: Review, file: int, number: int) -> Chunk:
     path, patch = review.diff.files[file].path, store.patch(review.id, file)
     every = rows_of(lines.hunks(patch))
-    rows = every[number * CHUNK : (number + 1) * CHUNK]
-    now = lines.current(find_thread(store, review.thread).profile.folder, path)
-    cells = (cell for row in every for cell in (row.old, row.new) if cell and not cell.unended)
+    rows = every[number * CHUNK_ROWS : (number + 1) * CHUNK_ROWS]
+    now = lines.in_file(find_thread(store, review.thread).profile.folder, path)
+    cells = (cell for row in every for cell in (row.old, row.new) if cell and not cell.no_newline)
     mixed = len({cell.line.value.endswith("\r\n") for cell in cells}) > 1
-    paint(rows, colours.lexer_for(path.rpartition("/")[2]), now or {}, endings=mixed)
+    add_html(rows, highlight.lexer_for(path.rpartition("/")[2]), now or {}, endings=mixed)
     runs = [list(run) for _, run in groupby(rows, lambda row: (row.hunk, row.same))]
     if number:
         return Chunk(file, runs, "", [])
-    sizes = [min(CHUNK, len(every) - start) for start in range(CHUNK, len(every), CHUNK)]
+    sizes = [
+        min(CHUNK_ROWS, len(every) - start) for start in range(CHUNK_ROWS, len(every), CHUNK_ROWS)
+    ]
     return Chunk(file, runs, _note(patch, bool(every)), sizes)
 
 

@@ -10,16 +10,16 @@ from unidiff.patch import Hunk, Line
 
 from threadline.features.review.anchors import Lines
 from threadline.system.budget import within_budget
-from threadline.web import colours
+from threadline.web import highlight
 
-LONGEST_LINE = 10_000
-LEAD_IN = 200
+MAX_LINE_LENGTH = 10_000
+MAX_PRECEDING = 200
 
 
 @dataclass
 class Cell:
     line: Line
-    unended: bool  # No newline follows it.
+    no_newline: bool  # No newline follows it.
     html: Markup | None = None
 
     @property
@@ -28,7 +28,7 @@ class Cell:
 
     @property
     def hidden(self) -> int:
-        return max(len(self.text) - LONGEST_LINE, 0)
+        return max(len(self.text) - MAX_LINE_LENGTH, 0)
 
 
 @dataclass
@@ -48,7 +48,7 @@ def rows_of(hunks: list[Hunk]) -> list[Row]:
     for number, hunk in enumerate(hunks):
         first, after = len(rows), [*hunk[1:], None]
         cells = [
-            Cell(line, unended=bool(following and following.line_type == "\\"))
+            Cell(line, no_newline=bool(following and following.line_type == "\\"))
             for line, following in zip(hunk, after, strict=True)
             if line.line_type != "\\"
         ]
@@ -63,41 +63,41 @@ def rows_of(hunks: list[Hunk]) -> list[Row]:
     return rows
 
 
-def paint(rows: list[Row], lexer: Lexer | None, file: Lines, *, endings: bool) -> None:
+def add_html(rows: list[Row], lexer: Lexer | None, file: Lines, *, endings: bool) -> None:
     """`file` is as it is now. With `endings`, a carriage return is shown."""
 
     def text(cell: Cell) -> str:
-        return (cell.line.value.removesuffix("\n") if endings else cell.text)[:LONGEST_LINE]
+        return (cell.line.value.removesuffix("\n") if endings else cell.text)[:MAX_LINE_LENGTH]
 
-    def lex(lexer: Lexer | None) -> dict[int, colours.Pieces]:
-        found: dict[int, colours.Pieces] = {}
+    def lex(lexer: Lexer | None) -> dict[int, highlight.Spans]:
+        found: dict[int, highlight.Spans] = {}
         for _, group in groupby(rows, lambda row: row.hunk):
             hunk = list(group)
             old, new = [row.old for row in hunk if row.old], [row.new for row in hunk if row.new]
-            lead = _lead_in(new, file)
+            lead = _preceding_lines(new, file)
             for cells in (old, new):
-                pieces = colours.coloured([*lead, *map(text, cells)], lexer)[len(lead) :]
-                found.update(zip(map(id, cells), pieces, strict=True))
+                spans = highlight.tokenize([*lead, *map(text, cells)], lexer)[len(lead) :]
+                found.update(zip(map(id, cells), spans, strict=True))
         return found
 
-    pieces = within_budget(lambda: lex(lexer)) or lex(None)
+    spans = within_budget(lambda: lex(lexer)) or lex(None)
     for row in rows:
         marks = range(0), range(0)
         if row.old and row.new and not row.same:
             marks = _difference(text(row.old), text(row.new))
         for cell, marked in zip((row.old, row.new), marks, strict=True):
             if cell:
-                cell.html = colours.html(pieces[id(cell)], marked)
+                cell.html = highlight.html(spans[id(cell)], marked)
 
 
-def _lead_in(cells: list[Cell], file: Lines) -> list[str]:
+def _preceding_lines(cells: list[Cell], file: Lines) -> list[str]:
     """The lines since the last at the top level, or a hunk that starts in a string would be off."""
     first = cells[0].line.target_line_no if cells else None
     if not first or any(file.get(first + at) != cell.text for at, cell in enumerate(cells[:6])):
         return []
-    for start in range(first - 1, max(first - LEAD_IN, 0), -1):
+    for start in range(first - 1, max(first - MAX_PRECEDING, 0), -1):
         if start == 1 or (not file[start - 1] and re.match(r"[a-z@/]", file[start])):
-            return [file[number][:LONGEST_LINE] for number in range(start, first)]
+            return [file[number][:MAX_LINE_LENGTH] for number in range(start, first)]
     return []
 
 

@@ -11,7 +11,7 @@ from threadline.core.errors import NotFoundError
 from threadline.features.review.reviews import Reviews
 from threadline.features.review.store import ReviewStore
 from threadline.web.auth import PREFIX, PageAuth
-from threadline.web.board import Board, Looking
+from threadline.web.board import Board, BoardQuery
 
 _STATIC = Path(__file__).with_name("static")
 
@@ -45,17 +45,17 @@ class Site:
     async def _threads(self, request: web.Request) -> web.StreamResponse:
         chosen, query = (
             request.match_info.get("thread"),
-            Looking.model_validate(dict(request.query)),
+            BoardQuery.model_validate(dict(request.query)),
         )
         return _page(request, "board.html", **self._board.values(chosen, query))
 
     async def _review(self, request: web.Request) -> web.StreamResponse:
-        from threadline.web.review_page import sheet
+        from threadline.web.review_page import page_values
 
         if (review := self._store.review(request.match_info["review"])) is None:
             return _page(request, "gone.html")
         template = "review.html" if review.state == "open" else "outcome.html"
-        return _page(request, template, **sheet(self._store, review))
+        return _page(request, template, **page_values(self._store, review))
 
     async def _findings(self, request: web.Request) -> web.StreamResponse:
         if (review := self._store.review(request.match_info["review"])) is None:
@@ -88,7 +88,7 @@ class Site:
 
         announcing = asyncio.create_task(announce_changes())
         try:
-            with self._reviews.shown_in_a_page(review) if review else nullcontext():
+            with self._reviews.page_connected(review) if review else nullcontext():
                 async for _ in socket:
                     pass
         finally:

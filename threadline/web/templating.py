@@ -11,10 +11,10 @@ from threadline.core.attention import LIMITS
 from threadline.core.states import FINAL
 from threadline.core.text import printable, spelled_out
 from threadline.features.review.models import Category, Severity
-from threadline.web.prose import prose
+from threadline.web.markdown import render_markdown
 
 
-def _in_full(value: object) -> str:
+def _spelled_out(value: object) -> str:
     return spelled_out(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
 
 
@@ -28,8 +28,8 @@ _templates = Environment(
     finalize=lambda value: printable(value) if type(value) is str else value,
 )
 _templates.filters |= {
-    "prose": prose,
-    "in_full": _in_full,
+    "markdown": render_markdown,
+    "spelled_out": _spelled_out,
     "path": lambda path: spelled_out(path).replace("\n", r"\n"),
     "timestamp": timestamp,
 }

@@ -35,8 +35,8 @@ def anchor(lines: Lines, start: int, end: int) -> Anchor:
     made = Anchor(
         line=start,
         text=[lines[number] for number in range(start, end + 1)],
-        before=_run(lines, range(start - 1, start - CONTEXT - 1, -1))[::-1],
-        after=_run(lines, range(end + 1, end + CONTEXT + 1)),
+        before=_contiguous(lines, range(start - 1, start - CONTEXT - 1, -1))[::-1],
+        after=_contiguous(lines, range(end + 1, end + CONTEXT + 1)),
     )
     scores = _scores(made, lines)
     rival = max((score for line, score in scores.items() if line != start), default=-1)
@@ -66,7 +66,7 @@ def _at(old: Anchor, lines: Lines, line: int) -> Anchor:
     return anchor(lines, line, line + len(old.text) - 1)
 
 
-def _run(lines: Lines, numbers: range) -> list[str]:
+def _contiguous(lines: Lines, numbers: range) -> list[str]:
     return [lines[number] for number in takewhile(lines.__contains__, numbers)]
 
 

@@ -22,7 +22,7 @@ _DIFF = (
 )
 
 
-async def compared_with(folder: str, scope: Scope) -> list[str]:
+async def diff_arguments(folder: str, scope: Scope) -> list[str]:
     """The arguments for git diff. It fails if the folder has no such changes to give."""
     try:
         await git("rev-parse", "--show-toplevel", cwd=folder)
@@ -41,7 +41,7 @@ async def compared_with(folder: str, scope: Scope) -> list[str]:
 
 async def changes(folder: str, scope: Scope, home: str) -> tuple[list[FileChange], bytes] | None:
     """With the files that git doesn't track yet. None if there is too much to read."""
-    against = await compared_with(folder, scope)
+    against = await diff_arguments(folder, scope)
     if await git("ls-files", "--unmerged", ":/", cwd=folder):
         raise ThreadlineError("git_failed", "Some files have merge conflicts. Resolve them first.")
     objects = Path(folder, await git_text("rev-parse", "--git-path", "objects", cwd=folder))

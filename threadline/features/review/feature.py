@@ -103,8 +103,8 @@ class ReviewFeature(Feature):
 
     @route("POST", "/findings/{finding}", page=True)
     async def reword(self, call: Call) -> shapes.Finding:
-        words = call.body(findings.Words)
-        return findings.view(findings.reword(self._store, call.words["finding"], words))
+        text = call.body(findings.FindingText)
+        return findings.view(findings.reword(self._store, call.words["finding"], text))
 
     @route("DELETE", "/findings/{finding}", page=True)
     async def discard(self, call: Call) -> object:

@@ -14,7 +14,7 @@ from threadline.router.targets import find_thread
 MAX_LINES = 500
 
 
-class Words(BaseModel):
+class FindingText(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     category: Category
@@ -24,7 +24,7 @@ class Words(BaseModel):
     ]
 
 
-class Draft(Words):
+class Draft(FindingText):
     id: str = Field(pattern="^f-[0-9a-f]{16}$")  # The writer's own, so that a repeat is harmless.
     file: int = Field(ge=0, lt=2**31)
     side: Side
@@ -45,7 +45,7 @@ def draft(store: ReviewStore, review: Review, asked: Draft) -> Finding:
         return reword(store, asked.id, asked)
     if asked.end - asked.start >= MAX_LINES:
         raise UsageError("bad_selection", f"A finding covers {MAX_LINES} lines at most.")
-    shown = lines.shown(store.patch(review.id, asked.file), asked.side)
+    shown = lines.in_patch(store.patch(review.id, asked.file), asked.side)
     selected = range(asked.start, asked.end + 1)
     if not (selected and all(number in shown for number in selected)):
         why = "Those lines aren't in the diff. Select lines of one hunk, on one side."
@@ -53,9 +53,9 @@ def draft(store: ReviewStore, review: Review, asked: Draft) -> Finding:
     path, anchor = review.diff.files[asked.file].path, anchors.anchor(shown, asked.start, asked.end)
     if asked.side == "new":  # The file has the context that a hunk's edge cuts off, and the twins.
         folder = find_thread(store, review.thread).profile.folder
-        anchor = anchors.match(anchor, lines.current(folder, path) or {}) or anchor
+        anchor = anchors.match(anchor, lines.in_file(folder, path) or {}) or anchor
     finding = Finding(
-        **asked.model_dump(include={"id", "side", *Words.model_fields}),
+        **asked.model_dump(include={"id", "side", *FindingText.model_fields}),
         thread=review.thread,
         review=review.id,
         path=path,
@@ -66,9 +66,9 @@ def draft(store: ReviewStore, review: Review, asked: Draft) -> Finding:
     return finding
 
 
-def reword(store: ReviewStore, finding_id: str, words: Words) -> Finding:
-    said = words.model_dump(include=set(Words.model_fields))
-    store.save_finding(finding := _unsent(find(store, finding_id)).model_copy(update=said))
+def reword(store: ReviewStore, finding_id: str, text: FindingText) -> Finding:
+    fields = text.model_dump(include=set(FindingText.model_fields))
+    store.save_finding(finding := _unsent(find(store, finding_id)).model_copy(update=fields))
     return finding
 
 

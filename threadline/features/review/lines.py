@@ -23,7 +23,7 @@ def hunks(patch: bytes) -> list[Hunk]:
     return [hunk for file in files for hunk in file]
 
 
-def shown(patch: bytes, side: Side) -> Lines:
+def in_patch(patch: bytes, side: Side) -> Lines:
     return {
         number: line.value.rstrip("\r\n")
         for hunk in hunks(patch)
@@ -32,7 +32,7 @@ def shown(patch: bytes, side: Side) -> Lines:
     }
 
 
-def current(folder: str, path: str) -> Lines | None:
+def in_file(folder: str, path: str) -> Lines | None:
     """None if it is gone, and no lines if it can't be read. No link leads out of the folder."""
     file = Path(folder, path)
     if not os.path.lexists(file):

@@ -17,7 +17,7 @@ _PLAN = (
 
 def compose(review: Review, new: list[Finding], earlier: list[Finding]) -> str:
     count = f"{len(new) or 'no'} {'new ' * bool(earlier)}finding{'s' * (len(new) != 1)}"
-    scope = _code(review.scope.words) if review.scope.base else review.scope.words
+    scope = _code(review.scope.description) if review.scope.base else review.scope.description
     only = f", in {', '.join(map(_code, review.scope.files))}" if review.scope.files else ""
     parts = [f"# Code review, round {review.round}", f"I reviewed {scope}{only}, and have {count}."]
     parts.append(_PLAN if new or earlier or review.notes else "There is nothing to change.")

@@ -30,7 +30,7 @@ class Scope(BaseModel):
         )
 
     @property
-    def words(self) -> str:
+    def description(self) -> str:
         if self.source == "base":
             return f"changes since the merge base with {self.base}"
         return "this thread's changes" if self.source == "thread" else f"{self.source} changes"

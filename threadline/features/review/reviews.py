@@ -9,8 +9,8 @@ from threadline.core.durations import format_duration
 from threadline.core.errors import NotFoundError, ThreadlineError
 from threadline.core.models import Reason, Thread, new_id
 from threadline.features.review import lines, message, sources
-from threadline.features.review.carrying import Carrier
 from threadline.features.review.models import Review, ReviewState, Scope
+from threadline.features.review.relocation import Relocator
 from threadline.features.review.store import ReviewStore
 from threadline.router.accept import Send
 from threadline.router.permissions import THE_OWNER
@@ -27,11 +27,11 @@ class Reviews:
         self._router, self._store, self._clock = router, store, router.clock
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._pages: list[str] = []  # The review that each connected page shows.
-        self._alone_since: dict[str, float] = {}
+        self._no_page_since: dict[str, float] = {}
 
     async def run(self) -> None:
         for review in self._store.reviews_under_way():
-            self._tend(review)
+            self._start_task(review)
         try:
             await asyncio.Future()
         finally:
@@ -54,7 +54,7 @@ class Reviews:
     async def start(self, thread: Thread, scope: Scope, key: str | None) -> tuple[Review, bool]:
         """Returns the review that was asked for and True, or else the one in its way and False."""
         self._router.reload_config()
-        scope = await sources.checked(thread, scope)
+        scope = await sources.check_scope(thread, scope)
         if key and (first := self._store.review(key)):
             return first, first.thread == thread.id
         if other := self._store.review_under_way(thread.id):
@@ -68,7 +68,7 @@ class Reviews:
             ends_at=self._clock() + self._router.config.review.time_limit,
         )
         self._store.save_review(review)
-        self._tend(review)
+        self._start_task(review)
         return review, True
 
     def submit(self, review_id: str, notes: str) -> Review:
@@ -100,9 +100,9 @@ class Reviews:
         return review
 
     @contextmanager
-    def shown_in_a_page(self, review: Review) -> Iterator[None]:
+    def page_connected(self, review: Review) -> Iterator[None]:
         self._pages.append(review.id)
-        self._alone_since.pop(review.id, None)
+        self._no_page_since.pop(review.id, None)
         self._store.notify(review.thread)
         try:
             yield
@@ -114,11 +114,11 @@ class Reviews:
         """How much longer an open review may have no page before a warning. None with a page."""
         if review.state != "open" or review.id in self._pages:
             return None
-        since = self._alone_since.setdefault(review.id, self._clock())
+        since = self._no_page_since.setdefault(review.id, self._clock())
         return max(since + self._router.config.review.silence - self._clock(), 0)
 
     def waiting_on(self, review: Review) -> Reason | None:
-        if review.state == "waiting" and self._at_work(review):
+        if review.state == "waiting" and self._agent_is_busy(review):
             reason = self._store.states.work(review.thread).waiting_on
             why = f" {reason.message}" if reason and reason.code != "starting" else ""
             return Reason(code="turn", message=f"The running turn has to finish first.{why}")
@@ -130,19 +130,19 @@ class Reviews:
     def _end(self, review: Review, state: ReviewState, error: Reason | None = None) -> None:
         review.state, review.error, review.ends_at = state, error, self._clock()
         self._store.save_review(review)
-        self._alone_since.pop(review.id, None)
+        self._no_page_since.pop(review.id, None)
         lines.hunks.cache_clear()
 
-    def _tend(self, review: Review) -> None:
+    def _start_task(self, review: Review) -> None:
         if review.id not in self._tasks:
-            task = self._tasks[review.id] = asyncio.create_task(self._see_through(review))
+            task = self._tasks[review.id] = asyncio.create_task(self._run_until_ended(review))
             task.add_done_callback(lambda _: self._tasks.pop(review.id))
 
     def _if_under_way(self, review: Review) -> Review | None:
         """Reads the review again. None if it has ended, or was deleted with its thread."""
         return now if (now := self._store.review(review.id)) and now.under_way else None
 
-    async def _see_through(self, started: Review) -> None:
+    async def _run_until_ended(self, started: Review) -> None:
         while review := self._if_under_way(started):
             waiting = review.state == "waiting"
             try:
@@ -155,38 +155,38 @@ class Reviews:
                 limit = format_duration(self._router.config.review.time_limit)
                 what = "The turn didn't end" if waiting else "Nothing was submitted"
                 why = f"{what} within {limit} (review.time_limit)."
-                self._give_up(review, "expired", "review_timeout", why)
+                self._end_with_error(review, "expired", "review_timeout", why)
             except ThreadlineError as error:
-                self._give_up(review, "failed", error.code, error.message)
+                self._end_with_error(review, "failed", error.code, error.message)
             except Exception as error:  # Otherwise the command would wait for nothing.
                 log.exception("a review has failed")
                 why = f"It failed with {type(error).__name__}. Please report it, with daemon.log."
-                self._give_up(review, "failed", "internal", why)
+                self._end_with_error(review, "failed", "internal", why)
 
-    def _give_up(self, review: Review, state: ReviewState, code: str, why: str) -> None:
+    def _end_with_error(self, review: Review, state: ReviewState, code: str, why: str) -> None:
         if now := self._if_under_way(review):
             self._end(now, state, Reason(code=code, message=why))
 
     async def _open(self, review: Review) -> None:
         """Waits for the agent, freezes the diff, and moves the thread's findings into that diff."""
         store = self._store
-        while self._if_under_way(review) and self._at_work(review):
+        while self._if_under_way(review) and self._agent_is_busy(review):
             await store.next_change(review.thread).wait()
         if not self._if_under_way(review):
             return
         thread, home = find_thread(store, review.thread), self._router.home.path
         review.diff, patches = await sources.freeze(store, thread, review.scope, home)
-        carrier = Carrier(review, patches, thread.profile.folder)
+        relocator = Relocator(review, patches, thread.profile.folder)
         known = store.findings(thread.id)
         scopes = {name: self.find(name).scope for name in {one.review for one in known}}
-        carried = await asyncio.to_thread(
-            lambda: [carrier.carry(one, scopes[one.review]) for one in known]
+        relocated = await asyncio.to_thread(
+            lambda: [relocator.relocate(one, scopes[one.review]) for one in known]
         )
         if not self._if_under_way(review):
             return
         with store.transaction():
             store.add_patches(review.id, patches)
-            for was, finding in zip(known, carried, strict=True):
+            for was, finding in zip(known, relocated, strict=True):
                 if (now := store.finding(finding.id)) and now != was:  # A person has changed it.
                     store.save_finding(now.model_copy(update={"placed": None}))
                 elif now and finding != was:
@@ -197,7 +197,7 @@ class Reviews:
             review.ends_at = self._clock() + self._router.config.review.time_limit
             store.save_review(review)
 
-    def _at_work(self, review: Review) -> bool:
+    def _agent_is_busy(self, review: Review) -> bool:
         """Whether the agent is in any run, or has messages that came before the review."""
         reason = self._store.states.work(review.thread).waiting_on
         paused = reason and reason.code not in ("starting", "capacity")

@@ -16,7 +16,7 @@ MAX_PATCH = 5 * 1024 * 1024
 MAX_FILES = 3000
 
 
-async def checked(thread: Thread, scope: Scope) -> Scope:
+async def check_scope(thread: Thread, scope: Scope) -> Scope:
     """Refuses at once what would otherwise fail only after the turn."""
     check_local(thread)
     if (scope.source == "base") != (scope.base is not None) or "\0" in (scope.base or ""):
@@ -24,7 +24,7 @@ async def checked(thread: Thread, scope: Scope) -> Scope:
     folder = find_folder(thread.present_folder)
     files = [_inside(folder, path) for path in scope.files]
     if scope.source != "thread":
-        await checkout.compared_with(folder, scope)
+        await checkout.diff_arguments(folder, scope)
     return scope.model_copy(update={"files": files})
 
 

@@ -1,6 +1,6 @@
 // The board. The server draws it; this keeps it current and sends what is typed.
 
-import { $, $$, act, api, fetchPage, kept, live, randomHex, root, update } from "./common.js";
+import { $, $$, act, api, fetchPage, storage, live, randomHex, root, update } from "./common.js";
 
 const thread = () => $("[data-thread]")?.dataset.thread;
 
@@ -25,7 +25,7 @@ const refresh = live(async () => {
   const top = first?.offsetTop - talk?.scrollTop;
   const places = new Map($$(".need").map((need) => [need, need.offsetTop]));
   update($("#board"), $("#board", page));
-  $$(".need").filter((need) => places.get(need) !== need.offsetTop).forEach(holdBack);
+  $$(".need").filter((need) => places.get(need) !== need.offsetTop).forEach(disableBriefly);
   document.title = page.title;
   if (thread() !== before) enter();
   else if (atEnd) talk.scrollTop = talk.scrollHeight;
@@ -35,7 +35,7 @@ const refresh = live(async () => {
 });
 
 // A request that has just slid under the pointer mustn't take a click that was meant for another.
-function holdBack(need) {
+function disableBriefly(need) {
   const buttons = $$("[data-post$='/approve']", need);
   for (const button of buttons) button.disabled = true;
   clearTimeout(need.held);
@@ -45,7 +45,7 @@ function holdBack(need) {
 function enter() {
   scrollTo(0, 0);
   if (!thread()) return;
-  $("#composer textarea").value = kept.get(`message ${thread()}`)?.text ?? "";
+  $("#composer textarea").value = storage.get(`message ${thread()}`)?.text ?? "";
   $("#talk").scrollTop = $("#talk").scrollHeight;
 }
 
@@ -72,7 +72,7 @@ addEventListener("input", ({ target }) => {
   if (target.id === "archived") set("archived", target.checked);
   // The id goes with the text, so that sending it again after a lost answer repeats nothing.
   if (target.name === "text") {
-    kept.set(`message ${thread()}`, target.value && { text: target.value, id: randomHex(12) });
+    storage.set(`message ${thread()}`, target.value && { text: target.value, id: randomHex(12) });
   }
 });
 
@@ -80,11 +80,11 @@ addEventListener("submit", ({ target: form, submitter }) => {
   if (form.id !== "composer") return;
   const [target, box] = [thread(), form.elements.text];
   const [key, text] = [`message ${target}`, box.value];
-  if (kept.get(key)?.text !== text) kept.set(key, { text, id: randomHex(12) });
+  if (storage.get(key)?.text !== text) storage.set(key, { text, id: randomHex(12) });
   act(submitter, async () => {
-    await api("messages", { target, ...kept.get(key) });
+    await api("messages", { target, ...storage.get(key) });
     if (box.value.startsWith(text)) box.value = box.value.slice(text.length);
-    kept.set(key, box.value && { text: box.value, id: randomHex(12) });
+    storage.set(key, box.value && { text: box.value, id: randomHex(12) });
     $("#talk")?.scrollTo(0, $("#talk").scrollHeight);
   });
 });

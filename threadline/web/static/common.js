@@ -12,7 +12,7 @@ export function randomHex(bytes) {
 }
 
 // What a person has typed, so that a reload doesn't lose it.
-export const kept = {
+export const storage = {
   get: (key) => JSON.parse(localStorage.getItem(key)),
   set: (key, value) => (value ? localStorage.setItem(key, JSON.stringify(value)) : localStorage.removeItem(key)),
 };
@@ -32,7 +32,7 @@ export async function fetchPage(url) {
   return new DOMParser().parseFromString(await (await request(url)).text(), "text/html");
 }
 
-export function complain(message) {
+export function showError(message) {
   const problem = $("#problem");
   ($("dialog[open]") ?? document.body).append(problem);
   problem.textContent = message;
@@ -43,18 +43,18 @@ export function complain(message) {
 export async function act(button, work) {
   if (button.disabled) return;
   button.disabled = true;
-  complain("");
+  showError("");
   try {
     await work();
   } catch (error) {
-    complain(error.message);
+    showError(error.message);
   } finally {
     button.disabled = false;
   }
 }
 
 addEventListener("click", (event) => {
-  if (event.target.closest("#problem")) complain("");
+  if (event.target.closest("#problem")) showError("");
   const button = event.target.closest("button[data-post], button[data-delete]");
   // The second click of a double click may land on whatever has taken the first one's place.
   if (!button || event.detail > 1) return;
@@ -89,8 +89,8 @@ addEventListener("keydown", (event) => {
   }
 });
 
-// Calls `look` whenever the daemon has news: one call at a time, and again after a restart.
-export function live(look, query = "") {
+// Calls `redraw` whenever the daemon has news: one call at a time, and again after a restart.
+export function live(redraw, query = "") {
   let wanted = false;
   let busy = false;
 
@@ -101,8 +101,8 @@ export function live(look, query = "") {
     while (wanted) {
       wanted = false;
       const started = performance.now();
-      await look().catch((error) => offline(error.message));
-      tellTimes();
+      await redraw().catch((error) => offline(error.message));
+      showTimes();
       // A busy daemon has more to do than to draw this page.
       if (wanted) await new Promise((go) => setTimeout(go, 3 * (performance.now() - started)));
     }
@@ -167,7 +167,7 @@ export function update(shown, fresh) {
 
 const relative = new Intl.RelativeTimeFormat("en", { style: "narrow" });
 
-function tellTimes() {
+function showTimes() {
   for (const time of $$("time")) {
     const moment = new Date(time.dateTime);
     const seconds = (moment - Date.now()) / 1000;
@@ -181,5 +181,5 @@ function tellTimes() {
 }
 
 $$("[data-live]").slice(0, 1).forEach(remember);
-tellTimes();
-setInterval(tellTimes, 10_000);
+showTimes();
+setInterval(showTimes, 10_000);

@@ -1,7 +1,7 @@
 // The files of a review: the tree, its filter, which were viewed, and which is being read.
 
-import { $, $$, kept } from "./common.js";
-import { fileInView, fileOf, reach, select } from "./lines.js";
+import { $, $$, storage } from "./common.js";
+import { fileInView, fileOf, loadUntil, select } from "./lines.js";
 
 const { review, thread } = document.body.dataset;
 const VIEWED = `viewed ${thread}`;
@@ -63,12 +63,12 @@ function setViewed(file, viewed) {
 
 // The browser would go back to an offset, at which other lines stand now.
 export async function resume() {
-  const viewed = kept.get(VIEWED);
+  const viewed = storage.get(VIEWED);
   for (const index of viewed?.review === review ? viewed.files : []) setViewed(fileOf(index), true);
   history.scrollRestoration = "manual";
   markCurrent($(".file"));
   const at = JSON.parse(sessionStorage.getItem(review));
-  if (at) ((at.line && (await reach(at.file, at.side, at.line))) || fileOf(at.file)).scrollIntoView();
+  if (at) ((at.line && (await loadUntil(at.file, at.side, at.line))) || fileOf(at.file)).scrollIntoView();
 }
 
 addEventListener("pagehide", () => {
@@ -81,7 +81,7 @@ addEventListener("pagehide", () => {
 addEventListener("change", ({ target }) => {
   if (!target.closest(".viewed")) return;
   setViewed(target.closest(".file"), target.checked);
-  kept.set(VIEWED, { review, files: $$(".file:has(.viewed :checked)").map((file) => file.dataset.file) });
+  storage.set(VIEWED, { review, files: $$(".file:has(.viewed :checked)").map((file) => file.dataset.file) });
 });
 
 $("#tree").addEventListener("click", (event) => {

@@ -1,16 +1,16 @@
 // Findings on the review page: the cards that the server draws, and the forms for new ones.
 
-import { $, $$, act, api, kept, randomHex, remember, unchanged } from "./common.js";
-import { cellAt, cellsOf, fileOf, reach, select, selection } from "./lines.js";
+import { $, $$, act, api, storage, randomHex, remember, unchanged } from "./common.js";
+import { cellAt, cellsOf, fileOf, loadUntil, select, selection } from "./lines.js";
 
 const { review, thread } = document.body.dataset;
 const KEY = `writing ${thread} `; // And the id. Each has its own, since tabs share the storage.
 
 export const cards = new Map();
 const forms = new Map();
-const wordsOf = (form) => Object.fromEntries(new FormData(form));
+const valuesOf = (form) => Object.fromEntries(new FormData(form));
 const stored = () => Object.keys(localStorage).filter((key) => key.startsWith(KEY));
-export const unsaved = () => [...forms.values()].find(({ form }) => wordsOf(form).comment.trim())?.form;
+export const unsaved = () => [...forms.values()].find(({ form }) => valuesOf(form).comment.trim())?.form;
 
 export function show(fresh) {
   for (const [id, card] of cards) {
@@ -54,17 +54,17 @@ export function place() {
 }
 
 function keep({ form, at }) {
-  kept.set(KEY + at.id, wordsOf(form).comment && { ...at, ...wordsOf(form) });
+  storage.set(KEY + at.id, valuesOf(form).comment && { ...at, ...valuesOf(form) });
 }
 
 export function forget() {
-  for (const key of stored()) kept.set(key, null);
+  for (const key of stored()) storage.set(key, null);
 }
 
 function close(id) {
   forms.get(id)?.form.remove();
   forms.delete(id);
-  kept.set(KEY + id, null);
+  storage.set(KEY + id, null);
   place();
 }
 
@@ -87,9 +87,9 @@ function open(at, words) {
   form.onsubmit = ({ submitter }) =>
     act(submitter, async () => {
       const { id, file, side, start, end } = at;
-      if (cards.has(id)) await api(`findings/${id}`, wordsOf(form));
+      if (cards.has(id)) await api(`findings/${id}`, valuesOf(form));
       else if (at.review !== review) throw new Error("This is from an earlier review. Select its lines again.");
-      else await api(`reviews/${review}/findings`, { id, file, side, start, end, ...wordsOf(form) });
+      else await api(`reviews/${review}/findings`, { id, file, side, start, end, ...valuesOf(form) });
       finish(id);
     });
   forms.set(at.id, { form, at });
@@ -105,8 +105,8 @@ export function write(range) {
     const overlaps = at.file === range.file && at.side === range.side && at.start <= range.end && range.start <= at.end;
     const free = !cards.has(id) && !words.comment && !$("button:disabled", form);
     const moves = free && (at.review === review ? overlaps : at.path === path);
-    if (moves) words = wordsOf(form);
-    if (moves || !wordsOf(form).comment) close(id);
+    if (moves) words = valuesOf(form);
+    if (moves || !valuesOf(form).comment) close(id);
   }
   const at = { ...range, id: `f-${Date.now().toString(16).padStart(12, "0")}${randomHex(2)}`, review, path };
   open(at, words).elements.comment.focus();
@@ -127,9 +127,9 @@ export async function restore(keys = stored()) {
     const id = key.slice(KEY.length);
     forms.get(id)?.form.remove();
     forms.delete(id);
-    const { category, severity, comment, ...at } = kept.get(key) ?? {};
+    const { category, severity, comment, ...at } = storage.get(key) ?? {};
     if (comment) open(at, { category, severity, comment });
   }
   place();
-  for (const { at } of forms.values()) if (at.review === review) await reach(at.file, at.side, at.end);
+  for (const { at } of forms.values()) if (at.review === review) await loadUntil(at.file, at.side, at.end);
 }

@@ -17,7 +17,7 @@ export function cellAt(index, side, line) {
 }
 
 const loading = new WeakMap();
-const nearing = new IntersectionObserver(
+const gapObserver = new IntersectionObserver(
   (seen) => seen.filter((one) => one.isIntersecting).forEach((one) => load(one.target)),
   { rootMargin: "800px 0px" },
 );
@@ -25,8 +25,8 @@ const nearing = new IntersectionObserver(
 export function watchGaps(within = document) {
   for (const gap of $$(".later", within)) {
     gap.style.height = `${gap.dataset.rows * 20}px`;
-    nearing.unobserve(gap); // So that one which failed to load is reported again.
-    nearing.observe(gap);
+    gapObserver.unobserve(gap); // So that one which failed to load is reported again.
+    gapObserver.observe(gap);
   }
 }
 
@@ -38,7 +38,7 @@ function load(gap) {
     const where = `${document.body.dataset.review}/files/${file.dataset.file}/${gap.dataset.chunk}`;
     try {
       const { body } = await fetchPage(`${root}/reviews/${where}`);
-      nearing.unobserve(gap);
+      gapObserver.unobserve(gap);
       gap.replaceWith(...body.children);
     } catch {
       loading.delete(gap); // The banner says why.
@@ -52,7 +52,7 @@ function load(gap) {
   return loading.get(gap);
 }
 
-export async function reach(index, side, line) {
+export async function loadUntil(index, side, line) {
   let gap;
   while (!cellAt(index, side, line) && (gap = $(".later", fileOf(index))) && (await load(gap)));
   return cellAt(index, side, line);

@@ -1,9 +1,9 @@
 // The review page: its views, its keys, and its end.
 
-import { $, $$, act, api, fetchPage, kept, live, root } from "./common.js";
+import { $, $$, act, api, fetchPage, storage, live, root } from "./common.js";
 import { clearFilter, resume, stepFile } from "./files.js";
 import { cards, forget, place, restore, show, unsaved, write } from "./findings.js";
-import { crossTo, fileOf, reach, select, selection, span, step, watchGaps } from "./lines.js";
+import { crossTo, fileOf, loadUntil, select, selection, span, step, watchGaps } from "./lines.js";
 
 const { review, thread } = document.body.dataset;
 const NOTES = `notes ${thread}`;
@@ -34,7 +34,7 @@ async function stepFinding(by) {
   const { file, side, start, end } = card.dataset;
   visited = card.id;
   fileOf(file).open = true;
-  await reach(file, side, end);
+  await loadUntil(file, side, end);
   select({ file: Number(file), side, from: Number(start), to: Number(end) });
   card.scrollIntoView({ block: "center" });
 }
@@ -95,7 +95,7 @@ function end(button, action, body, keep) {
     try {
       const { state } = await api(`reviews/${review}/${action}`, body);
       if (!keep && (action === "submit" || state === "cancelled")) {
-        kept.set(NOTES, null);
+        storage.set(NOTES, null);
         forget();
       }
     } finally {
@@ -110,8 +110,8 @@ $("#cancel form").onsubmit = ({ submitter, target }) => {
   const keep = target.elements.keep.checked;
   end(submitter, "cancel", { discard: !keep }, keep);
 };
-$("#notes").value = kept.get(NOTES) ?? "";
-$("#notes").oninput = ({ target }) => kept.set(NOTES, target.value);
+$("#notes").value = storage.get(NOTES) ?? "";
+$("#notes").oninput = ({ target }) => storage.set(NOTES, target.value);
 $("#unsaved button").onclick = () => {
   $("#finish").close();
   clearFilter();
@@ -119,7 +119,7 @@ $("#unsaved button").onclick = () => {
   unsaved()?.elements.comment.focus();
 };
 addEventListener("storage", ({ key }) => {
-  if (key === NOTES) $("#notes").value = kept.get(NOTES) ?? "";
+  if (key === NOTES) $("#notes").value = storage.get(NOTES) ?? "";
   restore([key]);
 });
 narrow.onchange = usualView;

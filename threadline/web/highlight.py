@@ -14,7 +14,7 @@ from pygments.util import ClassNotFound
 
 from threadline.core.text import spelled_out
 
-Pieces = list[tuple[str, str]]  # A line: the class and the text of each of its parts.
+Spans = list[tuple[str, str]]  # A line: the class and the text of each of its parts.
 
 _CLASSES = {
     Token.Comment: "c",
@@ -51,15 +51,15 @@ def _class(token: _TokenType) -> str:
     return _CLASSES.get(token) or (_class(token.parent) if token.parent else "")
 
 
-def plain(lines: list[str]) -> list[Pieces]:
+def plain(lines: list[str]) -> list[Spans]:
     return [[("", line)] for line in lines]
 
 
-def coloured(lines: list[str], lexer: Lexer | None) -> list[Pieces]:
+def tokenize(lines: list[str], lexer: Lexer | None) -> list[Spans]:
     """Run it within a budget."""
     if lexer is None or not lines:
         return plain(lines)
-    found: list[Pieces] = [[]]
+    found: list[Spans] = [[]]
     for _, token, text in lexer.get_tokens_unprocessed("\n".join(lines) + "\n"):
         first, *others = text.split("\n")
         found[-1].append((_class(token), first))
@@ -69,28 +69,28 @@ def coloured(lines: list[str], lexer: Lexer | None) -> list[Pieces]:
     return found[:-1] if same else plain(lines)
 
 
-def html(pieces: Pieces, marked: range = range(0)) -> Markup:
+def html(spans: Spans, marked: range = range(0)) -> Markup:
     """With those characters marked as changed."""
     if not marked:
-        return Markup(_spans(pieces))
-    before, rest = _cut(pieces, marked.start)
+        return Markup(_render(spans))
+    before, rest = _cut(spans, marked.start)
     inside, after = _cut(rest, len(marked))
-    return Markup(f"{_spans(before)}<mark>{_spans(inside)}</mark>{_spans(after)}")
+    return Markup(f"{_render(before)}<mark>{_render(inside)}</mark>{_render(after)}")
 
 
-def _cut(pieces: Pieces, at: int) -> tuple[Pieces, Pieces]:
+def _cut(spans: Spans, at: int) -> tuple[Spans, Spans]:
     head, tail = [], []
-    for kind, text in pieces:
+    for kind, text in spans:
         head.append((kind, text[:at]))
         tail.append((kind, text[at:]))
         at = max(at - len(text), 0)
     return head, tail
 
 
-def _spans(pieces: Iterable[tuple[str, str]]) -> str:
+def _render(spans: Iterable[tuple[str, str]]) -> str:
     return "".join(
         f'<span class="{kind}">{_text(text)}</span>' if kind else _text(text)
-        for kind, text in pieces
+        for kind, text in spans
         if text
     )
 

@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from threadline.core.text import is_url, printable
 from threadline.system.budget import within_budget
-from threadline.web import colours
+from threadline.web import highlight
 
 
 class _Markdown(MarkdownIt):
@@ -39,8 +39,8 @@ class _Renderer(RendererHTML):
 
 
 def _code(code: str, language: str, _: str) -> str:
-    lexer = colours.lexer_for(language, language=True) if language else None
-    return "\n".join(map(colours.html, colours.coloured(code.split("\n")[:-1], lexer)))
+    lexer = highlight.lexer_for(language, language=True) if language else None
+    return "\n".join(map(highlight.html, highlight.tokenize(code.split("\n")[:-1], lexer)))
 
 
 _markdown = _Markdown(
@@ -49,7 +49,7 @@ _markdown = _Markdown(
 
 
 @lru_cache(maxsize=256)
-def prose(text: str) -> Markup:
+def render_markdown(text: str) -> Markup:
     text = printable(text)
     rendered = within_budget(lambda: _markdown.render(text))
     return (

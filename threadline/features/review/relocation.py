@@ -7,28 +7,31 @@ from threadline.features.review.anchors import Anchor
 from threadline.features.review.models import Finding, Place, Review, Scope
 
 
-class Carrier:
+class Relocator:
     """It reads files but not the store, so it can run in a thread."""
 
     def __init__(self, review: Review, patches: list[bytes], folder: str) -> None:
         self._scope, self._files, self._patches = review.scope, review.diff.files, patches
-        self._current = lru_cache(maxsize=4)(partial(lines.current, folder))
+        self._in_file = lru_cache(maxsize=4)(partial(lines.in_file, folder))
 
-    def carry(self, finding: Finding, written_in: Scope) -> Finding:
+    def relocate(self, finding: Finding, written_in: Scope) -> Finding:
         finding = finding.model_copy(update={"placed": None})
         if finding.state == "resolved":
             return finding
-        if self._current(finding.path) is None:
+        if self._in_file(finding.path) is None:
             finding.path = self._new_name(finding) or finding.path
-        now = self._current(finding.path)
+        now = self._in_file(finding.path)
         if finding.side == "new":
-            found, judged = self._follow_new(finding), True
+            found, conclusive = self._follow_new(finding), True
         else:  # Old lines are only ever in a diff, and only in one from the same base.
             found = self._place(finding, self._parts(finding.path), exactly=True)
-            judged = (written_in.source, written_in.base) == (self._scope.source, self._scope.base)
+            conclusive = (written_in.source, written_in.base) == (
+                self._scope.source,
+                self._scope.base,
+            )
         if found:
             finding.anchor, finding.reason = found, None
-        elif judged and self._scope.covers(finding.path) and now != {}:
+        elif conclusive and self._scope.covers(finding.path) and now != {}:
             finding.reason = "file removed" if now is None else "anchor missing"
         if finding.state != "draft":
             finding.state = "closed" if finding.reason else "open"
@@ -37,8 +40,8 @@ class Carrier:
     def _follow_new(self, finding: Finding) -> Anchor | None:
         """The file says whether the text is still there, since a diff may just not reach it."""
         closed, parts = finding.state == "closed", self._parts(finding.path)
-        seek = anchors.match if closed else anchors.follow  # As after a stash, all of it is back.
-        if found := seek(finding.anchor, self._current(finding.path) or {}):
+        search = anchors.match if closed else anchors.follow  # As after a stash, all of it is back.
+        if found := search(finding.anchor, self._in_file(finding.path) or {}):
             finding.anchor = found
             self._place(finding, parts, exactly=True)
             return found
@@ -50,9 +53,9 @@ class Carrier:
         return [index for index, file in enumerate(self._files) if file.path == path][::-1]
 
     def _place(self, finding: Finding, parts: list[int], *, exactly: bool) -> Anchor | None:
-        seek = anchors.match if exactly else anchors.follow
+        search = anchors.match if exactly else anchors.follow
         for index in parts:
-            if found := seek(finding.anchor, lines.shown(self._patches[index], finding.side)):
+            if found := search(finding.anchor, lines.in_patch(self._patches[index], finding.side)):
                 finding.placed = Place(file=index, start=found.line, end=found.end)
                 return found
         return None
@@ -64,7 +67,7 @@ class Carrier:
                 return file.path
         for file in self._files if finding.side == "new" and finding.anchor.context else ():
             if file.status in ("added", "renamed"):
-                found = anchors.match(finding.anchor, self._current(file.path) or {})
+                found = anchors.match(finding.anchor, self._in_file(file.path) or {})
                 if found and found.context:
                     return file.path
         return None
