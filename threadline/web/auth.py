@@ -89,28 +89,21 @@ class PageAuth(Feature):
         given = request.match_info.get("token", "").encode(errors="replace")
         return self._token is not None and hmac.compare_digest(given, self._token.encode())
 
-    def guard(self, app: web.Application) -> None:
-        @web.middleware
-        async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
-            host = request.headers.get("Host", "")
-            # Any port, since SSH may forward from another.
-            if _HOST.fullmatch(host) is None:
-                return _refusal("This page is served only as 127.0.0.1 or localhost.")
-            if request.headers.get("Origin", f"http://{host}") != f"http://{host}":
-                return _refusal("Another site can't use this page.")
-            path, good_until = self._links.pop(request.match_info.get("token", ""), ("", 0))
-            if time.monotonic() < good_until:
-                return web.Response(status=303, headers={"Location": path})
-            if not self.admits(request):
-                return _refusal("This URL is wrong or out of date. Get one with: threadline ui")
-            return await handler(request)
-
-        async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
-            response.headers.update(_HEADERS)
-
-        app.middlewares.insert(0, check)
-        app.on_response_prepare.append(add_headers)
+    @web.middleware
+    async def check(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        host = request.headers.get("Host", "")
+        if _HOST.fullmatch(host) is None:  # Any port will do, since SSH may forward from another.
+            raise web.HTTPForbidden(text="This page is served only as 127.0.0.1 or localhost.")
+        if request.headers.get("Origin", f"http://{host}") != f"http://{host}":
+            raise web.HTTPForbidden(text="Another site can't use this page.")
+        path, good_until = self._links.pop(request.match_info.get("token", ""), ("", 0))
+        if time.monotonic() < good_until:
+            return web.Response(status=303, headers={"Location": path})
+        if not self.admits(request):
+            why = "This URL is wrong or out of date. Get one with: threadline ui"
+            raise web.HTTPForbidden(text=why)
+        return await handler(request)
 
 
-def _refusal(why: str) -> web.Response:
-    return web.Response(status=403, text=why)
+async def add_security_headers(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_HEADERS)

@@ -1,7 +1,6 @@
 """Code as HTML, a line at a time."""
 
 import re
-from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 from html import escape
@@ -9,34 +8,24 @@ from html import escape
 from markupsafe import Markup
 from pygments.lexer import Lexer
 from pygments.lexers import get_lexer_by_name, get_lexer_for_filename
-from pygments.token import Token, _TokenType
+from pygments.token import Generic, Name, Token, _TokenType
 from pygments.util import ClassNotFound
 
 from threadline.core.text import spelled_out
 
 Spans = list[tuple[str, str]]  # A line: the class and the text of each of its parts.
 
-_CLASSES = {
-    Token.Comment: "c",
-    Token.Comment.Preproc: "k",
-    Token.Keyword: "k",
-    Token.Keyword.Constant: "n",
-    Token.Operator.Word: "k",
-    Token.Literal: "s",
-    Token.Number: "n",
-    Token.Name.Attribute: "n",
-    Token.Name.Builtin: "n",
-    Token.Name.Constant: "n",
-    Token.Name.Class: "t",
-    Token.Name.Exception: "t",
-    Token.Name.Decorator: "f",
-    Token.Name.Function: "f",
-    Token.Name.Tag: "g",
-    Token.Generic.Inserted: "g",
-    Token.Generic.Deleted: "k",
-    Token.Generic.Heading: "n",
-    Token.Generic.Subheading: "n",
+_NAMED_VALUES = (Token.Keyword.Constant, Name.Attribute, Name.Builtin, Name.Constant)
+_TOKENS = {  # By CSS class. A token that isn't listed has its parent's class.
+    "c": [Token.Comment],
+    "k": [Token.Keyword, Token.Comment.Preproc, Token.Operator.Word, Generic.Deleted],
+    "s": [Token.Literal],
+    "n": [*_NAMED_VALUES, Token.Number, Generic.Heading, Generic.Subheading],
+    "t": [Name.Class, Name.Exception],
+    "f": [Name.Decorator, Name.Function],
+    "g": [Name.Tag, Generic.Inserted],
 }
+_CLASSES = {token: name for name, tokens in _TOKENS.items() for token in tokens}
 
 
 @lru_cache(maxsize=256)
@@ -51,14 +40,11 @@ def _class(token: _TokenType) -> str:
     return _CLASSES.get(token) or (_class(token.parent) if token.parent else "")
 
 
-def plain(lines: list[str]) -> list[Spans]:
-    return [[("", line)] for line in lines]
-
-
 def tokenize(lines: list[str], lexer: Lexer | None) -> list[Spans]:
     """Run it within a budget."""
+    plain = [[("", line)] for line in lines]
     if lexer is None or not lines:
-        return plain(lines)
+        return plain
     found: list[Spans] = [[]]
     for _, token, text in lexer.get_tokens_unprocessed("\n".join(lines) + "\n"):
         first, *others = text.split("\n")
@@ -66,7 +52,7 @@ def tokenize(lines: list[str], lexer: Lexer | None) -> list[Spans]:
         found += [[(_class(token), other)] for other in others]
     # Some lexers drop or add text, and a reviewer must see what is there.
     same = ["".join(text for _, text in line) for line in found[:-1]] == lines
-    return found[:-1] if same else plain(lines)
+    return found[:-1] if same else plain
 
 
 def html(spans: Spans, marked: range = range(0)) -> Markup:
@@ -87,7 +73,7 @@ def _cut(spans: Spans, at: int) -> tuple[Spans, Spans]:
     return head, tail
 
 
-def _render(spans: Iterable[tuple[str, str]]) -> str:
+def _render(spans: Spans) -> str:
     return "".join(
         f'<span class="{kind}">{_text(text)}</span>' if kind else _text(text)
         for kind, text in spans

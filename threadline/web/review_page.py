@@ -20,7 +20,6 @@ INITIAL_LINES = 80  # Changed lines, after which files are left for the page to 
 
 @dataclass
 class Chunk:
-    file: int
     runs: list[list[Row]]  # Each is all context or all changes.
     note: str
     others: list[int]  # With the first, the size of each of the rest.
@@ -46,7 +45,7 @@ def page_values(store: ReviewStore, review: Review) -> dict[str, Any]:
     left = INITIAL_LINES if review.state == "open" else 0
     for index, change in enumerate(review.diff.files):
         seen[change.path] += 1
-        part = f"part {seen[change.path]} of {parts[change.path]}" * (parts[change.path] > 1)
+        part = f"part {seen[change.path]} of {parts[change.path]}" if parts[change.path] > 1 else ""
         files.append(file := File(index, change, part))
         if left > 0 and change.patch_size:
             file.first = chunk(store, review, index, 0)
@@ -87,11 +86,11 @@ def chunk(store: ReviewStore, review: Review, file: int, number: int) -> Chunk:
     add_html(rows, highlight.lexer_for(path.rpartition("/")[2]), now or {}, endings=mixed)
     runs = [list(run) for _, run in groupby(rows, lambda row: (row.hunk, row.same))]
     if number:
-        return Chunk(file, runs, "", [])
+        return Chunk(runs, "", [])
     sizes = [
         min(CHUNK_ROWS, len(every) - start) for start in range(CHUNK_ROWS, len(every), CHUNK_ROWS)
     ]
-    return Chunk(file, runs, _note(patch, bool(every)), sizes)
+    return Chunk(runs, _note(patch, bool(every)), sizes)
 
 
 def _note(patch: bytes, has_lines: bool) -> str:

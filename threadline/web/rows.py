@@ -34,9 +34,9 @@ class Cell:
 @dataclass
 class Row:
     hunk: int
-    header: str | None  # On the first row of a hunk.
     old: Cell | None
     new: Cell | None
+    header: str | None = None  # Only on the first row of a hunk.
 
     @property
     def same(self) -> bool:
@@ -56,7 +56,7 @@ def rows_of(hunks: list[Hunk]) -> list[Row]:
             run = list(group)
             old = (cell for cell in run if not cell.line.is_added)
             new = (cell for cell in run if not cell.line.is_removed)
-            rows += [Row(number, None, *pair) for pair in zip_longest(old, new)]
+            rows += [Row(number, *pair) for pair in zip_longest(old, new)]
         old_span = f"{hunk.source_start},{hunk.source_length}"
         new_span = f"{hunk.target_start},{hunk.target_length}"
         rows[first].header = f"@@ -{old_span} +{new_span} @@ {hunk.section_header}"

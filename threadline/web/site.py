@@ -10,7 +10,7 @@ from aiohttp import web
 from threadline.core.errors import NotFoundError
 from threadline.features.review.reviews import Reviews
 from threadline.features.review.store import ReviewStore
-from threadline.web.auth import PREFIX, PageAuth
+from threadline.web.auth import PREFIX, PageAuth, add_security_headers
 from threadline.web.board import Board, BoardQuery
 
 _STATIC = Path(__file__).with_name("static")
@@ -37,16 +37,15 @@ class Site:
             "/live": self._live,
         }.items():
             app.router.add_get(f"/{{token}}{path}", handler)
-        self._auth.guard(app)
+        app.middlewares.insert(0, self._auth.check)
+        app.on_response_prepare.append(add_security_headers)
 
     async def _static(self, request: web.Request) -> web.StreamResponse:
         return web.FileResponse(_STATIC / request.match_info["name"])
 
     async def _threads(self, request: web.Request) -> web.StreamResponse:
-        chosen, query = (
-            request.match_info.get("thread"),
-            BoardQuery.model_validate(dict(request.query)),
-        )
+        query = BoardQuery.model_validate(dict(request.query))
+        chosen = request.match_info.get("thread")
         return _page(request, "board.html", **self._board.values(chosen, query))
 
     async def _review(self, request: web.Request) -> web.StreamResponse:

@@ -32,11 +32,10 @@ class Draft(FindingText):
     end: int
 
 
-def find(store: ReviewStore, finding_id: str) -> Finding:
+def _find(store: ReviewStore, finding_id: str) -> Finding:
     if (found := store.finding(finding_id)) is None:
-        raise NotFoundError(
-            "unknown_finding", "There is no such finding. It may have been deleted."
-        )
+        why = "There is no such finding. It may have been deleted."
+        raise NotFoundError("unknown_finding", why)
     return found
 
 
@@ -68,24 +67,24 @@ def draft(store: ReviewStore, review: Review, asked: Draft) -> Finding:
 
 def reword(store: ReviewStore, finding_id: str, text: FindingText) -> Finding:
     fields = text.model_dump(include=set(FindingText.model_fields))
-    store.save_finding(finding := _unsent(find(store, finding_id)).model_copy(update=fields))
+    store.save_finding(finding := _find_draft(store, finding_id).model_copy(update=fields))
     return finding
 
 
 def discard(store: ReviewStore, finding_id: str) -> Finding:
-    store.remove_finding(finding := _unsent(find(store, finding_id)))
+    store.remove_finding(finding := _find_draft(store, finding_id))
     return finding
 
 
-def _unsent(finding: Finding) -> Finding:
-    if finding.state != "draft":
+def _find_draft(store: ReviewStore, finding_id: str) -> Finding:
+    if (finding := _find(store, finding_id)).state != "draft":
         why = f"That finding was sent in round {finding.round}. It can only be resolved."
         raise ThreadlineError("already_settled", why)
     return finding
 
 
 def settle(store: ReviewStore, finding_id: str, *, resolved: bool) -> Finding:
-    if (finding := find(store, finding_id)).state not in ("open", "resolved"):
+    if (finding := _find(store, finding_id)).state not in ("open", "resolved"):
         why = f"That finding is {'a draft' if finding.state == 'draft' else 'closed'}."
         raise ThreadlineError("already_settled", why)
     finding.state = "resolved" if resolved else "open"

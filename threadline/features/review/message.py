@@ -1,5 +1,6 @@
 """A round of review, as the Markdown that the agent is sent."""
 
+import itertools
 import re
 from collections.abc import Iterator
 
@@ -16,14 +17,14 @@ _PLAN = (
 
 
 def compose(review: Review, new: list[Finding], earlier: list[Finding]) -> str:
-    count = f"{len(new) or 'no'} {'new ' * bool(earlier)}finding{'s' * (len(new) != 1)}"
+    count = f"{len(new) or 'no'} {'new ' if earlier else ''}finding{'' if len(new) == 1 else 's'}"
     scope = _code(review.scope.description) if review.scope.base else review.scope.description
     only = f", in {', '.join(map(_code, review.scope.files))}" if review.scope.files else ""
     parts = [f"# Code review, round {review.round}", f"I reviewed {scope}{only}, and have {count}."]
     parts.append(_PLAN if new or earlier or review.notes else "There is nothing to change.")
     if review.notes:
         parts += ["## General notes", _quoted(review.notes)]
-    numbers = iter(range(1, len(new) + len(earlier) + 1))
+    numbers = itertools.count(1)
     for heading, findings in (("Findings", new), ("Still open from earlier rounds", earlier)):
         parts += [f"## {heading}"] if findings else []
         parts += [part for finding in findings for part in _finding(next(numbers), finding)]
@@ -36,15 +37,12 @@ def _finding(number: int, finding: Finding) -> Iterator[str]:
     if finding.reason:
         yield "These lines have changed since I wrote this."
     text = finding.anchor.text
-    kept = [line[:QUOTED_WIDTH] + "…" * (len(line) > QUOTED_WIDTH) for line in text[:QUOTED_LINES]]
-    code = "\n".join(kept + ["…"] * (len(text) > QUOTED_LINES))
+    kept = [line[:QUOTED_WIDTH] + "…" if len(line) > QUOTED_WIDTH else line for line in text]
+    code = "\n".join([*kept[:QUOTED_LINES], "…"] if len(kept) > QUOTED_LINES else kept)
+    visible = "\t".join(map(spelled_out, code.split("\t")))
     fence = _fence(code, 3)
-    yield f"{fence}\n{_visible(code)}\n{fence}"
+    yield f"{fence}\n{visible}\n{fence}"
     yield _quoted(finding.comment)
-
-
-def _visible(text: str) -> str:
-    return "\t".join(map(spelled_out, text.split("\t")))
 
 
 def _fence(text: str, least: int) -> str:
@@ -53,7 +51,7 @@ def _fence(text: str, least: int) -> str:
 
 
 def _code(name: str) -> str:
-    fence, pad = _fence(name, 1), " " * ("`" in name)
+    fence, pad = _fence(name, 1), " " if "`" in name else ""
     return fence + pad + spelled_out(name).replace("\n", r"\n") + pad + fence
 
 

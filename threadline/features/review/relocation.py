@@ -21,10 +21,12 @@ class Relocator:
         if self._in_file(finding.path) is None:
             finding.path = self._new_name(finding) or finding.path
         now = self._in_file(finding.path)
+        # The file has a part for each segment of work that changed it. Try the latest first.
+        parts = [index for index, file in enumerate(self._files) if file.path == finding.path][::-1]
         if finding.side == "new":
-            found, conclusive = self._follow_new(finding), True
+            found, conclusive = self._follow_new(finding, parts), True
         else:  # Old lines are only ever in a diff, and only in one from the same base.
-            found = self._place(finding, self._parts(finding.path), exactly=True)
+            found = self._place(finding, parts, exactly=True)
             conclusive = (written_in.source, written_in.base) == (
                 self._scope.source,
                 self._scope.base,
@@ -37,9 +39,9 @@ class Relocator:
             finding.state = "closed" if finding.reason else "open"
         return finding
 
-    def _follow_new(self, finding: Finding) -> Anchor | None:
+    def _follow_new(self, finding: Finding, parts: list[int]) -> Anchor | None:
         """The file says whether the text is still there, since a diff may just not reach it."""
-        closed, parts = finding.state == "closed", self._parts(finding.path)
+        closed = finding.state == "closed"
         search = anchors.match if closed else anchors.follow  # As after a stash, all of it is back.
         if found := search(finding.anchor, self._in_file(finding.path) or {}):
             finding.anchor = found
@@ -47,10 +49,6 @@ class Relocator:
             return found
         # The index, or a filter, can give the diff what the file doesn't hold.
         return self._place(finding, parts[:1], exactly=closed)
-
-    def _parts(self, path: str) -> list[int]:
-        """The latest first."""
-        return [index for index, file in enumerate(self._files) if file.path == path][::-1]
 
     def _place(self, finding: Finding, parts: list[int], *, exactly: bool) -> Anchor | None:
         search = anchors.match if exactly else anchors.follow

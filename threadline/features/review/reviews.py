@@ -80,9 +80,8 @@ class Reviews:
             review.round, review.notes = store.next_round(review.thread), notes.strip()
             drafts = store.findings(review.thread, "draft")
             text = message.compose(review, drafts, store.findings(review.thread, "open"))
-            review.message = self._router.accept(
-                THE_OWNER, Send(target=review.thread, text=text)
-            ).id
+            send = Send(target=review.thread, text=text)
+            review.message = self._router.accept(THE_OWNER, send).id
             for finding in drafts:
                 finding.state, finding.round, finding.reason = "open", review.round, None
                 store.save_finding(finding)

@@ -51,14 +51,6 @@ class ReviewStore(Store):
         sql = "SELECT count(*) FROM findings WHERE thread = ? AND state = 'open'"
         return int(self._db.value(sql, thread))
 
-    def findings_still_open(self, before: float) -> list[Finding]:
-        """In any thread, of the reviews that began before then."""
-        sql = (
-            "SELECT findings.* FROM findings JOIN reviews ON review = reviews.id"
-            " WHERE findings.state = 'open' AND created_at < ? ORDER BY created_at, path"
-        )
-        return self._db.select(Finding, sql, before)
-
     def save_finding(self, finding: Finding) -> None:
         with self.transaction():
             old_state = self.remove_finding(finding)
