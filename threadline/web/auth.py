@@ -1,4 +1,4 @@
-"""Who may see the pages, and what a page may load.
+"""Decides who may see the pages, and what a page may load.
 
 The token is in the path. A cookie would also go to every other server on 127.0.0.1.
 """
@@ -43,12 +43,12 @@ class Link(BaseModel):
 
 
 class PageAuth(Feature):
-    """Issues the pages' token and links, and admits only requests that have one."""
+    """Issues the pages' token and links, and admits only requests that have either."""
 
     def __init__(self, router: Router) -> None:
         self._store, self._url = router.store, router.url
-        self._links: dict[str, tuple[str, float]] = {}
-        # A page from before the port changed has been offering its token to whoever took that one.
+        self._links: dict[str, tuple[str, float]] = {}  # By ticket: the path, and its expiry.
+        # Drop the token if the port has changed: open pages send it to whoever has the old port.
         url, _, token = (router.store.settings.get("ui_token") or "").partition(" ")
         self._token = token if url == router.url else None
 
@@ -77,7 +77,7 @@ class PageAuth(Feature):
         self._store.notify_all()
 
     def _link_to(self, url: str) -> str:
-        """Good for one visit, since other users can read a browser's command line."""
+        """Makes a link that works once, since other users can read a browser's command line."""
         if not (url.startswith(self.url()) and url.isprintable()):
             raise UsageError("bad_request", "That isn't the URL of one of these pages.")
         now, ticket = time.monotonic(), secrets.token_urlsafe(24)

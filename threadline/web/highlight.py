@@ -1,4 +1,4 @@
-"""Code as HTML, a line at a time."""
+"""Highlights code as HTML, a line at a time."""
 
 import re
 from contextlib import suppress
@@ -13,7 +13,7 @@ from pygments.util import ClassNotFound
 
 from threadline.core.text import spelled_out
 
-Spans = list[tuple[str, str]]  # A line: the class and the text of each of its parts.
+Spans = list[tuple[str, str]]  # One line, as pairs of a CSS class and text.
 
 _NAMED_VALUES = (Token.Keyword.Constant, Name.Attribute, Name.Builtin, Name.Constant)
 _TOKENS = {  # By CSS class. A token that isn't listed has its parent's class.
@@ -41,7 +41,7 @@ def _class(token: _TokenType) -> str:
 
 
 def tokenize(lines: list[str], lexer: Lexer | None) -> list[Spans]:
-    """Run it within a budget."""
+    """Splits each line into spans. Call this in `within_budget`, as a lexer can run away."""
     plain = [[("", line)] for line in lines]
     if lexer is None or not lines:
         return plain
@@ -56,7 +56,7 @@ def tokenize(lines: list[str], lexer: Lexer | None) -> list[Spans]:
 
 
 def html(spans: Spans, marked: range = range(0)) -> Markup:
-    """With those characters marked as changed."""
+    """Renders one line, with the characters in `marked` shown as changed."""
     if not marked:
         return Markup(_render(spans))
     before, rest = _cut(spans, marked.start)
@@ -82,7 +82,7 @@ def _render(spans: Spans) -> str:
 
 
 def _text(text: str) -> str:
-    """What is invisible, or would reorder the line, is spelled out."""
+    """Escapes the text, and spells out characters that are invisible or would reorder the line."""
     return re.sub(r"[^\t -~]", _character, escape(text))
 
 

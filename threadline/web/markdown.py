@@ -1,4 +1,4 @@
-"""Markdown as HTML, with no raw HTML, no images, and no links but to the web."""
+"""Renders Markdown as HTML, with no raw HTML, no images, and only http and https links."""
 
 from functools import lru_cache
 

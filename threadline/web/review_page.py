@@ -1,4 +1,4 @@
-"""What the review page shows. A file's lines come in chunks, as they are scrolled to."""
+"""Gathers what the review page shows. A file's lines come in chunks, as they are scrolled to."""
 
 import re
 from collections import Counter
@@ -14,22 +14,22 @@ from threadline.router.targets import find_thread
 from threadline.web import highlight
 from threadline.web.rows import Row, add_html, rows_of
 
-CHUNK_ROWS = 300  # Rows.
-INITIAL_LINES = 80  # Changed lines, after which files are left for the page to fetch.
+CHUNK_ROWS = 300
+INITIAL_LINES = 80  # The page fetches the files after this many changed lines on demand.
 
 
 @dataclass
 class Chunk:
-    runs: list[list[Row]]  # Each is all context or all changes.
+    runs: list[list[Row]]  # Each run is all context or all changes.
     note: str
-    others: list[int]  # With the first, the size of each of the rest.
+    others: list[int]  # Only in a file's first chunk: the number of rows in each later chunk.
 
 
 @dataclass
 class File:
     index: int
     change: FileChange
-    part: str  # Of several, where someone else changed the file between the thread's turns.
+    part: str  # Such as "part 1 of 2", if someone else changed the file between turns.
     first: Chunk | None = None
 
 
@@ -66,7 +66,7 @@ def page_values(store: ReviewStore, review: Review) -> dict[str, Any]:
 
 
 def _joined(folder: Folder) -> Folder:
-    """A folder that holds only one other shares its line."""
+    """Joins each folder that holds nothing but one subfolder with that subfolder, as `a/b`."""
     joined = {}
     for name, inner in folder.folders.items():
         while len(inner.folders) == 1 and not inner.files:

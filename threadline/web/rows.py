@@ -1,4 +1,4 @@
-"""A file's patch as rows of an old and a new line, which both views are drawn from."""
+"""Turns a file's patch into rows of an old and a new line, for the split and unified views."""
 
 import re
 from dataclasses import dataclass
@@ -18,8 +18,10 @@ MAX_PRECEDING = 200
 
 @dataclass
 class Cell:
+    """One side of a row."""
+
     line: Line
-    no_newline: bool  # No newline follows it.
+    no_newline: bool  # The line ends the file, without a newline.
     html: Markup | None = None
 
     @property
@@ -64,7 +66,7 @@ def rows_of(hunks: list[Hunk]) -> list[Row]:
 
 
 def add_html(rows: list[Row], lexer: Lexer | None, file: Lines, *, endings: bool) -> None:
-    """`file` is as it is now. With `endings`, a carriage return is shown."""
+    """Sets each cell's HTML. `file` is the file as it is now. `endings` shows carriage returns."""
 
     def text(cell: Cell) -> str:
         return (cell.line.value.removesuffix("\n") if endings else cell.text)[:MAX_LINE_LENGTH]
@@ -91,7 +93,7 @@ def add_html(rows: list[Row], lexer: Lexer | None, file: Lines, *, endings: bool
 
 
 def _preceding_lines(cells: list[Cell], file: Lines) -> list[str]:
-    """The lines since the last at the top level, or a hunk that starts in a string would be off."""
+    """The lines from the last top-level line to the hunk, which may start inside a string."""
     first = cells[0].line.target_line_no if cells else None
     if not first or any(file.get(first + at) != cell.text for at, cell in enumerate(cells[:6])):
         return []
@@ -102,7 +104,7 @@ def _preceding_lines(cells: list[Cell], file: Lines) -> list[str]:
 
 
 def _difference(old: str, new: str) -> tuple[range, range]:
-    """The words between a common start and a common end, if the lines are mostly alike."""
+    """Where each line differs from the other, in whole words, if the two are mostly alike."""
     words = [re.findall(r"\w+|.", line) for line in (old, new)]
     start = _common(*words)
     end = _common(*(line[len(start) :][::-1] for line in words))

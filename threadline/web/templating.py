@@ -1,4 +1,4 @@
-"""The templates, and what they may call. All that they print is escaped."""
+"""Renders the templates, and lists what they may call. All that they print is escaped."""
 
 import json
 from typing import get_args

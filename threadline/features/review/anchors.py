@@ -1,4 +1,4 @@
-"""Knows a few lines by their text and surroundings, and finds them again after edits."""
+"""Identifies lines by their text and context, so that they can be found again after edits."""
 
 import sys
 from collections.abc import Mapping
@@ -8,16 +8,19 @@ from pydantic import BaseModel
 
 CONTEXT = 3
 
-Lines = Mapping[int, str]  # By number, in order. Those of a diff have gaps.
+Lines = Mapping[int, str]  # By line number, in order. A diff's lines have gaps.
 
 
 class Anchor(BaseModel, frozen=True):
+    """Some consecutive lines, with up to `CONTEXT` lines before and after them."""
+
     line: int
     text: list[str]
-    before: list[str]  # The nearest last.
+    before: list[str]
     after: list[str]
-    # So that a twin elsewhere isn't taken for the text once that is gone.
-    rival: int = -1  # How many lines of context the best twin has in common with it, if any.
+    # The most context lines that any other copy of the text shares, or -1 if there is no copy.
+    # A match must share more, so that a copy isn't taken for the original once that is gone.
+    rival: int = -1
 
     @property
     def end(self) -> int:
@@ -25,7 +28,7 @@ class Anchor(BaseModel, frozen=True):
 
     @property
     def context(self) -> dict[int, str]:
-        """By distance from its first line."""
+        """The lines before and after, by their offset from the anchor's first line."""
         before = enumerate(self.before, -len(self.before))
         return dict([*before, *enumerate(self.after, len(self.text))])
 
@@ -44,7 +47,7 @@ def anchor(lines: Lines, start: int, end: int) -> Anchor:
 
 
 def follow(old: Anchor, lines: Lines) -> Anchor | None:
-    """The same text in a later version, at any indentation. A twin needs its context too."""
+    """Finds the text in a later version, at any indentation. Repeated text needs its context."""
     if not (scores := _scores(old, lines)):
         return None
     best = max(scores, key=lambda line: (scores[line], -abs(line - old.line)))
@@ -52,7 +55,7 @@ def follow(old: Anchor, lines: Lines) -> Anchor | None:
 
 
 def match(old: Anchor, lines: Lines) -> Anchor | None:
-    """The same text in another view of that version: nothing around it may differ."""
+    """Finds the text in another view of the same version, where no context line may differ."""
 
     def agrees(line: int) -> bool:
         return all(lines.get(line + at, text) == text for at, text in context.items())
@@ -71,7 +74,7 @@ def _contiguous(lines: Lines, numbers: range) -> list[str]:
 
 
 def _scores(wanted: Anchor, lines: Lines) -> dict[int, int]:
-    """Where the text starts, and how many lines of its context are there too."""
+    """Maps each line at which the text starts to how many context lines match there."""
     numbers, bare = list(lines), [sys.intern(line.strip()) for line in lines.values()]
     by_number, size = dict(zip(numbers, bare, strict=True)), len(wanted.text)
     text = [sys.intern(line.strip()) for line in wanted.text]

@@ -1,4 +1,4 @@
-"""A git checkout's own changes: unstaged, staged, or since a merge base. It is only ever read."""
+"""Reads a git checkout's unstaged or staged changes, or those since a merge base. Never writes."""
 
 import os
 from pathlib import Path
@@ -14,7 +14,7 @@ from threadline.core.text import one_line
 from threadline.features.review.models import Scope
 from threadline.system.scratch import directory
 
-# Whatever the user's settings say, it must be a plain patch.
+# The output must be a plain patch, whatever the user's settings say.
 _DIFF = (
     *("-c", "diff.suppressBlankEmpty=false", "-c", "diff.autoRefreshIndex=true"),
     *("--literal-pathspecs", "diff", *FORMAT, "-U3", "-O/dev/null", "--relative", "--no-color"),
@@ -23,7 +23,7 @@ _DIFF = (
 
 
 async def diff_arguments(folder: str, scope: Scope) -> list[str]:
-    """The arguments for git diff. It fails if the folder has no such changes to give."""
+    """What git diff compares with. Raises if the folder has no repository, or no such base."""
     try:
         await git("rev-parse", "--show-toplevel", cwd=folder)
     except GitError as error:
@@ -40,7 +40,7 @@ async def diff_arguments(folder: str, scope: Scope) -> list[str]:
 
 
 async def changes(folder: str, scope: Scope, home: str) -> tuple[list[FileChange], bytes] | None:
-    """With the files that git doesn't track yet. None if there is too much to read."""
+    """The changed files, untracked ones too, and their patch. None if the patch is too large."""
     against = await diff_arguments(folder, scope)
     if await git("ls-files", "--unmerged", ":/", cwd=folder):
         raise ThreadlineError("git_failed", "Some files have merge conflicts. Resolve them first.")
@@ -51,7 +51,8 @@ async def changes(folder: str, scope: Scope, home: str) -> tuple[list[FileChange
         Path(scratch, "info").mkdir()
         Path(scratch, "info/alternates").write_bytes(os.fsencode(objects))
         env = await copy_index(folder, scratch) | {"GIT_OBJECT_DIRECTORY": scratch}
-        if scope.source == "unstaged":  # Adding evicts a file whose name a folder has taken.
+        # Save the index as a tree first: `git add` drops a file whose name a folder has taken.
+        if scope.source == "unstaged":
             writing = (*SCRATCH_SETTINGS, "write-tree", "--missing-ok")
             against = [await git_text(*writing, cwd=folder, env=env)]
         if scope.source != "staged" and await shows_untracked(folder):
@@ -76,6 +77,6 @@ async def _mark_untracked(folder: str, env: dict[str, str], home: str) -> None:
         names = joined(paths if left_out else [b"."])
         adding = ("add", "--intent-to-add", "--ignore-errors", "--ignore-removal")
         listed = ("--pathspec-from-file=-", "--pathspec-file-nul")
-        anywhere = settings("core.sparseCheckout=false")  # Else it refuses files outside the cone.
+        anywhere = settings("core.sparseCheckout=false")  # To add files outside a sparse cone.
         command = (*SCRATCH_SETTINGS, *anywhere, "--literal-pathspecs", *adding, *listed)
         await git(*command, cwd=folder, env=env, feed=names, okay=(0, 1), slow=True)

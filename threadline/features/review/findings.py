@@ -1,4 +1,4 @@
-"""Anchors a finding to the lines that were selected, and changes it as its writer asks."""
+"""Creates, edits, resolves and shows findings: a reviewer's comments on selected lines."""
 
 from typing import Annotated
 
@@ -25,7 +25,7 @@ class FindingText(BaseModel):
 
 
 class Draft(FindingText):
-    id: str = Field(pattern="^f-[0-9a-f]{16}$")  # The writer's own, so that a repeat is harmless.
+    id: str = Field(pattern="^f-[0-9a-f]{16}$")  # The page picks it, so a repeat is harmless.
     file: int = Field(ge=0, lt=2**31)
     side: Side
     start: int
@@ -50,7 +50,7 @@ def draft(store: ReviewStore, review: Review, asked: Draft) -> Finding:
         why = "Those lines aren't in the diff. Select lines of one hunk, on one side."
         raise UsageError("bad_selection", why)
     path, anchor = review.diff.files[asked.file].path, anchors.anchor(shown, asked.start, asked.end)
-    if asked.side == "new":  # The file has the context that a hunk's edge cuts off, and the twins.
+    if asked.side == "new":  # Only the file has the full context, and any copies of the text.
         folder = find_thread(store, review.thread).profile.folder
         anchor = anchors.match(anchor, lines.in_file(folder, path) or {}) or anchor
     finding = Finding(

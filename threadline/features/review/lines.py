@@ -1,4 +1,4 @@
-"""The numbered lines of a frozen patch, and of a file as it is now."""
+"""Reads the numbered lines of a frozen patch, or of a file as it is now."""
 
 import io
 import os
@@ -33,10 +33,10 @@ def in_patch(patch: bytes, side: Side) -> Lines:
 
 
 def in_file(folder: str, path: str) -> Lines | None:
-    """None if it is gone, and no lines if it can't be read. No link leads out of the folder."""
+    """None if the file is gone, and empty if unreadable. Follows no link out of the folder."""
     file = Path(folder, path)
     if not os.path.lexists(file):
-        return {} if "\\x" in path else None  # A name that isn't UTF-8 is known only as spelled.
+        return {} if "\\x" in path else None  # An escaped, non-UTF-8 name can't be looked up.
     with suppress(OSError):
         if file.is_symlink():
             return {1: os.readlink(file)}

@@ -1,4 +1,4 @@
-"""A round of review, as the Markdown that the agent is sent."""
+"""Writes a round of review as the Markdown message that the agent is sent."""
 
 import itertools
 import re
@@ -46,7 +46,7 @@ def _finding(number: int, finding: Finding) -> Iterator[str]:
 
 
 def _fence(text: str, least: int) -> str:
-    """Longer than any in the text, so that code can't pass for the reviewer's words."""
+    """More backticks than any run in the text, so code can't pass for the reviewer's words."""
     return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
@@ -56,5 +56,5 @@ def _code(name: str) -> str:
 
 
 def _quoted(text: str) -> str:
-    """A fence left open in it ends with the quotation."""
+    """A block quote, whose end also closes any code fence that the text leaves open."""
     return "\n".join(f"> {line}".rstrip() for line in printable(text).split("\n"))

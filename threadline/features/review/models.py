@@ -1,4 +1,4 @@
-"""Reviews and their findings, as they are stored."""
+"""Reviews and their findings as they are stored, and their journal events."""
 
 from typing import Literal
 
@@ -16,7 +16,7 @@ ReviewState = Literal["waiting", "open", "submitted", "empty", "cancelled", "exp
 
 
 class Scope(BaseModel):
-    """Which changes a review is of."""
+    """Says which changes a review covers."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -37,9 +37,11 @@ class Scope(BaseModel):
 
 
 class Review(BaseModel):
+    """One look at a frozen diff. Submitting the review makes it a numbered round."""
+
     id: str
     thread: str
-    key: str | None = None  # The caller's own, for repeats.
+    key: str | None = None  # The caller's own id for the review, so that a repeat starts nothing.
     scope: Scope
     state: ReviewState = "waiting"
     error: Reason | None = None
@@ -64,9 +66,11 @@ class Place(BaseModel):
 
 
 class Finding(BaseModel):
+    """A comment on some lines, which lasts from review to review."""
+
     id: str
     thread: str
-    review: str  # The one in which it was written.
+    review: str  # The review in which the finding was written.
     round: int | None = None
     state: Literal["draft", "open", "resolved", "closed"] = "draft"
     reason: Literal["file removed", "anchor missing"] | None = None

@@ -1,4 +1,4 @@
-"""Carries findings into a new review: each gets its place in the diff, or closes."""
+"""Moves findings into a new review: each gets its place in the new diff, or closes."""
 
 from functools import lru_cache, partial
 
@@ -8,14 +8,15 @@ from threadline.features.review.models import Finding, Place, Review, Scope
 
 
 class Relocator:
-    """It reads files but not the store, so it can run in a thread."""
+    """Finds each finding's lines again. It never reads the store, so it can run in a thread."""
 
     def __init__(self, review: Review, patches: list[bytes], folder: str) -> None:
         self._scope, self._files, self._patches = review.scope, review.diff.files, patches
         self._in_file = lru_cache(maxsize=4)(partial(lines.in_file, folder))
 
     def relocate(self, finding: Finding, written_in: Scope) -> Finding:
-        finding = finding.model_copy(update={"placed": None})
+        """Returns a copy, with its new path, place and state."""
+        finding, scope = finding.model_copy(update={"placed": None}), self._scope
         if finding.state == "resolved":
             return finding
         if self._in_file(finding.path) is None:
@@ -25,24 +26,22 @@ class Relocator:
         parts = [index for index, file in enumerate(self._files) if file.path == finding.path][::-1]
         if finding.side == "new":
             found, conclusive = self._follow_new(finding, parts), True
-        else:  # Old lines are only ever in a diff, and only in one from the same base.
+        else:  # Old lines exist only in a diff. Only a diff from the same base can show them gone.
             found = self._place(finding, parts, exactly=True)
-            conclusive = (written_in.source, written_in.base) == (
-                self._scope.source,
-                self._scope.base,
-            )
+            conclusive = (written_in.source, written_in.base) == (scope.source, scope.base)
         if found:
             finding.anchor, finding.reason = found, None
-        elif conclusive and self._scope.covers(finding.path) and now != {}:
+        elif conclusive and scope.covers(finding.path) and now != {}:
             finding.reason = "file removed" if now is None else "anchor missing"
         if finding.state != "draft":
             finding.state = "closed" if finding.reason else "open"
         return finding
 
     def _follow_new(self, finding: Finding, parts: list[int]) -> Anchor | None:
-        """The file says whether the text is still there, since a diff may just not reach it."""
+        """Searches the file first, since the diff may lack lines that are still there."""
         closed = finding.state == "closed"
-        search = anchors.match if closed else anchors.follow  # As after a stash, all of it is back.
+        # A closed finding reopens only if its context is back too, as when a stash is applied.
+        search = anchors.match if closed else anchors.follow
         if found := search(finding.anchor, self._in_file(finding.path) or {}):
             finding.anchor = found
             self._place(finding, parts, exactly=True)
@@ -59,7 +58,7 @@ class Relocator:
         return None
 
     def _new_name(self, finding: Finding) -> str | None:
-        """git sees no rename of a file that is new in the diff, so the text is sought too."""
+        """The path after a rename. Git reports none for a new file, so the text is sought too."""
         for file in self._files:
             if file.old_path == finding.path:
                 return file.path

@@ -1,4 +1,4 @@
-"""Freezes the changes that a review is of."""
+"""Checks a review's scope, and freezes the changes that it covers."""
 
 import os
 import posixpath
@@ -17,10 +17,10 @@ MAX_FILES = 3000
 
 
 async def check_scope(thread: Thread, scope: Scope) -> Scope:
-    """Refuses at once what would otherwise fail only after the turn."""
+    """Normalises the scope's paths, and refuses now what would otherwise fail after the turn."""
     check_local(thread)
     if (scope.source == "base") != (scope.base is not None) or "\0" in (scope.base or ""):
-        raise UsageError("bad_usage", "The source base, and no other, takes the name of a commit.")
+        raise UsageError("bad_usage", "Name a commit if the source is base, and only then.")
     folder = find_folder(thread.present_folder)
     files = [_inside(folder, path) for path in scope.files]
     if scope.source != "thread":
@@ -37,7 +37,7 @@ def _inside(folder: str, path: str) -> str:
 
 
 async def freeze(store: Store, thread: Thread, scope: Scope, home: str) -> tuple[Diff, list[bytes]]:
-    """The files in the order of a tree, and the patch of each."""
+    """Returns the changed files, in the order of the page's tree, and each file's patch."""
     folder = find_folder(thread.profile.folder)
     if scope.source == "thread":
         segments = store.changes.segments(thread.id, None, patches=True)
@@ -56,7 +56,7 @@ async def freeze(store: Store, thread: Thread, scope: Scope, home: str) -> tuple
         if not (changed or os.path.lexists(os.path.join(folder, path))):
             why = f"There is no {one_line(path, 200)} in {one_line(folder, 200)}."
             raise UsageError("bad_usage", f"{why} Paths for --files start at that folder.")
-    # A text file with counts but no patch was past what a summary keeps.
+    # A text file has counts but no patch if the stored patch had reached its size limit.
     cut = any(file.too_large and (file.additions or file.deletions) for file, _ in files)
     if cut or sum(len(patch) for _, patch in files) > MAX_PATCH:
         raise _too_large("The patch is over 5 MiB.")

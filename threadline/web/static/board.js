@@ -1,10 +1,10 @@
-// The board. The server draws it; this keeps it current and sends what is typed.
+// Keeps the board current, and sends what is typed. The server renders the board.
 
 import { $, $$, act, api, fetchPage, storage, live, randomHex, root, update } from "./common.js";
 
 const thread = () => $("[data-thread]")?.dataset.thread;
 
-// What is redrawn between a press and its release gets no click.
+// Redraws wait for the button's release: an element that is replaced mid-click gets no click.
 let released;
 addEventListener("pointerdown", ({ button }) => {
   if (button) return;
@@ -29,7 +29,7 @@ const refresh = live(async () => {
   document.title = page.title;
   if (thread() !== before) enter();
   else if (atEnd) talk.scrollTop = talk.scrollHeight;
-  else if (first?.isConnected) talk.scrollTop = first.offsetTop - top; // Earlier ones came in above.
+  else if (first?.isConnected) talk.scrollTop = first.offsetTop - top; // Earlier messages were added above.
   const until = $("#about")?.dataset.unreadUntil;
   if (until && !document.hidden) await api(`threads/${thread()}/read`, { until });
 });

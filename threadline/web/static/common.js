@@ -1,4 +1,4 @@
-// What all pages share: talking to the daemon, staying current, and telling the time.
+// What all pages share: talking to the daemon, staying current, and showing times.
 
 export const root = document.body.dataset.root;
 export const $ = (selector, within = document) => within.querySelector(selector);
@@ -39,7 +39,7 @@ export function showError(message) {
   problem.hidden = !message;
 }
 
-// Runs what a button stands for, once at a time, and shows why it failed.
+// Runs a button's action, with the button disabled meanwhile, and shows any error.
 export async function act(button, work) {
   if (button.disabled) return;
   button.disabled = true;
@@ -103,7 +103,7 @@ export function live(redraw, query = "") {
       const started = performance.now();
       await redraw().catch((error) => offline(error.message));
       showTimes();
-      // A busy daemon has more to do than to draw this page.
+      // Pause between redraws, so that a busy daemon has time for its other work.
       if (wanted) await new Promise((go) => setTimeout(go, 3 * (performance.now() - started)));
     }
     busy = false;
@@ -138,7 +138,7 @@ export function live(redraw, query = "") {
 
 const sources = new WeakMap();
 
-// Whether an element on the page was made from the same HTML as that one.
+// Whether the shown element was made from the same HTML as the fresh one.
 export function unchanged(shown, fresh) {
   return sources.get(shown) === fresh.outerHTML;
 }

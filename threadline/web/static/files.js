@@ -35,7 +35,7 @@ function markCurrent(file) {
   $("#tree").scrollTop += Math.min(top - tree.top, 0) + Math.max(bottom - tree.bottom, 0);
 }
 
-// The last files can't be scrolled to the top.
+// At the page's end any visible file counts, since the last files can't be scrolled to the top.
 function inSight(file) {
   const { top, bottom } = file.getBoundingClientRect();
   const atEnd = scrollY + innerHeight >= document.documentElement.scrollHeight - 1;
@@ -61,7 +61,7 @@ function setViewed(file, viewed) {
   linkTo(file).classList.toggle("muted", viewed);
 }
 
-// The browser would go back to an offset, at which other lines stand now.
+// Restores the viewed files and the line in view. A pixel offset would be wrong, as lines load late.
 export async function resume() {
   const viewed = storage.get(VIEWED);
   for (const index of viewed?.review === review ? viewed.files : []) setViewed(fileOf(index), true);
@@ -91,7 +91,7 @@ $("#tree").addEventListener("click", (event) => {
   goTo(fileOf(link.dataset.file));
 });
 
-// One that is folded from its middle stays in sight.
+// A file that is collapsed while scrolled into its middle stays in view.
 $("main").addEventListener(
   "toggle",
   ({ target }) => target === current && !target.open && target.scrollIntoView({ block: "nearest" }),

@@ -4,7 +4,7 @@ import { $, $$, act, api, storage, randomHex, remember, unchanged } from "./comm
 import { cellAt, cellsOf, fileOf, loadUntil, select, selection } from "./lines.js";
 
 const { review, thread } = document.body.dataset;
-const KEY = `writing ${thread} `; // And the id. Each has its own, since tabs share the storage.
+const KEY = `writing ${thread} `; // The finding's id follows. Each form has its own key, since tabs share the storage.
 
 export const cards = new Map();
 const forms = new Map();
@@ -22,7 +22,7 @@ export function show(fresh) {
   place();
 }
 
-// By id, which starts with the time at which it was begun.
+// Inserts in order of id. A finding's id starts with the time at which it was begun.
 function put(element, home) {
   if (element.parentElement === home) return;
   home.insertBefore(element, $$(":scope > article", home).find((one) => element.id && one.id > element.id) ?? null);
@@ -68,7 +68,7 @@ function close(id) {
   place();
 }
 
-// The keys go on from where the finding was.
+// Closes the form, and leaves the selection on its last line for the keyboard to go on from.
 function finish(id) {
   close(id);
   select(selection && { ...selection, from: selection.to });
@@ -97,7 +97,8 @@ function open(at, words) {
   return form;
 }
 
-// An empty form moves to the new lines. So does a full one, if they only extend its own or it has none.
+// Opens a form on the lines, and closes empty forms. An unsaved form's text moves here if its
+// lines overlap these, or if it is from an earlier review of this file.
 export function write(range) {
   const { path } = fileOf(range.file).dataset;
   let words = {};
@@ -121,7 +122,7 @@ addEventListener("click", ({ target }) => {
   open(at, JSON.parse(words)).elements.comment.focus();
 });
 
-// Takes in what was typed before a reload, or in another tab.
+// Restores what was typed before a reload, or in another tab.
 export async function restore(keys = stored()) {
   for (const key of keys.filter((key) => key?.startsWith(KEY))) {
     const id = key.slice(KEY.length);

@@ -1,5 +1,5 @@
 // The lines of a review's diff: loading them, and selecting them.
-// A selection is {file, side, from, to}, where `from` is the line at which it was begun.
+// A selection is {file, side, from, to}, where `from` is the line at which it began.
 
 import { $, $$, fetchPage, root } from "./common.js";
 
@@ -25,7 +25,7 @@ const gapObserver = new IntersectionObserver(
 export function watchGaps(within = document) {
   for (const gap of $$(".later", within)) {
     gap.style.height = `${gap.dataset.rows * 20}px`;
-    gapObserver.unobserve(gap); // So that one which failed to load is reported again.
+    gapObserver.unobserve(gap); // So that a gap that failed to load is reported again.
     gapObserver.observe(gap);
   }
 }
