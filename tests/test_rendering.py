@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 from html import unescape
 
 import pytest
@@ -40,6 +42,18 @@ def test_a_hunk_that_starts_inside_a_string_is_coloured_as_the_file_is():
     )
     add_html(rows, highlight.lexer_for("a.py"), file, endings=False)
     assert '<span class="k">return</span>' in rows[1].new.html
+
+
+def test_a_daemon_starts_without_the_rendering_libraries():
+    code = "import sys, threadline.daemon.server; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert {"jinja2", "markdown_it", "pygments"}.isdisjoint(loaded)
+
+
+def test_a_table_is_aligned_without_inline_styles_and_a_link_shows_its_target():
+    html = render_markdown("|a|\n|-:|\n|[b](https://example.com)|")
+    assert '<th align="right">' in html and '<td align="right">' in html and "style" not in html
+    assert 'target="_blank" rel="noreferrer" title="https://example.com"' in html
 
 
 def test_markdown_links_only_to_the_web_and_loads_nothing():
