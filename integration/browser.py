@@ -10,6 +10,17 @@ from playwright.sync_api import expect, sync_playwright
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 ONLY_LOOPBACK = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"
 
+# Each new window would render two hidden address bar popups, at two seconds of processor time.
+# This switch replaces Playwright's own, so the features that Playwright turns off follow.
+DISABLED_FEATURES = (
+    "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,"
+    "AimEnabled,AvoidCorsURLLoaderRestartOnRedirect,AvoidUnnecessaryBeforeUnloadCheckSync,"
+    "DestroyProfileOnBrowserClose,HttpsFirstBalancedModeAutoEnable,HttpsUpgrades,LensOverlay,"
+    "MediaRouter,NetworkTimeServiceQuerying,OptimizationHints,PaintHolding,PreconnectToSearch,"
+    "SuppressFullscreenFromUnfocusedView,ThirdPartyStoragePartitioning"
+)
+TYPED_KEYS = 30
+
 HOSTILE = (
     "</textarea></pre><script>alert(1)</script><img src=x onerror=alert(1)> '\" {{7*7}} "
     "[a](javascript:alert(1)) ![b](/x.png) <iframe srcdoc=x></iframe>"
@@ -23,7 +34,7 @@ def chromium():
     with tempfile.TemporaryDirectory() as home, sync_playwright() as playwright:
         running = playwright.chromium.launch(
             executable_path=shutil.which("chromium"),
-            args=[*QUIET, "--disable-quic", ONLY_LOOPBACK],
+            args=[*QUIET, "--disable-quic", ONLY_LOOPBACK, DISABLED_FEATURES],
             env={"HOME": home, "PATH": os.environ["PATH"]},
         )
         yield running
@@ -84,10 +95,16 @@ class Tab:
         self.cell(path, end or start, side).locator(number).hover()
         self.page.mouse.up()
 
+    def type(self, label, text):
+        """Types the start key by key, which shows that no shortcut fires, and pastes the rest."""
+        self.page.get_by_label(label).press_sequentially(text[:TYPED_KEYS])
+        if rest := text[TYPED_KEYS:]:
+            self.page.keyboard.insert_text(rest)
+
     def write(self, comment, category="bug", severity="medium"):
         self.page.get_by_label("Category").select_option(category)
         self.page.get_by_label("Severity").select_option(severity)
-        self.page.get_by_label("Comment").press_sequentially(comment)
+        self.type("Comment", comment)
         before = self("article.draft").count()
         self.click("Save finding")
         expect(self("article.draft")).to_have_count(before + 1)
@@ -95,6 +112,6 @@ class Tab:
     def submit(self, notes=None):
         self("[data-open=finish]").click()
         if notes:
-            self.page.get_by_label("General notes").press_sequentially(notes)
+            self.type("General notes", notes)
         self.click("Submit review")
         self.shows("h1", "was sent")

@@ -17,7 +17,7 @@ def at_thread(world, tab, name="demo"):
 
 
 def send(tab, text):
-    tab.page.get_by_label("Message").press_sequentially(text)
+    tab.type("Message", text)
     tab.click("Send")
 
 
@@ -123,6 +123,7 @@ def test_a_limit_and_a_stuck_thread_are_shown_with_the_way_on(world, tab):
 
 
 def test_a_message_is_cancelled_and_retried_once(world, tab):
+    world.agent("command")
     world.hold("MK-a")
     at_thread(world, tab)
     tab.click("Cancel")
@@ -135,6 +136,7 @@ def test_a_message_is_cancelled_and_retried_once(world, tab):
 
 
 def test_it_recovers_after_a_restart_and_what_was_typed_is_sent_once(world, tab):
+    world.agent("command")
     world.ask("MK-a")
     at_thread(world, tab)
     world.kill_daemon()
@@ -194,7 +196,7 @@ def test_only_the_token_from_this_host_and_origin_opens_it(world):
             assert fetch(url + page, body, Origin=other)[0] == 403
     assert world.client.threads() == []
     assert fetch(f"{url}v1/messages", message, Origin=origin)[0] == 200
-    assert fetch(f"{url}v1/daemon/stop", {})[0] == fetch(f"{url}static/..%2Fgate.py")[0] == 403
+    assert fetch(f"{url}v1/daemon/stop", {})[0] == fetch(f"{url}static/..%2Fauth.py")[0] == 403
     assert token not in (world.home / "daemon.log").read_text()
 
 

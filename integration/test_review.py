@@ -181,6 +181,7 @@ def test_every_other_ending_sends_nothing_and_frees_the_thread(world, edited, wa
 
 
 def test_it_can_be_cancelled_and_runs_out_while_it_waits_for_a_turn(world):
+    world.agent("command")
     world.hold("MK-a")
     review = Reviewing(world)
     review.says("The running turn")
