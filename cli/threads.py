@@ -3,6 +3,7 @@
 import click
 
 from threadline.client import Client
+from threadline.core.attention import PAUSES
 from threadline.core.text import dollars
 from threadline.phrases import plural
 from threadline_cli.base import Command, thread_argument
@@ -28,8 +29,6 @@ def stop(thread: str, cancel_queued: bool) -> None:
     report_thread(stopped, f"Stopped {{}}. {after}")
 
 
-_PAUSES = {"login", "usage_limit", "backoff", "restarting", "launch_failed"}
-_PAUSES |= {"hop_limit", "child_limit", "cost_limit"}
 _RAISED = {
     "tree": "Its tree may now cost {} in all.",
     "day": "Today may now cost {} in all.",
@@ -50,7 +49,7 @@ def continue_thread(thread: str, budget: float | None) -> None:
     waited = continued["waited_on"]
     if waited is None or waited["code"] == "starting":
         sentences = ["Thread {} wasn't paused."]
-    elif waited["code"] in _PAUSES:
+    elif waited["code"] in PAUSES:
         sentences = ["Thread {} goes on."]
     else:
         sentences = ["Thread {} waits for something else.", waited["message"]]

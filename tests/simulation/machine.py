@@ -6,7 +6,6 @@ import re
 
 from integration.model_server import Model
 from tests.simulation.agent import Agent
-from threadline.core.models import exceeds
 from threadline.core.work import Pane, Process
 from threadline.harness.base import Capabilities, Command, Cursor, Harness, Session
 from threadline.router.launcher import Launcher
@@ -75,14 +74,6 @@ class SimulatedHarness(Harness):
 
     def __init__(self, machine):
         self._machine = machine
-
-    def validate(self, profile):
-        pass
-
-    def limit(self, profile, access):
-        return profile.model_copy(
-            update={"access": access} if exceeds(profile.access, access) else {}
-        )
 
     def program(self, profile):
         return "agent"

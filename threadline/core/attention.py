@@ -1,6 +1,8 @@
 """Which reasons to wait need the owner, by their codes, and what the owner can do."""
 
 LIMITS = {"hop_limit", "cost_limit"}
+# `threadline continue` ends these.
+PAUSES = {"login", "usage_limit", "backoff", "restarting", "launch_failed", "child_limit", *LIMITS}
 # Only the owner can end these.
 NEEDS_OWNER = {"login", "trust", "no_hooks", "inbox", "session_in_use", "fault", *LIMITS}
 NEEDS_OWNER |= {"usage_limit", "submit_key", "settings_changed"}

@@ -45,13 +45,9 @@ class App:
         self.jobs = Jobs()
 
         auth = PageAuth(router)
-        features: list[Feature] = [auth, Notifier(router), Titles(router)]
-        features.append(PeersFeature(router, db))
-
-        features.append(A2AFeature(router, db))
-
-        features.append(review := ReviewFeature(router, db, auth.url))
-
+        review = ReviewFeature(router, db, auth.url)
+        features: list[Feature] = [auth, review, Notifier(router), Titles(router)]
+        features += [PeersFeature(router, db), A2AFeature(router, db)]
         secrets: list[SecretSource] = [one.secrets for one in features]
         # A session gets their notes and tools in this order.
         features += [AuditFeature(router, db, secrets), MemoryFeature(router, db, secrets)]

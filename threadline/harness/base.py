@@ -272,9 +272,11 @@ class Harness(ABC):
     # Prefixes of the variables that a session sets for its children. No new agent inherits them.
     identity_variables: tuple[str, ...] = ()
 
-    @abstractmethod
     def validate(self, profile: Profile) -> None:
         """Raises a `UsageError` if this harness can never run the profile."""
+        if profile.interactive and not self.capabilities.screen:
+            why = f"The {profile.harness} harness runs only headless. Leave out --interactive,"
+            raise UsageError("no_screen", f"{why} and use threadline watch.")
 
     @abstractmethod
     def program(self, profile: Profile) -> str:

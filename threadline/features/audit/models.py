@@ -42,22 +42,3 @@ class Audit(BaseModel):
     corrections: list[Record] = []
     anomalies: list[Record] = []
     watched: Watched
-
-
-class Finding(BaseModel):
-    """The part of a review's finding that an audit records and reports."""
-
-    id: str
-    thread: str
-    severity: str
-    path: str
-    side: str
-    line: int
-    last_line: int
-    comment: str
-
-    @property
-    def lines(self) -> str:
-        start, end = self.line, self.last_line
-        which = f"line {start}" if start == end else f"lines {start}-{end}"
-        return f"old {which}" if self.side == "old" else which

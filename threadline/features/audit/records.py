@@ -20,6 +20,7 @@ from threadline.core.states import FINAL
 from threadline.features.audit import files
 from threadline.features.audit.models import Audit, Record
 from threadline.features.audit.store import AuditStore
+from threadline.features.review.models import ReviewChanged
 from threadline.harness.rows import first_text
 
 
@@ -27,7 +28,6 @@ def from_entry(
     store: AuditStore, audit: Audit, thread: Thread, entry: JournalEntry
 ) -> Iterator[Record]:
     message = store.messages.get(entry.message) if entry.message else None
-    folder = "" if thread.remote else thread.profile.folder
     match entry.event:
         case MessageMoved(kind="queued" | "held", sender=str(sender)) if message:
             who = store.sender_words(sender)
@@ -51,9 +51,9 @@ def from_entry(
         case ApprovalChanged(id=name, state=verdict, note=note):
             yield from _approval(store, name, verdict, note)
         case FilesTouched() as run:
-            yield from _files(audit, folder, run, entry.at)
-        case _ if entry.kind == "review":
-            yield from _review(store, audit, folder, entry)
+            yield from _files(audit, thread.profile.folder, run, entry.at)
+        case ReviewChanged() as event:
+            yield from _review(store, audit, thread, event)
 
 
 def _approval(store: AuditStore, name: str, state: str, note: str | None) -> Iterator[Record]:
@@ -103,15 +103,16 @@ def _files(audit: Audit, folder: str, run: FilesTouched, until: float) -> Iterat
         yield {"kind": "estimate"}
 
 
-def _review(store: AuditStore, audit: Audit, folder: str, entry: JournalEntry) -> Iterator[Record]:
-    """Reads the event's public keys, as its class belongs to another feature."""
-    name, state, number = entry.data["id"], entry.data["state"], entry.data.get("round", 0)
-    if state == "open" and (patches := store.review_patches(name)) is not None:
-        shown = list(_prompts_shown(audit, folder, patches))
-        yield {"kind": "review", "id": name, "state": state, "shown": shown}
-    elif state == "submitted":
-        yield {"kind": "review", "id": name, "state": state, "round": number}
-        for one in store.findings_of_round(entry.thread, number):
+def _review(
+    store: AuditStore, audit: Audit, thread: Thread, event: ReviewChanged
+) -> Iterator[Record]:
+    record = {"kind": "review", "id": event.id, "state": event.state}
+    if event.state == "open" and (review := store.review(event.id)):
+        patches = [(file, store.patch(review.id, n)) for n, file in enumerate(review.diff.files)]
+        yield {**record, "shown": list(_prompts_shown(audit, thread.profile.folder, patches))}
+    elif event.state == "submitted":
+        yield {**record, "round": event.round}
+        for one in (one for one in store.findings(thread.id) if one.round == event.round):
             text = f"{one.path}, {one.lines}: {one.comment}"
             yield {"kind": "correction", "source": "review", "id": one.id, "text": text}
 

@@ -23,7 +23,7 @@ async def build(
 ) -> shapes.AuditReport:
     """The last two midnights bound the day. Any before them bound the days to compare it with."""
     audits = store.audits_between(midnights[0], midnights[-1])
-    findings = store.open_findings(midnights[-1])
+    findings = store.findings_open_at(midnights[-1])
     scrub.learn(*map(store.threads.get, {one.thread for one in findings}))
     shown = [
         one.model_dump(include={"id", "thread", "severity"})

@@ -1,13 +1,12 @@
-"""The queries for audits, and for what an audit reads of messages and reviews."""
+"""The queries for audits."""
 
-from threadline.core.changes import Diff, FileChange
-from threadline.features.audit.models import Audit, Finding
+from threadline.features.audit.models import Audit
+from threadline.features.review.store import ReviewStore
 from threadline.store.messages import OPEN
-from threadline.store.store import Store
 
 
-class AuditStore(Store):
-    """Stores audits. The tables of reviews belong to that feature, and are only read here."""
+class AuditStore(ReviewStore):
+    """Stores audits. An audit also reads reviews, since it records them."""
 
     def audit(self, audit: str) -> Audit | None:
         return self._first("id = ?", audit)
@@ -47,29 +46,8 @@ class AuditStore(Store):
         order = f"ORDER BY {OPEN} DESC, updated_at DESC, seq DESC LIMIT 1"
         return bool(self._db.value(f"{sql} {order}", message, thread, turn))
 
-    def review_patches(self, review: str) -> list[tuple[FileChange, bytes]] | None:
-        """Each file of the review with its patch, which is empty once the review has ended."""
-        if (diff := self._db.value("SELECT diff FROM reviews WHERE id = ?", review)) is None:
-            return None
-        sql = "SELECT patch FROM review_patches WHERE review = ? AND file = ?"
-        files = enumerate(Diff.model_validate_json(diff).files)
-        return [(file, self._db.value(sql, review, number) or b"") for number, file in files]
-
-    def findings_of_round(self, thread: str, number: int) -> list[Finding]:
-        return self._findings("WHERE thread = ? AND round = ? ORDER BY path, line", thread, number)
-
-    def open_findings(self, before: float) -> list[Finding]:
-        """In any thread, of the reviews that began before that time."""
-        which = "WHERE findings.state = 'open' AND created_at < ? ORDER BY created_at, path"
-        return self._findings(f"JOIN reviews ON review = reviews.id {which}", before)
-
     def _first(self, condition: str, value: str | None) -> Audit | None:
         return self._db.first(Audit, f"SELECT * FROM audits WHERE {condition}", value)
 
     def _all(self, condition: str, *values: object) -> list[Audit]:
         return self._db.select(Audit, f"SELECT * FROM audits WHERE {condition}", *values)
-
-    def _findings(self, clauses: str, *values: object) -> list[Finding]:
-        line, length = "json_extract(anchor, '$.line')", "json_array_length(anchor, '$.text')"
-        columns = f"findings.*, {line} AS line, {line} + {length} - 1 AS last_line"
-        return self._db.select(Finding, f"SELECT {columns} FROM findings {clauses}", *values)

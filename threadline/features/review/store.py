@@ -51,6 +51,12 @@ class ReviewStore(Store):
         sql = "SELECT count(*) FROM findings WHERE thread = ? AND state = 'open'"
         return int(self._db.value(sql, thread))
 
+    def findings_open_at(self, moment: float) -> list[Finding]:
+        """The open findings, in any thread, of the reviews that began before that time."""
+        sql = "SELECT findings.* FROM findings JOIN reviews ON review = reviews.id"
+        which = "findings.state = 'open' AND created_at < ? ORDER BY created_at, path"
+        return self._db.select(Finding, f"{sql} WHERE {which}", moment)
+
     def save_finding(self, finding: Finding) -> None:
         with self.transaction():
             old_state = self.remove_finding(finding)

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from threadline.core.errors import UsageError
 from threadline.core.models import Profile
 from threadline.core.work import Launch, ResumeEntry, WorkState
 from threadline.harness.base import Capabilities, Command, Files, Harness, Session, Start
@@ -27,9 +26,7 @@ class Codex(Harness):
     settings_changed = staticmethod(carryover.changed)
 
     def validate(self, profile: Profile) -> None:
-        if profile.interactive:
-            why = "Codex runs only headless. Leave out --interactive, and use threadline watch."
-            raise UsageError("no_screen", why)
+        super().validate(profile)
         access.check_arguments(profile)
 
     def program(self, profile: Profile) -> str:
