@@ -13,7 +13,7 @@ import click
 
 from threadline.client import Approval, Client, ThreadlineError
 from threadline.core.durations import format_duration
-from threadline.core.text import spelled_out
+from threadline.core.text import escape_invisible
 from threadline_cli.output import echo_err, style
 
 
@@ -27,9 +27,9 @@ def describe(approval: Approval) -> str:
     ]
     for name, value in approval["input"].items():
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        lines.append(spelled_out(f"  {name}: {text}").replace("\n", "\n    | "))
+        lines.append(escape_invisible(f"  {name}: {text}").replace("\n", "\n    | "))
     if approval["rules"]:
-        rules = spelled_out(", ".join(approval["rules"])).replace("\n", r"\n")
+        rules = escape_invisible(", ".join(approval["rules"])).replace("\n", r"\n")
         lines.append(style(f"  always would allow {rules}", dim=True))
     return "\n".join(lines)
 

@@ -5,7 +5,7 @@ import sys
 import click
 
 from threadline.client import Client
-from threadline.core.text import spelled_out
+from threadline.core.text import escape_invisible
 from threadline.phrases import changed
 from threadline.shapes import Changes, FileChange
 from threadline_cli.base import Command, thread_argument
@@ -22,7 +22,7 @@ def _row(file: FileChange) -> list[Cell]:
     counts: list[Cell] = [(f"+{file['additions']}", "green"), (f"-{file['deletions']}", "red")]
     if flag and not (file["additions"] or file["deletions"]):
         counts = [(flag, "yellow"), ""]
-    shown = spelled_out(name).replace("\n", r"\n")
+    shown = escape_invisible(name).replace("\n", r"\n")
     return [(file["status"], _STATUS_COLOURS.get(file["status"])), *counts, shown]
 
 
@@ -53,7 +53,9 @@ def diff(thread: str, patch: bool, message: str | None) -> None:
             echo(line, _LINE_COLOURS.get(line[:1]))
     else:
         sys.stdout.buffer.write(data)  # Byte for byte, or the patch wouldn't apply.
-    if missing := [spelled_out(file["path"]) for file in changes["diffs"] if not file["patch"]]:
+    if missing := [
+        escape_invisible(file["path"]) for file in changes["diffs"] if not file["patch"]
+    ]:
         listed = ", ".join(missing[:20]) + (", …" if len(missing) > 20 else "")
         warn(f"Left out as binary, too large or estimated: {listed}")
     elif changes["estimated"]:

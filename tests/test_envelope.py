@@ -31,7 +31,9 @@ def opened(sent):
 
 @given(st.lists(st.tuples(texts, texts), min_size=1, max_size=4))
 def test_any_body_and_any_sender_come_out_as_they_went_in(letters):
-    sent = "\n".join(envelope.letter(HANDOFF, by, "demo", message(text)) for text, by in letters)
+    sent = "\n".join(
+        envelope.wrap_message(HANDOFF, by, "demo", message(text)) for text, by in letters
+    )
     assert [(body, fields["from"]) for fields, body in opened(sent)] == letters
 
 

@@ -58,7 +58,7 @@ def test_the_callback_comes_once_and_only_after_the_exit(python, child):
 def test_a_wait_ends_with_the_process_or_at_its_limit(python, child):
     async def run():
         known = process.identify(child.pid, time.time())
-        assert not await process.ended(known, 0.01)
+        assert not await process.wait_for_exit(known, 0.01)
         await process.terminate(known, with_children=True)
         assert child.poll() == -15
 

@@ -16,7 +16,7 @@ from threadline.harness.claude import hooks
 from threadline.harness.claude.input_channels import Paste
 from threadline.harness.claude.screen import input_box
 from threadline.router.launch_files import make_files
-from threadline.tmux.panes import View
+from threadline.tmux.panes import PaneState
 
 INPUT_ID = "0123456789ab"
 TRICKS = ["\x1b[201~", "\x15", "\r", "!touch x", "/clear", "@/etc/passwd", "\\", ";", "$(x)", "%s"]
@@ -30,7 +30,7 @@ class Keys:
         self.typed = []
 
     async def look(self):
-        return View([RULE, PROMPT + "".join(self.typed), RULE], None, 0)
+        return PaneState([RULE, PROMPT + "".join(self.typed), RULE], None, 0)
 
     async def paste(self, line):
         self.typed.append(line)

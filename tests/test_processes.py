@@ -18,7 +18,7 @@ from threadline.router import launch_files
 from threadline.system import process
 
 LAUNCH = f"l-{os.getpid():016x}"  # Other copies of these tests may be running.
-MARKED = {process.MARK: LAUNCH}
+MARKED = {process.LAUNCH_VARIABLE: LAUNCH}
 IDLE = "import time; time.sleep(60)"
 STEPS = [3, -3, 3600, -3600]
 
@@ -149,8 +149,8 @@ def test_a_child_that_seems_older_than_its_parent_is_still_its_child(programs, m
     create_time = psutil._psplatform.Process.create_time
     monkeypatch.setattr(psutil._psplatform.Process, "create_time", after_setting_the_clock_back)
     assert process.descends_from(command, agent.pid)
-    assert process.marked(LAUNCH).pid == agent.pid
-    asyncio.run(process.terminate(process.marked(LAUNCH), with_children=True))
+    assert process.find_by_launch(LAUNCH).pid == agent.pid
+    asyncio.run(process.terminate(process.find_by_launch(LAUNCH), with_children=True))
     until(lambda: not is_running(command), "the child to be killed", seconds=20)
 
 
@@ -174,7 +174,7 @@ def test_a_server_from_an_earlier_turn_survives_a_change_of_the_clock(
 
 def test_only_this_launchs_commands_are_reaped(programs, killed):
     agent, command = programs.with_command(start_new_session=True)
-    for env in ({}, {"A": "b"}, {process.MARK: "l-another"}):
+    for env in ({}, {"A": "b"}, {process.LAUNCH_VARIABLE: "l-another"}):
         programs.with_command(agent_env=env, env={})
     crash(agent)
     killed.clear()
@@ -238,5 +238,5 @@ def test_a_system_error_from_psutil_stops_nothing(programs, monkeypatch, tmp_pat
     monkeypatch.setattr(psutil.Process, "cmdline", fail)
     process.reap(agent.pid, LAUNCH, time.time() - 60)
     process.reap_orphans(agent.pid, LAUNCH, {"codex"})
-    assert process.marked(LAUNCH) is None
+    assert process.find_by_launch(LAUNCH) is None
     assert rollouts.writer(ResumeEntry(session_id="s", config_dir=str(tmp_path))) == writer.pid

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from threadline.changes.diffs import render
-from threadline.changes.snapshots import LARGE, Snapshots
+from threadline.changes.snapshots import MAX_FILE_BYTES, Snapshots
 from threadline.core.changes import follow
 from threadline.core.config import Changes
 
@@ -130,7 +130,10 @@ def test_a_file_may_become_a_link_a_folder_or_too_large(tmp_path, folder):
     lay_out(folder, {"link": b"x\n", "folder": b"y\n", "grown": b"z\n"})
 
     def change():
-        lay_out(folder, {"folder/inside": b"other\n", "grown": b"z" * (LARGE + 1), "z": b"last\n"})
+        lay_out(
+            folder,
+            {"folder/inside": b"other\n", "grown": b"z" * (MAX_FILE_BYTES + 1), "z": b"last\n"},
+        )
         (folder / "link").symlink_to("nowhere")
         os.mkfifo(folder / "pipe")
 

@@ -35,7 +35,9 @@ class ThreadViews:
         launch = work.launch if process and self._is_alive(process) else None
         pane = launch.pane if launch else None
         peer = store.peers.get(thread.remote.peer if thread.remote else thread.origin)
-        waiting_on = work.waiting_on or (views.HELD if store.approvals.holds(thread.id) else None)
+        waiting_on = work.waiting_on or (
+            views.HELD if store.approvals.held_messages(thread.id) else None
+        )
         if waiting_on and waiting_on.code != "starting":
             activity = "waiting"
         elif work.turn or store.messages.open_count(thread.id):

@@ -55,6 +55,8 @@ class ListAgents(Tool):
 
 
 class Waiting(Tool):
+    """The base of the tools that can wait for a message's outcome."""
+
     wait: bool = Field(False, description="Otherwise the answer comes later, as a message")
     timeout: float | None = Field(None, gt=0, description="Seconds to wait")
 

@@ -9,7 +9,7 @@ from urllib.parse import unquote_to_bytes
 
 from threadline.changes.git import GitError
 from threadline.changes.snapshots import Snapshots
-from threadline.core.changes import Diff, Ends, FileChange
+from threadline.core.changes import Diff, FileChange, FileVersions
 
 MAX_PATCH = 20 * 1024 * 1024
 FORMAT = ("-M", "-z", "--raw", "--numstat", "-p")
@@ -18,7 +18,7 @@ BATCH_SIZE = 50  # Files whose content is in memory at once.
 _STATUS = {"A": "added", "D": "deleted", "R": "renamed"}
 
 
-async def render(snapshots: Snapshots, ends: Ends) -> tuple[Diff, bytes]:
+async def render(snapshots: Snapshots, ends: FileVersions) -> tuple[Diff, bytes]:
     """Returns the diff, and the patches of its files, concatenated in the same order."""
     large = {name for name, pair in ends.items() if any(s and s[0] == "l" for s in pair)}
     stored = {name: pair for name, pair in ends.items() if name not in large}
@@ -71,9 +71,9 @@ def _with_mixed_line_ends(files: list[FileChange], patch: bytes) -> set[str]:
     return found
 
 
-async def _convert_line_ends(snapshots: Snapshots, ends: Ends) -> Ends:
+async def _convert_line_ends(snapshots: Snapshots, ends: FileVersions) -> FileVersions:
     """Converts both versions to LF, for the files whose line ends the user's git converts."""
-    converted: Ends = {}
+    converted: FileVersions = {}
     names = list(ends)
     for start in range(0, len(names), BATCH_SIZE):
         if chosen := await snapshots.lf_paths(names[start : start + BATCH_SIZE]):
@@ -88,17 +88,19 @@ async def _convert_line_ends(snapshots: Snapshots, ends: Ends) -> Ends:
 async def _store_with_lf(snapshots: Snapshots, blobs: list[str]) -> list[str]:
     """Stores a copy of each blob with LF line ends, and returns the ids of the copies."""
     command = ("cat-file", "--batch=%(objectsize)")
-    source = io.BytesIO(await snapshots.git(*command, feed="\n".join(blobs).encode()))
+    source = io.BytesIO(await snapshots.git(*command, stdin="\n".join(blobs).encode()))
     commands = []
     for _ in blobs:
         if not (size := source.readline().strip()).isdigit():
             raise GitError("the store no longer has a file of the snapshot")
         content = source.read(int(size) + 1)[:-1].replace(b"\r\n", b"\n")
         commands.append(b"blob\nmark :1\ndata %d\n%s\nget-mark :1\n" % (len(content), content))
-    return (await snapshots.git("fast-import", "--quiet", feed=b"".join(commands))).decode().split()
+    return (
+        (await snapshots.git("fast-import", "--quiet", stdin=b"".join(commands))).decode().split()
+    )
 
 
-async def _compare(snapshots: Snapshots, ends: Ends) -> bytes:
+async def _compare(snapshots: Snapshots, ends: FileVersions) -> bytes:
     """Runs git's diff. Each side gets its own index, since files can come from different turns."""
     if not ends:
         return b""
@@ -111,8 +113,8 @@ async def _compare(snapshots: Snapshots, ends: Ends) -> bytes:
                 for path, pair in ends.items()
                 if (entry := pair[side])
             )
-            feed = b"".join(entries)
-            await snapshots.git("update-index", "-z", "--index-info", feed=feed, index=index)
+            stdin = b"".join(entries)
+            await snapshots.git("update-index", "-z", "--index-info", stdin=stdin, index=index)
         before = (await snapshots.git("write-tree", index="before")).decode().strip()
         compare = ["diff-index", "--cached", *FORMAT, before]
         return await snapshots.git(*compare, index="after", limit=MAX_PATCH)

@@ -65,14 +65,14 @@ async def git(
     *args: str,
     cwd: str,
     env: dict[str, str] | None = None,
-    feed: bytes = b"",
+    stdin: bytes = b"",
     limit: int = 2**28,
-    okay: tuple[int, ...] = (0,),
+    ok_statuses: tuple[int, ...] = (0,),
     slow: bool = False,
 ) -> bytes:
     """Returns git's output, or its first `limit` bytes. Cancelling the call ends git.
 
-    `feed` is the input, `okay` the accepted exit statuses, and `slow` selects the long timeout.
+    `ok_statuses` are the accepted exit statuses, and `slow` selects the long timeout.
     """
     program, overrides = _program(), []
     if args != ("--version",):  # The version check itself needs no check and no settings.
@@ -80,18 +80,18 @@ async def git(
         if installed not in _checked_programs:
             await _require_version(program)
             _checked_programs.add(installed)
-        overrides = settings(*_SETTINGS, *(f"hook.{event}.enabled=false" for event in _HOOKS))
+        overrides = config_args(*_SETTINGS, *(f"hook.{event}.enabled=false" for event in _HOOKS))
     process = await _start([program, *overrides, *args], cwd, env or {})
     assert process.stdin and process.stderr
     errors = asyncio.create_task(process.stderr.read())
     reading = asyncio.create_task(_read(process, limit))
     try:
-        process.stdin.write(feed)
+        process.stdin.write(stdin)
         process.stdin.close()
         if why := await _wait(process, reading, SLOW_COMMAND_TIMEOUT if slow else COMMAND_TIMEOUT):
             raise GitTimeout(args, cwd, why)
         output = reading.result()
-        if len(output) < limit and process.returncode not in okay:
+        if len(output) < limit and process.returncode not in ok_statuses:
             await asyncio.wait([errors], timeout=POLL_INTERVAL)
             printed = errors.result() if errors.done() else b""
             raise GitError(_error_text(printed) or f"it exited with status {process.returncode}")
@@ -105,20 +105,20 @@ async def git(
 
 async def git_text(*args: str, cwd: str, env: dict[str, str] | None = None) -> str:
     """Returns git's output as text. Exit status 1, which means "no" or "not set", is no error."""
-    return os.fsdecode(await git(*args, cwd=cwd, env=env, okay=(0, 1))).removesuffix("\n")
+    return os.fsdecode(await git(*args, cwd=cwd, env=env, ok_statuses=(0, 1))).removesuffix("\n")
 
 
-def settings(*assignments: str) -> list[str]:
+def config_args(*assignments: str) -> list[str]:
     """The arguments that override these git settings for one command."""
     return [word for assignment in assignments for word in ("-c", assignment)]
 
 
-def words(output: bytes) -> list[bytes]:
+def split_nul(output: bytes) -> list[bytes]:
     """Splits the NUL-terminated output of a command that was given -z."""
     return output.split(b"\0")[:-1]
 
 
-def joined(paths: list[bytes]) -> bytes:
+def join_nul(paths: list[bytes]) -> bytes:
     """The inverse of `words`."""
     return b"".join(path + b"\0" for path in paths)
 

@@ -9,9 +9,9 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
-from threadline.changes.git import GitError, git, git_text, words
+from threadline.changes.git import GitError, git, git_text, split_nul
 from threadline.changes.listing import OFFLINE
-from threadline.core.changes import LARGE, FileChange
+from threadline.core.changes import MAX_FILE_BYTES, FileChange
 
 _STATUS = {b"A": "added", b"D": "deleted"}
 
@@ -48,7 +48,7 @@ async def written_since(worktree: str, commit: str, moment: float) -> list[tuple
     """The files that were written since `moment` and differ from `commit`, by absolute path."""
     env = OFFLINE | await _without_filters(worktree)
     command = ("diff-index", "-z", "--raw", "--numstat", "--no-renames", "--ignore-submodules")
-    fields = iter(words(await git(*command, commit, "--", cwd=worktree, env=env)))
+    fields = iter(split_nul(await git(*command, commit, "--", cwd=worktree, env=env)))
     statuses, found = {}, []
     for row in fields:
         if row.startswith(b":"):  # Also for a file that was only touched, which gets no counts.
@@ -61,7 +61,7 @@ async def written_since(worktree: str, commit: str, moment: float) -> list[tuple
                 file.additions, file.deletions = int(additions), int(deletions)
             found.append((path, file))
     untracked = ("ls-files", "-z", "--others", "--exclude-standard")
-    for name in words(await git(*untracked, cwd=worktree, env=env)):
+    for name in split_nul(await git(*untracked, cwd=worktree, env=env)):
         if _written_at(path := os.path.join(worktree, os.fsdecode(name))) >= moment:
             found.append((path, _added_file(path)))
     return found
@@ -91,7 +91,7 @@ def _added_file(path: str) -> FileChange:
     file = FileChange(path="", status="added")
     with suppress(OSError):
         found = os.lstat(path)
-        file.too_large = found.st_size > LARGE
+        file.too_large = found.st_size > MAX_FILE_BYTES
         if stat.S_ISREG(found.st_mode) and not file.too_large:
             content = Path(path).read_bytes()
             file.binary = b"\0" in content[:8000]  # As git decides it.

@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from threadline.changes.git import GitError, git, git_text, words
+from threadline.changes.git import GitError, git, git_text, split_nul
 from threadline.changes.state import StateFilter
 
 # A partial clone would fetch what it lacks, by a program that its configuration names.
@@ -51,7 +51,7 @@ async def lf_paths(root: str, paths: list[bytes]) -> list[bytes]:
     autocrlf = await git_text("config", "--type=bool-or-str", "core.autocrlf", cwd=root)
     command = ("--literal-pathspecs", "ls-files", "-z", "-co", "--eol", "--")
     found = []
-    for row in words(await git(*command, *map(os.fsdecode, paths), cwd=root, env=OFFLINE)):
+    for row in split_nul(await git(*command, *map(os.fsdecode, paths), cwd=root, env=OFFLINE)):
         info, _, path = row.partition(b"\t")
         index, _, attribute, *_ = info.split()
         by_setting = attribute == b"attr/" and autocrlf in ("true", "input")
@@ -106,7 +106,7 @@ class Listing:
         """The files that git checks, and those flagged skip-worktree or assume-unchanged. Slow."""
         visible, flagged = set(), []
         for root, output in self.outputs.items():
-            for row in words(output):
+            for row in split_nul(output):
                 tag = row[:1]
                 path = root + (row[2:] if tag == b"?" else row.partition(b"\t")[2])
                 if tag not in b"?HM":

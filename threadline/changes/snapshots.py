@@ -16,11 +16,11 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
-from threadline.changes.git import GitTimeout, git, joined, settings, words
+from threadline.changes.git import GitTimeout, config_args, git, join_nul, split_nul
 from threadline.changes.linked import is_linked, worktrees_of
 from threadline.changes.listing import Listing, by_repository, find_top, lf_paths, tracks_file_mode
-from threadline.changes.state import StatePlaces
-from threadline.core.changes import LARGE, Ends, Snapshot
+from threadline.changes.state import StateFolders
+from threadline.core.changes import MAX_FILE_BYTES, FileVersions, Snapshot
 from threadline.core.config import Changes
 from threadline.core.errors import ThreadlineError
 
@@ -41,6 +41,8 @@ _NO_CONVERSIONS = "* -text -filter -ident -working-tree-encoding !diff !eol\n"
 
 
 class FolderTooLarge(ThreadlineError):
+    """The folder is past the limits of `[changes]`."""
+
     def __init__(self) -> None:
         super().__init__("too_much", "The folder is too large to snapshot.")
 
@@ -52,7 +54,7 @@ class Snapshots:
         self.folder = self.top = os.path.realpath(folder)
         self.store = home / "snapshots" / hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
         self.lock = asyncio.Lock()
-        self._state = StatePlaces.of(home, os.environ)
+        self._state = StateFolders.of(home, os.environ)
         self._tree: str | None = None  # The id of the tree that the index holds.
         self._synced: bytes | None = None  # The digest of the listing that the index follows.
         self._unindexed: set[bytes] = set()  # Listed, but too large, missing, or not a file.
@@ -60,7 +62,7 @@ class Snapshots:
         self._repositories: set[bytes] = set()
         self._retry_at = 0.0
 
-    def leave_out(self, state: StatePlaces) -> None:
+    def exclude(self, state: StateFolders) -> None:
         """Excludes the state files in these places from all later snapshots of this folder."""
         self._state |= state
 
@@ -80,11 +82,11 @@ class Snapshots:
                     await self.discard()  # The store is a cache, so a new one repairs any damage.
         return None
 
-    async def between(self, old: Snapshot, new: Snapshot) -> Ends:
+    async def between(self, old: Snapshot, new: Snapshot) -> FileVersions:
         """The changed files. `new` must be fresh, as the disk tells deleted from hidden files."""
         sides: dict[str, list[str | None]] = {}
         if old.tree != new.tree:
-            found = words(await self.git("diff-tree", "-r", "-z", old.tree, new.tree))
+            found = split_nul(await self.git("diff-tree", "-r", "-z", old.tree, new.tree))
             for info, path in zip(found[::2], found[1::2], strict=True):
                 *modes, before, after, _ = info[1:].decode().split()
                 pairs = zip(modes, (before, after), strict=True)
@@ -102,11 +104,11 @@ class Snapshots:
             if before != after and name not in hidden
         }
 
-    async def holds(self, snapshot: Snapshot, paths: list[str]) -> list[str]:
+    async def contains(self, snapshot: Snapshot, paths: list[str]) -> list[str]:
         """Which of these paths, relative to the folder, are in the snapshot."""
         names = {os.path.relpath(os.path.join(self.folder, path), self.top): path for path in paths}
         listing = ("--literal-pathspecs", "ls-tree", "-z", "--name-only", snapshot.tree, "--")
-        found = map(os.fsdecode, words(await self.git(*listing, *names)))
+        found = map(os.fsdecode, split_nul(await self.git(*listing, *names)))
         return [names[name] for name in found if name in names]
 
     def stat(self, name: str) -> os.stat_result | None:
@@ -114,7 +116,7 @@ class Snapshots:
             return os.lstat(os.path.join(os.fsencode(self.top), unquote_to_bytes(name)))
         return None
 
-    def only_seem_changed(self, ends: Ends, old: Snapshot, new: Snapshot) -> set[str]:
+    def spurious_changes(self, ends: FileVersions, old: Snapshot, new: Snapshot) -> set[str]:
         """The files that only became visible to git, or came or went with a whole worktree.
 
         An edit to such a file is missed, since there is no earlier version to compare with.
@@ -148,7 +150,7 @@ class Snapshots:
         await asyncio.to_thread(shutil.rmtree, self.store, ignore_errors=True)
 
     async def git(
-        self, *args: str, feed: bytes = b"", index: str = "index", limit: int = 2**28
+        self, *args: str, stdin: bytes = b"", index: str = "index", limit: int = 2**28
     ) -> bytes:
         env = {
             "GIT_DIR": str(self.store),
@@ -157,7 +159,7 @@ class Snapshots:
             "GIT_CONFIG_GLOBAL": os.devnull,
             "GIT_CONFIG_NOSYSTEM": "1",
         }
-        return await git(*args, cwd=self.top, env=env, feed=feed, limit=limit, slow=True)
+        return await git(*args, cwd=self.top, env=env, stdin=stdin, limit=limit, slow=True)
 
     async def _take(self, limits: Changes) -> Snapshot:
         top, file_mode = await asyncio.gather(find_top(self.folder), tracks_file_mode(self.folder))
@@ -172,11 +174,11 @@ class Snapshots:
         listing = Listing(self.top, self._state.within(self.top, self.folder))
         _, changed, worktrees = await asyncio.gather(
             listing.read(self.folder, self.store, repository=bool(top)),
-            self.git(*settings(f"core.fileMode={file_mode}"), "diff-files", "-z", "--name-only"),
+            self.git(*config_args(f"core.fileMode={file_mode}"), "diff-files", "-z", "--name-only"),
             worktrees_of(top),
         )
         self._repositories = listing.repositories
-        large = await self._sync(listing, set(words(changed)), file_mode, limits)
+        large = await self._sync(listing, set(split_nul(changed)), file_mode, limits)
         self._tree = self._tree or (await self.git("write-tree")).decode().strip()
         covered = [*filter(is_linked, map(listing.location, sorted(listing.repositories - {b""})))]
         worktrees = dict.fromkeys(covered, "") | worktrees
@@ -196,7 +198,7 @@ class Snapshots:
         digest, synced, self._synced = listing.digest(), self._synced, None
         new, gone = self._unindexed, set[bytes]()
         if digest != synced:
-            indexed = set(words(await self.git("ls-files", "-z")))
+            indexed = set(split_nul(await self.git("ls-files", "-z")))
             visible, flagged = await asyncio.to_thread(listing.files)
             new, gone = visible - indexed, indexed - visible
             self._flagged = self._store_path_list(flagged)
@@ -209,14 +211,16 @@ class Snapshots:
         if kept or gone:
             self._tree = None
         if gone:
-            await self.git("update-index", "-z", "--force-remove", "--stdin", feed=joined([*gone]))
+            await self.git(
+                "update-index", "-z", "--force-remove", "--stdin", stdin=join_nul([*gone])
+            )
         for root, group in by_repository(listing.repositories, kept).items():
             tracked = await tracks_file_mode(listing.location(root)) if root else file_mode
-            overrides = settings(f"core.fileMode={tracked}")
+            overrides = config_args(f"core.fileMode={tracked}")
             if len(group) > 500:  # Many files go much faster into one pack than an object each.
-                overrides += settings("core.bigFileThreshold=0")
+                overrides += config_args("core.bigFileThreshold=0")
             update = ["update-index", "-z", "--add", "--remove", "--replace", "--stdin"]
-            await self.git(*overrides, *update, feed=joined(group))
+            await self.git(*overrides, *update, stdin=join_nul(group))
         self._synced = digest
         return large
 
@@ -225,7 +229,7 @@ class Snapshots:
         kept, large, size = [], {}, 0
         for path, found in self._existing_files(paths):
             readable = os.access(os.path.join(os.fsencode(self.top), path), os.R_OK)
-            if stat.S_ISREG(found.st_mode) and (found.st_size > LARGE or not readable):
+            if stat.S_ISREG(found.st_mode) and (found.st_size > MAX_FILE_BYTES or not readable):
                 large[quote_from_bytes(path)] = f"{found.st_size}:{found.st_mtime_ns}"
             else:
                 kept.append(path)
@@ -248,14 +252,14 @@ class Snapshots:
         """Saves paths to a file and returns its name. They can be too many for the database."""
         if not paths:
             return None
-        name = hashlib.sha1(content := joined(paths)).hexdigest()
+        name = hashlib.sha1(content := join_nul(paths)).hexdigest()
         (self.store / "lists" / name).write_bytes(content)
         return name
 
     def _flagged_in(self, snapshot: Snapshot) -> set[str]:
         name = snapshot.flagged
         content = (self.store / "lists" / name).read_bytes() if name else b""
-        return set(map(quote_from_bytes, words(content)))
+        return set(map(quote_from_bytes, split_nul(content)))
 
     def _may_have_moved(self, name: str, since: float) -> bool:
         """Whether a folder above the file changed. Renaming a folder keeps its files' times."""

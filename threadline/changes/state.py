@@ -44,7 +44,7 @@ class StateFilter:
 
 
 @dataclass(frozen=True)
-class StatePlaces:
+class StateFolders:
     """The folders that hold state files, by real path."""
 
     folders: frozenset[str] = frozenset()  # These hold nothing but state.
@@ -52,7 +52,7 @@ class StatePlaces:
     user_homes: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, home: str | Path, env: Mapping[str, str], *settings: str) -> "StatePlaces":
+    def of(cls, home: str | Path, env: Mapping[str, str], *settings: str) -> "StateFolders":
         """The places for Threadline's home, agents that run with `env`, and extra `settings`."""
         folders = [
             os.path.join(settings_folder(env, variable, default), name)
@@ -67,8 +67,8 @@ class StatePlaces:
         user_home = settings_folder(env, "HOME", "")
         return cls(_resolve(home, *folders), _resolve(*usual, *settings), _resolve(user_home))
 
-    def __or__(self, other: "StatePlaces") -> "StatePlaces":
-        return StatePlaces(
+    def __or__(self, other: "StateFolders") -> "StateFolders":
+        return StateFolders(
             self.folders | other.folders,
             self.settings | other.settings,
             self.user_homes | other.user_homes,

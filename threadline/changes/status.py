@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from threadline.changes.git import git, git_text, settings, words
+from threadline.changes.git import config_args, git, git_text, split_nul
 
 # Keep the copied index in one whole file, and never refuse a file for its line ends.
-SCRATCH_SETTINGS = settings("core.splitIndex=false", "index.sparse=false", "core.safecrlf=false")
+SCRATCH_SETTINGS = config_args("core.splitIndex=false", "index.sparse=false", "core.safecrlf=false")
 
 _SUBMODULE, _ABSENT = b"160000", b"000000"
 
@@ -41,7 +41,7 @@ def is_readable(path: bytes) -> bool:
 async def read_status(top: str, env: dict[str, str], *, untracked: bool) -> Status:
     command = ("status", "--porcelain=v2", "-z", "--no-renames", "-uall" if untracked else "-uno")
     status = Status()
-    for row in words(await git(*SCRATCH_SETTINGS, *command, cwd=top, env=env, slow=True)):
+    for row in split_nul(await git(*SCRATCH_SETTINGS, *command, cwd=top, env=env, slow=True)):
         if row.startswith(b"? "):
             status.untracked.append(row[2:])
         elif row.startswith(b"u "):

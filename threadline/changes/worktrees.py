@@ -7,9 +7,9 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from threadline.changes.git import git, git_text, joined, settings, words
+from threadline.changes.git import config_args, git, git_text, join_nul, split_nul
 from threadline.changes.listing import shows_untracked
-from threadline.changes.state import StatePlaces
+from threadline.changes.state import StateFolders
 from threadline.changes.status import SCRATCH_SETTINGS, Status, copy_index, is_readable, read_status
 from threadline.core.errors import ThreadlineError
 from threadline.core.models import Worktree
@@ -17,7 +17,7 @@ from threadline.core.models import Worktree
 _FALLBACK_USER = {"name": "Threadline", "email": "threadline@localhost"}
 _ENV_FILE = re.compile(rb"(\A|/)\.env[^/]*\Z")
 # core.ignoreStat would mark every file assume-unchanged, and so hide the agent's work.
-_CHECKOUT_SETTINGS = settings("core.ignoreStat=false", "submodule.recurse=false")
+_CHECKOUT_SETTINGS = config_args("core.ignoreStat=false", "submodule.recurse=false")
 
 
 async def create(worktree: Worktree) -> str:
@@ -72,7 +72,7 @@ async def remove_if_merged(worktree: Worktree) -> bool:
 async def _has_other_files(path: str) -> bool:
     """Whether the files differ from HEAD. A file that git skips may hold an edit, so it counts."""
     status = ("status", "--porcelain", "--ignored", "-unormal", "--ignore-submodules=none")
-    rows = words(await git("ls-files", "-z", "-v", cwd=path))
+    rows = split_nul(await git("ls-files", "-z", "-v", cwd=path))
     flagged = (os.fsdecode(row[2:]) for row in rows if not row.startswith(b"H "))
     present = any(os.path.lexists(os.path.join(path, name)) for name in flagged)
     return present or bool(await git(*status, cwd=path, slow=True))
@@ -96,14 +96,14 @@ async def _discard(worktree: Worktree, top: str) -> None:
 
 async def _check_out_skipped(path: str, uncommitted: list[bytes]) -> None:
     """Checks out the work in progress that a worktree of a sparse checkout would leave out."""
-    rows = words(await git("ls-files", "-z", "-t", cwd=path))
+    rows = split_nul(await git("ls-files", "-z", "-t", cwd=path))
     absent = {row[2:] for row in rows if row.startswith(b"S ")}
     if skipped := sorted(absent.intersection(uncommitted)):
         checkout = ("checkout", "--ignore-skip-worktree-bits", "HEAD")
         listed = ("--pathspec-from-file=-", "--pathspec-file-nul")
-        full_index = settings("index.sparse=false")  # A sparse index lists only their folders.
+        full_index = config_args("index.sparse=false")  # A sparse index lists only their folders.
         command = (*_CHECKOUT_SETTINGS, *full_index, "--literal-pathspecs", *checkout, *listed)
-        await git(*command, cwd=path, feed=joined(skipped), slow=True)
+        await git(*command, cwd=path, stdin=join_nul(skipped), slow=True)
 
 
 async def _commit_files(
@@ -132,13 +132,13 @@ async def _commit_files(
         if not await git_text("config", f"user.{key}", cwd=top):
             overrides.append(f"user.{key}={value}")
     command = ["commit-tree", "--no-gpg-sign", tree, *(["-p", head] if head else [])]
-    output = await git(*settings(*overrides), *command, cwd=top, feed=message.encode())
+    output = await git(*config_args(*overrides), *command, cwd=top, stdin=message.encode())
     return output.decode().strip(), [*added, *status.staged]
 
 
 def _paths_to_add(status: Status, top: str, home: Path) -> list[bytes]:
     """Changed and new paths, without nested repositories, likely secrets or unreadable files."""
-    state = StatePlaces.of(home, os.environ).within(top, top)
+    state = StateFolders.of(home, os.environ).within(top, top)
     new = (
         path
         for path in status.untracked
@@ -149,16 +149,20 @@ def _paths_to_add(status: Status, top: str, home: Path) -> list[bytes]:
 
 
 async def _write_tree(top: str, env: dict[str, str], added: list[bytes], gone: list[bytes]) -> str:
-    async def run(*args: str, feed: bytes = b"") -> bytes:
-        return await git(*SCRATCH_SETTINGS, *args, cwd=top, env=env, feed=feed, slow=True)
+    async def run(*args: str, stdin: bytes = b"") -> bytes:
+        return await git(*SCRATCH_SETTINGS, *args, cwd=top, env=env, stdin=stdin, slow=True)
 
-    await run("update-index", "-z", "--force-remove", "--stdin", feed=joined(gone))
-    await run("update-index", "-z", "--add", "--remove", "--replace", "--stdin", feed=joined(added))
+    await run("update-index", "-z", "--force-remove", "--stdin", stdin=join_nul(gone))
+    await run(
+        "update-index", "-z", "--add", "--remove", "--replace", "--stdin", stdin=join_nul(added)
+    )
     # A conflict with nothing to read, as in a submodule that isn't checked out, takes our side.
-    rows = sorted(words(await run("ls-files", "-z", "--unmerged")), key=lambda row: b" 2\t" in row)
+    rows = sorted(
+        split_nul(await run("ls-files", "-z", "--unmerged")), key=lambda row: b" 2\t" in row
+    )
     if rows:
         resolved = [re.sub(rb" \d\t", b" 0\t", row, count=1) for row in rows]
         removed = [b"0" + row[row.index(b" ") :] for row in resolved]
-        await run("update-index", "-z", "--index-info", feed=joined(removed + resolved))
+        await run("update-index", "-z", "--index-info", stdin=join_nul(removed + resolved))
     # A partial clone may lack the content of files that aren't checked out.
     return (await run("write-tree", "--missing-ok")).decode().strip()

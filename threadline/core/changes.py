@@ -8,10 +8,10 @@ from typing import Literal
 from pydantic import BaseModel
 
 MAX_LISTED = 100
-LARGE = 2 * 1024 * 1024  # A larger file is known only by its size and time.
+MAX_FILE_BYTES = 2 * 1024 * 1024  # A larger file is known only by its size and time.
 
 # Each file's old and new version, by percent-encoded path: "MODE BLOB", "large STAMP", or None.
-Ends = dict[str, tuple[str | None, str | None]]
+FileVersions = dict[str, tuple[str | None, str | None]]
 
 
 class FileChange(BaseModel):
@@ -37,7 +37,7 @@ class Diff(BaseModel):
     """The changes of a period in which nobody else touched the same files."""
 
     files: list[FileChange] = []
-    ends: Ends = {}
+    ends: FileVersions = {}
     estimated: bool = False
     overlap: bool = False
     beyond_ends: bool = False  # It also lists files that no snapshot holds.
@@ -84,7 +84,7 @@ class Span(BaseModel):
     outside: list[FileChange] = []  # Guesses for files outside the folder, and so any snapshot.
 
 
-def follow(first: Ends, then: Ends) -> Ends | None:
+def follow(first: FileVersions, then: FileVersions) -> FileVersions | None:
     """The net change, or None if someone else changed one of the files in between."""
     if any(path in first and first[path][1] != old for path, (old, _) in then.items()):
         return None

@@ -27,7 +27,7 @@ def note(input_id: str, body: str) -> str:
     return wrap(input_id, body, {"from": "threadline"})
 
 
-def letter(input_id: str, sender: str, thread: str, message: Message) -> str:
+def wrap_message(input_id: str, sender: str, thread: str, message: Message) -> str:
     fields = {"from": sender, "thread": thread, "message": message.id}
     if message.kind != "request":
         fields["kind"] = message.kind
@@ -36,7 +36,7 @@ def letter(input_id: str, sender: str, thread: str, message: Message) -> str:
     return wrap(input_id, _body(message), fields)
 
 
-def go_on(input_id: str, *, keeps_text: bool, repeated: bool) -> str:
+def continue_note(input_id: str, *, keeps_text: bool, repeated: bool) -> str:
     if repeated:  # The model hasn't got past the first note yet.
         return note(input_id, "Go on.")
     if keeps_text:

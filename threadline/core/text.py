@@ -60,7 +60,7 @@ def printable(text: str) -> str:
     return re.sub(_UNPRINTABLE, "", text)
 
 
-def spelled_out(text: str) -> str:
+def escape_invisible(text: str) -> str:
     """Escapes invisible characters, so that a person sees all of what they are asked to allow."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 

@@ -28,6 +28,8 @@ _SCHEMA = [
 
 
 class StoreDown(ThreadlineError):
+    """The relay's database can't be used just now."""
+
     def __init__(self, error: BaseException) -> None:
         super().__init__("store_down", f"The relay's database fails: {error or type(error)}")
 

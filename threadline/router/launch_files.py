@@ -12,7 +12,7 @@ from threadline.harness.base import Command, Files
 from threadline.home import Home
 from threadline.system import descriptors, scratch
 from threadline.system.environment import with_direct_loopback
-from threadline.system.process import MARK, ask_to_end, identify
+from threadline.system.process import LAUNCH_VARIABLE, identify, send_sigterm
 
 NEVER = -1e9  # The start time of a process that was gone before we could look.
 
@@ -40,7 +40,7 @@ def write_script(
 ) -> list[str]:
     """Returns what the pane should run. The environment goes by file: arguments are public."""
     env = with_direct_loopback(scratch.without_missing_tmpdir(command.env)) | {
-        MARK: files.launch,
+        LAUNCH_VARIABLE: files.launch,
         "THREADLINE_HOME": str(files.home),
     }
     if not interactive:
@@ -97,7 +97,7 @@ def remove_strays(home: Path, launches: set[str]) -> None:
     for files in (Files(home, name) for name in found - launches):
         # After a database was lost, a headless agent would run on with nobody to hear it.
         if files.input.exists() and (stray := claimant(files)):
-            ask_to_end(stray[0])
+            send_sigterm(stray[0])
         remove_files(files)
 
 

@@ -87,5 +87,5 @@ class Launcher:
 
     async def close(self) -> None:
         with suppress(ThreadlineError):
-            await panes.let_exit(self._home.tmux_socket)
+            await panes.exit_when_empty(self._home.tmux_socket)
         self._watcher.close()

@@ -29,7 +29,7 @@ class Replies:
             reply = ending.model_dump(exclude={"state", "error"}, exclude_defaults=True)
             unread = ending.state != "cancelled"
             store.messages.move(message, ending.state, error=ending.error, unread=unread, **reply)
-        for approval in store.approvals.holds(thread):
+        for approval in store.approvals.held_messages(thread):
             if approval.message in endings:
                 store.approvals.save(approval.model_copy(update={"state": "withdrawn"}))
         self.send_back([one for one in store.questions.asked_of(thread) if one.id in endings])

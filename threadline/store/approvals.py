@@ -15,7 +15,7 @@ class ApprovalStore(Queries):
     def pending(self) -> list[Approval]:
         return self._where("state = 'pending' ORDER BY created_at")
 
-    def holds(self, thread: str) -> list[Approval]:
+    def held_messages(self, thread: str) -> list[Approval]:
         return self._where("thread = ? AND state = 'pending' AND kind = 'message'", thread)
 
     def open(self, thread: str) -> list[Approval]:

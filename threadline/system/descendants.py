@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import psutil
 
 from threadline.core.work import Process
-from threadline.system.process_table import MARK, UNREADABLE, environment, start_time
+from threadline.system.process_table import LAUNCH_VARIABLE, UNREADABLE, environment, start_time
 
 SCAN_INTERVAL = 1.0
 
@@ -89,8 +89,8 @@ class DescendantTracker:
         while found := [pid for pid, row in new.items() if row[1] in members or row[2] in sessions]:
             for pid in found:
                 process, parent, session, started = new.pop(pid)
-                # A daemon that an agent's command starts drops MARK, to outlive the agent.
-                if (variables := environment(process)) and MARK not in variables:
+                # A daemon that an agent's command starts drops the variable, to outlive the agent.
+                if (variables := environment(process)) and LAUNCH_VARIABLE not in variables:
                     continue
                 agent = members[parent].agent if parent in members else sessions[session]
                 sessions[pid] = agent

@@ -17,7 +17,7 @@ from threadline.core.work import Process
 from threadline.system import process_table as table
 from threadline.system.descendants import tracker
 from threadline.system.exits import ExitWatch
-from threadline.system.process_table import MARK as MARK
+from threadline.system.process_table import LAUNCH_VARIABLE as LAUNCH_VARIABLE
 from threadline.system.process_table import UNREADABLE
 
 TERMINATE_TIMEOUT = 5.0  # Seconds between SIGTERM and SIGKILL.
@@ -69,7 +69,7 @@ def _runs_launch(process: psutil.Process, launch: str) -> bool:
 
 
 def _mark(process: psutil.Process) -> str | None:
-    return table.environment(process).get(MARK)
+    return table.environment(process).get(LAUNCH_VARIABLE)
 
 
 def _is_same(process: psutil.Process, known: Process) -> bool:
@@ -141,7 +141,7 @@ def on_exit(pid: int, callback: Callable[[], object]) -> Callable[[], None]:
     return stop
 
 
-def marked(mark: str) -> Process | None:
+def find_by_launch(mark: str) -> Process | None:
     """The process that was given this mark, as opposed to those that inherited it."""
     found = {process.pid: process for process in table.all_processes() if _mark(process) == mark}
     roots = []
@@ -152,7 +152,7 @@ def marked(mark: str) -> Process | None:
     return min(filter(None, roots), key=lambda known: known.started, default=None)
 
 
-async def ended(known: Process, timeout: float) -> bool:
+async def wait_for_exit(known: Process, timeout: float) -> bool:
     """Waits up to `timeout` seconds for the process to end, and says whether it has."""
     if is_alive(known):
         exited = asyncio.Event()
@@ -162,7 +162,7 @@ async def ended(known: Process, timeout: float) -> bool:
     return not is_alive(known)
 
 
-def ask_to_end(known: Process) -> None:
+def send_sigterm(known: Process) -> None:
     with suppress(psutil.NoSuchProcess):
         if process := _find(known):
             process.terminate()
@@ -175,7 +175,7 @@ async def terminate(known: Process, *, with_children: bool) -> None:
     children = table.descendants(known.pid) if with_children else []
     with suppress(psutil.NoSuchProcess):
         process.terminate()
-    while not await ended(known, TERMINATE_TIMEOUT):
+    while not await wait_for_exit(known, TERMINATE_TIMEOUT):
         _kill([process])
     _kill(children)
 
@@ -211,7 +211,7 @@ def _was_left_by(process: psutil.Process, agent: int, launch: str, proven: set[i
     with suppress(*UNREADABLE):
         for relative in table.ancestry(process.pid):
             if variables := table.environment(relative):
-                return variables.get(MARK) == launch
+                return variables.get(LAUNCH_VARIABLE) == launch
             if relative.pid in proven:
                 return True
             if started_by := tracker.agent_of(relative):

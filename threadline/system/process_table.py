@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-MARK = "THREADLINE_LAUNCH"  # In the environment of the agent and of all that it starts.
+LAUNCH_VARIABLE = "THREADLINE_LAUNCH"  # In the environment of the agent and of all that it starts.
 
 # On macOS, psutil 7.2 can raise SystemError from `environ()`, `cmdline()` and `name()`.
 UNREADABLE = (psutil.Error, OSError, SystemError)

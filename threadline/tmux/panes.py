@@ -49,7 +49,7 @@ async def remove_dead_panes(socket: str, keep: Callable[[str], bool]) -> None:
             await run(socket, ("kill-pane", "-t", dead[1]))
 
 
-async def let_exit(socket: str) -> None:
+async def exit_when_empty(socket: str) -> None:
     """Lets the server end with its last pane."""
     await run(socket, ("set-option", "-s", "exit-empty", "on"))
 
@@ -72,7 +72,7 @@ async def remove_dead(pane: Pane, pid: int) -> str:
 
 
 @dataclass(frozen=True)
-class View:
+class PaneState:
     """What a pane shows, and whether it is safe to type there."""
 
     lines: list[str]  # With their colour codes.
@@ -86,7 +86,7 @@ class Keyboard:
     def __init__(self, pane: Pane, process: Process) -> None:
         self._pane, self._process = pane, process
 
-    async def look(self) -> View:
+    async def look(self) -> PaneState:
         fields = ["#{pane_pid}", _LAST_KEY_TIME, *(f"#{{{name}}}" for name in _INPUT_BLOCKERS)]
         header, *lines = await self._run(
             ("display-message", "-p", "-t", self._pane.id, ",".join(fields)),
@@ -98,7 +98,7 @@ class Keyboard:
         if not descends_from(self._process.pid, int(owner)):
             raise TmuxError("the session's pane now holds another program")
         blockers = compress(_INPUT_BLOCKERS.values(), map(int, flags))
-        return View(lines, next(blockers, None), float(key_at))
+        return PaneState(lines, next(blockers, None), float(key_at))
 
     async def paste(self, line: str) -> None:
         buffer = f"threadline-{secrets.token_hex(4)}"  # Unique, since pastes run concurrently.

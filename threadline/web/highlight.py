@@ -11,7 +11,7 @@ from pygments.lexers import get_lexer_by_name, get_lexer_for_filename
 from pygments.token import Generic, Name, Token, _TokenType
 from pygments.util import ClassNotFound
 
-from threadline.core.text import spelled_out
+from threadline.core.text import escape_invisible
 
 Spans = list[tuple[str, str]]  # One line, as pairs of a CSS class and text.
 
@@ -87,5 +87,5 @@ def _text(text: str) -> str:
 
 
 def _character(found: re.Match[str]) -> str:
-    shown = spelled_out(found[0])
+    shown = escape_invisible(found[0])
     return shown if shown == found[0] else f'<span class="odd">{shown}</span>'

@@ -11,6 +11,8 @@ from threadline.web import highlight
 
 
 class _Markdown(MarkdownIt):
+    """Parses Markdown, and keeps only links to the web."""
+
     def validateLink(self, url: str) -> bool:
         return is_url(url)
 

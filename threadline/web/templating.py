@@ -9,13 +9,15 @@ from threadline import phrases
 from threadline.api.views import timestamp
 from threadline.core.attention import LIMITS
 from threadline.core.states import FINAL
-from threadline.core.text import printable, spelled_out
+from threadline.core.text import escape_invisible, printable
 from threadline.features.review.models import Category, Severity
 from threadline.web.markdown import render_markdown
 
 
-def _spelled_out(value: object) -> str:
-    return spelled_out(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+def _escape_invisible(value: object) -> str:
+    return escape_invisible(
+        value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    )
 
 
 _templates = Environment(
@@ -29,8 +31,8 @@ _templates = Environment(
 )
 _templates.filters |= {
     "markdown": render_markdown,
-    "spelled_out": _spelled_out,
-    "path": lambda path: spelled_out(path).replace("\n", r"\n"),
+    "escape_invisible": _escape_invisible,
+    "path": lambda path: escape_invisible(path).replace("\n", r"\n"),
     "timestamp": timestamp,
 }
 _templates.globals |= {

@@ -141,7 +141,7 @@ def _final_message(stored: Task, message: Message) -> Json | None:
 def _waiting_message(store: A2AStore, stored: Task) -> Json | None:
     if stored.state not in wire.RUNNING:
         return None
-    held = any(one.message == stored.latest for one in store.approvals.holds(stored.thread))
+    held = any(one.message == stored.latest for one in store.approvals.held_messages(stored.thread))
     code = "hold" if held else peer_errors.wait_code(store.states.work(stored.thread).waiting_on)
     why = f"The agent waits for {peer_errors.waits_for(code or '')}."
     return _agent_message(stored, f"{stored.latest}-{code}", why) if code else None

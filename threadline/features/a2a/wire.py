@@ -87,6 +87,8 @@ class Wire(BaseModel):
 
 
 class Part(Wire):
+    """One piece of a message or an artifact: text, a file or data."""
+
     text: str | None = None
     raw: Annotated[bytes, BeforeValidator(_bytes)] | None = None
     url: str | None = None

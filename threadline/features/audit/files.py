@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathspec import GitIgnoreSpec
 
 from threadline.changes.git import git
-from threadline.core.changes import LARGE
+from threadline.core.changes import MAX_FILE_BYTES
 from threadline.core.errors import ThreadlineError
 from threadline.features.audit.models import Watched
 
@@ -40,7 +40,7 @@ def fingerprint(path: str, *, as_committed: bool = False) -> str:
             data = os.readlink(os.fsencode(path))
         elif not stat.S_ISREG(found.st_mode):
             return ABSENT
-        elif found.st_size > LARGE or not os.access(path, os.R_OK):
+        elif found.st_size > MAX_FILE_BYTES or not os.access(path, os.R_OK):
             return f"{found.st_size}:{found.st_mtime_ns}"
         else:
             with open(path, "rb") as file:

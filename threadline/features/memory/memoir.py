@@ -20,6 +20,8 @@ _Call = tuple[str, dict[str, Any], asyncio.Future[str | None]]
 
 
 class RefusedError(ThreadlineError):
+    """Memoir or Threadline refuses a fact or a request."""
+
     def __init__(self, why: str) -> None:
         super().__init__("memory_refused", why)
 

@@ -25,6 +25,8 @@ Facts = dict[str, KnownFact]  # By path.
 
 
 class Fact(BaseModel):
+    """One thing that is remembered, under a dotted path."""
+
     path: str
     content: str
 

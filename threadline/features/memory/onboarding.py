@@ -7,7 +7,7 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-from threadline.changes.git import GitError, git, words
+from threadline.changes.git import GitError, git, split_nul
 from threadline.core import envelope
 from threadline.core.errors import UsageError
 from threadline.core.text import one_line
@@ -34,7 +34,7 @@ async def read_repository(
         why = f"Onboarding reads a git repository, and {one_line(folder, 200)} isn't in one."
         raise UsageError("no_repository", f"{why} Run git init there.") from None
     listing = await git("ls-files", "-z", "-co", "--exclude-standard", cwd=str(top))
-    paths = sorted({path.decode(errors="replace") for path in words(listing)})
+    paths = sorted({path.decode(errors="replace") for path in split_nul(listing)})
     if not paths:
         raise UsageError("bad_usage", "The repository has no files to read yet.")
     texts = {}

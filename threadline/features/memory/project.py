@@ -19,6 +19,8 @@ NO_LIMIT = 1_000_000
 
 
 class BusyError(ThreadlineError):
+    """The project's memory can't change branch yet."""
+
     def __init__(self, branch: str) -> None:
         why = f"Memory is in use on branch {branch}, so the switch is put off. Try again soon."
         super().__init__("memory_busy", why)

@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 
 from threadline.changes.diffs import FORMAT, MAX_PATCH, parse
-from threadline.changes.git import GitError, git, git_text, joined, settings, words
+from threadline.changes.git import GitError, config_args, git, git_text, join_nul, split_nul
 from threadline.changes.listing import shows_untracked
-from threadline.changes.state import StatePlaces
+from threadline.changes.state import StateFolders
 from threadline.changes.status import SCRATCH_SETTINGS, copy_index, is_readable
 from threadline.core.changes import FileChange
 from threadline.core.errors import ThreadlineError, UsageError
@@ -57,7 +57,7 @@ async def changes(folder: str, scope: Scope, home: str) -> tuple[list[FileChange
             against = [await git_text(*writing, cwd=folder, env=env)]
         if scope.source != "staged" and await shows_untracked(folder):
             await _mark_untracked(folder, env, home)
-        chosen = (*SCRATCH_SETTINGS, *settings(f"diff.ignoreSubmodules={ignoring}"))
+        chosen = (*SCRATCH_SETTINGS, *config_args(f"diff.ignoreSubmodules={ignoring}"))
         diff = (*chosen, *_DIFF, *against, "--", *scope.files)
         output = await git(*diff, cwd=folder, env=env, limit=MAX_PATCH, slow=True)
     return parse(output) if len(output) < MAX_PATCH else None
@@ -65,18 +65,18 @@ async def changes(folder: str, scope: Scope, home: str) -> tuple[list[FileChange
 
 async def _mark_untracked(folder: str, env: dict[str, str], home: str) -> None:
     """Enters untracked files in the scratch index, so that git diff shows them as added."""
-    state = StatePlaces.of(home, os.environ).within(folder, folder)
+    state = StateFolders.of(home, os.environ).within(folder, folder)
     listing = ("ls-files", "-z", "--others", "--exclude-standard")
-    untracked = words(await git(*listing, cwd=folder, env=env, slow=True))
+    untracked = split_nul(await git(*listing, cwd=folder, env=env, slow=True))
     place = os.fsencode(folder)
     # git diff fails as a whole at a file that it can't read.
     unreadable = (path for path in untracked if not is_readable(os.path.join(place, path)))
     left_out = {*unreadable, *filter(state.hides, untracked)}
     if paths := [path for path in untracked if path not in left_out]:
         # Git matches each file against each name, so one name for all is much quicker.
-        names = joined(paths if left_out else [b"."])
+        names = join_nul(paths if left_out else [b"."])
         adding = ("add", "--intent-to-add", "--ignore-errors", "--ignore-removal")
         listed = ("--pathspec-from-file=-", "--pathspec-file-nul")
-        anywhere = settings("core.sparseCheckout=false")  # To add files outside a sparse cone.
+        anywhere = config_args("core.sparseCheckout=false")  # To add files outside a sparse cone.
         command = (*SCRATCH_SETTINGS, *anywhere, "--literal-pathspecs", *adding, *listed)
-        await git(*command, cwd=folder, env=env, feed=names, okay=(0, 1), slow=True)
+        await git(*command, cwd=folder, env=env, stdin=names, ok_statuses=(0, 1), slow=True)

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Iterator
 
-from threadline.core.text import printable, spelled_out
+from threadline.core.text import escape_invisible, printable
 from threadline.features.review.models import Finding, Review
 
 QUOTED_LINES = 20
@@ -39,7 +39,7 @@ def _finding(number: int, finding: Finding) -> Iterator[str]:
     text = finding.anchor.text
     kept = [line[:QUOTED_WIDTH] + "…" if len(line) > QUOTED_WIDTH else line for line in text]
     code = "\n".join([*kept[:QUOTED_LINES], "…"] if len(kept) > QUOTED_LINES else kept)
-    visible = "\t".join(map(spelled_out, code.split("\t")))
+    visible = "\t".join(map(escape_invisible, code.split("\t")))
     fence = _fence(code, 3)
     yield f"{fence}\n{visible}\n{fence}"
     yield _quoted(finding.comment)
@@ -52,7 +52,7 @@ def _fence(text: str, least: int) -> str:
 
 def _code(name: str) -> str:
     fence, pad = _fence(name, 1), " " if "`" in name else ""
-    return fence + pad + spelled_out(name).replace("\n", r"\n") + pad + fence
+    return fence + pad + escape_invisible(name).replace("\n", r"\n") + pad + fence
 
 
 def _quoted(text: str) -> str:

@@ -102,7 +102,7 @@ async def run(profile: Profile, task: ModelTask) -> tuple[str | None, Cost | Non
         child = _spawn(command, task, files, {})
         try:
             running = processes.identify(child.pid, time.time())
-            if running and not await processes.ended(running, TIMEOUT):
+            if running and not await processes.wait_for_exit(running, TIMEOUT):
                 raise TimeoutError
         finally:
             with suppress(ProcessLookupError, PermissionError):
@@ -115,17 +115,19 @@ async def run_with_tools(task: ModelTask, toolbox: TaskTools) -> tuple[bool, Cos
     """Starts the task, or waits for the process that an earlier daemon started for it."""
     program, files, child = install.find(task.env.get("PATH")), toolbox.files, None
     output = files / "output"
-    running = await asyncio.to_thread(processes.marked, files.name) if output.exists() else None
+    running = (
+        await asyncio.to_thread(processes.find_by_launch, files.name) if output.exists() else None
+    )
     # Claude prints a line before it asks the model, so an empty file means that it never asked.
     if not (running or (output.exists() and output.stat().st_size)):
         command = await asyncio.to_thread(_command, task, files, program, needs_tools=True)
         command += our_tools(files, toolbox.url, toolbox.token)
         command += [f"--max-turns={toolbox.steps}", "--permission-mode", "dontAsk"]
-        child = _spawn(command, task, files, _PLAIN_ENV | {processes.MARK: files.name})
+        child = _spawn(command, task, files, _PLAIN_ENV | {processes.LAUNCH_VARIABLE: files.name})
         running = processes.identify(child.pid, time.time())
     # The clock may be set at any time, so it is used only for a run that another daemon started.
     elapsed = 0 if child else time.time() - (files / "input").stat().st_mtime
-    if running and not await processes.ended(running, toolbox.time_limit - elapsed):
+    if running and not await processes.wait_for_exit(running, toolbox.time_limit - elapsed):
         await processes.terminate(running, with_children=True)
     if child:
         await asyncio.to_thread(child.wait)

@@ -58,8 +58,10 @@ class PromptBuilder:
             notes.append(envelope.dropped(tag, entry.dropped))
         if again:
             keeps_text = bool(turn.answer.text)
-            body = [envelope.go_on(tag, keeps_text=keeps_text, repeated=turn.repeats_note)]
+            body = [envelope.continue_note(tag, keeps_text=keeps_text, repeated=turn.repeats_note)]
         else:
-            body = [envelope.letter(tag, sender, thread.label, message) for message in messages]
+            body = [
+                envelope.wrap_message(tag, sender, thread.label, message) for message in messages
+            ]
         said, text = ("\n".join(filter(None, lines)) for lines in (notes, notes + body))
         return Prompt(tag, text, said, messages, thread.label, sender, again)

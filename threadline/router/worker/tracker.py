@@ -11,12 +11,12 @@ from threadline.changes import linked
 from threadline.changes.diffs import render
 from threadline.changes.snapshot_cache import SnapshotCache
 from threadline.changes.snapshots import Snapshots, decoded
-from threadline.changes.state import StatePlaces
+from threadline.changes.state import StateFolders
 from threadline.core.changes import (
     Diff,
     DiffSegment,
-    Ends,
     FileChange,
+    FileVersions,
     Snapshot,
     Span,
     by_file,
@@ -147,7 +147,7 @@ class ChangeTracker:
     async def _touched(self, span: Span, diff: Diff, end: Snapshot | None) -> FilesTouched:
         named, unseen = [guess.path for guess in span.guesses], []
         with suppress(ThreadlineError, OSError):  # Snapshots lack the files that git ignores.
-            held = await self._snapshots.holds(end, named) if end and named else named
+            held = await self._snapshots.contains(end, named) if end and named else named
             unseen = [guess for guess in span.guesses if guess.path not in held]
         since = span.base.at if span.base else span.at - 1  # A span's start is known a moment late.
         top = self._snapshots.top
@@ -167,10 +167,10 @@ class ChangeTracker:
         """Whether the session can't leave its folder, so that nothing outside is its work."""
         return self._controller.thread.profile.access != "full"
 
-    def _state_places(self) -> StatePlaces:
+    def _state_folders(self) -> StateFolders:
         env = self._harnesses.environment(self._controller.thread.profile)
         own = self._controller.entry.config_dir
-        return StatePlaces.of(self._home.path, env, *([own] if own else []))
+        return StateFolders.of(self._home.path, env, *([own] if own else []))
 
     def _guess(self, span: Span, edit: FileChange | None) -> None:
         """Notes what a tool call would change."""
@@ -179,7 +179,7 @@ class ChangeTracker:
         folder = self._folder
         named = Path(os.path.normpath(os.path.join(folder, edit.path)))
         real = Path(os.path.realpath(os.path.join(folder, edit.path)))
-        if self._state_places().within("/", folder).hides(bytes(real.relative_to("/"))):
+        if self._state_folders().within("/", folder).hides(bytes(real.relative_to("/"))):
             return
         inside = real.is_relative_to(folder)
         path = named if inside and named.is_relative_to(folder) else real
@@ -217,7 +217,7 @@ class ChangeTracker:
     async def _snapshot(self) -> Snapshot | None:
         if not self._config().changes.enabled:
             return None
-        self._snapshots.leave_out(self._state_places())
+        self._snapshots.exclude(self._state_folders())
         return await self._snapshots.take(self._config().changes)
 
     async def _baseline(self, wanted: Span, files: Files) -> None:
@@ -257,7 +257,7 @@ class ChangeTracker:
         if span.base and (end := await self._snapshot()):
             with suppress(ThreadlineError, OSError):  # The store was started over meanwhile.
                 ends = await self._snapshots.between(span.base, end)
-                old = self._snapshots.only_seem_changed(ends, span.base, end)
+                old = self._snapshots.spurious_changes(ends, span.base, end)
                 diff, patch = await render(
                     self._snapshots, {k: v for k, v in ends.items() if k not in old}
                 )
@@ -327,7 +327,7 @@ class ChangeTracker:
                 return DiffSegment(seq=last.seq, diff=diff, patch=patch)
         return new.model_copy()
 
-    def _changed_since(self, ends: Ends, moment: float) -> bool:
+    def _changed_since(self, ends: FileVersions, moment: float) -> bool:
         """Whether a file changed after the run's end, which a daemon may learn of late."""
         found = map(self._snapshots.stat, ends if self._clock() > moment else ())
         return any(one and one.st_mtime > moment for one in found)
