@@ -25,7 +25,8 @@ class End:
 class Agent:
     """One process. `Write` writes a file. `Bash` asks for permission, and only notes its command.
 
-    The tool `Background` leaves work pending until the model's gate of that name is released.
+    The tool `Background` leaves work pending until the model's gate of that name is released. Its
+    other arguments are fields of `PendingWork`.
     """
 
     def __init__(self, machine, start, pid):
@@ -100,7 +101,9 @@ class Agent:
             return await self._machine.call_tool(token, name.removeprefix(OUR_TOOLS), arguments)
         if name == "Background":
             self.pending.append(
-                work := said.PendingWork(description=detail, started_at=time.time())
+                work := said.PendingWork(
+                    **{**arguments, "description": detail, "started_at": time.time()}
+                )
             )
             self._machine.run(self._follow_up(work))
         elif name not in TOOLS[self._start.profile.access]:

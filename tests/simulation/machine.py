@@ -5,7 +5,7 @@ import json
 import re
 
 from integration.model_server import Model
-from tests.simulation.agent import Agent
+from tests.simulation.agent import COST, Agent
 from threadline.core.work import Pane, Process
 from threadline.harness.base import Capabilities, Command, Cursor, Harness, Session
 from threadline.router.launcher import Launcher
@@ -98,6 +98,11 @@ class SimulatedHarness(Harness):
 
     def rival(self, entry, ours):
         return self._machine.rivals.get(entry.session_id)
+
+    async def run_task(self, profile, task):
+        request = {"model": task.model, "messages": [{"role": "user", "content": task.text}]}
+        answer, _, _ = self._machine.model.plan(request)
+        return (answer["text"], COST) if isinstance(answer, dict) else (None, None)
 
 
 class SimulatedLauncher(Launcher):
