@@ -57,6 +57,20 @@ class Driver:
     def session(self, thread="demo"):
         return self.client.show(thread)["session"]
 
+    def messages(self, thread, kind):
+        return [one for one in self.client.show(thread)["messages"] if one["kind"] == kind]
+
+    def paused(self, code):
+        """Waits until some threads wait on that code, and returns them."""
+
+        def found():
+            return [t for t in self.client.threads() if (t["waiting_on"] or {}).get("code") == code]
+
+        return self.until(found, f"a thread to pause on {code}")
+
+    def warm_threads(self):
+        return {thread["name"] for thread in self.client.threads() if thread["session"]["alive"]}
+
     def turns(self, thread):
         """What the model was sent in the thread's present session."""
         session = self.session(thread)["id"]
