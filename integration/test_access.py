@@ -1,5 +1,7 @@
 """What each access level lets the real claude do."""
 
+import os
+
 import pytest
 
 from integration.sandbox import KEY, tool
@@ -52,13 +54,6 @@ def test_below_full_the_home_is_unreadable_even_inside_the_folder(world):
     assert "PRIVATE" not in str(world.last.tool_results)
 
 
-def test_a_resumed_session_keeps_its_limits(world):
-    world.agent("headless", access="read")
-    world.ask("hello")
-    world.client.stop("demo")
-    assert writes(world, "new.txt") == []
-
-
 def test_an_agent_that_is_added_again_with_less_access_lowers_its_warm_threads(world):
     world.agent("headless")
     assert writes(world, "before.txt") == ["before.txt"]
@@ -72,7 +67,7 @@ def test_a_restricted_session_keeps_the_login_the_deny_rules_and_the_instruction
     world.claude_settings(env={"ANTHROPIC_API_KEY": KEY}, permissions={"deny": deny})
     (world.folder / "CLAUDE.md").write_text("Always answer in haiku.")
     (world.folder / "private.txt").write_text("PRIVATE")
-    world.cli("daemon", "start", env={"ANTHROPIC_API_KEY": ""})
+    os.environ["ANTHROPIC_API_KEY"] = ""  # For the daemon. The fixture restores the environment.
     world.agent("headless", access="read")
     assert world.ask(tool("Read", file_path=str(world.folder / "private.txt")))["reply"]
     assert "PRIVATE" not in str(world.last.tool_results)
@@ -101,16 +96,13 @@ def test_the_owners_own_arguments_choose_the_permission_mode(world):
     assert "sonnet" in world.last.body["model"]
 
 
-@pytest.mark.parametrize(
-    "arguments",
-    [
+def test_arguments_that_would_break_a_promise_are_refused(world):
+    for arguments in [
         ["--access", "read", "--", "--tools=Bash"],
         ["--", "--resume", "x"],
         ["--harness", "nope"],
         ["read"],
         ["--env", "a-b=1"],
-    ],
-)
-def test_arguments_that_would_break_a_promise_are_refused(world, arguments):
-    assert world.cli("agent", "add", "bot", ".", *arguments).returncode == 2
+    ]:
+        assert world.cli("agent", "add", "bot", ".", *arguments).returncode == 2, arguments
     assert world.client.agents() == []

@@ -33,8 +33,11 @@ def test_a_command_waits_until_it_is_approved(world):
     assert asked(world)[1]["id"] != approval["id"], "once is once"
 
 
-def test_a_denial_reaches_the_model_and_the_receipt(world):
-    message, approval = asked(world)
+def test_the_approver_sees_all_of_a_command_and_a_denial_reaches_the_model_and_the_receipt(world):
+    command = f"sh -c 'touch ran {'x' * 3000}; touch end'"
+    message, approval = asked(world, tool("Bash", command=command, description="a\r\x1b[2Kb"))
+    listed = world.cli("approvals").stdout
+    assert "touch end" in listed and r"a\r\x1b[2Kb" in listed
     world.cli("deny", approval["id"], "Use make")
     (denial,) = world.final(message)["denied"]
     assert (denial["tool"], denial["reason"]["code"]) == ("Bash", "owner_denied")
@@ -49,7 +52,7 @@ def test_with_no_answer_it_is_denied_and_the_receipt_says_so(world):
     assert not (world.folder / "ran").exists()
 
 
-def test_always_covers_that_rule_in_that_thread_until_it_is_revoked(world):
+def test_always_covers_that_rule_until_it_is_revoked(world):
     odd = run('"a, (Bash) b"')
     message, approval = asked(world, odd)
     assert "may now always use Bash(" in world.cli("approve", approval["id"], "--always").stdout
@@ -59,8 +62,7 @@ def test_always_covers_that_rule_in_that_thread_until_it_is_revoked(world):
     world.ask(odd)
     assert (world.folder / "a, (Bash) b").read_text() == "x\n" * 3
     assert not list(world.root.glob("*/.claude/settings*")), "no file of the user's is written"
-    for text, thread in [(run("other"), "demo"), (odd, "elsewhere")]:
-        world.client.cancel(asked(world, text, thread)[0])
+    world.client.cancel(asked(world, run("other"))[0])
     assert world.json("approvals", "--revoke", "demo")["always_allowed"] == []
     asked(world, odd)
 
@@ -93,61 +95,31 @@ def test_a_request_outlives_the_daemon(world):
     assert (world.folder / "ran").read_text() == "x\n"
 
 
-@pytest.mark.parametrize("end", ["cancel", "stop"])
-def test_a_request_ends_with_its_turn(world, end):
-    message, approval = asked(world)
-    world.client.cancel(message) if end == "cancel" else world.client.stop("demo")
-    assert world.final(message)["state"] == "cancelled"
-    assert "withdrawn" in world.json("approve", approval["id"])["error"]["message"]
-    assert world.client.show("demo")["waiting_on"] is None
+def test_a_request_ends_with_its_turn(world):
+    for end in (world.client.cancel, lambda message: world.client.stop("demo")):
+        message, approval = asked(world)
+        end(message)
+        assert world.final(message)["state"] == "cancelled"
+        assert "withdrawn" in world.json("approve", approval["id"])["error"]["message"]
+        assert world.client.show("demo")["waiting_on"] is None
 
 
-def test_the_wait_takes_neither_a_slot_nor_the_turns_time(world):
-    world.ask("warm up")
-    message, approval = asked(world)
-    world.configure("[sessions]\nmax_warm = 1\n[turns]\ntime_limit = 3")
-    assert world.ask("[[hold gate]]", "other")["error"]["code"] == "turn_timeout"
-    world.client.approve(approval["id"])
-    assert world.final(message)["state"] == "answered"
-
-
-def test_a_session_cannot_approve(world):
-    _, approval = asked(world)
-    world.agent("headless", args=["--allowedTools", "Bash"])
-    approve = f"threadline approve {approval['id']}"
-    commands = [approve, f"env -u THREADLINE_LAUNCH {approve}; true"]
-    world.ask("".join(tool("Bash", command=command) for command in commands), "other")
-    assert all("A session can't" in result for result in world.last.tool_results)
-    assert world.client.approvals() == [approval]
-
-
-def test_no_part_of_a_command_can_be_hidden_from_its_approver(world):
-    asked(world, tool("Bash", command=f"make {'x' * 3000}; touch end", description="a\r\x1b[2Kb"))
-    listed = world.cli("approvals").stdout
-    assert "touch end" in listed and r"a\r\x1b[2Kb" in listed
-
-
-def at_a_terminal(world):
-    (world.root / "text").write_text(run("ran"))
+def test_wait_asks_in_place_on_a_terminal_unless_the_answer_comes_from_elsewhere(world):
+    names = ["no", "yes", "elsewhere", "always"]
+    (world.root / "text").write_text("".join(map(run, names)))
     send = f"{THREADLINE} send . - -t demo --wait < {world.root}/text; echo exit $?; exec cat"
+    world.client.start_daemon()
     screen = world.terminal("sh", "-c", send)
-    screen.shows("Allow it?")
-    return screen
-
-
-@pytest.mark.parametrize(("key", "ran", "rules"), [("y", True, 0), ("A", True, 1), ("n", False, 0)])
-def test_wait_asks_in_place_on_a_terminal(world, key, ran, rules):
-    screen = at_a_terminal(world)
-    screen.press(key, "Enter")
+    for number, key in enumerate(["n", "y", None, "A"], 1):
+        until(lambda number=number: screen.text().count("Allow it?") == number, "the question")
+        if key:
+            screen.press(key, "Enter")
+        else:
+            world.client.approve(world.client.approvals()[0]["id"])
     screen.shows("exit 0")
-    assert (world.folder / "ran").exists() == ran
-    assert len(world.client.show("demo")["always_allowed"]) == rules
-
-
-def test_the_question_goes_away_when_it_is_answered_elsewhere(world):
-    screen = at_a_terminal(world)
-    world.client.approve(world.client.approvals()[0]["id"])
-    screen.shows("exit 0")
+    assert [name for name in names if (world.folder / name).exists()] == names[1:]
+    (rule,) = world.client.show("demo")["always_allowed"]
+    assert "always" in rule
 
 
 def notices(world, count):

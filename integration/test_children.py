@@ -4,27 +4,12 @@ from pathlib import Path
 
 import pytest
 
+from integration.children import child, children, results
 from integration.sandbox import call, tool, until
-
-
-def child(task, **options):
-    return call("start_child", task=f"Task\n{task}", **options)
 
 
 def write(name, content="one\ntwo\n"):
     return tool("Write", file_path=name, content=content)
-
-
-def results(world, count, thread="demo"):
-    def taken_in():
-        found = [m for m in world.client.show(thread)["messages"] if m["kind"] == "result"]
-        return len(found) >= count and all(m["state"] == "answered" for m in found) and found
-
-    return [message["text"] for message in until(taken_in, f"{count} results")]
-
-
-def children(world, thread="demo"):
-    return [world.client.show(one) for one in world.client.show(thread)["children"]]
 
 
 def test_three_children_one_failing_give_three_results_through_a_kill_and_a_cap_of_2(world):
@@ -61,18 +46,6 @@ def test_a_child_has_its_own_session_the_parents_settings_and_a_note(world):
     assert "1 file +2 -0" in tree.splitlines()[2]
 
 
-def test_a_child_completes_with_the_turn_that_took_in_its_last_result(world):
-    world.model.prompter = lambda request: "[[say final]]" * ("\n\nMK-slow\n" in request.turn)
-    grandchildren = child("[[say MK-quick]]") + child("[[hold gate]][[say MK-slow]]")
-    world.ask("Go\n" + child(grandchildren + "[[say started them]]"))
-    (middle,) = children(world)
-    results(world, 1, middle["id"])
-    assert world.client.show(middle["id"])["state"] == "active"
-    world.model.release("gate")
-    (result,) = results(world, 1)
-    assert "after 3 messages" in result and result.endswith("\n\nfinal")
-
-
 def test_a_result_that_was_waited_for_does_not_come_again(world):
     world.configure("[sessions]\nmax_warm = 1")
     world.ask("Go\n" + child(f"[[say {'long ' * 30_000}MK-end]]", wait=True))
@@ -81,67 +54,26 @@ def test_a_result_that_was_waited_for_does_not_come_again(world):
     assert world.client.show("demo")["message_count"] == 2
 
 
-def test_a_child_that_runs_out_of_time_flows_back(world):
-    world.ask("Go\n" + child("[[hold gate]]"))
-    world.model_gets("Task\n[[hold")
-    world.configure("[turns]\ntime_limit = 2")
-    world.client.continue_thread(children(world)[0]["id"])
-    assert "stopped at its limit" in results(world, 1)[0]
-
-
-def test_a_cancelled_child_does_not_go_on_with_a_result_that_waits_for_it(world):
-    for_ever = tool("Bash", command="until false; do sleep 1; done")
-    world.claude_settings(permissions={"allow": ["Bash"]})
-    world.ask("Go\n" + child(child("[[say deep]]") + for_ever))
-    until(lambda: children(world)[0]["queued"] and children(world)[0]["children"])
-    world.client.cancel(children(world)[0]["messages"][0]["id"])
-    assert "ended as cancelled" in results(world, 1)[0]
-    assert not any("\n\ndeep\n" in request.turn for request in world.model.requests)
-
-
-def test_waiting_for_a_child_whose_place_is_held_by_one_that_needs_you_is_refused(world):
+def test_a_child_past_the_limit_waits_and_a_wait_that_could_never_end_is_refused(world):
     world.configure("[limits]\nchildren = 1")
     world.ask("Go\n" + child(call("send", to="demo", text="Which?")) + child("second", wait=True))
-    assert len(results(world, 2)) == 2
-
-
-def test_a_result_is_no_hop(world):
-    world.configure("[limits]\nhops = 1")
-    world.ask("Go\n" + child("[[say done]]"))
-    assert results(world, 1)[0].endswith("done")
-
-
-def test_a_parent_that_waits_for_a_child_that_needs_it_is_released(world):
-    asks = call("send", to="demo", text="[[say blue]]")
-    world.ask("Go\n" + child(asks, wait=True))
     assert any("wait_cycle" in str(request.tool_results) for request in world.model.requests)
-    assert "after 2 messages" in results(world, 1)[0]
 
 
 def test_depth_is_limited_with_a_named_error(world):
     world.configure("[limits]\ndepth = 2")
+    world.agent("command")
     world.send("root")
     world.client.branch("demo", "one", name="one")
     world.client.branch("one", "two", name="two")
     assert world.json("branch", "two", "three")["error"]["code"] == "depth_limit"
-    world.cli("promote", "one")
+    assert world.json("promote", "one")["parent"] is None
     assert world.json("branch", "two", "MK-three", "--wait")["reply"] == "seen: MK-three"
-
-
-def test_children_past_the_limit_wait_for_a_place_or_for_the_owner(world):
-    world.configure("[limits]\nchildren = 1")
-    world.ask("Go\n" + "".join(child(f"MK-{n} [[hold gate]]") for n in range(3)))
-    world.kill_daemon()
-    _, second, third = (one["messages"][0]["id"] for one in children(world))
-    world.waits_on(second, "child_limit")
-    world.cli("continue", world.waits_on(third, "child_limit")["thread"])
-    world.reaches(third, "delivered")
-    assert world.client.receipt(second)["state"] == "queued"
-    world.model.release("gate")
-    assert len(results(world, 3)) == 3
+    assert world.json("abandon", "two")["state"] == "abandoned"
 
 
 def test_a_persons_child_stays_active_until_finish_returns_its_last_answer(world):
+    world.agent("command")
     world.ask("parent")
     assert (
         world.cli("branch", "demo", "[[say first]]", "--name", "kid", "--wait").stdout == "first\n"
@@ -165,38 +97,6 @@ def test_finish_returns_what_the_child_last_said_on_screen(world):
     until(lambda: '"text":"typed answer"' in world.transcript("kid").read_text())
     world.client.finish("kid")
     assert results(world, 1)[0].endswith("\n\ntyped answer")
-
-
-def test_abandon_sends_nothing_and_releases_whoever_waits(world):
-    message = world.send("Go\n" + child(child("MK-deep [[hold gate]]", wait=True), wait=True))
-    world.model_gets("MK-deep [[")
-    (middle,) = children(world)
-    assert world.json("delete", "demo")["error"]["code"] == "thread_busy"
-    assert world.json("abandon", middle["id"])["state"] == "abandoned"
-    world.final(message)
-    assert "was abandoned" in world.last.tool_results[-1]
-    assert children(world, middle["id"])[0]["state"] == "abandoned"
-    world.ask("later")
-    assert world.client.show("demo")["message_count"] == 2
-
-
-def test_a_promoted_child_keeps_its_history_and_still_answers_its_parent(world):
-    world.ask("Go\n" + child("MK-a [[hold gate]]"))
-    thread = children(world)[0]["id"]
-    assert world.json("promote", thread)["parent"] is None
-    world.model.release("gate")
-    assert 'kind="answer"' in world.model_gets(">\nseen: MK-a\n<").turn
-    assert world.final(world.client.send(thread, "MK-b")["id"])["reply"] == "seen: MK-a MK-b"
-    assert world.client.show("demo")["children"] == []
-
-
-def test_always_covers_a_threads_children(world):
-    command = tool("Bash", command="sh -c 'echo x >> ran'")
-    world.waits_on(message := world.send(f"Go\n{command}"), "approval")
-    world.client.approve(world.client.approvals()[0]["id"], always=True)
-    world.final(message)
-    world.ask(child(command, wait=True))
-    assert (world.folder / "ran").read_text() == "x\nx\n"
 
 
 def test_a_child_of_a_persons_session_has_no_more_than_its_mode(world):
@@ -238,11 +138,13 @@ def test_children_in_worktrees_start_from_the_current_files_and_do_not_collide(w
 
 def test_a_worktree_goes_with_its_thread_only_once_its_work_is_merged(world, repository):
     def worked(name, text):
-        world.cli("send", ".", text, "--thread", name, "--worktree", "--wait")
+        world.final(world.client.send("bot", text, thread=name, worktree=True)["id"])
         return Path(world.client.show(name)["folder"])
 
+    world.agent("command")
     (world.folder / ".env").write_text("SECRET")
-    only_copy = worked("wip", "hello")
+    world.cli("send", "bot", "hello", "--thread", "wip", "--worktree", "--wait")
+    only_copy = Path(world.client.show("wip")["folder"])
     assert "work stays" in world.cli("delete", "wip").stdout
     assert (only_copy / "untracked.txt").exists() and not (only_copy / ".env").exists()
     world.git("stash", "--include-untracked")

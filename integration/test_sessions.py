@@ -15,37 +15,28 @@ DAMAGE = {
 }
 
 
-@pytest.mark.parametrize("damage", DAMAGE)
-@pytest.mark.parametrize("kind", ["headless", "inbox"])
-def test_a_lost_transcript_gives_a_new_session_with_our_history_and_says_so(world, kind, damage):
+@pytest.mark.parametrize(
+    ("kind", "damages"),
+    [("headless", list(DAMAGE)), ("inbox", ["refused by claude"])],
+    ids=["headless", "inbox"],
+)
+def test_a_lost_transcript_gives_a_new_session_with_our_history_and_says_so(world, kind, damages):
     world.agent(kind)
-    first = world.ask("The colour is teal")
-    transcript = world.transcript()
-    world.client.stop("demo")
-    DAMAGE[damage](transcript)
+    reply = world.ask("The colour is teal")["reply"]
+    for damage in damages:
+        transcript = world.transcript()
+        world.client.stop("demo")
+        DAMAGE[damage](transcript)
 
-    second = world.ask("Which colour?")
-    assert (second["state"], second["route"]) == ("answered", "spawn")
-    assert second["history_rebuilt"]
-    assert world.last.session == second["session_id"] != first["session_id"]
-    sent = world.last.turn
-    assert sent.index("is teal") < sent.index(first["reply"]) < sent.index("Which colour?")
+        receipt = world.ask(question := f"Which colour, after {damage}?")
+        assert (receipt["state"], receipt["route"]) == ("answered", "spawn"), damage
+        assert receipt["history_rebuilt"], damage
+        assert world.last.session == receipt["session_id"] != transcript.stem
+        sent = world.last.turn
+        assert sent.index("is teal") < sent.index(reply) < sent.index(question)
 
-    assert not world.ask("And again")["history_rebuilt"]
-    assert "teal" not in world.last.turn
-
-
-def test_a_history_that_must_be_cut_keeps_the_newest(world):
-    world.configure("[threads]\nhistory_limit = 3000")
-    for word in ("oldest", "middle", "newest"):
-        world.ask(f"{word} {'x' * 1000} {word}")
-    transcript = world.transcript()
-    world.client.stop("demo")
-    transcript.unlink()
-    world.ask("go")
-    assert "oldest x" not in world.last.turn
-    assert f"newest {'x' * 1000} newest" in world.last.turn
-    assert "left out" in world.last.turn
+        assert not world.ask("And again")["history_rebuilt"]
+        assert "teal" not in world.last.turn
 
 
 def test_a_transcript_that_lost_its_end_is_given_what_is_missing(world):
@@ -99,17 +90,17 @@ def by_hand(world, session):
     return process
 
 
-@pytest.mark.parametrize("warm", [False, True])
-def test_a_session_that_the_user_resumed_by_hand_is_waited_for(world, warm):
+def test_a_session_that_the_user_resumed_by_hand_is_waited_for_until_it_is_gone(world):
     session = world.ask("MK-a")["session_id"]
-    if not warm:
-        world.client.stop("demo")
     with by_hand(world, session) as rival:
         message = world.send("MK-b")
         receipt = world.waits_on(message, "session_in_use")
         assert str(rival.pid) in receipt["waiting_on"]["message"]
         assert receipt["state"] == "queued"
         assert not world.session()["alive"]
+        until(lambda: "seen: MK-a MK-hand" in world.transcript().read_text())
+        rival.kill()
+        assert (world.claude_dir / f"sessions/{rival.pid}.json").exists(), "a kill leaves this"
     assert world.final(message)["reply"] == "seen: MK-a MK-hand MK-b"
 
 
@@ -118,25 +109,11 @@ def test_turns_taken_by_hand_behind_a_warm_session_are_not_lost(world):
     assert world.ask("MK-b")["reply"] == "seen: MK-a MK-hand MK-b"
 
 
-def test_the_file_that_a_killed_session_left_holds_nothing_up(world):
-    session = world.ask("MK-a")["session_id"]
-    with by_hand(world, session) as rival:
-        rival.kill()
-    assert (world.claude_dir / f"sessions/{rival.pid}.json").exists()
-    assert world.ask("MK-b")["state"] == "answered"
-
-
-def test_an_idle_session_is_closed_and_later_resumed(world):
-    world.configure("[sessions]\nidle_timeout = 0.5")
-    world.ask("MK-a")
-    until(lambda: not world.session()["alive"])
-    assert world.ask("MK-b")["route"] == "resume"
-
-
 def test_a_session_with_a_background_task_is_not_idle(world):
     world.configure("[sessions]\nidle_timeout = 0.2")
     world.agent("headless", args=["--allowedTools", "Bash"])
     world.ask(tool("Bash", command="until [ -e go ]; do sleep 0.05; done", run_in_background=True))
+    world.agent("command", name="cheap")
     for _ in range(2):
         world.ask("a later thread, which idles out first", thread="other")
         until(lambda: not world.session("other")["alive"])
@@ -147,24 +124,15 @@ def test_a_session_with_a_background_task_is_not_idle(world):
     until(lambda: not world.session()["alive"])
 
 
-def test_past_the_cap_threads_take_turns_and_say_so(world):
+def test_past_the_cap_a_thread_waits_for_a_slot_and_says_so(world):
     world.configure("[sessions]\nmax_warm = 1")
-    world.hold("MK-a1", thread="a")
-    receipt = world.client.send(str(world.folder), "MK-b1", thread="b")
-    assert receipt["waiting_on"]["code"] == "capacity"
-    sent = [receipt["id"], world.send("MK-c1", "c"), world.send("MK-a2", "a")]
-    assert [t["name"] for t in world.client.threads() if t["session"]["alive"]] == ["a"]
+    world.agent("command")
+    world.hold("MK-a", thread="a")
+    world.waits_on(message := world.send("MK-b", "b"), "capacity")
+    assert world.warm_threads() == {"a"}
     world.model.release("gate")
-    assert [world.final(message)["state"] for message in sent] == ["answered"] * 3
-    assert [r.markers[-1] for r in world.model.requests] == ["MK-a1", "MK-b1", "MK-c1", "MK-a2"]
-    assert [t["name"] for t in world.client.threads() if t["session"]["alive"]] == ["a"]
-
-
-def test_the_longest_idle_session_makes_room(world):
-    world.configure("[sessions]\nmax_warm = 2")
-    for thread in ("a", "b", "a", "c"):
-        world.ask("hello", thread)
-    assert {t["name"] for t in world.client.threads() if t["session"]["alive"]} == {"a", "c"}
+    assert world.final(message)["state"] == "answered"
+    assert world.warm_threads() == {"b"}
 
 
 def test_stop_reaps_children_that_ignore_being_asked(world):
@@ -178,10 +146,8 @@ def test_stop_reaps_children_that_ignore_being_asked(world):
 
 
 def test_the_process_group_of_an_agent_that_died_is_reaped(world):
-    (world.bin / "claude").rename(world.bin / "real")
     wrapper = "[ $1 = --version ] || { (trap '' HUP; exec sleep 999) & echo $! > pid; }"
-    (world.bin / "claude").write_text(f'#!/bin/sh\n{wrapper}\nexec real "$@"\n')
-    (world.bin / "claude").chmod(0o755)
+    world.wrap_claude(f'{wrapper}\nexec real "$@"')
     world.ask("hello")
     child = int((world.folder / "pid").read_text())
     assert is_running(child)

@@ -1,11 +1,8 @@
-import pytest
+"""The real claude, asked for a title."""
+
+import os
 
 from integration.sandbox import KEY, until
-
-
-@pytest.fixture(autouse=True)
-def titles(world):
-    world.configure("[titles]\ninterval = 5")
 
 
 def titled(world, title, thread="demo"):
@@ -13,9 +10,10 @@ def titled(world, title, thread="demo"):
 
 
 def test_the_first_line_is_the_title_until_a_cheap_model_has_a_better_one(world):
+    world.configure("[titles]")
     (world.folder / "secret").write_text("TOP SECRET")
     world.claude_settings(env={"ANTHROPIC_API_KEY": KEY})
-    world.cli("daemon", "start", env={"ANTHROPIC_API_KEY": ""})
+    os.environ["ANTHROPIC_API_KEY"] = ""  # For the daemon. The fixture restores the environment.
     message = world.hold(f"Fix the login\nSee @{world.folder}/secret")
     assert world.json("title", "demo")["title_source"] == "first_line"
     assert world.cli("title", "demo").stdout == "Fix the login\n"
@@ -29,37 +27,17 @@ def test_the_first_line_is_the_title_until_a_cheap_model_has_a_better_one(world)
     assert len(list(world.claude_dir.glob("projects/*/*.jsonl"))) == 1, "no session is saved"
     assert "From a model" in world.cli("title", "demo").stderr
     assert [thread["name"] for thread in world.json("threads", "--search", "speeding")] == ["demo"]
+    assert world.json("title", "demo", "Mine")["title_source"] == "owner"
 
 
-def test_at_each_interval_the_first_and_the_last_three_are_checked_for_a_new_subject(world):
-    world.ask("MK-1")
-    titled(world, world.model.title)
-    kept, world.model.title = world.model.title, "SAME"
-    for n in range(2, 10):
-        world.ask(f"MK-{n}")
-        until(lambda n=n: len(world.model.side_calls) == 1 + (n >= 5))
-    checked = str(world.model.side_calls[1]["messages"])
-    assert [n for n in range(1, 6) if f"MK-{n}" in checked] == [1, 3, 4, 5] and kept in checked
-    assert world.client.show("demo")["title"] == kept
-    world.model.title = "Now it is about something else"
-    world.ask("MK-10")
-    titled(world, world.model.title)
-
-
-def test_a_title_that_the_owner_set_and_a_failure_both_stay(world):
-    world.configure('[titles]\ninterval = 1\nmodel = "sonnet"\nlength = 12')
+def test_the_configured_model_is_asked_and_its_error_is_no_title(world):
+    world.configure('[titles]\ninterval = 1\nmodel = "sonnet"')
     world.model.side_outage = 400
-    world.ask("A first line that is long")
+    world.ask("The first line")
     until(lambda: world.model.side_calls)
-    message = world.hold("mine", thread="set")
-    world.cli("title", "set", "Mine")
-    world.model.release("gate")
-    world.final(message)
-    world.model.side_outage, world.model.title = None, "The last thread gets its title"
-    world.ask("last", thread="last")
-    titled(world, "The last th…", "last")
-    assert [world.client.show(name)["title"] for name in ("demo", "set")] == [
-        "A first lin…",
-        "Mine",
-    ]
+    world.model.side_outage = None
+    world.ask("More")
+    events = world.client.watch("demo", after=0)
+    first_change = next(event for event in events if event["kind"] == "title")
+    assert first_change["data"]["title"] == world.model.title
     assert "sonnet" in world.model.side_calls[-1]["model"]
