@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
+from integration.children import child, results
 from integration.reviewing import repository, write
 from integration.sandbox import MEMOIR, tool, until
 from integration.test_changes import rows, sh, slow_git
-from integration.test_children import child, results
 from integration.test_review import reviewed
 
 ENTER_WORKTREE = '[[tool EnterWorktree {"name": "w"} ]]'
