@@ -2,7 +2,7 @@
 
 
 class Driver:
-    """Needs `client`, `model`, `home`, `folder` and `until`."""
+    """Needs `client`, `model`, `root`, `home`, `folder` and `until`."""
 
     default = None
 
@@ -21,6 +21,12 @@ class Driver:
         if "[titles]" not in toml:  # Each would start one more claude.
             toml += "\n[titles]\nenabled = false\n"
         (self.home / "config.toml").write_text(toml)
+
+    def notices(self):
+        """Sets a notify command. Returns what reads the notices so far, as (kind, text)."""
+        (log := self.root / "notices").touch()
+        self.configure(f"[notify]\ncommand = 'echo $THREADLINE_EVENT $THREADLINE_TEXT >> {log}'")
+        return lambda: [tuple(line.split(" ", 1)) for line in log.read_text().splitlines()]
 
     def reaches(self, message, state):
         self.until(

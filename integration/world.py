@@ -111,12 +111,6 @@ class World(Sandbox, Driver):
             with suppress(ThreadlineError):  # The command will say why.
                 self._fork(self.env)
 
-    def notices(self):
-        """Sets a notify command. Returns what reads the notices so far, as (kind, text)."""
-        (log := self.root / "notices").touch()
-        self.configure(f"[notify]\ncommand = 'echo $THREADLINE_EVENT $THREADLINE_TEXT >> {log}'")
-        return lambda: [tuple(line.split(" ", 1)) for line in log.read_text().splitlines()]
-
     def wrap_claude(self, script):
         """Puts a shell script in the place of `claude`, which it can run as `real`."""
         (self.bin / "claude").rename(self.bin / "real")

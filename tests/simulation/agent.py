@@ -46,7 +46,7 @@ class Agent:
             self._begin(prompt.id, prompt.text)
 
     def interrupt(self):
-        if self.running:
+        if self.running and (self._machine.agents_obey or not self.alive):
             self._run.cancel()
 
     def exit(self):

@@ -32,6 +32,11 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         self._children.append(transport)
         return transport, protocol
 
+    async def subprocess_shell(self, *arguments, **options):
+        transport, protocol = await super().subprocess_shell(*arguments, **options)
+        self._children.append(transport)
+        return transport, protocol
+
     def step(self):
         """Runs the callbacks that are ready now."""
         self.call_soon(self.stop)
@@ -56,6 +61,10 @@ class VirtualLoop(asyncio.SelectorEventLoop):
     def advance(self, seconds):
         end = self._now + seconds
         self.until(lambda: self._now >= end, seconds=seconds)
+
+    def suspend(self, seconds):
+        """Lets time pass with nothing running, as on a laptop that sleeps."""
+        self._now += seconds
 
     def _jump(self, deadline):
         timers = [timer.when() for timer in self._scheduled if not timer.cancelled()]

@@ -20,6 +20,7 @@ class Machine:
         self.transcripts, self.rivals = {}, {}  # By session.
         self.commands, self.tasks = [], set()
         self.agents_read = self.agents_confirm = True
+        self.agents_obey = True  # Whether an interrupt ends a run.
         self.launch_error = None  # While set, no process can be started.
         self._loop = loop
 
