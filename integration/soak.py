@@ -117,7 +117,7 @@ class Soak:
 
     def on_its_last_try(self):
         """One more death would fail that turn's messages, as it is meant to."""
-        sql = "SELECT 1 FROM resume_entries WHERE json_extract(entry, '$.turn.crashes') >= ?"
+        sql = "SELECT 1 FROM resume_entries WHERE json_extract(work, '$.turn.crashes') >= ?"
         with closing(sqlite3.connect(self.world.home / "threadline.db")) as db:
             return db.execute(sql, [CRASH_TRIES]).fetchone()
 
