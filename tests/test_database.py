@@ -61,6 +61,22 @@ def test_a_newer_database_is_refused_and_left_alone(path):
     assert path.read_bytes() == before
 
 
+@pytest.mark.parametrize("damage", ["header", "middle", "cut", "empty"])
+def test_a_damaged_database_is_refused_and_left_as_it_is(path, damage):
+    data = path.read_bytes()
+    damaged = {
+        "header": b"not a database!!" + data[16:],
+        "middle": data[:8192] + b"\xff" * 20_000 + data[28_192:],
+        "cut": data[:10_000],
+        "empty": b"",
+    }[damage]
+    path.write_bytes(damaged)
+    with pytest.raises(ThreadlineError) as refused:
+        open_database(path, NOW)
+    assert refused.value.code == "database_damaged"
+    assert path.read_bytes() == damaged
+
+
 def test_a_log_without_its_database_is_not_started_over(tmp_path):
     (tmp_path / "threadline.db-wal").write_bytes(b"messages")
     with pytest.raises(ThreadlineError, match="damaged"):
