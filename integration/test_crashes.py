@@ -112,7 +112,9 @@ def panes(world):
     return world.run("tmux", "-S", world.home / "tmux.sock", "list-panes", "-a").stdout
 
 
+@pytest.mark.parametrize("kind", ["headless", "inbox"])
 def test_an_ended_session_leaves_no_files_no_pane_and_no_watch(world, kind):
+    world.agent(kind)
     daemon = world.client.start_daemon()["pid"]
     world.ask("hello")
     assert list(world.home.glob("spool/*")) and panes(world)
@@ -123,6 +125,7 @@ def test_an_ended_session_leaves_no_files_no_pane_and_no_watch(world, kind):
 
 
 def test_a_dead_pane_that_no_thread_knows_is_removed(world):
+    world.agent("command")
     world.ask("hello")
     world.client.stop_daemon()
     world.run("tmux", "-S", world.home / "tmux.sock", "new-session", "-d", "false")

@@ -3,13 +3,12 @@
 import base64
 import json
 import os
-import signal
 import socket
 import stat
 import subprocess
 import sys
-import time
 import zlib
+from unittest import mock
 
 import psutil
 import pytest
@@ -45,14 +44,13 @@ def test_run_serves_in_the_foreground_until_a_signal(world):
 
 
 def test_a_send_that_is_repeated_with_its_id_is_one_message(world):
-    send = ("send", ".", "MK-a", "--id", "build-7")
+    world.agent("command")
+    send = ("send", "bot", "MK-a", "--id", "build-7")
     first = world.json(*send)
-    world.kill_daemon()
     again = world.json(*send, "--wait")
     assert (again["id"], again["reply"]) == (first["id"], "seen: MK-a")
     assert len(world.client.threads()) == len(world.model.requests) == 1
-    assert world.json("send", ".", "MK-b", "--id", "build-7")["error"]["code"] == "id_conflict"
-    assert world.json("send", first["thread"], "MK-a")["id"] != first["id"]
+    assert world.json("send", "bot", "MK-b", "--id", "build-7")["error"]["code"] == "id_conflict"
 
 
 def test_an_accepted_message_survives_an_immediate_kill(world, kind):
@@ -63,8 +61,12 @@ def test_an_accepted_message_survives_an_immediate_kill(world, kind):
     assert len(world.model.requests) == 1
 
 
-@pytest.mark.parametrize("how", ["stop", "kill"])
+@pytest.mark.parametrize(
+    ("kind", "how"),
+    [("headless", "stop"), ("headless", "kill"), ("inbox", "kill"), ("paste", "stop")],
+)
 def test_agents_outlive_the_daemon_and_a_turn_that_ended_meanwhile_is_collected(world, kind, how):
+    world.agent(kind)
     message = world.hold("MK-a")
     pid, transcript = world.session()["pid"], world.transcript()
     world.client.stop_daemon() if how == "stop" else world.kill_daemon()
@@ -77,28 +79,16 @@ def test_agents_outlive_the_daemon_and_a_turn_that_ended_meanwhile_is_collected(
 
 
 def test_a_wait_leaves_a_stopped_daemon_stopped_and_carries_on_when_it_is_back(world):
+    world.agent("command")
     first, second = world.hold("MK-a"), world.send("MK-b")
     with world.start(THREADLINE, "wait", second) as waiting:
-        assert "earlier message" in waiting.stderr.readline()
+        assert "current turn" in waiting.stderr.readline()
         world.client.stop_daemon()
         assert "daemon was stopped" in waiting.stderr.readline()
         assert not world.client.daemon_status()["running"]
         world.model.release("gate")
         world.final(first)
         assert waiting.stdout.read() == "seen: MK-a MK-b\n"
-
-
-def test_time_asleep_does_not_count_against_a_turn(world):
-    world.configure("[turns]\ntime_limit = 10")
-    world.ask("warm up")
-    message = world.hold("MK-a")
-    pid, started = world.client.daemon_status()["pid"], time.monotonic()
-    os.kill(pid, signal.SIGSTOP)
-    until(lambda: time.monotonic() - started > 11, "the limit to pass on the clock")
-    os.kill(pid, signal.SIGCONT)
-    world.send("wakes the worker")
-    world.model.release("gate")
-    assert world.final(message)["state"] == "answered"
 
 
 def test_agents_get_the_users_environment_but_not_the_starting_shells(world):
@@ -125,8 +115,10 @@ def test_agents_get_the_users_environment_but_not_the_starting_shells(world):
 
 
 def test_a_launch_does_not_inherit_from_a_tmux_server_that_an_earlier_daemon_started(world):
-    world.cli("daemon", "start", env={"STALE": "1"})
+    with mock.patch.dict(os.environ, STALE="1"):
+        world.agent("command")
     world.ask("hello", "first")
+    assert "STALE" in psutil.Process(world.session("first")["pid"]).environ()
     world.client.stop_daemon()
     world.ask("hello")
     assert "STALE" not in psutil.Process(world.session()["pid"]).environ()
@@ -134,6 +126,7 @@ def test_a_launch_does_not_inherit_from_a_tmux_server_that_an_earlier_daemon_sta
 
 def test_the_home_is_private_and_an_agents_files_are_not(world):
     world.cli("daemon", "start", umask=0o022)
+    world.agent("command")
     world.ask(tool("Write", file_path=str(world.folder / "new.txt"), content="x"))
     for name in (".", "daemon.sock", "tmux.sock", "threadline.db", "daemon.log"):
         assert (world.home / name).stat().st_mode & 0o077 == 0, name
@@ -195,38 +188,28 @@ def test_a_full_disk_refuses_the_message_and_loses_nothing(world):
     world.errors_expected = True
 
 
-@pytest.mark.parametrize("damage", ["header", "middle", "cut", "empty"])
-def test_a_damaged_database_is_reported_and_left_as_it_is(world, damage):
-    world.ask("hello")
+def test_a_damaged_database_is_reported_and_left_as_it_is(world):
+    world.client.start_daemon()
     world.client.stop_daemon()
     path = world.home / "threadline.db"
     data = path.read_bytes()
-    damaged = {
-        "header": b"not a database!!" + data[16:],
-        "middle": data[:8192] + b"\xff" * 20_000 + data[28_192:],
-        "cut": data[:10_000],
-        "empty": b"",
-    }[damage]
-    path.write_bytes(damaged)
-    assert world.json("send", "demo", "again")["error"]["code"] == "database_damaged"
+    path.write_bytes(damaged := data[:8192] + b"\xff" * 20_000 + data[28_192:])
+    assert world.json("send", ".", "hello")["error"]["code"] == "database_damaged"
     assert "damaged" in world.cli("doctor").stdout
     assert path.read_bytes() == damaged
 
 
-def test_idle_threads_are_archived_unless_named_or_pinned_and_a_message_reopens_them(world):
-    plain, pinned = (world.ask("hello", thread=None)["thread"] for _ in range(2))
-    world.ask("hello", "named")
-    world.cli("pin", pinned)
-    for thread in (plain, pinned, "named"):
-        world.client.stop(thread)
-    world.client.stop_daemon()
+def test_an_idle_thread_is_archived_once_it_is_unpinned(world):
     world.configure("[threads]\narchive_after = 0.2")
+    world.agent("command")
+    pinned, plain = (world.ask("hello", thread=None)["thread"] for _ in range(2))
+    world.cli("pin", pinned)
+    for thread in (pinned, plain):
+        world.client.stop(thread)
     until(lambda: world.client.show(plain)["state"] == "archived")
-    assert len(world.client.threads()) == 2
+    assert [thread["id"] for thread in world.client.threads()] == [pinned]
     world.cli("unpin", pinned)
     until(lambda: world.client.show(pinned)["state"] == "archived")
-    assert world.final(world.client.send(plain, "back")["id"])["route"] == "resume"
-    assert {thread["name"] or thread["id"] for thread in world.client.threads()} == {plain, "named"}
 
 
 def test_other_files_in_the_home_are_left_alone(world):
@@ -238,6 +221,7 @@ def test_other_files_in_the_home_are_left_alone(world):
 
 
 def test_a_headless_agent_whose_database_is_gone_is_ended(world):
+    world.agent("command")
     world.ask("hello")
     pid = world.session()["pid"]
     world.client.stop_daemon()

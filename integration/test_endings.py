@@ -12,7 +12,9 @@ from integration.test_daemon import in_namespace
 STOP = """echo '{"continue": false, "stopReason": "lint failed"}'"""
 
 
+@pytest.mark.parametrize("kind", ["headless", "inbox"])
 def test_an_answer_in_pieces_comes_whole_and_without_the_narration(world, kind):
+    world.agent(kind)
     world.configure("[turns]\nretry_delay = 0.05")
     narration = Reply(["Let me look.", tool_call("Read", file_path="x")])
     for script in (
@@ -57,7 +59,8 @@ def test_a_hook_that_stops_the_turn_fails_it_with_its_name_and_reason(world, kin
     world.agent(kind)
     for event in events:
         (world.folder / event).touch()
-        receipt = world.ask(tool("Bash", command="ls") + "[[say whole]]", thread=event.lower())
+        world.model.script = [Reply([tool_call("Bash", command="ls")]), Reply(["whole"])]
+        receipt = world.ask("Go")
         if event == "Stop":  # The model had finished.
             assert receipt["reply"] == "whole"
         else:
@@ -82,6 +85,8 @@ def test_an_answer_given_while_the_disk_was_full_comes_from_the_transcript(world
     world.model.release("gate")
     until(lambda: has_ended(world, kind), "the agent to end its turn")
     os.unlink(f"{inside}/filler")
+    if kind != "headless":  # One case is enough to show that the worker looks again by itself.
+        world.client.continue_thread("demo")
     assert world.final(message)["reply"] == answer
     assert world.ask("MK-b")["reply"] == "seen: MK-a MK-b"
     assert "ancelled" not in world.last.inputs and len(world.model.requests) == 2

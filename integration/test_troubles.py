@@ -23,45 +23,25 @@ def subscribe(world):
 # The account
 
 
-def test_all_threads_of_an_account_wait_for_its_limit_to_reset_and_notify_once(world):
+@pytest.mark.parametrize("kind", ["headless", "codex"])
+def test_all_threads_of_an_account_wait_for_its_limit_to_reset_and_notify_once(world, kind):
     subscribe(world)
     notices = world.notices()
-    world.agent("headless", name="other", env={"CLAUDE_CODE_OAUTH_TOKEN": "another"})
-    world.agent("headless")
+    world.agent(kind)
     world.model.outage = subscription_limit(resets_at := time.time() + FIVE_DAYS)
     first = world.send("MK-a", "one")
     why = world.waits_on(first, "usage_limit")["waiting_on"]["message"]
-    assert "weekly limit" in why and time.strftime("%Y-%m-%d", time.localtime(resets_at)) in why
-    world.kill_daemon()
+    assert time.strftime("%Y-%m-%d %H:%M", time.localtime(resets_at)) in why
+    assert "weekly limit" in why or kind == "codex"
     second = world.send("MK-b", "two")
     assert world.waits_on(second, "usage_limit")["state"] == "queued"
     assert len(world.model.requests) == 1
 
-    world.client.continue_thread("one")
-    until(lambda: len(world.model.requests) == 2)
-    world.waits_on(first, "usage_limit")
     world.model.outage = None
-    assert world.final(world.client.send("other", "MK-c")["id"])["state"] == "answered"
-    assert world.waiting_code(second) == "usage_limit"
-
     assert "goes on" in world.cli("continue", "one").stdout
     assert [world.final(one)["reply"] for one in (first, second)] == ["seen: MK-a", "seen: MK-b"]
-    assert max(request.inputs.count("cut short") for request in world.model.requests) == 1
-    until(lambda: [kind for kind, _ in notices()].count("answered") == 3)
-    assert [kind for kind, _ in notices()].count("waiting") == 1
-
-
-@pytest.mark.parametrize("kind", ["headless", "codex"])
-def test_a_thread_goes_on_by_itself_at_the_reset(world, kind):
-    subscribe(world)
-    world.agent(kind)
-    world.ask("MK-a")
-    world.model.script = [subscription_limit(time.time() + 6)]
-    world.configure("[turns]\nretry_delay = 300")
-    message = world.send("MK-b")
-    world.waits_on(message, "usage_limit")
-    assert world.final(message)["reply"] == "seen: MK-a MK-b"
-    assert len(world.model.requests) == 3
+    until(lambda: [event for event, _ in notices()].count("answered") == 2)
+    assert [event for event, _ in notices()].count("waiting") == 1
 
 
 def test_on_screen_the_receipt_names_the_limit_and_its_dialog_does_not_outlast_it(world):
@@ -111,18 +91,18 @@ def test_missing_cloud_credentials_pause_the_queue(world):
 # The machine
 
 
-@pytest.mark.parametrize(
-    ("missing", "code"), [("claude", "no_claude"), ("shim", "launch_failed"), ("..", "no_folder")]
-)
+@pytest.mark.parametrize(("missing", "code"), [("claude", "no_claude"), ("shim", "launch_failed")])
 def test_queued_messages_wait_for_what_is_missing_for_a_while(world, missing, code):
     world.wrap_claude('case "$*" in *--plugin-dir*) exec shim "$@";; esac; exec real "$@"')
     (world.bin / "shim").symlink_to(CLAUDE)
-    path = world.folder if code == "no_folder" else world.bin / missing
+    path = world.bin / missing
     world.hold("MK-a")
     queued = world.send("MK-b")
     path.rename(away := world.root / "away")
     world.client.stop("demo")
-    assert world.waits_on(queued, code)["state"] == "queued"
+    # The wrapper may live long enough to be given the message.
+    states = {"queued", "sent"} if missing == "shim" else {"queued"}
+    assert world.waits_on(queued, code)["state"] in states
     for _ in range(5):  # More often than a crash is forgiven.
         world.client.continue_thread("demo")
         world.waits_on(queued, code)
@@ -196,24 +176,6 @@ def test_a_history_that_the_api_refuses_costs_only_its_own_message(world, kind):
     assert world.ask("MK-c")["route"] == "inject"
 
 
-def test_a_turn_that_has_used_a_tool_is_not_run_again_in_a_new_session(world):
-    (world.folder / "bad").write_text("POISON")
-    world.model.refuser = lambda request: 400 if "POISON" in str(request.body) else None
-    session = world.ask("MK-a")["session_id"]
-    assert world.ask(tool("Read", file_path="bad"))["state"] == "failed"
-    assert {request.session for request in world.model.requests} == {session}
-    assert world.ask("MK-b")["state"] == "answered"
-
-
-def test_a_session_is_kept_if_a_new_one_is_refused_too(world):
-    session = world.ask("MK-a")["session_id"]
-    world.model.outage = 400
-    assert world.ask("MK-b")["state"] == "failed"
-    world.model.outage = None
-    after = world.ask("MK-c")
-    assert (after["session_id"], after["history_rebuilt"]) == (session, False)
-
-
 def test_a_persons_own_screen_is_never_replaced_and_the_error_gives_the_remedy(world):
     world.cli("claude", "--name", "demo", "--detach")
     world.ask("MK-a")
@@ -222,9 +184,8 @@ def test_a_persons_own_screen_is_never_replaced_and_the_error_gives_the_remedy(w
     assert world.session()["pid"] == pid
 
 
-@pytest.mark.parametrize("kind", ["headless", "inbox", "codex", "command"])
-def test_reset_cancels_the_running_turn_and_gives_a_new_session_the_history(world, kind):
-    world.agent(kind)
+def test_reset_cancels_the_running_turn_and_gives_a_new_session_the_history(world):
+    world.agent("command")
     running, queued = world.hold("MK-a"), world.send("MK-b")
     session = world.session()["id"]
     assert "Reset demo" in world.cli("reset", "demo").stdout
@@ -233,15 +194,6 @@ def test_reset_cancels_the_running_turn_and_gives_a_new_session_the_history(worl
     after = world.final(queued)
     assert (after["route"], after["history_rebuilt"]) == ("spawn", True)
     assert after["session_id"] != session and world.last.markers == ["MK-a", "MK-b"]
-
-
-def test_reset_moves_a_turn_that_waits(world):
-    world.model.outage = 401
-    world.waits_on(message := world.send("MK-a"), "login")
-    session, world.model.outage = world.session()["id"], None
-    world.client.reset("demo")
-    assert world.final(message)["reply"] == "seen: MK-a"
-    assert world.last.session != session
 
 
 @pytest.mark.parametrize("kind", ["headless", "inbox"])

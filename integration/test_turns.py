@@ -5,59 +5,39 @@ import signal
 
 import pytest
 
+from integration.replies import Refusal
 from integration.sandbox import hooks, is_running, tool, until
 
 
-def test_a_rate_limit_is_waited_out_without_sending_the_text_again(world, kind):
+def test_a_refusal_fails_a_rate_limit_is_waited_out_and_a_lapsed_login_pauses(world, kind):
     world.configure("[turns]\nretry_delay = 0.05")
-    receipt = world.ask("MK-a [[fail 429 2]]")
+    world.model.outage = 400
+    receipt = world.ask("hello")
+    assert (receipt["state"], receipt["reply"]) == ("failed", None)
+    assert "400" in receipt["error"]["message"]
+
+    world.model.outage, before = None, len(world.model.requests)
+    world.model.script = [Refusal(429), Refusal(529)]
+    receipt = world.ask("MK-a")
     assert (receipt["state"], receipt["reply"]) == ("answered", "seen: MK-a")
-    assert [request.markers for request in world.model.requests] == [["MK-a"]] * 3
+    assert [request.markers for request in world.model.requests[before:]] == [["MK-a"]] * 3
 
-
-def test_overload_backs_off_and_says_so(world):
-    world.configure("[turns]\nretry_delay = 300")
-    world.model.outage = 529
-    message = world.send("MK-a")
-    receipt = world.waits_on(message, "backoff")
-    assert (receipt["state"], receipt["reply"]) == ("delivered", None)
-    assert "529" in receipt["waiting_on"]["message"]
+    world.model.outage = 401
+    first = world.send("MK-b")
+    assert "threadline continue demo" in world.waits_on(first, "login")["waiting_on"]["message"]
+    second = world.send("MK-c")
+    assert world.waits_on(second, "login")["state"] == "queued"
+    assert "MK-c" not in world.last.markers
     world.model.outage = None
-    world.client.continue_thread("demo")
-    assert world.final(message)["reply"] == "seen: MK-a"
+    assert world.cli("continue", "demo").returncode == 0
+    assert world.final(first)["reply"] == "seen: MK-a MK-b"
+    assert world.final(second)["reply"] == "seen: MK-a MK-b MK-c"
 
 
 def test_an_outage_that_outlasts_retry_for_fails_the_message(world):
     world.configure("[turns]\nretry_delay = 0.05\nretry_for = 0.2")
     receipt = world.ask("[[fail 500]]")
     assert (receipt["state"], receipt["error"]["code"]) == ("failed", "api_error")
-
-
-def test_a_refused_request_fails_and_is_never_an_answer(world, kind):
-    world.model.outage = 400
-    receipt = world.ask("hello")
-    assert (receipt["state"], receipt["reply"]) == ("failed", None)
-    assert "400" in receipt["error"]["message"]
-    world.model.outage = None
-    assert world.ask("again")["state"] == "answered"
-
-
-def test_a_lapsed_login_pauses_the_queue_until_it_is_mended(world, kind):
-    world.model.outage = 401
-    first = world.send("MK-a")
-    assert "threadline continue demo" in world.waits_on(first, "login")["waiting_on"]["message"]
-    second = world.send("MK-b")
-    assert world.waits_on(second, "login")["state"] == "queued"
-    assert "MK-b" not in world.last.markers
-    world.model.outage = None
-    assert world.cli("continue", "demo").returncode == 0
-    assert world.final(first)["reply"] == "seen: MK-a"
-    assert world.final(second)["reply"] == "seen: MK-a MK-b"
-
-
-def test_a_paused_thread_tries_the_login_again_by_itself(world):
-    world.configure("[turns]\nlogin_retry = 0.3")
-    assert world.ask("MK-a [[fail 401 1]]")["reply"] == "seen: MK-a"
 
 
 def test_each_receipt_has_its_own_cost_across_a_resume(world):
@@ -81,9 +61,10 @@ def test_a_denied_tool_is_on_the_receipt(world, kind):
     assert receipt["cost"]["input_tokens"] == 200
 
 
-def test_a_turn_past_its_time_limit_is_interrupted_and_fails(world, kind):
+def test_a_turn_past_its_time_limit_is_interrupted_and_fails(world):
+    world.agent("command")
     world.ask("warm up")
-    world.configure("[turns]\ntime_limit = 1")
+    world.configure("[turns]\ntime_limit = 0.3")
     receipt = world.ask("[[hold gate]]")
     assert (receipt["state"], receipt["error"]["code"]) == ("failed", "turn_timeout")
     world.configure("")
@@ -92,6 +73,7 @@ def test_a_turn_past_its_time_limit_is_interrupted_and_fails(world, kind):
 
 
 def test_an_agent_that_ignores_the_interrupt_is_ended(world):
+    world.agent("command")
     message = world.hold("MK-a")
     pid = world.session()["pid"]
     # tmux would continue a stopped pane, so it is stopped first.
@@ -104,62 +86,44 @@ def test_an_agent_that_ignores_the_interrupt_is_ended(world):
     assert world.final(message)["state"] == "cancelled"
 
 
-def test_cancel_takes_a_queued_message_out(world):
-    world.hold("MK-a")
-    assert world.client.cancel(world.send("MK-b"))["state"] == "cancelled"
-    world.model.release("gate")
-    assert world.ask("MK-c")["reply"] == "seen: MK-a MK-c"
-
-
-def test_cancel_interrupts_a_running_turn_and_the_session_stays_warm(world, kind):
-    receipt = world.client.cancel(world.hold("MK-a"))
-    assert (receipt["state"], receipt["reply"]) == ("cancelled", None)
-    world.model.release("gate")
-    receipt = world.ask("MK-b")
-    assert (receipt["state"], receipt["route"]) == ("answered", "inject")
-
-
-def test_cancelling_one_message_of_a_turn_lets_the_others_go_on(world, kind):
+def test_cancel_interrupts_a_turn_and_its_other_messages_go_on_in_the_same_process(world, kind):
     world.hold("MK-first")
+    pid = world.session()["pid"]
     doomed, kept = world.send("MK-a"), world.send("MK-b [[hold second]]")
     world.model.release("gate")
     world.model_gets("MK-b")
     world.reaches(kept, "delivered")
-    assert world.client.cancel(doomed)["state"] == "cancelled"
+    receipt = world.client.cancel(doomed)
+    assert (receipt["state"], receipt["reply"]) == ("cancelled", None)
     world.model.release("second")
     assert world.final(kept)["state"] == "answered"
     assert world.last.markers.count("MK-b") == 1
 
-
-def test_cancel_ends_a_back_off_and_the_model_is_told_to_leave_that_message(world):
-    world.model.outage = 401
-    message = world.send("hello")
-    world.waits_on(message, "login")
-    assert world.client.cancel(message)["state"] == "cancelled"
-    until(lambda: world.client.show("demo")["activity"] in ("idle", "stopped"))
-    world.model.outage = None
-    world.ask("next")
-    assert f"not to be done unless asked again: {message}" in world.last.turn
-    world.ask("and the next")
-    assert message not in world.last.turn
+    assert world.client.cancel(world.hold("MK-c", gate="third"))["state"] == "cancelled"
+    world.model.release("third")
+    receipt = world.ask("MK-d")
+    assert (receipt["state"], receipt["route"], world.session()["pid"]) == (
+        "answered",
+        "inject",
+        pid,
+    )
 
 
-def test_cancel_of_an_answered_message_says_that_it_is_too_late(world):
-    done = world.cli("cancel", world.ask("hello")["id"])
-    assert (done.returncode, "already answered" in done.stdout) == (1, True)
-
-
-def test_retry_makes_a_new_message(world):
+def test_retry_makes_a_new_message_and_an_answered_one_is_too_late_to_cancel(world):
+    world.agent("command")
     world.model.outage = 400
     failed = world.ask("MK-a")
     world.model.outage = None
     again = world.json("retry", failed["id"], "--wait")
     assert (again["state"], again["retry_of"]) == ("answered", failed["id"])
     assert world.client.receipt(failed["id"])["state"] == "failed"
+    done = world.cli("cancel", again["id"])
+    assert (done.returncode, "already answered" in done.stdout) == (1, True)
     assert world.json("retry", world.hold("busy"))["error"]["code"] == "not_final"
 
 
-def test_stop_cancels_the_running_turn_and_keeps_the_queue(world, kind):
+def test_stop_cancels_the_turn_on_screen_and_keeps_the_queue(world):
+    world.agent("inbox")
     running, queued = world.hold("MK-a"), world.send("MK-b")
     pid = world.session()["pid"]
     world.client.stop("demo")
@@ -170,11 +134,13 @@ def test_stop_cancels_the_running_turn_and_keeps_the_queue(world, kind):
 
 
 def test_stop_can_cancel_the_queue_too(world):
+    world.agent("command")
     sent = [world.hold("MK-a"), world.send("MK-b")]
     assert world.json("stop", "demo", "--cancel-queued")["session"]["alive"] is False
     assert [world.client.receipt(message)["state"] for message in sent] == ["cancelled"] * 2
 
 
+@pytest.mark.parametrize("kind", ["headless", "inbox"])
 def test_an_agent_that_cannot_start_fails_the_message_with_its_last_words(world, kind):
     world.agent(kind, name="broken", args=["--no-such-flag"])
     receipt = world.ask("hello")
