@@ -12,8 +12,8 @@ from threadline.core.states import FINAL
 from threadline.core.work import WorkState
 from threadline.store.store import Store
 
-HELD = Reason(code="approval", message="Waiting for the owner. See: threadline approvals")
-_BEHIND = Reason(code="turn", message="Waiting for the current turn to end.")
+HELD = Reason(code="approval", message="The owner has yet to answer. See: threadline approvals")
+_BEHIND = Reason(code="turn", message="The current turn has to end first.")
 _NEXT = Reason(code="next", message="The message is next in line.")
 _UNCONFIRMED = Reason(code="confirmation", message="The agent hasn't confirmed the message yet.")
 _ENDING = Reason(code="ending", message="The agent has been asked to stop.")
