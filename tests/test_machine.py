@@ -3,6 +3,7 @@
 The daemon can die after any SQL statement, and an agent at any time.
 """
 
+import itertools
 import logging
 import re
 from logging.handlers import BufferingHandler
@@ -52,7 +53,16 @@ class Router(RuleBasedStateMachine):
 
     # Senders
 
-    @rule(thread=threads, from_bob=st.booleans())
+    @rule(thread=threads, senders=st.lists(st.booleans(), min_size=1, max_size=3))
+    def messages_come(self, thread, senders):
+        for from_bob in senders:
+            self.send(thread, from_bob)
+
+    @rule(thread=threads, statements=st.integers(1, 150))
+    def daemon_dies_as_a_message_comes(self, thread, statements):
+        self.daemon_will_die(statements)
+        self.send(thread, from_bob=False)
+
     def send(self, thread, from_bob):
         text = f"MK-{len(self.markers)}"
         if from_bob:
@@ -115,6 +125,14 @@ class Router(RuleBasedStateMachine):
             del self.machine.transcripts[agent.session]
         self.world.loop.settle()
 
+    @rule(thread=threads, loses_transcript=st.booleans())
+    def agent_dies_in_a_turn(self, thread, loses_transcript):
+        self.model_stalls(True)
+        self.send(thread, from_bob=False)
+        self.promises_hold()
+        if self.machine.living():
+            self.agent_dies(loses_transcript)
+
     # The promises
 
     @invariant()
@@ -170,3 +188,18 @@ class Router(RuleBasedStateMachine):
 
 TestRouter = Router.TestCase
 TestRouter.settings = settings(max_examples=30, stateful_step_count=40)
+
+
+def test_a_message_is_answered_once_whichever_statement_the_daemon_dies_after(world):
+    world.configure("[sessions]\nidle_timeout = 1")
+    for statements in itertools.count(1):
+        assert world.app
+        (daemon := world.daemon).statements_left = statements
+        receipt = world.ask("MK-a", thread := f"t{statements}")
+        died, daemon.statements_left = not daemon.alive, None
+        assert (receipt["reply"], len(world.turns(thread))) == ("seen: MK-a", 1)
+        assert world.client.show(thread)["message_count"] == 1
+        world.until(lambda: not world.machine.living(), "the idle process to be closed")
+        if not died:
+            break
+    assert statements > 50
