@@ -4,6 +4,7 @@ import pytest
 
 from integration.children import child, child_waits, children, results
 from integration.sandbox import tool
+from tests.simulation.agent import End
 from threadline.router.worker import background
 from threadline.system.activity import Activity
 
@@ -36,3 +37,22 @@ def test_the_result_has_the_answer_to_the_owners_correction_and_says_so(world):
     (result,) = results(world, 1)
     assert "The owner stepped in" in result and result.endswith("\n\nI switched")
     assert "md5" not in result.rpartition("stepped in")[2]
+
+
+def test_a_failed_childs_result_names_its_unfinished_work(world):
+    world.ask("Go\n" + child(SUBAGENT + tool("Bash", command="never approved")))
+    (one,) = children(world)
+    assert any(agent.pending for agent in world.machine.living())
+    world.client.cancel(one["messages"][0]["id"])
+    (result,) = results(world, 1)
+    assert "It ended with unfinished work: 'slow'" in result, result
+
+
+def test_a_failed_childs_result_names_no_work_that_has_ended(world):
+    world.ask("Go\n" + child(SUBAGENT))
+    child_waits(world)
+    world.model.script += [End("transient"), End("api_error")]  # The follow-up run, then a turn.
+    world.model.release("slow")
+    (result,) = results(world, 1)
+    assert "ended as failed" in result
+    assert "unfinished work" not in result, result

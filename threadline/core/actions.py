@@ -49,6 +49,7 @@ class Facts:
     thread: Thread
     work: WorkState
     session: SessionFacts | None = None  # None until a launch's process has been read.
+    deleted: bool = False  # Or the thread's first commit was rolled back.
     limit: Hold | None = None  # Hops, children at once, or cost.
     usage_limit: Hold | None = None  # The account's.
     background: Reason | None = None  # The background work that a child waits for.

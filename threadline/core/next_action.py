@@ -71,7 +71,7 @@ def state_of(facts: Facts) -> State:
         State.STARTING: launch and not facts.session,
         State.CLOSING: launch and (launch.closing or _is_unwanted(facts)),
         State.PREPARING: turn and facts.thread.awaits_worktree,
-        State.COMPLETING: not turn and _is_done(facts),
+        State.COMPLETING: not (turn or facts.deleted) and _is_done(facts),
         State.OPENING: facts.screen_wanted and not (running and launch and not launch.interactive),
         State.RUNNING: running,
         State.HELD: turn and (hold_of(facts) or facts.answer_in_flight),

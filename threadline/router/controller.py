@@ -122,7 +122,8 @@ class ThreadController:
                     history_rebuilt=entry.history_from is not None,
                 )
         launch.route = None
-        self.wait_for(None)
+        if not (self.work.waiting_on and self.work.waiting_on.code == "approval"):
+            self.wait_for(None)
 
     def confirm_input(self, turn: Turn) -> None:
         if not turn.confirmed:

@@ -67,7 +67,9 @@ class WorkerPool:
                 woken.clear()
                 seconds = await worker.step()
                 self._share_slots()
-                if seconds is None and not woken.is_set():
+                if woken.is_set():
+                    await asyncio.sleep(0)  # A worker that wakes itself mustn't starve the others.
+                elif seconds is None:
                     return
                 with suppress(TimeoutError):
                     async with asyncio.timeout(seconds):

@@ -86,9 +86,11 @@ class ThreadRoutes:
     @route("GET", "/threads/{thread}", sessions=True)
     async def show(self, call: Call) -> shapes.Conversation:
         shown = self._views.conversation(thread := call.thread())
-        if call.query(Show).mark_read and not call.caller.thread:
-            self._store.messages.mark_read_until(thread.id, float("inf"))
+        shown_at = self._router.clock()
         await self._views.add_details(shown, thread)
+        if call.query(Show).mark_read and not call.caller.thread:
+            self._store.messages.mark_read([m["id"] for m in shown["messages"] if m["unread"]])
+            self._store.messages.mark_read_until(thread.id, shown_at)  # For the remarks.
         return shown
 
     @route("POST", "/threads/{thread}/read", page=True)
@@ -121,20 +123,15 @@ class ThreadRoutes:
         return self._summary(thread)
 
     @route("POST", f"/threads/{{thread}}/{{action:{_ACTIONS}}}", page=True)
-    async def act(self, call: Call) -> shapes.Thread | shapes.Continued:
+    async def act(self, call: Call) -> object:
         asked, thread, router = call.body(Act), call.thread(), self._router
         match action := call.words["action"]:
             case "stop":
                 call.once(lambda: router.stop(thread, cancel_queued=asked.cancel_queued))
                 await router.until_stopped(thread)
             case "continue":
-                before = self._summary(thread)["waiting_on"]
-                before, raised = call.once(
-                    lambda: (before, router.continue_thread(thread, asked.budget))
-                )
-                return shapes.Continued(
-                    **self._summary(thread), waited_on=before, raised_usd=raised
-                )
+                outcome = call.once(lambda: self._continue(thread, asked.budget))
+                return {**self._summary(thread), **outcome}
             case "archive":
                 if not call.is_repeat():
                     await router.quiesce(thread)
@@ -191,6 +188,10 @@ class ThreadRoutes:
             yield [{"after": entry.seq, "event": views.event(store, entry)} for entry in entries]
             if thread and store.threads.get(thread) is None:
                 return
+
+    def _continue(self, thread: Thread, budget: float | None) -> dict[str, object]:
+        waited_on = self._summary(thread)["waiting_on"]
+        return {"waited_on": waited_on, "raised_usd": self._router.continue_thread(thread, budget)}
 
     def _summary(self, thread: Thread) -> shapes.Thread:
         """The thread as it is now."""

@@ -53,6 +53,7 @@ class FactFinder:
             thread=thread,
             work=work,
             session=_session_facts(session) if session else None,
+            deleted=controller.deleted,
             limit=Hold(limit) if limit else None,
             usage_limit=usage,
             background=background,
@@ -106,11 +107,13 @@ class FactFinder:
     async def _background_work(self, session: Session | None) -> Reason | None:
         """What a child that has no turn still waits for, before it completes."""
         controller, thread = self._controller, self._controller.thread
-        if controller.work.turn or not (session and thread.delegated and thread.state == "active"):
+        if controller.work.turn or not (session and thread.delegated):
             self._background = None
-        elif not session.launch.closing:
+        elif thread.state in ("active", "completing") and not session.launch.closing:
             self._background = self._background or BackgroundWait()
-            return await self._background.reason(controller, session, self._config().turns)
+            # A child that has failed doesn't wait, but its result names the work too.
+            reason = await self._background.reason(controller, session, self._config().turns)
+            return reason if thread.state == "active" else None
         return None
 
     def _interrupted_for(self) -> float:

@@ -11,7 +11,13 @@ from threadline.changes import worktrees
 from threadline.core import actions as do
 from threadline.core.errors import ThreadlineError
 from threadline.core.models import Approval, Reason
-from threadline.core.next_action import SHORTEST_WAIT, STARTING, SWEEP_INTERVAL, next_action
+from threadline.core.next_action import (
+    POLL_INTERVAL,
+    SHORTEST_WAIT,
+    STARTING,
+    SWEEP_INTERVAL,
+    next_action,
+)
 from threadline.core.turn import failed
 from threadline.harness.base import Session
 from threadline.home import Home
@@ -67,6 +73,7 @@ class Worker:
             why = f"Threadline can't go on and keeps trying: {what} (see {self._home.log})."
             with suppress(ThreadlineError):
                 self._show(Reason(code="fault", message=why))
+            await asyncio.sleep(POLL_INTERVAL)  # Even if the failed step has woken this worker.
             return SWEEP_INTERVAL
         return seconds and min([seconds, *self._next_checks()])
 
