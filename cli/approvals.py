@@ -1,13 +1,67 @@
-"""Commands that list and answer requests for permission."""
+"""Lists and answers requests for permission: by commands, and by a prompt during a wait."""
+
+import json
+import os
+import select
+import termios
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
 
 import click
 
-from threadline.client import Client
-from threadline_cli.approval_prompt import describe
+from threadline.client import Approval, Client, ThreadlineError
+from threadline.core.durations import format_duration
+from threadline.core.text import escape_invisible
 from threadline_cli.base import Command, completer, thread_option
-from threadline_cli.output import echo, report, report_thread, wants_json
+from threadline_cli.output import echo, echo_err, report, report_thread, style, wants_json
 
 approval_argument = click.argument("approval", metavar="ID", shell_complete=completer("approvals"))
+
+
+def _describe(approval: Approval) -> str:
+    """Describes a request in full, because the person can't judge what is cut off."""
+    left = datetime.fromisoformat(approval["expires_at"]).timestamp() - time.time()
+    what = f"asks to use {approval['tool']}" if approval["kind"] == "tool" else "has a held message"
+    lines = [
+        style(f"{approval['name'] or approval['thread']} {what}", bold=True)
+        + style(f"  {approval['id']} · expires in {format_duration(left)}", dim=True)
+    ]
+    for name, value in approval["input"].items():
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        lines.append(escape_invisible(f"  {name}: {text}").replace("\n", "\n    | "))
+    if approval["rules"]:
+        rules = escape_invisible(", ".join(approval["rules"])).replace("\n", r"\n")
+        lines.append(style(f"  always would allow {rules}", dim=True))
+    return "\n".join(lines)
+
+
+def ask(client: Client, approval: Approval, still_wanted: Callable[[], bool]) -> None:
+    """Prompts until the request is settled, here or elsewhere. Needs a foreground terminal."""
+    # Not standard input, which may have held the message.
+    with suppress(OSError), open("/dev/tty", "rb", buffering=0) as keyboard:
+        if os.tcgetpgrp(keyboard.fileno()) != os.getpgrp():
+            return
+        termios.tcflush(keyboard, termios.TCIFLUSH)  # Earlier typing must not count as an answer.
+        click.echo(_describe(approval), err=True)
+        answer = None
+        while answer not in ("y", "yes", "a", "always", "n", "no"):
+            always = " [a]lways," if approval["rules"] else ""
+            click.echo(style(f"Allow it? [y]es,{always} [n]o: ", "yellow"), nl=False, err=True)
+            while not select.select([keyboard], [], [], 0.1)[0]:
+                if not still_wanted():
+                    return echo_err("settled elsewhere.")
+            if not (typed := keyboard.read(4096)):
+                return echo_err("")
+            answer = typed.decode(errors="replace").strip().lower()
+        try:
+            if answer[0] == "n":
+                client.deny(approval["id"])
+            else:
+                client.approve(approval["id"], always=answer[0] == "a")
+        except ThreadlineError as error:
+            echo_err(error.message, "red")
 
 
 @click.command(cls=Command)
@@ -24,7 +78,7 @@ def approvals(revoke: str | None) -> None:
     if wants_json() or not waiting:
         return report(waiting, "Nothing waits for you.")
     for approval in waiting:
-        click.echo(describe(approval) + "\n")
+        click.echo(_describe(approval) + "\n")
     return echo("Answer with: threadline approve ID [--always], or: threadline deny ID")
 
 

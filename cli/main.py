@@ -15,28 +15,27 @@ from threadline.home import Home
 from threadline_cli.base import Group
 from threadline_cli.output import FAILED, INTERRUPTED, USAGE, echo_err
 
-# Each heading of the help, with its commands by module.
+# Each heading of the help, with its module and its commands.
 SECTIONS = {
-    "Messages": {"messages": ["send", "wait", "cancel", "retry"]},
-    "Looking": {"views": ["threads", "show", "watch"], "changes": ["diff"]},
-    "In the browser": {"browser": ["ui", "review"]},
-    "At the keyboard": {"screens": ["claude", "attach"]},
-    "Approvals": {"approvals": ["approvals", "approve", "deny"]},
-    "Threads": {
-        "threads": ["stop", "reset", "continue", "title", "archive", "pin", "unpin", "delete"]
-    },
-    "Children": {"children": ["branch", "finish", "abandon", "promote"]},
-    "Agents": {"agents": ["agent"]},
-    "Peers": {"relay": ["relay"], "peers": ["invite", "join", "peers", "peer"]},
-    "A2A": {"a2a": ["a2a"]},
-    "Audit": {"audit": ["audit"]},
-    "Memory": {"memory": ["memory"]},
-    "Set-up": {"daemon": ["daemon", "doctor", "completion"]},
+    "Messages": ("messages", ["send", "wait", "cancel", "retry"]),
+    "Looking": ("views", ["threads", "show", "watch", "diff"]),
+    "In the browser": ("browser", ["ui", "review"]),
+    "At the keyboard": ("screens", ["claude", "attach"]),
+    "Approvals": ("approvals", ["approvals", "approve", "deny"]),
+    "Threads": (
+        "threads",
+        ["stop", "reset", "continue", "title", "archive", "pin", "unpin", "delete"],
+    ),
+    "Children": ("threads", ["branch", "finish", "abandon", "promote"]),
+    "Agents": ("agents", ["agent"]),
+    "Peers": ("peers", ["relay", "invite", "join", "peers", "peer"]),
+    "A2A": ("a2a", ["a2a"]),
+    "Audit": ("audit", ["audit"]),
+    "Memory": ("memory", ["memory"]),
+    "Set-up": ("daemon", ["daemon", "doctor", "completion"]),
 }
 # The module of each command.
-COMMANDS = {
-    name: module for part in SECTIONS.values() for module, names in part.items() for name in names
-}
+COMMANDS = {name: module for module, names in SECTIONS.values() for name in names}
 
 
 def _disabled_features() -> set[str]:
@@ -68,9 +67,8 @@ class LazyGroup(Group):
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         offered = self.list_commands(ctx)
-        for heading, modules in SECTIONS.items():
-            names = [name for name in offered if COMMANDS[name] in modules]
-            commands = filter(None, (self.get_command(ctx, name) for name in names))
+        for heading, (_, names) in SECTIONS.items():
+            commands = filter(None, (self.get_command(ctx, n) for n in names if n in offered))
             if rows := [(f"{c.name:<10}", c.get_short_help_str(66)) for c in commands]:
                 with formatter.section(heading):
                     formatter.write_dl(rows)

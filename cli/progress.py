@@ -80,7 +80,7 @@ class Progress:
         return None
 
     def _ask(self, approval: Approval) -> None:
-        from threadline_cli.approval_prompt import ask
+        from threadline_cli.approvals import ask
 
         def still_wanted() -> bool:
             return self._approval == approval and not self._done.is_set()

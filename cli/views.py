@@ -1,5 +1,6 @@
-"""Commands that list threads, show one, and follow events."""
+"""Commands that list threads, show a thread or its changes, and follow events."""
 
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,10 +12,9 @@ from threadline import phrases
 from threadline.client import Client, Event, Thread, UsageError
 from threadline.core.days import parse_day
 from threadline.core.durations import parse_duration
-from threadline.core.text import one_line
-from threadline.shapes import Message, Remark
+from threadline.core.text import escape_invisible, one_line
+from threadline.shapes import Changes, FileChange, Message, Remark
 from threadline_cli.base import Command, completer, thread_argument
-from threadline_cli.changes import print_changes
 from threadline_cli.layout import Cell, ago, clock, short_path, table
 from threadline_cli.output import echo, report, style, wants_json, warn
 
@@ -26,6 +26,8 @@ _COLOURS = {
     "answered": "green",
     "failed": "red",
 }
+_STATUS_COLOURS = {"added": "green", "deleted": "red", "renamed": "cyan"}
+_LINE_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
 def _parse_since(when: str) -> float:
@@ -199,7 +201,7 @@ def show(thread: str) -> None:
         _print_remark(remark, agent)
     if phrases.changed(shown["changes"]):
         click.echo()
-        print_changes(shown["changes"])
+        _print_changes(shown["changes"])
 
 
 def _describe(event: Event) -> str:
@@ -231,3 +233,49 @@ def watch(thread: str | None) -> None:
             style(_describe(event)),
         ]
         click.echo("  ".join(parts).rstrip())
+
+
+def _file_row(file: FileChange) -> list[Cell]:
+    name = f"{file['old_path']} → {file['path']}" if file["old_path"] else file["path"]
+    flag = "binary" if file["binary"] else "too large" if file["too_large"] else None
+    counts: list[Cell] = [(f"+{file['additions']}", "green"), (f"-{file['deletions']}", "red")]
+    if flag and not (file["additions"] or file["deletions"]):
+        counts = [(flag, "yellow"), ""]
+    shown = escape_invisible(name).replace("\n", r"\n")
+    return [(file["status"], _STATUS_COLOURS.get(file["status"])), *counts, shown]
+
+
+def _print_changes(changes: Changes) -> None:
+    if changes["diffs"]:
+        table(["CHANGE", "ADDED", "REMOVED", "FILE"], [*map(_file_row, changes["diffs"])])
+    echo(phrases.changed(changes) or "No changes.")
+
+
+@click.command(cls=Command)
+@thread_argument
+@click.option("--patch", "-p", is_flag=True, help="Print a patch that git apply takes.")
+@click.option("--message", "-m", metavar="ID", help="Only what that message's turn changed.")
+def diff(thread: str, patch: bool, message: str | None) -> None:
+    """Show what a thread has changed, its running turn included.
+
+    $ threadline diff login
+    $ threadline diff login --patch | git apply --reverse    # undoes it
+    """
+    client = Client()
+    if wants_json():
+        return report(client.diff(thread, message=message))
+    if not patch:
+        return _print_changes(client.diff(thread, message=message))
+    data, changes = client.patch(thread, message=message)
+    if sys.stdout.isatty():
+        for line in data.decode(errors="replace").split("\n")[:-1]:
+            echo(line, _LINE_COLOURS.get(line[:1]))
+    else:
+        sys.stdout.buffer.write(data)  # Byte for byte, or the patch wouldn't apply.
+    if missing := [
+        escape_invisible(file["path"]) for file in changes["diffs"] if not file["patch"]
+    ]:
+        listed = ", ".join(missing[:20]) + (", …" if len(missing) > 20 else "")
+        warn(f"Left out as binary, too large or estimated: {listed}")
+    elif changes["estimated"]:
+        warn("This is an estimate: it may lack changes, or hold someone else's.")

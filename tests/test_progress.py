@@ -5,7 +5,7 @@ import queue
 import sys
 from types import SimpleNamespace
 
-from threadline_cli import approval_prompt
+from threadline_cli import approvals
 from threadline_cli.progress import Progress
 
 
@@ -18,7 +18,7 @@ def test_the_request_that_is_put_to_the_person_does_not_depend_on_wording(monkey
     ]
     asked = queue.Queue()
     monkeypatch.setattr(
-        approval_prompt, "ask", lambda client, approval, wanted: asked.put(approval["id"])
+        approvals, "ask", lambda client, approval, wanted: asked.put(approval["id"])
     )
     monkeypatch.setenv("TERM", "xterm")
     waiting_on = {"code": "approval", "message": "The agent asks to run: echo a-second"}
