@@ -83,3 +83,8 @@ def completer(*kinds: str) -> Callable[[click.Context, click.Parameter, str], li
 thread_argument = click.argument("thread", shell_complete=completer("threads"))
 thread_option = partial(click.option, shell_complete=completer("threads"))
 ACCESS_LEVELS = click.Choice(["read", "edit", "full"], case_sensitive=False)
+
+
+def thread_command(function: Callable[..., Any]) -> Command:
+    """Makes a top-level command whose first argument is a thread."""
+    return click.command(cls=Command)(thread_argument(function))

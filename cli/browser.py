@@ -10,7 +10,7 @@ import click
 
 from threadline.client import Client, NotFoundError, Review, ThreadlineError, UsageError
 from threadline.phrases import changed, plural
-from threadline_cli.base import Command, thread_argument
+from threadline_cli.base import Command, thread_command
 from threadline_cli.output import FAILED, echo, echo_err, report, wants_json, warn
 
 no_open_option = click.option("--no-open", is_flag=True, help="Only print the URL.")
@@ -54,8 +54,7 @@ def ui(no_open: bool, new_token: bool) -> None:
         _open_browser(client, url)
 
 
-@click.command(cls=Command)
-@thread_argument
+@thread_command
 @click.option("--unstaged", is_flag=True, help="Review the folder's unstaged changes instead.")
 @click.option("--staged", is_flag=True, help="Review the folder's staged changes instead.")
 @click.option("--base", metavar="REF", help="Review changes since the merge base with REF.")

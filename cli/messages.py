@@ -7,19 +7,10 @@ import click
 
 from threadline.client import FINAL, Client, Receipt, UsageError, WaitTimeout
 from threadline.phrases import artifacts, facts, memory_line, warnings
+from threadline_cli import output
 from threadline_cli.base import Command, completer, option_set, thread_option
 from threadline_cli.message_text import noting_unread_input, read_text
-from threadline_cli.output import (
-    FAILED,
-    INTERRUPTED,
-    TIMED_OUT,
-    echo,
-    echo_err,
-    hint,
-    report,
-    wants_json,
-    warn,
-)
+from threadline_cli.output import echo, echo_err, hint, report, wants_json, warn
 
 
 def _check_seconds(ctx: click.Context, _: click.Parameter, value: float | None) -> float | None:
@@ -69,13 +60,13 @@ def _wait(client: Client, message: str, timeout: float | None) -> int:
         report(error.receipt)
         if not wants_json():
             warn(error.message)
-        return TIMED_OUT
+        return output.TIMED_OUT
     except KeyboardInterrupt:
         if wants_json():
             report(client.receipt(message))
         commands = f"threadline wait {message}, threadline cancel {message}"
         echo_err(f"The message is still open. See: {commands}")
-        return INTERRUPTED
+        return output.INTERRUPTED
     report(receipt)
     if not wants_json():
         if receipt["reply"] is not None:
@@ -91,7 +82,7 @@ def _wait(client: Client, message: str, timeout: float | None) -> int:
         if "memory" in receipt:
             hint(memory_line(receipt["memory"]))
         hint(f"{facts(receipt)} · {receipt['id']} in thread {_thread_label(receipt)}")
-    return 0 if receipt["state"] == "answered" else FAILED
+    return 0 if receipt["state"] == "answered" else output.FAILED
 
 
 def _report_sent(client: Client, receipt: Receipt, wait: bool, timeout: float | None) -> int:
@@ -104,7 +95,7 @@ def _report_sent(client: Client, receipt: Receipt, wait: bool, timeout: float | 
     if receipt["kind"] != "notice":
         by_waiting = f"Get the answer with: threadline wait {receipt['id']}"
         hint("Its answer will come as a message." if receipt["hops"] else by_waiting)
-    return FAILED if receipt["state"] in FINAL - {"answered"} else 0
+    return output.FAILED if receipt["state"] in FINAL - {"answered"} else 0
 
 
 def send_text(method: Callable[..., Receipt], target: str, text: str | None, **options: Any) -> int:
@@ -167,11 +158,11 @@ def cancel(message: str) -> int:
         return 0
     if receipt["state"] in FINAL:
         report(receipt, f"Too late: {receipt['id']} is already {receipt['state']}.")
-        return FAILED
+        return output.FAILED
     why = receipt["waiting_on"]["message"] if receipt["waiting_on"] else ""
     why += f" To end it now: threadline stop {_thread_label(receipt)}"
     report(receipt, f"The message will be cancelled once its turn can be interrupted. {why}")
-    return TIMED_OUT
+    return output.TIMED_OUT
 
 
 @click.command(cls=Command)

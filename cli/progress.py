@@ -99,9 +99,7 @@ class Progress:
                 self._ask(asked := pending)
             minutes, seconds = divmod(int(time.monotonic() - started), 60)
             width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
-            line = truncate(
-                f"{frame} {minutes}:{seconds:02} {one_line(self._activity, width)}", width - 1
-            )
-            click.echo(_ERASE + style(line, dim=True), nl=False, err=True)
+            line = f"{frame} {minutes}:{seconds:02} {one_line(self._activity, width)}"
+            click.echo(_ERASE + style(truncate(line, width - 1), dim=True), nl=False, err=True)
             if self._done.wait(0.1):
                 return

@@ -13,7 +13,7 @@ import click
 
 from threadline.client import Client, NotFoundError, Screen, ThreadlineError, UsageError
 from threadline.shapes import Pane
-from threadline_cli.base import Command, thread_argument, thread_option
+from threadline_cli.base import Command, thread_command, thread_option
 from threadline_cli.output import echo_err, report, wants_json
 from threadline_cli.progress import Progress
 
@@ -64,9 +64,8 @@ def _follow_turn(client: Client, thread: str, progress: Progress) -> None:
         shown = client.show(thread)
         running = [m["id"] for m in shown["messages"] if m["state"] in ("sent", "delivered")]
         if running and not shown["session"]["interactive"]:
-            progress.note(
-                f"Waiting for the current turn to end. To stop it: threadline cancel {running[0]}"
-            )
+            remedy = f"To stop it: threadline cancel {running[0]}"
+            progress.note(f"Waiting for the current turn to end. {remedy}")
             following = (running[0], None, progress.update)
             threading.Thread(target=client.wait, args=following, daemon=True).start()
 
@@ -115,8 +114,7 @@ def claude(args: Sequence[str], name: str, detach: bool) -> None:
     _open(name, lambda client, here: client.claude(name, args, own_pane=here), detach)
 
 
-@click.command(cls=Command)
-@thread_argument
+@thread_command
 @detach_option
 def attach(thread: str, detach: bool) -> None:
     """Take over a thread at the keyboard. Messages keep arriving.

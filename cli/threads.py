@@ -8,13 +8,12 @@ from threadline.client import Client
 from threadline.core.attention import PAUSES
 from threadline.core.text import dollars
 from threadline.phrases import plural
-from threadline_cli.base import Command, thread_argument
+from threadline_cli.base import Command, thread_argument, thread_command
 from threadline_cli.messages import message_options, send_text
 from threadline_cli.output import hint, report, report_thread
 
 
-@click.command(cls=Command)
-@thread_argument
+@thread_command
 @click.option("--cancel-queued", is_flag=True, help="Also cancel the queued messages.")
 def stop(thread: str, cancel_queued: bool) -> None:
     """End a thread's process. The next message resumes it.
@@ -61,8 +60,7 @@ def continue_thread(thread: str, budget: float | None) -> None:
     report_thread(continued, " ".join(sentences))
 
 
-@click.command(cls=Command)
-@thread_argument
+@thread_command
 def reset(thread: str) -> None:
     """Move a thread to a new session, which is given its history.
 
@@ -76,8 +74,7 @@ def reset(thread: str) -> None:
 _SOURCES = {"first_line": "From its first line.", "model": "From a model.", "owner": "Set by you."}
 
 
-@click.command(cls=Command)
-@thread_argument
+@thread_command
 @click.argument("text", required=False)
 def title(thread: str, text: str | None) -> None:
     """Show a thread's title and where it came from, or set it for good.
@@ -91,8 +88,7 @@ def title(thread: str, text: str | None) -> None:
     hint(_SOURCES[shown["title_source"]])
 
 
-@click.command(cls=Command)
-@thread_argument
+@thread_command
 def archive(thread: str) -> None:
     """Stop a thread and hide it from the list.
 
@@ -101,8 +97,7 @@ def archive(thread: str) -> None:
     report_thread(Client().archive(thread), "Archived {}. A new message reopens it.")
 
 
-@click.command(cls=Command)
-@thread_argument
+@thread_command
 def pin(thread: str) -> None:
     """Keep a thread from being archived for idleness.
 
@@ -111,8 +106,7 @@ def pin(thread: str) -> None:
     report_thread(Client().pin(thread), "Pinned {}.")
 
 
-@click.command(cls=Command)
-@thread_argument
+@thread_command
 def unpin(thread: str) -> None:
     """Let a pinned thread be archived for idleness again.
 
@@ -121,8 +115,7 @@ def unpin(thread: str) -> None:
     report_thread(Client().unpin(thread), "Unpinned {}.")
 
 
-@click.command(cls=Command)
-@thread_argument
+@thread_command
 def delete(thread: str) -> None:
     """Delete a thread and its messages permanently.
 
@@ -136,8 +129,7 @@ def delete(thread: str) -> None:
     report_thread(deleted, text)
 
 
-@click.command(cls=Command)
-@thread_argument
+@thread_command
 @click.argument("text", required=False)
 @click.option("--name", "-n", help="Give the child a name.")
 @message_options
@@ -151,8 +143,7 @@ def branch(thread: str, text: str | None, **options: Any) -> int:
     return send_text(Client.branch, thread, text, **options)
 
 
-@click.command(cls=Command)
-@thread_argument
+@thread_command
 def finish(thread: str) -> None:
     """Give a child's last answer and its changes to its parent.
 
@@ -163,8 +154,7 @@ def finish(thread: str) -> None:
     report_thread(Client().finish(thread), "Finished {}. Its parent has the result.")
 
 
-@click.command(cls=Command)
-@thread_argument
+@thread_command
 def abandon(thread: str) -> None:
     """End a child, and send its parent nothing.
 
@@ -173,8 +163,7 @@ def abandon(thread: str) -> None:
     report_thread(Client().abandon(thread), "Abandoned {}. Its files stay as they are.")
 
 
-@click.command(cls=Command)
-@thread_argument
+@thread_command
 def promote(thread: str) -> None:
     """Make a child a top-level thread, with its history.
 

@@ -14,7 +14,7 @@ from threadline.core.days import parse_day
 from threadline.core.durations import parse_duration
 from threadline.core.text import escape_invisible, one_line
 from threadline.shapes import Changes, FileChange, Message, Remark
-from threadline_cli.base import Command, completer, thread_argument
+from threadline_cli.base import Command, completer, thread_command
 from threadline_cli.layout import Cell, ago, clock, short_path, table
 from threadline_cli.output import echo, report, style, wants_json, warn
 
@@ -161,8 +161,7 @@ def _print_message(message: Message, agent: str) -> None:
         echo(f"  {warning}", "yellow")
 
 
-@click.command(cls=Command)
-@thread_argument
+@thread_command
 def show(thread: str) -> None:
     """Show a thread's conversation, and mark its answers read.
 
@@ -182,9 +181,8 @@ def show(thread: str) -> None:
     echo(phrases.dotted(*ids, f"pid {session['pid']}" if session["pid"] else ""), dim=True)
     children = f"children {', '.join(shown['children'])}" if shown["children"] else ""
     branch = f"branch {shown['worktree']['branch']}" if shown["worktree"] else ""
-    if family := phrases.dotted(
-        shown["parent"] and f"child of {shown['parent']}", children, branch
-    ):
+    parent = f"child of {shown['parent']}" if shown["parent"] else ""
+    if family := phrases.dotted(parent, children, branch):
         echo(family, dim=True)
     if "audit" in shown:
         echo(f"Audit: {shown['audit']}", dim=True)
@@ -251,8 +249,7 @@ def _print_changes(changes: Changes) -> None:
     echo(phrases.changed(changes) or "No changes.")
 
 
-@click.command(cls=Command)
-@thread_argument
+@thread_command
 @click.option("--patch", "-p", is_flag=True, help="Print a patch that git apply takes.")
 @click.option("--message", "-m", metavar="ID", help="Only what that message's turn changed.")
 def diff(thread: str, patch: bool, message: str | None) -> None:
@@ -272,9 +269,8 @@ def diff(thread: str, patch: bool, message: str | None) -> None:
             echo(line, _LINE_COLOURS.get(line[:1]))
     else:
         sys.stdout.buffer.write(data)  # Byte for byte, or the patch wouldn't apply.
-    if missing := [
-        escape_invisible(file["path"]) for file in changes["diffs"] if not file["patch"]
-    ]:
+    missing = [escape_invisible(file["path"]) for file in changes["diffs"] if not file["patch"]]
+    if missing:
         listed = ", ".join(missing[:20]) + (", …" if len(missing) > 20 else "")
         warn(f"Left out as binary, too large or estimated: {listed}")
     elif changes["estimated"]:
