@@ -48,5 +48,5 @@ def test_every_code_is_listed():
     )
     made = r'(?:code=|Error\(|failed\(|cancelled\(|_pause\(|_poll\()\s*"([a-z_]+)",'
     codes = {code for path in sources for code in re.findall(made, path.read_text("utf-8"))}
-    unseen = {"daemon_outdated", "tmux_too_old", "too_much"}  # Dealt with on the way.
+    unseen = {"daemon_outdated", "tmux_too_old"}  # Dealt with on the way.
     assert codes - unseen <= set(re.findall(r"`(\w+)`", page("codes.md")))

@@ -95,9 +95,8 @@ async def _store_with_lf(snapshots: Snapshots, blobs: list[str]) -> list[str]:
             raise GitError("the store no longer has a file of the snapshot")
         content = source.read(int(size) + 1)[:-1].replace(b"\r\n", b"\n")
         commands.append(b"blob\nmark :1\ndata %d\n%s\nget-mark :1\n" % (len(content), content))
-    return (
-        (await snapshots.git("fast-import", "--quiet", stdin=b"".join(commands))).decode().split()
-    )
+    ids = await snapshots.git("fast-import", "--quiet", stdin=b"".join(commands))
+    return ids.decode().split()
 
 
 async def _compare(snapshots: Snapshots, ends: FileVersions) -> bytes:

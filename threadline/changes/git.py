@@ -6,6 +6,7 @@ import re
 import signal
 import time
 from asyncio.subprocess import PIPE, Process
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -15,6 +16,7 @@ from threadline.core.durations import format_duration
 from threadline.core.errors import ThreadlineError
 from threadline.core.text import one_line
 from threadline.system.environment import find_program
+from threadline.system.process import signal_group
 
 # GIT_CONFIG_GLOBAL, which keeps the user's settings out of our own repositories, came with 2.32.
 OLDEST = (2, 32)
@@ -118,8 +120,8 @@ def split_nul(output: bytes) -> list[bytes]:
     return output.split(b"\0")[:-1]
 
 
-def join_nul(paths: list[bytes]) -> bytes:
-    """The inverse of `words`."""
+def join_nul(paths: Iterable[bytes]) -> bytes:
+    """The inverse of `split_nul`."""
     return b"".join(path + b"\0" for path in paths)
 
 
@@ -177,7 +179,7 @@ async def _wait(process: Process, reading: asyncio.Task[bytes], timeout: float) 
         if now - active_at > IDLE_TIMEOUT:
             return f"did nothing for {format_duration(IDLE_TIMEOUT)}"
         if process.returncode is not None:
-            _signal_group(process, signal.SIGKILL)  # A child of git's still holds the pipes.
+            signal_group(process.pid, signal.SIGKILL)  # A child of git's still holds the pipes.
     return None
 
 
@@ -193,10 +195,10 @@ async def _read(process: Process, limit: int) -> bytes:
 async def _terminate(process: Process) -> None:
     """Ends git and its descendants. SIGTERM comes first, so that git removes its locks."""
     try:
-        _signal_group(process, signal.SIGTERM)
+        signal_group(process.pid, signal.SIGTERM)
         await _drain(process)
     finally:
-        _signal_group(process, signal.SIGKILL)
+        signal_group(process.pid, signal.SIGKILL)
     await _drain(process)
 
 
@@ -205,11 +207,6 @@ async def _drain(process: Process) -> None:
     await asyncio.sleep(0)  # Lets the cancelled readers release the pipes.
     with suppress(TimeoutError):
         await asyncio.wait_for(process.communicate(), POLL_INTERVAL)
-
-
-def _signal_group(process: Process, number: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):  # macOS denies a group of zombies.
-        os.killpg(process.pid, number)
 
 
 def _cpu_time(pid: int) -> float:

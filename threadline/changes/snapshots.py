@@ -40,11 +40,8 @@ auto = 0
 _NO_CONVERSIONS = "* -text -filter -ident -working-tree-encoding !diff !eol\n"
 
 
-class FolderTooLarge(ThreadlineError):
+class FolderTooLarge(Exception):
     """The folder is past the limits of `[changes]`."""
-
-    def __init__(self) -> None:
-        super().__init__("too_much", "The folder is too large to snapshot.")
 
 
 class Snapshots:
@@ -211,9 +208,7 @@ class Snapshots:
         if kept or gone:
             self._tree = None
         if gone:
-            await self.git(
-                "update-index", "-z", "--force-remove", "--stdin", stdin=join_nul([*gone])
-            )
+            await self.git("update-index", "-z", "--force-remove", "--stdin", stdin=join_nul(gone))
         for root, group in by_repository(listing.repositories, kept).items():
             tracked = await tracks_file_mode(listing.location(root)) if root else file_mode
             overrides = config_args(f"core.fileMode={tracked}")

@@ -153,14 +153,11 @@ async def _write_tree(top: str, env: dict[str, str], added: list[bytes], gone: l
         return await git(*SCRATCH_SETTINGS, *args, cwd=top, env=env, stdin=stdin, slow=True)
 
     await run("update-index", "-z", "--force-remove", "--stdin", stdin=join_nul(gone))
-    await run(
-        "update-index", "-z", "--add", "--remove", "--replace", "--stdin", stdin=join_nul(added)
-    )
+    update = ("update-index", "-z", "--add", "--remove", "--replace", "--stdin")
+    await run(*update, stdin=join_nul(added))
     # A conflict with nothing to read, as in a submodule that isn't checked out, takes our side.
-    rows = sorted(
-        split_nul(await run("ls-files", "-z", "--unmerged")), key=lambda row: b" 2\t" in row
-    )
-    if rows:
+    if rows := split_nul(await run("ls-files", "-z", "--unmerged")):
+        rows.sort(key=lambda row: b" 2\t" in row)
         resolved = [re.sub(rb" \d\t", b" 0\t", row, count=1) for row in rows]
         removed = [b"0" + row[row.index(b" ") :] for row in resolved]
         await run("update-index", "-z", "--index-info", stdin=join_nul(removed + resolved))

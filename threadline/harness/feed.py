@@ -31,6 +31,3 @@ class Feed:
             self._files.write(f"line.{name}", json.dumps(value) + "\n")
             await write_fifo(self._files.input, f"{name}\n".encode())
             self._sent.add(name)
-
-    def withdraw(self, name: str) -> bool:
-        return self._files.withdraw(name)

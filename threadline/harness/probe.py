@@ -7,7 +7,6 @@ output. So the output goes to files, and the whole process group is ended afterw
 import json
 import os
 import re
-import signal
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -21,6 +20,7 @@ from threadline.core.text import one_line
 from threadline.harness import rows
 from threadline.harness.rows import Row
 from threadline.system import process_table, scratch
+from threadline.system.process import signal_group
 
 TIMEOUT = 20
 _EXIT_TIMEOUT = 2
@@ -86,8 +86,7 @@ class Probe:
         self._input.close()
         with suppress(TimeoutExpired):
             self._process.wait(_EXIT_TIMEOUT)
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        signal_group(self._process.pid)
         with suppress(TimeoutExpired):
             self._process.wait(_EXIT_TIMEOUT)
 

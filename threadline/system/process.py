@@ -168,6 +168,12 @@ def send_sigterm(known: Process) -> None:
             process.terminate()
 
 
+def signal_group(leader: int, number: int = signal.SIGKILL) -> None:
+    """Signals what is left of the process group of a child of ours."""
+    with suppress(ProcessLookupError, PermissionError):  # macOS denies a group of zombies.
+        os.killpg(leader, number)
+
+
 async def terminate(known: Process, *, with_children: bool) -> None:
     """Sends SIGTERM, then SIGKILL if needed. Returns once the process is gone."""
     if (process := _find(known)) is None:

@@ -4,9 +4,7 @@ import asyncio
 import json
 import os
 import shutil
-import signal
 import time
-from contextlib import suppress
 from pathlib import Path
 from subprocess import DEVNULL, Popen
 
@@ -105,8 +103,7 @@ async def run(profile: Profile, task: ModelTask) -> tuple[str | None, Cost | Non
             if running and not await processes.wait_for_exit(running, TIMEOUT):
                 raise TimeoutError
         finally:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(child.pid, signal.SIGKILL)  # A wrapper may not have used exec.
+            processes.signal_group(child.pid)  # A wrapper may not have used exec.
             await asyncio.to_thread(child.wait)
         return _outcome(files)
 
@@ -114,10 +111,9 @@ async def run(profile: Profile, task: ModelTask) -> tuple[str | None, Cost | Non
 async def run_with_tools(task: ModelTask, toolbox: TaskTools) -> tuple[bool, Cost | None]:
     """Starts the task, or waits for the process that an earlier daemon started for it."""
     program, files, child = install.find(task.env.get("PATH")), toolbox.files, None
-    output = files / "output"
-    running = (
-        await asyncio.to_thread(processes.find_by_launch, files.name) if output.exists() else None
-    )
+    output, running = files / "output", None
+    if output.exists():
+        running = await asyncio.to_thread(processes.find_by_launch, files.name)
     # Claude prints a line before it asks the model, so an empty file means that it never asked.
     if not (running or (output.exists() and output.stat().st_size)):
         command = await asyncio.to_thread(_command, task, files, program, needs_tools=True)

@@ -99,7 +99,7 @@ class AppServer(Session):
         return None
 
     def withdraw(self, input_id: str) -> bool:
-        return self._feed.withdraw(f"turn-{input_id}")
+        return self.files.withdraw(f"turn-{input_id}")
 
     async def interrupt(self) -> None:
         for thread, turn in self.cursor.turns.items():

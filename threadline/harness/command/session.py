@@ -106,7 +106,7 @@ class ProgramSession(Session):
         await self._feed.give(f"cancel-{self._input_id}", {"type": "cancel", "id": self._message})
 
     def withdraw(self, input_id: str) -> bool:
-        return self._feed.withdraw(input_id)
+        return self.files.withdraw(input_id)
 
     def _parse(self, raw: bytes) -> Row | None:
         """Parses a line, if that line is about the running turn's message."""
