@@ -52,6 +52,7 @@ def diagnose(env: dict[str, str]) -> list[Check]:
 
 
 def _account(env: dict[str, str], installation: Installation, user: dict[str, Any]) -> Check:
+    remedy = "To use your Claude login instead, unset it and run: threadline daemon stop"
     places = {
         "Claude's settings": {**user, **settings.variables(user)},
         "the daemon's environment": env,
@@ -60,25 +61,18 @@ def _account(env: dict[str, str], installation: Installation, user: dict[str, An
     for name, account in _ACCOUNTS.items():
         for place, values in places.items():
             if values.get(name):
-                why = (
-                    f"{name} is set in {place}, so {account} pays. To use your Claude login "
-                    "instead, unset it and run: threadline daemon stop"
-                )
-                return Check(name="account", status="warning", message=why)
+                why = f"{name} is set in {place}, so {account} pays."
+                return Check(name="account", status="warning", message=f"{why} {remedy}")
     why = "the account that claude is logged in to pays"
     return Check(name="account", status="ok", message=why)
 
 
 def _managed_limits(installation: Installation) -> Iterator[str]:
     if cause := settings.tools_obstacle(installation, installation.env):
-        yield (
-            f"Claude is managed with {cause}, so sessions run without Threadline's tools, "
-            "and memory captures are skipped."
-        )
+        effect = "sessions run without Threadline's tools, and memory captures are skipped"
+        yield f"Claude is managed with {cause}, so {effect}."
     elif installation.policy.get("allowManagedPermissionRulesOnly"):
-        yield (
-            "Claude is managed with allowManagedPermissionRulesOnly, so Threadline's tools need "
-            "approval unless the policy allows mcp__threadline."
-        )
+        effect = "Threadline's tools need approval unless the policy allows mcp__threadline"
+        yield f"Claude is managed with allowManagedPermissionRulesOnly, so {effect}."
     if cause := installation.forbids_hooks:
         yield f"Claude is managed with {cause}, so sessions run only headless."

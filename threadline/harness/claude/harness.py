@@ -8,21 +8,14 @@ from threadline.core.errors import ThreadlineError, UsageError
 from threadline.core.models import Profile
 from threadline.core.work import ResumeEntry, WorkState
 from threadline.harness.base import Capabilities, Command, Files, Harness, Session, Start
-from threadline.harness.claude import (
-    access,
-    arguments,
-    carryover,
-    diagnosis,
-    hooks,
-    install,
-    model_tasks,
-    status_files,
-    transcripts,
-)
+from threadline.harness.claude import access, arguments, carryover, hooks, install, transcripts
+from threadline.harness.claude.diagnosis import diagnose
 from threadline.harness.claude.headless import Headless
 from threadline.harness.claude.install import Installation
 from threadline.harness.claude.interactive import Interactive
+from threadline.harness.claude.model_tasks import readable, run_task, run_task_with_tools
 from threadline.harness.claude.settings import Settings, endpoint, tools_obstacle, variables
+from threadline.harness.claude.status_files import rival
 from threadline.harness.claude.vocabulary import STREAM, our_tools
 
 
@@ -43,10 +36,11 @@ class Claude(Harness):
     limit = staticmethod(access.lowered)
     invocation = staticmethod(arguments.invocation)
     settings_changed = staticmethod(carryover.changed)
-    diagnose = staticmethod(diagnosis.diagnose)
-    run_task = staticmethod(model_tasks.run)
-    run_task_with_tools = staticmethod(model_tasks.run_with_tools)
-    rival = staticmethod(status_files.rival)
+    diagnose = staticmethod(diagnose)
+    readable = staticmethod(readable)
+    run_task = staticmethod(run_task)
+    run_task_with_tools = staticmethod(run_task_with_tools)
+    rival = staticmethod(rival)
     conversations = staticmethod(transcripts.of_folder)
     remembered = staticmethod(transcripts.input_ids)
 
@@ -122,8 +116,6 @@ class Claude(Harness):
     def last_answer(self, entry: ResumeEntry) -> str | None:
         return transcripts.last_answer(transcripts.find(entry))
 
-    readable = staticmethod(model_tasks.readable)
-
     def refused_to_resume(self, last_words: str) -> bool:
         return "No conversation found" in last_words or "Failed to resume" in last_words
 
@@ -164,11 +156,9 @@ def _install_hooks(start: Start, settings: Settings) -> list[str]:
     """Returns the arguments for the plugin, or none if Claude wouldn't run its hooks."""
     interactive, cause = start.launch.interactive, settings.installation.forbids_hooks
     if interactive and cause:
-        raise UsageError(
-            "managed_claude",
-            f"Claude is managed with {cause}, and a session on screen needs Threadline's hooks to "
-            "confirm messages. Use a headless thread, or ask your administrator.",
-        )
+        why = "a session on screen needs Threadline's hooks to confirm messages."
+        remedy = "Use a headless thread, or ask your administrator."
+        raise UsageError("managed_claude", f"Claude is managed with {cause}, and {why} {remedy}")
     loaded = settings.native_layers if start.profile.access == "full" else []
     if not interactive and (cause or settings.hooks_disabled(loaded)):
         return []

@@ -136,11 +136,9 @@ def require_version(program: str, env: dict[str, str], folder: str | None = None
     else:  # A wrapper stays the same while the version behind it changes.
         version = _version(program, env, folder)
     if is_older(version, OLDEST):
-        raise ThreadlineError(
-            "claude_too_old",
-            f"Claude Code {version} would run a message's slash commands and @ mentions; "
-            f"{OLDEST} is the oldest that doesn't. Run: claude update",
-        )
+        why = f"Claude Code {version} would run a message's slash commands and @ mentions;"
+        remedy = f"{OLDEST} is the oldest that doesn't. Run: claude update"
+        raise ThreadlineError("claude_too_old", f"{why} {remedy}")
     return version
 
 

@@ -74,11 +74,9 @@ def apply(values: Json, planned: list[Plan], folder: Path) -> Json:
     # Programs look for their packages and settings in the home, and in the folders above them.
     root = planned[0].roots[0]
     if inside := [path for path in (planned[0].home, folder) if Path(path).is_relative_to(root)]:
-        raise UsageError(
-            "unsafe_hook",
-            f"The agent's folder holds {inside[0]}, so Claude's hooks and login helpers can't be "
-            "kept from what a session writes. Choose a narrower folder, or use --access full.",
-        )
+        why = "Claude's hooks and login helpers can't be kept from what a session writes."
+        remedy = "Choose a narrower folder, or use --access full."
+        raise UsageError("unsafe_hook", f"The agent's folder holds {inside[0]}, so {why} {remedy}")
     (runner := folder / "hook_runner.py").write_bytes(_RUNNER)
     commands = []
     for number, plan in enumerate(planned):
@@ -140,11 +138,9 @@ def _named_files(line: str, roots: list[Path], home: Path) -> dict[Path, str]:
                 found[path] = _script_text(path, in_project=any(map(path.is_relative_to, roots)))
                 unread.append((found[path], [*roots, path.parent]))
         if len(found) > _MAX_NAMES:
-            raise UsageError(
-                "unsafe_hook",
-                f"The hook or login helper {one_line(line.strip(), 80)!r} names too many files to "
-                "keep them all from edits. Use a smaller script, or use --access full.",
-            )
+            why = f"{one_line(line.strip(), 80)!r} names too many files to keep them all from edits"
+            remedy = "Use a smaller script, or use --access full."
+            raise UsageError("unsafe_hook", f"The hook or login helper {why}. {remedy}")
     return found
 
 

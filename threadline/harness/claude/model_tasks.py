@@ -92,7 +92,7 @@ def _outcome(files: Path) -> tuple[str | None, Cost | None]:
     return None, tokens_of(printed)
 
 
-async def run(profile: Profile, task: ModelTask) -> tuple[str | None, Cost | None]:
+async def run_task(profile: Profile, task: ModelTask) -> tuple[str | None, Cost | None]:
     program = install.find(profile.env.get("PATH"))
     with scratch.directory() as folder:
         files = Path(folder)
@@ -108,7 +108,7 @@ async def run(profile: Profile, task: ModelTask) -> tuple[str | None, Cost | Non
         return _outcome(files)
 
 
-async def run_with_tools(task: ModelTask, toolbox: TaskTools) -> tuple[bool, Cost | None]:
+async def run_task_with_tools(task: ModelTask, toolbox: TaskTools) -> tuple[bool, Cost | None]:
     """Starts the task, or waits for the process that an earlier daemon started for it."""
     program, files, child = install.find(task.env.get("PATH")), toolbox.files, None
     output, running = files / "output", None

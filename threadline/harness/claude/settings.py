@@ -232,11 +232,9 @@ class Settings:
         for name in sorted({*wanted, *safe}):
             if wanted.get(name) != safe.get(name):
                 path = [layer.path for layer in layers if name in variables(layer.values)][-1]
-                raise UsageError(
-                    "untrusted_endpoint",
-                    f"{path} chooses the API endpoint ({name}), and you haven't trusted that "
-                    f"folder. To follow it, run claude in {self.source} and trust it there.",
-                )
+                why = f"chooses the API endpoint ({name}), and you haven't trusted that folder."
+                remedy = f"To follow it, run claude in {self.source} and trust it there."
+                raise UsageError("untrusted_endpoint", f"{path} {why} {remedy}")
         return certain
 
     def environment(self, layers: list[Layer]) -> dict[str, str]:
