@@ -1,6 +1,6 @@
 """A state machine over the real router: no order of sends, errors and crashes breaks a promise.
 
-The daemon can die after any SQL statement, and an agent at any time.
+The daemon can die after any SQL statement that writes, and an agent at any time.
 """
 
 import itertools
@@ -58,7 +58,7 @@ class Router(RuleBasedStateMachine):
         for from_bob in senders:
             self.send(thread, from_bob)
 
-    @rule(thread=threads, statements=st.integers(1, 150))
+    @rule(thread=threads, statements=st.integers(1, 60))
     def daemon_dies_as_a_message_comes(self, thread, statements):
         self.daemon_will_die(statements)
         self.send(thread, from_bob=False)
@@ -84,7 +84,7 @@ class Router(RuleBasedStateMachine):
 
     # The daemon
 
-    @rule(statements=st.integers(1, 150))
+    @rule(statements=st.integers(1, 60))
     def daemon_will_die(self, statements):
         assert self.world.app
         self.world.daemon.statements_left = statements
@@ -202,4 +202,4 @@ def test_a_message_is_answered_once_whichever_statement_the_daemon_dies_after(wo
         world.until(lambda: not world.machine.living(), "the idle process to be closed")
         if not died:
             break
-    assert statements > 50
+    assert statements > 30

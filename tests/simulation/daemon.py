@@ -1,4 +1,4 @@
-"""The daemon without its process or sockets. It can be killed after any SQL statement."""
+"""The daemon without its process or sockets. It can be killed after any write to the database."""
 
 import asyncio
 import json
@@ -40,7 +40,7 @@ class Daemon:
         if not self.alive:
             raise Killed
         rows = list(self._rows(sql, *values))
-        if self.statements_left is not None:
+        if self.statements_left is not None and not sql.startswith(("SELECT", "WITH")):
             self.statements_left -= 1
             if self.statements_left <= 0:
                 self.kill()
