@@ -240,6 +240,8 @@ def test_files_are_rationed(world, ci):
         "1 MB of files"
         in ci.refusal("SendMessage", message=message(file("b", bytes(600_001)))).message
     )
+    also_not_text = message("\0", file("c", bytes(600_002)))
+    assert "isn't UTF-8" in ci.refusal("SendMessage", message=also_not_text).message
     assert len([*world.home.glob("files/*/*")]) == 1
 
 

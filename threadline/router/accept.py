@@ -1,5 +1,6 @@
 """The one way in for a message: check it, then commit it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -44,6 +45,7 @@ class Content:
     parts: list[Part]
     metadata: dict[str, Any] | None
     follows: str | None
+    admit: Callable[[], None]  # The last check, before any file is written. It may raise.
 
 
 @dataclass
@@ -108,7 +110,7 @@ class Intake:
                 updated_at=now,
             )
             if content:
-                message.parts = self._attachments.receive(thread, content.parts)
+                message.parts = self._attachments.receive(thread, content.parts, content.admit)
                 message.metadata, message.in_reply_to = content.metadata, content.follows
             store.messages.add(message)
             if thread.remote:

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,9 +36,10 @@ class Attachments:
         (folder := self._folder(thread.id)).mkdir(parents=True, exist_ok=True)
         return folder
 
-    def receive(self, thread: Thread, parts: list[Part]) -> list[Part]:
+    def receive(self, thread: Thread, parts: list[Part], admit: Callable[[], None]) -> list[Part]:
         if any(part.raw is not None for part in parts) and not self.readable_folder(thread):
             raise ThreadlineError("no_files", "This agent can't be given files. Send text.")
+        admit()
         return self.keep(thread.id, parts)
 
     def keep(self, thread: str, parts: list[Part]) -> list[Part]:

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import AsyncIterator
 from datetime import date
+from functools import partial
 
 from pydantic_core import to_json
 
@@ -171,8 +172,8 @@ class Service:
         ours = _OUR_CONTEXT.fullmatch(given.context_id)
         if ours and not store.threads.by_handle(client.id, handle):
             raise _invalid("That context is gone. Start a new conversation, with no contextId.")
-        content = Content(parts, given.metadata, earlier.latest if earlier else None)
-        self._charge_for_files(client, parts)
+        charge = partial(self._charge_for_files, client, parts)
+        content = Content(parts, given.metadata, earlier.latest if earlier else None, charge)
         message = self._router.accept(Caller(peer=client), send, handle=handle, content=content)
         if earlier:
             store.continue_task(earlier.id, message.id)
@@ -187,7 +188,7 @@ class Service:
         return task
 
     def _charge_for_files(self, client: Peer, parts: list[Part]) -> None:
-        """Call this before the files are written. A refused message's charge is rolled back."""
+        """Refuses files over the day's allowance. A refused message's charge is rolled back."""
         if size := sum(len(part.raw) + DISK_BLOCK for part in parts if part.raw is not None):
             scope = f"files {client.id} {date.fromtimestamp(self._router.clock())}"
             self._store.budgets.spend(scope, size)
