@@ -54,7 +54,7 @@ class Worktree(TypedDict):
 
 
 class Part(TypedDict, total=False):
-    """It has one of the first four."""
+    """A part has exactly one of the first four keys."""
 
     text: str
     data: Any
@@ -171,7 +171,7 @@ class Conversation(Thread):
     messages: list[Message]
     remarks: list[Remark]
     result: str | None
-    audit: NotRequired[str]  # Its current one.
+    audit: NotRequired[str]  # The id of the thread's current audit.
     memory: NotRequired[Memory]
 
 
@@ -341,7 +341,7 @@ class Audit(TypedDict):
     started_at: str
     ended_at: str | None
     summary: str | None
-    records: NotRequired[int]  # Only in a report: those of its day.
+    records: NotRequired[int]  # Only in a report: the count for that day.
 
 
 class AuditStart(Audit):

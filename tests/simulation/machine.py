@@ -62,7 +62,7 @@ class SimulatedSession(Session):
         agent.inbox = [prompt for prompt in agent.inbox if prompt.id != input_id]
         return not taken
 
-    async def answer(self, approval, refusal):
+    async def answer_request(self, approval, refusal):
         if not (answer := self._agent.answers[approval.request]).done():
             answer.set_result(refusal)
 

@@ -16,7 +16,7 @@ class Feature:
     To take part in routing, a feature registers a transport or a context provider with the router.
     """
 
-    tool_prefix = ""  # Its tools' names start with this, and so does its table in the config.
+    tool_prefix = ""  # The start of the feature's tool names, and its table in the config.
 
     async def start(self) -> None:
         """Called before the daemon listens."""

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 MAX_BODY = 6 * MAX_MESSAGE_BYTES + 65536  # JSON may need six bytes to escape one.
 
-_BUILD = build()  # Of the code that is loaded, whatever is installed later.
+_BUILD = build()  # Describes the loaded code, whatever is installed later.
 _STATUS = {UsageError: 400, NotFoundError: 404}
 _FOR_ANY_BUILD = {"/v1/daemon", "/v1/daemon/stop", "/v1/daemon/restart", "/v1/doctor", "/v1/names"}
 

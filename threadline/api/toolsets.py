@@ -53,6 +53,6 @@ class Toolsets:
 
     def _no_such_tool(self, prefix: str) -> ThreadlineError:
         if prefix and any(feature.tool_prefix == prefix for feature in self._features):
-            why = f"That is off for this session ({prefix}.enabled)."  # It may have been on before.
+            why = f"That is off for this session ({prefix}.enabled)."
             return ThreadlineError("switched_off", why)
         return ThreadlineError("bad_request", "There is no such tool.")

@@ -24,7 +24,7 @@ class Hold:
     """A reason why the thread's turn mustn't be given to the agent yet."""
 
     reason: Reason
-    until: float | None = None  # None if only the owner or another thread can end the hold.
+    recheck_at: float | None = None  # When to look again, if nothing wakes the worker sooner.
     repeat: bool = False  # The owner has been notified of this trouble already.
 
 

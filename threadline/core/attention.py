@@ -1,7 +1,7 @@
 """Which reasons to wait need the owner, by their codes, and what the owner can do."""
 
 LIMITS = {"hop_limit", "cost_limit"}
-# `threadline continue` ends these.
+# For these, `threadline continue` says that the thread goes on.
 PAUSES = {"login", "usage_limit", "backoff", "restarting", "launch_failed", "child_limit", *LIMITS}
 # Only the owner can end these.
 NEEDS_OWNER = {"login", "trust", "no_hooks", "inbox", "session_in_use", "fault", *LIMITS}
@@ -12,7 +12,7 @@ MAY_NEED_OWNER = {"dialog", "draft", "copy_mode", "suspended", "pane_setting", "
 MAY_NEED_OWNER |= {"no_claude", "no_codex", "no_program", "no_tmux", "no_folder", "launch_failed"}
 MAY_NEED_OWNER |= {"claude_too_old", "codex_too_old", "tmux_too_old", "loopback_proxied"}
 
-# What the owner can do about a reason. The thread's label fills the gap.
+# What the owner can do about a reason. `{}` stands for the thread's label.
 REMEDIES = {
     "login": "Log in again or add credit, then run: threadline continue {}",
     "usage_limit": "To try sooner, run: threadline continue {}",

@@ -40,7 +40,7 @@ class Diff(BaseModel):
     ends: FileVersions = {}
     estimated: bool = False
     overlap: bool = False
-    beyond_ends: bool = False  # It also lists files that no snapshot holds.
+    beyond_ends: bool = False  # `files` also lists files that no snapshot holds.
 
 
 class DiffSegment(BaseModel):

@@ -22,7 +22,7 @@ class NotFoundError(ThreadlineError):
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence that suggests the nearest known word, with a leading space; or nothing."""
-    import difflib  # Only failures pay for it.
+    import difflib  # Imported here, so that only a failure pays for the import.
 
     nearest = difflib.get_close_matches(word.lower(), list(known), n=1)
     return f" Did you mean {nearest[0]}?" if nearest else ""

@@ -173,7 +173,7 @@ class Message(BaseModel):
     kind: Kind = "request"
     in_reply_to: str | None = None
     hops: int = 0
-    awaited: bool = False  # Its sender is a thread, which has yet to get its outcome.
+    awaited: bool = False  # The sender is a thread, which has yet to get the outcome.
     returned_as: str | None = None  # The message that takes its outcome back.
     offered: str | None = None  # The tag of the envelope in which a wait returned this text.
     printed_from: int | None = None  # The transcript's size when a command's wait was given this.

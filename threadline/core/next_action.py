@@ -33,8 +33,8 @@ The order has these reasons:
 - A stop or a lowered access level must take effect at once, so CLOSING comes before RUNNING.
 - A person gets the screen ahead of the next turn, so OPENING comes before HELD and DUE.
 
-A new reason to wait goes in `hold_of` if it holds a turn back before any process is started, and in
-`_deliver` if it concerns the process or the session.
+A new reason to wait goes in `hold_of` if it keeps a turn from starting, with or without a process.
+It goes in `_deliver` if the process or the session isn't ready.
 """
 
 from enum import Enum, auto
@@ -109,7 +109,7 @@ def hold_of(facts: Facts) -> Hold | None:
         return facts.limit
     again = turn.setbacks > 1
     if (usage := facts.usage_limit) and not turn.try_now:
-        return Hold(usage.reason, usage.until, usage.repeat or again)
+        return Hold(usage.reason, usage.recheck_at, usage.repeat or again)
     if turn.paused and facts.now < turn.not_before:  # After an error or a crash.
         return Hold(turn.paused, turn.not_before, again)
     return None
@@ -184,7 +184,7 @@ def _open_screen(facts: Facts) -> Action:
         return do.OpenScreen()
     if not launch.interactive:
         return Wait(STARTING, SWEEP_INTERVAL) if facts.session.running else do.CloseProcess()
-    if obstacle and obstacle.code == "starting":  # It may yet exit, and its pane has the reason.
+    if obstacle and obstacle.code == "starting":  # The agent may yet exit, with a reason to show.
         return Wait(STARTING, SWEEP_INTERVAL)
     return do.ShowScreen(obstacle if obstacle and obstacle.code == "tmux_failed" else None)
 
@@ -227,7 +227,11 @@ def _rest(facts: Facts) -> Action:
         return Wait(facts.background, POLL_INTERVAL)
     if not (launch or hold):
         return do.Retire()
-    seconds = min(IDLE_INTERVAL, hold.until - facts.now) if hold and hold.until else IDLE_INTERVAL
+    seconds = IDLE_INTERVAL
+    if hold and hold.recheck_at:
+        seconds = min(seconds, hold.recheck_at - facts.now)
     if slot_need(facts) == "idle":
         seconds = min(seconds, _idle_time_left(facts))
-    return Wait(hold.reason if hold else None, max(seconds, 0), bool(hold and hold.repeat))
+    return Wait(
+        hold.reason if hold else None, max(seconds, SHORTEST_WAIT), bool(hold and hold.repeat)
+    )

@@ -14,18 +14,18 @@ Outcome = Literal[
     "answered",
     "interrupted",  # At the keyboard, by a person or by us.
     "cut_short",  # With no keyboard: by us, or by a signal.
-    "taken_over",
+    "taken_over",  # A person typed into the run, so its answer is theirs.
     "transient",  # An API error that passes, such as a rate limit.
-    "login",  # One that only the owner can mend.
+    "login",  # An API error that only the owner can mend.
     "usage_limit",  # The account has used up its allowance until a known time.
     "refused",  # The API won't take the conversation as it stands.
-    "api_error",  # Any other.
-    "agent_limit",  # One that the agent was started with.
+    "api_error",  # Any other API error.
+    "agent_limit",  # A limit that the agent was started with, such as on its steps.
     "blocked",  # A hook of the user's kept the input from the model.
     "stopped_by_hook",  # A hook of the user's ended the run halfway.
     "no_answer",  # The run is over, and nothing shows an answer or a known cause.
-    "agent_failed",  # It says so itself.
-    "bad_output",
+    "agent_failed",  # The agent itself reports a failure.
+    "bad_output",  # The program broke its protocol.
 ]
 
 
@@ -33,7 +33,7 @@ class PendingWork(BaseModel):
     """A subagent, background command or timer that outlasts the run that started it."""
 
     description: str
-    is_command: bool = False  # It may never end, as a server doesn't.
+    is_command: bool = False  # A command may never end, such as a server.
     time_limited: bool = False  # The agent has said how long the command may take.
     started_at: float = 0
     output: str | None = None  # The file that a command prints to.
@@ -85,7 +85,7 @@ class Confirmed:
 class ToolUsed:
     tool: str
     detail: str  # The argument that says most about it, whole.
-    writes: bool = True  # It may change files.
+    writes: bool = True  # The tool may change files.
     edit: FileChange | None = None  # What it would change, as far as the call shows.
     private: bool = False  # In a person's own turn.
 
@@ -142,8 +142,8 @@ class Ended:
     cost: Cost | None = None
     denied: list[Denial] = field(default_factory=list)
     forgotten: bool = False  # The agent dropped the input from its conversation again.
-    needs_input: bool = False
-    direct: bool = False
+    needs_input: bool = False  # The reply is a question.
+    direct: bool = False  # The reply is a plain message, with no A2A task around it.
     answer: Answer | None = None  # What the run had written, however it ended.
     limit: UsageLimit | None = None
 

@@ -47,16 +47,16 @@ class Launch(BaseModel):
     id: str
     interactive: bool
     at: float
-    route: Route | None  # Of the first input, until that is sent. Later inputs are injected.
+    route: Route | None  # The first input's route, until it is sent. Later inputs are injected.
     url: str  # Where the agent finds its tools.
     token: str = Field(default_factory=secrets.token_urlsafe)
     providers: list[str] = []  # The context providers whose tools it was started with.
     resumes: bool = False
     profile: Profile | None = None  # Replaces the thread's, once the agent has started with it.
-    ready: bool = False  # Its screen has got past its opening questions.
+    ready: bool = False  # The screen has got past its opening questions.
     process: Process | None = None
     pane: Pane | None = None
-    busy: bool = False  # With work of its own, such as a background task.
+    busy: bool = False  # The agent has work of its own, such as a background task.
     closing: bool = False
     cursor: dict[str, Any] = {}  # The harness's read position in the process's output.
 
@@ -71,7 +71,7 @@ class WorkState(BaseModel):
     span: Span | None = None  # The run whose changes are being tracked.
     waiting_on: Reason | None = None
 
-    hops: int = 0  # Of the latest messages that the agent was given.
+    hops: int = 0  # The hop count of the latest messages that the agent was given.
     admitted: bool = False  # The owner let this child start ahead of its siblings.
 
     # For a child's result.

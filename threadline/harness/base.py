@@ -1,14 +1,14 @@
 """The interface between the router and a harness: the adapter for one kind of agent program.
 
 To add a harness, subclass `Harness` and `Session` and implement their abstract methods; the others
-have defaults. Then list it in `builtin.py`, and in integration/test_harnesses.py, the contract that
-every harness must meet. `command/` is the smallest example. The router calls, in this order:
+have defaults. Then list it in `builtin.py`. docs/architecture.md has all the steps, and `command/`
+is the smallest example. The router calls, in this order:
 
     when                          what
     an agent or thread is added   Harness.validate, limit
     a process is needed           Harness.program, transcript, config_dir, remembered, prepare
     the process is running        Harness.session
-    anything may have changed     Session.poll, then start (until `started`), allow, answer
+    anything may have changed     Session.poll, then start (until `started`), allow, answer_request
     a turn is due                 Session.obstacle, then offer (until poll reports `Confirmed`)
     a turn must stop              Session.withdraw, or interrupt (until poll reports `Ended`)
 
@@ -182,7 +182,7 @@ class Cursor(BaseModel):
 class Session(ABC):
     """Talks to one running process. `poll` keeps the attributes below up to date."""
 
-    cursor: Cursor
+    cursor: Cursor  # A subclass restores this from `launch.cursor`.
     capacity: int = BATCH_CAPACITY  # Characters that a batch of messages should stay within.
     gated: bool = False  # Tools wait for `Files.gate`. If not, inputs wait for the snapshot.
     cancels_unconfirmed: bool = False  # `interrupt` works on an input that isn't confirmed yet.
@@ -228,7 +228,7 @@ class Session(ABC):
         """Why the agent can't take a new input now."""
         return None
 
-    async def answer(self, approval: Approval, refusal: Reason | None) -> None:
+    async def answer_request(self, approval: Approval, refusal: Reason | None) -> None:
         """Answers a `PermissionRequested`. Needed only if `poll` reports that event."""
         raise NotImplementedError
 
@@ -259,6 +259,7 @@ class Capabilities:
 
     access_levels: tuple[Access, ...] = ("full",)  # The levels that the harness enforces.
     screen: bool = False  # A session can run in a pane, where a person types too.
+    # No harness has these three yet, and the router doesn't use them.
     steer: bool = False  # A later input can join a running turn.
     stream: bool = False  # The agent's text is reported as it is written.
     fork: bool = False  # A session can be copied into a new session.

@@ -81,7 +81,7 @@ class Intake:
         check_message(send.text)
         self._config.reload()
         with store.transaction():
-            if caller.thread:  # Its access may have been lowered since its request began.
+            if caller.thread:  # The session's access may have been lowered since the request began.
                 caller = replace(caller, thread=find_thread(store, caller.id))
             if send.id and (first := store.messages.by_key(caller.id, send.id)):
                 if first.text != send.text:

@@ -41,7 +41,7 @@ class Agents:
         store, agent = self._store, find_agent(self._store, name)
         with store.transaction():
             store.agents.remove(agent.name)
-            for peer in store.peers.all():  # Or a later agent of that name would be shared unasked.
+            for peer in store.peers.all():  # A later agent of that name mustn't be shared unasked.
                 if peer.trust.shares.pop(agent.name, None):
                     store.peers.change(peer.id, trust=peer.trust)
                     self._sharing.enforce(peer)

@@ -73,7 +73,7 @@ def claimant(files: Files) -> tuple[Process, Pane] | None:
         pid, pane, socket = os.readlink(_claim(files)).split(" ", 2)
     except (FileNotFoundError, ValueError):
         return None
-    _script(files).unlink(missing_ok=True)  # It holds secrets, and has been read.
+    _script(files).unlink(missing_ok=True)  # The script has secrets, and has been read.
     process = identify(int(pid), _claim(files).lstat().st_mtime, launch=files.launch)
     return process or Process(pid=int(pid), started=NEVER), Pane(socket=socket, id=pane)
 

@@ -36,7 +36,7 @@ class Upkeep:
             return {one.thread.profile.folder for one in self._controllers if one.work.span}
 
         while True:
-            await self._launcher.remove_dead_panes(is_launched)  # Of launches that were given up.
+            await self._launcher.remove_dead_panes(is_launched)  # Abandoned launches leave some.
             age = self._config().threads.archive_after
             try:
                 self._store.threads.archive_idle(self._clock() - age)

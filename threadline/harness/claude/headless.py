@@ -119,7 +119,7 @@ class Headless(Session):
             self._interrupted = True
             await self._control(subtype="interrupt")
 
-    async def answer(self, approval: Approval, refusal: Reason | None) -> None:
+    async def answer_request(self, approval: Approval, refusal: Reason | None) -> None:
         verdict = {"behavior": "allow"}
         if refusal:
             verdict = {"behavior": "deny", "message": refusal.message}

@@ -106,7 +106,7 @@ class AppServer(Session):
             await self._end_commands("end", thread, turn)
             await self._call(f"interrupt-{turn}", "turn/interrupt", threadId=thread, turnId=turn)
 
-    async def answer(self, approval: Approval, refusal: Reason | None) -> None:
+    async def answer_request(self, approval: Approval, refusal: Reason | None) -> None:
         result = vocabulary.verdict(approval.tool, allowed=refusal is None)
         await self._reply({"id": json.loads(approval.request), "result": result})
 

@@ -60,7 +60,7 @@ class OutputLine(BaseModel):
 class ProgramSession(Session):
     """Gives the program one message at a time, and turns its lines into events."""
 
-    capacity = 0
+    capacity = 0  # One message a turn.
     cancels_unconfirmed = True
 
     def __init__(self, work: WorkState, files: Files, record: Path) -> None:

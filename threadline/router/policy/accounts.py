@@ -95,7 +95,7 @@ class Accounts:
         self._store.settings.save(SETTING, _PAUSES.dump_json(kept + new).decode())
 
     def _credentials(self, profile: Profile) -> str:
-        """In doubt, two profiles differ: each then only has to find the limit for itself."""
+        """A digest of the account. If unsure, digests differ: each thread then finds the limit."""
         env = self._harnesses.environment(profile)
         facts: list[object] = [profile.harness]
         facts += sorted(item for item in env.items() if _CHOOSES_ACCOUNT.search(item[0]))

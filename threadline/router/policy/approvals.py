@@ -61,7 +61,7 @@ class Approvals:
         await session.allow(self._store.approvals.rules(thread))
         for approval in waiting:
             if approval.state != "pending":
-                await session.answer(approval, refusal(approval))
+                await session.answer_request(approval, refusal(approval))
                 self.withdraw(thread, approval.request)
         return next((approval for approval in waiting if approval.state == "pending"), None)
 

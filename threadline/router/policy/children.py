@@ -95,7 +95,7 @@ class Children:
         self._move(thread, state, archived=True, **fields)
         self._abandon_children(thread)
         for sibling in self._store.questions.asked_by(thread.parent or ""):
-            self._pool.wake(sibling.thread)  # It may have been held by limits.children.
+            self._pool.wake(sibling.thread)  # A sibling may be held by limits.children.
 
     def _abandon_children(self, thread: Thread) -> None:
         """Nobody is left to take their results."""

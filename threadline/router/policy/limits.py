@@ -15,7 +15,7 @@ from threadline.store.store import Store
 
 class _Budget(NamedTuple):
     name: str
-    scope: str  # Its key in the store.
+    scope: str  # The budget's key in the store.
     limit: float  # Before `continue` adds to it.
     words: str
 

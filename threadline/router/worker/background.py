@@ -53,7 +53,7 @@ class BackgroundWait:
             await asyncio.to_thread(activity_below, pid, oldest),
             asyncio.get_running_loop().time(),
         )
-        spent = abs(activity.cpu_seconds - self._cpu_seconds)  # It falls when a process ends.
+        spent = abs(activity.cpu_seconds - self._cpu_seconds)  # The total falls as processes end.
         if spent > max(CPU_RESOLUTION, BUSY_SHARE * (now - self._computed_at)):
             self._cpu_seconds, self._computed_at = activity.cpu_seconds, now
         if (size := sum(map(_output_size, commands))) != self._output_size:

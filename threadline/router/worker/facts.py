@@ -42,11 +42,13 @@ class FactFinder:
 
     async def gather(self, session: Session | None, *, asking: bool, in_flight: bool) -> Facts:
         controller, thread = self._controller, self._controller.thread
-        waiting = controller.work.turn and not controller.work.running_turn
-        usage = await self._accounts.hold(thread, controller.entry.config_dir) if waiting else None
+        turn_is_due = controller.work.turn and not controller.work.running_turn
+        usage = (
+            await self._accounts.hold(thread, controller.entry.config_dir) if turn_is_due else None
+        )
         background = await self._background_work(session)
         thread, work = controller.thread, controller.work
-        limit = self._limits.reached(thread, work) if waiting else None
+        limit = self._limits.reached(thread, work) if turn_is_due else None
         facts = Facts(
             now=self._clock(),
             config=self._config(),

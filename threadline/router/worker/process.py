@@ -132,7 +132,7 @@ class AgentProcess:
         # Before the read, so that nothing that a dead process wrote is missed.
         if alive := launcher.is_alive(launch.process):
             launcher.watch_exit(launch.process, self._wake)
-        if not (files.spool.exists() and files.folder.exists()):  # Its output can't be read.
+        if not (files.spool.exists() and files.folder.exists()):  # The output can't be read.
             await launcher.terminate(launch.process)
             return await self._exited(files)
         session = await self._read(files, alive=alive)
@@ -196,7 +196,7 @@ class AgentProcess:
             events = await session.poll(entry, work, alive=alive)
             changes = await self._tracker.measure(events, files, exited=not alive)
         except BaseException:
-            self._session = None  # It has read further than is stored.
+            self._session = None  # The session has read further than is stored.
             raise
         with controller.commit():
             self._session, session.launch = session, controller.launch

@@ -97,7 +97,7 @@ class ChangeTracker:
         files.gate.unlink(missing_ok=True)
         update = Update(span)
         end = await self._close(update, closed, files)
-        if span and span.tools:  # Its tools may have passed the old gate, so it starts from there.
+        if span and span.tools:  # The new run's tools may have passed the old gate already.
             span.base, span.settled = end, True
             _claim(files.gate, "ready")
         return update
