@@ -4,6 +4,7 @@ Imports are most of a daemon's start. Each is still a process of its own, runnin
 `python -m threadline.daemon`. A command that finds none starts one as usual.
 """
 
+import asyncio
 import fcntl
 import gc
 import json
@@ -22,10 +23,11 @@ MODULE = "threadline.daemon"
 
 
 class Forks:
-    def __init__(self):
+    def __init__(self, *runner):
+        """`runner` is a Python script that runs the server, such as macos.py."""
         self._lock = threading.Lock()
         self._server = subprocess.Popen(
-            [sys.executable, "-P", __file__, MODULE],  # By which tests know a daemon.
+            [sys.executable, "-P", *runner, __file__, MODULE],  # By which tests know a daemon.
             env={"LANG": "C.UTF-8"},
             cwd="/",
             stdin=subprocess.PIPE,
@@ -70,9 +72,13 @@ def become_a_daemon(env, output):
 
 def serve():
     from threadline.api import mcp_host, tools
+    from threadline.daemon import server  # noqa: F401
+
+    async def load_backend():  # The SDK imports its asyncio backend only inside a loop.
+        mcp_host.manager()
 
     # These fill caches, and leave no other trace.
-    mcp_host.manager()
+    asyncio.run(load_backend())
     list(map(tools.schema, tools.TOOLS.values()))
     gc.freeze()
     for line in sys.stdin:
