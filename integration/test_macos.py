@@ -1,16 +1,19 @@
 """The daemon on a simulated macOS, with real agents. See macos.py for what that can show."""
 
 import json
+import os
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import psutil
 import pytest
 
+from integration.forks import Forks
 from integration.relays import Relay
 from integration.sandbox import PROJECT, is_running, tool, until
 
-SIMULATION = [sys.executable, "-P", Path(__file__).with_name("macos.py")]
+SIMULATION = Path(__file__).with_name("macos.py")
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the simulation is built on Linux")
 
@@ -21,14 +24,20 @@ class Mac:
     def __init__(self, world):
         self._settings = world.root / "macos.json"
         self._settings.write_text("{}")
-        env = {"SIMULATED_MACOS": str(self._settings)}
-        started = world.run(*SIMULATION, "-m", "threadline.daemon", env=env)
-        assert (started.returncode, started.stdout) == (0, ""), started.stderr
+        os.environ["SIMULATED_MACOS"] = str(self._settings)
+        world.client.start_daemon()
         self.daemon = psutil.Process(world.client.daemon_status()["pid"])
 
     def set(self, **settings):
         (draft := self._settings.with_suffix(".new")).write_text(json.dumps(settings))
         draft.replace(self._settings)
+
+
+@pytest.fixture(scope="module")
+def forks():
+    """Every daemon of this file is forked from a process that runs in the simulation."""
+    with closing(Forks(SIMULATION)) as server:
+        yield server
 
 
 @pytest.fixture
@@ -42,8 +51,19 @@ def answer(world, text, thread="demo"):
 
 def test_the_quick_tests_of_processes_and_files_pass_there_too(world):
     files = [f"tests/test_{name}.py" for name in ("processes", "watcher", "proxies")]
-    pytest_there = [*SIMULATION, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files]
-    done = world.run(*pytest_there, cwd=PROJECT, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"})
+    pytest_there = [
+        sys.executable,
+        "-P",
+        SIMULATION,
+        "-m",
+        "pytest",
+        "-q",
+        "-p",
+        "no:cacheprovider",
+    ]
+    done = world.run(
+        *pytest_there, *files, cwd=PROJECT, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    )
     assert done.returncode == 0, done.stdout + done.stderr
 
 
