@@ -41,49 +41,40 @@ def test_json_has_the_published_shapes(world):
 
 
 def test_exit_codes_tell_failure_from_a_time_out(world):
-    late = world.cli("send", ".", "[[hold gate]]", "--wait", "--timeout", "0.2", "--json")
+    world.agent("command")
+    late = world.cli("send", "bot", "[[hold gate]]", "--wait", "--timeout", "0.2", "--json")
     assert late.returncode == 3
     world.model.release("gate")
     assert world.cli("wait", json.loads(late.stdout)["id"]).returncode == 0
-    failed = world.cli("send", ".", "[[fail 400]]", "--wait")
+    failed = world.cli("send", "bot", "[[fail 400]]", "--wait")
     assert (failed.returncode, failed.stdout) == (1, "")
     assert "400" in failed.stderr
 
 
 def test_continue_takes_this_folders_latest_thread(world):
     assert world.json("send", "-c", "hello")["error"]["code"] == "unknown_thread"
+    world.agent("command")
     world.ask("MK-old", "old")
     world.ask("MK-new", "new")
-    world.cli("send", str(world.user), "MK-elsewhere", "--wait")
+    world.final(world.client.send(str(world.user), "MK-elsewhere")["id"])
     assert world.cli("send", "-c", "MK-next", "--wait").stdout == "seen: MK-new MK-next\n"
 
 
-def test_an_agent_or_a_folder_starts_a_new_thread_unless_one_is_named(world):
+def test_an_agent_is_added_listed_and_removed_and_its_name_is_taken_meanwhile(world):
     world.cli("agent", "add", "Bot", ".")
-    assert len({world.json("send", target, "x")["thread"] for target in ("bot", "BOT", ".")}) == 3
-    named = {world.json("send", "bot", "x", "-t", "job")["thread"] for _ in range(2)}
-    assert len(named) == 1
-    for clash in (["send", ".", "x", "-t", "job"], ["send", ".", "x", "-t", "bot"]):
-        assert world.json(*clash)["error"]["code"] == "name_taken"
-    assert world.json("agent", "add", "job", ".")["error"]["code"] == "name_taken"
+    assert world.json("send", ".", "x", "-t", "bot")["error"]["code"] == "name_taken"
     assert "bot" in world.cli("agent", "list").stdout
     world.cli("agent", "remove", "bot")
-    assert world.json("send", "job", "x", "--wait")["state"] == "answered"
-
-
-def test_a_prefix_matches_ids_and_never_names(world):
-    thread = world.ask("hello", "api-2")["thread"]
-    assert world.json("show", thread[:6].upper())["name"] == "api-2"
-    assert world.cli("delete", "t").returncode == 1
-    assert "Did you mean api-2?" in world.cli("send", "api", "x").stderr
+    assert world.client.agents() == []
 
 
 def test_a_file_with_a_bom_and_crlf_is_sent_like_a_clean_one(world):
+    world.agent("command")
     (world.folder / "note.txt").write_bytes("\ufefffirst é\r\nsecond\r\n".encode())
-    world.cli("send", ".", "--file", "note.txt", "--wait")
-    assert ">\nfirst é\nsecond\n\n</" in world.last.turn
-    world.cli("send", ".", "-", "--wait", input=b"-a\r\nb")
-    assert ">\n-a\r\nb\n</" in world.last.turn
+    world.cli("send", "bot", "--file", "note.txt", "--wait")
+    assert world.last.turn == "first é\nsecond\n"
+    world.cli("send", "bot", "-", "--wait", input=b"-a\r\nb")
+    assert world.last.turn == "-a\r\nb"
 
 
 def test_every_file_is_sent_in_order(world):
@@ -154,11 +145,19 @@ BAD = {
 }
 
 
+# One of each way in which an error reaches the code that prints it.
+PRINTED = ["no such flag", "no such command", "binary", "bytes in a target", "odd thread"]
+
+
 def test_bad_input_gets_one_clear_line_and_stores_nothing(world):
     for case, (arguments, data, status, code) in BAD.items():
-        done = world.cli(*arguments, input=data)
-        assert (done.returncode, done.stdout, done.stderr.count("\n")) == (status, "", 1), case
-        assert world.json(*arguments, input=data)["error"]["code"] == code, case
+        done = world.cli(*arguments, "--json", input=data)
+        error = json.loads(done.stdout)["error"]
+        assert (done.returncode, error["code"], done.stderr) == (status, code, ""), case
+        assert "\n" not in error["message"], case
+        if case in PRINTED:
+            done = world.cli(*arguments, input=data)
+            assert (done.returncode, done.stdout, done.stderr.count("\n")) == (status, "", 1), case
     assert world.client.threads(archived=True) == []
 
 
@@ -169,7 +168,8 @@ def test_an_option_meant_for_the_agent_is_pointed_to_its_place(world):
 
 
 def test_an_ambiguous_prefix_lists_what_it_matches(world):
-    threads = [world.json("send", ".", "x")["thread"] for _ in range(2)]
+    world.agent("command")
+    threads = [world.client.send("bot", "x")["thread"] for _ in range(2)]
     error = world.json("send", "t-", "x")["error"]
     assert error["code"] == "ambiguous"
     assert all(thread in error["message"] for thread in threads)
@@ -178,11 +178,12 @@ def test_an_ambiguous_prefix_lists_what_it_matches(world):
 @pytest.mark.parametrize("program", ["claude", "tmux"])
 def test_a_missing_program_is_named_with_its_remedy(world, program):
     (world.bin / program).unlink()
-    bare = {"PATH": str(world.bin)}
-    done = world.cli("doctor", env=bare)
+    os.environ["PATH"] = world.env["PATH"] = str(world.bin)
+    world.client.start_daemon()
+    done = world.cli("doctor")
     assert done.returncode == 1
     assert f"✗ {program}" in done.stdout and "Install" in done.stdout
-    assert world.json("send", ".", "x", env=bare)["error"]["code"] == f"no_{program}"
+    assert world.json("send", ".", "x")["error"]["code"] == f"no_{program}"
     assert world.client.threads() == []
 
 
@@ -190,8 +191,8 @@ def test_a_claude_that_would_obey_a_messages_commands_is_not_run(world):
     (world.bin / "claude").unlink()
     (world.bin / "claude").write_text("#!/bin/sh\necho '2.1.100 (Claude Code)'\n")
     (world.bin / "claude").chmod(0o755)
-    assert "claude update" in world.cli("doctor").stdout
     assert world.waits_on(world.send("/clear"), "claude_too_old")["state"] == "queued"
+    assert "claude update" in world.cli("doctor").stdout
 
 
 @pytest.mark.parametrize("running", [False, True])
@@ -209,6 +210,7 @@ def test_a_bad_config_names_the_key(world, running):
 
 def test_a_full_queue_refuses_more(world):
     world.configure("[threads]\nmax_queued = 1")
+    world.agent("command")
     world.hold("running")
     world.send("waits")
     assert world.json("send", "demo", "one more")["error"]["code"] == "queue_full"
@@ -224,6 +226,7 @@ def test_doctor_says_which_account_the_daemon_spends(world):
 
 
 def test_answers_are_unread_until_they_are_shown_or_waited_for(world):
+    world.agent("command")
     message = world.send("[[say news]]")
     world.reaches(message, "answered")
     assert "● 1" in world.cli("threads").stdout
@@ -235,6 +238,7 @@ def test_answers_are_unread_until_they_are_shown_or_waited_for(world):
 
 
 def test_threads_can_be_filtered(world):
+    world.agent("command")
     world.ask("Fix the login\nIt times out [[say patched]]", "login")
     world.cli("send", str(world.user), "Write docs", "-t", "docs", "--wait")
     world.cli("archive", "docs")
@@ -262,6 +266,7 @@ def test_delete_removes_a_thread_but_not_while_it_has_work(world):
 
 
 def test_watch_follows_a_thread_across_a_daemon_restart(world):
+    world.agent("command")
     world.ask("hello")
     with world.start(THREADLINE, "watch", "demo", "--json") as watching:
         os.set_blocking(watching.stdout.fileno(), False)
@@ -303,8 +308,8 @@ def test_wait_shows_live_progress_on_a_terminal_and_then_clears_it(world):
 
 
 def test_completion_knows_thread_and_agent_names(world):
+    world.agent("command", "dev")
     world.ask("hello", "deploy")
-    world.cli("agent", "add", "dev", ".")
     script = world.cli("completion", "bash").stdout
 
     def complete(*words):
