@@ -101,7 +101,7 @@ def test_a_commit_of_the_users_during_a_snapshot_is_untouched(world, repository)
 
 def test_odd_names_large_files_and_binary_files(world):
     make = r"printf x > $'new\nline'; printf 'caf\xe9\n' > é.txt; printf 'a\0b' > small.bin"
-    changes = world.ask(sh(f"{make}; head -c 100000000 /dev/urandom > big.bin"))["changes"]
+    changes = world.ask(sh(f"{make}; head -c 20000000 /dev/urandom > big.bin"))["changes"]
     flags = {f["path"]: (f["binary"], f["too_large"]) for f in changes["diffs"]}
     plain = (False, False)
     assert flags == {
@@ -179,14 +179,14 @@ def test_a_submodule_gets_a_real_summary(world, repository):
     assert rows(changes) == {"sub/old.txt": ("modified", 1, 0)}
 
 
-@pytest.mark.parametrize("damage", ["lock", "index"])
-def test_after_git_was_killed_the_next_snapshot_works(world, damage):
+def test_after_git_was_killed_the_next_snapshot_works(world):
     world.ask(sh("touch first"))
     store = next(world.home.glob("snapshots/*"))
-    (store / ("index.lock" if damage == "lock" else "index")).write_text("half written")
-    (world.folder / "theirs").touch()
-    changes = world.ask(sh("touch second"))["changes"]
-    assert (list(rows(changes)), changes["estimated"]) == (["second"], False)
+    for damaged in ("index.lock", "index"):
+        (store / damaged).write_text("half written")
+        (world.folder / f"their-{damaged}").touch()
+        changes = world.ask(sh(f"touch after-{damaged}"))["changes"]
+        assert (list(rows(changes)), changes["estimated"]) == ([f"after-{damaged}"], False)
 
 
 def test_snapshots_are_dropped_past_their_limit_and_summaries_stay(world):

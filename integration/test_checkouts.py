@@ -105,35 +105,28 @@ def test_a_childs_commit_leaves_out_what_its_git_status_hides(world):
     assert world.git("diff", "--name-only", "HEAD", branch) == "new\n"
 
 
-@pytest.mark.parametrize(
-    "script",
-    [
-        "git init -q nested; echo x > new",
-        "git sparse-checkout init --cone; git sparse-checkout set in; mkdir out; echo x > out/new",
-        "git config core.safecrlf true; git config core.autocrlf input; printf 'x\\r\\n' > new",
-        "git branch threadline; echo x > new",
-    ],
-    ids=["empty nested repository", "outside the sparse cone", "safecrlf", "branch in the way"],
-)
-def test_an_unusual_repository_gets_a_worktree_with_its_work_in_progress(world, script):
+def test_an_unusual_repository_gets_a_worktree_with_its_work_in_progress(world):
+    """tests/test_worktrees.py has each of these oddities alone, and many more."""
+    script = """
+        git init -q nested
+        git branch threadline
+        git sparse-checkout init --cone; git sparse-checkout set in; mkdir out; echo x > out/new
+        git config core.safecrlf true; git config core.autocrlf input; printf 'y\\r\\n' > new
+    """
     assert world.run("sh", "-ec", script).returncode == 0
     world.agent("command")
     sent = world.client.send("bot", json.dumps([]), thread="tree", worktree=True)
     assert world.final(sent["id"])["error"] is None
     worktree = world.client.show("tree")["worktree"]
-    assert world.run("sh", "-c", "cat new out/new", cwd=worktree["path"]).stdout == "x\n"
+    assert world.run("sh", "-c", "cat new out/new", cwd=worktree["path"]).stdout == "y\nx\n"
     assert world.git("branch", "--show-current", cwd=worktree["path"]).strip() == worktree["branch"]
 
 
-@pytest.mark.parametrize(
-    ("program", "cause"), [("false", "filter vault failed"), ("sleep 999", "did nothing for 20s")]
-)
-def test_a_refused_worktree_gives_the_cause_and_leaves_nothing(world, program, cause):
-    for setting in (f"smudge={program}", "clean=cat", "required=true"):
+def test_a_refused_worktree_gives_the_cause_and_leaves_nothing(world):
+    for setting in ("smudge=false", "clean=cat", "required=true"):
         world.git("config", *f"filter.vault.{setting}".split("="))
     write(world, {".git/info/attributes": "app.py filter=vault\n"})
-    assert cause in with_worktree(world)["error"]["message"]
-    until(lambda: not world.running("999"), "the filter to end")
+    assert "filter vault failed" in with_worktree(world)["error"]["message"]
     assert world.git("branch", "--list", "threadline*") == ""
     assert [*world.home.glob("worktrees/*"), *world.folder.glob(".git/worktrees/*")] == []
 

@@ -60,11 +60,13 @@ def test_the_answer_is_the_final_one_and_not_the_commentary(world):
     assert world.ask(said)["reply"] == "It is 4."
 
 
-@pytest.mark.parametrize("status", [429, 500, 401])
-def test_a_passing_error_is_waited_out_and_the_message_is_given_once(world, status):
+def test_a_passing_error_is_waited_out_and_the_message_is_given_once(world):
     world.configure("[turns]\nretry_delay = 0.05\nlogin_retry = 0.05")
     world.agent("codex")
-    assert world.ask(f"MK-a [[fail {status} 2]]")["reply"] == "seen: MK-a"
+    seen = "seen:"
+    for status in (429, 500, 401):
+        seen += f" MK-{status}"
+        assert world.ask(f"MK-{status} [[fail {status} 2]]")["reply"] == seen
 
 
 def test_a_cancel_ends_the_commands_that_its_turn_left_running(world):
@@ -129,18 +131,15 @@ def test_a_mistake_in_codexs_settings_is_named_and_waited_out(world):
     assert world.final(message)["reply"] == "seen: MK-a"
 
 
-@pytest.mark.parametrize(
-    ("options", "code"),
-    [
+def test_what_codex_cannot_do_is_refused(world):
+    codex.install(world)
+    for options, code in [
         (["--interactive"], "no_screen"),
         (["--", "--listen", "ws://127.0.0.1:1"], "bad_argument"),
         (["--access", "edit", "--", "-c", "sandbox_mode=danger-full-access"], "bad_argument"),
-    ],
-)
-def test_what_codex_cannot_do_is_refused(world, options, code):
-    codex.install(world)
-    refusal = world.json("agent", "add", "bot", ".", "--harness", "codex", *options)
-    assert refusal["error"]["code"] == code
+    ]:
+        refusal = world.json("agent", "add", "bot", ".", "--harness", "codex", *options)
+        assert refusal["error"]["code"] == code, options
 
 
 def test_a_missing_codex_is_named(world):

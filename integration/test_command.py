@@ -82,21 +82,21 @@ def test_artifacts_are_kept_and_shown(world):
     assert not [*world.home.glob("files/*"), *world.home.glob("sessions/*")]
 
 
-@pytest.mark.parametrize(
-    ("line", "code", "said"),
-    [
-        ({"type": "fail", "text": "No such order"}, "agent_failed", "No such order"),
-        ({"type": "answer", "txet": "x"}, "bad_output", "txet"),
-        ({"type": "done"}, "bad_output", "type"),
-        ({"type": "answer", "usd": -1}, "bad_output", "usd"),
-        ({"type": "artifact", "parts": [{"path": "/etc/hostname"}]}, "bad_output", "parts"),
-        ({"exit": 3}, "agent_exited", "out of ideas"),
-    ],
-)
-def test_a_failure_names_its_cause_and_the_thread_goes_on(world, line, code, said):
-    error = world.ask(script(line))["error"]
-    assert (error["code"], said in error["message"]) == (code, True)
-    assert world.ask("[[say fine]]")["reply"] == "fine"
+FAILURES = [
+    ({"type": "fail", "text": "No such order"}, "agent_failed", "No such order"),
+    ({"type": "answer", "txet": "x"}, "bad_output", "txet"),
+    ({"type": "done"}, "bad_output", "type"),
+    ({"type": "answer", "usd": -1}, "bad_output", "usd"),
+    ({"type": "artifact", "parts": [{"path": "/etc/hostname"}]}, "bad_output", "parts"),
+    ({"exit": 3}, "agent_exited", "out of ideas"),
+]
+
+
+def test_a_failure_names_its_cause_and_the_thread_goes_on(world):
+    for line, code, said in FAILURES:
+        error = world.ask(script(line))["error"]
+        assert (error["code"], said in error["message"]) == (code, True), line
+        assert world.ask("[[say fine]]")["reply"] == "fine", line
 
 
 def test_stray_output_is_no_answer(world):
@@ -114,9 +114,8 @@ def test_after_a_crash_a_confirmed_message_is_continued(world):
 
 
 def test_a_new_daemon_does_not_repeat_an_unconfirmed_message(world):
-    (world.folder / "mute").write_text(
-        '#!/bin/sh\nwhile read -r line; do echo "$line" >>got; done\n'
-    )
+    note = """echo "$line" >>got; case $line in *'"cancel"'*) exit;; esac"""
+    (world.folder / "mute").write_text(f"#!/bin/sh\nwhile read -r line; do {note}; done\n")
     (world.folder / "mute").chmod(0o755)
     world.agent("command", "mute", args=["./mute"])
     message, got = world.send("once"), world.folder / "got"
@@ -133,20 +132,17 @@ def test_a_program_may_exit_after_each_answer(world):
     assert [world.final(one)["reply"] for one in sent] == [str(n) for n in range(8)]
 
 
-@pytest.mark.parametrize(
-    ("options", "code"),
-    [
+def test_what_cannot_run_is_refused_at_once(world):
+    for options, code in [
         ({"access": "read"}, "unenforceable"),
         ({"access": "edit"}, "unenforceable"),
         ({"args": []}, "bad_argument"),
         ({"model": "big"}, "bad_argument"),
         ({"args": ["./missing"]}, "no_program"),
-    ],
-)
-def test_what_cannot_run_is_refused_at_once(world, options, code):
-    with pytest.raises(ThreadlineError) as refused:
-        world.agent("command", "other", **options)
-    assert refused.value.code == code
+    ]:
+        with pytest.raises(ThreadlineError) as refused:
+            world.agent("command", "other", **options)
+        assert refused.value.code == code, options
 
 
 def test_it_has_no_screen(world):
@@ -192,17 +188,14 @@ def test_a_program_hears_of_a_cancel_before_it_has_confirmed(world):
         cancel.kill()
 
 
-@pytest.mark.parametrize(
-    "line",
-    [
+def test_a_line_that_would_lose_something_is_refused(world):
+    for line in [
         {"type": "answer", "parts": [{"text": "4"}]},
         {"type": "artifact", "text": "4", "parts": [{"text": "5"}]},
         {"type": "artifact", "name": "answer"},
         {"type": "artifact", "parts": [{"raw": "not base64!"}]},
-    ],
-)
-def test_a_line_that_would_lose_something_is_refused(world, line):
-    assert world.ask(script(line, {"type": "answer"}))["error"]["code"] == "bad_output"
+    ]:
+        assert world.ask(script(line, {"type": "answer"}))["error"]["code"] == "bad_output", line
 
 
 def test_the_words_of_a_failure_are_kept(world):

@@ -1,5 +1,6 @@
 """threadline claude and threadline attach."""
 
+import os
 import uuid
 
 import psutil
@@ -124,11 +125,14 @@ def test_attach_reopens_it_in_the_mode_that_it_was_left_in(world):
     world.screen().shows("plan mode on")
 
 
-def test_headless_it_has_their_variables_and_none_of_the_daemons(world):
-    world.cli("daemon", "start", env={"PRODUCTION_TOKEN": "x"})
+def test_headless_it_has_their_variables_and_not_the_daemons_or_a_mistyped_argument(world):
+    os.environ["PRODUCTION_TOKEN"] = "x"
+    world.client.start_daemon()
     world.env["THEIRS"] = "1"
     quit(world, own(world))
-    send(world, "hello")
+    done = world.cli("claude", "--name", "demo", "--detach", "--", "--modle", "x")
+    assert done.returncode == 1 and "--modle" in done.stderr
+    assert send(world, "hello")["state"] == "answered"
     env = psutil.Process(world.session()["pid"]).environ()
     assert env.keys() & {"PRODUCTION_TOKEN", "THEIRS"} == {"THEIRS"}
 
@@ -178,22 +182,17 @@ def test_a_name_that_exists_reopens_its_thread(world):
     assert "sonnet" in world.last.body["model"]
 
 
-def test_a_mistyped_argument_is_reported_and_not_kept(world):
-    quit(world, own(world))
-    done = world.cli("claude", "--name", "demo", "--detach", "--", "--modle", "x")
-    assert done.returncode == 1 and "--modle" in done.stderr
-    assert send(world, "MK-a")["state"] == "answered"
-
-
-@pytest.mark.parametrize("how", ["--continue", "--resume"])
-def test_a_conversation_that_began_without_us_is_brought_in(world, how):
-    session = str(uuid.uuid4())
-    world.run("claude", "-p", "MK-older")
-    world.run("claude", "-p", "--session-id", session, "MK-before")
+def test_a_conversation_that_began_without_us_is_brought_in(world):
+    older, newer = str(uuid.uuid4()), str(uuid.uuid4())
+    world.run("claude", "-p", "--session-id", older, "MK-older")
+    world.run("claude", "-p", "--session-id", newer, "MK-newer")
     world.ask("the newest, but a thread's", thread="other")
-    own(world, how, *([session] if how == "--resume" else []))
+    own(world, "--continue")
     receipt = send(world, "MK-a")
-    assert (receipt["session_id"], receipt["reply"]) == (session, "seen: MK-before MK-a")
+    assert (receipt["session_id"], receipt["reply"]) == (newer, "seen: MK-newer MK-a")
+    world.cli("claude", "--name", "resumed", "--detach", "--", "--resume", older)
+    receipt = world.final(world.client.send("resumed", "MK-b")["id"])
+    assert (receipt["session_id"], receipt["reply"]) == (older, "seen: MK-older MK-b")
 
 
 def test_a_fork_is_left_to_claude_and_followed(world):
@@ -270,7 +269,8 @@ def test_attach_keeps_a_threads_access(world):
     assert world.cli("claude", "-n", "demo", "-d", "--", "--tools", "Bash").returncode == 2
 
 
-def test_attach_from_another_tmux_server_shows_a_live_screen(world, door):
+def test_attach_from_another_tmux_server_shows_a_live_screen(world):
+    world.agent("inbox")
     world.ask("MK-a")
     pid, shell = world.session()["pid"], world.shell()
     shell.enter("threadline attach demo")

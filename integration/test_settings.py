@@ -286,8 +286,8 @@ def test_under_a_managed_mcp_json_sessions_run_without_our_server(world):
 def test_if_a_policy_forbids_hooks_a_session_on_screen_is_refused_with_the_reason(world):
     policy = shlex.quote(json.dumps({"allowManagedHooksOnly": True}))
     wrap_claude(world, f'exec {CLAUDE} --managed-settings {policy} "$@"')
-    assert "allowManagedHooksOnly" in world.cli("doctor").stdout
     world.agent("inbox")
+    assert "allowManagedHooksOnly" in world.cli("doctor").stdout
     assert world.ask("hello")["error"]["code"] == "managed_claude"
 
 

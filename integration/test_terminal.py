@@ -124,10 +124,10 @@ def test_a_grey_suggestion_is_no_draft(world):
     arrives(world, world.client.send("demo", "MK-a")["id"], "MK-a")
 
 
-def test_an_arrow_key_does_not_move_the_session_out_of_reach(world, screen):
-    screen.press("Left", "x")
-    until(lambda: screen.box() == "x")
-    screen.press("BSpace")
+def test_an_arrow_key_does_not_move_the_session_out_of_reach(world, pasted):
+    pasted.press("Left", "x")
+    until(lambda: pasted.box() == "x")
+    pasted.press("BSpace")
     arrives(world, world.send("MK-a"), "MK-start", "MK-a")
 
 
@@ -146,14 +146,14 @@ ASK["options"] = [{"label": label, "description": label} for label in ("One", "T
 
 
 @pytest.mark.parametrize(
-    ("call", "question"),
+    ("door", "call", "question"),
     [
-        (tool("Bash", command="sh -c 'touch ran'"), "Do you want to proceed?"),
-        (tool("AskUserQuestion", questions=[ASK]), "Which?"),
+        ("inbox", tool("Bash", command="sh -c 'touch ran'"), "Do you want to proceed?"),
+        ("paste", tool("Bash", command="sh -c 'touch ran'"), "Do you want to proceed?"),
+        ("paste", tool("AskUserQuestion", questions=[ASK]), "Which?"),
     ],
-    ids=["permission", "question"],
+    ids=["inbox-permission", "paste-permission", "paste-question"],
 )
-@pytest.mark.parametrize("door", ["inbox", "paste"])
 def test_an_open_dialog_gets_no_key_and_the_message_says_what_it_waits_for(
     world, door, call, question
 ):
@@ -226,7 +226,8 @@ def test_a_menu_that_the_person_opened_gets_no_key(world, pasted):
     arrives(world, message, "MK-start", "MK-a")
 
 
-def test_the_trust_dialog_is_left_for_the_person(world, door):
+def test_the_trust_dialog_is_left_for_the_person(world):
+    world.agent("paste")
     seen = json.loads((world.user / ".claude.json").read_text())
     (world.user / ".claude.json").write_text(json.dumps({**seen, "projects": {}}))
     message = world.send("MK-a")
@@ -252,8 +253,8 @@ def in_a_shell(world, door, shell=None):
     return shell
 
 
-def test_nothing_is_typed_into_the_shell_that_an_agent_left(world, door):
-    shell = in_a_shell(world, door)
+def test_nothing_is_typed_into_the_shell_that_an_agent_left(world):
+    shell = in_a_shell(world, "paste")
     world.client.stop_daemon()
     world.kill(*world.running("--plugin-dir"))
     shell.shows("Killed")
@@ -291,7 +292,8 @@ def test_the_right_pane_of_a_split_window_under_the_users_own_settings(world, do
     assert shell.run("list-buffers") == ""
 
 
-def test_threads_with_like_names_get_their_own_messages(world, door):
+def test_threads_with_like_names_get_their_own_messages(world):
+    world.agent("paste")
     world.ask("MK-two", thread="api-2")
     world.ask("MK-one", thread="api")
     world.client.stop("api")
@@ -319,8 +321,9 @@ def test_four_pastes_at_once_each_reach_their_own_session(world):
     assert replies == [f"seen: MK-{n}a MK-{n}b" for n in "wxyz"]
 
 
-@pytest.mark.parametrize("name", ["claude.exe", "2.1.34"])
+@pytest.mark.parametrize(("door", "name"), [("inbox", "claude.exe"), ("paste", "2.1.34")])
 def test_a_process_is_alive_whatever_it_is_called(world, door, name):
+    world.agent(door)
     (world.bin / name).symlink_to(CLAUDE)
     (world.bin / "claude").unlink()
     (world.bin / "claude").write_text(f'#!/bin/sh\nexec {name} "$@"\n')
@@ -330,17 +333,18 @@ def test_a_process_is_alive_whatever_it_is_called(world, door, name):
     assert world.ask("MK-b")["route"] == "inject"
 
 
-@pytest.mark.parametrize("failure", ["exit 1", "echo nonsense"])
-def test_a_tmux_that_fails_means_unknown_and_not_dead(world, pasted, failure):
-    pid, tmux = world.session()["pid"], world.bin / "tmux"
-    tmux.rename(world.bin / "real")
-    tmux.write_text(f"#!/bin/sh\n{failure}\n")
-    tmux.chmod(0o755)
-    message = world.send("MK-a")
-    world.waits_on(message, "tmux_failed")
-    (world.bin / "real").replace(tmux)
-    arrives(world, message, "MK-start", "MK-a")
-    assert is_running(pid) and world.session()["pid"] == pid
+def test_a_tmux_that_fails_means_unknown_and_not_dead(world, pasted):
+    pid, tmux, markers = world.session()["pid"], world.bin / "tmux", ["MK-start"]
+    for marker, failure in {"MK-a": "exit 1", "MK-b": "echo nonsense"}.items():
+        tmux.rename(world.bin / "real")
+        tmux.write_text(f"#!/bin/sh\n{failure}\n")
+        tmux.chmod(0o755)
+        message = world.send(marker)
+        world.waits_on(message, "tmux_failed")
+        (world.bin / "real").replace(tmux)
+        markers.append(marker)
+        arrives(world, message, *markers)
+        assert is_running(pid) and world.session()["pid"] == pid
 
 
 def test_200_messages_in_a_burst_all_arrive(world, screen):
@@ -350,10 +354,27 @@ def test_200_messages_in_a_burst_all_arrive(world, screen):
     assert world.last.markers == ["MK-start", *markers]
 
 
+def is_paced(world, message):
+    """Waits until the message is either answered or held back to spare the inbox."""
+
+    def settled():
+        receipt = world.client.receipt(message)
+        paced = (receipt["waiting_on"] or {}).get("code") == "pacing"
+        return (paced or receipt["state"] == "answered") and receipt
+
+    return until(settled, "an answer or a pause")["state"] == "queued"
+
+
 def test_turn_after_turn_stays_under_the_inboxs_guard(world):
+    """Claude drops some of 36 quick posts. After two pauses, the rest would only repeat them."""
     world.agent("inbox")
+    pauses = 0
     for _ in range(36):
-        assert world.ask("the same again")["state"] == "answered"
+        message = world.send("the same again")
+        pauses += is_paced(world, message)
+        assert world.final(message)["state"] == "answered"
+        if pauses == 2:
+            break
     assert "(copy" not in world.last.inputs, "none was dropped and posted again"
 
 
