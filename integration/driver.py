@@ -1,5 +1,7 @@
 """The helpers that tests share, whether the daemon is a real process or is simulated."""
 
+from threadline.client import WaitTimeout
+
 
 class Driver:
     """Needs `client`, `model`, `root`, `home`, `folder` and `until`."""
@@ -14,7 +16,11 @@ class Driver:
         return self.final(self.send(text, thread))
 
     def final(self, message):
-        return self.client.wait(message, timeout=90)
+        try:
+            return self.client.wait(message, timeout=90)
+        except WaitTimeout as error:
+            error.add_note(f"Its receipt now: {self.client.receipt(message)}")
+            raise
 
     def configure(self, toml):
         self.home.mkdir(exist_ok=True)

@@ -167,4 +167,4 @@ def test_a_worktree_needs_a_repository(world):
     assert world.client.threads() == []
     world.git("init", cwd=world.root)
     (world.root / ".gitignore").write_text("*\n")
-    assert "ignores" in world.json("send", ".", "x", "--worktree")["error"]["message"]
+    assert "ignored" in world.json("send", ".", "x", "--worktree")["error"]["message"]
