@@ -11,7 +11,7 @@ test: setup integration/node_modules/installed .venv-memoir/installed
 	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 test-fast: .venv/installed
-	$(BIN)/pytest -n 2 --dist worksteal tests $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal tests --ignore tests/programs $(ARGS)
 
 test-platforms: setup
 	@command -v micromamba >/dev/null || { \

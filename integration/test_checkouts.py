@@ -106,7 +106,7 @@ def test_a_childs_commit_leaves_out_what_its_git_status_hides(world):
 
 
 def test_an_unusual_repository_gets_a_worktree_with_its_work_in_progress(world):
-    """tests/test_worktrees.py has each of these oddities alone, and many more."""
+    """tests/programs/test_worktrees.py has each of these oddities alone, and many more."""
     script = """
         git init -q nested
         git branch threadline

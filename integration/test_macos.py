@@ -50,7 +50,11 @@ def answer(world, text, thread="demo"):
 
 
 def test_the_quick_tests_of_processes_and_files_pass_there_too(world):
-    files = [f"tests/test_{name}.py" for name in ("processes", "watcher", "proxies")]
+    files = [
+        "tests/programs/test_processes.py",
+        "tests/programs/test_watcher.py",
+        "tests/test_proxies.py",
+    ]
     pytest_there = [
         sys.executable,
         "-P",

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.git_project import COMMIT, SECRET, scratch_project
+from tests.programs.git_project import COMMIT, SECRET, scratch_project
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from tests.git_project import COMMIT, SECRET, scratch_project
+from tests.programs.git_project import COMMIT, SECRET, scratch_project
 from threadline.changes import git as git_module
 from threadline.changes import worktrees
 from threadline.core.errors import ThreadlineError
