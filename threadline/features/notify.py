@@ -3,9 +3,6 @@
 import asyncio
 import json
 import logging
-import os
-import signal
-from contextlib import suppress
 from itertools import groupby
 
 from threadline import shapes
@@ -17,6 +14,7 @@ from threadline.core.models import OWNER, Message
 from threadline.core.states import FINAL
 from threadline.core.text import one_line
 from threadline.router.service import Router
+from threadline.system.process import signal_group
 
 log = logging.getLogger(__name__)
 
@@ -114,7 +112,6 @@ async def _run(
             process.communicate(f"{json.dumps(event)}\n".encode()), COMMAND_TIMEOUT
         )
     except TimeoutError:
-        with suppress(ProcessLookupError, PermissionError):  # The latter on macOS, for zombies.
-            os.killpg(process.pid, signal.SIGKILL)
+        signal_group(process.pid)
     if status := await process.wait():
         log.warning("the notify command ended with status %d", status)

@@ -22,7 +22,7 @@ _WAITS = {
 
 def refusal(error: Exception) -> Reason:
     if isinstance(error, ThreadlineError) and error.code in _REFUSALS:
-        return Reason(code=error.code, message=error.message)
+        return Reason.of(error)
     return Reason(code="unavailable", message="That agent can't be run just now.")
 
 

@@ -28,9 +28,8 @@ class Attachments:
         """The folder that the thread's session may read, if its opener can send files."""
         transports = self._extensions.transports.values()
         # If the home lies in the thread's folder, a restricted session is denied all of the home.
-        denied = thread.access != "full" and Path(self._home.path).is_relative_to(
-            thread.profile.folder
-        )
+        home = Path(self._home.path)
+        denied = thread.access != "full" and home.is_relative_to(thread.profile.folder)
         if denied or not any(transport.sends_files(thread.opener) for transport in transports):
             return None
         (folder := self._folder(thread.id)).mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""Runs agents' processes in tmux. The router touches processes only through this class."""
+"""Runs agents' processes in tmux. A worker starts, watches and ends its process through this."""
 
 import asyncio
 from collections.abc import Callable

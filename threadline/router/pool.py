@@ -13,7 +13,7 @@ from threadline.store.store import Store
 CLOSE_TIMEOUT = 10
 
 
-class Steps(Protocol):
+class Worker(Protocol):
     """What the pool needs of a worker."""
 
     async def step(self) -> float | None:
@@ -26,13 +26,13 @@ class WorkerPool:
     """Starts, wakes and ends the workers, and shares the session slots among them."""
 
     def __init__(
-        self, store: Store, config: CurrentConfig, new_worker: Callable[[Thread], Steps]
+        self, store: Store, config: CurrentConfig, new_worker: Callable[[Thread], Worker]
     ) -> None:
         self._store, self._config, self._new_worker = store, config, new_worker
         self._woken: dict[str, asyncio.Event] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._slots = Slots(config().sessions.max_warm)
-        self._called: set[str] = set()  # Woken already, for a slot that they have won or lost.
+        self._notified: set[str] = set()  # Woken already, for a slot that they have won or lost.
         self._closing = False
 
     def wake(self, thread_id: str) -> None:
@@ -60,7 +60,7 @@ class WorkerPool:
                 task.cancel()
             await asyncio.wait(tasks)
 
-    async def _run(self, thread: str, worker: Steps) -> None:
+    async def _run(self, thread: str, worker: Worker) -> None:
         woken = self._woken[thread]
         try:
             while not self._closing:
@@ -79,7 +79,7 @@ class WorkerPool:
             worker.close()
 
     def _share_slots(self) -> None:
-        called = {*self._slots.admitted(), *self._slots.evicted()}
-        for thread in called - self._called:
+        affected = {*self._slots.admitted(), *self._slots.evicted()}
+        for thread in affected - self._notified:
             self.wake(thread)
-        self._called = called
+        self._notified = affected

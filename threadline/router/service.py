@@ -62,11 +62,8 @@ class Router:
         self.home, self.store, self.clock, self.harnesses = home, store, clock, harnesses
         self.url, self.tools_ready = url, asyncio.Event()  # Where sessions find their tools.
         self.leaving = asyncio.Event()
-        self._config, self._launcher, self._snapshots = (
-            config,
-            launcher,
-            SnapshotCache(Path(home.path)),
-        )
+        self._config, self._launcher = config, launcher
+        self._snapshots = SnapshotCache(Path(home.path))
 
         # fmt: off
         self._extensions = extensions = Extensions()
@@ -113,14 +110,12 @@ class Router:
         # Agents and peers
         self.add_agent, self.remove_agent = agents.add, agents.remove
         self.remote_agents = extensions.remote_agents
-        self.check_name_is_free, self.claim_peer_name = (
-            opener.check_name_is_free,
-            sharing.claim_name,
-        )
+        self.check_name_is_free = opener.check_name_is_free
+        self.claim_peer_name = sharing.claim_name
         self.check_shares, self.enforce_shares = sharing.check_shares, sharing.enforce
         self.charge, self.over_budget = limits.charge, limits.over_budget
         # Workers and processes
-        self.wake, self.wake_all, self.is_alive = pool.wake, pool.wake_all, launcher.is_alive
+        self.wake, self.wake_all = pool.wake, pool.wake_all
         self.launches, self.in_a_run = controllers.launches, controllers.in_a_run
         self.reload_config, self.config_changed = config.reload, config.changed
         self.jobs: dict[str, Callable[[], Awaitable[None]]] = {
