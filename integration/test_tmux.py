@@ -1,7 +1,9 @@
-"""Calls to a real tmux server that doesn't answer."""
+"""Calls to a real tmux server that doesn't answer, or is still starting."""
 
 import asyncio
+import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -33,3 +35,20 @@ def test_a_tmux_that_hangs_for_another_reason_is_given_up(world, monkeypatch):
     monkeypatch.setattr(server, "COMMAND_TIMEOUT", 0.1)
     with pytest.raises(server.TmuxError, match="didn't answer"):
         run(socket, "wait-for", "never")
+
+
+def test_a_server_that_is_still_starting_is_not_told_to_make_its_socket_again(world):
+    socket, gate = world.root / "tmux.sock", world.root / "gate"
+    os.mkfifo(gate)
+    # The client stays, and its server has no socket, as in the first moments of a start.
+    slow = f'tmux.real "$@" && mv {socket} {socket}.late && cat {gate} && mv {socket}.late {socket}'
+    (world.bin / "tmux").rename(world.bin / "tmux.real")
+    (world.bin / "tmux").write_text(f'#!/bin/sh\n[ "$1" = -V ] || {{ {slow}; }}\n')
+    (world.bin / "tmux").chmod(0o755)
+    with ThreadPoolExecutor() as pool:
+        starting = pool.submit(run, str(socket), "new-session", "-d", "cat")
+        with gate.open("w"):
+            asyncio.run(server.restore_socket(str(socket)))
+            assert not socket.exists()
+        starting.result()
+    assert socket.is_socket()

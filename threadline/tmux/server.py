@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -31,6 +32,8 @@ _REQUIRE_LIVE_CLIENT = ("source-file", os.devnull)
 # Separate from asyncio's few threads, which calls to a server that hangs would use up.
 _threads = ThreadPoolExecutor(32, "tmux")
 _slow_servers: dict[str, psutil.Process] = {}  # By socket.
+_running_clients: list[str] = []  # The socket of each.
+_restoring = threading.Lock()
 
 
 class TmuxError(ThreadlineError):
@@ -87,6 +90,14 @@ async def restore_socket(socket: str) -> None:
 def _call(socket: str, argv: list[str]) -> str:
     _restore_socket(socket)  # Or tmux would start a second server.
     _require_not_stopped(socket)
+    _running_clients.append(socket)
+    try:
+        return _run_client(socket, argv)
+    finally:
+        _running_clients.remove(socket)
+
+
+def _run_client(socket: str, argv: list[str]) -> str:
     deadline, pipe = time.monotonic() + COMMAND_TIMEOUT, subprocess.PIPE
     with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe) as client:
         try:
@@ -125,12 +136,17 @@ def _require_not_stopped(socket: str) -> None:
 def _restore_socket(socket: str) -> None:
     if os.path.exists(socket) or (server := _find_server(socket)) is None:
         return
-    with suppress(psutil.NoSuchProcess):
-        server.send_signal(signal.SIGUSR1)  # tmux's documented way.
     deadline = time.monotonic() + COMMAND_TIMEOUT
-    while not os.path.exists(socket) and server.is_running() and running(server.pid):
-        _check_slow_server(socket, deadline)
-        time.sleep(0.02)
+    with _restoring:
+        # A server that a client is starting has no socket yet either. A needless signal replaces
+        # the socket, so that other clients lose their connection or start a second server.
+        if socket in _running_clients or os.path.exists(socket):
+            return
+        with suppress(psutil.NoSuchProcess):
+            server.send_signal(signal.SIGUSR1)  # tmux's documented way.
+        while not os.path.exists(socket) and server.is_running() and running(server.pid):
+            _check_slow_server(socket, deadline)
+            time.sleep(0.02)
 
 
 def _find_server(socket: str) -> psutil.Process | None:
