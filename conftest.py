@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -9,6 +10,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 IN_CI = bool(os.environ.get("CI"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The imported modules stay, and needn't be searched for garbage again.
 
 
 @pytest.hookimpl(wrapper=True)

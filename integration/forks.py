@@ -13,11 +13,15 @@ import runpy
 import subprocess
 import sys
 import threading
+import time
 from contextlib import suppress
+from tempfile import TemporaryDirectory
+from unittest import mock
 
 import psutil
 
 from threadline.core.errors import ThreadlineError
+from threadline.home import Home
 
 MODULE = "threadline.daemon"
 
@@ -72,13 +76,19 @@ def become_a_daemon(env, output):
 
 def serve():
     from threadline.api import mcp_host, tools
-    from threadline.daemon import server  # noqa: F401
+    from threadline.daemon import server
 
-    async def load_backend():  # The SDK imports its asyncio backend only inside a loop.
-        mcp_host.manager()
+    async def build_once(folder):
+        mcp_host.manager()  # The SDK imports its asyncio backend only inside a loop.
+        app = server.App(Home(folder), time.time, server.HARNESSES, mock.AsyncMock(), "")
+        server.control_api(app, mock.Mock())  # Compiles each route's pattern.
+        app.site.add_to(pages := server.control_api(app, None))
+        server.web.Application().add_subapp(server.PREFIX, pages)
+        await app.close()
 
     # These fill caches, and leave no other trace.
-    asyncio.run(load_backend())
+    with TemporaryDirectory() as folder:
+        asyncio.run(build_once(folder))
     list(map(tools.schema, tools.TOOLS.values()))
     gc.freeze()
     for line in sys.stdin:

@@ -62,7 +62,8 @@ class Relay:
     def start(self):
         serve = ["relay", "serve", "--listen", f"127.0.0.1:{self.port}", "--json", *self.arguments]
         with self.log.open("a") as log:
-            env = {"THREADLINE_HOME": str(self.world.root / "relay")}
+            # A relay calls nobody, and the system's certificates are slow to load.
+            env = {"THREADLINE_HOME": str(self.world.root / "relay"), "SSL_CERT_FILE": os.devnull}
             self.process = self.world.start(self.command, *serve, env=env, stderr=log)
         self.url = json.loads(self.process.stdout.readline())["url"]
         self.port = int(self.url.rpartition(":")[2])

@@ -76,6 +76,8 @@ class Sandbox:
         for name, path in {**programs, "threadline": THREADLINE}.items():
             (self.bin / name).symlink_to(path)
         self.forked = []  # Daemons that show the environment of what they were forked from.
+        self._made_at = time.time()
+        psutil.process_iter.cache_clear()  # A pid may have been reused since the last look.
         self.model = model or ModelServer()
         self.env = {
             "PATH": f"{self.bin}:/usr/bin:/bin",
@@ -139,7 +141,9 @@ class Sandbox:
         found = [one for one in self.forked if one and one.is_running() and is_running(one.pid)]
         for process in psutil.process_iter():
             with suppress(psutil.Error, OSError):
-                if process.pid != os.getpid() and process.environ().get("HOME") == str(self.user):
+                # An environment is slow to read. A start time is cached, and may be a second off.
+                new = process.create_time() > self._made_at - 2 and process.pid != os.getpid()
+                if new and process.environ().get("HOME") == str(self.user):
                     found.append(process)
         return found
 
