@@ -55,7 +55,8 @@ def test_a_released_database_opens_whole_in_another_place(world):
 def test_a_released_home_opens_whole_and_its_threads_go_on(archive):
     with example_world() as world:
         with tarfile.open(archive) as tar:
-            tar.extractall(world.root, filter="data")
+            tar.extraction_filter = getattr(tarfile, "data_filter", None)  # New in Python 3.11.4.
+            tar.extractall(world.root)
         check_contents(world, archive.parent)
         assert [fact["content"] for fact in world.client.recall(thread="demo")] == ["Teal."]
         write = tool("Write", file_path="new.txt", content="x\n")

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+from contextlib import suppress
 from itertools import groupby
 
 from threadline import shapes
@@ -107,10 +108,12 @@ async def _run(
     except (OSError, ValueError):
         log.exception("the notify command can't start")
         return
+    assert process.stdin
     try:
-        await asyncio.wait_for(
-            process.communicate(f"{json.dumps(event)}\n".encode()), COMMAND_TIMEOUT
-        )
+        async with asyncio.timeout(COMMAND_TIMEOUT):
+            await process.communicate(f"{json.dumps(event)}\n".encode())
+            with suppress(ConnectionError):  # Or Python 3.11.2 logs unread input as an error.
+                await process.stdin.wait_closed()
     except TimeoutError:
         signal_group(process.pid)
     if status := await process.wait():
