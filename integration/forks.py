@@ -87,7 +87,7 @@ def serve():
         await app.close()
 
     # These fill caches, and leave no other trace.
-    with TemporaryDirectory() as folder:
+    with TemporaryDirectory(dir="/tmp") as folder:
         asyncio.run(build_once(folder))
     list(map(tools.schema, tools.TOOLS.values()))
     gc.freeze()

@@ -76,8 +76,9 @@ class Sandbox:
         for name, path in {**programs, "threadline": THREADLINE}.items():
             (self.bin / name).symlink_to(path)
         self.forked = []  # Daemons that show the environment of what they were forked from.
-        self._made_at = time.time()
         psutil.process_iter.cache_clear()  # A pid may have been reused since the last look.
+        # A root that was used before may have processes left from a killed run.
+        self._older = {psutil.Process()} if root else set(psutil.process_iter())
         self.model = model or ModelServer()
         self.env = {
             "PATH": f"{self.bin}:/usr/bin:/bin",
@@ -141,9 +142,7 @@ class Sandbox:
         found = [one for one in self.forked if one and one.is_running() and is_running(one.pid)]
         for process in psutil.process_iter():
             with suppress(psutil.Error, OSError):
-                # An environment is slow to read. A start time is cached, and may be a second off.
-                new = process.create_time() > self._made_at - 2 and process.pid != os.getpid()
-                if new and process.environ().get("HOME") == str(self.user):
+                if process not in self._older and process.environ().get("HOME") == str(self.user):
                     found.append(process)
         return found
 
