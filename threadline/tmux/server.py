@@ -24,6 +24,7 @@ INSTALL = "Install it with: " + (
 )
 COMMAND_TIMEOUT = 8
 STOPPED_CHECK_INTERVAL = 0.5
+POLL_INTERVAL = 0.02
 
 # A stopped server, once continued, runs the commands of clients that gave up, and a key must not be
 # pressed that late. The client reads this file for the server, so nothing runs if the client left.
@@ -140,13 +141,16 @@ def _restore_socket(socket: str) -> None:
     with _restoring:
         # A server that a client is starting has no socket yet either. A needless signal replaces
         # the socket, so that other clients lose their connection or start a second server.
-        if socket in _running_clients or os.path.exists(socket):
+        while socket in _running_clients and not os.path.exists(socket):
+            _check_slow_server(socket, deadline)
+            time.sleep(POLL_INTERVAL)
+        if os.path.exists(socket):
             return
         with suppress(psutil.NoSuchProcess):
             server.send_signal(signal.SIGUSR1)  # tmux's documented way.
         while not os.path.exists(socket) and server.is_running() and running(server.pid):
             _check_slow_server(socket, deadline)
-            time.sleep(0.02)
+            time.sleep(POLL_INTERVAL)
 
 
 def _find_server(socket: str) -> psutil.Process | None:
