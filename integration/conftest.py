@@ -82,7 +82,7 @@ def kind(request, world):
 
 
 @pytest.fixture(params=["inbox", "paste"])
-def door(request, world):
+def channel(request, world):
     """Runs the test once for each way into an interactive session."""
     world.agent(request.param)
     return request.param

@@ -82,8 +82,6 @@ def serve():
         mcp_host.manager()  # The SDK imports its asyncio backend only inside a loop.
         app = server.App(Home(folder), time.time, server.HARNESSES, mock.AsyncMock(), "")
         server.control_api(app, mock.Mock())  # Compiles each route's pattern.
-        app.site.add_to(pages := server.control_api(app, None))
-        server.web.Application().add_subapp(server.PREFIX, pages)
         await app.close()
 
     # These fill caches, and leave no other trace.

@@ -110,9 +110,9 @@ def exercise(machine, question):
     for request in model.requests:
         assert "mcp__threadline__send" in {tool["name"] for tool in request.body["tools"]}
 
-    for door, access in {"inbox": "full", "paste": "edit"}.items():
-        threadline("agent", "add", door, ".", "--interactive", "--access", access)
-        assert threadline("send", door, "MK-d", "--wait")["reply"] == "seen: MK-d"
+    for channel, access in {"inbox": "full", "paste": "edit"}.items():
+        threadline("agent", "add", channel, ".", "--interactive", "--access", access)
+        assert threadline("send", channel, "MK-d", "--wait")["reply"] == "seen: MK-d"
 
     write = tool("Bash", command=f"({question}) > answer.txt")
     receipt = threadline("send", ".", write, "--thread", "copy", "--worktree", "--wait")

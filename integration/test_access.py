@@ -37,10 +37,10 @@ def test_read_access_reads_inside_the_folder_and_nothing_more(world, kind):
 
 def test_edit_access_edits_but_not_what_the_harness_or_git_would_obey(world):
     world.agent("headless", access="edit")
-    obeyed = [".claude/settings.json", ".mcp.json", ".git/hooks/pre-commit", "sub/.git", ".env"]
-    obeyed += ["CLAUDE.md", "CLAUDE.local.md", "sub/AGENTS.md", "../outside.txt"]
-    obeyed += [".codex/config.toml", ".agents/skills/a/SKILL.md", "AGENTS.override.md"]
-    assert writes(world, "new.txt", *obeyed) == ["new.txt"]
+    protected = [".claude/settings.json", ".mcp.json", ".git/hooks/pre-commit", "sub/.git", ".env"]
+    protected += ["CLAUDE.md", "CLAUDE.local.md", "sub/AGENTS.md", "../outside.txt"]
+    protected += [".codex/config.toml", ".agents/skills/a/SKILL.md", "AGENTS.override.md"]
+    assert writes(world, "new.txt", *protected) == ["new.txt"]
     assert "Bash" not in world.last.tools
 
 

@@ -32,9 +32,7 @@ def repository(world):
 
 def slow_git(world, when, then):
     """Has the daemon's git do something first, when its arguments match."""
-    (world.bin / "git").rename(world.bin / "real")
-    (world.bin / "git").write_text(f'#!/bin/sh\ncase "$*" in {when}) {then};; esac\nexec real "$@"')
-    (world.bin / "git").chmod(0o755)
+    world.wrap("git", f'case "$*" in {when}) {then};; esac\nexec real "$@"')
 
 
 def test_a_turns_changes_are_on_its_receipt_and_add_up_for_the_thread(world):

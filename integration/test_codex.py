@@ -265,9 +265,9 @@ def test_read_access_reads_inside_the_folder_and_nothing_more(world):
 def test_edit_access_edits_but_not_what_a_harness_or_git_would_obey(world):
     world.agent("codex", access="edit")
     (world.folder / "away").symlink_to(world.user)
-    obeyed = [".codex/config.toml", ".git/hooks/pre-commit", "sub/.git", ".env", "sub/AGENTS.md"]
-    obeyed += ["CLAUDE.md", ".claude/settings.json", "../outside.txt", "away/x"]
-    assert writes(world, "new.txt", *obeyed) == ["new.txt"]
+    protected = [".codex/config.toml", ".git/hooks/pre-commit", "sub/.git", ".env", "sub/AGENTS.md"]
+    protected += ["CLAUDE.md", ".claude/settings.json", "../outside.txt", "away/x"]
+    assert writes(world, "new.txt", *protected) == ["new.txt"]
     moved = codex.patch("*** Update File: new.txt\n*** Move to: AGENTS.md\n@@\n-x\n+y")
     assert [one["tool"] for one in world.ask(moved + codex.run("touch ran"))["denied"]] == [
         "apply_patch"

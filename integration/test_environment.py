@@ -121,10 +121,8 @@ def test_more_clients_than_a_hard_limit_allows_do_not_stop_a_turn(world):
 
 
 def test_a_tmux_that_is_too_old_is_refused_with_the_remedy(world):
-    (world.bin / "tmux").unlink()
     old = '[ "$1" = -V ] && echo "tmux 3.1c" && exit; echo "bad value: failed" >&2; exit 1'
-    (world.bin / "tmux").write_text(f"#!/bin/sh\n{old}\n")
-    (world.bin / "tmux").chmod(0o755)
+    world.wrap("tmux", old)
     error = world.json("send", ".", "hello", "--wait")["error"]
     assert error["code"] == "tmux_too_old" and "Install tmux 3.2 or later" in error["message"]
     assert world.client.threads() == []

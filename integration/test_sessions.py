@@ -147,7 +147,7 @@ def test_stop_reaps_children_that_ignore_being_asked(world):
 
 def test_the_process_group_of_an_agent_that_died_is_reaped(world):
     wrapper = "[ $1 = --version ] || { (trap '' HUP; exec sleep 999) & echo $! > pid; }"
-    world.wrap_claude(f'{wrapper}\nexec real "$@"')
+    world.wrap("claude", f'{wrapper}\nexec real "$@"')
     world.ask("hello")
     child = int((world.folder / "pid").read_text())
     assert is_running(child)
@@ -155,7 +155,7 @@ def test_the_process_group_of_an_agent_that_died_is_reaped(world):
     until(lambda: not is_running(child))
 
 
-def test_after_clear_the_thread_follows_the_new_session(world, door):
+def test_after_clear_the_thread_follows_the_new_session(world, channel):
     old = world.ask("MK-a")["session_id"]
     world.screen().submit("/clear")
     until(lambda: world.session()["id"] != old)
@@ -175,7 +175,7 @@ def test_a_nested_claude_is_not_mistaken_for_the_panes_own(world):
     assert (receipt["reply"], world.session()["id"]) == ("outer", session)
 
 
-def test_escape_cancels_the_turn_and_the_thread_goes_on(world, door):
+def test_escape_cancels_the_turn_and_the_thread_goes_on(world, channel):
     message = world.hold("MK-a")
     world.screen().press("Escape")
     receipt = world.final(message)

@@ -35,12 +35,6 @@ def distrust(world):
     write(path, json.loads(path.read_text()) | {"projects": {}})
 
 
-def wrap_claude(world, script):
-    (world.bin / "claude").unlink()
-    write(world.bin / "claude", f"#!/bin/sh\n{script}\n")
-    (world.bin / "claude").chmod(0o755)
-
-
 def remember(world):
     (world.bin / "memoir-mcp").symlink_to(MEMOIR)
     world.configure("[titles]\nenabled = true\n[memory]\nenabled = true\nmin_length = 1")
@@ -169,7 +163,7 @@ def test_a_strangers_endpoint_gets_nothing_below_full_and_no_side_call_is_made(w
 
 def test_a_strangers_rules_hold_but_its_hooks_and_helpers_never_run(world):
     distrust(world)
-    wrap_claude(world, f'exec {CLAUDE} "$@"')  # So that Claude is also asked about its settings.
+    world.wrap("claude", f'exec {CLAUDE} "$@"')  # So that Claude is also asked about its settings.
     ran = f"touch {world.root}/ran"
     commands = {"apiKeyHelper": ran, "hooks": hooks(PreToolUse=ran, SessionStart=ran)}
     write(world.folder / ".claude/settings.json", denying("payroll.csv", "!.env") | commands)
@@ -213,7 +207,7 @@ sys.exit(2 if path == os.environ["CLAUDE_PROJECT_DIR"] + "/blocked" + ".txt" els
 
 
 def test_launches_titles_and_doctor_outlast_the_daemons_tmpdir(world):
-    wrap_claude(world, f'exec {CLAUDE} "$@"')  # So that each launch asks about its settings.
+    world.wrap("claude", f'exec {CLAUDE} "$@"')  # So that each launch asks about its settings.
     world.configure("[titles]\nenabled = true")
     world.agent("headless", access="read")
     world.cli("doctor")
@@ -264,7 +258,7 @@ def check_sessions_run_without_our_tools(world, cause, kinds):
 
 def test_under_disable_sideload_flags_sessions_run_without_them(world):
     policy = {"disableSideloadFlags": True, "allowManagedPermissionRulesOnly": True}
-    wrap_claude(world, f'exec {CLAUDE} --managed-settings {shlex.quote(json.dumps(policy))} "$@"')
+    world.wrap("claude", f'exec {CLAUDE} --managed-settings {shlex.quote(json.dumps(policy))} "$@"')
     kinds = {"headless": "read", "inbox": "full"}
     check_sessions_run_without_our_tools(world, "disableSideloadFlags", kinds)
 
@@ -274,10 +268,10 @@ def test_under_a_managed_mcp_json_sessions_run_without_our_server(world):
     mount = f'mount -t overlay overlay -o lowerdir={world.root}/etc:/etc /etc && exec "$@"'
     private = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c", mount, "sh"]
     if world.run("sh", "-c", shlex.join([*private, "true"])).returncode == 0:
-        wrap_claude(world, f'exec {shlex.join(private)} {CLAUDE} "$@"')
+        world.wrap("claude", f'exec {shlex.join(private)} {CLAUDE} "$@"')
     else:  # With no mount namespace to be had, the wrapper refuses in Claude's words.
         refuse = "echo 'You cannot use that when an enterprise MCP config is present' >&2; exit 1"
-        wrap_claude(world, f'case "$*" in *-mcp-config*) {refuse};; esac; exec {CLAUDE} "$@"')
+        world.wrap("claude", f'case "$*" in *-mcp-config*) {refuse};; esac; exec {CLAUDE} "$@"')
     world.configure("[titles]\nenabled = true")
     check_sessions_run_without_our_tools(world, "managed-mcp.json", {"headless": "edit"})
     until(lambda: world.model.side_calls, "a title")
@@ -285,7 +279,7 @@ def test_under_a_managed_mcp_json_sessions_run_without_our_server(world):
 
 def test_if_a_policy_forbids_hooks_a_session_on_screen_is_refused_with_the_reason(world):
     policy = shlex.quote(json.dumps({"allowManagedHooksOnly": True}))
-    wrap_claude(world, f'exec {CLAUDE} --managed-settings {policy} "$@"')
+    world.wrap("claude", f'exec {CLAUDE} --managed-settings {policy} "$@"')
     world.agent("inbox")
     assert "allowManagedHooksOnly" in world.cli("doctor").stdout
     assert world.ask("hello")["error"]["code"] == "managed_claude"
@@ -297,7 +291,7 @@ def work_account(world):
     (folder := world.user / ".claude-work").mkdir()
     world.skip_first_run(folder)
     banner = "echo 'Now using node v0.39.7 (npm 1.2.3)'"
-    wrap_claude(world, f'{banner}\nCLAUDE_CONFIG_DIR={folder} {CLAUDE} "$@"')
+    world.wrap("claude", f'{banner}\nCLAUDE_CONFIG_DIR={folder} {CLAUDE} "$@"')
     return folder
 
 
@@ -344,7 +338,7 @@ def test_a_proxy_that_overrides_the_environment_gets_no_loopback_traffic(world, 
         world.claude_settings(env=env)
         remember(world)
     else:
-        wrap_claude(world, f'exec env {" ".join(map("=".join, env.items()))} {CLAUDE} "$@"')
+        world.wrap("claude", f'exec env {" ".join(map("=".join, env.items()))} {CLAUDE} "$@"')
     for access in ("full", "read"):
         world.agent("headless", name=access, access=access)
         world.ask("hello", thread=f"{access}-1")

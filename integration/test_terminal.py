@@ -13,7 +13,7 @@ from integration.world import Screen
 
 
 @pytest.fixture
-def screen(world, door):
+def screen(world, channel):
     world.ask("MK-start")
     return world.screen()
 
@@ -84,28 +84,24 @@ def test_copies_that_queue_up_behind_a_message_do_not_take_its_answer(world):
     assert "blocked by hook" in world.transcript().read_text()
 
 
-def test_it_is_not_delivered_until_the_agent_confirms_and_never_fuses_at_start_up(world, door):
+def test_it_is_not_delivered_until_the_agent_confirms_and_never_fuses_at_start_up(world, channel):
     sent = [world.send(f"MK-{n}") for n in range(3)]
     arrives(world, sent[-1], "MK-0", "MK-1", "MK-2")
     assert world.screen().box() == ""
 
 
 def test_a_lost_enter_is_pressed_again_and_the_line_is_not_pasted_again(world, pasted):
-    (world.bin / "tmux").rename(world.bin / "real")
     once = f"mkdir {world.root}/swallowed 2>/dev/null && exit"
-    (world.bin / "tmux").write_text(
-        f'#!/bin/sh\ncase "$*" in *Enter) {once};; esac\nexec real "$@"'
-    )
-    (world.bin / "tmux").chmod(0o755)
+    world.wrap("tmux", f'case "$*" in *Enter) {once};; esac\nexec real "$@"')
     arrives(world, world.send("MK-a"), "MK-start", "MK-a")
     assert (world.root / "swallowed").exists()
     assert world.last.turn.count("See the attached message") == 1
 
 
-def test_a_draft_is_neither_sent_nor_cleared(world, door, screen):
+def test_a_draft_is_neither_sent_nor_cleared(world, channel, screen):
     screen.type("half a thought")
     message = world.send("MK-a")
-    if door == "paste":
+    if channel == "paste":
         assert world.waits_on(message, "draft")["state"] == "queued"
     else:
         arrives(world, message, "MK-start", "MK-a")
@@ -146,7 +142,7 @@ ASK["options"] = [{"label": label, "description": label} for label in ("One", "T
 
 
 @pytest.mark.parametrize(
-    ("door", "call", "question"),
+    ("channel", "call", "question"),
     [
         ("inbox", tool("Bash", command="sh -c 'touch ran'"), "Do you want to proceed?"),
         ("paste", tool("Bash", command="sh -c 'touch ran'"), "Do you want to proceed?"),
@@ -155,13 +151,13 @@ ASK["options"] = [{"label": label, "description": label} for label in ("One", "T
     ids=["inbox-permission", "paste-permission", "paste-question"],
 )
 def test_an_open_dialog_gets_no_key_and_the_message_says_what_it_waits_for(
-    world, door, call, question
+    world, channel, call, question
 ):
-    args = ["--restricted", "--tools", "Bash,AskUserQuestion"] if door == "paste" else []
+    args = ["--restricted", "--tools", "Bash,AskUserQuestion"] if channel == "paste" else []
     world.agent("inbox", args=args)
     first = world.send(call)
     assert "threadline attach demo" in world.waits_on(first, "dialog")["waiting_on"]["message"]
-    assert bool(list(world.home.glob("run/*/inbox.*"))) == (door == "inbox")
+    assert bool(list(world.home.glob("run/*/inbox.*"))) == (channel == "inbox")
     second = world.send("MK-b")
     world.waits_on(second, "dialog")
     world.screen().shows(question)
@@ -236,18 +232,18 @@ def test_the_trust_dialog_is_left_for_the_person(world):
     arrives(world, message, "MK-a")
 
 
-def test_copy_mode_is_left_as_it_is(world, door, screen):
+def test_copy_mode_is_left_as_it_is(world, channel, screen):
     screen.tmux("copy-mode")
     message = world.send("MK-a")
-    world.waits_on(message, "copy_mode") if door == "paste" else world.final(message)
+    world.waits_on(message, "copy_mode") if channel == "paste" else world.final(message)
     assert screen.tmux("display-message", "-p", "#{pane_in_mode}") == "1\n"
     screen.press("-X", "cancel")
     arrives(world, message, "MK-start", "MK-a")
 
 
-def in_a_shell(world, door, shell=None):
+def in_a_shell(world, channel, shell=None):
     shell, world.default = shell or world.shell(), "demo"
-    shell.enter(f"threadline claude -n demo -- {'--restricted' * (door == 'paste')}")
+    shell.enter(f"threadline claude -n demo -- {'--restricted' * (channel == 'paste')}")
     until(lambda: world.client.threads())
     arrives(world, world.send("MK-start"), "MK-start")
     return shell
@@ -264,8 +260,8 @@ def test_nothing_is_typed_into_the_shell_that_an_agent_left(world):
     assert shell.text() == before
 
 
-def test_a_suspended_session_is_waited_for(world, door):
-    shell = in_a_shell(world, door)
+def test_a_suspended_session_is_waited_for(world, channel):
+    shell = in_a_shell(world, channel)
     shell.press("C-z")
     shell.shows("Stopped")
     message = world.send("MK-a")
@@ -274,16 +270,16 @@ def test_a_suspended_session_is_waited_for(world, door):
     arrives(world, message, "MK-start", "MK-a")
 
 
-def test_the_right_pane_of_a_split_window_under_the_users_own_settings(world, door):
+def test_the_right_pane_of_a_split_window_under_the_users_own_settings(world, channel):
     settings = ["base-index 1", "pane-base-index 5", "prefix C-a", "mode-keys vi", "mouse on"]
     (world.user / ".tmux.conf").write_text("".join(f"set -g {line}\n" for line in settings))
     shell = world.shell()
     shell.tmux("rename-session", "demo-2")
     other = Screen(world, shell.socket, shell.tmux("split-window", "-bh", "-P", "-F#D", "cat")[:-1])
-    in_a_shell(world, door, shell)
+    in_a_shell(world, channel, shell)
     shell.tmux("set-option", "-w", "synchronize-panes", "on")
     message = world.send("MK-a")
-    world.waits_on(message, "pane_setting") if door == "paste" else world.final(message)
+    world.waits_on(message, "pane_setting") if channel == "paste" else world.final(message)
     shell.tmux("set-option", "-w", "synchronize-panes", "off")
     arrives(world, message, "MK-start", "MK-a")
     assert (
@@ -321,13 +317,11 @@ def test_four_pastes_at_once_each_reach_their_own_session(world):
     assert replies == [f"seen: MK-{n}a MK-{n}b" for n in "wxyz"]
 
 
-@pytest.mark.parametrize(("door", "name"), [("inbox", "claude.exe"), ("paste", "2.1.34")])
-def test_a_process_is_alive_whatever_it_is_called(world, door, name):
-    world.agent(door)
+@pytest.mark.parametrize(("channel", "name"), [("inbox", "claude.exe"), ("paste", "2.1.34")])
+def test_a_process_is_alive_whatever_it_is_called(world, channel, name):
+    world.agent(channel)
     (world.bin / name).symlink_to(CLAUDE)
-    (world.bin / "claude").unlink()
-    (world.bin / "claude").write_text(f'#!/bin/sh\nexec {name} "$@"\n')
-    (world.bin / "claude").chmod(0o755)
+    world.wrap("claude", f'exec {name} "$@"')
     world.ask("MK-a")
     assert psutil.Process(world.session()["pid"]).cmdline()[0] == name
     assert world.ask("MK-b")["route"] == "inject"
@@ -336,9 +330,7 @@ def test_a_process_is_alive_whatever_it_is_called(world, door, name):
 def test_a_tmux_that_fails_means_unknown_and_not_dead(world, pasted):
     pid, tmux, markers = world.session()["pid"], world.bin / "tmux", ["MK-start"]
     for marker, failure in {"MK-a": "exit 1", "MK-b": "echo nonsense"}.items():
-        tmux.rename(world.bin / "real")
-        tmux.write_text(f"#!/bin/sh\n{failure}\n")
-        tmux.chmod(0o755)
+        world.wrap("tmux", failure)
         message = world.send(marker)
         world.waits_on(message, "tmux_failed")
         (world.bin / "real").replace(tmux)

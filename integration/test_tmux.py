@@ -38,34 +38,40 @@ def test_a_tmux_that_hangs_for_another_reason_is_given_up(world, monkeypatch):
         run(socket, "wait-for", "never")
 
 
-def test_a_server_that_is_still_starting_is_not_told_to_make_its_socket_again(world, monkeypatch):
-    socket, late, gate = (world.root / name for name in ("tmux.sock", "late.sock", "gate"))
-    # The client stays, and its server has no socket, as in the first moments of a start.
-    wait = f"until [ -e {gate} ]; do sleep 0.02; done"
-    slow = f'tmux.real "$@" && mv {socket} {late} && {wait} && ln {late} {socket}'
-    (world.bin / "tmux").rename(world.bin / "tmux.real")
-    (world.bin / "tmux").write_text(f'#!/bin/sh\n[ "$1" = -V ] || {{ {slow}; }}\n')
-    (world.bin / "tmux").chmod(0o755)
+@pytest.fixture
+def wait_for_restore(world, monkeypatch):
+    """A shell command that ends once another caller is waiting to restore the socket."""
+    gate = world.root / "gate"
 
     def open_gate(seconds):
         gate.touch()
         time.sleep(seconds)
 
+    monkeypatch.setattr(server, "time", mock.Mock(monotonic=time.monotonic, sleep=open_gate))
+    return f"until [ -e {gate} ]; do sleep 0.02; done"
+
+
+def test_a_server_that_is_still_starting_is_not_told_to_make_its_socket_again(
+    world, wait_for_restore
+):
+    socket, late = world.root / "tmux.sock", world.root / "late.sock"
+    tmux = (world.bin / "tmux").readlink()  # A server is found only if its name has "tmux".
+    # The client stays, and its server has no socket, as in the first moments of a start.
+    slow = f'{tmux} "$@" && mv {socket} {late} && {wait_for_restore} && ln {late} {socket}'
+    world.wrap("tmux", f'[ "$1" = -V ] || {{ {slow}; }}')
     with ThreadPoolExecutor() as pool:
         starting = pool.submit(run, str(socket), "new-session", "-d", "cat")
         until(lambda: late.exists() or starting.done())
-        # The start ends only once the other caller has found the server and is waiting.
-        monkeypatch.setattr(server, "time", mock.Mock(monotonic=time.monotonic, sleep=open_gate))
         asyncio.run(server.restore_socket(str(socket)))
         starting.result()
     assert socket.samefile(late)
 
 
-def test_a_socket_that_is_deleted_under_a_running_client_comes_back(world):
+def test_a_socket_that_is_deleted_under_a_running_client_comes_back(world, wait_for_restore):
     socket = world.root / "tmux.sock"
     run(str(socket), "new-session", "-d", "-s", "first", "cat")
     with ThreadPoolExecutor() as pool:
-        pool.submit(run, str(socket), "run-shell", f"rm {socket}; sleep 0.5")
+        pool.submit(run, str(socket), "run-shell", f"rm {socket}; {wait_for_restore}")
         until(lambda: not socket.exists())
         run(str(socket), "new-session", "-d", "-s", "second", "cat")
     assert run(str(socket), "list-sessions", "-F", "#{session_name}") == ["first", "second"]

@@ -93,7 +93,7 @@ def test_missing_cloud_credentials_pause_the_queue(world):
 
 @pytest.mark.parametrize(("missing", "code"), [("claude", "no_claude"), ("shim", "launch_failed")])
 def test_queued_messages_wait_for_what_is_missing_for_a_while(world, missing, code):
-    world.wrap_claude('case "$*" in *--plugin-dir*) exec shim "$@";; esac; exec real "$@"')
+    world.wrap("claude", 'case "$*" in *--plugin-dir*) exec shim "$@";; esac; exec real "$@"')
     (world.bin / "shim").symlink_to(CLAUDE)
     path = world.bin / missing
     world.hold("MK-a")
@@ -126,7 +126,7 @@ def test_the_folder_that_the_running_agent_reports_is_believed(world, kind):
     (theirs := world.root / "work-profile").mkdir()
     world.skip_first_run(theirs)
     only_for_sessions = f'case "$*" in *--plugin-dir*) export CLAUDE_CONFIG_DIR={theirs};; esac'
-    world.wrap_claude(f'{only_for_sessions}\necho "mise 2026.1.0" >&2\nreal "$@"')
+    world.wrap("claude", f'{only_for_sessions}\necho "mise 2026.1.0" >&2\nreal "$@"')
     world.agent(kind)
     world.ask("MK-a")
     world.client.stop("demo")

@@ -111,11 +111,11 @@ class World(Sandbox, Driver):
             with suppress(ThreadlineError):  # The command will say why.
                 self._fork(self.env)
 
-    def wrap_claude(self, script):
-        """Puts a shell script in the place of `claude`, which it can run as `real`."""
-        (self.bin / "claude").rename(self.bin / "real")
-        (self.bin / "claude").write_text(f"#!/bin/sh\n{script}\n")
-        (self.bin / "claude").chmod(0o755)
+    def wrap(self, program, script):
+        """Puts a shell script in the place of a program. The script can run it as `real`."""
+        (self.bin / program).rename(self.bin / "real")
+        (self.bin / program).write_text(f"#!/bin/sh\n{script}\n")
+        (self.bin / program).chmod(0o755)
 
     def claude_settings(self, **settings):
         (self.claude_dir / "settings.json").write_text(json.dumps(settings))
