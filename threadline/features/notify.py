@@ -112,7 +112,8 @@ async def _run(
     try:
         async with asyncio.timeout(COMMAND_TIMEOUT):
             await process.communicate(f"{json.dumps(event)}\n".encode())
-            with suppress(ConnectionError):  # Or Python 3.11.2 logs unread input as an error.
+            # Without this wait, Python 3.11.2 logs an error if the command ignored its input.
+            with suppress(ConnectionError):
                 await process.stdin.wait_closed()
     except TimeoutError:
         signal_group(process.pid)

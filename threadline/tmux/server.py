@@ -33,8 +33,8 @@ _REQUIRE_LIVE_CLIENT = ("source-file", os.devnull)
 # Separate from asyncio's few threads, which calls to a server that hangs would use up.
 _threads = ThreadPoolExecutor(32, "tmux")
 _slow_servers: dict[str, psutil.Process] = {}  # By socket.
-_running_clients: list[str] = []  # The socket of each.
-_restoring = threading.Lock()
+_running_clients: list[str] = []  # Each client's socket.
+_restoring = threading.Lock()  # So that a server gets one signal, however many calls wait.
 
 
 class TmuxError(ThreadlineError):
