@@ -188,9 +188,7 @@ def test_a_missing_program_is_named_with_its_remedy(world, program):
 
 
 def test_a_claude_that_would_obey_a_messages_commands_is_not_run(world):
-    (world.bin / "claude").unlink()
-    (world.bin / "claude").write_text("#!/bin/sh\necho '2.1.100 (Claude Code)'\n")
-    (world.bin / "claude").chmod(0o755)
+    world.add_script("claude", "echo '2.1.100 (Claude Code)'")
     assert world.waits_on(world.send("/clear"), "claude_too_old")["state"] == "queued"
     assert "claude update" in world.cli("doctor").stdout
 

@@ -104,10 +104,7 @@ def test_a_wrapper_chooses_codexs_home_and_its_banner_is_not_the_version(world):
     world.agent("codex", access="read")
     codex.configure(world, PROFILE + 'permissions.mine.filesystem.":workspace_roots".a = "deny"')
     home = codex.home(world).rename(world.folder / "work-home")
-    (world.bin / "codex").unlink()
-    wrapper = f'#!/bin/sh\necho "nvm 0.39.7"\nCODEX_HOME={home} {codex.PROGRAM} "$@"\n'
-    write(world.bin / "codex", wrapper)
-    (world.bin / "codex").chmod(0o755)
+    world.wrap("codex", f'echo "nvm 0.39.7"\nCODEX_HOME={home} {codex.PROGRAM} "$@"')
     write(world.folder / "a", "PRIVATE")
     write(world.folder / "b", "PUBLIC")
     world.ask(read("a") + read("b") + read("work-home/config.toml"))

@@ -88,10 +88,9 @@ def test_a_screen_that_is_slow_to_die_with_tmux_is_not_taken_for_an_escape(world
 
 
 def test_an_api_error_whose_hook_comes_late_is_not_taken_for_an_escape(world):
-    slow = world.bin / "cat"  # The hook reads its event with it.
     late = "case $all in *StopFailure*) sleep 3; esac"
-    slow.write_text(f'#!/bin/sh\nall=$(/bin/cat "$@")\n{late}\nprintf %s "$all"\n')
-    slow.chmod(0o755)
+    # The hook reads its event with `cat`.
+    world.add_script("cat", f'all=$(/bin/cat "$@")\n{late}\nprintf %s "$all"')
     world.agent("inbox")
     assert world.ask("[[fail 400]]")["state"] == "failed"
 

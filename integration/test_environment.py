@@ -52,11 +52,7 @@ def test_a_persons_own_session_keeps_their_proxy_and_bypasses_it_for_loopback(wo
 
 
 def test_a_proxy_that_a_wrapper_sets_is_bypassed_for_a_turn_and_its_title(world, proxy):
-    wrapper = world.bin / "claude"
-    real = wrapper.readlink()
-    wrapper.unlink()
-    wrapper.write_text(f'#!/bin/sh\nhttp_proxy={proxy.url} exec {real} "$@"\n')
-    wrapper.chmod(0o755)
+    world.wrap("claude", f'http_proxy={proxy.url} exec real "$@"')
     world.configure("[titles]\nenabled = true")
     answer_without(proxy, world, world.send("hello"))
     until(lambda: proxy.targets or world.client.show("demo")["title"] == world.model.title)

@@ -356,8 +356,7 @@ def test_without_a_working_memoir_messages_flow_and_the_remedy_is_named(world):
     assert world.ask("LEARN from this turn")["state"] == "answered"
     assert doctor()["status"] == "warning" and "memoir-ai[mcp]" in doctor()["message"]
     assert world.json("memory", "status")["error"]["code"] == "no_memoir"
-    (broken := world.bin / "memoir-mcp").write_text("#!/bin/sh\necho broken >&2; exit 1")
-    broken.chmod(0o755)
+    broken = world.add_script("memoir-mcp", "echo broken >&2; exit 1")
     assert world.ask("LEARN from this turn", "two")["state"] == "answered"
     assert world.json("memory", "status")["error"]["code"] == "memoir_failed"
     broken.unlink()

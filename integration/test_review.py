@@ -89,10 +89,7 @@ def test_wrong_usage_is_refused_with_the_remedy(world):
 
 
 def browser_stand_in(world, then=""):
-    (program := world.bin / "browser").write_text(
-        f'#!/bin/sh\necho "$1" > {world.root}/opened\n{then}'
-    )
-    program.chmod(0o755)
+    program = world.add_script("browser", f'echo "$1" > {world.root}/opened\n{then}')
     return {"BROWSER": str(program)}, world.root / "opened"
 
 

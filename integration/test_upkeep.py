@@ -150,10 +150,8 @@ def test_doctor_starts_the_daemon_runs_a_process_and_leaves_nothing_behind(world
     ("program", "cause"), [("tmux", "out of terminals"), ("mkfifo", "no pipes here")]
 )
 def test_doctor_notices_a_program_that_stops_delivery(world, program, cause):
-    (world.bin / program).unlink(missing_ok=True)
     broken = f'[ "$1" = -V ] && echo "tmux 3.4" && exit; echo {cause} >&2; exit 1'
-    (world.bin / program).write_text(f"#!/bin/sh\n{broken}\n")
-    (world.bin / program).chmod(0o755)
+    world.add_script(program, broken)
     world.client.start_daemon()
     failed = [check for check in doctor(world).values() if check["status"] == "failed"]
     assert [(check["name"], cause in check["message"]) for check in failed] == [("delivery", True)]

@@ -111,11 +111,17 @@ class World(Sandbox, Driver):
             with suppress(ThreadlineError):  # The command will say why.
                 self._fork(self.env)
 
+    def add_script(self, program, script):
+        """Puts a shell script on the PATH, and returns its path."""
+        (path := self.bin / program).unlink(missing_ok=True)  # Never write through a link.
+        path.write_text(f"#!/bin/sh\n{script}\n")
+        path.chmod(0o755)
+        return path
+
     def wrap(self, program, script):
         """Puts a shell script in the place of a program. The script can run it as `real`."""
         (self.bin / program).rename(self.bin / "real")
-        (self.bin / program).write_text(f"#!/bin/sh\n{script}\n")
-        (self.bin / program).chmod(0o755)
+        self.add_script(program, script)
 
     def claude_settings(self, **settings):
         (self.claude_dir / "settings.json").write_text(json.dumps(settings))
