@@ -31,6 +31,16 @@ def truncate(text: str, width: int) -> str:
     return f"{text}…"
 
 
+def wrap(line: str, width: int) -> list[str]:
+    """Breaks a line where a terminal of that width would."""
+    rows, used = [""], 0
+    for character in line.expandtabs():
+        if (used := used + _width(character)) > width:
+            rows, used = [*rows, ""], _width(character)
+        rows[-1] += character
+    return rows
+
+
 def _single_line(text: str) -> str:
     return re.sub(r"[^\S ]", " ", printable(text[:500]))
 

@@ -1,7 +1,8 @@
-"""Reads a message's text from an argument, from files or from standard input."""
+"""Reads a message's text, attachments and schema from arguments, files or standard input."""
 
 import codecs
 import fcntl
+import json
 import os
 import sys
 import termios
@@ -9,36 +10,53 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
+from threadline.core.attachments import MAX_BYTES
 from threadline.core.errors import UsageError
 from threadline.core.text import MAX_MESSAGE_BYTES, not_text, too_large
 from threadline_cli.output import warn
 
 _STDIN = 0
 _NOT_READ = (
-    "Standard input holds data that wasn't sent. To send it, put the whole message there"
-    " and give - as the text. To leave it without this note, add: </dev/null"
+    "Standard input holds data that wasn't sent. To send it, add: --attach -"
+    " To leave it without this note, add: </dev/null"
 )
 
 
 def read_text(text: str | None, files: Sequence[BinaryIO]) -> str:
-    if files and text is not None:
-        raise UsageError("bad_usage", "Give the text or --file, not both.")
-    if files:
-        return _read_files(files)
-    if text is None:
+    """The text and then each file, with a blank line between two."""
+    if text is None and not files:
         raise UsageError("bad_usage", "Give the text, or - to read it from a pipe, or --file FILE.")
-    return _read(sys.stdin.buffer, MAX_MESSAGE_BYTES) if text == "-" else text
-
-
-def _read_files(files: Sequence[BinaryIO]) -> str:
-    """Joins the files in order, with a blank line between two."""
-    message = ""
+    message = _read(sys.stdin.buffer, MAX_MESSAGE_BYTES) if text == "-" else text or ""
     for file in files:
-        text = _read(file, MAX_MESSAGE_BYTES - len(message.encode())).replace("\r\n", "\n")
-        if message and text:
+        room = MAX_MESSAGE_BYTES - len(message.encode(errors="replace"))
+        more = _read(file, room).replace("\r\n", "\n")
+        if message and more:
             message += "\n" if message.endswith("\n") else "\n\n"
-        message += text
+        message += more
     return message
+
+
+def read_attachments(paths: Sequence[str]) -> list[str | tuple[str, bytes]]:
+    """Reads standard input for a dash. The client reads the other files."""
+    return [
+        ("stdin", sys.stdin.buffer.read(MAX_BYTES + 1)) if path == "-" else path for path in paths
+    ]
+
+
+def read_schema(file: BinaryIO) -> dict[str, object]:
+    try:
+        schema = json.loads(file.read(MAX_MESSAGE_BYTES))
+    except (ValueError, RecursionError) as error:
+        why = f"The schema isn't JSON: {error}. Correct the file, and send again."
+        raise UsageError("bad_schema", why) from None
+    if not isinstance(schema, dict):
+        raise UsageError("bad_schema", 'A schema is a JSON object, such as {"type": "string"}.')
+    return schema
+
+
+def check_one_use_of_stdin(*sources: object) -> None:
+    if sum(source == "-" or getattr(source, "name", "") == "<stdin>" for source in sources) > 1:
+        raise UsageError("bad_usage", "Standard input can be read only once. Give - only once.")
 
 
 def _read(source: BinaryIO, room: int) -> str:

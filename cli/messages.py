@@ -1,15 +1,15 @@
 """Commands that send messages, and wait for, cancel or retry them."""
 
+import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import click
 
-from threadline.client import FINAL, Client, Receipt, UsageError, WaitTimeout
+from threadline.client import FINAL, Client, Receipt, ThreadlineError, UsageError, WaitTimeout
 from threadline.phrases import artifacts, facts, memory_line, warnings
-from threadline_cli import output
-from threadline_cli.base import Command, completer, option_set, thread_option
-from threadline_cli.message_text import noting_unread_input, read_text
+from threadline_cli import message_text, output
+from threadline_cli.base import ACCESS_LEVELS, Command, completer, option_set, thread_option
 from threadline_cli.output import echo, echo_err, hint, report, wants_json, warn
 
 
@@ -28,6 +28,9 @@ timeout_option = click.option(
     metavar="SECONDS",
     help="Wait this long at most, then exit with 3. The message stays open.",
 )
+stream_option = click.option(
+    "--stream", is_flag=True, help="Wait, and print the text and tools as they come, in a pipe too."
+)
 message_options = option_set(
     click.option(
         "--file",
@@ -35,13 +38,27 @@ message_options = option_set(
         "files",
         type=click.File("rb"),
         multiple=True,
-        help="Take the text from this file. May be repeated.",
+        help="Add this file to the text. May be repeated.",
     ),
+    click.option(
+        "--attach",
+        "-a",
+        type=click.Path(allow_dash=True, readable=False),
+        metavar="FILE",
+        multiple=True,
+        help="Send a log, a diff or an image too; - is standard input. May be repeated.",
+    ),
+    click.option(
+        "--schema", type=click.File("rb"), help="Ask for an answer that fits this JSON Schema."
+    ),
+    click.option("--model", metavar="MODEL", help="The new thread's model."),
+    click.option("--access", type=ACCESS_LEVELS, help="Lower the new thread's access."),
     click.option(
         "--worktree", is_flag=True, help="Give the new thread its own git worktree and branch."
     ),
     click.option("--id", metavar="ID", help="A key that makes the send safe to repeat."),
     wait_option,
+    stream_option,
     timeout_option,
 )
 
@@ -50,27 +67,48 @@ def _thread_label(receipt: Receipt) -> str:
     return receipt["thread_name"] or receipt["thread"]
 
 
-def _wait(client: Client, message: str, timeout: float | None) -> int:
+def _follow(client: Client, message: str, timeout: float | None, stream: bool) -> Receipt:
+    """Shows the turn as the options and the terminal allow, and prints its answer."""
     from threadline_cli.progress import Progress
+    from threadline_cli.steps import PipeStream
 
-    try:
-        with Progress(client, quiet=wants_json()) as progress:
+    piped = stream and not (sys.stdout.isatty() and Progress(client, quiet=wants_json()).live)
+    pipe = PipeStream() if piped and not wants_json() else None
+    with Progress(client, quiet=wants_json(), live=not piped) as progress:
+        if not (stream or progress.live):
             receipt = client.wait(message, timeout, progress.update)
+        for update in client.stream(message, timeout) if stream or progress.live else ():
+            if update["type"] == "receipt" and update["state"] in FINAL:
+                receipt = cast(Receipt, update)
+                break
+            report(update)
+            progress.show(update)
+            if pipe:
+                pipe.show(update)
+    if pipe:
+        pipe.finish(receipt["reply"])
+    elif receipt["reply"] is not None and not wants_json():
+        echo(receipt["reply"].removesuffix("\n"))
+    return receipt
+
+
+def _wait(client: Client, message: str, timeout: float | None, stream: bool) -> int:
+    line_type = {"type": "receipt"} if stream else {}
+    try:
+        receipt = _follow(client, message, timeout, stream)
     except WaitTimeout as error:
-        report(error.receipt)
+        report({**line_type, **error.receipt})
         if not wants_json():
             warn(error.message)
         return output.TIMED_OUT
     except KeyboardInterrupt:
         if wants_json():
-            report(client.receipt(message))
+            report({**line_type, **client.receipt(message)})
         commands = f"threadline wait {message}, threadline cancel {message}"
         echo_err(f"The message is still open. See: {commands}")
         return output.INTERRUPTED
     report(receipt)
     if not wants_json():
-        if receipt["reply"] is not None:
-            echo(receipt["reply"].removesuffix("\n"))
         for line in artifacts(receipt):
             echo_err(line)
         for warning in warnings(receipt):
@@ -85,10 +123,12 @@ def _wait(client: Client, message: str, timeout: float | None) -> int:
     return 0 if receipt["state"] == "answered" else output.FAILED
 
 
-def _report_sent(client: Client, receipt: Receipt, wait: bool, timeout: float | None) -> int:
+def _report_sent(
+    client: Client, receipt: Receipt, wait: bool, stream: bool, timeout: float | None
+) -> int:
     """Prints a sent message's receipt, or waits for its answer. Returns the exit code."""
-    if wait or timeout is not None:
-        return _wait(client, receipt["id"], timeout)
+    if wait or stream or timeout is not None:
+        return _wait(client, receipt["id"], timeout, stream)
     report(receipt, receipt["id"])
     why = f" {receipt['waiting_on']['message']}" if receipt["waiting_on"] else ""
     hint(f"{receipt['state'].capitalize()} in thread {_thread_label(receipt)}.{why}")
@@ -100,11 +140,16 @@ def _report_sent(client: Client, receipt: Receipt, wait: bool, timeout: float | 
 
 def send_text(method: Callable[..., Receipt], target: str, text: str | None, **options: Any) -> int:
     """Sends the text with a client method, as `message_options` say. Returns the exit code."""
-    files, wait, timeout = options.pop("files"), options.pop("wait"), options.pop("timeout")
+    files, schema = options.pop("files"), options.pop("schema")
+    waiting = [options.pop(name) for name in ("wait", "stream", "timeout")]
+    message_text.check_one_use_of_stdin(text, schema, *files, *options["attach"])
+    text = message_text.read_text(text, files)
+    options["attach"] = message_text.read_attachments(options["attach"])
+    options["schema"] = schema and message_text.read_schema(schema)
     client = Client()
-    receipt = method(client, target, read_text(text, files), **options)
-    with noting_unread_input(files):
-        return _report_sent(client, receipt, wait, timeout)
+    receipt = method(client, target, text, **options)
+    with message_text.noting_unread_input(files):
+        return _report_sent(client, receipt, *waiting)
 
 
 @click.command(cls=Command)
@@ -112,6 +157,8 @@ def send_text(method: Callable[..., Receipt], target: str, text: str | None, **o
 @click.argument("text", required=False)
 @click.option("--continue", "-c", "latest", is_flag=True, help="Use this folder's latest thread.")
 @thread_option("--thread", "-t", metavar="NAME", help="Create this thread, or continue it.")
+@click.option("--now", is_flag=True, help="Join the running turn, after its current step.")
+@click.option("--interrupt", is_flag=True, help="Stop the running turn, and go in at once.")
 @click.option("--no-reply", is_flag=True, help="From a session: send a notice, with no reply.")
 @message_options
 def send(target: str | None, text: str | None, **options: Any) -> int:
@@ -120,7 +167,8 @@ def send(target: str | None, text: str | None, **options: Any) -> int:
     $ threadline send . "Why is login slow?" --thread login --wait
     $ threadline send login "Fix it" --wait
     $ threadline send -c "And add a test"
-    $ git diff | threadline send reviewer - --wait
+    $ threadline send login "Use bcrypt, not md5" --now
+    $ git diff | threadline send reviewer "Review this" --attach - --wait
 
     An agent or a folder starts a new thread. Put -- before text that starts with a dash.
     """
@@ -135,24 +183,57 @@ def send(target: str | None, text: str | None, **options: Any) -> int:
 
 @click.command(cls=Command)
 @click.argument("message")
+@stream_option
 @timeout_option
-def wait(message: str, timeout: float | None) -> int:
+def wait(message: str, stream: bool, timeout: float | None) -> int:
     """Wait for a message's answer, and print it.
 
     $ id=$(threadline send login "Run the slow tests")
     $ threadline wait $id --timeout 600
     """
-    return _wait(Client(), message, timeout)
+    return _wait(Client(), message, timeout, stream)
 
 
 @click.command(cls=Command)
-@click.argument("message")
-def cancel(message: str) -> int:
-    """Take a message out of the queue, or interrupt its turn.
+@click.argument(
+    "words",
+    metavar="THREAD|MESSAGE...",
+    nargs=-1,
+    required=True,
+    shell_complete=completer("threads"),
+)
+def cancel(words: tuple[str, ...]) -> int:
+    """Cancel a thread's running turn, or a message.
 
-    $ threadline cancel m-3f9a
+    $ threadline cancel login
+    $ threadline cancel m-3f9a m-77c0
+
+    A queued message is taken out of the queue. With --json, each receipt is a line.
     """
-    receipt = Client().cancel(message)
+    client = Client()
+    codes = [_report_cancelled(receipt) for word in words for receipt in _cancel(client, word)]
+    return output.FAILED if output.FAILED in codes else max(codes)
+
+
+def _cancel(client: Client, word: str) -> list[Receipt]:
+    """A thread's name may look like the start of a message's id, so both are tried."""
+    try:
+        return [client.cancel(word)]
+    except ThreadlineError as no_message:
+        if no_message.code not in ("unknown_message", "ambiguous", "not_allowed"):
+            raise
+        try:
+            return client.cancel_turn(word)
+        except ThreadlineError as error:
+            if error.code == "no_turn":
+                raise
+            if word.lower().startswith("m-") or error.code != "unknown_thread":
+                raise no_message from None
+            why = error.message.replace("no thread", "no message or thread", 1)
+            raise type(error)("unknown_message", why) from None
+
+
+def _report_cancelled(receipt: Receipt) -> int:
     if receipt["state"] == "cancelled":
         report(receipt, f"Cancelled {receipt['id']}.")
         return 0
@@ -168,11 +249,12 @@ def cancel(message: str) -> int:
 @click.command(cls=Command)
 @click.argument("message")
 @wait_option
+@stream_option
 @timeout_option
-def retry(message: str, wait: bool, timeout: float | None) -> int:
+def retry(message: str, wait: bool, stream: bool, timeout: float | None) -> int:
     """Send a finished message again, as a new message.
 
     $ threadline retry m-3f9a --wait
     """
     client = Client()
-    return _report_sent(client, client.retry(message), wait, timeout)
+    return _report_sent(client, client.retry(message), wait, stream, timeout)

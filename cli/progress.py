@@ -1,4 +1,4 @@
-"""Shows a wait on standard error: one live line on a terminal, plain lines in a pipe."""
+"""Shows a wait on standard error: the live turn on a terminal, plain lines in a pipe."""
 
 import os
 import sys
@@ -7,42 +7,75 @@ import time
 from contextlib import suppress
 from itertools import cycle
 from queue import SimpleQueue
-from typing import Self
+from typing import Self, cast
 
 import click
 
-from threadline.client import Approval, Client, Event, Receipt, ThreadlineError
-from threadline.core.text import one_line
-from threadline_cli.layout import truncate
+from threadline.client import Approval, Client, Event, Receipt, ThreadlineError, Update
+from threadline.core.text import one_line, printable
+from threadline_cli.layout import truncate, wrap
 from threadline_cli.output import style, warn
+from threadline_cli.steps import live_lines
 
-_ROUTINE_WAITS = {"starting", "next", "confirmation", "answer", "child", "peer"}
-_ERASE = "\r\x1b[K"
+_ROUTINE_WAITS = {"starting", "next", "confirmation", "answer", "child", "peer", "boundary"}
 
 
 class Progress:
-    """While entered, shows what a message waits for, and prompts for its approvals."""
+    """While entered, shows a message's turn and what it waits for, and prompts for approvals.
 
-    def __init__(self, client: Client, *, quiet: bool, activity: str = "Sending") -> None:
+    Steps stay on the screen. Below them, the newest text and a spinner are drawn again and again,
+    since that text may yet be withdrawn, or be the answer, which belongs on standard output.
+    """
+
+    def __init__(
+        self, client: Client, *, quiet: bool, activity: str = "Sending", live: bool = True
+    ) -> None:
         self._client, self._quiet = client, quiet
-        self._live = not quiet and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self.live = live and not quiet and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         self._activity = activity
         self._last_reason = ""
         self._approval: Approval | None = None  # The request that the message waits for.
-        self._notes: SimpleQueue[str] = SimpleQueue()
+        self._lines: SimpleQueue[str] = SimpleQueue()  # Only the spinner writes to a terminal.
+        self._texts: list[Update] = []  # Whole, and with no step after them.
+        self._draft = ""
+        self._rows = 0  # Drawn above the spinner.
+        self._in_turn = False  # A turn that was over before the wait began isn't shown.
         self._done = threading.Event()
         self._spinner = threading.Thread(target=self._spin, daemon=True)
 
     def __enter__(self) -> Self:
-        if self._live:
+        if self.live:
             self._spinner.start()
         return self
 
     def __exit__(self, *error: object) -> None:
         self._done.set()
-        if self._live:
+        if self.live:
             self._spinner.join()
             self._erase()
+            self._print_lines()
+
+    def show(self, update: Update) -> None:
+        """Takes an update of `Client.stream`."""
+        match update["type"]:
+            case "receipt":
+                self._in_turn = True
+                self.update(cast(Receipt, update), None)
+            case _ if not (self.live and self._in_turn):
+                pass
+            case "delta":
+                self._draft += update["text"]
+            case "withdraw":
+                self._draft = ""
+            case "text" if not update["parent"]:
+                self._texts, self._draft = [*self._texts, update], ""
+            case kind:
+                texts, self._texts = self._texts, []
+                for step in (*texts, update):
+                    self._lines.put("\n".join(live_lines(step)))
+                if kind in ("tool", "tool_result") and self._activity != "Waiting":
+                    running = f"{update['tool']} {update['text']}"
+                    self._activity = running if kind == "tool" else "Working"
 
     def update(self, receipt: Receipt, event: Event | None) -> None:
         waiting = receipt["waiting_on"]
@@ -59,17 +92,35 @@ class Progress:
             if waiting["message"] != self._last_reason:
                 self.note(f"Waiting: {waiting['message']}")
             self._last_reason = waiting["message"]
-        self._approval = self._oldest_request(receipt["thread"]) if asks and self._live else None
+        self._approval = self._oldest_request(receipt["thread"]) if asks and self.live else None
 
     def note(self, text: str) -> None:
         """Prints the text on a line of its own, since it may hold a command to copy."""
-        if self._live:
-            self._notes.put(text)  # Only the spinner writes to a terminal.
+        if self.live:
+            self._lines.put(style(text, "yellow"))
         elif not self._quiet:
             warn(text)
 
     def _erase(self) -> None:
-        click.echo(_ERASE, nl=False, err=True)
+        click.echo(self._erasure(), nl=False, err=True)
+
+    def _erasure(self) -> str:
+        rows, self._rows = self._rows, 0
+        return f"\r\x1b[{rows}A\x1b[J" if rows else "\r\x1b[K"
+
+    def _print_lines(self) -> None:
+        while not self._lines.empty():
+            click.echo(self._erasure() + self._lines.get(), err=True)
+
+    def _draw(self, status: str) -> None:
+        size = os.get_terminal_size(sys.stderr.fileno())
+        width, height = (size.columns or 80) - 1, max((size.lines or 24) - 2, 1)
+        text = "\n\n".join(filter(None, [*(one["text"] for one in self._texts), self._draft]))
+        lines = printable(text[-width * height :]).splitlines()[-height:]
+        rows = [row for line in lines for row in wrap(line, width)][-height:]
+        status = style(truncate(one_line(status, width + 1), width), dim=True)
+        click.echo(self._erasure() + "\n".join([*rows, status]), nl=False, err=True)
+        self._rows = len(rows)
 
     def _oldest_request(self, thread: str) -> Approval | None:
         """The request to prompt for first, since an agent's requests are answered in order."""
@@ -92,14 +143,10 @@ class Progress:
         started, asked = time.monotonic(), None
         for frame in cycle("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"):
             pending = self._approval
-            while not self._notes.empty():
-                self._erase()
-                warn(self._notes.get())
+            self._print_lines()
             if pending and pending != asked:
                 self._ask(asked := pending)
             minutes, seconds = divmod(int(time.monotonic() - started), 60)
-            width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
-            line = f"{frame} {minutes}:{seconds:02} {one_line(self._activity, width)}"
-            click.echo(_ERASE + style(truncate(line, width - 1), dim=True), nl=False, err=True)
+            self._draw(f"{frame} {minutes}:{seconds:02} {self._activity}")
             if self._done.wait(0.1):
                 return

@@ -5,18 +5,20 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
+from typing import cast
 
 import click
 
 from threadline import phrases
 from threadline.client import Client, Event, Thread, UsageError
 from threadline.core.days import parse_day
-from threadline.core.durations import parse_duration
+from threadline.core.durations import format_duration, parse_duration
 from threadline.core.text import escape_invisible, one_line
-from threadline.shapes import Changes, FileChange, Message, Remark
+from threadline.shapes import Changes, Conversation, FileChange, Message, Remark, Step
 from threadline_cli.base import Command, completer, thread_command
 from threadline_cli.layout import Cell, ago, clock, short_path, table
 from threadline_cli.output import echo, report, style, wants_json, warn
+from threadline_cli.steps import outcome, record_lines
 
 _COLOURS = {
     "working": "cyan",
@@ -48,10 +50,18 @@ def _status(thread: Thread) -> tuple[str, str | None]:
     return word + (f" +{thread['queued']}" if thread["queued"] else ""), _COLOURS.get(word)
 
 
+def _doing(thread: Thread, width: int = 32) -> str:
+    if not (doing := thread.get("doing")):
+        return ""
+    seconds = max(time.time() - datetime.fromisoformat(doing["since"]).timestamp(), 0)
+    return f"{one_line(doing['text'], width)} ({format_duration(int(seconds))})"
+
+
 def _row(thread: Thread, prefix: str) -> list[Cell]:
     return [
         prefix + (thread["name"] or thread["id"]) + (" (pinned)" if thread["pinned"] else ""),
         _status(thread),
+        _doing(thread),
         (f"● {thread['unread']}" if thread["unread"] else "", "magenta"),
         phrases.worker(thread),
         str(thread["message_count"]),
@@ -119,7 +129,7 @@ def _tree_rows(
 def _print_threads(found: list[Thread], tree: bool) -> None:
     by_id = {thread["id"]: thread for thread in found} if tree else {}
     rows = [row for item in found if item["parent"] not in by_id for row in _tree_rows(by_id, item)]
-    headings = "THREAD STATE UNREAD AGENT MSGS CHANGES FINDINGS COST ACTIVE TITLE"
+    headings = "THREAD STATE DOING UNREAD AGENT MSGS CHANGES FINDINGS COST ACTIVE TITLE"
     table(headings.split(), rows)
     for thread in found:
         if thread["activity"] == "waiting" and thread["waiting_on"]:
@@ -143,11 +153,19 @@ def _print_remark(remark: Remark, agent: str) -> None:
     _print_quoted(remark["text"])
 
 
-def _print_message(message: Message, agent: str) -> None:
+def _print_steps(steps: list[Step]) -> None:
+    for line in record_lines(steps):
+        click.echo(f"  {line}")
+
+
+def _print_message(message: Message, agent: str, steps: list[Step]) -> None:
     kind = "" if message["kind"] == "request" else f" · {message['kind']}"
     sent = f"  {clock(message['created_at'])} · {message['id']}{kind}"
     click.echo(f"\n{style(phrases.sender(message), 'blue', bold=True)}{style(sent, dim=True)}")
     _print_quoted(message["text"])
+    for file in message.get("attachments", ()):
+        echo(f"  Attached: {one_line(file.get('filename', ''), 200)} ({file['path']})", dim=True)
+    _print_steps(steps)
     colour = "red" if message["error"] else _COLOURS.get(message["state"], "yellow")
     facts = phrases.facts(message)
     click.echo(_byline(agent, colour, message["updated_at"], facts, message["unread"]))
@@ -161,22 +179,47 @@ def _print_message(message: Message, agent: str) -> None:
         echo(f"  {warning}", "yellow")
 
 
+def _print_conversation(shown: Conversation, steps: list[Step]) -> None:
+    """A turn's steps go under its first message. Those between turns go by their time."""
+    agent, by_turn = shown["agent"] or shown["harness"], dict[str, list[Step]]()
+    asides: list[Remark | Step] = [*shown["remarks"]]
+    for step in steps:
+        (by_turn.setdefault(step["turn"], []) if step["turn"] else asides).append(step)
+    asides.sort(key=lambda aside: aside["at"], reverse=True)
+    for message in [*shown["messages"], None]:
+        while asides and not (message and message["created_at"] <= asides[-1]["at"]):
+            if "kind" in (aside := asides.pop()):
+                _print_steps([cast(Step, aside)])
+            else:
+                _print_remark(aside, agent)
+        if message:
+            own = by_turn.pop(message["turn"] or "", [])
+            if own and own[-1]["kind"] == "text" and own[-1]["text"] == message["reply"]:
+                own.pop()  # The reply follows.
+            _print_message(message, agent, own)
+
+
 @thread_command
-def show(thread: str) -> None:
+@click.option("--steps", is_flag=True, help="Also each turn's text, tool calls and their results.")
+def show(thread: str, steps: bool) -> None:
     """Show a thread's conversation, and mark its answers read.
 
     $ threadline show login
+    $ threadline show login --steps
     $ threadline show login --json    # leaves them unread
     """
+    found = {"steps": Client().steps(thread)} if steps else {}
     shown = Client().show(thread, mark_read=not wants_json())
     if wants_json():
-        return report(shown)
+        return report({**shown, **found})
     session = shown["session"]
     click.echo(f"{style(shown['name'] or shown['id'], bold=True)}  {style(shown['title'])}")
     about = [short_path(shown["folder"]), f"{shown['access']} access"] if shown["folder"] else []
     about += [f"with peer {shown['peer']}"] if shown["peer"] else []
     about += [phrases.plural(shown["message_count"], "message"), phrases.price(shown["cost"])]
     click.echo(style(*_status(shown)) + style(f" · {phrases.dotted(*about)}", dim=True))
+    if doing := _doing(shown, 200):
+        echo(doing, "cyan")
     ids = [f"thread {shown['id']}", session["id"] and f"session {session['id']}"]
     echo(phrases.dotted(*ids, f"pid {session['pid']}" if session["pid"] else ""), dim=True)
     children = f"children {', '.join(shown['children'])}" if shown["children"] else ""
@@ -190,13 +233,7 @@ def show(thread: str) -> None:
         echo(phrases.memory_line(shown["memory"]), dim=True)
     if shown["always_allowed"]:
         echo(f"always allowed: {', '.join(shown['always_allowed'])}", dim=True)
-    agent, remarks = shown["agent"] or shown["harness"], shown["remarks"]
-    for message in shown["messages"]:
-        while remarks and remarks[0]["at"] < message["created_at"]:
-            _print_remark(remarks.pop(0), agent)
-        _print_message(message, agent)
-    for remark in remarks:
-        _print_remark(remark, agent)
+    _print_conversation(shown, found.get("steps", []))
     if phrases.changed(shown["changes"]):
         click.echo()
         _print_changes(shown["changes"])
@@ -207,6 +244,9 @@ def _describe(event: Event) -> str:
     reason = data.get("error") or data.get("waiting_on") or {}
     keys = ("route", "state", "path", "reason", "tool", "detail", "text", "reply", "title")
     words = [data.get(key) for key in keys]
+    if event["kind"] == "tool_result":
+        words = [data["tool"], one_line(data["detail"], 60), f"· {outcome(data)} ·", data["output"]]
+    words += ["(joined)"] if data.get("joined") else []
     words += [fact["path"] for fact in data.get("writes", ())]
     return one_line(" ".join(filter(None, [*words, reason.get("message")])), 300)
 
@@ -223,11 +263,12 @@ def watch(thread: str | None) -> None:
         if wants_json():
             report(event)
             continue
-        colour = "red" if event["data"].get("error") else _COLOURS.get(event["kind"])
+        failed = event["data"].get("error") or event["data"].get("ok") is False
+        colour = "red" if failed else _COLOURS.get(event["kind"])
         parts = [
             style(clock(event["at"]), dim=True),
             style(event["name"] or event["thread"], bold=True),
-            style(f"{event['kind']:<9}", colour),
+            style(f"{event['kind']:<11}", colour),
             style(_describe(event)),
         ]
         click.echo("  ".join(parts).rstrip())

@@ -1,7 +1,11 @@
 """What the scripted model can send besides one whole block: untidy replies, and refusals."""
 
+import json
+import re
 import uuid
 from dataclasses import dataclass, field
+
+PAUSE = re.compile(r"\{\{(pause \w+|break)\}\}")
 
 
 @dataclass
@@ -51,3 +55,22 @@ def normalised(answer):
     if isinstance(answer, Reply | Refusal):
         return answer
     return Refusal(answer) if isinstance(answer, int) else Reply([answer])
+
+
+def whole(text):
+    return PAUSE.sub("", text)
+
+
+def deltas(text, event):
+    """A delta event for each piece of the text. Between two comes the pause or the break."""
+    return [piece if at % 2 else event(piece) for at, piece in enumerate(PAUSE.split(text))]
+
+
+def event_stream(events):
+    """Server-sent events, as bytes. A pause or a break stays as it is."""
+    return [
+        one
+        if isinstance(one, str)
+        else f"event: {one['type']}\ndata: {json.dumps(one)}\n\n".encode()
+        for one in events
+    ]

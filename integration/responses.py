@@ -8,7 +8,7 @@ models reach most tools. `[[tool says {PHASE: TEXT, …}]]` answers in several m
 import json
 import uuid
 
-from integration.replies import Refusal, normalised
+from integration.replies import Refusal, deltas, event_stream, normalised, whole
 
 USAGE = {"input_tokens": 100, "output_tokens": 10, "total_tokens": 110}
 USAGE["input_tokens_details"] = {"cached_tokens": 40}
@@ -54,6 +54,16 @@ def _items(block):
     return [{"type": "function_call", **call, "arguments": json.dumps(block["input"])}]
 
 
+def _events(item):
+    if item["type"] == "message":
+        [content] = item["content"]
+        yield {"type": "response.output_item.added", "item": {**item, "content": []}}
+        delta = {"type": "response.output_text.delta", "item_id": item["id"]}
+        yield from deltas(content["text"], lambda text: {**delta, "delta": text})
+        item = {**item, "content": [{**content, "text": whole(content["text"])}]}
+    yield {"type": "response.output_item.done", "item": item}
+
+
 def answer(request, model):
     """The status, the body, its type and any other headers."""
     session = json.dumps({"session_id": request["client_metadata"]["thread_id"]})
@@ -70,7 +80,7 @@ def answer(request, model):
     response = {"id": f"resp_{uuid.uuid4().hex}"}
     events = [
         {"type": "response.created", "response": response},
-        *({"type": "response.output_item.done", "item": item} for item in items),
+        *(event for item in items for event in _events(item)),
         {"type": "response.completed", "response": {**response, "usage": USAGE}},
     ]
     if reply.cut:
@@ -78,5 +88,4 @@ def answer(request, model):
     elif reply.stop_reason == "max_tokens":
         events[-1]["type"] = "response.incomplete"
         events[-1]["response"]["incomplete_details"] = {"reason": "max_output_tokens"}
-    stream = "".join(f"event: {one['type']}\ndata: {json.dumps(one)}\n\n" for one in events)
-    return 200, stream, "text/event-stream"
+    return 200, event_stream(events), "text/event-stream"

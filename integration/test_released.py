@@ -134,6 +134,18 @@ def test_a_released_peer_and_ours_talk_both_ways_through_either_relay(
     assert alice("daemon", "status")["version"] == release.version
 
 
+def test_a_released_peer_gets_short_attachments_and_is_not_steered(world, alice):
+    link(world, alice, Relay(world))
+    first = world.client.send(
+        "bot@alice", "[[hold gate]]", thread="demo", attach=[("a.log", b"MK-log")]
+    )
+    world.reaches(first["id"], "delivered")
+    world.waits_on(correction := world.client.send("demo", "MK-fix", now=True)["id"], "no_steering")
+    alice.world.model.release("gate")
+    assert world.final(correction)["reply"] == "seen: MK-log MK-fix"
+    assert world.json("send", "demo", "Hi", "-a", "-", input=b"\0")["error"]["code"] == "no_files"
+
+
 @pytest.mark.parametrize("copy", [back_up, back_up_home])
 def test_a_released_peer_learns_that_our_home_was_restored(world, alice, copy):
     link(world, alice, Relay(world))

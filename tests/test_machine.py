@@ -8,11 +8,13 @@ import logging
 import re
 from logging.handlers import BufferingHandler
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from integration.model_server import inputs_of
+from integration.sandbox import tool
 from tests.simulation.agent import End
 from tests.simulation.world import Simulation
 from threadline.core.states import FINAL
@@ -36,14 +38,18 @@ class Router(RuleBasedStateMachine):
         self.machine, self.model = world.machine, world.model
         self.accepted, self.markers = {name: [] for name in THREADS}, {}
         self.shown, self.read, self.checked = {}, set(), 0
+        self.steering, self.uses_tools = set(), False
         self.errors = BufferingHandler(1000)
         self.errors.setLevel(logging.ERROR)
         logging.getLogger().addHandler(self.errors)
         world.configure("[sessions]\nmax_warm = 1")
         world.ask("Hello", "bob")
 
-    @initialize(busy=st.booleans())
-    def first_messages(self, busy):
+    @initialize(
+        busy=st.booleans(), late=st.sampled_from(["start", "drop", None]), tools=st.booleans()
+    )
+    def first_messages(self, busy, late, tools):
+        self.machine.late_inputs, self.uses_tools = late, tools
         self.model_stalls(busy)
         for thread in THREADS:
             self.send(thread, from_bob=False)
@@ -63,14 +69,27 @@ class Router(RuleBasedStateMachine):
         self.daemon_will_die(statements)
         self.send(thread, from_bob=False)
 
-    def send(self, thread, from_bob):
-        text = f"MK-{len(self.markers)}"
+    @rule(
+        thread=threads,
+        how=st.sampled_from(["now", "now", "interrupt"]),
+        statements=st.integers(1, 120),
+    )
+    def owner_steers(self, thread, how, statements):
+        if statements <= 60:
+            self.daemon_will_die(statements)
+        self.steering.add(self.send(thread, from_bob=False, **{how: True}))
+
+    def send(self, thread, from_bob, **options):
+        marker = f"MK-{len(self.markers)}"
+        text = f"{marker} {tool('Read', file_path='notes') if self.uses_tools else ''}"
         if from_bob:
             message = self.world.client_in("bob").send(thread, text, no_reply=True)["id"]
         else:
-            message = self.world.send(text, thread)
+            folder = str(self.world.folder)
+            message = self.world.client.send(folder, text, thread=thread, **options)["id"]
         self.accepted[thread].append(message)
-        self.markers[message] = text
+        self.markers[message] = marker
+        return message
 
     @precondition(open_messages)
     @rule(which=st.integers(0, 3))
@@ -149,16 +168,21 @@ class Router(RuleBasedStateMachine):
         for request in requests:
             read = letters(request.inputs)
             newest = inputs_of(request.body["messages"][-1:])
-            assert len({sender for sender, _ in LETTER.findall(newest)}) <= 1, "one sender a turn"
+            senders = {sender for sender, one in LETTER.findall(newest) if one not in self.steering}
+            assert len(senders) <= 1, "one sender a turn"
             final = {one for one, shown in self.shown.items() if shown.state in FINAL}
             assert not final & set(letters(newest)), "a final message is never sent"
             for accepted in (one for one in self.accepted.values() if set(one) & set(read)):
-                assert read == [one for one in accepted if one in read], "once, in order"
+                assert len(read) == len(set(read)), "once"
+                queued = [one for one in read if one not in self.steering]
+                assert queued == [one for one in accepted if one in queued], "in order"
                 for message in final.intersection(accepted):
                     if self.shown[message].state == "answered":
                         assert self.markers[message] in request.markers, "no silent amnesia"
                     elif self.shown[message].state == "cancelled" and message in read:
-                        assert re.search(rf"not to be done.*{message}", request.inputs)
+                        assert re.search(
+                            rf"(not to be done|Your work on).*{message}", request.inputs
+                        )
             self.read.update(read)
 
     def check_receipts(self):
@@ -203,3 +227,32 @@ def test_a_message_is_answered_once_whichever_statement_the_daemon_dies_after(wo
         if not died:
             break
     assert statements > 30
+
+
+@pytest.mark.parametrize(
+    ("how", "late", "tools"),
+    [
+        ("now", "start", tool("Read", file_path="notes")),
+        ("now", "drop", ""),
+        ("interrupt", "start", ""),
+    ],
+    ids=["joins", "comes too late", "interrupts"],
+)
+def test_a_steering_message_is_read_once_whichever_statement_the_daemon_dies_after(
+    world, how, late, tools
+):
+    world.machine.late_inputs = late
+    world.model.prompter = lambda request: "" if "MK-b" not in request.turn else "[[hold open]]"
+    world.model.release("open")
+    for statements in itertools.count(1):
+        first = world.hold(f"MK-a {tools}{statements}", thread := f"t{statements}", thread)
+        (daemon := world.daemon).statements_left = statements
+        second = world.client.send(thread, "MK-b", **{how: True})["id"]
+        world.model.release(thread)
+        assert world.final(second)["reply"] == "seen: MK-a MK-b"
+        assert world.final(first)["state"] in ("answered", "cancelled")
+        died, daemon.statements_left = not daemon.alive, None
+        world.client.delete(thread)
+        if not died:
+            break
+    assert statements > 20

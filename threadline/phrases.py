@@ -33,7 +33,11 @@ def facts(receipt: Receipt) -> str:
     tokens = sum(v for k, v in (cost or {}).items() if k.endswith("_tokens") and isinstance(v, int))
     used = plural(tokens, "token") if tokens else ""
     return dotted(
-        receipt["state"], receipt["route"], used, price(cost), changed(receipt["changes"])
+        receipt["state"],
+        "joined" if receipt.get("joined") else receipt["route"],
+        used,
+        price(cost),
+        changed(receipt["changes"]),
     )
 
 

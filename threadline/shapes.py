@@ -85,7 +85,9 @@ class Receipt(TypedDict):
     session_id: str | None
     waiting_on: Reason | None
     reply: str | None
+    data: Any  # The reply's JSON, if the message had a schema.
     needs_input: bool
+    joined: bool  # The message went into a turn that was running, and shares its answer.
     artifacts: list[Artifact]
     error: Reason | None
     changes: Changes | None
@@ -106,7 +108,36 @@ class Message(Receipt):
     sender: str
     sender_name: str | None
     text: str
+    attachments: list[Part]
     unread: bool
+
+
+class Step(TypedDict):
+    """One thing that happened in a turn. A key that doesn't apply to its kind is null."""
+
+    kind: str  # "text", "tool", "approval", "progress" or "message". Later versions may add kinds.
+    at: str
+    turn: str | None
+    message: str | None  # The message that joined, or else the turn's first.
+    parent: str | None  # For a subagent's step: the `call` that started the subagent.
+    text: str  # For a tool or an approval: its command, path or other main argument.
+    cut: bool  # The middle of `text` or `output` is left out.
+    tool: str | None
+    call: str | None
+    output: str | None
+    ok: bool | None  # Null until the tool returns.
+    exit_code: int | None
+    seconds: float | None
+    state: str | None  # An approval's.
+
+
+# A line of a stream: `type`, and what docs/turns.md lists for that type.
+Update = dict[str, Any]
+
+
+class Doing(TypedDict):
+    text: str
+    since: str
 
 
 class Pane(TypedDict):
@@ -135,6 +166,7 @@ class Thread(TypedDict):
     state: str
     activity: str
     status: str  # One word for a person. Later versions may add words.
+    doing: Doing | None  # Only for the owner.
     waiting_on: Reason | None
     pinned: bool
     archived: bool
@@ -171,6 +203,7 @@ class Conversation(Thread):
     messages: list[Message]
     remarks: list[Remark]
     result: str | None
+    steps: NotRequired[list[Step]]  # Only from `show --steps`.
     audit: NotRequired[str]  # The id of the thread's current audit.
     memory: NotRequired[Memory]
 

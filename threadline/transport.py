@@ -27,6 +27,14 @@ class Unreachable(Exception):
     """No daemon listens, or it died before it had answered."""
 
 
+def value_of(status: list[bytes], line: bytes) -> Any:
+    """Parses a line of a response, and raises if the line is an error."""
+    value = json.loads(line)
+    if isinstance(value, dict) and value.keys() == {"error"}:
+        raise _ERRORS.get(int(status[0]), ThreadlineError)(**value["error"])
+    return value
+
+
 class Transport:
     """Sends requests to the daemon of one home, over its Unix socket."""
 
@@ -42,7 +50,7 @@ class Transport:
                 return self.call_once(method, path, body, slow=slow, key=key)
             except Unreachable:
                 self.start()
-        raise ThreadlineError("no_daemon", f"The daemon keeps dying. See {self.home.log}.")
+        raise self.keeps_dying_error()
 
     def call_once(
         self, method: str, path: str, body: object = None, *, slow: bool = False, key: str = ""
@@ -64,6 +72,22 @@ class Transport:
         key: str = "",
     ) -> Iterator[Any]:
         """Yields the response's JSON lines. Reading past the last raises Unreachable."""
+        request = self.request(method, path, body, key)
+        with self._connection() as connection, connection.makefile("rb") as response:
+            connection.sendall(request)
+            connection.settimeout(None if slow else DAEMON_TIMEOUT)
+            status = response.readline().split()[1:2]
+            while response.readline().strip():
+                pass
+            while (line := response.readline()).endswith(b"\n"):
+                if status == [b"426"]:
+                    self.upgrade_daemon()
+                    break
+                yield value_of(status, line)
+                connection.settimeout(line_timeout())
+        raise Unreachable
+
+    def request(self, method: str, path: str, body: object, key: str) -> bytes:
         try:
             data = b"" if body is None else json.dumps(body, ensure_ascii=False).encode()
         except UnicodeEncodeError:
@@ -71,22 +95,7 @@ class Transport:
             raise UsageError("not_text", why) from None
         headers = self._build_header + (f"Idempotency-Key: {key}\r\n" if key else "")
         head = f"{method} {path} HTTP/1.0\r\n{headers}Content-Length: {len(data)}\r\n\r\n"
-        with self._connection() as connection, connection.makefile("rb") as response:
-            connection.sendall(head.encode() + data)
-            connection.settimeout(None if slow else DAEMON_TIMEOUT)
-            status = response.readline().split()[1:2]
-            while response.readline().strip():
-                pass
-            while (line := response.readline()).endswith(b"\n"):
-                if status == [b"426"]:
-                    self._upgrade_daemon()
-                    break
-                value = json.loads(line)
-                if isinstance(value, dict) and value.keys() == {"error"}:
-                    raise _ERRORS.get(int(status[0]), ThreadlineError)(**value["error"])
-                yield value
-                connection.settimeout(line_timeout())
-        raise Unreachable
+        return head.encode() + data
 
     def listening(self) -> bool:
         try:
@@ -141,7 +150,7 @@ class Transport:
                 return lock.read().strip() == str(pid)
         return False
 
-    def _upgrade_daemon(self) -> None:
+    def upgrade_daemon(self) -> None:
         """Restarts an older daemon as this installation, keeping its pid and environment."""
         self._build_header = ""
         try:
@@ -156,6 +165,18 @@ class Transport:
         why = f"The daemon doesn't answer. Kill it: its pid is in {self.home.lock}."
         return ThreadlineError("no_daemon", why)
 
+    def keeps_dying_error(self) -> ThreadlineError:
+        return ThreadlineError("no_daemon", f"The daemon keeps dying. See {self.home.log}.")
+
+    def connection_error(self, error: OSError) -> Exception:
+        if error.errno != errno.EPERM:
+            return Unreachable()
+        why = (
+            f"A sandbox keeps this command from {self.home.socket}."  # A new daemon wouldn't help.
+        )
+        remedy = "Run it outside the sandbox, or use Threadline's MCP tools."
+        return ThreadlineError("no_daemon", f"{why} {remedy}")
+
     @contextmanager
     def _connection(self) -> Iterator[socket.socket]:
         with ExitStack() as opened:
@@ -163,11 +184,7 @@ class Transport:
                 connection = opened.enter_context(socket.socket(socket.AF_UNIX))
                 connection.connect(self.home.socket)
             except OSError as error:
-                if error.errno == errno.EPERM:  # Starting a daemon wouldn't help.
-                    why = f"A sandbox keeps this command from {self.home.socket}."
-                    remedy = "Run it outside the sandbox, or use Threadline's MCP tools."
-                    raise ThreadlineError("no_daemon", f"{why} {remedy}") from None
-                raise Unreachable from None
+                raise self.connection_error(error) from None
             connection.settimeout(DAEMON_TIMEOUT)
             try:
                 yield connection

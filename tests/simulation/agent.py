@@ -33,12 +33,13 @@ class Agent:
         self.pid, self.launch, self.session = pid, start.launch.id, start.entry.session_id
         self.output, self.inbox, self.offered, self.pending = [], [], set(), []
         self.alive, self.rules, self.answers, self.on_output = True, [], {}, set()
+        self.late_inputs, self.draft = machine.late_inputs, ""
         self._machine, self._start, self._run = machine, start, None
         self._conversation = machine.transcripts.setdefault(self.session, [])
 
     @property
     def running(self):
-        return self._run is not None and not self._run.done()
+        return self._run is not None
 
     def read_next(self):
         if self.alive and self.inbox and self._machine.agents_read and not self.running:
@@ -48,6 +49,10 @@ class Agent:
     def interrupt(self):
         if self.running and (self._machine.agents_obey or not self.alive):
             self._run.cancel()
+
+    def write(self, draft):
+        self.draft = draft
+        self._wake_daemon()
 
     def exit(self):
         self.alive = False
@@ -62,7 +67,9 @@ class Agent:
         self._run.add_done_callback(lambda run: self._end(input_id, run))
 
     def _end(self, input_id, run):
+        self._run = None
         ended = said.Ended(input_id, "interrupted") if run.cancelled() else run.result()
+        self.draft, self.inbox = "", [] if self.late_inputs == "drop" else self.inbox
         self._say(replace(ended, cost=COST))
         self.read_next()
 
@@ -80,11 +87,14 @@ class Agent:
             self._conversation.append({"role": "assistant", "content": answer.blocks})
             if (last := answer.blocks[-1])["type"] == "text":
                 return said.Ended(input_id, "answered", last["text"])
-            result = {
-                "type": "tool_result",
-                "content": await self._use(last["name"], last["input"]),
-            }
-            self._conversation.append({"role": "user", "content": [result]})
+            self._say(said.Wrote("".join(block.get("text", "") for block in answer.blocks)))
+            output = await self._use(call := new_id("c"), last["name"], last["input"])
+            self._say(said.ToolDone(call, output, ok=True))
+            blocks = [{"type": "tool_result", "content": output}]
+            while self.inbox and self._machine.agents_read:
+                blocks.append({"type": "text", "text": (prompt := self.inbox.pop(0)).text})
+                self._say(said.Confirmed(prompt.id))
+            self._conversation.append({"role": "user", "content": blocks})
 
     def _request(self):
         return {
@@ -93,9 +103,9 @@ class Agent:
             "metadata": {"user_id": json.dumps({"session_id": self.session})},
         }
 
-    async def _use(self, name, arguments):
+    async def _use(self, call, name, arguments):
         detail = str(next(iter(arguments.values()), ""))
-        self._say(said.ToolUsed(name, detail, writes=name in ("Write", "Bash")))
+        self._say(said.ToolUsed(name, detail, writes=name in ("Write", "Bash"), call=call))
         if name.startswith(OUR_TOOLS):
             token = self._start.launch.token
             return await self._machine.call_tool(token, name.removeprefix(OUR_TOOLS), arguments)
@@ -108,6 +118,8 @@ class Agent:
             self._machine.run(self._follow_up(work))
         elif name not in TOOLS[self._start.profile.access]:
             return "No such tool."
+        elif name == "Read":
+            return "Nothing is noted."
         elif name == "Write":
             Path(self._start.profile.folder, detail).write_text(arguments["content"])
         elif refusal := await self._ask(name, detail, arguments):

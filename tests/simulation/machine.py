@@ -6,6 +6,7 @@ import re
 
 from integration.model_server import Model
 from tests.simulation.agent import COST, Agent
+from threadline.core.session_events import Confirmed, Ended, Withdrawn
 from threadline.core.work import Pane, Process
 from threadline.harness.base import Capabilities, Command, Cursor, Harness, Session
 from threadline.router.launcher import Launcher
@@ -21,6 +22,9 @@ class Machine:
         self.commands, self.tasks = [], set()
         self.agents_read = self.agents_confirm = True
         self.agents_obey = True  # Whether an interrupt ends a run.
+        # An input that comes too late to join a run starts the next, as in Claude, or is dropped,
+        # as in Codex. With None, no input can join.
+        self.late_inputs = "start"
         self.launch_error = None  # While set, no process can be started.
         self._loop = loop
 
@@ -44,8 +48,18 @@ class SimulatedSession(Session):
         agent = self._agent
         events, self.cursor.offset = agent.output[self.cursor.offset :], len(agent.output)
         self.running, self.pending = agent.running, list(agent.pending)
-        self.busy = self.running or bool(self.pending)
+        self.busy, self.draft = self.running or bool(self.pending), agent.draft
+        self.max_joining = 20 if agent.late_inputs else 0
+        ends = [at for at, event in enumerate(events) if isinstance(event, Ended)]
+        if ends and work.turn and agent.late_inputs == "drop":
+            dropped = [one.id for one in work.turn.joining if Confirmed(one.id) not in events]
+            events[ends[0] : ends[0]] = map(Withdrawn, dropped)
         return events
+
+    async def join(self, prompt):
+        if self._agent.running or self._agent.late_inputs == "start":
+            await self.offer(prompt)
+        return True
 
     async def offer(self, prompt):
         if prompt.id not in self._agent.offered:
@@ -56,7 +70,7 @@ class SimulatedSession(Session):
     async def interrupt(self):
         self._agent.interrupt()
 
-    def withdraw(self, input_id):
+    async def withdraw(self, input_id):
         agent = self._agent
         taken = input_id in agent.offered and all(one.id != input_id for one in agent.inbox)
         agent.inbox = [prompt for prompt in agent.inbox if prompt.id != input_id]

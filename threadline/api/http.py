@@ -8,14 +8,17 @@ from aiohttp.typedefs import Handler
 from pydantic import ValidationError
 from pydantic_core import to_json
 
+from threadline.core import attachments
 from threadline.core.errors import NotFoundError, ThreadlineError, UsageError
-from threadline.core.text import MAX_MESSAGE_BYTES, one_line, too_large
+from threadline.core.text import MAX_MESSAGE_BYTES, one_line
 from threadline.home import build
 
 log = logging.getLogger(__name__)
 
-MAX_BODY = 6 * MAX_MESSAGE_BYTES + 65536  # JSON may need six bytes to escape one.
+# JSON may need six bytes to escape one of the text, and base64 needs four for three of a file.
+MAX_BODY = 6 * MAX_MESSAGE_BYTES + attachments.MAX_BYTES * 4 // 3 + 256 * 1024
 
+_TOO_LARGE = "A message may have 1 MiB of text and 10 MiB of attachments. Send less."
 _BUILD = build()  # Describes the loaded code, whatever is installed later.
 _STATUS = {UsageError: 400, NotFoundError: 404}
 _FOR_ANY_BUILD = {"/v1/daemon", "/v1/daemon/stop", "/v1/daemon/restart", "/v1/doctor", "/v1/names"}
@@ -52,7 +55,7 @@ async def conventions(request: web.Request, handler: Handler) -> web.StreamRespo
     except ValidationError as error:
         return _failure(invalid(error))
     except web.HTTPRequestEntityTooLarge:
-        return _failure(too_large())
+        return _failure(UsageError("message_too_large", _TOO_LARGE))
     except web.HTTPException as error:
         return _failure(ThreadlineError("bad_request", f"{error.reason}."), error.status)
     except ConnectionError:

@@ -58,6 +58,7 @@ class ThreadViews:
             "state": state,
             "activity": activity,
             "status": self._status(thread, state, activity),
+            "doing": views.doing(work),
             "waiting_on": views.reason(waiting_on),
             "pinned": thread.pinned,
             "archived": thread.archived,
@@ -98,6 +99,7 @@ class ThreadViews:
                 "sender": one.sender,
                 "sender_name": None if one.sender == OWNER else store.speaker(one.sender)[1],
                 "text": one.text,
+                "attachments": views.attachments(one),
                 "unread": one.unread,
             }
             for one in store.messages.newest(thread.id, newest)

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from threadline.api import views
 from threadline.core import envelope
-from threadline.core.models import OWNER, Message
+from threadline.core.models import OWNER, Message, Steer
 from threadline.core.text import one_line
 from threadline.router import replies
 from threadline.router.accept import Send
@@ -23,6 +23,7 @@ INSTRUCTIONS = (
 )
 LATER = "Its answer will come as a message, so you may end your turn."
 LISTED_THREADS = 200
+_ATTACH: list[str] = Field([], description="Paths of files in your folder")
 
 
 # By name: a subclass of `Tool`, and the arguments for its `run`.
@@ -83,10 +84,15 @@ class SendMessage(Waiting):
 
     to: str
     text: str
+    attach: list[str] = _ATTACH
     no_reply: bool = False
+    steer: Steer | None = Field(None, description="Join the thread's running turn, or stop it")
 
     async def run(self, router: Router, caller: Caller) -> str:
+        assert caller.thread
         send = Send(target=self.to, text=self.text, no_reply=self.no_reply)
+        send.now, send.interrupt = self.steer == "now", self.steer == "interrupt"
+        send.attachments = await router.read_session_files(caller.thread, self.attach)
         return await self.outcome(router, caller, await router.send(caller, send))
 
 
@@ -94,10 +100,13 @@ class StartChild(Waiting):
     """Hand a task to a child thread, which has your folder but not your conversation."""
 
     task: str
+    attach: list[str] = _ATTACH
     worktree: bool = Field(False, description="Give it a git worktree and branch of its own")
 
     async def run(self, router: Router, caller: Caller) -> str:
+        assert caller.thread
         send = Send(target=caller.id, text=self.task, branch=True, worktree=self.worktree)
+        send.attachments = await router.read_session_files(caller.thread, self.attach)
         return await self.outcome(router, caller, await router.send(caller, send))
 
 
@@ -158,5 +167,6 @@ def schema(tool: type[Tool]) -> dict[str, Any]:
     properties = {}
     for name, field in whole["properties"].items():
         field = {**field.get("anyOf", [{}])[0], **field}
-        properties[name] = {key: field[key] for key in ("type", "description") if key in field}
+        kept = ("type", "items", "enum", "description")
+        properties[name] = {key: field[key] for key in kept if key in field}
     return {"type": "object", "properties": properties, "required": whole.get("required", [])}

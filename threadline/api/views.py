@@ -1,5 +1,6 @@
 """Turns stored state into the public shapes. Each key is written out, so none leaks by mistake."""
 
+import json
 from datetime import UTC, datetime
 from typing import overload
 
@@ -9,6 +10,7 @@ from threadline.core.journal import JournalEntry
 from threadline.core.models import Agent, Approval, Cost, Message, Reason, Thread
 from threadline.core.parts import Artifact
 from threadline.core.states import FINAL
+from threadline.core.turn import NO_STEERING
 from threadline.core.work import WorkState
 from threadline.store.store import Store
 
@@ -16,6 +18,7 @@ HELD = Reason(code="approval", message="The owner has yet to answer. See: thread
 _BEHIND = Reason(code="turn", message="The current turn has to end first.")
 _NEXT = Reason(code="next", message="The message is next in line.")
 _UNCONFIRMED = Reason(code="confirmation", message="The agent hasn't confirmed the message yet.")
+_JOINING = Reason(code="boundary", message="The agent takes the message after its current step.")
 _ENDING = Reason(code="ending", message="The agent has been asked to stop.")
 
 
@@ -52,11 +55,25 @@ def _waiting_on(message: Message, thread: Thread, work: WorkState) -> Reason | N
         return HELD
     if work.waiting_on:
         return work.waiting_on
-    if work.turn and message.id in work.turn.ending:
+    turn = work.turn
+    joining = (
+        next((one for one in turn.joining if message.id in one.messages), None) if turn else None
+    )
+    if joining:
+        return _ENDING if joining.ending else _JOINING
+    if turn and (message.id in turn.ending or (message.steer == "interrupt" and turn.stopping)):
         return _ENDING
     if message.state == "queued":
-        return _BEHIND if work.turn and work.turn.begun else _NEXT
+        return (
+            NO_STEERING if cannot_join(message, work) else _BEHIND if turn and turn.begun else _NEXT
+        )
     return _UNCONFIRMED if message.state == "sent" else None
+
+
+def cannot_join(message: Message, work: WorkState) -> bool:
+    """Whether a message that was to join the running turn has to wait for that turn's end."""
+    steerable = not (work.running_turn and work.launch) or work.launch.steerable
+    return message.state == "queued" and message.steer == "now" and not steerable
 
 
 def receipt(store: Store, message: Message, thread: Thread, work: WorkState) -> shapes.Receipt:
@@ -70,7 +87,9 @@ def receipt(store: Store, message: Message, thread: Thread, work: WorkState) -> 
         "session_id": message.session_id,
         "waiting_on": reason(_waiting_on(message, thread, work)),
         "reply": message.reply,
+        "data": message.data and json.loads(message.data),
         "needs_input": message.needs_input,
+        "joined": message.joined,
         "artifacts": list(map(_artifact, message.artifacts)),
         "error": reason(message.error),
         "changes": changes(*store.changes.summary(thread.id, message.turn)) if ran else None,
@@ -88,6 +107,24 @@ def receipt(store: Store, message: Message, thread: Thread, work: WorkState) -> 
         "created_at": timestamp(message.created_at),
         "updated_at": timestamp(message.updated_at),
     }
+
+
+def attachments(message: Message) -> list[shapes.Part]:
+    return _artifact(Artifact(id="", parts=[one for one in message.parts or () if one.path]))[
+        "parts"
+    ]
+
+
+def doing(work: WorkState) -> shapes.Doing | None:
+    """The newest tool call that is still open, or else what the agent does between calls."""
+    turn = work.running_turn if work.running_turn and work.running_turn.confirmed else None
+    if not (turn or (work.launch and work.launch.busy)):
+        return None
+    for call in reversed(work.calls.values()):
+        if not turn or call.turn == turn.id:
+            return {"text": f"{call.tool} {call.detail}".strip(), "since": timestamp(call.at)}
+    since = timestamp(work.stepped_at or work.active_at)
+    return {"text": work.progress or "Thinking", "since": since} if turn else None
 
 
 def _artifact(stored: Artifact) -> shapes.Artifact:

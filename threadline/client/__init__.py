@@ -7,6 +7,8 @@ receipt = client.send(".", "Which tests are slow?", thread="speed")
 print(client.wait(receipt["id"])["reply"])
 """
 
+from typing import TYPE_CHECKING, Any
+
 from threadline.client.a2a import A2A
 from threadline.client.audits import Audits
 from threadline.client.memory import Memories
@@ -43,8 +45,13 @@ from threadline.shapes import (
     Relay,
     Review,
     Screen,
+    Step,
     Thread,
+    Update,
 )
+
+if TYPE_CHECKING:
+    from threadline.client.asynchronous import AsyncClient
 
 __all__ = [
     "FINAL",
@@ -53,6 +60,7 @@ __all__ = [
     "A2AToken",
     "Agent",
     "Approval",
+    "AsyncClient",
     "Audit",
     "AuditEnd",
     "AuditRecord",
@@ -75,8 +83,10 @@ __all__ = [
     "Relay",
     "Review",
     "Screen",
+    "Step",
     "Thread",
     "ThreadlineError",
+    "Update",
     "UsageError",
     "WaitTimeout",
 ]
@@ -87,3 +97,12 @@ class Client(Messages, Threads, Reviews, Audits, Memories, Peers, A2A, Setup):
 
     A thread is given by its name, its id or a prefix of its id.
     """
+
+
+def __getattr__(name: str) -> Any:
+    """Imports `AsyncClient` on use, since importing asyncio would slow every command."""
+    if name != "AsyncClient":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from threadline.client.asynchronous import AsyncClient
+
+    return AsyncClient

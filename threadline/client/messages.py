@@ -1,25 +1,16 @@
 """Messages and approvals."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from typing import Any, Unpack
 
-from threadline.client.base import Base, absolute, path_of, random_id
-from threadline.core.errors import ThreadlineError
-from threadline.core.states import FINAL
-from threadline.core.text import check_message, is_folder
-from threadline.shapes import Approval, Event, Receipt
+from threadline.client.base import Base, path_of, random_id
+from threadline.client.sending import MessageOptions, send_body
+from threadline.client.waiting import Wait, WaitTimeout
+from threadline.shapes import Approval, Event, Receipt, Update
 
-_DAEMON_STOPPED = "The daemon was stopped. Start it with: threadline daemon start"
-
-
-class WaitTimeout(ThreadlineError):
-    """The wait timed out. The message is still open, and `receipt` has its state."""
-
-    def __init__(self, receipt: Receipt) -> None:
-        why = f"No answer yet. The message is still {receipt['state']}."
-        super().__init__("timeout", f"{why} Keep waiting with: threadline wait {receipt['id']}")
-        self.receipt = receipt
+__all__ = ["Messages", "WaitTimeout"]
 
 
 class Messages(Base):
@@ -35,14 +26,18 @@ class Messages(Base):
         latest: bool = False,
         worktree: bool = False,
         no_reply: bool = False,
+        now: bool = False,
+        interrupt: bool = False,
+        **options: Unpack[MessageOptions],
     ) -> Receipt:
         """Returns once the message is on disk. Sending again with the same `id` does nothing.
 
-        With `latest`, the target is a folder, and its most recent thread is continued.
+        With `latest`, the target is a folder, and its most recent thread is continued. With `now`,
+        the message joins the running turn, and with `interrupt` it stops that turn.
         """
-        target = absolute(target) if latest or is_folder(target) else target
-        more = {"latest": latest, "worktree": worktree, "no_reply": no_reply}
-        return self._send(text, id, target=target, thread=thread, **more)
+        flags = {"latest": latest, "worktree": worktree, "no_reply": no_reply}
+        flags |= {"now": now, "interrupt": interrupt}
+        return self._send(target, text, thread=thread, id=id, **flags, **options)
 
     def branch(
         self,
@@ -52,9 +47,12 @@ class Messages(Base):
         name: str | None = None,
         id: str | None = None,
         worktree: bool = False,
+        **options: Unpack[MessageOptions],
     ) -> Receipt:
         """Starts a child of the thread. The receipt's `thread` is the child."""
-        return self._send(text, id, target=thread, thread=name, worktree=worktree, branch=True)
+        return self._send(
+            thread, text, thread=name, id=id, worktree=worktree, branch=True, **options
+        )
 
     def receipt(self, message: str) -> Receipt:
         return self._request("GET", path_of("messages", message))
@@ -66,26 +64,33 @@ class Messages(Base):
         on_progress: Callable[[Receipt, Event | None], object] | None = None,
     ) -> Receipt:
         """Returns the final receipt, or raises WaitTimeout. The wait survives daemon restarts."""
-        deadline = None if timeout is None else time.monotonic() + timeout
-        receipt: Receipt | None = None
+        wait = Wait(message, stream=False)
         with suppress(TimeoutError):
-            for line in self._follow(lambda: path_of("messages", message, "/wait"), deadline):
-                if "timeout" in line:  # The daemon limits how long a session may wait.
-                    break
-                latest: Receipt | None = line.get("receipt", receipt)
-                if (receipt := latest) is None:
-                    continue
-                if line.get("stopping"):
-                    receipt["waiting_on"] = {"code": "daemon", "message": _DAEMON_STOPPED}
-                if receipt["state"] in FINAL:
-                    return receipt
-                if on_progress:
-                    on_progress(receipt, line.get("event"))
-        raise WaitTimeout(receipt or self.receipt(message))
+            for line in self._follow(wait.path, _deadline(timeout)):
+                wait.read(line)
+                if wait.final:
+                    return wait.final
+                if on_progress and wait.receipt:
+                    on_progress(wait.receipt, line.get("event"))
+        raise WaitTimeout(wait.receipt or self.receipt(message))
+
+    def stream(self, message: str, timeout: float | None = None) -> Iterator[Update]:
+        """As `wait`, but yields the turn's text and steps as they come. The receipt comes last."""
+        wait = Wait(message, stream=True)
+        with suppress(TimeoutError):
+            for line in self._follow(wait.path, _deadline(timeout)):
+                yield from wait.read(line)
+                if wait.final:
+                    return
+        raise WaitTimeout(wait.receipt or self.receipt(message))
 
     def cancel(self, message: str) -> Receipt:
         """Dequeues the message, or interrupts its turn. The receipt gives the outcome."""
         return self._request("POST", path_of("messages", message, "/cancel"))
+
+    def cancel_turn(self, thread: str) -> list[Receipt]:
+        """Cancels every message of the thread's running turn. The queue goes on."""
+        return self._request("POST", path_of("threads", thread, "/cancel"))
 
     def retry(self, message: str) -> Receipt:
         """Sends a finished message's text again, as a new message."""
@@ -102,7 +107,9 @@ class Messages(Base):
     def deny(self, approval: str, note: str | None = None) -> Approval:
         return self._request("POST", path_of("approvals", approval, "/deny"), {"note": note})
 
-    def _send(self, text: str, id: str | None, **body: object) -> Receipt:
-        check_message(text)
-        key = random_id(16) if id is None else id  # So that our own retries are safe.
-        return self._request("POST", "/v1/messages", {**body, "text": text, "id": key})
+    def _send(self, target: str, text: str, **options: Any) -> Receipt:
+        return self._request("POST", "/v1/messages", send_body(target, text, **options))
+
+
+def _deadline(timeout: float | None) -> float | None:
+    return None if timeout is None else time.monotonic() + timeout

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 
 from threadline.client.base import Base, Folder, absolute, path_of, query_of
-from threadline.shapes import Changes, Continued, Conversation, Event, Screen, Thread
+from threadline.shapes import Changes, Continued, Conversation, Event, Screen, Step, Thread
 
 
 class Threads(Base):
@@ -29,6 +29,12 @@ class Threads(Base):
 
     def show(self, thread: str, *, mark_read: bool = False) -> Conversation:
         return self._request("GET", path_of("threads", thread, query_of(mark_read=mark_read)))
+
+    def steps(self, thread: str, *, message: str | None = None) -> list[Step]:
+        """What the agent has done in the thread, or in that message's turn, the oldest first."""
+        return self._request(
+            "GET", path_of("threads", thread, "/steps" + query_of(message=message))
+        )
 
     def watch(self, thread: str | None = None, *, after: int | None = None) -> Iterator[Event]:
         """Yields events for ever, from now or `after` a `seq`. A daemon restart loses none."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from threadline.core.config import Config
-from threadline.core.models import Reason, Thread
+from threadline.core.models import Message, Reason, Thread
 from threadline.core.states import Route
 from threadline.core.work import WorkState
 
@@ -17,6 +17,7 @@ class SessionFacts:
     cancels_unconfirmed: bool = False
     gated: bool = False
     waiting_on: Reason | None = None
+    max_joining: int = 0
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class Facts:
     screen_wanted: bool = False  # A person waits to see the session on screen.
     starts_on_screen: bool = False
     interrupted_for: float = 0  # Seconds since the active input was first asked to end.
+    steering: tuple[Message, ...] = ()  # The queued messages that may steer the turn, in order.
     has_slot: bool = True
     delivery: DeliveryFacts = DeliveryFacts()
 
@@ -115,7 +117,25 @@ class Interrupt:
 
 @dataclass(frozen=True)
 class WithdrawInput:
-    otherwise: "Action"  # If the agent has taken the input already.
+    inputs: tuple[str, ...]
+    otherwise: "Action"  # If none can be taken back at once.
+
+
+@dataclass(frozen=True)
+class AddJoiningInput:
+    """Stores a steering message as sent. `OfferJoiningInputs` then gives it to the agent."""
+
+    message: str
+
+
+@dataclass(frozen=True)
+class OfferJoiningInputs:
+    then: "Action"
+
+
+@dataclass(frozen=True)
+class StopTurn:
+    """Asks for the end of the turn, so that an interrupting message goes in next."""
 
 
 @dataclass(frozen=True)
@@ -153,6 +173,9 @@ Action = (
     | OfferInput
     | Interrupt
     | WithdrawInput
+    | AddJoiningInput
+    | OfferJoiningInputs
+    | StopTurn
     | SettleRefusal
     | OpenScreen
     | ShowScreen

@@ -24,15 +24,24 @@ class Answer(BaseModel):
         starts_over = self.cut and text.startswith(self.latest)
         self.latest, self.cut = text if starts_over else self.latest + text, False
 
-    def drop_latest(self) -> None:
-        self.latest = ""
-        self.continues = self.continues and bool(self.finished)
+    def draft(self, unfinished: str) -> str:
+        """The latest text, with the piece that the model is still writing."""
+        starts_over = self.cut and unfinished and unfinished.startswith(self.latest)
+        may_start_over = self.cut and self.latest.startswith(unfinished)
+        return unfinished if starts_over else self.latest + ("" if may_start_over else unfinished)
 
-    def finish(self) -> None:
-        """Keeps the latest text: the model tried to end its turn with it, but is made to go on."""
-        if self.latest.strip():
-            self.finished.append(self.latest)
-        self.latest = ""
+    def drop_latest(self) -> str:
+        """Returns the dropped text."""
+        dropped, self.latest = self.latest, ""
+        self.continues = self.continues and bool(self.finished)
+        return dropped
+
+    def finish(self) -> str:
+        """Keeps and returns the latest text: the model tried to end with it, but must go on."""
+        kept, self.latest = self.latest, ""
+        if kept.strip():
+            self.finished.append(kept)
+        return kept
 
     def then(self, later: "Answer") -> "Answer":
         """Joins an answer that was cut off to the next run's, which may go on or start over."""

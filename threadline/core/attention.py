@@ -18,6 +18,7 @@ REMEDIES = {
     "usage_limit": "To try sooner, run: threadline continue {}",
     "settings_changed": "To restart it now, run: threadline stop {}",
     "background": "To end the wait, run: threadline finish {}",
+    "question": "Read it with: threadline show {}",
     "dialog": "Answer it with: threadline attach {}",
     "trust": "Answer it with: threadline attach {}",
     "draft": "The message goes in once that is sent or cleared. See: threadline attach {}",

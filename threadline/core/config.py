@@ -42,6 +42,11 @@ class Threads(Section):
     archive_after: Duration = 7 * 86400  # of idleness
 
 
+class Steps(Section):
+    keep: Duration = 7 * 86400  # then a turn's steps are deleted; its messages and reply stay
+    max_output: Annotated[int, Field(ge=100)] = 8000  # characters kept of each tool's output
+
+
 class Approvals(Section):
     timeout: Duration = 30 * 60  # then a request for permission is denied
 
@@ -83,6 +88,7 @@ class Peers(Section):
     rate: Count = 3600  # messages an hour from each peer
     day_usd: Dollars = 5  # what each peer may cost in a day
     max_open: Count = 5000  # unfinished messages from each peer, and unconfirmed messages to each
+    day_mb: Count = 100  # of files from each peer in a day
     keep: Duration = 7 * 86400  # how long mail waits for an offline peer, or a held message for you
 
 
@@ -149,6 +155,7 @@ class Config(Section):
     sessions: Sessions = Sessions()
     turns: Turns = Turns()
     threads: Threads = Threads()
+    steps: Steps = Steps()  # see turns.md
     approvals: Approvals = Approvals()
     notify: Notify = Notify()
     limits: Limits = Limits()  # see agents.md

@@ -5,6 +5,7 @@ input's random id, which is drawn after the body was stored.
 """
 
 import html
+import json
 import secrets
 from collections.abc import Iterable
 
@@ -33,7 +34,19 @@ def wrap_message(input_id: str, sender: str, thread: str, message: Message) -> s
         fields["kind"] = message.kind
     if message.in_reply_to:
         fields["re"] = message.in_reply_to
-    return wrap(input_id, _body(message), fields)
+    return wrap(input_id, _body(message) + schema_request(message), fields)
+
+
+def wrap_file(input_id: str, sender: str, message: str, name: str, text: str) -> str:
+    return wrap(input_id, text, {"from": sender, "attached-to": message, "file": name})
+
+
+def schema_request(message: Message) -> str:
+    """What to add to a message's text, to ask for an answer that fits its schema."""
+    if message.answer_schema is None:
+        return ""
+    schema = json.dumps(message.answer_schema, ensure_ascii=False)
+    return f"\n\nYour final answer must be only a JSON value that fits this JSON Schema:\n{schema}"
 
 
 def continue_note(input_id: str, *, keeps_text: bool, repeated: bool) -> str:
@@ -49,6 +62,12 @@ def dropped(input_id: str, messages: list[str]) -> str:
     """A note about cancelled or failed messages, which still look like work in the conversation."""
     ids = ", ".join(messages)
     return note(input_id, f"Cancelled or failed, so not to be done unless asked again: {ids}.")
+
+
+def interrupted(input_id: str, messages: list[str]) -> str:
+    """A note about messages whose turn was stopped for a later message, which may correct them."""
+    how = "The next message says what to do now."
+    return note(input_id, f"Your work on {', '.join(messages)} was interrupted. {how}")
 
 
 def history(input_id: str, newest_first: Iterable[Message], limit: int) -> str:

@@ -12,6 +12,8 @@ from threadline.core.changes import Diff, FileChange, Totals
 from threadline.core.models import Cost, Lifecycle, Reason, Verdict
 from threadline.core.states import Route, State
 
+MAX_STEP_TEXT = 20_000  # Characters of the agent's text, and of a tool's argument.
+
 
 class JournalEvent(BaseModel):
     """Something that happened in a thread. Subclasses are registered by their `kind`."""
@@ -43,6 +45,7 @@ class MessageMoved(JournalEvent):
     kind: State
     sender: str | None = None  # Only when the message is accepted.
     route: Route | None = None
+    joined: bool = False
     error: Reason | None = None
 
 
@@ -52,11 +55,37 @@ class Waiting(JournalEvent):
     repeat: bool = False  # The owner has been notified of this trouble already.
 
 
-class ToolCalled(JournalEvent):
-    kind: Literal["tool", "typed_tool"]  # A typed tool is in a turn that a person typed.
+class Step(JournalEvent):
+    """Something that the agent did. Its text has no secrets, and it expires after `steps.keep`."""
+
+    turn: str | None = None  # None between turns, as when a background task has ended.
+    parent: str | None = None  # For a subagent's step: the call that started the subagent.
+    cut: bool = False  # The middle of a long text is left out.
+
+
+class TextWritten(Step):
+    kind: Literal["text"] = "text"
+    text: str
+
+
+class ToolCalled(Step):
+    # A typed tool is in a person's own turn. It is recorded only for an audit.
+    kind: Literal["tool", "typed_tool"]
+    call: str | None = None
     tool: str
     detail: str
-    whole: str | None = None  # Only if a context provider wants details.
+    whole: str | None = None  # Release 0.1.0 stored this only during an audit.
+
+
+class ToolReturned(Step):
+    kind: Literal["tool_result"] = "tool_result"
+    call: str
+    tool: str
+    detail: str
+    output: str
+    ok: bool
+    exit_code: int | None
+    seconds: float
 
 
 class FilesTouched(JournalEvent):

@@ -14,6 +14,8 @@ Access = Literal["read", "edit", "full"]
 
 # Only a request gets an answer, and only a task a result. So two agents can't echo for ever.
 Kind = Literal["request", "notice", "task", "answer", "result"]
+OWN_WORK = ("task", "answer", "result")  # A child's task, and what comes of it.
+Steer = Literal["now", "interrupt"]  # A message joins the running turn, or stops it.
 Lifecycle = Literal["active", "completing", "complete", "abandoned"]
 
 OWNER = "owner"
@@ -179,6 +181,9 @@ class Message(BaseModel):
     printed_from: int | None = None  # The transcript's size when a command's wait was given this.
     key: str | None = None
     retry_of: str | None = None
+    steer: Steer | None = None
+    ahead: bool = False  # It steers a turn that had begun, so its place is ahead of the queue.
+    joined: bool = False  # It went into a turn that other messages had begun.
     state: State = "queued"
     route: Route | None = None
     session_id: str | None = None
@@ -197,8 +202,15 @@ class Message(BaseModel):
     artifacts: list[Artifact] = []
     parts: list[Part] | None = None  # If the message came in parts, `text` is made from these.
     metadata: dict[str, Any] | None = None
+    answer_schema: dict[str, Any] | None = None  # The JSON Schema that the reply must fit.
+    data: str | None = None  # The JSON in a reply that fits.
     reply: str | None = None
     text: str
+
+    @property
+    def own_turn(self) -> str | None:
+        """Its turn, unless someone else took that over. Only then may a peer see the changes."""
+        return None if self.error and self.error.code == "taken_over" else self.turn
 
     @property
     def settled(self) -> bool:

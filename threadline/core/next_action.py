@@ -18,7 +18,9 @@ The first state that fits is the thread's state:
     COMPLETING  a child has nothing left to do            CloseProcess, CompleteChild
     OPENING     a person waits for the screen, and no     CloseProcess, OpenScreen, ShowScreen, Wait
                 headless turn is running
+    YIELDING    a message has come to interrupt the turn  StopTurn
     RUNNING     an input is with the agent                TakeSnapshot, OfferInput, Wait,
+                                                          AddJoiningInput, OfferJoiningInputs,
                                                           WithdrawInput, Interrupt, CloseProcess
     HELD        a turn mustn't go in yet: see `hold_of`   Wait
     DUE         a turn may go in                          StartProcess, AddInput, CloseProcess,
@@ -31,6 +33,7 @@ The order has these reasons:
 
 - Nothing is decided about a process before its output has been read, so STARTING is first.
 - A stop or a lowered access level must take effect at once, so CLOSING comes before RUNNING.
+- A turn is interrupted even while it waits out an error, so YIELDING comes before HELD.
 - A person gets the screen ahead of the next turn, so OPENING comes before HELD and DUE.
 
 A new reason to wait goes in `hold_of` if it keeps a turn from starting, with or without a process.
@@ -51,6 +54,7 @@ SHORTEST_WAIT = 0.1
 INTERRUPT_TIMEOUT = 10.0  # Then a headless agent that hasn't stopped is closed.
 
 STARTING = Reason(code="starting", message="The session is starting.")
+ASKING = Reason(code="question", message="The child has asked a question, and needs the answer.")
 
 
 class State(Enum):
@@ -59,6 +63,7 @@ class State(Enum):
     PREPARING = auto()
     COMPLETING = auto()
     OPENING = auto()
+    YIELDING = auto()
     RUNNING = auto()
     HELD = auto()
     DUE = auto()
@@ -73,6 +78,7 @@ def state_of(facts: Facts) -> State:
         State.PREPARING: turn and facts.thread.awaits_worktree,
         State.COMPLETING: not (turn or facts.deleted) and _is_done(facts),
         State.OPENING: facts.screen_wanted and not (running and launch and not launch.interactive),
+        State.YIELDING: _must_yield(facts),
         State.RUNNING: running,
         State.HELD: turn and (hold_of(facts) or facts.answer_in_flight),
         State.DUE: turn,
@@ -93,6 +99,8 @@ def next_action(facts: Facts) -> Action:
             return do.CloseProcess() if ends_process else do.CompleteChild()
         case State.OPENING:
             return _open_screen(facts)
+        case State.YIELDING:
+            return do.StopTurn()
         case State.RUNNING:
             return _attend(facts)
         case State.DUE:
@@ -152,29 +160,47 @@ def _is_done(facts: Facts) -> bool:
     """Whether a child with no turn can complete. A child that the owner finishes ends its run."""
     thread, running = facts.thread, facts.session and facts.session.running
     if thread.state == "active":
-        return thread.delegated and not (facts.background or facts.expects_answers)
+        waits = facts.background or facts.expects_answers or facts.work.asking
+        return thread.delegated and not waits
     return thread.state == "completing" and (thread.delegated or not running)
 
 
+def _must_yield(facts: Facts) -> bool:
+    """The agent first gets the turn's own input, which the interrupting message may refer to."""
+    turn = facts.work.turn
+    if not (turn and turn.delivered and (turn.confirmed or not turn.active_id)):
+        return False
+    asked_already = turn.interrupted == turn.inputs[-1].id
+    return not asked_already and any(message.steer == "interrupt" for message in facts.steering)
+
+
 def _attend(facts: Facts) -> Action:
-    """RUNNING: gets the input in, and ends the run if that has been asked for."""
+    """RUNNING: gets the inputs in, and ends the run if that has been asked for."""
     turn, launch, session, span = facts.work.turn, facts.work.launch, facts.session, facts.work.span
     assert turn and launch and session
     time_left = max(facts.config.turns.time_limit - turn.elapsed, SHORTEST_WAIT)
-    seconds = POLL_INTERVAL if turn.ending else min(SWEEP_INTERVAL, time_left)
+    seconds = POLL_INTERVAL if turn.stopping else min(SWEEP_INTERVAL, time_left)
     action: Action
-    if turn.ending and not launch.interactive and facts.interrupted_for > INTERRUPT_TIMEOUT:
+    if turn.stopping and not launch.interactive and facts.interrupted_for > INTERRUPT_TIMEOUT:
         action = do.CloseProcess()
-    elif turn.confirmed or (turn.ending and session.cancels_unconfirmed):
+    elif turn.confirmed or (turn.stopping and session.cancels_unconfirmed):
         # The agent's own retries show a lapsed login anew at each of our tries.
         again = bool(turn.setbacks and session.waiting_on and session.waiting_on.code == "login")
         wait = Wait(session.waiting_on, seconds, again)
-        action = do.Interrupt(wait) if turn.ending else wait
+        action = do.Interrupt(wait) if turn.stopping else wait
     elif session.gated or (span and span.ahead_of == turn.active_id):
         action = do.OfferInput(seconds)
     else:
         action = do.TakeSnapshot()
-    return do.WithdrawInput(action) if turn.ending and not turn.confirmed else action
+    # Before an interrupt too, or the agent would start on a joining input by itself.
+    unwanted = [one.id for one in turn.joining if one.ending or turn.stopping]
+    unwanted += [turn.inputs[-1].id] if turn.stopping and not turn.confirmed else []
+    action = do.WithdrawInput(tuple(unwanted), action) if unwanted else action
+    if turn.stopping or not turn.confirmed:
+        return action
+    if facts.steering and len(turn.joining) < session.max_joining:
+        return do.AddJoiningInput(facts.steering[0].id)
+    return do.OfferJoiningInputs(action) if turn.joining else action
 
 
 def _open_screen(facts: Facts) -> Action:
@@ -225,13 +251,13 @@ def _rest(facts: Facts) -> Action:
         return Wait(facts.work.waiting_on, SWEEP_INTERVAL)
     if facts.background and not hold:
         return Wait(facts.background, POLL_INTERVAL)
-    if not (launch or hold):
+    asking = facts.work.asking and facts.thread.delegated and facts.thread.state == "active"
+    if not (launch or hold or (asking and not facts.deleted)):
         return do.Retire()
     seconds = IDLE_INTERVAL
     if hold and hold.recheck_at:
         seconds = min(seconds, hold.recheck_at - facts.now)
     if slot_need(facts) == "idle":
         seconds = min(seconds, _idle_time_left(facts))
-    return Wait(
-        hold.reason if hold else None, max(seconds, SHORTEST_WAIT), bool(hold and hold.repeat)
-    )
+    reason = hold.reason if hold else ASKING if asking else None
+    return Wait(reason, max(seconds, SHORTEST_WAIT), bool(hold and hold.repeat))

@@ -8,7 +8,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from threadline.core.attachments import image_format
+
 _PUBLIC = {"text", "data", "url", "path", "filename", "media_type", "metadata"}
+_IMAGE_NAME = re.compile(r"\.(png|jpe?g|gif|webp)$", re.IGNORECASE)
 
 
 class Part(BaseModel):
@@ -42,7 +45,10 @@ class Artifact(BaseModel):
 def stored_name(part: Part) -> str:
     """A safe file name. The digest in front rules out hidden names and those a harness loads."""
     safe = re.sub(r"[^A-Za-z0-9._-]+", "_", re.split(r"[/\\]", part.filename or "")[-1])
-    return f"{hashlib.sha256(part.raw or b'').hexdigest()[:16]}-{safe[-80:] or 'file'}"
+    name = f"{hashlib.sha256(part.raw or b'').hexdigest()[:16]}-{safe[-80:] or 'file'}"
+    # An agent's tools know an image by its ending.
+    image = image_format(part.raw or b"")
+    return f"{name}.{image}" if image and not _IMAGE_NAME.search(name) else name
 
 
 def as_text(parts: Iterable[Part]) -> str:

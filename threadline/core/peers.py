@@ -39,6 +39,7 @@ class Peer(BaseModel):
     link: str = ""
     code: str | None = None  # Kept until the inviter has answered.
     offers: dict[str, Access] = {}  # What the peer shares with us.
+    features: list[str] = []  # What its release understands beyond release 0.1.0's messages.
     announced: str = ""  # Our latest offer to the peer: our relay and shares.
     # Sequence numbers: the first three of our frames to the peer, and the last of its frames.
     written: int = 0

@@ -82,12 +82,50 @@ class Confirmed:
 
 
 @dataclass(frozen=True)
+class Withdrawn:
+    """The agent never took that input, and now never will."""
+
+    input_id: str
+
+
+@dataclass(frozen=True)
+class Blocked:
+    """A hook of the user's kept an input from joining a run. The run goes on."""
+
+    input_id: str
+    why: str
+
+
+@dataclass(frozen=True)
+class Wrote:
+    """A finished piece of the agent's text. A run's last piece comes with `Ended` instead."""
+
+    text: str
+    parent: str | None = None  # For a subagent's text: the call that started the subagent.
+    at: float | None = None  # By the agent's clock, since the daemon may read an event much later.
+
+
+@dataclass(frozen=True)
 class ToolUsed:
     tool: str
     detail: str  # The argument that says most about it, whole.
     writes: bool = True  # The tool may change files.
     edit: FileChange | None = None  # What it would change, as far as the call shows.
     private: bool = False  # In a person's own turn.
+    step: bool = True  # False for an early notice of a call, which is reported again as a step.
+    call: str | None = None  # The id that `ToolDone` will repeat. None if no result will come.
+    parent: str | None = None
+    at: float | None = None
+
+
+@dataclass(frozen=True)
+class ToolDone:
+    call: str
+    output: str = ""
+    ok: bool = True
+    exit_code: int | None = None  # Only for a command, and only if the agent reports it.
+    at: float | None = None
+    writes: bool = False  # The tool may have changed files without waiting for the snapshot.
 
 
 @dataclass(frozen=True)
@@ -95,11 +133,6 @@ class NotesDelivered:
     """The notes with these keys went in with something that a person typed."""
 
     keys: list[str]
-
-
-@dataclass(frozen=True)
-class ToolDone:
-    pass
 
 
 @dataclass(frozen=True)
@@ -146,6 +179,15 @@ class Ended:
     direct: bool = False  # The reply is a plain message, with no A2A task around it.
     answer: Answer | None = None  # What the run had written, however it ended.
     limit: UsageLimit | None = None
+    reminder: str | None = None  # A note that the session needs with its next input.
+    at: float | None = None
+
+    @property
+    def last_text(self) -> str:
+        """The text that no `Wrote` has reported."""
+        if self.answer:
+            return self.answer.latest
+        return self.text if self.outcome == "answered" else ""
 
 
 Event = (
@@ -154,6 +196,9 @@ Event = (
     | Mode
     | Declined
     | Confirmed
+    | Withdrawn
+    | Blocked
+    | Wrote
     | ToolUsed
     | ToolDone
     | NotesDelivered

@@ -76,6 +76,15 @@ def excerpt(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[:half]}\n[… left out …]\n{text[-half:]}"
 
 
+def cut_middle(text: str, length: int) -> str:
+    """Fits text into `length` characters, and marks how many are left out of its middle."""
+    if len(text) <= length:
+        return text
+    mark = "\n[… {:,} characters left out …]\n"
+    half = (length - len(mark.format(len(text)))) // 2
+    return text[:half] + mark.format(len(text) - 2 * half) + text[-half:]
+
+
 def well_formed(text: str) -> str:
     """Replaces lone surrogates, which JSON can carry but UTF-8, and so the database, can't."""
     return re.sub(r"[\ud800-\udfff]", "\ufffd", text)

@@ -9,6 +9,10 @@ crash, a later input only asks the agent to go on. Each input has a state:
       │         v
       └────> withdrawn                           the agent never had the input
 
+A steering message is given to the agent during a run, as an input that is `joining`. Such an input
+becomes part of the turn when the agent takes it. If the run ends first, the agent takes the input
+by itself: as the turn's next input or, if the turn is over, as the first input of the next turn.
+
 Whose trouble it is decides what becomes of the messages:
 
     the message's own           they fail
@@ -16,7 +20,7 @@ Whose trouble it is decides what becomes of the messages:
     the machine's or account's  they wait, and say for what
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -43,6 +47,7 @@ class Ending(BaseModel, frozen=True):
     error: Reason | None = None
     needs_input: bool = False
     direct: bool = False
+    data: str | None = None
 
 
 def failed(code: str, message: str) -> Ending:
@@ -54,6 +59,19 @@ def cancelled(code: str, message: str) -> Ending:
 
 
 CANCELLED = cancelled("cancelled", "The message was cancelled.")
+INTERRUPTED = cancelled("interrupted", "A later message interrupted the turn.")
+TAKEN_OVER = failed(
+    "taken_over", "Someone else wrote into this turn, so its answer stays in the session."
+)
+
+
+NO_STEERING = Reason(
+    code="no_steering", message="This agent can't be steered, so its turn has to end first."
+)
+
+
+def blocked(said: str) -> Ending:
+    return failed("blocked", f"A hook kept it from the model: {one_line(said, 300).rstrip('.')}.")
 
 
 def refused(said: str) -> Ending:
@@ -71,8 +89,8 @@ def next_batch(queue: Iterable[Message], capacity: int) -> list[Message]:
         capacity -= len(message.text) + ENVELOPE_SIZE
         if batch and (message.sender != batch[0].sender or capacity < 0 or len(batch) == MAX_BATCH):
             break
-        if batch and (message.parts or batch[0].parts):  # A message in parts needs its own answer.
-            break
+        if batch and any(one.parts or one.answer_schema is not None for one in (message, batch[0])):
+            break  # Such a message needs an answer of its own.
         batch.append(message)
     return batch
 
@@ -89,8 +107,20 @@ class Input(BaseModel):
     """One prompt that the agent is given in a turn."""
 
     id: str
-    kind: Literal["messages", "continue"]
+    kind: Literal["messages", "continue", "joined"]
     state: Literal["sent", "confirmed", "ended", "forgotten", "in_doubt", "withdrawn"] = "sent"
+    messages: list[str] = []  # Those whose text it holds.
+    ending: Ending | None = None  # Requested while the input is joining.
+
+    @property
+    def kept(self) -> bool:
+        """Whether the session has the input, or may have."""
+        return self.state not in ("withdrawn", "forgotten")
+
+    @property
+    def next_turn_id(self) -> str:
+        """The id of the turn that a joining input begins, if it comes too late for its own."""
+        return f"u-{self.id}"
 
     @property
     def arrived(self) -> bool:
@@ -103,7 +133,9 @@ class Turn(BaseModel):
     id: str
     messages: list[str] = []  # Those that aren't final yet.
     inputs: list[Input] = []
+    joining: list[Input] = []  # Given during a run, and not yet taken. Each has one message.
     ending: Endings = {}  # Requested endings. They take effect once the agent has stopped.
+    interrupted: str | None = None  # The latest input as of an interrupting message.
     history_from: int | None = None  # The confirmed input held the thread's history from there on.
     notes: dict[str, str] = {}  # They go in with the messages.
     paused: Reason | None = None
@@ -131,8 +163,24 @@ class Turn(BaseModel):
     @property
     def messages_input(self) -> Input | None:
         """The input that put the messages into the session, or may have."""
-        given = (one for one in self.inputs if one.kind == "messages")
-        return next((one for one in given if one.state not in ("withdrawn", "forgotten")), None)
+        return next((one for one in self.inputs if one.messages and one.kept), None)
+
+    @property
+    def missing(self) -> list[str]:
+        """The messages that the session doesn't have."""
+        given = {message for one in self.inputs if one.kept for message in one.messages}
+        return [message for message in self.messages if message not in given]
+
+    @property
+    def stopping(self) -> bool:
+        """Whether the agent is to end its run."""
+        return bool(self.ending or (self.interrupted and self.interrupted == self.active_id))
+
+    def input_with(self, message: str) -> Input | None:
+        return next((one for one in self.inputs if one.kept and message in one.messages), None)
+
+    def find_joining(self, input_id: str) -> Input | None:
+        return next((one for one in self.joining if one.id == input_id), None)
 
     @property
     def confirmed(self) -> bool:
@@ -150,11 +198,42 @@ class Turn(BaseModel):
         return self.delivered or self.messages_input is not None
 
     def add_input(self, input_id: str) -> Input:
-        added = Input(id=input_id, kind="continue" if self.messages_input else "messages")
+        added = Input(id=input_id, kind="continue", messages=self.missing)
+        if added.messages and not self.messages_input:
+            added.kind = "messages"
         self.inputs.append(added)
         self.repeats_note, self.reminded = self.reminded, added.kind == "continue"
         self.paused = None
         return added
+
+    def admit(self, joined: Input) -> None:
+        """Makes a joining input part of the turn. An active input stays the last in the list."""
+        self.joining.remove(joined)
+        self.inputs.insert(len(self.inputs) - bool(self.active_id), joined)
+        self.messages += joined.messages
+        if joined.ending:
+            self.ending |= dict.fromkeys(joined.messages, joined.ending)
+
+    def pass_on(self) -> "Turn | None":
+        """Returns the turn that goes on after this one's run: itself, the next turn, or none."""
+        first = self.joining[0] if self.joining and not self.active_id else None
+        if first and not self.messages:
+            (turn := Turn(id=first.next_turn_id, joining=self.joining)).admit(first)
+            return turn
+        if first and first.state == "sent":
+            self.admit(first)
+            self.paused = None
+        return self if self.messages else None
+
+    def interrupt(self, kept: Iterable[str]) -> None:
+        """Stops the turn for a later message. The `kept` messages go on together with that one."""
+        self.ending = dict.fromkeys(set(self.messages) - set(kept), INTERRUPTED) | self.ending
+        self.interrupted, self.not_before, self.answer = self.inputs[-1].id, 0, Answer()
+
+    def release(self, messages: Collection[str]) -> None:
+        """Goes on without these messages."""
+        self.messages = [one for one in self.messages if one not in messages]
+        self.ending = {one: ending for one, ending in self.ending.items() if one not in messages}
 
     def confirm(self) -> None:
         self.inputs[-1].state = "confirmed"
@@ -165,11 +244,14 @@ class Turn(BaseModel):
 
     def reconcile(self, in_transcript: set[str]) -> None:
         """Before a new process starts, settles whether the session has the messages."""
-        if (given := self.messages_input) and given.id in in_transcript:
-            given.state = "ended"
-        elif given:
-            given.state = "forgotten" if given.arrived else "withdrawn"
-            self.answer, self.reminded = Answer(), False
+        while self.joining:
+            self.admit(self.joining[0])
+        for given in (one for one in self.inputs if one.messages and one.kept):
+            if given.id in in_transcript:
+                given.state = "ended"
+            else:
+                given.state = "forgotten" if given.arrived else "withdrawn"
+                self.answer, self.reminded = Answer(), False
 
     def use_tool(self) -> None:
         self.worked, self.reminded, self.setbacks = True, False, 0
@@ -186,15 +268,20 @@ class Turn(BaseModel):
 
     def end(self, ending: Ending, only: str | None = None) -> None:
         """Asks for an early end, of one message or of all. The first request stands."""
-        for message in [only] if only else self.messages:
-            self.ending.setdefault(message, ending)
+        for message in self.messages:
+            if only in (None, message):
+                self.ending.setdefault(message, ending)
+        for joined in (one for one in self.joining if only in one.messages):
+            joined.ending = joined.ending or ending
 
     def settle(self) -> Endings:
         """Applies the requested endings, unless the agent is still working on the turn."""
         if self.active_id:
             return {}
-        endings, self.ending = self.ending, {}
-        self.messages = [message for message in self.messages if message not in endings]
+        for joined in [one for one in self.joining if one.ending and one.state == "in_doubt"]:
+            self.admit(joined)
+        endings = {one: self.ending[one] for one in self.messages if one in self.ending}
+        self.release(endings)
         return endings
 
     def spend(self, seconds: float, limits: Turns) -> None:
@@ -205,6 +292,7 @@ class Turn(BaseModel):
 
     def ended(self, event: Ended, now: float, limits: Turns) -> Endings:
         """Takes the end of a run. Returns the messages that become final; any others go on."""
+        stopping = self.stopping
         self.close_run(event)
         said = one_line(event.text, 300).rstrip(".")
         match event.outcome:
@@ -213,17 +301,18 @@ class Turn(BaseModel):
                 manner = {"needs_input": event.needs_input, "direct": event.direct}
                 reply = self.answer.text if event.answer else event.text
                 self.end(Ending(state="answered", reply=reply, **manner))
-            case "interrupted" if not self.ending:
+            case "interrupted" | "no_answer" | "cut_short" if stopping:
+                self.answer = Answer() if self.interrupted == self.inputs[-1].id else self.answer
+            case "interrupted":
                 self.end(cancelled("interrupted", "The turn was interrupted at the keyboard."))
-            case "no_answer" if not self.ending:
+            case "no_answer":
                 why = said or "The cause is unknown"
                 self.end(failed("no_answer", f"The turn ended with no answer. {why}."))
-            case "cut_short" if not self.ending:
+            case "cut_short":
                 why = f"{said or 'The agent stopped'}."
                 return self._restart(Reason(code="agent_exited", message=why), now)
             case "taken_over":
-                why = "Someone else wrote into this turn, so its answer stays in the session."
-                self.end(failed("taken_over", why))
+                self.end(TAKEN_OVER)
             case "agent_failed":  # The agent's own words are all that the sender gets.
                 self.end(failed("agent_failed", f"{event.text.strip()[:10_000].rstrip('.')}."))
             case "api_error" | "agent_limit" | "bad_output" | "stopped_by_hook" as code:
@@ -231,7 +320,7 @@ class Turn(BaseModel):
             case "refused":
                 self.end(refused(said))
             case "blocked":
-                self.end(failed("blocked", f"A hook kept it from the model: {said}."))
+                self.end(blocked(event.text))
             case "login":
                 self.setbacks += 1
                 why = f"The agent can't use its account: {said}."
@@ -271,6 +360,8 @@ class Turn(BaseModel):
     def _lose_process(self) -> None:
         if self.active_id:
             self.inputs[-1].state = "ended" if self.confirmed else "in_doubt"
+        for joined in self.joining:
+            joined.state = "in_doubt"
 
     def _restart(self, why: Reason, now: float) -> Endings:
         self.crashes += 1

@@ -21,6 +21,7 @@ class ResumeEntry(SessionAddress):
     mode_sure: bool = True
     history_from: int | None = None  # The session lacks the thread's messages from this `seq` on.
     dropped: list[str] = Field([])  # Messages that ended unanswered, unknown to the session.
+    reminder: str | None = None  # What the harness wants the session told with its next input.
     delivered_notes: list[str] = Field([])  # Their keys.
 
     @property
@@ -49,7 +50,7 @@ class Launch(BaseModel):
     at: float
     route: Route | None  # The first input's route, until it is sent. Later inputs are injected.
     url: str  # Where the agent finds its tools.
-    token: str = Field(default_factory=secrets.token_urlsafe)
+    token: str = Field(default_factory=lambda: f"tls_{secrets.token_urlsafe()}")
     providers: list[str] = []  # The context providers whose tools it was started with.
     resumes: bool = False
     profile: Profile | None = None  # Replaces the thread's, once the agent has started with it.
@@ -57,8 +58,19 @@ class Launch(BaseModel):
     process: Process | None = None
     pane: Pane | None = None
     busy: bool = False  # The agent has work of its own, such as a background task.
+    steerable: bool = True  # False once the session has shown that no input can join its turns.
     closing: bool = False
     cursor: dict[str, Any] = {}  # The harness's read position in the process's output.
+
+
+class OpenCall(BaseModel, frozen=True):
+    """A tool call that has yet to return."""
+
+    tool: str
+    detail: str
+    at: float
+    turn: str | None
+    parent: str | None
 
 
 class WorkState(BaseModel):
@@ -70,6 +82,9 @@ class WorkState(BaseModel):
     turn: Turn | None = None
     span: Span | None = None  # The run whose changes are being tracked.
     waiting_on: Reason | None = None
+    calls: dict[str, OpenCall] = {}  # By the harness's id, the oldest first.
+    progress: str | None = None  # The agent's latest word on its work, until its next step.
+    stepped_at: float = 0  # The time of the latest step, or of the latest input.
 
     hops: int = 0  # The hop count of the latest messages that the agent was given.
     admitted: bool = False  # The owner let this child start ahead of its siblings.
@@ -78,6 +93,7 @@ class WorkState(BaseModel):
     waited_in: str | None = None  # The latest turn that got an answer by waiting.
     unfinished: str | None = None  # The background work that the agent was last seen to have.
     follow_up_error: str | None = None  # Why a run that such work started has failed.
+    asking: bool = False  # The agent has asked a question, and its parent or owner hasn't answered.
 
     @property
     def running_turn(self) -> Turn | None:

@@ -18,7 +18,6 @@ from threadline.features.notify import Notifier
 from threadline.features.peers.feature import PeersFeature
 from threadline.features.review.feature import ReviewFeature
 from threadline.features.review.store import ReviewStore
-from threadline.features.secrets import SecretSource
 from threadline.features.titles import Titles
 from threadline.harness.registry import Harnesses
 from threadline.home import Home
@@ -48,9 +47,10 @@ class App:
         review = ReviewFeature(router, db, auth.url)
         features: list[Feature] = [auth, review, Notifier(router), Titles(router)]
         features += [PeersFeature(router, db), A2AFeature(router, db)]
-        secrets: list[SecretSource] = [one.secrets for one in features]
         # A session gets their notes and tools in this order.
-        features += [AuditFeature(router, db, secrets), MemoryFeature(router, db, secrets)]
+        features += [AuditFeature(router, db), MemoryFeature(router, db)]
+        for feature in features:
+            router.add_secrets(feature.secrets)
 
         views = ThreadViews(store, launcher.is_alive, features)
         board = Board(review_store := ReviewStore(db), views)

@@ -10,6 +10,7 @@ is the smallest example. The router calls, in this order:
     the process is running        Harness.session
     anything may have changed     Session.poll, then start (until `started`), allow, answer_request
     a turn is due                 Session.obstacle, then offer (until poll reports `Confirmed`)
+    a message steers the turn     Session.join (until poll reports `Confirmed` or `Ended`)
     a turn must stop              Session.withdraw, or interrupt (until poll reports `Ended`)
 
 The router starts and ends the process itself. The process outlives the daemon, so a new daemon may
@@ -27,12 +28,12 @@ from typing import Literal
 from pydantic import BaseModel
 
 from threadline.core.errors import UsageError
-from threadline.core.models import Access, Approval, Cost, Message, Profile, Reason, exceeds
+from threadline.core.models import Access, Approval, Cost, Message, Profile, Reason, Thread, exceeds
 from threadline.core.session_events import Event, PendingWork
 from threadline.core.turn import BATCH_CAPACITY
 from threadline.core.work import Launch, ResumeEntry, WorkState
 
-_MAX_SPOOL_BYTES = 8 * 1024 * 1024  # Past this, the process is replaced, and its spool with it.
+_MAX_SPOOL_BYTES = 32 * 1024 * 1024  # Past this, the process is replaced, and its spool with it.
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,12 @@ class Start:
 
 
 @dataclass(frozen=True)
+class Image:
+    path: Path
+    media_type: str
+
+
+@dataclass(frozen=True)
 class Prompt:
     """One input for the agent."""
 
@@ -126,6 +133,7 @@ class Prompt:
     thread: str
     sender: str
     again: bool  # The agent has had these messages, and is only asked to go on.
+    images: list[Image] = field(default_factory=list)  # `text` names their paths too.
 
 
 @dataclass(frozen=True)
@@ -185,6 +193,7 @@ class Session(ABC):
     cursor: Cursor  # A subclass restores this from `launch.cursor`.
     capacity: int = BATCH_CAPACITY  # Characters that a batch of messages should stay within.
     gated: bool = False  # Tools wait for `Files.gate`. If not, inputs wait for the snapshot.
+    max_joining: int = 0  # How many inputs may wait at once to join a run. See `join`.
     cancels_unconfirmed: bool = False  # `interrupt` works on an input that isn't confirmed yet.
     started: bool = True  # The handshake is over. Until then, `start` follows each `poll`.
     busy: bool = False  # The agent has work of its own, so it mustn't be closed for being idle.
@@ -192,6 +201,8 @@ class Session(ABC):
     occupied: bool = False  # The screen shows work, such as on a person's prompt.
     waiting_on: Reason | None = None  # What holds up the running turn.
     recheck: float | None = None  # Seconds until the next poll, for changes that no file shows.
+    draft: str = ""  # The text that the agent is writing, which no event has reported yet.
+    only_drafted: bool = False  # The poll read nothing but deltas, so its cursor needn't be stored.
 
     def __init__(self, launch: Launch, files: Files) -> None:
         self.launch, self.files = launch, files
@@ -244,8 +255,19 @@ class Session(ABC):
         """On a screen: adds the notes to a person's next prompt, and reports `NotesDelivered`."""
         return
 
-    def withdraw(self, input_id: str) -> bool:
-        """Takes an offer back. Returns True only if the agent will never get the input."""
+    async def join(self, prompt: Prompt) -> bool:
+        """Gives an input to the agent during its run. Returns False if that has to wait.
+
+        Repeated like `offer`. If the run ends first, report `Withdrawn` before `Ended`, unless the
+        agent will start its next run on that input. `offer` is then repeated for it.
+        """
+        raise NotImplementedError
+
+    async def withdraw(self, input_id: str) -> bool:
+        """Takes an input back. Returns True only if the agent will never get it.
+
+        If the agent has to be asked, return False, and report its answer as `Withdrawn`.
+        """
         return False
 
     def outdated(self, entry: ResumeEntry) -> bool:
@@ -258,11 +280,8 @@ class Capabilities:
     """What Threadline can do through a harness, which may be less than the program can."""
 
     access_levels: tuple[Access, ...] = ("full",)  # The levels that the harness enforces.
+    models: bool = True  # A profile can name its model.
     screen: bool = False  # A session can run in a pane, where a person types too.
-    # No harness has these three yet, and the router doesn't use them.
-    steer: bool = False  # A later input can join a running turn.
-    stream: bool = False  # The agent's text is reported as it is written.
-    fork: bool = False  # A session can be copied into a new session.
     records_tool_output: bool = False  # `tool_outputs` can read the transcript.
 
 
@@ -360,6 +379,12 @@ class Harness(ABC):
     def readable(self, env: dict[str, str], folder: str, paths: list[Path]) -> list[Path]:
         """Those of a project's files that the user's settings let a model read. May block."""
         return paths
+
+    def may_read(
+        self, thread: Thread, entry: ResumeEntry, launch: Launch, files: Files, paths: list[Path]
+    ) -> bool:
+        """Whether a running session's settings let it read these files of its folder. May block."""
+        return True
 
     def diagnose(self, env: dict[str, str]) -> list[Check]:
         """Checks the program's installation for `threadline doctor`. May block."""

@@ -25,9 +25,12 @@ class Feed:
         script.write_text(resources.files(__package__).joinpath(script.name).read_text())
         return ["/bin/sh", str(script), str(self._folder), *argv]
 
+    def has_sent(self, name: str) -> bool:
+        return name in self._sent or os.path.lexists(self._files.claim(name))
+
     async def give(self, name: str, value: object) -> None:
         """Sends the value as a line of JSON, unless a line of that name has been sent."""
-        if name not in self._sent and not os.path.lexists(self._files.claim(name)):
+        if not self.has_sent(name):
             self._files.write(f"line.{name}", json.dumps(value) + "\n")
             await write_fifo(self._files.input, f"{name}\n".encode())
             self._sent.add(name)

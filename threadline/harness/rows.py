@@ -40,6 +40,21 @@ def find_transcript(entry: ResumeEntry, pattern: str) -> str | None:
     return next(map(str, Path(entry.config_dir).glob(pattern)), None)
 
 
+def text_of_blocks(content: object) -> str:
+    """A tool's result, which is text or a list of blocks. An image is only named."""
+    if not isinstance(content, list):
+        return content if isinstance(content, str) else ""
+    blocks = (block for block in content if isinstance(block, dict))
+    return "\n".join(str(block.get("text", f"[{block.get('type')}]")) for block in blocks)
+
+
+def main_argument(arguments: object, names: Iterable[str]) -> str:
+    """What says most about a tool call: one of the named arguments, or else all of them."""
+    if (text := first_text(arguments, names)) or not arguments:
+        return text
+    return well_formed(json.dumps(arguments, ensure_ascii=False))
+
+
 def first_text(arguments: object, names: Iterable[str]) -> str:
     """The first of the named arguments of a tool call that is a string."""
     for name in names:

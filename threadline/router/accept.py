@@ -1,16 +1,29 @@
 """The one way in for a message: check it, then commit it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from threadline.core.attachments import check_sizes, image_format
 from threadline.core.errors import NotFoundError, ThreadlineError, UsageError
-from threadline.core.models import OWNER, Agent, Kind, Message, Profile, Thread, new_id
-from threadline.core.parts import Part
+from threadline.core.models import (
+    OWNER,
+    Access,
+    Agent,
+    Kind,
+    Message,
+    Profile,
+    Steer,
+    Thread,
+    exceeds,
+    new_id,
+)
+from threadline.core.parts import Part, stored_name
 from threadline.core.text import check_message, check_name, is_folder, one_line
 from threadline.harness.registry import Harnesses
+from threadline.router import schemas, steering
 from threadline.router.attachments import Attachments
 from threadline.router.config_file import ConfigFile
 from threadline.router.controllers import Controllers
@@ -25,8 +38,23 @@ from threadline.store.store import Store
 NewThread = tuple[str | None, Profile]  # The agent's name, and its profile.
 
 
+class Attachment(BaseModel):
+    """A file that comes with a message. In JSON, its content is base64."""
+
+    model_config = ConfigDict(extra="forbid", val_json_bytes="base64", ser_json_bytes="base64")
+
+    name: str = Field(min_length=1, max_length=1000)
+    content: bytes
+
+    def as_part(self) -> Part:
+        image = image_format(self.content)
+        return Part(raw=self.content, filename=self.name, media_type=image and f"image/{image}")
+
+
 class Send(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+    """A request to send a message."""
+
+    model_config = ConfigDict(extra="forbid", validate_by_name=True, val_json_bytes="base64")
 
     target: str = Field(max_length=4096)
     text: str
@@ -36,6 +64,27 @@ class Send(BaseModel):
     branch: bool = False  # The target is a thread; start a child of it.
     worktree: bool = False
     no_reply: bool = False
+    now: bool = False
+    interrupt: bool = False
+    attachments: list[Attachment] = []
+    answer_schema: dict[str, Any] | None = Field(None, validation_alias="schema")
+    model: str | None = Field(None, min_length=1, max_length=200)  # For a new thread, as is access.
+    access: Access | None = None
+
+    @property
+    def steer(self) -> Steer | None:
+        return "interrupt" if self.interrupt else "now" if self.now else None
+
+    def check(self) -> None:
+        check_message(self.text)
+        check_sizes([len(one.content) for one in self.attachments])
+        if self.now and self.interrupt:
+            raise UsageError("bad_usage", "Give --now or --interrupt, not both.")
+        if self.now and self.answer_schema is not None:
+            why = "With --now, a message shares its turn's answer, so it can't have a --schema."
+            raise UsageError("bad_usage", f"{why} Use --interrupt, or leave one out.")
+        if self.answer_schema is not None:
+            schemas.check(self.answer_schema)
 
 
 @dataclass(frozen=True)
@@ -43,9 +92,8 @@ class Content:
     """What a message in parts has besides its text."""
 
     parts: list[Part]
-    metadata: dict[str, Any] | None
-    follows: str | None
-    admit: Callable[[], None]  # The last check, before any file is written. It may raise.
+    metadata: dict[str, Any] | None = None
+    follows: str | None = None
 
 
 @dataclass
@@ -78,13 +126,18 @@ class Intake:
         present turn didn't write.
         """
         store = self._store
-        check_message(send.text)
+        send.check()
+        if send.attachments:
+            content = Content([Part(text=send.text), *(one.as_part() for one in send.attachments)])
+        files = [part for part in content.parts if part.raw is not None] if content else []
         self._config.reload()
         with store.transaction():
             if caller.thread:  # The session's access may have been lowered since the request began.
                 caller = replace(caller, thread=find_thread(store, caller.id))
             if send.id and (first := store.messages.by_key(caller.id, send.id)):
-                if first.text != send.text:
+                stored = [Path(part.path).name for part in first.parts or () if part.path]
+                same = stored == list(map(stored_name, files)) and first.text == send.text
+                if not (same and first.answer_schema == send.answer_schema):
                     why = f"That id was used for other text, in message {first.id}. Use a new id."
                     raise ThreadlineError("id_conflict", why)
                 return first
@@ -92,9 +145,10 @@ class Intake:
                 thread = self._thread_for(caller, send)
                 if handle:
                     store.threads.change(thread.id, handle=handle)
-            self._admit(caller, thread)
-            kind: Kind = "notice" if send.no_reply else "request"
-            kind = "task" if send.branch and caller.thread else kind
+            self._admit(caller, thread, [part.raw or b"" for part in files])
+            kind, turn = self._kind(caller, send, thread), None
+            if send.steer:
+                steering.check(store, caller.id, thread, turn := store.states.work(thread.id).turn)
             message = Message(
                 id=new_id("m"),
                 thread=thread.id,
@@ -105,17 +159,24 @@ class Intake:
                 awaited=caller.thread is not None and kind != "notice",
                 key=send.id,
                 retry_of=retry_of,
+                steer=send.steer,
+                ahead=bool(turn and turn.begun),
+                answer_schema=send.answer_schema,
                 text=send.text,
                 created_at=(now := self._clock()),
                 updated_at=now,
             )
             if content:
-                message.parts = self._attachments.receive(thread, content.parts, content.admit)
+                message.parts = None if files else content.parts
                 message.metadata, message.in_reply_to = content.metadata, content.follows
             store.messages.add(message)
             if thread.remote:
-                self._extensions.transports[thread.remote.via].post(thread, message)
-            elif caller.peer and message.state == "held":
+                whole = message.model_copy(update={"parts": content and content.parts})
+                self._extensions.transports[thread.remote.via].post(thread, whole)
+            if content and files:  # Last, so that a refused message leaves no file behind.
+                message.parts = self._attachments.keep(thread.id, content.parts)
+                store.messages.change(message.id, parts=message.parts)
+            if caller.peer and message.state == "held":
                 self._sharing.hold(caller.peer, message)
             if not thread.title:
                 title = one_line(send.text.strip().partition("\n")[0], self._config().titles.length)
@@ -123,7 +184,18 @@ class Intake:
         self._controllers.message_added(thread.id)
         return message
 
-    def _admit(self, caller: Caller, thread: Thread) -> None:
+    def _kind(self, caller: Caller, send: Send, thread: Thread) -> Kind:
+        if send.branch and caller.thread:
+            return "task"
+        if send.no_reply:
+            return "notice"
+        if caller.id == thread.parent and thread.delegated and thread.state == "active":
+            # A child's question has settled its task. The parent's answer then gets the result.
+            asked = self._store.questions.asked_of(thread.id)
+            return "request" if any(one.kind == "task" for one in asked) else "task"
+        return "request"
+
+    def _admit(self, caller: Caller, thread: Thread, files: list[bytes]) -> None:
         if not caller.access_to(self._store, thread.agent):
             raise self._not_shared(caller)
         if not caller.may_write_to(self._store, thread):
@@ -133,9 +205,11 @@ class Intake:
         if thread.remote:
             return
         self._opener.check_runnable(thread.profile, thread.present_folder)
+        self._attachments.check(thread, files)
         limit = self._config().threads.max_queued
         if caller.peer:
             self._sharing.admit(caller.peer)
+            self._sharing.charge_for_files(caller.peer, files)
         elif self._store.messages.queue_length(thread.id) >= limit:
             why = f"The queue of thread {thread.label} is full ({limit} messages)."
             raise ThreadlineError("queue_full", f"{why} Wait for it, or raise threads.max_queued.")
@@ -151,7 +225,8 @@ class Intake:
         name = None if send.thread is None else check_name(send.thread)
         if send.branch:
             parent = caller.own_thread(self._store, send.target)
-            thread = self._opener.open_child(caller, parent, name)
+            profile = self._as_asked(caller, send, parent.profile)
+            thread = self._opener.open_child(caller, parent, name, profile)
             return self._opener.plan_worktree(thread) if send.worktree else thread
         if caller.origin != OWNER:
             found = self._resolve_for_peer(caller, send)
@@ -161,12 +236,31 @@ class Intake:
             if send.worktree and not found.worktree:
                 why = f"Thread {found.label} can't have a worktree. --worktree goes with a new"
                 raise UsageError("bad_usage", f"{why} thread on this machine.")
+            _check_settings(found, send)
             return found
         agent, profile = found
         access = caller.access_to(self._store, agent) or "read"
-        profile = self._harnesses[profile.harness].limit(profile, access)
+        profile = self._as_asked(
+            caller, send, self._harnesses[profile.harness].limit(profile, access)
+        )
         thread = self._opener.open(name, agent, profile, caller)
         return self._opener.plan_worktree(thread) if send.worktree else thread
+
+    def _as_asked(self, caller: Caller, send: Send, profile: Profile) -> Profile:
+        """A new thread's profile, with the model and the access that the sender asks for."""
+        harness = self._harnesses[profile.harness]
+        if send.access and exceeds(send.access, profile.access):
+            why = f"--access can only lower access, and this thread may have {profile.access}."
+            raise UsageError("bad_usage", f"{why} For more, use: threadline agent add")
+        if send.model and caller.origin != OWNER:
+            raise ThreadlineError("not_allowed", "This session can't choose a model.")
+        if send.model:
+            if not harness.capabilities.models:
+                raise UsageError(
+                    "bad_usage", "That agent has no model to choose. Leave --model out."
+                )
+            profile = profile.model_copy(update={"model": send.model})
+        return harness.limit(profile, send.access) if send.access else profile
 
     def _not_shared(self, caller: Caller) -> ThreadlineError:
         names = (agent.name for agent in self._store.agents.all())
@@ -191,7 +285,8 @@ class Intake:
         thread = self._store.threads.get(name) if name else None
         if thread and thread.remote == remote.model_copy(update={"access": thread.access}):
             return thread
-        remote.access = caller.access
+        lower = send.access and exceeds(caller.access, send.access)
+        remote.access = send.access if send.access and lower else caller.access
         return self._opener.open(name, agent, remote, caller)
 
     def _resolve(self, caller: Caller, send: Send, name: str | None) -> Thread | NewThread:
@@ -223,3 +318,16 @@ class Intake:
             return thread
         why = f"{folder} has no thread yet. Start one with: threadline send . TEXT"
         raise NotFoundError("unknown_thread", why)
+
+
+def _check_settings(thread: Thread, send: Send) -> None:
+    """A send that names the settings that its thread has may be repeated."""
+    if thread.remote and send.model:
+        why = "--model goes with a thread on this machine."
+    elif send.model not in (None, not thread.remote and thread.profile.model):
+        why = f"Thread {thread.label} has another model, and --model sets up only a new thread."
+    elif send.access not in (None, thread.access):
+        why = f"Thread {thread.label} has {thread.access} access, which --access can't change."
+    else:
+        return
+    raise UsageError("bad_usage", f"{why} Leave it out, or start a new thread.")

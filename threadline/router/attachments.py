@@ -2,17 +2,16 @@
 
 import os
 import shutil
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from threadline.core.attachments import image_format, inline_text
 from threadline.core.errors import ThreadlineError
 from threadline.core.journal import ArtifactAdded
 from threadline.core.models import Thread
 from threadline.core.parts import Part, stored_name, with_artifact
 from threadline.core.session_events import Produced
 from threadline.home import Home
-from threadline.router.extensions import Extensions
 from threadline.store.store import Store
 
 
@@ -22,24 +21,21 @@ class Attachments:
 
     _home: Home
     _store: Store
-    _extensions: Extensions
 
     def readable_folder(self, thread: Thread) -> Path | None:
-        """The folder that the thread's session may read, if its opener can send files."""
-        transports = self._extensions.transports.values()
-        # If the home lies in the thread's folder, a restricted session is denied all of the home.
-        home = Path(self._home.path)
-        denied = thread.access != "full" and home.is_relative_to(thread.profile.folder)
-        if denied or not any(transport.sends_files(thread.opener) for transport in transports):
+        """The folder of the thread's files, if its session can be allowed to read it."""
+        if self._is_closed_to(thread):
             return None
         (folder := self._folder(thread.id)).mkdir(parents=True, exist_ok=True)
         return folder
 
-    def receive(self, thread: Thread, parts: list[Part], admit: Callable[[], None]) -> list[Part]:
-        if any(part.raw is not None for part in parts) and not self.readable_folder(thread):
-            raise ThreadlineError("no_files", "This agent can't be given files. Send text.")
-        admit()
-        return self.keep(thread.id, parts)
+    def check(self, thread: Thread, files: list[bytes]) -> None:
+        """Raises if the agent could see neither a file's content in its prompt, nor the file."""
+        for content in files if not thread.remote and self._is_closed_to(thread) else ():
+            shown = image_format(content) and not thread.profile.interactive
+            if not shown and inline_text(content) is None:
+                why = "This agent can't open attached files, as Threadline's home is in its folder."
+                raise ThreadlineError("no_files", f"{why} Send text of up to 32 KiB.")
 
     def keep(self, thread: str, parts: list[Part]) -> list[Part]:
         """Returns the same parts, with each file on disk. Doing it again changes nothing."""
@@ -58,6 +54,14 @@ class Attachments:
 
     def remove(self, thread: str) -> None:
         shutil.rmtree(self._folder(thread), ignore_errors=True)
+
+    def _is_closed_to(self, thread: Thread) -> bool:
+        """A restricted session is denied the home, if that and the session's folder overlap."""
+        home, folder = Path(self._home.path), Path(thread.profile.folder)
+        inside = folder.is_relative_to(home) and not folder.parent.is_relative_to(
+            home / "worktrees"
+        )
+        return thread.access != "full" and (inside or home.is_relative_to(folder))
 
     def _folder(self, thread: str) -> Path:
         return Path(self._home.join("files", thread))

@@ -7,7 +7,9 @@ for its effect is a separate method, which is safe to call again.
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 
+from threadline.core.errors import ThreadlineError
 from threadline.core.journal import Titled
 from threadline.core.models import Approval, Message, Thread, Verdict
 from threadline.core.states import FINAL
@@ -54,7 +56,7 @@ class Commands:
     async def _start(self, message: Message, *, await_worktree: bool) -> str:
         def copied() -> bool:
             thread = self._store.threads.get(message.thread)
-            return not (thread and thread.awaits_worktree) or self._is_final(message)
+            return not (thread and thread.awaits_worktree) or self._is_final(message.id)
 
         self._pool.wake(message.thread)
         await asyncio.sleep(0)  # Lets the worker take a step, so the receipt says what is next.
@@ -64,9 +66,25 @@ class Commands:
 
     async def cancel(self, caller: Caller, message: Message) -> None:
         self.ask_to_cancel(caller, message)
+        await self.until_cancelled(message.thread, [message.id])
+
+    async def until_cancelled(self, thread: str, messages: list[str]) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(CANCEL_TIMEOUT):
-                await self._store.until(message.thread, lambda: self._is_final(message))
+                await self._store.until(thread, lambda: all(map(self._is_final, messages)))
+
+    def ask_to_cancel_turn(self, caller: Caller, thread: Thread) -> list[str]:
+        """Returns the turn's messages. Until a turn has begun, that is the next in the queue."""
+        messages = self._store.messages
+        running = [one for one in messages.open(thread.id) if one.state in ("sent", "delivered")]
+        if not (found := running or list(islice(messages.queue(thread.id), 1))):
+            why = f"Thread {thread.label} has no message in progress."
+            raise ThreadlineError(
+                "no_turn", f"{why} To end its process: threadline stop {thread.label}"
+            )
+        for message in found:
+            self.ask_to_cancel(caller, caller.sent_message(self._store, message.id))
+        return [message.id for message in found]
 
     def ask_to_cancel(self, caller: Caller, message: Message) -> None:
         if message.state in FINAL:
@@ -144,5 +162,5 @@ class Commands:
             self._store.threads.change(thread.id, title=title, title_source=source)
             self._store.journal.record(thread.id, Titled(title=title))
 
-    def _is_final(self, message: Message) -> bool:
-        return (now := self._store.messages.get(message.id)) is None or now.state in FINAL
+    def _is_final(self, message: str) -> bool:
+        return (now := self._store.messages.get(message)) is None or now.state in FINAL

@@ -10,13 +10,23 @@ from threadline.core import envelope
 from threadline.core.attention import REMEDIES
 from threadline.core.changes import Span
 from threadline.core.journal import SessionClosed, SessionReset, Waiting
-from threadline.core.models import Denial, Message, Reason, Thread, Worktree, new_id
+from threadline.core.models import (
+    OWN_WORK,
+    OWNER,
+    Denial,
+    Message,
+    Reason,
+    Thread,
+    Worktree,
+    new_id,
+)
 from threadline.core.session_events import Ended, Located, Mode, Opened
 from threadline.core.text import one_line
 from threadline.core.turn import (
     BATCH_CAPACITY,
     Ending,
     Endings,
+    Input,
     SessionAddress,
     Turn,
     cancelled,
@@ -24,15 +34,18 @@ from threadline.core.turn import (
     next_batch,
     refused,
 )
-from threadline.core.work import Launch, Pane, Process, ResumeEntry
+from threadline.core.work import Launch, OpenCall, Pane, Process, ResumeEntry
+from threadline.router import steering
 from threadline.router.config_file import CurrentConfig
 from threadline.router.extensions import EVERY_TURN, Notes
+from threadline.router.receipts import TurnReceipts
 from threadline.router.replies import Replies
 from threadline.store.database import Clock
 from threadline.store.store import Store
 
 # What an ended launch means for its turn: one of a few tries, a wait, or a failure.
 Consequence = Literal["retry", "wait", "fail"]
+MAX_OPEN_CALLS = 100
 
 
 class ThreadController:
@@ -47,6 +60,8 @@ class ThreadController:
     ) -> None:
         self.thread, self._store, self._replies = thread, store, replies
         self._config, self._clock = config, clock
+        self._receipts = TurnReceipts(thread.id, store, replies)
+        self.draft = ""  # The text that the agent is writing. It is never stored.
         self._load()
 
     @contextmanager
@@ -107,36 +122,83 @@ class ThreadController:
         launch, entry = self.launch, self.entry
         if (turn := self.next_turn()) is None or turn.ending or launch.closing:
             return
-        if not turn.begun:
-            batch = self._next_batch(capacity)
-            turn.messages, self.work.hops = [m.id for m in batch], max(m.hops for m in batch)
-        if turn.add_input(envelope.new_input_id()).kind == "messages":
-            turn.notes = notes
-            for message in turn.messages:
-                self._store.messages.move(
-                    message,
-                    "delivered" if turn.delivered else "sent",
-                    route=launch.route or "inject",
-                    session_id=entry.session_id,
-                    turn=turn.id,
-                    history_rebuilt=entry.history_from is not None,
-                )
+        # A turn that goes on after an error or an interrupt takes its steering messages along.
+        batch = next_batch(self.steering(), capacity) if turn.begun else self._next_batch(capacity)
+        hops = [message.hops for message in batch] + ([self.work.hops] if turn.begun else [])
+        turn.messages = [*(turn.messages if turn.begun else []), *(one.id for one in batch)]
+        self.work.hops, added = max(hops), turn.add_input(envelope.new_input_id())
+        turn.notes = notes if added.kind == "messages" else turn.notes
+        for message in added.messages:
+            self._store.messages.move(
+                message,
+                "sent" if any(message == one.id for one in batch) else "delivered",
+                route=launch.route or "inject",
+                session_id=entry.session_id,
+                turn=turn.id,
+                history_rebuilt=entry.history_from is not None,
+            )
+        self._store.messages.put_steering_ahead(self.thread.id)
         launch.route = None
         if not (self.work.waiting_on and self.work.waiting_on.code == "approval"):
             self.wait_for(None)
 
-    def confirm_input(self, turn: Turn) -> None:
-        if not turn.confirmed:
+    def confirm_input(self, input_id: str) -> None:
+        if (turn := self.work.running_turn) is None:
+            return
+        if joined := turn.find_joining(input_id):
+            joined.state = "ended"  # It needs no run of its own.
+            turn.admit(joined)
+            self._receipts.mark_delivered(turn, joined)
+        elif input_id == turn.active_id and not turn.confirmed:
             turn.confirm()
-            turn.history_from, self.entry.history_from = self.entry.history_from, None
-            if turn.history_from is not None and not turn.refused_session:
-                self._store.messages.given_again(self.thread.id, turn.history_from, turn.active_id)
-            self._mark_delivered(turn)
+            self.note_step(self._clock())
+            if turn.inputs[-1].kind != "joined":  # Such an input has no notes and no history.
+                turn.history_from, self.entry.history_from = self.entry.history_from, None
+                if turn.history_from is not None and not turn.refused_session:
+                    self._store.messages.given_again(self.thread.id, turn.history_from, input_id)
+            self._receipts.mark_delivered(turn, turn.inputs[-1])
 
-    def withdraw_input(self, turn: Turn) -> None:
-        turn.withdraw()
-        self.settle()
-        self._requeue(turn)
+    def withdraw_input(self, input_id: str, ending: Ending | None = None) -> None:
+        """Notes that the agent will never take the input. With no ending, its messages go back."""
+        if (turn := self.work.running_turn) is None:
+            return
+        if joined := turn.find_joining(input_id):
+            turn.joining.remove(joined)
+            if ending := joined.ending or ending:
+                self._replies.end_messages(self.thread.id, dict.fromkeys(joined.messages, ending))
+            else:
+                self._receipts.requeue(joined.messages)
+        elif input_id == turn.active_id and not turn.confirmed:
+            if ending:
+                turn.ending = dict.fromkeys(turn.inputs[-1].messages, ending) | turn.ending
+            turn.withdraw()
+            endings = turn.settle()
+            self._receipts.requeue_missing(turn)
+            self._finish(turn, endings)
+
+    def steering(self) -> list[Message]:
+        """The queued messages that may join or interrupt the turn."""
+        turn, hops = self.work.turn, self._config().limits.hops
+        return steering.waiting(self._store, self.thread, turn, hops) if turn else []
+
+    def add_joining_input(self, message_id: str) -> None:
+        """Stores a steering message as sent, unless things have changed meanwhile."""
+        turn, messages = self.work.running_turn, self._store.messages
+        message = messages.get(message_id)
+        if turn and message and message.state == "queued" and not self.launch.closing:
+            added = Input(id=envelope.new_input_id(), kind="joined", messages=[message.id])
+            turn.joining.append(added)
+            self.work.hops = max(self.work.hops, message.hops)
+            messages.move(message.id, "sent", route="inject", session_id=self.entry.session_id)
+
+    def interrupt(self) -> None:
+        """Stops the turn for an interrupting message. A child keeps its task."""
+        if turn := self.work.turn:
+            messages = map(self._store.messages.get, turn.messages if self.thread.delegated else ())
+            kept = [one.id for one in messages if one and one.kind in OWN_WORK]
+            turn.interrupt(kept)
+            self.touch()
+            self.settle()
 
     def note_tool(self, turn: Turn) -> None:
         turn.use_tool()
@@ -148,19 +210,25 @@ class ThreadController:
     def spend(self, turn: Turn, seconds: float) -> None:
         turn.spend(seconds, self._config().turns)
 
+    def time_left(self, turn: Turn) -> float:
+        return self._config().turns.time_limit - turn.elapsed
+
     def end_run(self, turn: Turn, event: Ended) -> None:
         """Takes the end of the run that the turn's active input started."""
         entry = self.entry
-        self.confirm_input(turn)
+        self.confirm_input(turn.inputs[-1].id)
         if event.forgotten:
             entry.history_from = turn.history_from
-        else:
-            entry.dropped = []
+        elif turn.inputs[-1].kind != "joined":
+            entry.dropped, entry.reminder = [], None
             self.notes_delivered(turn.notes)
+        if event.outcome == "answered" and self.work.asking:
+            senders = (one.sender for one in map(self._store.messages.get, turn.messages) if one)
+            self.work.asking = not {OWNER, self.thread.parent}.intersection(senders)
         if entry.used and turn.blames_session(event):
             turn.close_run(event)
-            turn.refusal = one_line(event.text, 300)
-            return
+            turn.refusal = None if turn.joining else one_line(event.text, 300)
+            return self._finish(turn, {})
         if event.outcome == "refused" and (old := turn.refused_session) and not turn.worked:
             # The old session's history wasn't the cause after all, so the thread goes back to it.
             entry.session_id, entry.transcript = old.session_id, old.transcript
@@ -168,10 +236,11 @@ class ThreadController:
             self.close_process()
         self._finish(turn, turn.ended(event, self._clock(), self._config().turns))
 
-    def note_run(self, follow_up_error: str | None) -> None:
+    def note_run(self, event: Ended, follow_up_error: str | None) -> None:
         """Notes that a run has ended, whoever started it."""
+        self.entry.reminder = event.reminder or self.entry.reminder
         self.entry.used, self.work.active_at = True, self._clock()
-        self.work.follow_up_error = follow_up_error
+        self.work.follow_up_error, self.work.progress = follow_up_error, None
 
     def request_end(self, ending: Ending, only: str | None = None) -> None:
         """Asks for an early end of the turn, or of one of its messages."""
@@ -199,6 +268,8 @@ class ThreadController:
         found = self._store.messages.open(self.thread.id) if queue else []
         waiting = {message.id: ending for message in found if message.state in ("held", "queued")}
         self._replies.end_messages(self.thread.id, waiting)
+        for joined in self.work.turn.joining if queue and self.work.turn else ():
+            joined.ending = joined.ending or ending
         self.close_process()
 
     def lift_limits(self) -> None:
@@ -216,6 +287,9 @@ class ThreadController:
         work.hops = max(work.hops, answer.hops if answer.kind == "answer" else 0)
         work.waited_in = work.running_turn.id if work.running_turn else work.waited_in
 
+    def note_question(self) -> None:
+        self.work.asking = True
+
     def note_unfinished(self, description: str | None) -> None:
         self.work.unfinished = description
 
@@ -225,6 +299,23 @@ class ThreadController:
 
     def track(self, span: Span | None) -> None:
         self.work.span = span
+
+    # Steps
+
+    def note_step(self, at: float, progress: str | None = None) -> None:
+        self.work.stepped_at, self.work.progress = at, progress
+
+    def open_call(self, call_id: str, call: OpenCall) -> None:
+        # A program needn't report a result, so the oldest calls are given up.
+        self.work.calls = dict([*self.work.calls.items(), (call_id, call)][-MAX_OPEN_CALLS:])
+
+    def close_call(self, call_id: str) -> OpenCall | None:
+        return self.work.calls.pop(call_id, None)
+
+    def show_draft(self, text: str) -> None:
+        if text != self.draft:
+            self.draft = text
+            self._store.notify(self.thread.id)
 
     # The process
 
@@ -247,10 +338,12 @@ class ThreadController:
             entry.history_from = min(gaps, default=None)
         if transcript is None or entry.history_from is not None:
             entry.delivered_notes = []
-        if turn and turn.messages_input:
+        if turn and (turn.messages_input or turn.joining):
             turn.reconcile(inputs)
-            self._mark_delivered(turn)
-            self._requeue(turn)
+            self._receipts.requeue_missing(turn)
+            for given in [one for one in turn.inputs if one.kept]:
+                self._receipts.mark_delivered(turn, given)
+            self._finish(turn, {})
 
     def restart_launch_timer(self) -> None:
         self.launch.at = self._clock()
@@ -258,8 +351,11 @@ class ThreadController:
     def note_process(self, process: Process, pane: Pane) -> None:
         self.launch.process, self.launch.pane = process, pane
 
-    def note_output(self, cursor: dict[str, Any], *, busy: bool, at_work: bool) -> None:
+    def note_output(
+        self, cursor: dict[str, Any], *, busy: bool, at_work: bool, steerable: bool
+    ) -> None:
         self.launch.cursor, self.launch.busy, self._agent_at_work = cursor, busy, at_work
+        self.launch.steerable = steerable
 
     def close_process(self) -> None:
         """Marks the process for closing. The worker then ends it."""
@@ -269,6 +365,8 @@ class ThreadController:
     def end_launch(self, why: Reason | None, consequence: Consequence) -> None:
         launch, turn = self.launch, self.work.turn
         self.work.launch = self.work.span = None
+        self.work.calls = {}
+        self.show_draft("")
         if why and turn and (turn.active_id or (launch.route and not launch.closing)):
             if consequence == "wait":
                 turn.postpone(why, self._clock())
@@ -331,33 +429,14 @@ class ThreadController:
         self.close_process()
         return self.entry.address
 
-    # Receipts
-
     def _next_batch(self, capacity: int) -> list[Message]:
         batch = next_batch(self._store.messages.queue(self.thread.id), capacity)
         limit = self._config().limits.hops
         return [*batch[:1], *takewhile(lambda message: message.hops <= limit, batch[1:])]
 
-    def _mark_delivered(self, turn: Turn) -> None:
-        if given := turn.messages_input:
-            for message in turn.messages:
-                self._store.messages.move(message, "delivered", input_id=given.id)
-
-    def _requeue(self, turn: Turn) -> None:
-        if not turn.begun:
-            for message in turn.messages:
-                self._store.messages.move(message, "queued", route=None, session_id=None, turn=None)
-            turn.messages = []
-
     def _finish(self, turn: Turn, endings: Endings) -> None:
+        """Stores the endings, and goes on to the next turn if this one is over."""
         self.entry.used |= turn.delivered and bool(endings)
-        last, input_id = not turn.messages, turn.messages_input and turn.messages_input.id
-        for index, (message, ending) in enumerate(endings.items()):
-            # The messages that stay to the end share the cost.
-            cost = turn.cost.share(index, len(endings)) if turn.cost and last else None
-            self._store.messages.change(message, cost=cost, denied=turn.denied, input_id=input_id)
-            if input_id and ending.error and ending.error.code != "taken_over":
-                self.entry.dropped.append(message)
-        self._replies.end_messages(self.thread.id, endings)
-        if last and endings:
-            self.work.turn = None
+        self.entry.dropped += self._receipts.end(turn, endings)
+        if endings or turn.begun or turn.joining:
+            self.work.turn = turn.pass_on()

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from threadline.core.models import Thread
+from threadline.core.models import Message, Thread
 from threadline.core.work import Launch
 from threadline.router.controller import ThreadController
 from threadline.router.pool import WorkerPool
@@ -43,6 +43,14 @@ class Controllers:
 
     def in_a_run(self, thread: str) -> bool:
         return thread in self._live and self._live[thread].in_a_run
+
+    def draft_for(self, message: Message) -> str:
+        """The text that the agent is writing in the message's turn."""
+        controller = self._live.get(message.thread)
+        if not (controller and message.state == "delivered"):
+            return ""
+        turn = controller.work.running_turn
+        return controller.draft if turn and turn.confirmed and message.id in turn.messages else ""
 
     def message_added(self, thread: str) -> None:
         """Wakes the worker, unless it is in a turn or waiting for a slot."""

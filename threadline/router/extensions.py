@@ -1,6 +1,7 @@
 """The two ways in which a feature takes part in routing. The router knows features only so."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from threadline.core.models import Message, Remote, Thread
@@ -29,7 +30,7 @@ class ContextProvider(ABC):
         """A message waits for these, so they must come soon. This must not raise."""
 
     def wants_details(self, thread: str) -> bool:
-        """Whether the journal is to hold each run's files, whole tool calls, and typed turns."""
+        """Whether the journal is to hold each run's files, and the tools of typed turns."""
         return False
 
 
@@ -62,17 +63,14 @@ class RemoteTransport(ABC):
     def shares_changed(self) -> None:
         return
 
-    def sends_files(self, sender: str) -> bool:
-        """Whether this transport may bring files from that sender."""
-        return False
-
 
 @dataclass
 class Extensions:
-    """The transports and context providers that features have registered, by their stored names."""
+    """What features have registered. Transports and providers are kept by their stored names."""
 
     transports: dict[str, RemoteTransport] = field(default_factory=dict)
     providers: dict[str, ContextProvider] = field(default_factory=dict)
+    secrets: list[Callable[[], Iterable[str]]] = field(default_factory=list)
 
     def serving(self, thread: Thread) -> list[str]:
         return [name for name, provider in self.providers.items() if provider.serves(thread)]

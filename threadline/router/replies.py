@@ -5,9 +5,10 @@ from itertools import groupby
 
 from threadline.core.changes import describe
 from threadline.core.models import Kind, Message, Thread, new_id
-from threadline.core.parts import describe_artifacts
+from threadline.core.parts import Artifact, Part, describe_artifacts
 from threadline.core.text import MAX_MESSAGE_BYTES
-from threadline.core.turn import Endings
+from threadline.core.turn import Ending, Endings
+from threadline.router import schemas
 from threadline.router.pool import WorkerPool
 from threadline.store.database import Clock
 from threadline.store.store import Store
@@ -25,7 +26,8 @@ class Replies:
         if not endings:
             return
         store = self._store
-        for message, ending in endings.items():
+        for message, given in endings.items():
+            ending = self._fitted(message, given)
             reply = ending.model_dump(exclude={"state", "error"}, exclude_defaults=True)
             unread = ending.state != "cancelled"
             store.messages.move(message, ending.state, error=ending.error, unread=unread, **reply)
@@ -62,6 +64,16 @@ class Replies:
             returned_as = answer.id if wanted else None
             store.messages.change(message.id, awaited=False, returned_as=returned_as, unread=False)
 
+    def _fitted(self, message_id: str, ending: Ending) -> Ending:
+        """Checks an answer against the message's schema. One that doesn't fit is kept to read."""
+        message = self._store.messages.get(message_id) if ending.state == "answered" else None
+        if message is None or message.answer_schema is None:
+            return ending
+        if (fitted := schemas.apply(message.answer_schema, ending)).error:
+            said = Artifact(id="reply", name="reply", parts=[Part(text=ending.reply or "")])
+            self._store.messages.change(message.id, artifacts=[*message.artifacts, said])
+        return fitted
+
     def release(self, asked: list[Message]) -> None:
         """Notes that nothing will come back for these messages."""
         for message in asked:
@@ -82,6 +94,8 @@ def outcome(store: Store, message: Message) -> str:
             return f"Child {thread.label} was abandoned, and has no result."
         if thread.result is not None:
             return thread.result
+        if question := store.messages.get(message.returned_as or ""):
+            return question.text
     said = message.reply
     if said is None:
         said = f"No answer ({message.state}). {message.error.message if message.error else ''}"
@@ -90,5 +104,5 @@ def outcome(store: Store, message: Message) -> str:
         said += f"\n\n(Cut here. All of it is in: threadline show {thread.label})"
     said += describe_artifacts(message.artifacts)
     said += "\n\nIt needs your input. Send that to its thread." if message.needs_input else ""
-    totals, files = store.changes.summary(message.thread, message.turn or "")
+    totals, files = store.changes.summary(message.thread, message.own_turn or "")
     return f"{said}\n\n{describe(totals, files)}" if files or totals.estimated else said

@@ -1,9 +1,12 @@
 """Sends a finished message again, as its own sender and with that sender's rights."""
 
+from pathlib import Path
+from typing import Any
+
 from threadline.core.errors import ThreadlineError
 from threadline.core.models import OWNER, Message, new_id
 from threadline.core.states import FINAL
-from threadline.router.accept import Intake, Send
+from threadline.router.accept import Attachment, Intake, Send
 from threadline.router.permissions import THE_OWNER, Caller
 from threadline.router.targets import find_thread
 from threadline.store.store import Store
@@ -56,13 +59,25 @@ def refusal(store: Store, message: Message) -> ThreadlineError | None:
 
 
 def _as_sent(store: Store, message: Message, key: str | None) -> Send:
+    same: dict[str, Any] = {"text": message.text, "id": key, "answer_schema": message.answer_schema}
+    try:
+        same["attachments"] = [
+            Attachment(name=part.filename or "file", content=Path(part.path).read_bytes())
+            for part in message.parts or ()
+            if part.path
+        ]
+    except OSError:
+        why = f"An attachment of message {message.id} has been removed. Send a new message."
+        raise ThreadlineError("not_retryable", why) from None
     if message.kind != "task":
-        no_reply = message.kind == "notice"
-        return Send(target=message.thread, text=message.text, id=key, no_reply=no_reply)
+        return Send(target=message.thread, no_reply=message.kind == "notice", **same)
     # A child gives one result, so a new child takes the task.
     child = find_thread(store, message.thread)
-    worktree = child.worktree is not None
-    return Send(target=message.sender, text=message.text, id=key, branch=True, worktree=worktree)
+    same |= {
+        "access": child.access,
+        "model": child.profile.model if child.origin == OWNER else None,
+    }
+    return Send(target=message.sender, branch=True, worktree=child.worktree is not None, **same)
 
 
 def _return_again(store: Store, message: Message, key: str | None, now: float) -> Message:

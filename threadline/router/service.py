@@ -31,6 +31,8 @@ from threadline.router.pool import WorkerPool
 from threadline.router.removal import Removal
 from threadline.router.replies import Replies
 from threadline.router.screens import Screens
+from threadline.router.secrets import Scrubber
+from threadline.router.session_files import SessionFiles
 from threadline.router.threads import ThreadOpener
 from threadline.router.upkeep import Upkeep
 from threadline.router.worker.events import EventHandler
@@ -38,6 +40,7 @@ from threadline.router.worker.facts import FactFinder
 from threadline.router.worker.loop import Worker
 from threadline.router.worker.process import AgentProcess, ToolServer
 from threadline.router.worker.prompt import PromptBuilder
+from threadline.router.worker.steps import StepRecorder
 from threadline.router.worker.tracker import ChangeTracker
 from threadline.store.database import Clock
 from threadline.store.store import Store
@@ -73,14 +76,18 @@ class Router:
         self._limits = limits = Limits(store, config, clock)
         self._accounts = accounts = Accounts(store, clock, harnesses)
         self._approvals = approvals = Approvals(store, config, clock)
-        self._attachments = attachments = Attachments(home, store, extensions)
+        self._attachments = attachments = Attachments(home, store)
         self._children = children = Children(store, clock, pool, controllers, replies)
         self._waits = waits = Waits(store, config, harnesses, pool, controllers, self.leaving)
         self._opener = opener = ThreadOpener(
             home, store, config, clock, harnesses, launcher, controllers, extensions)
         self._screens = screens = Screens(store, clock, harnesses, pool, controllers, opener)
+        self.new_scrubber = partial(Scrubber, store, controllers, extensions)
+        self.scrubber = self.new_scrubber(every_value=True)
+        self._steps = steps = StepRecorder(store, config, clock, extensions, self.scrubber)
         self._events = EventHandler(
-            store, pool, controllers, extensions, replies, approvals, limits, accounts, attachments)
+            store, pool, controllers, steps, replies, approvals, children, limits, accounts,
+            attachments)
         sharing = Sharing(store, config, clock, harnesses, controllers, extensions, limits)
         intake = Intake(
             store, config, clock, harnesses, controllers, extensions, opener, sharing, attachments)
@@ -94,9 +101,13 @@ class Router:
         # Messages
         self.accept, self.send, self.retry = intake.accept, commands.send, commands.retry
         self.cancel, self.ask_to_cancel = commands.cancel, commands.ask_to_cancel
+        self.ask_to_cancel_turn = commands.ask_to_cancel_turn
+        self.until_cancelled = commands.until_cancelled
         self.settle, self.wait = commands.settle, waits.wait
         self.note_returned, self.note_printed = waits.note_returned, waits.note_printed
         self.end_remote_messages, self.keep_files = replies.end_messages, attachments.keep
+        self.draft_for = controllers.draft_for
+        self.read_session_files = SessionFiles(home, store, harnesses, attachments).read
         # Threads
         self.stop, self.until_stopped = commands.stop, commands.until_stopped
         self.reset, self.continue_thread = commands.reset, commands.continue_thread
@@ -120,6 +131,7 @@ class Router:
         self.reload_config, self.config_changed = config.reload, config.changed
         self.jobs: dict[str, Callable[[], Awaitable[None]]] = {
             "tidy": upkeep.tidy,
+            "old steps": upkeep.expire_steps,
             "expiry": upkeep.expire_held_messages,
             "journal mark": partial(restore_detection.keep_mark, home, store),
         }
@@ -133,6 +145,9 @@ class Router:
 
     def add_provider(self, name: str, provider: ContextProvider) -> None:
         self._extensions.providers[name] = provider
+
+    def add_secrets(self, source: Callable[[], Iterable[str]]) -> None:
+        self._extensions.secrets.append(source)
 
     def start(self) -> None:
         """Takes up what the last daemon left. No worker runs before the caller's next await."""
@@ -190,7 +205,7 @@ class Router:
         # fmt: off
         process = AgentProcess(
             controller, clock, self.harnesses, self._launcher, tools, pool, self._extensions,
-            self._approvals, self._attachments, self._events, prompts, tracker)
+            self._approvals, self._attachments, self._events, self._steps, prompts, tracker)
         finder = FactFinder(
             controller, process, store, config, clock, pool, self._opener, self._limits,
             self._accounts, self._waits, self._screens)

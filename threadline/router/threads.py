@@ -71,12 +71,14 @@ class ThreadOpener:
         self._store.threads.add(thread)
         return thread
 
-    def open_child(self, caller: Caller, parent: Thread, name: str | None) -> Thread:
+    def open_child(
+        self, caller: Caller, parent: Thread, name: str | None, profile: Profile
+    ) -> Thread:
         store, depth = self._store, self._config().limits.depth
         if caller.id not in (OWNER, parent.id):
             why = "A session can start children of its own thread only."
             raise ThreadlineError("not_allowed", why)
-        profile = parent.profile.model_copy(update={"interactive": False})
+        profile = profile.model_copy(update={"interactive": False})
         if len(store.threads.ancestors(parent.id)) >= depth:
             why = f"Children may be {depth} deep (limits.depth), and {parent.label} is that deep."
             raise ThreadlineError("depth_limit", f"{why} Do the work there, or promote it.")

@@ -12,6 +12,12 @@ log = logging.getLogger(__name__)
 
 BATCH = 500
 RETRY_INTERVAL = 5
+STEP_KINDS = ("text", "tool", "tool_result", "approval", "progress", "delivered")
+
+# The condition of the index events_that_expire.
+_EXPIRES = (
+    "kind IN ('text', 'tool', 'typed_tool', 'tool_result') AND json_type(data, '$.turn') NOT NULL"
+)
 
 
 class Journal:
@@ -20,11 +26,13 @@ class Journal:
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    def record(self, thread: str, event: JournalEvent, message: str | None = None) -> None:
+    def record(
+        self, thread: str, event: JournalEvent, message: str | None = None, at: float | None = None
+    ) -> None:
         data = event.model_dump_json(include=event.model_fields_set - {"kind"})
         sql = "INSERT INTO events (at, thread, message, kind, data) VALUES (?, ?, ?, ?, ?)"
         with self._db.transaction():
-            self._db.run(sql, self._db.now(), thread, message, event.kind, data)
+            self._db.run(sql, at or self._db.now(), thread, message, event.kind, data)
             self._db.touch(thread)
 
     def after(self, seq: int, thread: str | None) -> list[JournalEntry]:
@@ -32,9 +40,21 @@ class Journal:
         sql = f"SELECT * FROM events WHERE seq > ? {where} ORDER BY seq LIMIT {BATCH}"
         return self._db.select(JournalEntry, sql, seq, *values)
 
-    def latest(self, thread: str) -> JournalEntry | None:
-        sql = "SELECT * FROM events WHERE thread = ? ORDER BY seq DESC"
-        return self._db.first(JournalEntry, sql, thread)
+    def steps(self, thread: str, since: float) -> Iterator[JournalEntry]:
+        which = f"thread = ? AND at >= ? AND kind IN {STEP_KINDS}"
+        sql = f"SELECT * FROM events WHERE {which} ORDER BY seq"
+        return self._db.each(JournalEntry, sql, thread, since)
+
+    def expire_steps(self, before: float) -> bool:
+        """Deletes one batch. Returns whether there may be more."""
+        old = f"SELECT seq FROM events WHERE at < ? AND {_EXPIRES} LIMIT {BATCH}"
+        return bool(self._db.run(f"DELETE FROM events WHERE seq IN ({old}) RETURNING 1", before))
+
+    def delivery_of(self, thread: str, message: str) -> int | None:
+        """The `seq` at which the message was delivered."""
+        which = "thread = ? AND message = ? AND kind = 'delivered'"
+        sql = f"SELECT seq FROM events WHERE {which} ORDER BY seq DESC LIMIT 1"
+        return next(iter(self._db.column(sql, thread, message)), None)
 
     def end(self) -> int:
         return self._db.value("SELECT max(seq) FROM events") or 0

@@ -45,7 +45,16 @@ class MessageStore(Queries):
         return next(iter(self._db.column(sql, thread, *skipped)), None)
 
     def queue(self, thread: str) -> Iterator[Message]:
-        return self._where("thread = ? AND state = 'queued' ORDER BY seq", thread)
+        return self._where("thread = ? AND state = 'queued' ORDER BY ahead DESC, seq", thread)
+
+    def steering(self, thread: str) -> Iterator[Message]:
+        """The queued messages that are to join the running turn or to stop it."""
+        which = "thread = ? AND state = 'queued' AND steer NOT NULL"
+        return self._where(f"{which} ORDER BY seq", thread)
+
+    def put_steering_ahead(self, thread: str) -> None:
+        which = "thread = ? AND state = 'queued' AND steer NOT NULL AND NOT ahead"
+        self._db.run(f"UPDATE messages SET ahead = true WHERE {which}", thread)
 
     def open(self, thread: str) -> list[Message]:
         return [*self._where(f"thread = ? AND {OPEN} ORDER BY seq", thread)]
@@ -107,7 +116,7 @@ class MessageStore(Queries):
             thread, old = db.run("SELECT thread, state FROM messages WHERE id = ?", message)[0]
             if state != old:
                 check_transition(old, state)
-                facts = {name: fields[name] for name in ("route", "error") if fields.get(name)}
+                facts = {k: fields[k] for k in ("route", "error", "joined") if fields.get(k)}
                 self._journal.record(thread, MessageMoved(kind=state, **facts), message)
             self.change(message, state=state, updated_at=(now := db.now()), **fields)
             db.update("threads", thread, {"updated_at": now})

@@ -1,9 +1,9 @@
 """The queries for messages between threads: those that await an answer, and the answers."""
 
-from threadline.core.models import OWNER, Message
+from threadline.core.models import OWN_WORK, OWNER, Message
 from threadline.store.journal import Queries
 
-_OWN_WORK = "kind IN ('task', 'answer', 'result')"  # A child's task, and what comes of it.
+_OWN_WORK = f"kind IN {OWN_WORK}"
 
 
 class QuestionStore(Queries):

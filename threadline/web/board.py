@@ -9,7 +9,6 @@ from threadline import shapes
 from threadline.api import views
 from threadline.api.thread_views import ThreadViews
 from threadline.core.attention import MAY_NEED_OWNER, NEEDS_OWNER
-from threadline.core.journal import Said, ToolCalled
 from threadline.core.models import Thread
 from threadline.features.review.store import ReviewStore
 from threadline.router import retries
@@ -68,14 +67,6 @@ class Board:
             return False
         return retries.refusal(self._store, find_message(self._store, shown["id"])) is None
 
-    def _doing(self, thread: Thread) -> str:
-        match (latest := self._store.journal.latest(thread.id)) and latest.event:
-            case ToolCalled(kind="tool", tool=tool, detail=detail):
-                return f"{tool} {detail}"
-            case Said(kind="progress", text=text):
-                return text
-        return ""
-
     def _conversation(self, thread: Thread, messages: int) -> dict[str, object]:
         store, shown = self._store, self._views.conversation(thread, messages)
         earlier = shown["message_count"] - len(shown["messages"])
@@ -87,7 +78,6 @@ class Board:
             "said": [one for _, one in sorted(said, key=lambda pair: pair[0])],
             "earlier": earlier,
             "retryable": {one["id"] for one in shown["messages"] if self._offers_retry(one)},
-            "doing": self._doing(thread),
             "parent": thread.parent and store.threads.get(thread.parent),
             "children": [self._views.summary(one) for one in store.threads.children(thread.id)],
             "findings": store.findings(thread.id),

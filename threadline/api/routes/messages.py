@@ -6,7 +6,8 @@ from pydantic import BaseModel, Field
 
 from threadline import shapes
 from threadline.api import views
-from threadline.api.routing import Call, Stream, route
+from threadline.api.routing import Call, Number, Stream, route
+from threadline.api.step_views import StepViews, TurnStream
 from threadline.api.thread_views import ThreadViews
 from threadline.core.errors import ThreadlineError
 from threadline.core.models import Message, Reason, Thread
@@ -20,6 +21,11 @@ from threadline.store.store import Store
 
 class Retry(BaseModel):
     id: str | None = Field(None, max_length=200)
+
+
+class Wait(BaseModel):
+    stream: bool = False
+    after: Number | None = None  # The last that an earlier stream of this message gave.
 
 
 class Verdict(BaseModel):
@@ -50,6 +56,13 @@ class MessageRoutes:
         await self._router.cancel(call.caller, message := self._message(call))
         return self._views.receipt(message.id)
 
+    @route("POST", "/threads/{thread}/cancel", sessions=True)
+    async def cancel_turn(self, call: Call) -> list[shapes.Receipt]:
+        # A repeated request mustn't cancel the next turn too.
+        ids = call.once(lambda: self._router.ask_to_cancel_turn(call.caller, call.thread()))
+        await self._router.until_cancelled(call.thread().id, ids)
+        return list(map(self._views.receipt, ids))
+
     @route("POST", "/messages/{message}/retry", sessions=True, page=True)
     async def retry(self, call: Call) -> shapes.Receipt:
         key = call.body(Retry).id or call.key
@@ -61,6 +74,10 @@ class MessageRoutes:
         if call.caller.thread:
             yield [{}]
             yield await self._wait_as_session(call.caller.thread, message)
+            return
+        if (asked := call.query(Wait)).stream:
+            async for lines in self._stream(message, asked.after):
+                yield lines
             return
         async for entries in store.follower(thread=message.thread):
             if store.messages.get(message.id) is None:
@@ -91,6 +108,27 @@ class MessageRoutes:
 
     def _message(self, call: Call) -> Message:
         return call.caller.sent_message(self._store, call.words["message"])
+
+    async def _stream(self, message: Message, after: int | None) -> Stream:
+        """The turn's steps from the message's delivery on, then its draft, then its receipt."""
+        store, scrubber, last = self._store, self._router.scrubber, None
+        start = after or store.journal.delivery_of(message.thread, message.id)
+        turn = TurnStream(StepViews(store, scrubber), message.id, start is not None)
+        scrubber.learn(store.threads.get(message.thread))
+        async for entries in store.follower(thread=message.thread, after=start):
+            if (now := store.messages.get(message.id)) is None:
+                return
+            shown, ended = self._views.receipt(message.id), now.state in FINAL
+            lines: list[object] = []
+            if shown != last and not (ended and entries):  # The final receipt comes last.
+                lines.append({"receipt": (last := shown)})
+            lines += turn.lines(entries, now)
+            if not (entries or ended):  # A draft is newer than every entry.
+                lines += turn.draft_lines(self._router.draft_for(now))
+            yield lines
+            if ended and not entries:
+                store.messages.mark_read([message.id])
+                return
 
     async def _wait_as_session(self, asker: Thread, message: Message) -> list[object]:
         try:

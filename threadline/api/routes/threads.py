@@ -10,9 +10,10 @@ from pydantic import BaseModel, Field
 from threadline import shapes
 from threadline.api import views
 from threadline.api.routing import Call, Number, Stream, route
+from threadline.api.step_views import StepViews
 from threadline.api.thread_views import ThreadViews
 from threadline.core.errors import UsageError
-from threadline.core.models import Thread
+from threadline.core.models import Message, Thread
 from threadline.core.text import one_line
 from threadline.router.removal import Leftovers
 from threadline.router.screens import Open
@@ -49,6 +50,10 @@ class Title(BaseModel):
     title: str = Field(max_length=1000)
 
 
+class Steps(BaseModel):
+    message: str | None = None
+
+
 class Diff(BaseModel):
     message: str | None = None
     patch: bool = False
@@ -81,17 +86,30 @@ class ThreadRoutes:
             parent=asked.parent and call.caller.own_thread(self._store, asked.parent).id,
             session=call.caller.thread.id if call.caller.thread else None,
         )
-        return list(map(self._views.summary, found))
+        listed = list(map(self._views.summary, found))
+        for shown in listed if call.caller.thread else ():
+            shown["doing"] = None  # Steps are the owner's.
+        return listed
 
     @route("GET", "/threads/{thread}", sessions=True)
     async def show(self, call: Call) -> shapes.Conversation:
         shown = self._views.conversation(thread := call.thread())
         shown_at = self._router.clock()
         await self._views.add_details(shown, thread)
+        if call.caller.thread:
+            shown["doing"] = None
         if call.query(Show).mark_read and not call.caller.thread:
             self._store.messages.mark_read([m["id"] for m in shown["messages"] if m["unread"]])
             self._store.messages.mark_read_until(thread.id, shown_at)  # For the remarks.
         return shown
+
+    @route("GET", "/threads/{thread}/steps")
+    async def steps(self, call: Call) -> list[shapes.Step]:
+        router, thread, word = self._router, call.thread(), call.query(Steps).message
+        turn = None if word is None else self._message_in(thread, word).turn or ""
+        since = router.clock() - router.config.steps.keep
+        found = StepViews(self._store, router.scrubber).steps(thread, since)
+        return [step for step in found if turn in (None, step["turn"])]
 
     @route("POST", "/threads/{thread}/read", page=True)
     async def read(self, call: Call) -> shapes.Thread:
@@ -104,10 +122,9 @@ class ThreadRoutes:
         asked, thread = call.query(Diff), call.thread()
         if asked.message is None:
             segments = await self._router.changes_so_far(thread)
-        elif (message := find_message(self._store, asked.message)).thread != thread.id:
-            raise UsageError("bad_usage", f"Message {message.id} isn't in thread {thread.label}.")
         else:
-            segments = self._store.changes.segments(thread.id, message.turn or "", patches=True)
+            turn = self._message_in(thread, asked.message).turn or ""
+            segments = self._store.changes.segments(thread.id, turn, patches=True)
         if not asked.patch:
             return views.diff(segments)
         # JSON text can't hold the bytes of a file that isn't UTF-8.
@@ -188,6 +205,11 @@ class ThreadRoutes:
             yield [{"after": entry.seq, "event": views.event(store, entry)} for entry in entries]
             if thread and store.threads.get(thread) is None:
                 return
+
+    def _message_in(self, thread: Thread, word: str) -> Message:
+        if (message := find_message(self._store, word)).thread != thread.id:
+            raise UsageError("bad_usage", f"Message {message.id} isn't in thread {thread.label}.")
+        return message
 
     def _continue(self, thread: Thread, budget: float | None) -> dict[str, object]:
         waited_on = self._summary(thread)["waiting_on"]

@@ -9,13 +9,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
+from threadline.core import envelope
 from threadline.core.durations import format_duration
 from threadline.core.models import OWNER, Message, Reason
 from threadline.core.parts import Artifact
 from threadline.core.states import FINAL, State, way_to
 from threadline.core.text import one_line
 from threadline.core.turn import CANCELLED, Ending, failed
-from threadline.features.a2a import outcomes, wire
+from threadline.features.a2a import outcomes, views, wire
 from threadline.features.a2a.client import AgentClient, RemoteError
 from threadline.features.a2a.models import A2AAgent, OutboundTask
 from threadline.features.a2a.store import A2AStore
@@ -127,9 +128,11 @@ class Delivery:
     async def _send(self, outbound: OutboundTask) -> None:
         ids = {"messageId": self._id, "contextId": outbound.context, "taskId": outbound.task}
         body = {k: v for k, v in ids.items() if v} | {"role": "ROLE_USER"}
+        parts = [{"text": self._message.text + envelope.schema_request(self._message)}]
+        parts += [views.part(part) for part in self._message.parts or () if part.path]
         self._move("sent", _UNCONFIRMED)
         try:
-            sent = await self._client.send({**body, "parts": [{"text": self._message.text}]})
+            sent = await self._client.send({**body, "parts": parts})
         except RemoteError as error:
             if not error.no_effect:
                 raise

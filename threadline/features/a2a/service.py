@@ -4,16 +4,14 @@ import asyncio
 import math
 import re
 from collections.abc import AsyncIterator
-from datetime import date
-from functools import partial
 
 from pydantic_core import to_json
 
-from threadline.core.errors import ThreadlineError
 from threadline.core.models import new_id
-from threadline.core.parts import Part, as_text
+from threadline.core.parts import as_text
 from threadline.core.peers import Peer
 from threadline.features.a2a import views, wire
+from threadline.features.a2a.drafts import DraftStream
 from threadline.features.a2a.errors import A2AError
 from threadline.features.a2a.models import Push, Task
 from threadline.features.a2a.pushes import Pusher
@@ -24,7 +22,6 @@ from threadline.router.permissions import Caller
 from threadline.router.service import Router
 
 KEEP_ALIVE_INTERVAL = 15  # Under the idle limit of ordinary proxies.
-DISK_BLOCK = 4096  # The least space that a file takes.
 MAX_METADATA = 64 * 1024
 MAX_PUSHES = 10
 PAGE_BYTES = 8 * 1024 * 1024
@@ -172,8 +169,7 @@ class Service:
         ours = _OUR_CONTEXT.fullmatch(given.context_id)
         if ours and not store.threads.by_handle(client.id, handle):
             raise _invalid("That context is gone. Start a new conversation, with no contextId.")
-        charge = partial(self._charge_for_files, client, parts)
-        content = Content(parts, given.metadata, earlier.latest if earlier else None, charge)
+        content = Content(parts, given.metadata, earlier.latest if earlier else None)
         message = self._router.accept(Caller(peer=client), send, handle=handle, content=content)
         if earlier:
             store.continue_task(earlier.id, message.id)
@@ -186,15 +182,6 @@ class Service:
         if push:
             self._add_push(task, push)
         return task
-
-    def _charge_for_files(self, client: Peer, parts: list[Part]) -> None:
-        """Refuses files over the day's allowance. A refused message's charge is rolled back."""
-        if size := sum(len(part.raw) + DISK_BLOCK for part in parts if part.raw is not None):
-            scope = f"files {client.id} {date.fromtimestamp(self._router.clock())}"
-            self._store.budgets.spend(scope, size)
-            limit = self._router.config.a2a.day_mb
-            if self._store.budgets.get(scope)[0] > limit * 10**6:
-                raise ThreadlineError("rate_limit", f"You may send {limit} MB of files in a day.")
 
     def _continued(self, given: wire.UserMessage) -> Task:
         task = self._task(given.task_id)
@@ -231,6 +218,8 @@ class Service:
         # No await comes between these two, so the stream misses no update.
         first, follower = self._show(task, history), self._store.follower(thread=task.thread)
 
+        drafts, now = DraftStream(task), asyncio.get_running_loop().time
+
         async def stream() -> Stream:
             yield {"task": first}
             while more:
@@ -239,15 +228,22 @@ class Service:
                     self._task(task.id)  # Raises if the client has lost its access.
                     for entry in entries:
                         for update in views.updates(self._store, task, entry):
-                            yield update
-                            if views.state_in(update) not in (None, *wire.RUNNING):
+                            for shown in (*drafts.before(update), update):
+                                yield shown
+                            if views.ends_stream(update):
                                 self._store.messages.mark_read([entry.message or ""])
                                 return
-                self._task(task.id)
+                if message := self._store.messages.get(self._task(task.id).latest):
+                    for chunk in drafts.updates(message.id, self._router.draft_for(message), now()):
+                        yield chunk
+                held_for = drafts.due_in(now())
                 try:
-                    async with asyncio.timeout(KEEP_ALIVE_INTERVAL):
+                    async with asyncio.timeout(
+                        KEEP_ALIVE_INTERVAL if held_for is None else held_for
+                    ):
                         await changed.wait()
                 except TimeoutError:
-                    yield None
+                    if held_for is None:
+                        yield None
 
         return stream()

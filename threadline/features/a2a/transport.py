@@ -6,7 +6,7 @@ import logging
 from threadline.core.errors import NotFoundError, ThreadlineError, did_you_mean
 from threadline.core.models import OWNER, Message, Reason, Remote, Thread
 from threadline.core.text import check_name, is_url, one_line
-from threadline.core.turn import CANCELLED
+from threadline.core.turn import CANCELLED, NO_STEERING
 from threadline.features.a2a import client
 from threadline.features.a2a.models import A2AAgent
 from threadline.features.a2a.outbound import Delivery, not_added
@@ -77,7 +77,9 @@ class A2ATransport(RemoteTransport):
             raise ThreadlineError("queue_full", why)
         if ahead:
             behind = Reason(code="turn", message="Waiting for the current turn to end.")
-            self._store.messages.change(message.id, waiting_on=behind)
+            self._store.messages.change(
+                message.id, waiting_on=NO_STEERING if message.steer else behind
+            )
         self._start(thread)
 
     def cancel(self, thread: Thread, message: Message) -> None:
@@ -90,9 +92,6 @@ class A2ATransport(RemoteTransport):
 
     def agents(self) -> dict[str, str]:
         return {one.name: f"someone else's, at {one.url}" for one in self._store.outside_agents()}
-
-    def sends_files(self, sender: str) -> bool:
-        return sender.startswith("c-")  # The id of an A2A client.
 
     def database_restored(self) -> None:
         """Fails queued messages, which may have been sent since. Sent messages are looked up."""

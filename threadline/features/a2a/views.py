@@ -79,6 +79,25 @@ def updates(store: A2AStore, stored: Task, entry: JournalEntry) -> list[Json]:
     return [*map(artifact_update, _results(store, message)), end]
 
 
+def answer_chunk(stored: Task, message: str, text: str, *, append: bool) -> Json:
+    """A piece of an answer that is still being written. Without `append`, it replaces the rest."""
+    told = {"artifact": _artifact(_answer(message, text)), "append": append, "lastChunk": False}
+    return {"artifactUpdate": {"taskId": stored.id, "contextId": stored.context, **told}}
+
+
+def is_answer(update: Json) -> bool:
+    return bool(
+        update.get("artifactUpdate", {})
+        .get("artifact", {})
+        .get("artifactId", "")
+        .endswith("-answer")
+    )
+
+
+def ends_stream(update: Json) -> bool:
+    return state_in(update) not in (None, *wire.RUNNING)
+
+
 def state_in(update: Json) -> str | None:
     return str(update["statusUpdate"]["status"]["state"]) if "statusUpdate" in update else None
 
@@ -90,13 +109,16 @@ def push(stored: Push) -> Json:
     return shown | ({"authentication": login} if stored.scheme else {})
 
 
+def _answer(message: str, text: str) -> Artifact:
+    return Artifact(id=f"{message}-answer", name="answer", parts=[Part(text=text)])
+
+
 def _results(store: A2AStore, message: Message) -> Iterator[Artifact]:
     answered = message.state == "answered" and not message.needs_input
     if answered and (message.reply or not message.artifacts):
-        parts = [Part(text=message.reply or "")]
-        yield Artifact(id=f"{message.id}-answer", name="answer", parts=parts)
-    if message.state in FINAL and message.turn:
-        totals, files = store.changes.summary(message.thread, message.turn)
+        yield _answer(message.id, message.reply or "")
+    if message.state in FINAL and message.own_turn:
+        totals, files = store.changes.summary(message.thread, message.own_turn)
         if files or totals.estimated:
             parts = [Part(data=changes(totals, files), media_type="application/json")]
             yield Artifact(id=f"{message.id}-changes", name="changes", parts=parts)
@@ -104,11 +126,11 @@ def _results(store: A2AStore, message: Message) -> Iterator[Artifact]:
 
 def _artifact(artifact: Artifact) -> Json:
     shown = {"artifactId": artifact.id, "name": artifact.name or artifact.id}
-    return {**shown, "parts": [_part(part) for part in artifact.parts]}
+    return {**shown, "parts": [part(one) for one in artifact.parts]}
 
 
-def _part(part: Part) -> Json:
-    shown = {"mediaType" if k == "media_type" else k: v for k, v in part.shown().items()}
+def part(stored: Part) -> Json:
+    shown = {"mediaType" if k == "media_type" else k: v for k, v in stored.shown().items()}
     if path := shown.pop("path", None):
         try:
             shown["raw"] = base64.b64encode(Path(path).read_bytes()).decode()
@@ -120,8 +142,8 @@ def _part(part: Part) -> Json:
 def _user_message(stored: Task, message: Message) -> Json:
     """The client's own message, with each of its files replaced by a note."""
     parts = [
-        {"text": f"(The file {part.filename or 'that you sent'}.)"} if part.path else _part(part)
-        for part in message.parts or ()
+        {"text": f"(The file {one.filename or 'that you sent'}.)"} if one.path else part(one)
+        for one in message.parts or ()
     ]
     shown = {**_agent_message(stored, message.key or "", ""), "role": "ROLE_USER", "parts": parts}
     return shown | ({"metadata": message.metadata} if message.metadata else {})

@@ -16,7 +16,6 @@ from threadline.features.audit import report, tools
 from threadline.features.audit.audits import Audits
 from threadline.features.audit.recorder import Recorder
 from threadline.features.audit.store import AuditStore
-from threadline.features.secrets import Scrubber, SecretSource
 from threadline.router.service import Router
 from threadline.router.targets import find_thread
 from threadline.store.database import Database
@@ -55,9 +54,9 @@ class AuditFeature(Feature):
 
     tool_prefix = "audit"
 
-    def __init__(self, router: Router, db: Database, secrets: list[SecretSource]) -> None:
+    def __init__(self, router: Router, db: Database) -> None:
         self._router, self._store = router, AuditStore(db)
-        self._scrub = Scrubber(router, secrets, every_value=True)
+        self._scrub = router.scrubber
         self._recorder = Recorder(router, self._store, self._scrub)
         self._audits = Audits(router, self._store, self._recorder)
         router.add_provider("audit", self._audits)

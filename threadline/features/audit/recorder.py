@@ -5,7 +5,7 @@ from threadline.core.text import well_formed
 from threadline.features.audit import markdown, records, tally, trail
 from threadline.features.audit.models import Audit, Record
 from threadline.features.audit.store import AuditStore
-from threadline.features.secrets import Scrubber
+from threadline.router.secrets import Scrubber
 from threadline.router.service import Router
 
 MAX_TEXT_LENGTH = 20_000  # Characters of one text.

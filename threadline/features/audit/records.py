@@ -45,9 +45,9 @@ def from_entry(
             | ToolCalled(kind="tool", tool="printed", whole=str(text))
         ):
             yield {"kind": "remark", "text": text}
-        case ToolCalled(kind=kind, tool=tool, detail=detail, whole=whole):
-            text = detail if whole is None else whole
-            yield {"kind": "tool", "tool": tool, "text": text, "typed": kind == "typed_tool"}
+        case ToolCalled(kind=kind, tool=tool) as step:
+            record = {"kind": "tool", "tool": tool, "text": step.whole or step.detail}
+            yield record | {"typed": kind == "typed_tool"} | ({"cut": True} if step.cut else {})
         case ApprovalChanged(id=name, state=verdict, note=note):
             yield from _approval(store, name, verdict, note)
         case FilesTouched() as run:

@@ -12,8 +12,8 @@ from threadline.api.views import timestamp
 from threadline.features.audit import tally, trail
 from threadline.features.audit.models import Audit, Record
 from threadline.features.audit.store import AuditStore
-from threadline.features.secrets import Scrubber
 from threadline.home import Home
+from threadline.router.secrets import Scrubber
 
 UNUSUAL_MARGIN = 5  # An unusual count is at least twice the mean, and this far above it.
 

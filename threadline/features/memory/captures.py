@@ -17,8 +17,8 @@ from threadline.core.text import excerpt
 from threadline.features.memory.models import Capture, CaptureEnded, Facts, Site, listed, ranked
 from threadline.features.memory.project import ProjectMemory
 from threadline.features.memory.store import MemoryStore
-from threadline.features.secrets import Scrubber
 from threadline.harness.base import ModelTask, TaskTools
+from threadline.router.secrets import Scrubber
 from threadline.router.service import Router
 
 log = logging.getLogger(__name__)

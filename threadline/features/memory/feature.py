@@ -17,7 +17,6 @@ from threadline.features.memory.models import Fact, Site, search
 from threadline.features.memory.project import BusyError
 from threadline.features.memory.store import MemoryStore
 from threadline.features.memory.tools import MemoryScope
-from threadline.features.secrets import Scrubber, SecretSource
 from threadline.router.service import Router
 from threadline.router.targets import check_local, find_folder, find_thread
 from threadline.store.database import Database
@@ -46,10 +45,10 @@ class MemoryFeature(Feature):
 
     tool_prefix = "memory"
 
-    def __init__(self, router: Router, db: Database, secrets: list[SecretSource]) -> None:
+    def __init__(self, router: Router, db: Database) -> None:
         self._router, self._store = router, MemoryStore(db)
         # With every value, NODE_ENV=production would ban the word "production" from facts.
-        self._memories = Memories(router, self._store, Scrubber(router, secrets, every_value=False))
+        self._memories = Memories(router, self._store, router.new_scrubber(every_value=False))
         router.add_provider("memory", self._memories)
 
     def jobs(self) -> dict[str, Job]:

@@ -13,9 +13,9 @@ from threadline.features.memory import captures, memoir, onboarding, sites
 from threadline.features.memory.models import Capture, Facts, Site, checked_fact, listed, ranked
 from threadline.features.memory.project import BusyError, ProjectMemory
 from threadline.features.memory.store import MemoryStore
-from threadline.features.secrets import Scrubber
 from threadline.phrases import memory_line
 from threadline.router.extensions import EVERY_TURN, ContextProvider, ContextRequest, Notes
+from threadline.router.secrets import Scrubber
 from threadline.router.service import Router
 
 SUMMARY_LENGTH = 2000  # Characters.

@@ -12,9 +12,9 @@ from threadline.core import envelope
 from threadline.core.errors import UsageError
 from threadline.core.text import one_line
 from threadline.features.memory.models import MAX_FACT_LENGTH, Fact
-from threadline.features.secrets import Scrubber
 from threadline.harness.base import Harness
 from threadline.phrases import plural
+from threadline.router.secrets import Scrubber
 
 EXCERPT_LENGTH, MAX_FILES = 6000, 10
 

@@ -5,13 +5,14 @@ from typing import Annotated, Literal
 from pydantic import Field, TypeAdapter
 
 from threadline.core.changes import FileChange
-from threadline.core.models import Access, Denial, Reason
+from threadline.core.models import Access, Denial, Reason, Steer
 from threadline.core.states import Route, State
 from threadline.features.peers.codes import RELAY_URL
 from threadline.relay.protocol import Key, Wire
 
 Id = Annotated[str, Field(pattern=r"^[a-z0-9_-]{1,64}$")]
 Url = Annotated[str, Field(pattern=RELAY_URL)]
+FEATURES = ["steer", "attachments"]  # The fields of `Ask` that release 0.1.0 ignores.
 MAX_SEQ = 2**53 - 1
 Count = Annotated[int, Field(ge=0, le=MAX_SEQ)]
 
@@ -37,6 +38,12 @@ class Offer(Wire):
     type: Literal["offer"] = "offer"
     relay: Url
     agents: dict[Id, Access] = Field(max_length=1000)
+    features: list[Id] = Field(default=[], max_length=100)
+
+
+class File(Wire):
+    name: str = Field(min_length=1, max_length=1000)
+    content: bytes
 
 
 class Ask(Wire):
@@ -50,6 +57,8 @@ class Ask(Wire):
     hops: Count
     deadline: float
     text: str
+    steer: Steer | None = None
+    attachments: list[File] = Field(default=[])
 
 
 class Cancel(Wire):
@@ -74,6 +83,8 @@ class Receipt(Wire):
     history_rebuilt: bool = False
     reply: str | None = None
     needs_input: bool = False
+    joined: bool = False
+    cannot_join: bool = False  # The message was to join the running turn, and waits for its end.
     error: Reason | None = None
     denied: list[Denial] = Field(default=[])
     changes: list[Summary] = Field(default=[], max_length=100)

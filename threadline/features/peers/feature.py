@@ -74,6 +74,7 @@ class PeersFeature(Feature):
                 self._mailbox.changed.clear()
             for peer in self._store.linked_peers(ended=True):
                 self._links.channel(peer.id)
+            self._links.refresh()  # An upgrade may have brought features to announce.
             async with asyncio.TaskGroup() as jobs:
                 jobs.create_task(Reporter(self._store, self._links).follow())
                 jobs.create_task(self._transport.expire_messages())

@@ -7,7 +7,7 @@ from threadline.core.models import Message, Reason
 from threadline.core.peers import Peer
 from threadline.core.states import way_to
 from threadline.core.turn import Ending, failed
-from threadline.features.peers.bodies import Body, Offer
+from threadline.features.peers.bodies import FEATURES, Body, Offer
 from threadline.features.peers.channel import Channel
 from threadline.features.peers.mailbox import OwnMailbox
 from threadline.features.peers.store import LinkStore
@@ -45,7 +45,7 @@ class Links:
             return
         with self._store.transaction():
             for peer in self._store.linked_peers():
-                offer = Offer(relay=relay, agents=peer.trust.shares)
+                offer = Offer(relay=relay, agents=peer.trust.shares, features=FEATURES)
                 if peer.state == "active" and (text := offer.model_dump_json()) != peer.announced:
                     self.channel(peer.id).write(offer)
                     self._store.peers.change(peer.id, announced=text)

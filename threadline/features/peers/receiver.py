@@ -22,7 +22,7 @@ from threadline.features.peers.restores import RestoreDetector
 from threadline.features.peers.store import LinkStore
 from threadline.features.peers.transport import RelayTransport
 from threadline.relay.protocol import Stored, verifies
-from threadline.router.accept import Send
+from threadline.router.accept import Attachment, Send
 from threadline.router.permissions import Caller
 from threadline.router.service import Router
 
@@ -165,6 +165,8 @@ class Receiver:
             case Ask():
                 caller = Caller(peer=peer, cap=body.access, hops=body.hops)
                 send = Send(target=body.agent, text=body.text, id=body.id, no_reply=body.notice)
+                send.now, send.interrupt = body.steer == "now", body.steer == "interrupt"
+                send.attachments = [Attachment(**dict(file)) for file in body.attachments]
                 router.wake(router.accept(caller, send, handle=body.thread).thread)
             case bodies.Cancel() if message := store.messages.by_key(peer.id, body.id):
                 router.ask_to_cancel(Caller(peer=peer), message)
@@ -173,7 +175,9 @@ class Receiver:
             case bodies.Waiting():
                 self._transport.on_waiting(peer, body)
             case bodies.Offer():
-                store.peers.change(peer.id, relay=body.relay, offers=body.agents)
+                store.peers.change(
+                    peer.id, relay=body.relay, offers=body.agents, features=body.features
+                )
                 self._links.channel(peer.id).retry_now()
             case Bye():
                 self._links.end(peer, "left", body.received)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from itertools import groupby
 from pathlib import PurePosixPath
 
+from threadline.api.views import cannot_join
 from threadline.core import journal
 from threadline.core.models import Message, Reason, Thread
 from threadline.core.parts import describe_artifacts
@@ -52,7 +53,9 @@ class Reporter:
                     self._waiting.setdefault(entry.thread, None)
         found = map(store.messages.get, dict.fromkeys(moved))
         messages = [message for message in found if message and message.sender.startswith("p-")]
-        for _, group in groupby(messages, lambda m: (m.thread, m.turn, m.state, m.error)):
+        for _, group in groupby(
+            messages, lambda m: (m.thread, m.turn, m.state, m.error, m.steer, m.joined)
+        ):
             alike = list(group)
             peer, thread = store.peers.get(alike[0].sender), store.threads.get(alike[0].thread)
             if peer and thread and peer.state == "active":
@@ -82,11 +85,13 @@ class Reporter:
         receipt.error = first.error and peer_errors.ending(first.error)
         if receipt.reply is not None:
             receipt.reply += describe_artifacts(first.artifacts, files=False)
-        if first.turn and first.state in FINAL:
+        receipt.turn = first.own_turn
+        receipt.cannot_join = cannot_join(first, self._store.states.work(thread.id))
+        if receipt.turn and first.state in FINAL:
             patches = peer.trust.shares.get(thread.agent or "") in ("edit", "full")
-            receipt.changes = list(self._summaries(thread, first.turn, patches=patches))
+            receipt.changes = list(self._summaries(thread, receipt.turn, patches=patches))
             if len(encode(receipt)) > MAX_BODY:
-                receipt.changes = list(self._summaries(thread, first.turn, patches=False))
+                receipt.changes = list(self._summaries(thread, receipt.turn, patches=False))
             if len(encode(receipt)) > MAX_BODY:
                 receipt.changes = [Summary(files=[], estimated=True, overlap=False, patch=b"")]
         if len(encode(receipt)) > MAX_BODY:

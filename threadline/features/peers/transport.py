@@ -6,16 +6,20 @@ import logging
 from dataclasses import dataclass
 from itertools import groupby
 
+from threadline.core import envelope
+from threadline.core.attachments import inline_text
 from threadline.core.changes import Diff, DiffSegment
 from threadline.core.durations import format_duration
-from threadline.core.errors import NotFoundError, ThreadlineError, did_you_mean
+from threadline.core.errors import NotFoundError, ThreadlineError, UsageError, did_you_mean
 from threadline.core.models import Message, Reason, Remote, Thread
+from threadline.core.parts import Part
 from threadline.core.peers import Peer
 from threadline.core.states import FINAL, way_to
-from threadline.core.text import check_name, one_line
-from threadline.core.turn import CANCELLED, Ending, failed
+from threadline.core.text import check_message, check_name, one_line
+from threadline.core.turn import CANCELLED, NO_STEERING, Ending, failed
 from threadline.features import peer_errors
-from threadline.features.peers.bodies import Ask, Cancel, Receipt, Waiting
+from threadline.features.peers.bodies import Ask, Cancel, File, Receipt, Waiting, encode
+from threadline.features.peers.channel import MAX_BODY
 from threadline.features.peers.links import Links
 from threadline.features.peers.mailbox import OwnMailbox
 from threadline.features.peers.restores import RestoreDetector
@@ -26,6 +30,7 @@ from threadline.router.service import Router
 log = logging.getLogger(__name__)
 
 NAME = "peer"
+MAX_ATTACHED = 4 * 1024 * 1024  # In base64, and with the text, this fits one envelope.
 GRACE_INTERVAL = 600  # Allows for a confirmation that is on its way, and for clocks that differ.
 
 
@@ -79,8 +84,10 @@ class RelayTransport(RemoteTransport):
             notice=message.kind == "notice",
             hops=message.hops,
             deadline=message.created_at + config.keep,
-            text=message.text,
+            text=message.text + envelope.schema_request(message),
+            steer=message.steer,
         )
+        _attach(ask, peer, [part for part in message.parts or () if part.raw is not None])
         channel.write(ask, message.id, ask.deadline)
         self._store.messages.change(message.id, waiting_on=channel.waiting_on())
 
@@ -147,7 +154,9 @@ class RelayTransport(RemoteTransport):
         """Brings the messages to the receipt's state, in the commit that receives the frame."""
         store, state = self._store, receipt.state
         turn = receipt.turn and f"u-{hashlib.sha256(receipt.turn.encode()).hexdigest()[:16]}"
-        facts = receipt.model_dump(include={"route", "session_id", "history_rebuilt", "denied"})
+        facts = receipt.model_dump(
+            include={"route", "session_id", "history_rebuilt", "denied", "joined"}
+        )
         what = f"{peer.label} to approve it" if state == "held" else f"its turn at {peer.label}"
         reason = Reason(code="peer_waiting", message=f"The message waits for {what}.")
         facts |= {"turn": turn, "waiting_on": reason if state in ("held", "queued") else None}
@@ -155,6 +164,9 @@ class RelayTransport(RemoteTransport):
         for message in messages:
             store.withdraw(message.id)
             store.messages.change(message.id, **facts)
+            unsteered = receipt.cannot_join or (message.steer and "steer" not in peer.features)
+            if unsteered and state == "queued":
+                store.messages.change(message.id, waiting_on=NO_STEERING)
             for step in () if state in FINAL else way_to(message.state, state):
                 store.messages.move(message.id, step)
         if turn and receipt.changes and not store.changes.segments(thread, turn, last=True):
@@ -166,6 +178,25 @@ class RelayTransport(RemoteTransport):
             store.changes.save(thread, segments)
         if state in FINAL:
             self._links.end_messages(messages, _ending(peer, receipt))
+
+
+def _attach(ask: Ask, peer: Peer, parts: list[Part]) -> None:
+    """A peer that runs release 0.1.0 would ignore attachments, so it gets them in the text."""
+    files = [File(name=part.filename or "file", content=part.raw or b"") for part in parts]
+    if "attachments" in peer.features:
+        ask.attachments = files
+    else:
+        for file in files:
+            if (text := inline_text(file.content)) is None:
+                why = (
+                    f"{peer.label} runs an older Threadline, which takes only text of up to 32 KiB"
+                )
+                raise ThreadlineError("no_files", f"{why} as an attachment. Ask them to upgrade.")
+            ask.text += f"\n\nAttached file {one_line(file.name, 200)}:\n{text}"
+    check_message(ask.text)
+    if sum(len(file.content) for file in files) > MAX_ATTACHED or len(encode(ask)) > MAX_BODY:
+        why = f"A message to a peer may have {MAX_ATTACHED >> 20} MiB of attachments. Send less."
+        raise UsageError("message_too_large", why)
 
 
 def _ending(peer: Peer, receipt: Receipt) -> Ending:

@@ -12,6 +12,7 @@ from threadline.harness.claude import arguments, rules
 from threadline.harness.claude.carryover import Carryover
 from threadline.harness.claude.rules import Rule
 from threadline.harness.claude.settings import Settings, permissions
+from threadline.harness.claude.vocabulary import ASKING_TOOL
 from threadline.harness.protected_paths import FILES, FOLDERS
 
 # These options would take the session, or its input and output, out of the router's control.
@@ -22,8 +23,8 @@ _RESERVED = {
 }
 _MODES = {"--permission-mode", "--dangerously-skip-permissions"}
 _BYPASS = "bypassPermissions"
-# Sends permission prompts to the router. Two tools are off, as a yes or no can't answer them.
-_ASK = ["--disallowedTools", "AskUserQuestion,EnterPlanMode", "--permission-prompt-tool", "stdio"]
+_PROMPTS = ["--permission-prompt-tool", "stdio"]  # Sends prompts and questions to `Headless`.
+_NO_PLAN_MODE = ["--disallowedTools", "EnterPlanMode"]  # A yes or a no can't answer a plan.
 _WIDENING = {
     *_MODES,
     *("--allow-dangerously-skip-permissions", "--allowedTools", "--allowed-tools", "--tools"),
@@ -80,7 +81,11 @@ def flags(start: Start, settings: Settings, carried: Carryover) -> list[str]:
         args = [*(rule.argument() for rule in carried.deny), *_full(start, settings)]
     else:
         args = _restricted(start, settings, carried)
-    return [*args, f"--add-dir={start.attachments}"] if start.attachments else args
+    if start.attachments and not start.launch.interactive:  # On screen, this would open a dialog.
+        args.append(f"--add-dir={start.attachments}")
+    elif start.attachments and start.profile.access == "full":
+        args.append(rules.for_path("Read", start.attachments, "/**").argument("--allowedTools"))
+    return args
 
 
 def _full(start: Start, settings: Settings) -> list[str]:
@@ -96,7 +101,7 @@ def _full(start: Start, settings: Settings) -> list[str]:
     if mode:
         args = [*arguments.without(args, _MODES), "--permission-mode", mode]
     answered = given & {"--permission-prompt-tool", "--permission-prompts"}
-    return args if interactive or answered else [*args, *_ASK]
+    return args if interactive or answered else [*args, *_NO_PLAN_MODE, *_PROMPTS]
 
 
 def _unattended_mode(profile: Profile, entry: ResumeEntry, settings: Settings) -> str:
@@ -113,11 +118,15 @@ def _unattended_mode(profile: Profile, entry: ResumeEntry, settings: Settings) -
 def _restricted(start: Start, settings: Settings, carried: Carryover) -> list[str]:
     profile = start.profile
     args = [*arguments.without(profile.args, _WIDENING | arguments.DISALLOWING), "--restricted"]
-    if profile.access == "read":
-        args += ["--tools", ",".join(_READING_TOOLS), "--permission-mode", "dontAsk"]
-    else:
-        args += ["--tools", ",".join((*_READING_TOOLS, *_EDITING_TOOLS))]
-        args += ["--permission-mode", "acceptEdits", "--permission-prompts", "none"]
+    edits = profile.access == "edit"
+    tools = [*_READING_TOOLS, *(_EDITING_TOOLS if edits else ())]
+    if start.launch.interactive:
+        args += ["--permission-mode", "acceptEdits" if edits else "dontAsk"]
+        args += ["--permission-prompts", "none"] if edits else []
+    else:  # A question needs prompts to be on. `Headless` denies every other prompt.
+        args += ["--permission-mode", "acceptEdits" if edits else "default", *_PROMPTS]
+        tools.append(ASKING_TOOL)
+    args += ["--tools", ",".join(tools)]
     # With a managed-mcp.json, Claude refuses the flag that leaves other servers out.
     managed = settings.installation.managed_mcp
     args.append(Rule("mcp__*").argument() if managed else "--strict-mcp-config")

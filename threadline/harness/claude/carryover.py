@@ -26,6 +26,10 @@ class Carryover(BaseModel):
     def isolated(self, folder: Path) -> "Carryover":
         return Carryover(deny=self.deny, values=isolation.apply(self.values, self.plans, folder))
 
+    def with_folder(self, folder: Path) -> "Carryover":
+        more = {"permissions": {"additionalDirectories": [str(folder)]}}
+        return Carryover(deny=self.deny, values=_merged(self.values, more))
+
     def with_hooks_of(self, plugin: Path) -> "Carryover":
         hooks = {"hooks": read(plugin / "hooks/hooks.json")["hooks"]}
         return Carryover(deny=self.deny, values=_merged(self.values, hooks))

@@ -1,12 +1,13 @@
 """Builds Claude's command line and environment, and finds its sessions."""
 
+import os
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from threadline.core.errors import ThreadlineError, UsageError
-from threadline.core.models import Profile
-from threadline.core.work import ResumeEntry, WorkState
+from threadline.core.models import Profile, Thread
+from threadline.core.work import Launch, ResumeEntry, WorkState
 from threadline.harness.base import Capabilities, Command, Files, Harness, Session, Start
 from threadline.harness.claude import access, arguments, carryover, hooks, install, transcripts
 from threadline.harness.claude.diagnosis import diagnose
@@ -17,6 +18,8 @@ from threadline.harness.claude.model_tasks import readable, run_task, run_task_w
 from threadline.harness.claude.settings import Settings, endpoint, tools_obstacle, variables
 from threadline.harness.claude.status_files import rival
 from threadline.harness.claude.vocabulary import STREAM, our_tools
+
+_WHOLE_RECORD = ["--include-partial-messages", "--forward-subagent-text"]
 
 
 class Claude(Harness):
@@ -68,6 +71,8 @@ class Claude(Harness):
         carried = carryover.for_session(settings, profile, env)
         carryover.record(files, carried, settings, profile, env)
         carried = carried.isolated(files.folder)
+        if start.attachments and launch.interactive and profile.access != "full":
+            carried = carried.with_folder(start.attachments)  # --restricted ignores an allow rule.
         argv = [program, *([f"--model={profile.model}"] if profile.model else [])]
         argv += access.flags(start, settings, carried)
         if not tools_obstacle(installation, settings.environment(settings.layers)):
@@ -80,7 +85,7 @@ class Claude(Harness):
         if path := carryover.write(files.folder, carried, settings, profile):
             argv = [program, *arguments.without(argv[1:], {"--settings"}), "--settings", str(path)]
         hooks.PendingNotes(files).put(start.notes)
-        argv += [] if launch.interactive else STREAM
+        argv += [] if launch.interactive else [*STREAM, *_WHOLE_RECORD]
         if not start.invocation.picks:
             argv += ["--resume" if launch.resumes else "--session-id", entry.session_id]
         # Otherwise the transcript lags, and a kill could erase a turn that was already reported.
@@ -107,7 +112,16 @@ class Claude(Harness):
         if launch.interactive:
             inbox_setting = partial(_inbox_setting, profile, entry.config_dir)
             return Interactive(launch, files, Path(entry.config_dir), inbox_setting)
-        return Headless(launch, files, profile.folder)
+        return Headless(launch, files, profile)
+
+    def may_read(
+        self, thread: Thread, entry: ResumeEntry, launch: Launch, files: Files, paths: list[Path]
+    ) -> bool:
+        profile = thread.profile
+        env = {**os.environ, **profile.env, "CLAUDE_CONFIG_DIR": entry.config_dir or ""}
+        installation = _inspect(self.program(profile), env, profile)
+        settings = Settings(installation, profile.args, profile.folder, thread.source)
+        return settings.readable(paths) == paths
 
     def transcript(self, entry: ResumeEntry) -> str | None:
         path = transcripts.find(entry)

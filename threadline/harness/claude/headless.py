@@ -5,70 +5,38 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from datetime import datetime
 
-from pydantic import Field
-
 from threadline.core import session_events as events
-from threadline.core.answer import Answer
-from threadline.core.models import Approval, Denial, Reason
-from threadline.core.session_events import Event, Outcome, UsageLimit
-from threadline.core.text import well_formed
+from threadline.core.models import Approval, Profile, Reason
+from threadline.core.session_events import Event
 from threadline.core.work import Launch, ResumeEntry, WorkState
 from threadline.harness import rows
-from threadline.harness.base import Cursor, Files, Prompt, Session
+from threadline.harness.base import Files, Prompt, Session
 from threadline.harness.claude import hooks, status_files, transcripts, vocabulary
-from threadline.harness.claude.background import BackgroundTasks
-from threadline.harness.claude.failures import failure_of, outcome_of
-from threadline.harness.claude.messages import add_to_answer, ends_with
+from threadline.harness.claude.output import UUID, HeadlessCursor
 from threadline.harness.claude.run_record import RunRecord
-from threadline.harness.rows import Row
 from threadline.system.fifo import write_fifo
 
 LOST_OUTPUT_TIMEOUT = 2.0  # How long Claude is idle with no result, before the result is lost.
 
-_UUID = "74687265-6164-4c69-ae65-"  # With an input's id appended, this is a whole UUID.
-_ANSWERED = (None, "completed", "stop_hook_prevented")
-
-
-class HeadlessCursor(Cursor):
-    """All that a headless Claude's output has shown so far."""
-
-    running: bool = False
-    tasks: int = 0  # The number of background tasks, which is all that release 0.1.0 kept.
-    background: BackgroundTasks = Field(default_factory=BackgroundTasks)
-    located: bool = False  # The transcript's path has been reported.
-    answer: Answer = Field(default_factory=Answer)
-    torn: bool = False  # A line of this run was cut, as by a full disk, so others may be missing.
-    failure: tuple[Outcome, UsageLimit | None] | None = None  # The result line doesn't repeat this.
-    retrying: Reason | None = None
-    blocked: str | None = None  # Why a hook refused this run's input.
-    input_kept: bool = False  # The refused input stays in the conversation.
-    asked: list[str] = Field(default=[])  # The tool calls of this run that were put to the owner.
-    rules: list[str] = Field(default=[])  # The allow rules that the process has been given.
-
-    def end_run(self) -> None:
-        self.running = self.torn = self.input_kept = False
-        self.failure = self.retrying = self.blocked = None
-        self.answer, self.asked = Answer(), []
-
 
 class Headless(Session):
-    """Writes inputs to a headless Claude, and turns its output into events."""
+    """Writes inputs to a headless Claude. `HeadlessCursor` reads its output."""
 
     cursor: HeadlessCursor
+    max_joining = 20
 
-    def __init__(self, launch: Launch, files: Files, folder: str) -> None:
+    def __init__(self, launch: Launch, files: Files, profile: Profile) -> None:
         super().__init__(launch, files)
-        self._folder = folder
+        self._profile = profile
         self.cursor = HeadlessCursor.model_validate(launch.cursor)
         # Release 0.1.0 kept none of a run's text, so the answer must come from the transcript.
         self.cursor.torn |= self.cursor.running and "answer" not in launch.cursor
         self.gated = (files.folder / "plugin").exists()
-        self._offered: str | None = None
-        self._interrupted = False
-        self._writing: set[str] = set()  # The running tool calls that may change files.
+        self._offered: set[str] = set()  # The inputs that this daemon has written,
+        self._recalled: set[str] = set()  # has asked Claude to drop,
+        self._interrupted: set[str | None] = set()  # and has interrupted.
         self._adopted = self.cursor.offset > 0  # An earlier daemon may have started it.
         self._entry, self._work = ResumeEntry(), WorkState()  # As of the latest poll.
 
@@ -77,12 +45,19 @@ class Headless(Session):
         idle_since = await self._check_status() if alive else None
         found = self._locate()
         lines = cursor.new_lines(self.files.spool)
+        deltas = bool(lines) or self.only_drafted
         for raw in lines:
             line = rows.parse_one(raw)
             cursor.torn |= line is None and raw.startswith(b"{")  # A wrapper may print other text.
-            found += self._translate(line) if line else ()
+            if not (line and cursor.apply_delta(line)):
+                deltas = False
+                found += cursor.apply(line, self._profile, self._record) if line else ()
         if idle_since and not lines:
             found += self._recover(idle_since)
+        while cursor.replies and alive:  # Claude ignores a verdict that it gets twice.
+            await self._answer(*cursor.replies.popitem())
+        self.only_drafted = deltas and not (found or idle_since)
+        self.draft = cursor.answer.draft(cursor.unfinished)
         self.running, self.waiting_on = cursor.running, cursor.retrying
         self.pending = cursor.background.pending()
         if cursor.tasks and not cursor.background.running:
@@ -106,25 +81,36 @@ class Headless(Session):
 
     async def offer(self, prompt: Prompt) -> Reason | None:
         # A new daemon writes the input again, but Claude ignores a UUID that it has seen.
-        if self._offered != prompt.id:
-            self._offered, self._interrupted = prompt.id, False
+        if prompt.id not in self._offered:
+            self._offered.add(prompt.id)
             if self._adopted:  # Claude gives our tools up if the daemon was away for long.
                 self._adopted = False
                 await self._control(subtype="mcp_reconnect", serverName="threadline")
-            await self._write(**vocabulary.user_message(prompt.text), uuid=_UUID + prompt.id)
+            message = vocabulary.user_message(prompt.text, prompt.images)
+            await self._write(**message, uuid=UUID + prompt.id)
         return None
 
+    async def join(self, prompt: Prompt) -> bool:
+        await self.offer(prompt)  # Claude queues the input until a tool returns, or the run ends.
+        return True
+
+    async def withdraw(self, input_id: str) -> bool:
+        turn = self._work.turn
+        if turn and turn.find_joining(input_id) and input_id not in self._recalled:
+            self._recalled.add(input_id)
+            await self._control(subtype="cancel_async_message", message_uuid=UUID + input_id)
+        return False
+
     async def interrupt(self) -> None:
-        if not self._interrupted:
-            self._interrupted = True
+        if self._input_id() not in self._interrupted:
+            self._interrupted.add(self._input_id())
             await self._control(subtype="interrupt")
 
     async def answer_request(self, approval: Approval, refusal: Reason | None) -> None:
-        verdict = {"behavior": "allow"}
+        verdict: rows.Row = {"behavior": "allow"}
         if refusal:
             verdict = {"behavior": "deny", "message": refusal.message}
-        response = {"subtype": "success", "request_id": approval.request, "response": verdict}
-        await self._write(type="control_response", response=response)
+        await self._answer(approval.request, verdict)
 
     async def allow(self, rules: list[str]) -> None:
         # In an argument, a comma would split a rule. The user's files aren't ours to write.
@@ -140,6 +126,10 @@ class Headless(Session):
         ours = self.files.spool.stat().st_mtime + 0.05  # File times are coarse.
         path = None if self.launch.route else transcripts.find(entry)  # A new process is current.
         return bool(path and os.path.getmtime(path) > ours < transcripts.last_answered_at(path))
+
+    async def _answer(self, request: str, verdict: rows.Row) -> None:
+        response = {"subtype": "success", "request_id": request, "response": verdict}
+        await self._write(type="control_response", response=response)
 
     async def _control(self, **request: object) -> None:
         await self._write(type="control_request", request_id=str(time.time()), request=request)
@@ -178,97 +168,9 @@ class Headless(Session):
         if input_id and (record.rows or (turn and turn.confirmed and self.cursor.running)):
             known = record.outcome if record.outcome != "interrupted" else None
             record.cause = record.cause or "The agent's output was lost"
-            yield events.Confirmed(input_id)
-            yield record.ended(input_id, known or "cut_short")
+            yield from map(events.Confirmed, [input_id, *record.joined_inputs()])
+            yield self.cursor.asked_question(record.ended(input_id, known or "cut_short"))
         elif input_id:
             return
         self.cursor.background.report_due = False
         self.cursor.end_run()
-
-    def _translate(self, line: Row) -> Iterator[Event]:
-        add_to_answer(self.cursor.answer, line)
-        self.cursor.background.apply(line)
-        match line:
-            case {"type": "command_lifecycle", "state": "started", "command_uuid": str(uuid)}:
-                if uuid.startswith(_UUID):
-                    yield events.Confirmed(uuid.removeprefix(_UUID))
-            case {"type": "system", "subtype": "init"}:
-                self.cursor.running, self.cursor.answer = True, Answer()
-            # A background task that ends starts a run of its own.
-            case {"type": "system", "subtype": "task_notification"}:
-                self.cursor.running = True
-            case {"type": "system", "subtype": "background_tasks_changed", "tasks": list(tasks)}:
-                self.cursor.tasks = len(tasks)
-            case {"type": "system", "subtype": "api_retry"}:
-                code = "login" if outcome_of(line.get("error")) == "login" else "backoff"
-                what = line.get("error_status") or line.get("error") or "no status"
-                why = f"The API fails ({what}), and Claude is trying again."
-                self.cursor.retrying = Reason(code=code, message=why)
-            case {"type": "system", "prompt_submit_outcome": {"reason": str(why)} as refusal}:
-                self.cursor.blocked = well_formed(why)
-                self.cursor.input_kept = bool(refusal.get("prompt_kept"))
-            case {"type": "assistant", "message": {"content": list(blocks)}}:
-                self.cursor.retrying = None
-                if not line.get("parent_tool_use_id"):
-                    self.cursor.failure = failure_of(line) if line.get("error") else None
-                for block in blocks:
-                    if block.get("type") == "tool_use":
-                        yield (used := vocabulary.tool_used(block["name"], block.get("input")))
-                        self._writing |= {block["id"]} if used.writes else set()
-            case {"type": "user", "message": {"content": [{"tool_use_id": str(call)}, *_]}}:
-                if call in self._writing:
-                    self._writing.discard(call)
-                    yield events.ToolDone()
-            case {"type": "control_request", "request": {"subtype": "can_use_tool"}}:
-                call = line["request"]
-                self.cursor.asked.append(call.get("tool_use_id", ""))
-                given = json.loads(well_formed(json.dumps(call["input"], ensure_ascii=False)))
-                suggestions = call.get("permission_suggestions") or []
-                rules = [*map(well_formed, vocabulary.suggested_rules(suggestions, self._folder))]
-                tool, detail = call["tool_name"], vocabulary.tool_detail(given)
-                yield events.PermissionRequested(line["request_id"], tool, detail, given, rules)
-            case {"type": "control_cancel_request", "request_id": str(request)}:
-                yield events.PermissionWithdrawn(request)
-            case {"type": "result"} if "startup_failure_reason" not in line:
-                yield self._ended(line)
-                self.cursor.end_run()
-
-    def _ended(self, result: Row) -> events.Ended:
-        cursor = self.cursor
-        ours = [uuid for uuid in result.get("user_message_uuids", []) if uuid.startswith(_UUID)]
-        input_id = ours[-1].removeprefix(_UUID) if ours else None
-        outcome, text = self._outcome(result, input_id)
-        answer = cursor.answer
-        whole = not cursor.torn and ends_with(answer, text)
-        if outcome == "answered" and not whole:
-            recorded = self._record(input_id).answer
-            answer = recorded if recorded.text else answer.then(Answer(latest=text))
-        denied = [
-            Denial(tool=call["tool_name"], detail=vocabulary.tool_detail(call.get("tool_input")))
-            for call in result.get("permission_denials", [])
-            if call.get("tool_use_id") not in cursor.asked  # The router has recorded those itself.
-        ]
-        text = answer.text if outcome == "answered" else text
-        forgotten = outcome == "blocked" and not cursor.input_kept
-        limit = cursor.failure[1] if cursor.failure and outcome == "usage_limit" else None
-        ended = events.Ended(input_id, outcome, text, vocabulary.cost_of(result), denied, forgotten)
-        return replace(ended, answer=answer, limit=limit)
-
-    def _outcome(self, result: Row, input_id: str | None) -> tuple[Outcome, str]:
-        """Classifies a result. Claude reports many endings as a success, so the reason decides."""
-        cursor, reason = self.cursor, result.get("terminal_reason")
-        errors = " ".join(map(str, result.get("errors", []))) if result.get("is_error") else ""
-        text = well_formed(errors or result.get("result") or "")
-        if str(reason).startswith("aborted"):
-            return "cut_short", ""
-        if str(result.get("subtype")).startswith("error_max"):
-            return "agent_limit", text
-        if result.get("is_error") or result.get("subtype") != "success":
-            return cursor.failure[0] if cursor.failure else "api_error", text
-        if input_id and result.get("num_turns") == 0:
-            return "blocked", cursor.blocked or "it gave no reason"
-        if reason == "hook_stopped":  # Only the transcript names the hook.
-            return "stopped_by_hook", self._record(input_id).cause or "A hook stopped the turn"
-        if reason not in _ANSWERED:
-            return "no_answer", f"Claude gives the reason as {reason}"
-        return "answered", text

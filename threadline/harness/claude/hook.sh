@@ -31,7 +31,10 @@ case $input in
     # A prompt that joins a running turn has that turn's id.
     turn=$(printf %.36s "${input#*\"prompt_id\":\"}")
     if [ "$input_id" = - ]; then
-        echo "$turn" >"$folder/theirs"
+        case $input in # A task's report that joins our turn leaves the turn ours.
+        *'"prompt":"<task-notification'*) [ "$turn" = "$(cat "$folder/ours" 2>/dev/null)" ] ;;
+        *) false ;;
+        esac || echo "$turn" >"$folder/theirs"
         if [ -f "$folder/aside" ] && mv "$folder/aside" "$folder/aside.$$" 2>/dev/null; then
             tail -n 1 "$folder/aside.$$" && mv "$folder/aside.$$" "$folder/aside.given"
         fi
@@ -52,6 +55,7 @@ if [ "$input_id" != - ]; then
         block "Threadline already delivered or withdrew this message."
     fi
     set +C
+    echo "$turn" >"$folder/ours"
 fi
 
 if [ -n "$CLAUDE_CODE_MESSAGING_SOCKET" ] && [ ! -e "$folder/inbox.$CLAUDE_PID" ]; then

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from pydantic import AliasChoices, Field
 
@@ -14,6 +15,8 @@ from threadline.harness.claude import transcripts
 from threadline.harness.claude.failures import outcome_of
 from threadline.harness.claude.messages import ends_with
 from threadline.harness.claude.run_record import RunRecord
+from threadline.harness.claude.steps import time_of
+from threadline.harness.claude.transcript_steps import Subagents, TurnSteps
 from threadline.harness.claude.vocabulary import tool_used
 from threadline.harness.rows import Row
 
@@ -42,6 +45,8 @@ class HookCursor(Cursor):
     resting: bool = False  # A turn has stopped, and only its background tasks keep Claude busy.
     mode: str | None = None
     ended: bool = False  # SessionEnd has run, so the transcript has the last mode.
+    steps: TurnSteps = Field(default_factory=TurnSteps)
+    subagents: Subagents = Field(default_factory=Subagents)
     inbox_busy_until: float = 0  # Paces the posts to Claude's inbox.
 
     @property
@@ -66,17 +71,20 @@ class HookCursor(Cursor):
             case "UserPromptSubmit":
                 yield from self.submitted(prompt, input_id, hook.get("prompt", ""))
             case "PreToolUse":
-                ours = bool(self.input_id) and prompt == self.prompt
-                if ours and "agent_id" not in hook:
-                    self.answer = None
-                self.their_tools = not self.input_id
-                yield tool_used(hook["tool_name"], hook.get("tool_input"), private=not ours)
+                yield self._tool_used(hook)
             case "Stop" | "StopFailure" as name:
                 yield from self._stopped(hook, failed=name == "StopFailure")
             # Any other reason is a signal or a closed terminal, and the turn should go on.
             case "SessionEnd" if hook.get("reason") != "other":
                 self.escaped = True  # By /clear or /exit.
                 yield from self.end_our_turn()
+
+    def new_steps(self) -> Iterator[Event]:
+        """Reads on in the transcripts, which alone have the text and the tools' results."""
+        for event in self.steps.read(self.transcript, self.input_id) if self.input_id else ():
+            self.subagents.note(event)
+            yield event
+        yield from self.subagents.read(self.transcript)
 
     def note_blocked(self, blocked: Row) -> None:
         """Queued prompts make one turn, with the last prompt's id, even if we blocked that one."""
@@ -132,6 +140,9 @@ class HookCursor(Cursor):
         if joins and report:
             self.follows_up = self.follows_up and tasks <= set(self.our_tasks)
             return
+        if joins and input_id and self.input_id:  # The transcript will confirm the input.
+            self.steps.entering.append(input_id)
+            return
         yield from self._end(self.record(), "taken_over") if joins else self.end_our_turn()
         self.prompt, self.input_id, self.foreign = prompt, input_id, input_id is None
         self.follows_up, self.limited = bool(tasks) and tasks <= set(self.our_tasks), False
@@ -139,6 +150,19 @@ class HookCursor(Cursor):
             yield events.Confirmed(input_id)
             if joins:  # A person's prompt got in just ahead of our input.
                 yield from self._end(self.record(), "taken_over")
+
+    def _tool_used(self, hook: Row) -> events.ToolUsed:
+        """A call of ours becomes a step once the transcript has it, in its place after the text."""
+        ours, agent = (
+            bool(self.input_id) and hook.get("prompt_id") == self.prompt,
+            hook.get("agent_id"),
+        )
+        used = tool_used(hook["tool_name"], hook.get("tool_input"), private=not ours)
+        self.their_tools = not self.input_id
+        if ours and not agent:
+            self.answer = None
+            self.steps.announce(hook.get("tool_use_id", ""), used)
+        return replace(used, step=not (ours or self.subagents.has(agent)))
 
     def _stopped(self, hook: Row, *, failed: bool) -> Iterator[Event]:
         text = well_formed(hook.get("last_assistant_message") or "")
@@ -162,7 +186,9 @@ class HookCursor(Cursor):
             self.background[task["id"]] = work
 
     def _end(self, record: RunRecord, outcome: Outcome, forgotten: bool = False) -> Iterator[Event]:
-        input_id, self.input_id = self.input_id, None
+        if self.input_id:
+            yield from (*self.new_steps(), *self.steps.leftovers())
+        input_id, self.input_id, self.steps = self.input_id, None, TurnSteps()
         self.answer = self.failure = None
         self.tasks = self.escaped = False
         if not input_id:
@@ -172,4 +198,5 @@ class HookCursor(Cursor):
         else:
             self.our_tasks = [*self.our_tasks, *record.started_tasks()][-100:]
         self.limited = outcome == "usage_limit"
-        yield record.ended(input_id, outcome, forgotten=forgotten)
+        at = time_of(record.rows[-1]) if record.rows else None
+        yield replace(record.ended(input_id, outcome, forgotten=forgotten), at=at)

@@ -88,6 +88,11 @@ class Inbox:
         why = "Claude's inbox hasn't passed the message on, for an unknown reason. Trying again."
         return Reason(code="inbox", message=why)
 
+    async def offer_once(self, input_id: str, text: str) -> None:
+        """For a running turn, in which Claude keeps the post until a tool returns."""
+        if not self._posts.count(input_id):
+            await self.offer(input_id, text)
+
     async def _post(self, input_id: str, text: str, copy: int) -> None:
         context = None
         if len(json.dumps(text, ensure_ascii=False).encode()) > self.MAX_LINE_BYTES:

@@ -10,10 +10,11 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from threadline.core import envelope
 from threadline.core.errors import ThreadlineError
 from threadline.core.models import Reason
 from threadline.core.next_action import STARTING
-from threadline.core.session_events import Declined, Event, Mode, NotesDelivered
+from threadline.core.session_events import Declined, Event, Mode, NotesDelivered, ToolUsed
 from threadline.core.text import one_line, printable
 from threadline.core.work import Launch, ResumeEntry, WorkState
 from threadline.harness import rows
@@ -81,7 +82,14 @@ class Interactive(Session):
             events += cursor.submitted(recorded[0].get("promptId") or offered, offered, "")
         events += [NotesDelivered(keys)] if (keys := self._notes.take_delivered()) else []
         cursor.parent = cursor.parent or parent_of(self._process)
-        events += self._end_if_over(alive=alive, had_events=bool(events))
+        had_events = bool(events)
+        events += cursor.new_steps()
+        events += self._end_if_over(alive=alive, had_events=had_events)
+        if not alive and cursor.input_id:
+            events += (one for one in cursor.steps.leftovers() if isinstance(one, ToolUsed))
+        self.draft = "" if cursor.steps.private else cursor.steps.answer.latest
+        # Two queued posts would start one turn under two ids, so one input joins at a time.
+        self.max_joining = int(cursor.pid is None or isinstance(self._choose_channel(), Inbox))
         self.pending, self.running = list(cursor.background.values()), cursor.follows_up
         if not cursor.input_id:
             self._escaped_at = None
@@ -92,7 +100,8 @@ class Interactive(Session):
         return events + self._declined()
 
     def watched(self) -> list[Path]:
-        files = [self.files.spool, self._status_file]
+        subagents = filter(Path.is_file, self.cursor.subagents.files(self.cursor.transcript))
+        files = [self.files.spool, self._status_file, *subagents]
         transcript = Path(self.cursor.transcript or "")
         return [*files, transcript] if self.cursor.input_id and transcript.is_file() else files
 
@@ -119,7 +128,7 @@ class Interactive(Session):
         if channel.in_flight(prompt.id):
             return None
         try:
-            reason = self._in_use() or await channel.offer(prompt.id, prompt.text)
+            reason = self._in_use() or await channel.offer(prompt.id, _text(prompt))
         except ThreadlineError as error:
             return Reason.of(error)
         return (self._inbox_refusal() or reason) if reason and reason.code == "inbox" else reason
@@ -135,7 +144,15 @@ class Interactive(Session):
     def set_aside(self, notes: dict[str, str]) -> None:
         self._notes.put(notes)
 
-    def withdraw(self, input_id: str) -> bool:
+    async def join(self, prompt: Prompt) -> bool:
+        channel = self._choose_channel()
+        if not isinstance(channel, Inbox) or await channel.obstacle():
+            return False
+        if not Ticket(self.files, prompt.id).claimed:
+            await channel.offer_once(prompt.id, _text(prompt))
+        return True
+
+    async def withdraw(self, input_id: str) -> bool:
         return self.files.withdraw(input_id)
 
     async def interrupt(self) -> None:
@@ -321,6 +338,12 @@ class Interactive(Session):
             why = f"Claude hasn't started. Its screen ends with {one_line(last, 100)!r}."
             return Reason(code="dialog", message=why)
         return STARTING
+
+
+def _text(prompt: Prompt) -> str:
+    """Neither the inbox nor a hook carries an image, but the Read tool shows one."""
+    note = envelope.note(prompt.id, "To see each attached image, read its file.")
+    return f"{prompt.text}\n{note}" if prompt.images else prompt.text
 
 
 def _escape_is_due(pressed_at: float | None) -> bool:

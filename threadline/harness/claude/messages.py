@@ -9,16 +9,20 @@ _RESUME = "Resume directly"
 _BROKEN_STREAM = "mid-stream"
 
 
-def add_to_answer(answer: Answer, row: Row) -> None:
-    """Updates the answer with a line of the output, or with a row of the transcript."""
+def add_to_answer(answer: Answer, row: Row) -> str:
+    """Updates the answer with a line of the output, or with a row of the transcript.
+
+    Returns the text that the row closes: a lead-up to a tool call, or an answer turned back.
+    """
+    closed = ""
     if row.get("parent_tool_use_id") or row.get("isSidechain"):  # A subagent's message.
-        return
+        return closed
     if row.get("type") == "assistant" and not row.get("error"):
         for block in blocks_of(row):
             if block.get("type") == "text":
                 answer.add(well_formed(block["text"]))
             elif block.get("type") == "tool_use":
-                answer.drop_latest()
+                closed += answer.drop_latest()
     elif row.get("type") == "user":
         if row.get("refusal_retry") or row.get("refusalRetry"):  # The API withheld the rest.
             answer.drop_latest()
@@ -27,7 +31,8 @@ def add_to_answer(answer: Answer, row: Row) -> None:
         elif _RESUME in text_of(row):
             answer.cut = _BROKEN_STREAM in text_of(row)
         else:
-            answer.finish()
+            closed = answer.finish()
+    return closed
 
 
 def ends_with(answer: Answer, last_piece: str) -> bool:

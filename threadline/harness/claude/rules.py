@@ -40,12 +40,12 @@ class Rule:
         """Whether the rule is like `Read(!x)`, which takes x out of its list's earlier rules."""
         return self.path.removeprefix("./").lstrip().startswith("!")
 
-    def argument(self) -> str:
+    def argument(self, option: str = "--disallowedTools") -> str:
         """The rule as an argument, with a wildcard for each character that would split it."""
         wildcard = "?" if self.path else "*"
         splitting = " ," if ")" in self.pattern else ""  # After `)`, these start another rule.
         safe = (c if c.isprintable() and c not in splitting else wildcard for c in self.pattern)
-        return f"--disallowedTools={replace(self, pattern=''.join(safe))}"
+        return f"{option}={replace(self, pattern=''.join(safe))}"
 
 
 def parse(listed: object) -> list[Rule]:

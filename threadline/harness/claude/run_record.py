@@ -1,5 +1,6 @@
 """Reads from Claude's transcript what a run answered, and how the run ended."""
 
+import re
 from dataclasses import dataclass, field, replace
 
 from threadline.core.answer import Answer
@@ -28,8 +29,7 @@ class RunRecord:
     def read(cls, transcript: str | None, input_id: str | None) -> "RunRecord":
         record = cls()
         for row in transcripts.since(transcript, input_id):
-            next_prompt = record.rows and row.get("type") == "user" and "turnOrigin" in row
-            if next_prompt or row.get("subtype") == "turn_duration":
+            if record.rows and is_past_the_run(row):
                 record.over = True
                 break
             if not row.get("isSidechain"):
@@ -45,7 +45,10 @@ class RunRecord:
     def shared_with_a_person(self) -> bool:
         """Whether a person's words have joined the run. No hook reports some of the ways."""
         joined = self.rows and self.rows[0].get("attachment", {}).get("type") == "queued_command"
-        return bool(joined) or any(map(_has_typed_text, self.rows))
+        return bool(joined) or any(map(has_typed_text, self.rows))
+
+    def joined_inputs(self) -> list[str]:
+        return list(filter(None, map(joined_input, self.rows[1:])))
 
     def started_tasks(self) -> list[str]:
         results = [row.get("toolUseResult") for row in self.rows]
@@ -96,6 +99,19 @@ class RunRecord:
         return denied
 
 
+def is_past_the_run(row: Row) -> bool:
+    next_prompt = row.get("type") == "user" and "turnOrigin" in row
+    return next_prompt or row.get("subtype") == "turn_duration"
+
+
+def joined_input(row: Row) -> str | None:
+    """The id of the input that this row has added to a running turn."""
+    match row:
+        case {"attachment": {"type": "queued_command", "prompt": str(text) | [{"text": text}, *_]}}:
+            return found[1] if (found := re.match(r"<threadline-([0-9a-f]{12}) ", text)) else None
+    return None
+
+
 def _is_interruption(row: Row) -> bool:
     match row:
         case {"type": "user", "message": {"content": [*_, {"text": str(text)}]}}:
@@ -103,7 +119,7 @@ def _is_interruption(row: Row) -> bool:
     return False
 
 
-def _has_typed_text(row: Row) -> bool:
+def has_typed_text(row: Row) -> bool:
     """Whether a person typed into the running turn or a dialog. Picking an option isn't typing."""
     match row:
         case {"attachment": {"type": "queued_command", "humanTurn": True}}:

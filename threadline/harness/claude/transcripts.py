@@ -67,10 +67,14 @@ def input_ids(transcript: str) -> set[str]:
 
 def since(path: str | None, input_id: str | None) -> list[Row]:
     """The row of that input, and all rows after it."""
-    for offset, row in _backwards(path, f"threadline-{input_id}") if input_id else ():
-        if path and row.get("type") in _INPUTS:
-            return list(rows.read(path, offset))
-    return []
+    offset = offset_of(path, input_id)
+    return list(rows.read(path, offset)) if path and offset is not None else []
+
+
+def offset_of(path: str | None, input_id: str | None) -> int | None:
+    """Where that input's row starts."""
+    found = _backwards(path, f"threadline-{input_id}") if input_id else ()
+    return next((offset for offset, row in found if row.get("type") in _INPUTS), None)
 
 
 def last_answered_at(path: str) -> float:

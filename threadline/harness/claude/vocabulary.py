@@ -1,9 +1,10 @@
 """Translates between Claude's formats for input, tools, rules and cost, and the router's."""
 
+import base64
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,15 @@ from threadline.core.changes import FileChange
 from threadline.core.models import Cost
 from threadline.core.session_events import ToolUsed
 from threadline.core.text import one_line, well_formed
+from threadline.harness.base import Image
 from threadline.harness.claude.rules import for_path
-from threadline.harness.rows import Row, first_text
+from threadline.harness.rows import Row, first_text, main_argument
 
 STREAM = ["-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"]
-WRITING_TOOLS = "^(?!(Read|Glob|Grep|WebFetch|WebSearch|ToolSearch|mcp__threadline__.*)$)"
+ASKING_TOOL = "AskUserQuestion"
+WRITING_TOOLS = (
+    f"^(?!(Read|Glob|Grep|WebFetch|WebSearch|ToolSearch|{ASKING_TOOL}|mcp__threadline__.*)$)"
+)
 
 _DETAIL_KEYS = ("command", "file_path", "pattern", "url", "query", "description", "to", "path")
 _TOKEN_KEYS = {  # Each field of `Cost`, as a result line spells it and as a reply does.
@@ -30,9 +35,26 @@ def tool_detail(arguments: Any) -> str:
     return one_line(first_text(arguments, _DETAIL_KEYS), 200)
 
 
-def user_message(text: str) -> Row:
+def user_message(text: str, images: Sequence[Image] = ()) -> Row:
     """A line of stream-json input. `client_composed` makes /commands and @ mentions plain text."""
-    return {"type": "user", "client_composed": True, "message": {"role": "user", "content": text}}
+    blocks: list[Row] = [{"type": "text", "text": text}]
+    for image in images:
+        data = base64.b64encode(image.path.read_bytes()).decode()
+        source = {"type": "base64", "media_type": image.media_type, "data": data}
+        blocks.append({"type": "image", "source": source})
+    message = {"role": "user", "content": blocks if images else text}
+    return {"type": "user", "client_composed": True, "message": message}
+
+
+def question_text(arguments: Row) -> str:
+    """The questions of an AskUserQuestion call, each with its options."""
+    paragraphs = []
+    for asked in arguments["questions"]:
+        several = " (Choose any that apply.)" if asked.get("multiSelect") else ""
+        options = (filter(None, (one["label"], one.get("description"))) for one in asked["options"])
+        lines = [asked["question"] + several, *(f"- {': '.join(words)}" for words in options)]
+        paragraphs.append("\n".join(lines))
+    return well_formed("\n\n".join(paragraphs))
 
 
 def our_tools(folder: Path, url: str, token: str) -> list[str]:
@@ -82,7 +104,7 @@ def _cost(usage: Row, usd: float | None = None) -> Cost:
 
 def tool_used(name: str, arguments: Any, *, private: bool = False) -> ToolUsed:
     writes = bool(re.search(WRITING_TOOLS, name))
-    return ToolUsed(name, first_text(arguments, _DETAIL_KEYS), writes, _edit(arguments), private)
+    return ToolUsed(name, main_argument(arguments, _DETAIL_KEYS), writes, _edit(arguments), private)
 
 
 def _edit(arguments: Any) -> FileChange | None:

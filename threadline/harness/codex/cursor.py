@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 
 from pydantic import AliasChoices, Field
 
@@ -28,6 +29,7 @@ class ServerCursor(Cursor):
     skills: dict[str, list[str]] = Field({})  # The names of the skills, by the latest input.
     run: Run | None = None
     turns: dict[str, str] = Field({})  # The running turn of our thread, and of each subagent's.
+    subagents: dict[str, str] = Field({})  # The call that started each subagent's thread.
     interrupted: dict[str, str] = Field({})  # Each thread's latest interrupted turn.
     commands: dict[str, tuple[str, str]] = Field({})  # Each running command's turn and process.
     patches: dict[str, list[Row]] = Field({})  # A request to apply a patch omits its changes.
@@ -38,14 +40,24 @@ class ServerCursor(Cursor):
     resets_at: float | None = None  # Set while the account has spent an allowance.
     output_lost: bool = False  # After one failed write, the app server prints no more.
 
+    def apply_delta(self, line: Row) -> bool:
+        """Returns False if the line is anything but a piece of a message that is being written."""
+        if line.get("method") != "item/agentMessage/delta":
+            return False
+        if self.run and line["params"]["threadId"] == self.thread:
+            self.run.unfinished += line["params"]["delta"]
+        return True
+
     def apply(self, line: Row, launch: str, policy: PathPolicy | None) -> Iterator[Event]:
         match line:
             case {"method": str(), "id": _}:
                 yield from self._request(line, policy)
             case {"method": str(method), "params": {"threadId": str(thread)} as params}:
-                yield from self._from_any_thread(method, thread, params)
-                if thread == self.thread:
-                    yield from self._from_our_thread(method, params)
+                ours, at = thread == self.thread, line.get("emittedAtMs", 0) / 1000 or None
+                parent = None if ours else self.subagents.get(thread, thread)
+                found = list(self._from_our_thread(method, params) if ours else ())
+                for event in (*found, *self._from_any_thread(method, thread, params)):
+                    yield _placed(event, parent, at)
             case {"method": "account/rateLimits/updated", "params": {"rateLimits": dict(limits)}}:
                 self.resets_at = vocabulary.reset_time(limits)
             case {"id": str(name), "result": dict(result)}:
@@ -116,10 +128,13 @@ class ServerCursor(Cursor):
                     self.patches[item["id"]] = item["changes"]
                 elif item.get("processId"):
                     self.commands[item["id"]] = params["turnId"], item["processId"]
-            case "item/completed", {"item": {"type": "fileChange" | "commandExecution"} as item}:
+            case "item/completed", {"item": item}:
                 self.patches.pop(item["id"], None)
                 self.commands.pop(item["id"], None)
-                yield events.ToolDone()
+                yield from self._follow_subagents(item)
+                if item["type"] == "agentMessage" and thread != self.thread:
+                    yield events.Wrote(item["text"])
+                yield from vocabulary.tools_done(item)
             case "serverRequest/resolved", _:
                 yield events.PermissionWithdrawn(json.dumps(params["requestId"]))
             case "thread/tokenUsage/updated", {"tokenUsage": usage}:
@@ -129,30 +144,43 @@ class ServerCursor(Cursor):
                     self.cost = (self.cost or Cost()) + vocabulary.cost_of(usage["last"])
                 self.tokens[thread] = total
 
+    def _follow_subagents(self, item: Row) -> Iterator[Event]:
+        match item:
+            case {"type": "subAgentActivity", "kind": "started", "agentThreadId": str(thread)}:
+                self.subagents[thread] = item["id"]
+                yield events.ToolUsed("subagent", item["agentPath"], writes=False, call=item["id"])
+            case {"type": "subAgentActivity", "kind": "completed" | "interrupted" as how}:
+                call = self.subagents.get(item["agentThreadId"], "")
+                yield events.ToolDone(call, "", ok=how == "completed")
+            case {"receiverThreadIds": list(threads)}:  # Some models start subagents by a tool.
+                self.subagents = dict.fromkeys(threads, str(item["id"])) | self.subagents
+
     def _from_our_thread(self, method: str, params: Row) -> Iterator[Event]:
         run = self._run(params["turn"]["id"]) if method == "turn/started" else self.run
         if run is None:
             return
         match method, params:
             case "item/started", {"item": item}:
-                run.retrying = None
+                run.retrying, run.unfinished = None, ""
                 if item["type"] != "agentMessage":  # A command may complete after the answer.
-                    run.apply(item, "")
+                    yield events.Wrote(run.apply(item, ""))
             case "item/completed", {"item": {"type": "userMessage", "clientId": str(input_id)}}:
-                run.input_id, run.confirmed = input_id, True
+                run.input_id, run.confirmed = run.input_id if run.confirmed else input_id, True
                 yield events.Confirmed(input_id)
             case "item/completed", {"item": {"type": "agentMessage", "text": str(text)} as item}:
                 if item.get("delivery"):  # Meant for the sender, while the work goes on.
                     yield events.Progress(text[:1000])
-                run.apply(item, text)
+                run.unfinished = ""
+                yield events.Wrote(run.apply(item, text))
             case "hook/completed", {"run": {"status": "blocked" | "stopped"} as hook}:
                 run.blocked = " ".join(entry["text"] for entry in hook["entries"])
                 if hook.get("eventName") == "stop":
-                    run.written.finish()
+                    yield events.Wrote(run.written.finish())
             case "error", {"willRetry": True, "error": error}:
                 code = "login" if vocabulary.error_outcome(error) == "login" else "backoff"
                 why = "The API fails, and Codex is trying again."
                 run.retrying, run.written.cut = Reason(code=code, message=why), True
+                run.unfinished = ""
             case "turn/completed", {"turn": turn} if turn["id"] == run.id:
                 yield self.end(run, turn)
 
@@ -165,3 +193,10 @@ class ServerCursor(Cursor):
     def _run(self, turn: str) -> Run:
         self.run = self.run if self.run and self.run.id == turn else Run(id=turn)
         return self.run
+
+
+def _placed(event: Event, parent: str | None, at: float | None) -> Event:
+    """Adds to a step when it happened, and whose it is."""
+    if isinstance(event, events.Wrote | events.ToolUsed):
+        return replace(event, parent=parent, at=at)
+    return replace(event, at=at) if isinstance(event, events.ToolDone | events.Ended) else event

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from threadline.core.models import Profile
+from threadline.core.models import Profile, Thread
 from threadline.core.work import Launch, ResumeEntry, WorkState
 from threadline.harness.base import Capabilities, Command, Files, Harness, Session, Start
 from threadline.harness.codex import access, carryover, install, rollouts
@@ -53,6 +53,11 @@ class Codex(Harness):
     ) -> Session:
         assert work.launch
         return AppServer(work.launch, files, profile, entry.session_id)
+
+    def may_read(
+        self, thread: Thread, entry: ResumeEntry, launch: Launch, files: Files, paths: list[Path]
+    ) -> bool:
+        return all(map(AppServer(launch, files, thread.profile, None).may_read, paths))
 
     def transcript(self, entry: ResumeEntry) -> str | None:
         path = rollouts.find(entry)

@@ -22,23 +22,40 @@ class Run(BaseModel):
     input_id: str | None = Field(None, validation_alias=AliasChoices("input_id", "handoff"))
     confirmed: bool = False
     written: Answer = Field(default_factory=Answer)
+    unfinished: str = ""  # The message that the model is writing.
+    joined: list[str] = []  # The inputs that joined, for a run that is read from the rollout.
     answer: str = ""  # The latest commentary, which is the answer if nothing else is written.
     blocked: str = ""  # The reason that a hook gave for stopping the turn.
     retrying: Reason | None = None
     denied: list[Denial] = []
 
-    def apply(self, item: Row, text: str) -> None:
-        """Adds an item to the answer. The rollout spells the same item types with a capital."""
+    @property
+    def draft(self) -> str:
+        return (
+            self.written.draft(self._paragraph(self.unfinished))
+            if self.unfinished
+            else self.written.latest
+        )
+
+    def apply(self, item: Row, text: str) -> str:
+        """Adds an item to the answer, and returns the text that the item closes.
+
+        The rollout spells the same item types with a capital.
+        """
         kind, text = item["type"].lower(), well_formed(text)
         if kind not in _NOT_TOOLS:
-            self.written.drop_latest()
-        elif kind == "agentmessage" and (item.get("delivery") or item.get("phase") == "commentary"):
+            return self.written.drop_latest()
+        if kind == "agentmessage" and (item.get("delivery") or item.get("phase") == "commentary"):
             self.answer = text
-        elif kind == "agentmessage":
-            new_paragraph = self.written.latest and not self.written.cut
-            self.written.add(f"\n\n{text}" if new_paragraph else text)
+            return "" if item.get("delivery") else text
+        if kind == "agentmessage":
+            self.written.add(self._paragraph(text))
             if item.get("phase"):  # The model has marked the text as part of its answer.
-                self.written.finish()
+                return self.written.finish()
+        return ""
+
+    def _paragraph(self, text: str) -> str:
+        return f"\n\n{text}" if self.written.latest and not self.written.cut else text
 
     def ended(self, turn: Row, cost: Cost | None, resets_at: float | None) -> Ended:
         outcome, text = self._outcome(turn)
@@ -46,6 +63,7 @@ class Run(BaseModel):
         limit = UsageLimit(resets_at) if spent and resets_at else None
         if outcome == "answered" and not self.written.text:
             self.written.add(self.answer)
+            self.written.finish()  # That text is a step already.
         text = self.written.text if outcome == "answered" else text
         ended = Ended(self.input_id, "usage_limit" if limit else outcome, text, cost, self.denied)
         return replace(ended, forgotten=not self.confirmed, answer=self.written, limit=limit)

@@ -4,10 +4,11 @@ import asyncio
 import json
 import os
 import time
+from pathlib import Path
 
 from threadline.core.models import Approval, Profile, Reason
 from threadline.core.next_action import STARTING
-from threadline.core.session_events import Confirmed, Event, PendingWork
+from threadline.core.session_events import Confirmed, Ended, Event, PendingWork, Withdrawn
 from threadline.core.text import one_line
 from threadline.core.work import Launch, ResumeEntry, WorkState
 from threadline.harness import rows
@@ -24,7 +25,7 @@ LOST_OUTPUT_TIMEOUT = 2.0  # From the rollout's end of a turn, until its report 
 _CLEANUP_DELAYS = (0, 0.5, 2, 10)  # Seconds after an interrupt. No event reports a lost command.
 _SANDBOX = {"codex-linux-sandbox", "bwrap"}  # Codex can lose track of either stage of a sandbox.
 _MUTED_NOTIFICATIONS = [
-    *("item/agentMessage/delta", "item/plan/delta", "item/commandExecution/outputDelta"),
+    *("item/plan/delta", "item/commandExecution/outputDelta"),
     *("item/reasoning/textDelta", "item/reasoning/summaryTextDelta", "turn/diff/updated"),
 ]
 
@@ -33,6 +34,7 @@ class AppServer(Session):
     """Sends requests to the app server. `ServerCursor` reads its replies and notifications."""
 
     cursor: ServerCursor
+    max_joining = 20
 
     def __init__(self, launch: Launch, files: Files, profile: Profile, thread: str | None) -> None:
         super().__init__(launch, files)
@@ -40,6 +42,7 @@ class AppServer(Session):
         self._profile, self._resumed_thread, self._feed = profile, thread, Feed(files)
         path = files.folder / POLICY_FILE
         self._policy = PathPolicy.model_validate_json(path.read_bytes()) if path.exists() else None
+        self._joining: list[str] = []  # As of the latest poll.
         self._cleaned: dict[str, str] = {}  # The interrupted turns that `_cleanups` are for.
         self._cleanups: list[float] = []  # When each is due.
 
@@ -62,12 +65,20 @@ class AppServer(Session):
         cursor, lost = self.cursor, await self._lost_turn(entry, work) if alive else None
         lines = list(rows.parse(cursor.new_lines(self.files.spool)))
         events: list[Event] = []
+        deltas = bool(lines) or self.only_drafted
         for line in lines:
-            events += cursor.apply(line, self.launch.id, self._policy)
+            if not cursor.apply_delta(line):
+                deltas = False
+                events += cursor.apply(line, self.launch.id, self._policy)
         if lost and not lines:
             run, turn = lost
             run.denied, cursor.output_lost = cursor.run.denied if cursor.run else [], True
-            events += [Confirmed(run.input_id or ""), cursor.end(run, turn)]
+            events += [*map(Confirmed, [run.input_id or "", *run.joined]), cursor.end(run, turn)]
+        self._joining = [one.id for one in work.turn.joining] if work.turn else []
+        self.only_drafted, self.draft = (
+            deltas and not events,
+            cursor.run.draft if cursor.run else "",
+        )
         subagents = cursor.turns.keys() - {cursor.thread}
         self.pending = [PendingWork(description="a subagent") for _ in subagents]
         self.running = bool(cursor.run)
@@ -76,7 +87,7 @@ class AppServer(Session):
         self.started = bool(cursor.thread or cursor.failure)
         if alive:
             await self._respond()
-        return events
+        return self._with_dropped_inputs(events)
 
     def outdated(self, entry: ResumeEntry) -> bool:
         return self.cursor.output_lost or super().outdated(entry)
@@ -87,19 +98,17 @@ class AppServer(Session):
         return None if self.cursor.thread else STARTING
 
     async def offer(self, prompt: Prompt) -> Reason | None:
-        # A $ may mention a skill, and the mention can be defused only once the names are known.
-        skills = self.cursor.skills.get(prompt.id) if "$" in prompt.text else []
-        if skills is None:
-            folders = [self._profile.folder]
-            await self._call(f"skills-{prompt.id}", "skills/list", cwds=folders, forceReload=True)
-        else:
-            ids = {"threadId": self.cursor.thread, "clientUserMessageId": prompt.id}
-            pieces = vocabulary.as_input(prompt.text, skills)
-            await self._call(f"turn-{prompt.id}", "turn/start", **ids, input=pieces)
+        await self._give(prompt, f"turn-{prompt.id}", "turn/start")
         return None
 
-    def withdraw(self, input_id: str) -> bool:
-        return self.files.withdraw(f"turn-{input_id}")
+    async def join(self, prompt: Prompt) -> bool:
+        run, name = self.cursor.run, f"steer-{prompt.id}"
+        return run is not None and await self._give(
+            prompt, name, "turn/steer", expectedTurnId=run.id
+        )
+
+    async def withdraw(self, input_id: str) -> bool:
+        return self.files.withdraw(f"{'steer' if input_id in self._joining else 'turn'}-{input_id}")
 
     async def interrupt(self) -> None:
         for thread, turn in self.cursor.turns.items():
@@ -112,6 +121,36 @@ class AppServer(Session):
 
     async def allow(self, rules: list[str]) -> None:
         self.cursor.rules = rules
+
+    def may_read(self, path: Path) -> bool:
+        if self._policy:
+            return self._policy.may_read(path)
+        # Only Codex knows what a permission profile of the owner's denies.
+        config = self.cursor.config
+        return config is not None and config.sandbox.get("permissions", ":").startswith(":")
+
+    async def _give(self, prompt: Prompt, name: str, method: str, **more: object) -> bool:
+        """Sends the input. Returns False if it has to wait for the names of the skills."""
+        if self._feed.has_sent(name):
+            return True
+        # A $ may mention a skill, and the mention can be defused only once the names are known.
+        if (skills := self.cursor.skills.get(prompt.id) if "$" in prompt.text else []) is None:
+            folders = [self._profile.folder]
+            await self._call(f"skills-{prompt.id}", "skills/list", cwds=folders, forceReload=True)
+            return False
+        pieces = vocabulary.as_input(prompt.text, skills)
+        pieces += [{"type": "localImage", "path": str(image.path)} for image in prompt.images]
+        ids = {"threadId": self.cursor.thread, "clientUserMessageId": prompt.id}
+        await self._call(name, method, **ids, input=pieces, **more)
+        return True
+
+    def _with_dropped_inputs(self, events: list[Event]) -> list[Event]:
+        """Codex refuses or drops a steering input that its turn hasn't taken by its end."""
+        for index, event in enumerate(events):
+            if isinstance(event, Ended):
+                dropped = [one for one in self._joining if Confirmed(one) not in events]
+                return [*events[:index], *map(Withdrawn, dropped), *events[index:]]
+        return events
 
     async def _lost_turn(self, entry: ResumeEntry, work: WorkState) -> tuple[Run, rows.Row] | None:
         """The turn's end from the rollout, if the output has gone quiet without reporting it."""

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 
 from threadline.core.changes import FileChange
 from threadline.core.models import Cost
-from threadline.core.session_events import Outcome, PermissionRequested, ToolUsed
+from threadline.core.session_events import Outcome, PermissionRequested, ToolDone, ToolUsed
 from threadline.core.text import one_line
-from threadline.harness.rows import Row, first_text
+from threadline.harness.rows import Row, first_text, main_argument, text_of_blocks
 
 SHELL, PATCH = "exec_command", "apply_patch"
 
+_DETAIL_KEYS = ("command", "pattern", "path", "query", "to", "reason", "prompt")
 _TRANSIENT = {
     *("rateLimitExceeded", "serverOverloaded", "internalServerError"),
     *("flexUnavailable", "policyCapacityUnavailable"),
@@ -74,17 +75,35 @@ def paths_of(changes: list[Row]) -> list[str]:
 
 
 def tools_used(item: Row) -> Iterator[ToolUsed]:
+    call = item["id"]
     match item:
         case {"type": "commandExecution", "command": str(command)}:
-            yield ToolUsed(SHELL, command)
+            yield ToolUsed(SHELL, command, call=call)
         case {"type": "fileChange", "changes": list(changes)}:
-            for change in changes:
-                yield ToolUsed(PATCH, change["path"], edit=_edit(change))
+            for index, change in enumerate(changes):
+                yield ToolUsed(PATCH, change["path"], edit=_edit(change), call=f"{call}.{index}")
         case {"type": "mcpToolCall", "server": str(server), "tool": str(tool)}:
             ours = server in ("threadline", "threadline_files")
-            yield ToolUsed(f"mcp__{server}__{tool}", _detail(item["arguments"]), writes=not ours)
+            detail = main_argument(item["arguments"], _DETAIL_KEYS)
+            yield ToolUsed(f"mcp__{server}__{tool}", detail, writes=not ours, call=call)
         case {"type": "webSearch" | "imageView" | "collabAgentToolCall" as kind}:
-            yield ToolUsed(item.get("tool") or kind, _detail(item), writes=False)
+            yield ToolUsed(item.get("tool") or kind, _detail(item), writes=False, call=call)
+
+
+def tools_done(item: Row) -> Iterator[ToolDone]:
+    call, ok = item["id"], item.get("status") not in ("failed", "declined")
+    match item:
+        case {"type": "commandExecution"}:
+            output = item.get("aggregatedOutput") or ("" if ok else item["status"])
+            yield ToolDone(call, output, ok, item.get("exitCode"), writes=True)
+        case {"type": "fileChange", "changes": list(changes)}:
+            for index, change in enumerate(changes):
+                output = change["diff"] if ok else item["status"]
+                yield ToolDone(f"{call}.{index}", output, ok, writes=True)
+        case {"type": "mcpToolCall", "error": {"message": str(why)}}:
+            yield ToolDone(call, why, ok=False)
+        case {"type": "mcpToolCall" | "webSearch" | "imageView" | "collabAgentToolCall"}:
+            yield ToolDone(call, text_of_blocks((item.get("result") or {}).get("content")), ok)
 
 
 def permission_request(request: Row, changes: list[Row]) -> PermissionRequested | None:
@@ -112,7 +131,7 @@ def verdict(tool: str, *, allowed: bool) -> Row:
 
 
 def _detail(given: object) -> str:
-    return first_text(given, ("command", "pattern", "path", "query", "to", "reason"))
+    return first_text(given, _DETAIL_KEYS)
 
 
 def _edit(change: Row) -> FileChange:

@@ -8,7 +8,7 @@ from threadline.core.errors import ThreadlineError, UsageError
 from threadline.core.models import Profile
 from threadline.core.text import one_line
 from threadline.core.work import ResumeEntry, WorkState
-from threadline.harness.base import Command, Files, Harness, Session, Start
+from threadline.harness.base import Capabilities, Command, Files, Harness, Session, Start
 from threadline.harness.command.session import ProgramSession
 from threadline.harness.feed import Feed
 from threadline.home import Home
@@ -23,6 +23,7 @@ def _confirmed_file(entry: ResumeEntry) -> Path:
 class Program(Harness):
     """Runs the program that a profile's arguments name."""
 
+    capabilities = Capabilities(models=False)
     identity_variables = ("THREADLINE_SESSION",)
 
     def validate(self, profile: Profile) -> None:

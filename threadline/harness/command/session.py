@@ -11,7 +11,16 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from threadline.core.models import Cost, Reason
 from threadline.core.parts import Artifact, Part, as_text
-from threadline.core.session_events import Confirmed, Ended, Event, Produced, Progress, ToolUsed
+from threadline.core.session_events import (
+    Confirmed,
+    Ended,
+    Event,
+    Produced,
+    Progress,
+    ToolDone,
+    ToolUsed,
+    Wrote,
+)
 from threadline.core.text import one_line, well_formed
 from threadline.core.work import ResumeEntry, WorkState
 from threadline.harness.base import Cursor, Files, Prompt, Session
@@ -37,7 +46,9 @@ class OutputLine(BaseModel):
     model_config = ConfigDict(extra="forbid")  # A misspelt key mustn't give an empty answer.
 
     id: str
-    type: Literal["confirm", "progress", "artifact", "ask", "answer", "fail"]
+    type: Literal[
+        "confirm", "progress", "text", "tool", "result", "artifact", "ask", "answer", "fail"
+    ]
     text: str = ""
     usd: float | None = Field(None, ge=0, allow_inf_nan=False)
     direct: bool = False
@@ -45,6 +56,8 @@ class OutputLine(BaseModel):
     parts: list[OutputPart] = []
     append: bool = False
     last: bool = True
+    call: str = Field("", max_length=200)
+    exit_code: int | None = None
 
     @model_validator(mode="after")
     def _loses_nothing(self) -> "OutputLine":
@@ -52,31 +65,36 @@ class OutputLine(BaseModel):
             raise ValueError("only an artifact has parts")
         if self.parts and self.text:
             raise ValueError("an artifact has text or parts, not both")
-        if self.name in ("answer", "changes"):
+        if self.type == "artifact" and self.name in ("answer", "changes"):
             raise ValueError(f"the name {self.name} is Threadline's own")
         return self
+
+
+class ProgramCursor(Cursor):
+    draft: str = ""  # The program's text since its last tool call.
 
 
 class ProgramSession(Session):
     """Gives the program one message at a time, and turns its lines into events."""
 
+    cursor: ProgramCursor
     capacity = 0  # One message a turn.
     cancels_unconfirmed = True
 
     def __init__(self, work: WorkState, files: Files, record: Path) -> None:
         assert work.launch
         super().__init__(work.launch, files)
-        self.cursor = Cursor.model_validate(work.launch.cursor)
+        self.cursor = ProgramCursor.model_validate(work.launch.cursor)
         self._feed, self._record = Feed(files), record
         turn = work.running_turn
         self._input_id = turn.active_id if turn else None
-        self._message = turn.messages[0] if turn else None  # Until the program ends the turn.
+        self._message = turn.messages[-1] if turn else None  # Until the program ends the turn.
         self._confirmed = bool(turn and turn.confirmed)
 
     async def poll(self, entry: ResumeEntry, work: WorkState, *, alive: bool) -> list[Event]:
         events: list[Event] = []
         stray = b""
-        for raw in self.cursor.new_lines(self.files.spool, finished=not alive):
+        for raw in (lines := self.cursor.new_lines(self.files.spool, finished=not alive)):
             if row := self._parse(raw):
                 events += self._translate(row)
             else:
@@ -84,10 +102,12 @@ class ProgramSession(Session):
         if one_line(text := stray.decode(errors="replace"), 200):  # Helps the program's author.
             events.append(ToolUsed("printed", text, writes=False))
         self.running = self._message is not None
+        self.draft = self.cursor.draft = self.cursor.draft if self.running else ""
+        self.only_drafted = bool(self.draft and (lines or self.only_drafted)) and not events
         return events
 
     async def offer(self, prompt: Prompt) -> Reason | None:
-        message = prompt.messages[0]
+        message = prompt.messages[-1]
         self._input_id, self._message, self._confirmed = prompt.id, message.id, False
         parts = message.parts or [Part(text=message.text)]
         line = {
@@ -97,6 +117,7 @@ class ProgramSession(Session):
             "sender": prompt.sender,
             "text": as_text(parts),
             "parts": [part.shown() for part in parts],
+            "schema": message.answer_schema,
             "notes": prompt.notes,
         }
         await self._feed.give(prompt.id, line)
@@ -105,7 +126,7 @@ class ProgramSession(Session):
     async def interrupt(self) -> None:
         await self._feed.give(f"cancel-{self._input_id}", {"type": "cancel", "id": self._message})
 
-    def withdraw(self, input_id: str) -> bool:
+    async def withdraw(self, input_id: str) -> bool:
         return self.files.withdraw(input_id)
 
     def _parse(self, raw: bytes) -> Row | None:
@@ -130,6 +151,15 @@ class ProgramSession(Session):
             return
         if line.type == "progress":
             yield Progress(line.text[:1000])
+        elif line.type == "text":
+            self.cursor.draft += line.text
+        elif line.type == "tool":
+            lead, self.cursor.draft = self.cursor.draft, ""
+            yield Wrote(lead)
+            name = line.name if "name" in line.model_fields_set else "tool"
+            yield ToolUsed(name, line.text, writes=False, call=f"{line.id}.{line.call}")
+        elif line.type == "result":
+            yield ToolDone(f"{line.id}.{line.call}", line.text, not line.exit_code, line.exit_code)
         elif line.type == "artifact":
             parts = [Part(**dict(part)) for part in line.parts] or [Part(text=line.text)]
             artifact = Artifact(id=line.name, name=line.name, parts=parts)

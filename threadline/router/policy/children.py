@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from threadline.changes import worktrees
 from threadline.core.errors import ThreadlineError
 from threadline.core.journal import ThreadMoved
-from threadline.core.models import Lifecycle, Message, Thread
+from threadline.core.models import OWN_WORK, OWNER, Lifecycle, Message, Thread
 from threadline.core.states import FINAL
 from threadline.core.turn import cancelled
 from threadline.harness.base import Harness
@@ -39,6 +39,28 @@ class Children:
             queue = self._store.messages.queue(thread.id)
             answers = {one.id: ending for one in queue if one.kind in ("answer", "result")}
             self._replies.end_messages(thread.id, answers)
+
+    def pass_question_on(
+        self, controller: ThreadController, turns_messages: list[str], question: str
+    ) -> None:
+        """Keeps a child that asks from completing, and gives the question to its parent.
+
+        That settles the task, and the parent's next message takes the task's place.
+        """
+        thread = controller.thread
+        if not (thread.delegated and thread.parent and thread.state == "active"):
+            return
+        messages = list(filter(None, map(self._store.messages.get, turns_messages)))
+        about_task = not messages or any(one.kind in OWN_WORK for one in messages)
+        if about_task or any(one.sender in (OWNER, thread.parent) for one in messages):
+            controller.note_question()
+        if any(one.sender == thread.parent and one.kind == "request" for one in messages):
+            return self._replies.release(self._tasks(thread))  # That request's answer has it.
+        if not about_task:
+            return
+        how = f"It goes on once you send your answer to thread {thread.label}."
+        text = f"Child {thread.label} asks:\n\n{question}\n\n{how}"
+        self._replies.post(thread.id, thread.parent, "answer", text, self._tasks(thread))
 
     async def complete(self, controller: ThreadController, harness: Harness) -> None:
         """Takes the next step to completion, unless a message has come meanwhile."""

@@ -1,6 +1,7 @@
 """What a peer may do here, checked before anything is spawned or spent."""
 
 from dataclasses import dataclass
+from datetime import date
 
 from threadline.core.errors import ThreadlineError, UsageError
 from threadline.core.models import Access, Approval, Message, Thread, exceeds, new_id
@@ -15,6 +16,8 @@ from threadline.router.policy.limits import Limits
 from threadline.router.targets import find_agent
 from threadline.store.database import Clock
 from threadline.store.store import Store
+
+DISK_BLOCK = 4096  # The least space that a file takes.
 
 
 @dataclass
@@ -57,8 +60,19 @@ class Sharing:
             raise ThreadlineError("cost_limit", "You have used up today's allowance. Try tomorrow.")
         store.budgets.spend(hour, 1)
 
+    def charge_for_files(self, peer: Peer, files: list[bytes]) -> None:
+        """Refuses files over the day's allowance. A refused message's charge is rolled back."""
+        if size := sum(len(content) + DISK_BLOCK for content in files):
+            scope = f"files {peer.id} {date.fromtimestamp(self._clock())}"
+            self._store.budgets.spend(scope, size)
+            limit = (self._config().a2a if peer.via == "a2a" else self._config().peers).day_mb
+            if self._store.budgets.get(scope)[0] > limit * 10**6:
+                raise ThreadlineError("rate_limit", f"You may send {limit} MB of files in a day.")
+
     def hold(self, peer: Peer, message: Message) -> None:
-        """Asks the owner to approve the message."""
+        """Asks the owner to approve the message, whose files have been stored."""
+        paths = [part.path for part in message.parts or () if part.path]
+        attached = ", with attachments" if paths else ""
         approval = Approval(
             id=new_id("a", 5),
             kind="message",
@@ -66,8 +80,8 @@ class Sharing:
             message=message.id,
             request="",
             tool="message",
-            detail=f"from {peer.label}: {one_line(message.text, 200)}",
-            input={"from": peer.label, "text": message.text},
+            detail=f"from {peer.label}{attached}: {one_line(message.text, 200)}",
+            input={"from": peer.label, "text": message.text} | ({"files": paths} if paths else {}),
             rules=[],
             open=False,
             created_at=message.created_at,

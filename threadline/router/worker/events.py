@@ -3,18 +3,18 @@
 from dataclasses import dataclass
 
 from threadline.core import session_events as said
-from threadline.core.journal import Said, ToolCalled
-from threadline.core.text import one_line, well_formed
-from threadline.core.turn import Turn, failed
+from threadline.core.text import one_line
+from threadline.core.turn import Turn, blocked, failed
 from threadline.router.attachments import Attachments
 from threadline.router.controller import ThreadController
 from threadline.router.controllers import Controllers
-from threadline.router.extensions import Extensions
 from threadline.router.policy.accounts import Accounts
 from threadline.router.policy.approvals import Approvals
+from threadline.router.policy.children import Children
 from threadline.router.policy.limits import Limits
 from threadline.router.pool import WorkerPool
 from threadline.router.replies import Replies
+from threadline.router.worker.steps import StepRecorder
 from threadline.store.store import Store
 
 _DECLINED = failed("declined", "The session held the message, and didn't let it in.")
@@ -27,9 +27,10 @@ class EventHandler:
     _store: Store
     _pool: WorkerPool
     _controllers: Controllers
-    _extensions: Extensions
+    _steps: StepRecorder
     _replies: Replies
     _approvals: Approvals
+    _children: Children
     _limits: Limits
     _accounts: Accounts
     _attachments: Attachments
@@ -56,16 +57,23 @@ class EventHandler:
                 self._approvals.withdraw(thread, event.request)
             case said.Declined() if turn and event.input_id == turn.active_id:
                 controller.request_end(_DECLINED)
-            case said.Confirmed() if turn and event.input_id == turn.active_id:
-                controller.confirm_input(turn)
+            case said.Confirmed():
+                controller.confirm_input(event.input_id)
+            case said.Withdrawn():
+                controller.withdraw_input(event.input_id)
+            case said.Blocked():
+                controller.withdraw_input(event.input_id, blocked(event.why))
+            case said.Wrote():
+                self._steps.text(controller, event)
+            case said.ToolDone():
+                self._steps.result(controller, event)
             case said.ToolUsed():
-                self._record_tool(thread, event)
+                self._steps.tool(controller, event)
                 if turn and not event.private:
                     controller.note_tool(turn)
                     self._account_works(controller, turn)
             case said.Progress() if turn:
-                progress = Said(kind="progress", text=event.text)
-                self._store.journal.record(thread, progress, turn.messages[0])
+                self._steps.progress(controller, turn.messages[0], event.text)
             case said.Produced() if turn:
                 self._attachments.add_artifact(turn.messages[0], event)
             case said.Ended():
@@ -76,7 +84,10 @@ class EventHandler:
         self._limits.charge(thread, event.cost)
         if event.limit:
             self._accounts.pause(thread, controller.entry.config_dir, event.limit, event.text)
+        asked = []
         if turn and event.input_id == turn.active_id:
+            asked = list(turn.messages)
+            self._steps.text(controller, said.Wrote(event.last_text, at=event.at))
             if event.outcome == "answered":
                 self._account_works(controller, turn)
             controller.end_run(turn, event)
@@ -84,7 +95,9 @@ class EventHandler:
             self._store.messages.add_remark(thread.id, event.text, event.cost)
         else:
             error = self._follow_up_error(controller, event) or controller.work.follow_up_error
-        controller.note_run(error)
+        controller.note_run(event, error)
+        if event.needs_input:
+            self._children.pass_question_on(controller, asked, event.text)
 
     def _follow_up_error(self, controller: ThreadController, event: said.Ended) -> str | None:
         """A child's result depends on its follow-up runs, so a passing error gets a new turn."""
@@ -100,13 +113,3 @@ class EventHandler:
         # Only a try that began after the limit was reached shows that the limit has been lifted.
         if turn.try_now and self._accounts.unpause(controller.thread, controller.entry.config_dir):
             self._pool.wake_all()
-
-    def _record_tool(self, thread: str, used: said.ToolUsed) -> None:
-        detail = one_line(used.detail, 200)
-        event = ToolCalled(
-            kind="typed_tool" if used.private else "tool", tool=used.tool, detail=detail
-        )
-        if self._extensions.want_details(thread):
-            event.whole = well_formed(used.detail)
-        if event.whole is not None or not used.private:
-            self._store.journal.record(thread, event)

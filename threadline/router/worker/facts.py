@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from threadline.core.actions import DeliveryFacts, Facts, Hold, SessionFacts
 from threadline.core.errors import ThreadlineError
-from threadline.core.models import Reason
+from threadline.core.models import OWNER, Message, Reason
 from threadline.core.next_action import State, slot_need, state_of
 from threadline.harness.base import Session
 from threadline.router.config_file import CurrentConfig
@@ -65,6 +65,7 @@ class FactFinder:
             screen_wanted=self._screens.next_request(thread.id) is not None,
             starts_on_screen=self._process.starts_on_screen,
             interrupted_for=self._interrupted_for(),
+            steering=self._steering(),
         )
         if (state := state_of(facts)) is State.DUE:
             facts = replace(facts, delivery=await self._delivery(session))
@@ -118,9 +119,15 @@ class FactFinder:
             return reason if thread.state == "active" else None
         return None
 
+    def _steering(self) -> tuple[Message, ...]:
+        """Only the owner may keep a turn going once a budget has run out."""
+        found = self._controller.steering()
+        spent = found and self._limits.over_budget(self._controller.thread)
+        return tuple(message for message in found if message.sender == OWNER or not spent)
+
     def _interrupted_for(self) -> float:
         turn, now = self._controller.work.running_turn, asyncio.get_running_loop().time()
-        if not (turn and turn.ending):
+        if not (turn and turn.stopping):
             return 0
         if self._interrupted[0] != turn.active_id:
             self._interrupted = turn.active_id, now
@@ -134,4 +141,5 @@ def _session_facts(session: Session) -> SessionFacts:
         session.cancels_unconfirmed,
         session.gated,
         session.waiting_on,
+        session.max_joining,
     )

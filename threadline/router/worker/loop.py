@@ -37,6 +37,7 @@ from threadline.system.fifo import StuckError
 log = logging.getLogger(__name__)
 
 AT_ONCE = 0.0
+DRAFT_INTERVAL = 0.04  # The least time between two reads of text that is being written.
 
 
 @dataclass
@@ -56,6 +57,7 @@ class Worker:
     _waits: Waits
     _screens: Screens
     _asking: Approval | None = None  # The oldest request that waits for the owner.
+    _drafted_at: float = 0  # When the last step ended, if it read only deltas.
     _counted_at: float = field(default_factory=lambda: asyncio.get_running_loop().time())
 
     async def step(self) -> float | None:
@@ -75,6 +77,7 @@ class Worker:
                 self._show(Reason(code="fault", message=why))
             await asyncio.sleep(POLL_INTERVAL)  # Even if the failed step has woken this worker.
             return SWEEP_INTERVAL
+        await self._pace_deltas()
         return seconds and min([seconds, *self._next_checks()])
 
     def close(self) -> None:
@@ -128,17 +131,27 @@ class Worker:
                 assert session and turn
                 self._show(await session.offer(self._prompts.prompt(turn)))
                 return action.seconds
+            case do.AddJoiningInput():
+                with controller.commit():
+                    controller.add_joining_input(action.message)
+            case do.OfferJoiningInputs():
+                assert session and turn
+                for prompt in self._prompts.joining(turn):
+                    if not await session.join(prompt):
+                        break
+                return await self._carry_out(action.then, session)
+            case do.StopTurn():
+                with controller.commit():
+                    controller.interrupt()
             case do.Interrupt():
                 assert session
                 self._show(action.wait.reason, repeat=action.wait.repeat)
                 await session.interrupt()
                 return action.wait.seconds
             case do.WithdrawInput():
-                assert session and turn and turn.active_id
-                if not session.withdraw(turn.active_id):
+                assert session
+                if not await self._withdraw(session, action.inputs):
                     return await self._carry_out(action.otherwise, session)
-                with controller.commit():
-                    controller.withdraw_input(turn)
             case do.SettleRefusal():
                 with controller.commit():
                     controller.settle_refusal(may_move=action.may_move)
@@ -152,6 +165,14 @@ class Worker:
             case _:
                 assert_never(action)
         return AT_ONCE
+
+    async def _withdraw(self, session: Session, inputs: tuple[str, ...]) -> bool:
+        """Returns whether any of the inputs could be taken back at once."""
+        withdrawn = [input_id for input_id in inputs if await session.withdraw(input_id)]
+        with self._controller.commit():
+            for input_id in withdrawn:
+                self._controller.withdraw_input(input_id)
+        return bool(withdrawn)
 
     def _show(self, reason: Reason | None, *, repeat: bool = False) -> None:
         """Stores why the thread waits. A request for permission comes before any other reason."""
@@ -171,11 +192,24 @@ class Worker:
             checks.append(SHORTEST_WAIT)
         return checks
 
+    def _is_drafting(self) -> bool:
+        """Whether the latest output was only a piece of what the model is writing."""
+        return bool(self._process.session and self._process.session.only_drafted)
+
+    async def _pace_deltas(self) -> None:
+        """A model writes many deltas a second. Reading each alone would waste the daemon's time."""
+        now, drafting = asyncio.get_running_loop().time, self._is_drafting()
+        if drafting and now() - self._drafted_at < DRAFT_INTERVAL:
+            await asyncio.sleep(DRAFT_INTERVAL)
+        self._drafted_at = now() if drafting else 0
+
     def _count_time(self) -> None:
         """Counts a turn's working time in bounded steps, so that a laptop's sleep costs nothing."""
         now, work = asyncio.get_running_loop().time(), self._controller.work
         if work.running_turn and not work.waiting_on:
-            if now - self._counted_at < SHORTEST_WAIT:  # Each count costs a sync of the disk.
+            # Each count costs a sync of the disk, which a delta mustn't.
+            rarely = min(SWEEP_INTERVAL, self._controller.time_left(work.running_turn))
+            if now - self._counted_at < (rarely if self._is_drafting() else SHORTEST_WAIT):
                 return
             self._controller.spend(
                 work.running_turn, min(now - self._counted_at, SWEEP_INTERVAL + 1)

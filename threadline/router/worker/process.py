@@ -22,6 +22,7 @@ from threadline.router.policy.approvals import Approvals
 from threadline.router.pool import WorkerPool
 from threadline.router.worker.events import EventHandler
 from threadline.router.worker.prompt import PromptBuilder
+from threadline.router.worker.steps import StepRecorder
 from threadline.router.worker.tracker import ChangeTracker
 from threadline.store.database import Clock
 from threadline.system.watcher import Wake
@@ -53,6 +54,7 @@ class AgentProcess:
     _approvals: Approvals
     _attachments: Attachments
     _events: EventHandler
+    _steps: StepRecorder
     _prompts: PromptBuilder
     _tracker: ChangeTracker
     watching: bool = True  # False while some change in the process's files could go unreported.
@@ -198,15 +200,20 @@ class AgentProcess:
         except BaseException:
             self._session = None  # The session has read further than is stored.
             raise
+        if known and session.only_drafted:  # A new daemon can read these lines again.
+            self._steps.draft(controller, session.draft)
+            return session
         with controller.commit():
             self._session, session.launch = session, controller.launch
             at_work = session.running or session.occupied
-            controller.note_output(session.cursor.model_dump(), busy=session.busy, at_work=at_work)
+            cursor, steerable = session.cursor.model_dump(), session.max_joining > 0
+            controller.note_output(cursor, busy=session.busy, at_work=at_work, steerable=steerable)
             self._tracker.apply(changes)
             for event in events:
                 self._events.apply(controller, event)
             if was_in_a_run != controller.in_a_run:
                 controller.touch()  # A typed turn may leave no other trace.
+        self._steps.draft(controller, session.draft)
         self._tracker.start_baseline(files)
         return session
 
@@ -230,7 +237,10 @@ class AgentProcess:
         controller, launch = self._controller, self._controller.launch
         turn = controller.work.turn
         # The commands of a broken turn would otherwise run on beside its second try.
-        since = self._clock() - turn.elapsed if turn and turn.active_id else None
+        since = None
+        if turn and turn.active_id:
+            calls = (call.at for call in controller.work.calls.values() if call.turn == turn.id)
+            since = min([self._clock() - turn.elapsed, *calls])
         said = await self._launcher.clean_up(launch, since)
         starting = launch.route is not None or not (turn and turn.confirmed)
         if starting and self.harness.refused_to_resume(said):

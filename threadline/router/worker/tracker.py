@@ -26,6 +26,7 @@ from threadline.core.errors import ThreadlineError
 from threadline.core.journal import FilesTouched
 from threadline.core.models import new_id
 from threadline.core.session_events import Confirmed, Ended, Event, ToolDone, ToolUsed
+from threadline.core.turn import Turn
 from threadline.harness.base import Files
 from threadline.harness.registry import Harnesses
 from threadline.home import Home
@@ -76,18 +77,28 @@ class ChangeTracker:
         """Opens and closes spans as the events say, and finds what the closed spans changed."""
         span = self._controller.work.span
         span, closed = span and span.model_copy(), []
+        turn = self._controller.work.running_turn
+        joining = {one.id for one in turn.joining} if turn else set()
+        turn_id = turn.id if turn else None
         for event in events:
-            if span and isinstance(event, Confirmed) and event.input_id == span.ahead_of:
+            if (
+                span
+                and isinstance(event, Confirmed)
+                and event.input_id in (span.ahead_of, *joining)
+            ):
                 continue
+            if turn and joining and isinstance(event, Ended) and event.input_id == turn.active_id:
+                turn = self._turn_after(turn, event)
+                turn_id = turn.id if turn else None
             if span and isinstance(event, Ended | Confirmed):
                 closed.append(span)
                 span = None
             if isinstance(event, Confirmed) or (isinstance(event, ToolUsed) and event.writes):
-                span = span or self._new_span()
+                span = span or self._new_span(turn_id)
             if span and not span.read_only and isinstance(event, ToolUsed) and event.writes:
                 span.tools = True
                 self._guess(span, event.edit)
-            if span and span.tools and isinstance(event, ToolDone):
+            if span and span.tools and isinstance(event, ToolDone) and event.writes:
                 _claim(files.gate, "late")  # With hooks off, nothing held the tool back.
         if span and exited:
             closed.append(span)
@@ -124,8 +135,9 @@ class ChangeTracker:
 
     async def snapshot_before_input(self) -> None:
         """Takes a run's first snapshot, for a session whose tools don't wait at the gate."""
-        span, turn = self._new_span(), self._controller.work.turn
+        turn = self._controller.work.turn
         assert turn
+        span = self._new_span(turn.id)
         span.ahead_of, span.settled, span.tools = turn.active_id, True, not span.read_only
         if span.tools:
             with suppress(TimeoutError):  # The snapshot goes on, so that the next one is quick.
@@ -153,14 +165,14 @@ class ChangeTracker:
         top = self._snapshots.top
         return FilesTouched(diff=diff, named=named, unseen=unseen, top=top, since=since)
 
-    def _new_span(self) -> Span:
-        turn = self._controller.work.turn
-        return Span(
-            id=new_id("s"),
-            at=self._clock(),
-            turn=turn.id if turn and turn.active_id else None,
-            read_only=self._controller.thread.profile.access == "read",
-        )
+    def _turn_after(self, turn: Turn, event: Ended) -> Turn | None:
+        """The turn of the next run, which the agent starts by itself on a joining input."""
+        (copy := turn.model_copy(deep=True)).ended(event, self._clock(), self._config().turns)
+        return copy.pass_on()
+
+    def _new_span(self, turn: str | None) -> Span:
+        read_only = self._controller.thread.profile.access == "read"
+        return Span(id=new_id("s"), at=self._clock(), turn=turn, read_only=read_only)
 
     @property
     def _confined(self) -> bool:

@@ -2,34 +2,40 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from threadline.core.models import Thread
-from threadline.router.service import Router
+from threadline.router.controllers import Controllers
+from threadline.router.extensions import Extensions
+from threadline.store.store import Store
 
 MASK = "[secret]"
 SHORTEST = 6
+SHORTEST_START = 4  # Of a secret at the end of unfinished text. Less would hold back most words.
 
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASS|_PWD|CREDENTIAL|COOKIE|AUTH(?!OR(_|$|ITY))", re.I)
-# Secrets that are known by their form: our A2A tokens and invitations, and API keys.
-_SHAPES = r"tla_[\w-]{43}|(?i:tl1-[a-z2-7]{80,})|sk-ant-[\w-]{20,}"
+# Secrets that are known by their form: our tokens and invitations, and API keys.
+_SHAPES = r"tl[as]_[\w-]{43}|(?i:tl1-[a-z2-7]{80,})|sk-ant-[\w-]{20,}"
+_UNFINISHED_SHAPE = r"(?:tl[as]_|(?i:tl1-)|sk-ant-)[\w-]{0,80}\Z"
 _URL_PASSWORD = r"://[^\s/:@]{0,200}:([^\s/@]{1,200})@"
-
-
-SecretSource = Callable[[], Iterable[str]]
 
 
 class Scrubber:
     """Masks secrets in text. It never forgets one, as a token may be quoted after its use."""
 
-    def __init__(self, router: Router, sources: list[SecretSource], *, every_value: bool) -> None:
+    def __init__(
+        self, store: Store, controllers: Controllers, extensions: Extensions, *, every_value: bool
+    ) -> None:
         """With `every_value`, all that was given with --env counts, whatever its name."""
-        self._router, self._sources, self._every_value = router, sources, every_value
+        self._store, self._controllers, self._extensions = store, controllers, extensions
+        self._every_value = every_value
         self._known: set[str] = set()
 
     def learn(self, *threads: Thread | None) -> None:
         for secret in self._held([thread for thread in threads if thread]):
-            lines = (line.strip() for line in secret.splitlines())
+            lines = (
+                line.strip() for line in secret.splitlines() if not re.fullmatch(_SHAPES, line)
+            )
             self._known.update(line for line in lines if len(line) >= SHORTEST)
 
     def __call__(self, text: str) -> str:
@@ -38,16 +44,26 @@ class Scrubber:
             text = text.replace(secret, MASK)
         return text
 
+    def unfinished(self, text: str) -> str:
+        """Masks text that is still being written, and holds back what may become a secret."""
+        text = re.sub(_UNFINISHED_SHAPE, "", self(text))
+        for secret in self._known:
+            at = text.find(start := secret[:SHORTEST_START], max(len(text) - len(secret), 0))
+            while at >= 0 and not secret.startswith(text[at:]):
+                at = text.find(start, at + 1)
+            text = text if at < 0 else text[:at]
+        return text
+
     def _held(self, threads: list[Thread]) -> Iterator[str]:
         yield from _in_environment(os.environ, named_only=True)
-        for thread, launch in self._router.launches():
+        for thread, launch in self._controllers.launches():
             threads.append(thread)
             yield launch.token
         profiles = [thread.profile for thread in threads if not thread.remote]
-        for profile in profiles + [agent.profile for agent in self._router.store.agents.all()]:
+        for profile in profiles + [agent.profile for agent in self._store.agents.all()]:
             named_only = profile.personal or not self._every_value
             yield from _in_environment(profile.env, named_only=named_only)
-        for source in self._sources:
+        for source in self._extensions.secrets:
             yield from source()
 
 
