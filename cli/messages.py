@@ -10,7 +10,7 @@ from threadline.client import FINAL, Client, Receipt, ThreadlineError, UsageErro
 from threadline.phrases import artifacts, facts, memory_line, warnings
 from threadline_cli import message_text, output
 from threadline_cli.base import ACCESS_LEVELS, Command, completer, option_set, thread_option
-from threadline_cli.output import echo, echo_err, hint, report, wants_json, warn
+from threadline_cli.output import echo, echo_err, for_each, hint, report, wants_json, warn, worst
 
 
 def _check_seconds(ctx: click.Context, _: click.Parameter, value: float | None) -> float | None:
@@ -69,22 +69,24 @@ def _thread_label(receipt: Receipt) -> str:
 
 def _follow(client: Client, message: str, timeout: float | None, stream: bool) -> Receipt:
     """Shows the turn as the options and the terminal allow, and prints its answer."""
-    from threadline_cli.progress import Progress
+    from threadline_cli.progress import Progress, can_draw
     from threadline_cli.steps import PipeStream
 
-    piped = stream and not (sys.stdout.isatty() and Progress(client, quiet=wants_json()).live)
-    pipe = PipeStream() if piped and not wants_json() else None
-    with Progress(client, quiet=wants_json(), live=not piped) as progress:
-        if not (stream or progress.live):
+    quiet = wants_json()
+    live = can_draw() and not quiet and (sys.stdout.isatty() or not stream)
+    pipe = PipeStream() if stream and not (live or quiet) else None
+    with Progress(client, quiet=quiet, live=live) as progress:
+        if stream or live:
+            for update in client.stream(message, timeout):
+                if update["type"] == "receipt" and update["state"] in FINAL:
+                    receipt = cast(Receipt, update)
+                    break
+                report(update)
+                progress.show(update)
+                if pipe:
+                    pipe.show(update)
+        else:
             receipt = client.wait(message, timeout, progress.update)
-        for update in client.stream(message, timeout) if stream or progress.live else ():
-            if update["type"] == "receipt" and update["state"] in FINAL:
-                receipt = cast(Receipt, update)
-                break
-            report(update)
-            progress.show(update)
-            if pipe:
-                pipe.show(update)
     if pipe:
         pipe.finish(receipt["reply"])
     elif receipt["reply"] is not None and not wants_json():
@@ -211,8 +213,7 @@ def cancel(words: tuple[str, ...]) -> int:
     A queued message is taken out of the queue. With --json, each receipt is a line.
     """
     client = Client()
-    codes = [_report_cancelled(receipt) for word in words for receipt in _cancel(client, word)]
-    return output.FAILED if output.FAILED in codes else max(codes)
+    return for_each(words, lambda word: worst(map(_report_cancelled, _cancel(client, word))))
 
 
 def _cancel(client: Client, word: str) -> list[Receipt]:

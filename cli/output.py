@@ -2,9 +2,11 @@
 
 import json
 import os
+from collections.abc import Callable, Iterable
 
 import click
 
+from threadline.core.errors import ThreadlineError, UsageError
 from threadline.core.text import printable
 from threadline.shapes import Thread
 
@@ -62,3 +64,23 @@ def report(value: object, text: str = "") -> None:
 def report_thread(thread: Thread, sentence: str) -> None:
     """Reports the thread, with its name in place of the sentence's first {}."""
     report(thread, sentence.replace("{}", thread["name"] or thread["id"], 1))
+
+
+def worst(statuses: Iterable[int]) -> int:
+    """The exit code for several results. A failure counts for more than a wait that timed out."""
+    return min(filter(None, statuses), default=0)
+
+
+def for_each(words: Iterable[str], act: Callable[[str], int]) -> int:
+    """Acts on each of a command's arguments, also after one has failed. Returns the exit code."""
+
+    def attempt(word: str) -> int:
+        try:
+            return act(word)
+        except ThreadlineError as error:
+            report({"error": {"code": error.code, "message": error.message}})
+            if not wants_json():
+                echo_err(error.message, "red")
+            return USAGE if isinstance(error, UsageError) else FAILED
+
+    return worst([*map(attempt, words)])

@@ -20,6 +20,10 @@ from threadline_cli.steps import live_lines
 _ROUTINE_WAITS = {"starting", "next", "confirmation", "answer", "child", "peer", "boundary"}
 
 
+def can_draw() -> bool:
+    return sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+
+
 class Progress:
     """While entered, shows a message's turn and what it waits for, and prompts for approvals.
 
@@ -31,7 +35,7 @@ class Progress:
         self, client: Client, *, quiet: bool, activity: str = "Sending", live: bool = True
     ) -> None:
         self._client, self._quiet = client, quiet
-        self.live = live and not quiet and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self.live = live and not quiet and can_draw()
         self._activity = activity
         self._last_reason = ""
         self._approval: Approval | None = None  # The request that the message waits for.

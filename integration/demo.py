@@ -1,4 +1,4 @@
-"""`make demo`: the three routes and a child thread, on the real `claude`, with no account.
+"""`make demo`: the routes, a steered turn and a child, on the real `claude`, with no account.
 
 With --picture, it also draws docs/demo.svg from what it printed.
 """
@@ -11,6 +11,7 @@ from html import escape
 import click
 
 from integration.sandbox import PROJECT, Sandbox, call, tool, until
+from integration.turn_kit import until_queued_by_claude
 
 DIM, COMMAND, OUTPUT = "#8b949e", "#79c0ff", "#e6edf3"
 steps = []  # The lines of each, with their colours.
@@ -47,18 +48,40 @@ def step(box, comment, *arguments):
         raise SystemExit("The demo failed.")
 
 
-def shown(box):
-    return json.loads(box.cli("show", "demo", "--json").stdout)
+def shown(box, thread="demo"):
+    return json.loads(box.cli("show", thread, "--json").stdout)
 
 
 def script(request):
     """What the model does, beyond remembering a word."""
+    if "Hash the passwords" in request.turn:
+        how = "bcrypt" if "Use bcrypt" in json.dumps(request.body) else "md5"
+        look = tool("Read", file_path="login.py")
+        edit = tool("Write", file_path="login.py", content=f"HASH = {how!r}\n")
+        return f"[[hold steered]]{look}{edit}[[say The passwords are hashed with {how}.]]"
     if "Have a child" in request.turn:
         task = call("start_child", task="Write colours.txt")
         return f"{task}[[say I have handed that to a child.]]"
     if 'kind="task"' in request.turn:
         return tool("Write", file_path="colours.txt", content="teal\n") + "[[say I wrote teal.]]"
     return "[[say The child is done.]]" if 'kind="result"' in request.turn else ""
+
+
+def steer(box):
+    """The model is held at its first request, so that the correction is sure to come in time."""
+
+    def states():
+        return [message["state"] for message in shown(box, "login")["messages"]]
+
+    (box.folder / "login.py").write_text("HASH = None\n")
+    task = ("send", ".", "Hash the passwords", "--thread", "login")
+    step(box, "A longer task", *task)
+    until(lambda: states() == ["delivered"], pause=0.2)
+    step(box, "A correction joins the running turn", "send", "login", "Use bcrypt", "--now")
+    until_queued_by_claude(box, "Use bcrypt")
+    box.model.release("steered")
+    until(lambda: states() == ["answered"] * 2, pause=0.2)
+    step(box, "It arrived between two tool calls", "show", "login", "--steps")
 
 
 def main():
@@ -77,6 +100,7 @@ def main():
         routes = ", ".join(message["route"] for message in shown(box)["messages"])
         sessions = {request.session for request in box.model.requests}
         click.echo(f"\nRoutes: {routes}. Sessions that the model saw: {len(sessions)}.")
+        steer(box)
         delegate = ("send", "demo", "Have a child write it down", "--wait")
         step(box, "The agent hands off work, and ends its turn", *delegate)
         until(lambda: [m["state"] for m in shown(box)["messages"]][4:] == ["answered"], pause=0.2)
@@ -87,7 +111,7 @@ def main():
         box.close()
     click.echo("Cleaned up.")
     if "--picture" in sys.argv:
-        lines = [line for one in (*steps[:5], steps[6]) for line in one]
+        lines = [line for one in (*steps[:8], steps[9]) for line in one]
         (PROJECT / "docs/demo.svg").write_text(picture(lines), "utf-8")
 
 

@@ -1,8 +1,10 @@
 """`make soak`: messages through random kills and API errors, judged from the model's side.
 
 The seed fixes what is sent and what is killed. The moment at which a kill lands still varies.
+A burst of messages may end in a steering message, which may overtake that burst and no other.
 """
 
+import itertools
 import json
 import os
 import random
@@ -18,15 +20,27 @@ from unittest import mock
 import click
 import psutil
 
-from integration.model_server import ModelServer, Request, newest_turn
+from integration.model_server import ModelServer, blocks, newest_turn
 from integration.sandbox import until
 from integration.world import World
 from threadline.core.turn import CRASH_TRIES
 
 KINDS = ["headless"] * 5 + ["inbox"] * 3 + ["paste"] * 2
+STEERING = ["now"] * 3 + ["interrupt"] + [None] * 6  # For the last message of a burst.
+SLOW = "Take your time."  # Such a turn calls a tool, so that a message has a place to join.
 CONFIG = "[turns]\nretry_delay = 0.1\nlogin_retry = 0.2\n[sessions]\nmax_warm = {}"
 # A message as one to act on. In rebuilt history, its envelope has no message id.
-LETTER = re.compile(r'<threadline-(\w+) from="owner" thread="(\w+)" message="[\w-]+">\nMK-(\d+)\n')
+LETTER = re.compile(r'<threadline-(\w+) from="owner" thread="(\w+)" message="[\w-]+">\nMK-(\d+)\b')
+
+
+def inputs_of(body):
+    """All that the model didn't write. A message that joins a turn may be in a tool's result."""
+
+    def texts(message):
+        for block in blocks(message):
+            yield from texts(block) if block["type"] == "tool_result" else [block.get("text", "")]
+
+    return "\n".join(t for m in body["messages"] if m["role"] != "assistant" for t in texts(m))
 
 
 class Judge(ModelServer):
@@ -37,6 +51,8 @@ class Judge(ModelServer):
         self.random, self.lock = random.Random(seed), threading.Lock()
         self.handoffs = defaultdict(set)  # By thread and number.
         self.newest = defaultdict(lambda: -1)
+        self.last_read, self.clock = Counter(), itertools.count()
+        self.overtakes = {}  # For a steering message, the first number of its burst.
         self.repeated, self.out_of_order, self.forgotten = set(), set(), set()
         self.counts = Counter()
 
@@ -44,19 +60,21 @@ class Judge(ModelServer):
         if not body.get("tools"):
             return super().answer(body)
         with self.lock:
-            last = self.read(Request(0, body).inputs)
+            last = self.read(inputs_of(body))
             luck, pause = self.random.random(), self.random.uniform(0, 0.2)
             status = self.random.choice([429, 500, 529, 529, 401]) if luck < 0.05 else None
             self.counts.update(requests=1, api_errors=bool(status))
-        time.sleep(pause)  # So that kills land in the middle of turns.
-        if luck > 0.8 and not newest_turn(body["messages"])[1]:
+        turn, tools_run = newest_turn(body["messages"])
+        slow = SLOW in turn and not tools_run
+        time.sleep(pause + 0.2 * slow)  # So that kills and steering land in the middle of turns.
+        if slow or (luck > 0.8 and not tools_run):
             call = {"name": "Read", "input": {"file_path": "notes.txt"}}
             return {"type": "tool_use", "id": f"toolu_{os.urandom(8).hex()}", **call}
         return status or {"type": "text", "text": f"Done up to {last}"}
 
     def read(self, inputs):
         letters = [(handoff, thread, int(n)) for handoff, thread, n in LETTER.findall(inputs)]
-        before, here = -1, set()
+        before, number, here = -1, -1, set()
         for handoff, thread, number in letters:
             first_time = not self.handoffs[thread, number]
             if number in here:
@@ -64,13 +82,14 @@ class Judge(ModelServer):
             elif number < before or (first_time and number < self.newest[thread]):
                 self.out_of_order.add((thread, number))
             self.handoffs[thread, number].add(handoff)
-            self.newest[thread] = max(self.newest[thread], number)
-            before = number
+            before = max(before, self.overtakes.get((thread, number), number))
+            self.newest[thread] = max(self.newest[thread], before)
             here.add(number)
+            self.last_read[thread, number] = next(self.clock)
         if "session was lost" not in inputs:
             known = (n for n in range(before) if self.handoffs[thread, n])
             self.forgotten |= {(thread, n) for n in known if n not in here}
-        return f"{thread} {before}"
+        return f"{thread} {number}"
 
 
 class Soak:
@@ -78,7 +97,7 @@ class Soak:
         self.world, self.each, self.seed = world, messages // len(KINDS), seed
         self.total, self.random = self.each * len(KINDS), random.Random(seed)
         self.due = sorted(self.random.randrange(self.total * 9 // 10) for _ in range(kills))
-        self.receipts, self.kills, self.memory = {}, Counter(), []
+        self.receipts, self.steered, self.kills, self.memory = {}, {}, Counter(), []
         (world.folder / "notes.txt").write_text("Notes")
         world.configure(CONFIG.format(max_warm))
         for kind in set(KINDS):
@@ -99,9 +118,23 @@ class Soak:
         chance = random.Random(f"{self.seed} {index}")
         while sent < self.each:
             burst = range(sent, sent := min(self.each, sent + chance.randint(1, 6)))
-            ids = [client.send(kind, f"MK-{n}", thread=thread)["id"] for n in burst]
+            how = chance.choice(STEERING) if len(burst) > 1 else None
+            plain = burst[:-1] if how else burst
+            rest = f" {SLOW}" if how else ""
+            ids = [client.send(kind, f"MK-{n}{rest}", thread=thread)["id"] for n in plain]
+            if how:
+                self.world.model.overtakes[thread, burst[-1]] = burst[0]
+                self.steered[thread, burst[-1]] = how
+                self.wait_for_turn(ids[0])
+                ids.append(client.send(kind, f"MK-{burst[-1]}", thread=thread, **{how: True})["id"])
             for number, message in zip(burst, ids, strict=True):
                 self.receipts[thread, number] = client.wait(message, timeout=150)
+
+    def wait_for_turn(self, message):
+        def begun():
+            return self.world.client.receipt(message)["state"] not in ("queued", "sent")
+
+        until(begun, "the turn to begin", 150)
 
     def wreck(self, over):
         for count, at in enumerate(self.due):
@@ -147,9 +180,18 @@ class Soak:
         sample = len(self.receipts), round(daemon.memory_info().rss / 1e6, 1), daemon.num_fds()
         self.memory.append(sample)
 
+    def interruptible(self):
+        first = self.world.model.overtakes
+        interrupts = [key for key, how in self.steered.items() if how == "interrupt"]
+        return {
+            (thread, n) for thread, last in interrupts for n in range(first[thread, last], last)
+        }
+
     def verdict(self):
         judge, receipts = self.world.model, self.receipts
-        last_of_turn = {receipt["turn"]: key for key, receipt in sorted(receipts.items())}
+        stopped = {key for key, receipt in receipts.items() if receipt["state"] == "cancelled"}
+        as_read = sorted(receipts, key=lambda key: judge.last_read[key])
+        last_of_turn = {receipts[key]["turn"]: key for key in as_read}
         wrong = [
             key
             for key, receipt in receipts.items()
@@ -158,16 +200,19 @@ class Soak:
         ]
         return {
             "faults": {
-                "lost": [key for key in receipts if not judge.handoffs[key]],
+                "lost": [key for key in receipts if not judge.handoffs[key] and key not in stopped],
                 "repeated": sorted(judge.repeated),
                 "out of order": sorted(judge.out_of_order),
-                "silently forgotten": sorted(judge.forgotten),
+                "silently forgotten": sorted(judge.forgotten - stopped),
                 "wrong answer": wrong,
+                "cancelled with no interrupt": sorted(stopped - self.interruptible()),
             },
             "states": Counter(
                 r["state"] + (f" ({r['error']['code']})" if r["error"] else "")
                 for r in receipts.values()
             ),
+            "steering": Counter(self.steered.values()),
+            "joined": sum(receipt["joined"] for receipt in receipts.values()),
             "given again to a session that had lost it": sum(
                 len(handoffs) > 1 for handoffs in judge.handoffs.values()
             ),

@@ -93,7 +93,7 @@ def _parameters(subject, method):
             yield f"{subject}: keyword {parameter.name}"
         if parameter.kind is not parameter.KEYWORD_ONLY:
             yield f"{subject}: {parameter.name} in position {position}"
-        if parameter.default is parameter.empty:
+        if parameter.default is parameter.empty and parameter.kind is not parameter.VAR_KEYWORD:
             yield f"{subject}: requires {parameter.name}"
 
 

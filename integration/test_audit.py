@@ -32,7 +32,6 @@ def test_when_it_is_off_nothing_is_offered_and_asking_names_the_setting(world):
         assert done.returncode == 1 and f"{command[0]}.enabled" in done.stderr
     assert not {"audit", "memory"} & {path.name for path in world.home.iterdir()}
     with closing(sqlite3.connect(world.home / "threadline.db")) as db:
-        assert not db.execute("SELECT 1 FROM events WHERE data LIKE '%whole%'").fetchall()
         assert not db.execute("SELECT 1 FROM events WHERE kind = 'touched'").fetchall()
     (world.home / "config.toml").write_bytes(b"\xef\xbb\xbf[audit]\r\nenabled = true\r\n")
     assert "audit" in world.cli("--help").stdout

@@ -92,7 +92,7 @@ def test_a_long_thread_shows_its_end_and_what_the_agent_is_doing(world, tab):
     tab.open(f"{world.client.ui()}threads/demo?messages=2")
     tab.shows(".doing", "Reading")
     go.touch()
-    tab.lacks(".doing")
+    tab.shows(".doing", "Thinking")
     until(lambda: world.client.show("demo")["unread"] == 0, "the earlier ones to be read too")
     tab.click("Show earlier messages (2)")
     expect(tab(".exchange")).to_have_count(4)

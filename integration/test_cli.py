@@ -274,9 +274,9 @@ def test_watch_follows_a_thread_across_a_daemon_restart(world):
         message = world.ask("[[say pong]]")["id"]
         events = (json.loads(line) for line in watching.stdout)
         mine = (event for event in events if event["message"] == message)
-        seen = [next(mine) for _ in range(4)]
+        seen = [next(mine) for _ in range(5)]
         watching.kill()
-    assert [event["kind"] for event in seen] == ["queued", "sent", "delivered", "answered"]
+    assert [event["kind"] for event in seen] == ["queued", "sent", "delivered", "text", "answered"]
     assert seen[-1]["data"]["reply"] == "pong"
 
 
@@ -294,7 +294,7 @@ def test_escape_codes_never_reach_the_terminal_but_json_keeps_them(world):
     assert "owned" not in screen.tmux("display-message", "-p", "#{pane_title}")
 
 
-def test_wait_shows_live_progress_on_a_terminal_and_then_clears_it(world):
+def test_wait_shows_live_progress_on_a_terminal_and_leaves_only_the_steps(world):
     world.agent("headless", args=["--allowedTools", "Bash"])
     text = tool("Bash", command="until [ -e go ]; do sleep 0.05; done") + "[[say finished]]"
     command = shlex.join(["threadline", "send", "bot", text, "--wait"])
@@ -302,7 +302,8 @@ def test_wait_shows_live_progress_on_a_terminal_and_then_clears_it(world):
     screen.shows("Bash until [ -e go ]")
     (world.folder / "go").touch()
     screen.shows("answered · spawn")
-    assert screen.text().startswith("finished")
+    lines = screen.text().splitlines()
+    assert lines[0].startswith("● Bash until") and "└ ok" in lines[1] and lines[2] == "finished"
 
 
 def test_completion_knows_thread_and_agent_names(world):

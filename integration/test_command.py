@@ -46,6 +46,7 @@ def test_it_gets_the_id_and_the_parts(world):
         "text": text,
         "parts": [{"text": text}],
         "notes": "",
+        "schema": None,
     }
 
 

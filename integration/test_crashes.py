@@ -15,7 +15,9 @@ def test_300_messages_through_random_kills_and_api_errors(world):
     report = Soak(world, messages=300, kills=20, seed=1, max_warm=4).run()
     print(report)
     assert not any(report["faults"].values())
-    assert report["states"].keys() <= {"answered", "failed (agent_exited)"}
+    expected = {"answered", "cancelled (interrupted)"}
+    assert expected <= report["states"].keys() <= {*expected, "failed (agent_exited)"}
+    assert report["steering"].keys() == {"now", "interrupt"}
     assert report["states"].total() == 300
     assert report["kills"].keys() == {"daemon", "agent", "tmux"}
     assert report["model"]["api_errors"]
@@ -137,7 +139,7 @@ def test_a_dead_pane_that_no_thread_knows_is_removed(world):
 def test_a_warm_sessions_output_file_does_not_grow_for_ever(world):
     first = world.ask("MK-a")
     with next(world.home.glob("spool/*")).open("a") as spool:
-        spool.write(f'{{"type":"filler","text":"{"x" * 100_000}"}}\n' * 90)
+        spool.write(f'{{"type":"filler","text":"{"x" * 100_000}"}}\n' * 340)
     second = world.ask("MK-b")
     assert (second["reply"], second["session_id"]) == ("seen: MK-a MK-b", first["session_id"])
     assert sum(spool.stat().st_size for spool in world.home.glob("spool/*")) < 100_000

@@ -35,6 +35,7 @@ def test_the_demo_shows_the_three_routes_and_says_that_the_model_is_scripted(wor
     assert done.returncode == 0, done.stderr
     assert "The model is a script" in done.stdout
     assert "Routes: spawn, inject, resume. Sessions that the model saw: 1." in done.stdout
+    assert "joined the turn" in done.stdout and "hashed with bcrypt" in done.stdout
     assert "is complete" in done.stdout and "1 file +1 -0" in done.stdout
 
 

@@ -6,7 +6,7 @@ from integration.a2a_kit import Holder, answer, serve, state
 from integration.children import child, children, results
 from integration.relays import Relay, pair
 from integration.sandbox import call, until
-from integration.turn_kit import QUESTION
+from integration.turn_kit import QUESTION, until_queued_by_claude
 
 
 @pytest.mark.parametrize(("access", "stopped"), [("full", False), ("edit", True), ("read", False)])
@@ -59,3 +59,27 @@ def test_a_child_that_asks_goes_on_once_its_parent_has_answered(world, wait):
     [result] = results(world, 1)
     assert "is complete" in result and "seen: MK-task MK-bcrypt" in result
     assert children(world)[0]["state"] == "complete"
+
+
+def test_a_message_that_waits_to_join_is_told_that_the_question_was_not_rejected(world):
+    world.agent("headless")
+    asked = world.hold(f"MK-a {QUESTION}")
+    later = world.client.send("demo", "MK-now", now=True)["id"]
+    until_queued_by_claude(world, "MK-now")
+    world.model.release("gate")
+    assert world.final(asked)["needs_input"] and world.final(later)["state"] == "answered"
+    assert "wasn't rejected" in world.last.turn and world.last.markers == ["MK-a", "MK-now"]
+
+
+def test_a_message_from_before_a_childs_question_is_not_its_answer(world):
+    world.agent("headless")
+    world.ask("Go\n" + child(f"MK-task [[hold gate]] {QUESTION}"))
+    world.model_gets('kind="task"')
+    [asking] = children(world)
+    earlier = world.client.send(asking["id"], "MK-also")["id"]
+    world.model.release("gate")
+    assert world.final(earlier)["state"] == "answered"
+    assert [one["state"] for one in world.paused("question")] == ["active"]
+    world.ask(call("send", to=asking["id"], text="MK-bcrypt", no_reply=True))
+    [result] = results(world, 1)
+    assert "MK-bcrypt" in result and "Which hash?" not in result

@@ -6,7 +6,7 @@ from integration.a2a_kit import Holder, serve, state
 from integration.children import child, children, results
 from integration.relays import Relay, pair
 from integration.sandbox import call, hooks, tool, until
-from integration.turn_kit import Shell, story
+from integration.turn_kit import Shell, story, until_queued_by_claude
 
 STEERABLE = ["headless", "inbox", "codex"]
 
@@ -29,8 +29,8 @@ def test_a_correction_arrives_once_between_two_tool_calls(world, kind, killed):
     if killed == "during":
         world.kill_daemon()  # About as the agent is given the message.
     until(lambda: world.client.receipt(correction)["state"] != "queued")
-    if kind == "inbox":  # Claude's inbox takes a moment to queue a message.
-        until(lambda: "MK-fix" in world.transcript().read_text(), "Claude to queue the message")
+    if kind != "codex":
+        until_queued_by_claude(world, "MK-fix")
     if killed == "during":
         world.kill_daemon()  # With the message at the agent, and a new daemon to offer it again.
         world.client.start_daemon()
@@ -72,8 +72,8 @@ def test_a_correction_is_given_once_through_the_agents_death(world, kind, taken)
     correction = steer(world, "MK-fix")
     until(lambda: world.client.receipt(correction)["state"] != "queued")
     if taken:
-        if kind == "inbox":
-            until(lambda: "MK-fix" in world.transcript().read_text())
+        if kind != "codex":
+            until_queued_by_claude(world, "MK-fix")
         shell.release("one")
         shell.began("two")
     world.kill(world.session()["pid"])
@@ -231,3 +231,20 @@ def test_an_a2a_client_gets_nothing_of_a_turn_that_the_owner_steers(world):
     assert world.final(private)["reply"] == "MK-private"
     ended = client.call("GetTask", id=task["id"])
     assert (state(ended), ended["artifacts"]) == ("FAILED", []) and "MK-private" not in str(ended)
+
+
+def test_a_program_that_dies_goes_on_with_its_own_message_before_one_that_waits(world):
+    world.agent("command")
+    first = world.hold("MK-a")
+    world.waits_on(correction := steer(world, "MK-fix"), "no_steering")
+    world.kill(world.session()["pid"])
+    world.model.release("gate")
+    one, two = world.final(first), world.final(correction)
+    assert (one["reply"], two["joined"]) == ("seen: MK-a", False) and one["turn"] != two["turn"]
+
+
+def test_cancel_goes_on_past_a_word_that_names_nothing(world):
+    message = world.hold("MK-a")
+    done = world.cli("cancel", "nope", message)
+    assert done.returncode and "nope" in done.stderr
+    assert world.final(message)["state"] == "cancelled"

@@ -151,3 +151,12 @@ def test_what_follows_a_persons_typing_is_not_recorded(world):
     world.ask("[[say Next]]")
     assert brief(steps := world.client.steps("demo")) == [("tool", "Bash"), ("text", "Next")]
     assert "MK-" not in str(steps)
+
+
+def test_a_secret_is_masked_where_an_approvals_line_is_cut_through_it(world):
+    secret = "Zq7hunter2hunter2abcdefghijklmnopqrstuvw"
+    world.agent("headless", env={"MY_TOKEN": secret})
+    world.send(tool("Bash", command=f"make {'x' * 160} {secret} more"))
+    until(world.client.approvals)
+    steps = world.client.steps("demo")
+    assert [step["kind"] for step in steps] == ["tool", "approval"] and "hunter2" not in str(steps)

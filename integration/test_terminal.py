@@ -30,7 +30,7 @@ def arrives(world, message, *markers):
 
 
 def test_a_message_waits_for_the_persons_turn_and_gets_none_of_its_answer(world, screen):
-    screen.submit("MK-mine [[hold gate]] [[say private]]")
+    screen.submit("MK-mine [[hold gate]] [[say for-my-eyes]]")
     world.model_gets("MK-mine")
     message = world.send("MK-a")
     assert world.waits_on(message, "busy")["state"] == "queued"
@@ -38,13 +38,13 @@ def test_a_message_waits_for_the_persons_turn_and_gets_none_of_its_answer(world,
     arrives(world, message, "MK-start", "MK-mine", "MK-a")
     assert "MK-mine" not in world.last.turn
     world.client.stop_daemon()
-    assert b"private" not in (world.home / "threadline.db").read_bytes()
+    assert b"for-my-eyes" not in (world.home / "threadline.db").read_bytes()
 
 
 def test_a_person_who_types_into_our_turn_takes_it_over(world, screen):
     message = world.send("MK-a [[hold gate]]" + tool("Read", file_path="nothing"))
     world.model_gets("MK-a")
-    screen.submit("MK-mine [[say private]]")
+    screen.submit("MK-mine [[say for-my-eyes]]")
     until(lambda: screen.box() != "MK-mine[[sayprivate]]")
     world.model.release("gate")
     receipt = world.final(message)
@@ -57,7 +57,7 @@ def test_a_message_that_just_misses_the_start_of_their_turn_stays_out_of_it(worl
     world.ask("MK-start")
     status = world.claude_dir / f"sessions/{world.session()['pid']}.json"
     idle = until(lambda: '"idle"' in (now := status.read_text()) and now)
-    world.screen().submit("MK-mine [[hold gate]] [[say private]]" + tool("Read", file_path="x"))
+    world.screen().submit("MK-mine [[hold gate]] [[say for-my-eyes]]" + tool("Read", file_path="x"))
     world.model_gets("MK-mine")
     status.write_text(idle)  # What the daemon would have read an instant earlier.
     message = world.send("MK-a")

@@ -5,7 +5,7 @@ import json
 
 from integration import codex
 from integration.model_server import blocks
-from integration.sandbox import tool
+from integration.sandbox import tool, until
 
 PNG = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
@@ -71,3 +71,12 @@ def images(request):
 
 def brief(steps):
     return [(step["kind"], step["tool"] or step["text"]) for step in steps]
+
+
+def until_queued_by_claude(box, text):
+    """A message is `sent` a moment before Claude has it."""
+
+    def queued():
+        return any(text in path.read_text() for path in box.claude_dir.glob("projects/*/*.jsonl"))
+
+    until(queued, "Claude to queue the message")

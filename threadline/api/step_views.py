@@ -56,12 +56,12 @@ class StepViews:
                 step["tool"], step["call"] = event.tool, event.call
                 # Release 0.1.0 stored its calls unmasked, and with no turn.
                 old = "turn" not in entry.data
-                step["text"] = self._scrub(event.detail) if old else event.whole or ""
+                step["text"] = self._shortened(event.detail) if old else event.whole or ""
                 if not old:
                     return step
             case journal.ApprovalChanged() if event.tool != "message":
                 step["tool"], step["state"] = event.tool, event.state
-                step["text"] = self._scrub(event.detail)
+                step["text"] = self._shortened(event.detail)
             case journal.Said(kind="progress"):
                 step["text"] = one_line(self._scrub(event.text), 1000)
             case journal.MessageMoved(kind="delivered", joined=True):
@@ -77,6 +77,11 @@ class StepViews:
                     len(text) > MAX_STEP_TEXT,
                 )
         return step
+
+    def _shortened(self, detail: str) -> str:
+        """Masks a text that may have been cut in the middle of a secret."""
+        cut = detail.endswith("…")
+        return self._scrub.unfinished(detail[:-1]) + "…" if cut else self._scrub(detail)
 
 
 def _blank(entry: JournalEntry) -> shapes.Step:

@@ -23,7 +23,7 @@ INSTRUCTIONS = (
 )
 LATER = "Its answer will come as a message, so you may end your turn."
 LISTED_THREADS = 200
-_ATTACH: list[str] = Field([], description="Paths of files in your folder")
+_ATTACH: list[str] = Field([], description="Files in your folder")
 
 
 # By name: a subclass of `Tool`, and the arguments for its `run`.
@@ -58,7 +58,7 @@ class ListAgents(Tool):
 class Waiting(Tool):
     """The base of the tools that can wait for a message's outcome."""
 
-    wait: bool = Field(False, description="Otherwise the answer comes later, as a message")
+    wait: bool = Field(False, description="Else the answer comes as a message")
     timeout: float | None = Field(None, gt=0, description="Seconds to wait")
 
     async def outcome(self, router: Router, caller: Caller, message_id: str) -> str:

@@ -64,16 +64,10 @@ def _waiting_on(message: Message, thread: Thread, work: WorkState) -> Reason | N
     if turn and (message.id in turn.ending or (message.steer == "interrupt" and turn.stopping)):
         return _ENDING
     if message.state == "queued":
-        return (
-            NO_STEERING if cannot_join(message, work) else _BEHIND if turn and turn.begun else _NEXT
-        )
+        if work.cannot_take_now(message):
+            return NO_STEERING
+        return _BEHIND if turn and turn.begun else _NEXT
     return _UNCONFIRMED if message.state == "sent" else None
-
-
-def cannot_join(message: Message, work: WorkState) -> bool:
-    """Whether a message that was to join the running turn has to wait for that turn's end."""
-    steerable = not (work.running_turn and work.launch) or work.launch.steerable
-    return message.state == "queued" and message.steer == "now" and not steerable
 
 
 def receipt(store: Store, message: Message, thread: Thread, work: WorkState) -> shapes.Receipt:

@@ -214,11 +214,12 @@ class Turn(BaseModel):
         if joined.ending:
             self.ending |= dict.fromkeys(joined.messages, joined.ending)
 
-    def pass_on(self) -> "Turn | None":
-        """Returns the turn that goes on after this one's run: itself, the next turn, or none."""
+    def advance(self) -> "Turn | None":
+        """After a run, starts on the first joining input. Returns this turn, the next, or none."""
         first = self.joining[0] if self.joining and not self.active_id else None
         if first and not self.messages:
-            (turn := Turn(id=first.next_turn_id, joining=self.joining)).admit(first)
+            turn = Turn(id=first.next_turn_id, joining=self.joining)
+            turn.admit(first)
             return turn
         if first and first.state == "sent":
             self.admit(first)

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from threadline.core.changes import Span
-from threadline.core.models import Profile, Reason
+from threadline.core.models import Message, Profile, Reason
 from threadline.core.states import Route
 from threadline.core.turn import SessionAddress, Turn
 
@@ -93,9 +93,19 @@ class WorkState(BaseModel):
     waited_in: str | None = None  # The latest turn that got an answer by waiting.
     unfinished: str | None = None  # The background work that the agent was last seen to have.
     follow_up_error: str | None = None  # Why a run that such work started has failed.
-    asking: bool = False  # The agent has asked a question, and its parent or owner hasn't answered.
+    asked_after: int | None = None  # The `seq` of the newest message as of its open question.
+
+    @property
+    def asking(self) -> bool:
+        """Whether the agent has asked a question that its parent or owner hasn't answered."""
+        return self.asked_after is not None
 
     @property
     def running_turn(self) -> Turn | None:
         """The turn, while one of its inputs is with the agent."""
         return self.turn if self.turn and self.turn.active_id else None
+
+    def cannot_take_now(self, message: Message) -> bool:
+        """Whether a message that was to join the running turn has to wait for that turn's end."""
+        steerable = not (self.running_turn and self.launch) or self.launch.steerable
+        return message.state == "queued" and message.steer == "now" and not steerable

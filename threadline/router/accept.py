@@ -191,8 +191,9 @@ class Intake:
             return "notice"
         if caller.id == thread.parent and thread.delegated and thread.state == "active":
             # A child's question has settled its task. The parent's answer then gets the result.
-            asked = self._store.questions.asked_of(thread.id)
-            return "request" if any(one.kind == "task" for one in asked) else "task"
+            awaited = self._store.questions.asked_of(thread.id)
+            if not any(one.kind == "task" for one in awaited):
+                return "task"
         return "request"
 
     def _admit(self, caller: Caller, thread: Thread, files: list[bytes]) -> None:
@@ -322,9 +323,9 @@ class Intake:
 
 def _check_settings(thread: Thread, send: Send) -> None:
     """A send that names the settings that its thread has may be repeated."""
-    if thread.remote and send.model:
+    if send.model and thread.remote:
         why = "--model goes with a thread on this machine."
-    elif send.model not in (None, not thread.remote and thread.profile.model):
+    elif send.model and send.model != thread.profile.model:
         why = f"Thread {thread.label} has another model, and --model sets up only a new thread."
     elif send.access not in (None, thread.access):
         why = f"Thread {thread.label} has {thread.access} access, which --access can't change."

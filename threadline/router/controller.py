@@ -122,8 +122,7 @@ class ThreadController:
         launch, entry = self.launch, self.entry
         if (turn := self.next_turn()) is None or turn.ending or launch.closing:
             return
-        # A turn that goes on after an error or an interrupt takes its steering messages along.
-        batch = next_batch(self.steering(), capacity) if turn.begun else self._next_batch(capacity)
+        batch = self._added_to(turn, capacity) if turn.begun else self._next_batch(capacity)
         hops = [message.hops for message in batch] + ([self.work.hops] if turn.begun else [])
         turn.messages = [*(turn.messages if turn.begun else []), *(one.id for one in batch)]
         self.work.hops, added = max(hops), turn.add_input(envelope.new_input_id())
@@ -222,9 +221,8 @@ class ThreadController:
         elif turn.inputs[-1].kind != "joined":
             entry.dropped, entry.reminder = [], None
             self.notes_delivered(turn.notes)
-        if event.outcome == "answered" and self.work.asking:
-            senders = (one.sender for one in map(self._store.messages.get, turn.messages) if one)
-            self.work.asking = not {OWNER, self.thread.parent}.intersection(senders)
+        if event.outcome == "answered" and self._answers_question(turn):
+            self.work.asked_after = None
         if entry.used and turn.blames_session(event):
             turn.close_run(event)
             turn.refusal = None if turn.joining else one_line(event.text, 300)
@@ -288,7 +286,15 @@ class ThreadController:
         work.waited_in = work.running_turn.id if work.running_turn else work.waited_in
 
     def note_question(self) -> None:
-        self.work.asking = True
+        self.work.asked_after = self._store.messages.newest(self.thread.id, 1)[0].seq
+
+    def _answers_question(self, turn: Turn) -> bool:
+        """A message that was sent before the question can't be its answer."""
+        if (asked_after := self.work.asked_after) is None:
+            return False
+        messages = filter(None, map(self._store.messages.get, turn.messages))
+        answerers = OWNER, self.thread.parent
+        return any(one.sender in answerers and one.seq > asked_after for one in messages)
 
     def note_unfinished(self, description: str | None) -> None:
         self.work.unfinished = description
@@ -434,9 +440,17 @@ class ThreadController:
         limit = self._config().limits.hops
         return [*batch[:1], *takewhile(lambda message: message.hops <= limit, batch[1:])]
 
+    def _added_to(self, turn: Turn, capacity: int) -> list[Message]:
+        """The steering messages that a turn takes along when it goes on after a stop or an error.
+
+        An agent that takes one message at a time would get such a message in place of the turn's.
+        """
+        interrupted = turn.interrupted == turn.inputs[-1].id
+        return next_batch(self.steering(), capacity) if capacity or interrupted else []
+
     def _finish(self, turn: Turn, endings: Endings) -> None:
         """Stores the endings, and goes on to the next turn if this one is over."""
         self.entry.used |= turn.delivered and bool(endings)
         self.entry.dropped += self._receipts.end(turn, endings)
         if endings or turn.begun or turn.joining:
-            self.work.turn = turn.pass_on()
+            self.work.turn = turn.advance()

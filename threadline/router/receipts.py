@@ -24,9 +24,9 @@ class TurnReceipts:
             joined = message.joined or (late and message.state == "sent")
             messages.move(message.id, "delivered", input_id=given.id, turn=turn.id, joined=joined)
         if any(message.steer for message in found):
-            shut_out = dict.fromkeys(steering.shut_out(self._store, turn), TAKEN_OVER)
-            turn.release(shut_out)
-            self._replies.end_messages(self._thread, shut_out)
+            taken_over = dict.fromkeys(steering.taken_over(self._store, turn), TAKEN_OVER)
+            turn.release(taken_over)
+            self._replies.end_messages(self._thread, taken_over)
 
     def requeue_missing(self, turn: Turn) -> None:
         """Puts back the messages that the agent has never had."""

@@ -41,7 +41,7 @@ def waiting(store: Store, thread: Thread, turn: Turn, max_hops: int) -> list[Mes
     return list(islice(permitted(), LOOKAHEAD)) if turn.begun and turn.messages else []
 
 
-def shut_out(store: Store, turn: Turn) -> list[str]:
+def taken_over(store: Store, turn: Turn) -> list[str]:
     """The messages from a peer's side, if the owner's side has steered the turn too.
 
     The answer may repeat what the owner wrote. A child's task stays, since its parent can read the

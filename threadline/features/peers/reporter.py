@@ -6,7 +6,6 @@ from contextlib import suppress
 from itertools import groupby
 from pathlib import PurePosixPath
 
-from threadline.api.views import cannot_join
 from threadline.core import journal
 from threadline.core.models import Message, Reason, Thread
 from threadline.core.parts import describe_artifacts
@@ -86,7 +85,7 @@ class Reporter:
         if receipt.reply is not None:
             receipt.reply += describe_artifacts(first.artifacts, files=False)
         receipt.turn = first.own_turn
-        receipt.cannot_join = cannot_join(first, self._store.states.work(thread.id))
+        receipt.cannot_join = self._store.states.work(thread.id).cannot_take_now(first)
         if receipt.turn and first.state in FINAL:
             patches = peer.trust.shares.get(thread.agent or "") in ("edit", "full")
             receipt.changes = list(self._summaries(thread, receipt.turn, patches=patches))

@@ -18,6 +18,7 @@ from threadline.harness.claude.output import UUID, HeadlessCursor
 from threadline.harness.claude.run_record import RunRecord
 from threadline.system.fifo import write_fifo
 
+MAX_JOINING = 20
 LOST_OUTPUT_TIMEOUT = 2.0  # How long Claude is idle with no result, before the result is lost.
 
 
@@ -25,7 +26,7 @@ class Headless(Session):
     """Writes inputs to a headless Claude. `HeadlessCursor` reads its output."""
 
     cursor: HeadlessCursor
-    max_joining = 20
+    max_joining = MAX_JOINING
 
     def __init__(self, launch: Launch, files: Files, profile: Profile) -> None:
         super().__init__(launch, files)
@@ -54,10 +55,15 @@ class Headless(Session):
                 found += cursor.apply(line, self._profile, self._record) if line else ()
         if idle_since and not lines:
             found += self._recover(idle_since)
+        # An input that waits would start the next run without the note that follows a question.
+        self.max_joining = 0 if cursor.question else MAX_JOINING
+        if alive and cursor.question and work.turn:
+            for waiting in list(work.turn.joining):
+                await self.withdraw(waiting.id)
         while cursor.replies and alive:  # Claude ignores a verdict that it gets twice.
             await self._answer(*cursor.replies.popitem())
         self.only_drafted = deltas and not (found or idle_since)
-        self.draft = cursor.answer.draft(cursor.unfinished)
+        self.draft = "" if cursor.calling else cursor.answer.draft(cursor.unfinished)
         self.running, self.waiting_on = cursor.running, cursor.retrying
         self.pending = cursor.background.pending()
         if cursor.tasks and not cursor.background.running:

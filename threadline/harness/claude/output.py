@@ -50,6 +50,7 @@ class HeadlessCursor(Cursor):
     located: bool = False  # The transcript's path has been reported.
     answer: Answer = Field(default_factory=Answer)
     unfinished: str = ""  # The block of text that the model is writing.
+    calling: bool = False  # The model is writing a tool call, so its latest text is no answer.
     torn: bool = False  # A line of this run was cut, as by a full disk, so others may be missing.
     failure: tuple[Outcome, UsageLimit | None] | None = None  # The result line doesn't repeat this.
     retrying: Reason | None = None
@@ -57,7 +58,9 @@ class HeadlessCursor(Cursor):
     input_kept: bool = False  # The refused input stays in the conversation.
     in_run: bool = False  # From the run's `init` line on. An input that starts now joins the run.
     entering: list[str] = Field(default=[])  # Inputs that are joining, unless a hook blocks them.
-    turned_away: list[str] = Field(default=[])  # Those that a hook has blocked. Its reason follows.
+    blocked_inputs: list[str] = Field(
+        default=[]
+    )  # Those that a hook has blocked. Its reason follows.
     writing: list[str] = Field(default=[])  # The running tool calls that may change files.
     asked: list[str] = Field(default=[])  # The tool calls of this run that were put to someone.
     question: Question | None = None
@@ -65,16 +68,20 @@ class HeadlessCursor(Cursor):
     rules: list[str] = Field(default=[])  # The allow rules that the process has been given.
 
     def end_run(self) -> None:
-        self.running = self.in_run = self.torn = self.input_kept = False
+        self.running = self.in_run = self.calling = self.torn = self.input_kept = False
         self.failure = self.retrying = self.blocked = self.question = None
-        self.answer, self.unfinished, self.asked, self.turned_away = Answer(), "", [], []
+        self.answer, self.unfinished, self.asked, self.blocked_inputs = Answer(), "", [], []
 
     def apply_delta(self, line: Row) -> bool:
         """Returns False if the line is anything but a piece of a block that is being written."""
         match line:
             case {"event": {"type": "content_block_delta", "delta": {"text": str(text)}}}:
                 self.unfinished += "" if line.get("parent_tool_use_id") else well_formed(text)
-            case {"event": {"type": "content_block_start" | "content_block_delta"}}:
+            case {"event": {"type": "content_block_start", "content_block": {"type": kind}}}:
+                self.calling = (
+                    self.calling if line.get("parent_tool_use_id") else kind == "tool_use"
+                )
+            case {"event": {"type": "content_block_delta"}}:
                 pass
             case _:
                 return False
@@ -131,10 +138,10 @@ class HeadlessCursor(Cursor):
                     yield events.Confirmed(input_id)
                 elif state == "completed" and input_id in self.entering:
                     self.entering.remove(input_id)
-                    self.turned_away.append(input_id)
+                    self.blocked_inputs.append(input_id)
             case {"type": "system", "prompt_submit_outcome": {"reason": str(why)} as refusal}:
-                if self.turned_away:
-                    yield events.Blocked(self.turned_away.pop(0), well_formed(why))
+                if self.blocked_inputs:
+                    yield events.Blocked(self.blocked_inputs.pop(0), well_formed(why))
                 else:
                     self.blocked, self.input_kept = (
                         well_formed(why),

@@ -40,11 +40,12 @@ def _outcome_of_task(store: Store, thread: Thread, work: WorkState) -> tuple[str
     last = found.last_answered_after(last, OWNER) or last  # The owner has corrected the child.
     if last.reply is None:
         return f"ended as {last.state}", last.error.message if last.error else ""
-    said = [last.reply + describe_artifacts(last.artifacts)]
     follow_up = found.last_answered_after(last, thread.parent)
-    if (
-        follow_up and follow_up.turn != last.turn
-    ):  # A message that joined the turn shares its answer.
+    if follow_up and last.needs_input:  # The parent has had the question, and answered by a notice.
+        last = follow_up
+    said = [(last.reply or "") + describe_artifacts(last.artifacts)]
+    # A message that joined the turn shares its answer.
+    if follow_up and follow_up.turn != last.turn:
         said.append(f"Its answer to your later message {follow_up.id}:\n{follow_up.reply}")
     said += [one.text for one in store.messages.remarks(thread.id) if one.at >= last.updated_at]
     return "is complete", "\n\n".join(said)

@@ -66,8 +66,9 @@ class StepRecorder:
             self._record(controller, step, event.at)
 
     def progress(self, controller: ThreadController, message: str, text: str) -> None:
+        text, _ = self._kept(controller, text, MAX_STEP_TEXT)
         self._store.journal.record(controller.thread.id, Said(kind="progress", text=text), message)
-        controller.note_step(self._clock(), one_line(self._kept(controller, text, 1000)[0], 200))
+        controller.note_step(self._clock(), one_line(text, 200))
 
     def draft(self, controller: ThreadController, text: str) -> None:
         """Shows the text that the agent is writing. Nothing is stored."""

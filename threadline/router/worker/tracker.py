@@ -168,7 +168,7 @@ class ChangeTracker:
     def _turn_after(self, turn: Turn, event: Ended) -> Turn | None:
         """The turn of the next run, which the agent starts by itself on a joining input."""
         (copy := turn.model_copy(deep=True)).ended(event, self._clock(), self._config().turns)
-        return copy.pass_on()
+        return copy.advance()
 
     def _new_span(self, turn: str | None) -> Span:
         read_only = self._controller.thread.profile.access == "read"
