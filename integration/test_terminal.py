@@ -45,11 +45,11 @@ def test_a_person_who_types_into_our_turn_takes_it_over(world, screen):
     message = world.send("MK-a [[hold gate]]" + tool("Read", file_path="nothing"))
     world.model_gets("MK-a")
     screen.submit("MK-mine [[say for-my-eyes]]")
-    until(lambda: screen.box() != "MK-mine[[sayprivate]]")
+    until(lambda: screen.box() != "MK-mine[[sayfor-my-eyes]]")
     world.model.release("gate")
     receipt = world.final(message)
     assert (receipt["error"]["code"], receipt["reply"]) == ("taken_over", None)
-    screen.shows("● private")
+    screen.shows("● for-my-eyes")
 
 
 def test_a_message_that_just_misses_the_start_of_their_turn_stays_out_of_it(world):
@@ -63,7 +63,7 @@ def test_a_message_that_just_misses_the_start_of_their_turn_stays_out_of_it(worl
     message = world.send("MK-a")
     until(lambda: message in world.transcript().read_text(), "the inbox to queue it")
     world.model.release("gate")
-    world.screen().shows("● private")
+    world.screen().shows("● for-my-eyes")
     arrives(world, message, "MK-start", "MK-mine", "MK-a")
 
 
