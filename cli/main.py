@@ -2,7 +2,6 @@
 
 import gc
 import importlib
-import json
 import sys
 from contextlib import suppress
 
@@ -13,7 +12,7 @@ from threadline.client import ThreadlineError, UsageError
 from threadline.core.errors import did_you_mean
 from threadline.home import Home
 from threadline_cli.base import Group
-from threadline_cli.output import FAILED, INTERRUPTED, USAGE, echo_err
+from threadline_cli.output import INTERRUPTED, USAGE, print_error
 
 # Each heading of the help, with its module and its commands.
 SECTIONS = {
@@ -86,13 +85,10 @@ def cli() -> None:
     """
 
 
-def _fail(code: str, message: str, status: int) -> int:
+def _fail(error: ThreadlineError) -> int:
     arguments = sys.argv[1:]
-    if "--json" in arguments[: arguments.index("--") if "--" in arguments else None]:
-        click.echo(json.dumps({"error": {"code": code, "message": message}}))
-    else:
-        echo_err(message, fg="red")
-    return status
+    options = arguments[: arguments.index("--") if "--" in arguments else None]
+    return print_error(error, as_json="--json" in options)
 
 
 def main() -> int:
@@ -108,8 +104,8 @@ def main() -> int:
         passes_on = context and any(item.name == "args" for item in context.command.params)
         if passes_on and isinstance(error, click.NoSuchOption):
             help_at = f" The agent's own options go after --.{help_at}"
-        return _fail("bad_usage", error.format_message() + help_at, USAGE)
+        return _fail(UsageError("bad_usage", error.format_message() + help_at))
     except ThreadlineError as error:
-        return _fail(error.code, error.message, USAGE if isinstance(error, UsageError) else FAILED)
+        return _fail(error)
     except click.Abort:
         return INTERRUPTED

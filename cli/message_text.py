@@ -17,8 +17,8 @@ from threadline_cli.output import warn
 
 _STDIN = 0
 _NOT_READ = (
-    "Standard input holds data that wasn't sent. To send it, add: --attach -"
-    " To leave it without this note, add: </dev/null"
+    "Standard input holds data that wasn't sent. To send it, add: --attach -\n"
+    "To leave it without this note, add: </dev/null"
 )
 
 

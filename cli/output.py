@@ -71,16 +71,21 @@ def worst(statuses: Iterable[int]) -> int:
     return min(filter(None, statuses), default=0)
 
 
+def print_error(error: ThreadlineError, *, as_json: bool) -> int:
+    """Returns the exit code for the error."""
+    if as_json:
+        click.echo(json.dumps({"error": {"code": error.code, "message": error.message}}))
+    else:
+        echo_err(error.message, "red")
+    return USAGE if isinstance(error, UsageError) else FAILED
+
+
 def for_each(words: Iterable[str], act: Callable[[str], int]) -> int:
     """Acts on each of a command's arguments, also after one has failed. Returns the exit code."""
-
-    def attempt(word: str) -> int:
+    statuses = []
+    for word in words:
         try:
-            return act(word)
+            statuses.append(act(word))
         except ThreadlineError as error:
-            report({"error": {"code": error.code, "message": error.message}})
-            if not wants_json():
-                echo_err(error.message, "red")
-            return USAGE if isinstance(error, UsageError) else FAILED
-
-    return worst([*map(attempt, words)])
+            statuses.append(print_error(error, as_json=wants_json()))
+    return worst(statuses)

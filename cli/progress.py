@@ -35,7 +35,7 @@ class Progress:
         self, client: Client, *, quiet: bool, activity: str = "Sending", live: bool = True
     ) -> None:
         self._client, self._quiet = client, quiet
-        self.live = live and not quiet and can_draw()
+        self._live = live and not quiet and can_draw()
         self._activity = activity
         self._last_reason = ""
         self._approval: Approval | None = None  # The request that the message waits for.
@@ -48,13 +48,13 @@ class Progress:
         self._spinner = threading.Thread(target=self._spin, daemon=True)
 
     def __enter__(self) -> Self:
-        if self.live:
+        if self._live:
             self._spinner.start()
         return self
 
     def __exit__(self, *error: object) -> None:
         self._done.set()
-        if self.live:
+        if self._live:
             self._spinner.join()
             self._erase()
             self._print_lines()
@@ -65,7 +65,7 @@ class Progress:
             case "receipt":
                 self._in_turn = True
                 self.update(cast(Receipt, update), None)
-            case _ if not (self.live and self._in_turn):
+            case _ if not (self._live and self._in_turn):
                 pass
             case "delta":
                 self._draft += update["text"]
@@ -96,11 +96,11 @@ class Progress:
             if waiting["message"] != self._last_reason:
                 self.note(f"Waiting: {waiting['message']}")
             self._last_reason = waiting["message"]
-        self._approval = self._oldest_request(receipt["thread"]) if asks and self.live else None
+        self._approval = self._oldest_request(receipt["thread"]) if asks and self._live else None
 
     def note(self, text: str) -> None:
         """Prints the text on a line of its own, since it may hold a command to copy."""
-        if self.live:
+        if self._live:
             self._lines.put(style(text, "yellow"))
         elif not self._quiet:
             warn(text)

@@ -169,11 +169,10 @@ class Transport:
         return ThreadlineError("no_daemon", f"The daemon keeps dying. See {self.home.log}.")
 
     def connection_error(self, error: OSError) -> Exception:
+        """Only `Unreachable` leads to a new daemon, which wouldn't help against a sandbox."""
         if error.errno != errno.EPERM:
             return Unreachable()
-        why = (
-            f"A sandbox keeps this command from {self.home.socket}."  # A new daemon wouldn't help.
-        )
+        why = f"A sandbox keeps this command from {self.home.socket}."
         remedy = "Run it outside the sandbox, or use Threadline's MCP tools."
         return ThreadlineError("no_daemon", f"{why} {remedy}")
 

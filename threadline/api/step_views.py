@@ -29,12 +29,7 @@ class StepViews:
         for entry in self._store.journal.steps(thread.id, since):
             match event := entry.event:
                 case journal.ToolReturned() if call := earlier.get(event.call):
-                    call["output"], call["ok"], call["seconds"] = (
-                        event.output,
-                        event.ok,
-                        event.seconds,
-                    )
-                    call["exit_code"], call["cut"] = event.exit_code, call["cut"] or event.cut
+                    _add_result(call, event)
                 case journal.ApprovalChanged() if asked := earlier.get(event.id):
                     asked["state"] = event.state
                 case _ if step := self.step(entry):
@@ -52,16 +47,14 @@ class StepViews:
             case journal.TextWritten():
                 step["text"] = event.text
                 return step
-            case journal.ToolCalled(kind="tool"):
-                step["tool"], step["call"] = event.tool, event.call
-                # Release 0.1.0 stored its calls unmasked, and with no turn.
-                old = "turn" not in entry.data
-                step["text"] = self._shortened(event.detail) if old else event.whole or ""
-                if not old:
-                    return step
+            case journal.ToolCalled(kind="tool") if "turn" in entry.data:
+                step["tool"], step["call"], step["text"] = event.tool, event.call, event.whole or ""
+                return step
+            case journal.ToolCalled(kind="tool"):  # Release 0.1.0 stored it unmasked, with no turn.
+                step["tool"], step["text"] = event.tool, self._mask_detail(event.detail)
             case journal.ApprovalChanged() if event.tool != "message":
                 step["tool"], step["state"] = event.tool, event.state
-                step["text"] = self._shortened(event.detail)
+                step["text"] = self._mask_detail(event.detail)
             case journal.Said(kind="progress"):
                 step["text"] = one_line(self._scrub(event.text), 1000)
             case journal.MessageMoved(kind="delivered", joined=True):
@@ -72,16 +65,19 @@ class StepViews:
             step["turn"] = message.turn
             if step["kind"] == "message":
                 text = self._scrub(message.text)
-                step["text"], step["cut"] = (
-                    cut_middle(text, MAX_STEP_TEXT),
-                    len(text) > MAX_STEP_TEXT,
-                )
+                step["text"] = cut_middle(text, MAX_STEP_TEXT)
+                step["cut"] = len(text) > MAX_STEP_TEXT
         return step
 
-    def _shortened(self, detail: str) -> str:
+    def _mask_detail(self, detail: str) -> str:
         """Masks a text that may have been cut in the middle of a secret."""
         cut = detail.endswith("…")
         return self._scrub.unfinished(detail[:-1]) + "…" if cut else self._scrub(detail)
+
+
+def _add_result(step: shapes.Step, result: journal.ToolReturned) -> None:
+    step["output"], step["ok"], step["exit_code"] = result.output, result.ok, result.exit_code
+    step["seconds"], step["cut"] = result.seconds, step["cut"] or result.cut
 
 
 def _blank(entry: JournalEntry) -> shapes.Step:
@@ -134,6 +130,5 @@ class TurnStream:
             return self._steps.step(entry)
         step = _blank(entry)
         step["tool"], step["call"], step["text"] = done.tool, done.call, done.detail
-        step["output"], step["ok"], step["seconds"] = done.output, done.ok, done.seconds
-        step["exit_code"] = done.exit_code
+        _add_result(step, done)
         return step

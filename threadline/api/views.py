@@ -2,7 +2,7 @@
 
 import json
 from datetime import UTC, datetime
-from typing import overload
+from typing import cast, overload
 
 from threadline import shapes
 from threadline.core.changes import DiffSegment, FileChange, Totals, summarise
@@ -56,10 +56,7 @@ def _waiting_on(message: Message, thread: Thread, work: WorkState) -> Reason | N
     if work.waiting_on:
         return work.waiting_on
     turn = work.turn
-    joining = (
-        next((one for one in turn.joining if message.id in one.messages), None) if turn else None
-    )
-    if joining:
+    if turn and (joining := turn.joining_with(message.id)):
         return _ENDING if joining.ending else _JOINING
     if turn and (message.id in turn.ending or (message.steer == "interrupt" and turn.stopping)):
         return _ENDING
@@ -104,14 +101,12 @@ def receipt(store: Store, message: Message, thread: Thread, work: WorkState) -> 
 
 
 def attachments(message: Message) -> list[shapes.Part]:
-    return _artifact(Artifact(id="", parts=[one for one in message.parts or () if one.path]))[
-        "parts"
-    ]
+    return [cast(shapes.Part, part.shown()) for part in message.parts or () if part.path]
 
 
 def doing(work: WorkState) -> shapes.Doing | None:
     """The newest tool call that is still open, or else what the agent does between calls."""
-    turn = work.running_turn if work.running_turn and work.running_turn.confirmed else None
+    turn = work.confirmed_turn
     if not (turn or (work.launch and work.launch.busy)):
         return None
     for call in reversed(work.calls.values()):

@@ -17,14 +17,10 @@ _SIGNATURES = {
 }
 
 
-def too_large() -> UsageError:
-    why = f"A message may have {MAX_FILES} attachments, of {MAX_BYTES >> 20} MiB together."
-    return UsageError("message_too_large", f"{why} Send fewer, or name their paths in the text.")
-
-
 def check_sizes(sizes: Sequence[int]) -> None:
     if len(sizes) > MAX_FILES or sum(sizes) > MAX_BYTES:
-        raise too_large()
+        why = f"A message may have {MAX_FILES} attachments, of {MAX_BYTES >> 20} MiB together."
+        raise UsageError("message_too_large", f"{why} Send fewer, or name their paths in the text.")
 
 
 def image_format(content: bytes) -> str | None:

@@ -18,7 +18,7 @@ The first state that fits is the thread's state:
     COMPLETING  a child has nothing left to do            CloseProcess, CompleteChild
     OPENING     a person waits for the screen, and no     CloseProcess, OpenScreen, ShowScreen, Wait
                 headless turn is running
-    YIELDING    a message has come to interrupt the turn  StopTurn
+    STOPPING    a message has come to interrupt the turn  StopTurn
     RUNNING     an input is with the agent                TakeSnapshot, OfferInput, Wait,
                                                           AddJoiningInput, OfferJoiningInputs,
                                                           WithdrawInput, Interrupt, CloseProcess
@@ -33,7 +33,7 @@ The order has these reasons:
 
 - Nothing is decided about a process before its output has been read, so STARTING is first.
 - A stop or a lowered access level must take effect at once, so CLOSING comes before RUNNING.
-- A turn is interrupted even while it waits out an error, so YIELDING comes before HELD.
+- A turn is interrupted even while it waits out an error, so STOPPING comes before HELD.
 - A person gets the screen ahead of the next turn, so OPENING comes before HELD and DUE.
 
 A new reason to wait goes in `hold_of` if it keeps a turn from starting, with or without a process.
@@ -63,7 +63,7 @@ class State(Enum):
     PREPARING = auto()
     COMPLETING = auto()
     OPENING = auto()
-    YIELDING = auto()
+    STOPPING = auto()
     RUNNING = auto()
     HELD = auto()
     DUE = auto()
@@ -78,7 +78,7 @@ def state_of(facts: Facts) -> State:
         State.PREPARING: turn and facts.thread.awaits_worktree,
         State.COMPLETING: not (turn or facts.deleted) and _is_done(facts),
         State.OPENING: facts.screen_wanted and not (running and launch and not launch.interactive),
-        State.YIELDING: _must_yield(facts),
+        State.STOPPING: _must_stop_turn(facts),
         State.RUNNING: running,
         State.HELD: turn and (hold_of(facts) or facts.answer_in_flight),
         State.DUE: turn,
@@ -99,7 +99,7 @@ def next_action(facts: Facts) -> Action:
             return do.CloseProcess() if ends_process else do.CompleteChild()
         case State.OPENING:
             return _open_screen(facts)
-        case State.YIELDING:
+        case State.STOPPING:
             return do.StopTurn()
         case State.RUNNING:
             return _attend(facts)
@@ -165,7 +165,7 @@ def _is_done(facts: Facts) -> bool:
     return thread.state == "completing" and (thread.delegated or not running)
 
 
-def _must_yield(facts: Facts) -> bool:
+def _must_stop_turn(facts: Facts) -> bool:
     """The agent first gets the turn's own input, which the interrupting message may refer to."""
     turn = facts.work.turn
     if not (turn and turn.delivered and (turn.confirmed or not turn.active_id)):
@@ -178,7 +178,7 @@ def _attend(facts: Facts) -> Action:
     """RUNNING: gets the inputs in, and ends the run if that has been asked for."""
     turn, launch, session, span = facts.work.turn, facts.work.launch, facts.session, facts.work.span
     assert turn and launch and session
-    time_left = max(facts.config.turns.time_limit - turn.elapsed, SHORTEST_WAIT)
+    time_left = max(turn.time_left(facts.config.turns), SHORTEST_WAIT)
     seconds = POLL_INTERVAL if turn.stopping else min(SWEEP_INTERVAL, time_left)
     action: Action
     if turn.stopping and not launch.interactive and facts.interrupted_for > INTERRUPT_TIMEOUT:

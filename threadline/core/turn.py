@@ -179,6 +179,9 @@ class Turn(BaseModel):
     def input_with(self, message: str) -> Input | None:
         return next((one for one in self.inputs if one.kept and message in one.messages), None)
 
+    def joining_with(self, message: str) -> Input | None:
+        return next((one for one in self.joining if message in one.messages), None)
+
     def find_joining(self, input_id: str) -> Input | None:
         return next((one for one in self.joining if one.id == input_id), None)
 
@@ -272,7 +275,7 @@ class Turn(BaseModel):
         for message in self.messages:
             if only in (None, message):
                 self.ending.setdefault(message, ending)
-        for joined in (one for one in self.joining if only in one.messages):
+        if only and (joined := self.joining_with(only)):
             joined.ending = joined.ending or ending
 
     def settle(self) -> Endings:
@@ -284,6 +287,9 @@ class Turn(BaseModel):
         endings = {one: self.ending[one] for one in self.messages if one in self.ending}
         self.release(endings)
         return endings
+
+    def time_left(self, limits: Turns) -> float:
+        return limits.time_limit - self.elapsed
 
     def spend(self, seconds: float, limits: Turns) -> None:
         self.elapsed += seconds

@@ -105,6 +105,11 @@ class WorkState(BaseModel):
         """The turn, while one of its inputs is with the agent."""
         return self.turn if self.turn and self.turn.active_id else None
 
+    @property
+    def confirmed_turn(self) -> Turn | None:
+        """The running turn, once the agent has taken its input. Until then it does other work."""
+        return turn if (turn := self.running_turn) and turn.confirmed else None
+
     def cannot_take_now(self, message: Message) -> bool:
         """Whether a message that was to join the running turn has to wait for that turn's end."""
         steerable = not (self.running_turn and self.launch) or self.launch.steerable

@@ -14,6 +14,11 @@ def root(folder: Path) -> Path | None:
     return next((path for path in (folder, *folder.parents) if os.path.exists(path / ".git")), None)
 
 
+def in_our_worktree(folder: Path, home: Path) -> bool:
+    """Whether the folder is in a thread's worktree, the one part of the home that is no secret."""
+    return folder.parent.is_relative_to(home / "worktrees")
+
+
 def up_to_root(folder: Path) -> list[Path]:
     """The folder, then each folder above it in the same checkout."""
     top = root(folder) or folder

@@ -11,6 +11,7 @@ from threadline.core.journal import ArtifactAdded
 from threadline.core.models import Thread
 from threadline.core.parts import Part, stored_name, with_artifact
 from threadline.core.session_events import Produced
+from threadline.harness.checkouts import in_our_worktree
 from threadline.home import Home
 from threadline.store.store import Store
 
@@ -58,9 +59,7 @@ class Attachments:
     def _is_closed_to(self, thread: Thread) -> bool:
         """A restricted session is denied the home, if that and the session's folder overlap."""
         home, folder = Path(self._home.path), Path(thread.profile.folder)
-        inside = folder.is_relative_to(home) and not folder.parent.is_relative_to(
-            home / "worktrees"
-        )
+        inside = folder.is_relative_to(home) and not in_our_worktree(folder, home)
         return thread.access != "full" and (inside or home.is_relative_to(folder))
 
     def _folder(self, thread: str) -> Path:

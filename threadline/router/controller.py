@@ -193,9 +193,8 @@ class ThreadController:
     def interrupt(self) -> None:
         """Stops the turn for an interrupting message. A child keeps its task."""
         if turn := self.work.turn:
-            messages = map(self._store.messages.get, turn.messages if self.thread.delegated else ())
-            kept = [one.id for one in messages if one and one.kind in OWN_WORK]
-            turn.interrupt(kept)
+            messages = self._store.messages.get_all(turn.messages) if self.thread.delegated else []
+            turn.interrupt(kept=[one.id for one in messages if one.kind in OWN_WORK])
             self.touch()
             self.settle()
 
@@ -210,7 +209,7 @@ class ThreadController:
         turn.spend(seconds, self._config().turns)
 
     def time_left(self, turn: Turn) -> float:
-        return self._config().turns.time_limit - turn.elapsed
+        return turn.time_left(self._config().turns)
 
     def end_run(self, turn: Turn, event: Ended) -> None:
         """Takes the end of the run that the turn's active input started."""
@@ -292,7 +291,7 @@ class ThreadController:
         """A message that was sent before the question can't be its answer."""
         if (asked_after := self.work.asked_after) is None:
             return False
-        messages = filter(None, map(self._store.messages.get, turn.messages))
+        messages = self._store.messages.get_all(turn.messages)
         answerers = OWNER, self.thread.parent
         return any(one.sender in answerers and one.seq > asked_after for one in messages)
 

@@ -49,8 +49,8 @@ class Controllers:
         controller = self._live.get(message.thread)
         if not (controller and message.state == "delivered"):
             return ""
-        turn = controller.work.running_turn
-        return controller.draft if turn and turn.confirmed and message.id in turn.messages else ""
+        turn = controller.work.confirmed_turn
+        return controller.draft if turn and message.id in turn.messages else ""
 
     def message_added(self, thread: str) -> None:
         """Wakes the worker, unless it is in a turn or waiting for a slot."""

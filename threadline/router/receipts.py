@@ -18,7 +18,7 @@ class TurnReceipts:
 
     def mark_delivered(self, turn: Turn, given: Input) -> None:
         messages = self._store.messages
-        found = list(filter(None, map(messages.get, turn.messages))) if given.messages else []
+        found = messages.get_all(turn.messages) if given.messages else []
         late = any(message.state == "delivered" for message in found)
         for message in (one for one in found if one.id in given.messages):
             joined = message.joined or (late and message.state == "sent")
@@ -30,7 +30,7 @@ class TurnReceipts:
 
     def requeue_missing(self, turn: Turn) -> None:
         """Puts back the messages that the agent has never had."""
-        missing = filter(None, map(self._store.messages.get, turn.missing))
+        missing = self._store.messages.get_all(turn.missing)
         unread = [message.id for message in missing if message.state == "sent"]
         self.requeue(unread)
         turn.release(unread)

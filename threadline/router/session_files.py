@@ -11,6 +11,7 @@ from threadline.core.errors import ThreadlineError, UsageError
 from threadline.core.models import Thread
 from threadline.core.text import one_line
 from threadline.harness.base import Files
+from threadline.harness.checkouts import in_our_worktree
 from threadline.harness.registry import Harnesses
 from threadline.home import Home
 from threadline.router.accept import Attachment
@@ -43,17 +44,14 @@ class SessionFiles:
         own = self._attachments.readable_folder(thread)
         if own and real.is_relative_to(own.resolve()):
             return real
-        # A worktree lies in the home, whose other files are Threadline's secrets.
         in_home = f"{real}/".casefold().startswith(f"{home}/".casefold())
-        closed = in_home and not folder.parent.is_relative_to(home / "worktrees")
+        closed = in_home and not in_our_worktree(folder, home)
         inside = written.is_relative_to(folder) and real.is_relative_to(folder) and not closed
         parts = (*written.parts[len(folder.parts) :], *real.parts[len(folder.parts) :])
         launch = self._store.states.work(thread.id).launch
         if launch and inside and not any(part.casefold().startswith(".env") for part in parts):
-            harness, entry = (
-                self._harnesses[thread.profile.harness],
-                self._store.states.entry(thread.id),
-            )
+            harness = self._harnesses[thread.profile.harness]
+            entry = self._store.states.entry(thread.id)
             session = thread, entry, launch, Files(Path(self._home.path), launch.id)
             if await asyncio.to_thread(harness.may_read, *session, [written, real]):
                 return real

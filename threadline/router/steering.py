@@ -1,8 +1,5 @@
 """Who may steer a running turn, and who may then still get its answer."""
 
-from collections.abc import Iterator
-from itertools import islice
-
 from threadline.core.errors import ThreadlineError
 from threadline.core.models import OWNER, Message, Thread
 from threadline.core.turn import Turn
@@ -26,19 +23,17 @@ def check(store: Store, sender: str, thread: Thread, turn: Turn | None) -> None:
 
 def waiting(store: Store, thread: Thread, turn: Turn, max_hops: int) -> list[Message]:
     """The queued messages that may steer the turn. The others wait for a turn of their own."""
-
-    def permitted() -> Iterator[Message]:
-        first = None
-        for message in store.messages.steering(thread.id):
-            first = first or store.messages.get(turn.messages[0])
-            if (
-                first
-                and message.hops <= max_hops
-                and _may_steer(message.sender, thread, first.sender)
-            ):
-                yield message
-
-    return list(islice(permitted(), LOOKAHEAD)) if turn.begun and turn.messages else []
+    if not (turn.begun and turn.messages):
+        return []
+    permitted: list[Message] = []
+    first = None  # Read only if a message is queued, since a worker asks at every step.
+    for message in store.messages.steering(thread.id):
+        first = first or store.messages.get(turn.messages[0])
+        if first and message.hops <= max_hops and _may_steer(message.sender, thread, first.sender):
+            permitted.append(message)
+        if len(permitted) == LOOKAHEAD:
+            break
+    return permitted
 
 
 def taken_over(store: Store, turn: Turn) -> list[str]:
@@ -47,7 +42,7 @@ def taken_over(store: Store, turn: Turn) -> list[str]:
     The answer may repeat what the owner wrote. A child's task stays, since its parent can read the
     whole thread anyway.
     """
-    messages = list(filter(None, map(store.messages.get, turn.messages)))
+    messages = store.messages.get_all(turn.messages)
     theirs = [one for one in messages if _origin(store, one.sender) != OWNER]
     mixed = any(one.steer and one not in theirs for one in messages)
     return [one.id for one in theirs if mixed and one.kind in ("request", "notice")]

@@ -1,6 +1,6 @@
 """The queries for messages, and for the remarks between them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from sqlite3 import Row
 
 from threadline.core.journal import MessageMoved, Said
@@ -16,6 +16,10 @@ class MessageStore(Queries):
 
     def get(self, message: str) -> Message | None:
         return next(self._where("id = ?", message), None)
+
+    def get_all(self, messages: Iterable[str]) -> list[Message]:
+        """In the order given. A message that has been deleted is left out."""
+        return list(filter(None, map(self.get, messages)))
 
     def by_prefix(self, prefix: str) -> list[Message]:
         return [*self._where("id >= ?1 AND id < ?1 || '~' LIMIT 4", prefix)]

@@ -8,6 +8,7 @@ from threadline.core.models import Access, Profile, exceeds
 from threadline.core.text import one_line
 from threadline.core.work import ResumeEntry
 from threadline.harness.base import Start
+from threadline.harness.checkouts import in_our_worktree
 from threadline.harness.claude import arguments, rules
 from threadline.harness.claude.carryover import Carryover
 from threadline.harness.claude.rules import Rule
@@ -141,7 +142,7 @@ def _own_rules(start: Start) -> list[Rule]:
     # Attachments and worktrees lie in Threadline's home. --restricted closes the rest of it.
     if start.attachments:
         deny.append(rules.for_path("Edit", start.attachments, "/**"))
-    elif not Path(start.profile.folder).parent.is_relative_to(start.files.home / "worktrees"):
+    elif not in_our_worktree(Path(start.profile.folder), start.files.home):
         deny.append(rules.for_path("Read", start.files.home, "/**"))
     return deny
 

@@ -5,7 +5,6 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import datetime
 
 from threadline.core import session_events as events
 from threadline.core.models import Approval, Profile, Reason
@@ -16,6 +15,7 @@ from threadline.harness.base import Files, Prompt, Session
 from threadline.harness.claude import hooks, status_files, transcripts, vocabulary
 from threadline.harness.claude.output import UUID, HeadlessCursor
 from threadline.harness.claude.run_record import RunRecord
+from threadline.harness.claude.steps import time_of
 from threadline.system.fifo import write_fifo
 
 MAX_JOINING = 20
@@ -168,8 +168,8 @@ class Headless(Session):
         """Ends a run from the transcript, when Claude is idle but its result line was lost."""
         input_id, turn = self._input_id(), self._work.turn
         record = self._record(input_id)
-        started = record.rows[0].get("timestamp") if record.rows else None
-        if started and datetime.fromisoformat(started).timestamp() > idle_since:
+        started = time_of(record.rows[0]) if record.rows else None
+        if started and started > idle_since:
             return  # The status is from before this run.
         if input_id and (record.rows or (turn and turn.confirmed and self.cursor.running)):
             known = record.outcome if record.outcome != "interrupted" else None

@@ -141,7 +141,7 @@ class HookCursor(Cursor):
             self.follows_up = self.follows_up and tasks <= set(self.our_tasks)
             return
         if joins and input_id and self.input_id:  # The transcript will confirm the input.
-            self.steps.entering.append(input_id)
+            self.steps.joining.append(input_id)
             return
         yield from self._end(self.record(), "taken_over") if joins else self.end_our_turn()
         self.prompt, self.input_id, self.foreign = prompt, input_id, input_id is None
@@ -153,10 +153,8 @@ class HookCursor(Cursor):
 
     def _tool_used(self, hook: Row) -> events.ToolUsed:
         """A call of ours becomes a step once the transcript has it, in its place after the text."""
-        ours, agent = (
-            bool(self.input_id) and hook.get("prompt_id") == self.prompt,
-            hook.get("agent_id"),
-        )
+        ours = bool(self.input_id) and hook.get("prompt_id") == self.prompt
+        agent = hook.get("agent_id")
         used = tool_used(hook["tool_name"], hook.get("tool_input"), private=not ours)
         self.their_tools = not self.input_id
         if ours and not agent:

@@ -57,10 +57,9 @@ class HeadlessCursor(Cursor):
     blocked: str | None = None  # Why a hook refused this run's input.
     input_kept: bool = False  # The refused input stays in the conversation.
     in_run: bool = False  # From the run's `init` line on. An input that starts now joins the run.
-    entering: list[str] = Field(default=[])  # Inputs that are joining, unless a hook blocks them.
-    blocked_inputs: list[str] = Field(
-        default=[]
-    )  # Those that a hook has blocked. Its reason follows.
+    joining: list[str] = Field(default=[])  # Inputs that are joining, unless a hook blocks them.
+    # Those that a hook has blocked. The hook's reason comes in a later line.
+    blocked_inputs: list[str] = Field(default=[])
     writing: list[str] = Field(default=[])  # The running tool calls that may change files.
     asked: list[str] = Field(default=[])  # The tool calls of this run that were put to someone.
     question: Question | None = None
@@ -78,9 +77,8 @@ class HeadlessCursor(Cursor):
             case {"event": {"type": "content_block_delta", "delta": {"text": str(text)}}}:
                 self.unfinished += "" if line.get("parent_tool_use_id") else well_formed(text)
             case {"event": {"type": "content_block_start", "content_block": {"type": kind}}}:
-                self.calling = (
-                    self.calling if line.get("parent_tool_use_id") else kind == "tool_use"
-                )
+                if not line.get("parent_tool_use_id"):
+                    self.calling = kind == "tool_use"
             case {"event": {"type": "content_block_delta"}}:
                 pass
             case _:
@@ -133,25 +131,23 @@ class HeadlessCursor(Cursor):
             case {"type": "command_lifecycle", "command_uuid": str(uuid)} if uuid.startswith(UUID):
                 input_id, state = uuid.removeprefix(UUID), line.get("state")
                 if state == "started" and self.in_run:
-                    self.entering.append(input_id)
+                    self.joining.append(input_id)
                 elif state == "started":
                     yield events.Confirmed(input_id)
-                elif state == "completed" and input_id in self.entering:
-                    self.entering.remove(input_id)
+                elif state == "completed" and input_id in self.joining:
+                    self.joining.remove(input_id)
                     self.blocked_inputs.append(input_id)
             case {"type": "system", "prompt_submit_outcome": {"reason": str(why)} as refusal}:
                 if self.blocked_inputs:
                     yield events.Blocked(self.blocked_inputs.pop(0), well_formed(why))
                 else:
-                    self.blocked, self.input_kept = (
-                        well_formed(why),
-                        bool(refusal.get("prompt_kept")),
-                    )
+                    self.blocked = well_formed(why)
+                    self.input_kept = bool(refusal.get("prompt_kept"))
             case {"response": {"response": {"cancelled": True, "message_uuid": str(uuid)}}}:
                 yield events.Withdrawn(uuid.removeprefix(UUID))
             case {"status": "requesting"} | {"type": "assistant" | "result"}:
-                while self.entering and not line.get("parent_tool_use_id"):
-                    yield events.Confirmed(self.entering.pop(0))
+                while self.joining and not line.get("parent_tool_use_id"):
+                    yield events.Confirmed(self.joining.pop(0))
 
     def _steps(self, line: Row) -> Iterator[Event]:
         lead = ""

@@ -32,7 +32,7 @@ class TurnSteps(BaseModel):
     answer: Answer = Field(default_factory=Answer)
     recorded: list[str] = []  # The latest calls in the transcript. A call's hook may come later.
     announced: dict[str, tuple[str, str]] = {}  # The calls that only a hook has shown so far.
-    entering: list[str] = []  # The same for inputs that are joining.
+    joining: list[str] = []  # The inputs that only a hook has shown to be joining.
 
     def announce(self, call: str, used: ToolUsed) -> None:
         if call not in self.recorded:
@@ -49,25 +49,24 @@ class TurnSteps(BaseModel):
         if self.place and not self.over:
             for row in _new_rows(self.place, Path(transcript or "")):
                 self.private = has_typed_text(row)
-                own = f"threadline-{input_id}" in str(row.get("message"))
-                if self.private or (is_past_the_run(row) and not own):
+                if self.private or (is_past_the_run(row) and not _holds_input(row, input_id)):
                     self.over = True
                     break
                 yield from self._events_of(row)
-        for joining in list(self.entering):
-            if why := transcripts.why_blocked(transcript, joining):
-                self.entering.remove(joining)
-                yield Blocked(joining, why)
+        for waiting in list(self.joining):
+            if why := transcripts.why_blocked(transcript, waiting):
+                self.joining.remove(waiting)
+                yield Blocked(waiting, why)
 
     def leftovers(self) -> Iterator[Event]:
         """At the turn's end: what the hooks have shown, and the transcript hasn't."""
-        yield from map(Confirmed, self.entering)
+        yield from map(Confirmed, self.joining)
         for tool, detail in self.announced.values():
             yield ToolUsed(tool, detail, writes=False, private=self.private)
 
     def _events_of(self, row: Row) -> Iterator[Event]:
         if joined := joined_input(row):
-            self.entering = [one for one in self.entering if one != joined]
+            self.joining = [one for one in self.joining if one != joined]
             yield Confirmed(joined)
         for step in () if row.get("isSidechain") else _steps(row, self.answer, None):
             if isinstance(step, ToolUsed) and step.call:
@@ -115,6 +114,10 @@ def _steps(row: Row, answer: Answer, parent: str | None) -> Iterator[Event]:
     """The hooks have told the change tracker of each call already."""
     for step in steps_of(row, answer, parent):
         yield replace(step, writes=False, edit=None) if isinstance(step, ToolUsed) else step
+
+
+def _holds_input(row: Row, input_id: str | None) -> bool:
+    return f"threadline-{input_id}" in str(row.get("message"))
 
 
 def _is_typed(row: Row) -> bool:

@@ -11,6 +11,7 @@ from threadline.core.models import Profile
 from threadline.core.text import one_line
 from threadline.core.work import Launch
 from threadline.harness.base import Start
+from threadline.harness.checkouts import in_our_worktree
 from threadline.harness.codex.limits import Limits
 from threadline.harness.codex.path_policy import PathPolicy
 from threadline.harness.rows import Row
@@ -81,7 +82,7 @@ def path_policy(start: Start, limits: Limits) -> PathPolicy:
     assert start.entry.config_dir
     folder, home = Path(start.profile.folder).resolve(), start.files.home.resolve()
     codex_home = Path(start.entry.config_dir)
-    hidden = [] if folder.parent.is_relative_to(home / "worktrees") else [home]
+    hidden = [] if in_our_worktree(folder, home) else [home]
     return PathPolicy(
         folder=folder,
         attachments=start.attachments and start.attachments.resolve(),

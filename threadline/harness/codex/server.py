@@ -75,10 +75,8 @@ class AppServer(Session):
             run.denied, cursor.output_lost = cursor.run.denied if cursor.run else [], True
             events += [*map(Confirmed, [run.input_id or "", *run.joined]), cursor.end(run, turn)]
         self._joining = [one.id for one in work.turn.joining] if work.turn else []
-        self.only_drafted, self.draft = (
-            deltas and not events,
-            cursor.run.draft if cursor.run else "",
-        )
+        self.only_drafted = deltas and not events
+        self.draft = cursor.run.draft if cursor.run else ""
         subagents = cursor.turns.keys() - {cursor.thread}
         self.pending = [PendingWork(description="a subagent") for _ in subagents]
         self.running = bool(cursor.run)

@@ -50,7 +50,7 @@ class Children:
         thread = controller.thread
         if not (thread.delegated and thread.parent and thread.state == "active"):
             return
-        messages = list(filter(None, map(self._store.messages.get, turns_messages)))
+        messages = self._store.messages.get_all(turns_messages)
         about_task = not messages or any(one.kind in OWN_WORK for one in messages)
         if about_task or any(one.sender in (OWNER, thread.parent) for one in messages):
             controller.note_question()

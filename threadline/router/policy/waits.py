@@ -86,7 +86,7 @@ class Waits:
 
     def _awaited(self, thread: str) -> list[Message]:
         ids = (message for asker, message in self._waits if asker == thread)
-        return list(filter(None, map(self._store.messages.get, ids)))
+        return self._store.messages.get_all(ids)
 
     def _needs(self, message: Message, asker: str, seen: set[str]) -> bool:
         """Whether the message can't be settled until the asker's turn has ended."""

@@ -51,8 +51,8 @@ class EventHandler:
             case said.NotesDelivered():
                 controller.notes_delivered(event.keys)
             case said.PermissionRequested():
-                message = turn.messages[0] if turn and turn.confirmed else None
-                self._approvals.ask(thread, message, event)
+                asking = controller.work.confirmed_turn
+                self._approvals.ask(thread, asking.messages[0] if asking else None, event)
             case said.PermissionWithdrawn():
                 self._approvals.withdraw(thread, event.request)
             case said.Declined() if turn and event.input_id == turn.active_id:

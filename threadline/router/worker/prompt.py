@@ -59,9 +59,7 @@ class PromptBuilder:
 
     def _build(self, turn: Turn, given: Input) -> Prompt:
         thread, tag, again = self._controller.thread, given.id, not given.messages
-        messages = list(
-            filter(None, map(self._store.messages.get, given.messages or turn.messages))
-        )
+        messages = self._store.messages.get_all(given.messages or turn.messages)
         # A joined input is built while the turn's own input has its notes.
         notes = [] if given.kind == "joined" else list(filter(None, self._notes(turn, given)))
         body, images = [], []
@@ -90,7 +88,7 @@ class PromptBuilder:
         if turn.notes and first:
             yield envelope.note(tag, "\n".join(turn.notes.values()))
         yield entry.reminder and envelope.note(tag, entry.reminder)
-        found = filter(None, map(self._store.messages.get, entry.dropped))
+        found = self._store.messages.get_all(entry.dropped)
         if stopped := [one.id for one in found if one.error == INTERRUPTED.error]:
             yield envelope.interrupted(tag, stopped)
         if dropped := [one for one in entry.dropped if one not in stopped]:

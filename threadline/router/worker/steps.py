@@ -27,7 +27,7 @@ class StepRecorder:
     def text(self, controller: ThreadController, event: said.Wrote) -> None:
         if event.text.strip():
             text, cut = self._kept(controller, event.text.strip("\n"), MAX_STEP_TEXT)
-            step = TextWritten(text=text, cut=cut, turn=_turn(controller), parent=event.parent)
+            step = TextWritten(text=text, cut=cut, turn=_turn_id(controller), parent=event.parent)
             self._record(controller, step, event.at)
 
     def tool(self, controller: ThreadController, event: said.ToolUsed) -> None:
@@ -42,7 +42,7 @@ class StepRecorder:
             detail=one_line(whole, 200),
             whole=whole,
             cut=cut,
-            turn=None if event.private else _turn(controller),
+            turn=None if event.private else _turn_id(controller),
             parent=event.parent,
         )
         if event.private:
@@ -89,7 +89,6 @@ class StepRecorder:
         controller.note_step(at or self._clock())
 
 
-def _turn(controller: ThreadController) -> str | None:
-    """Until the input is confirmed, the agent is still busy with something else."""
-    turn = controller.work.running_turn
-    return turn.id if turn and turn.confirmed else None
+def _turn_id(controller: ThreadController) -> str | None:
+    turn = controller.work.confirmed_turn
+    return turn.id if turn else None

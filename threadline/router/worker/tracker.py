@@ -79,7 +79,6 @@ class ChangeTracker:
         span, closed = span and span.model_copy(), []
         turn = self._controller.work.running_turn
         joining = {one.id for one in turn.joining} if turn else set()
-        turn_id = turn.id if turn else None
         for event in events:
             if (
                 span
@@ -89,12 +88,11 @@ class ChangeTracker:
                 continue
             if turn and joining and isinstance(event, Ended) and event.input_id == turn.active_id:
                 turn = self._turn_after(turn, event)
-                turn_id = turn.id if turn else None
             if span and isinstance(event, Ended | Confirmed):
                 closed.append(span)
                 span = None
             if isinstance(event, Confirmed) or (isinstance(event, ToolUsed) and event.writes):
-                span = span or self._new_span(turn_id)
+                span = span or self._new_span(turn)
             if span and not span.read_only and isinstance(event, ToolUsed) and event.writes:
                 span.tools = True
                 self._guess(span, event.edit)
@@ -137,7 +135,7 @@ class ChangeTracker:
         """Takes a run's first snapshot, for a session whose tools don't wait at the gate."""
         turn = self._controller.work.turn
         assert turn
-        span = self._new_span(turn.id)
+        span = self._new_span(turn)
         span.ahead_of, span.settled, span.tools = turn.active_id, True, not span.read_only
         if span.tools:
             with suppress(TimeoutError):  # The snapshot goes on, so that the next one is quick.
@@ -167,12 +165,14 @@ class ChangeTracker:
 
     def _turn_after(self, turn: Turn, event: Ended) -> Turn | None:
         """The turn of the next run, which the agent starts by itself on a joining input."""
-        (copy := turn.model_copy(deep=True)).ended(event, self._clock(), self._config().turns)
+        copy = turn.model_copy(deep=True)
+        copy.ended(event, self._clock(), self._config().turns)
         return copy.advance()
 
-    def _new_span(self, turn: str | None) -> Span:
+    def _new_span(self, turn: Turn | None) -> Span:
         read_only = self._controller.thread.profile.access == "read"
-        return Span(id=new_id("s"), at=self._clock(), turn=turn, read_only=read_only)
+        turn_id = turn.id if turn else None
+        return Span(id=new_id("s"), at=self._clock(), turn=turn_id, read_only=read_only)
 
     @property
     def _confined(self) -> bool:
