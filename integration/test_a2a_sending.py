@@ -70,6 +70,15 @@ def test_a_conversation_outlasts_a_restart(world, sdk):
     assert "heard: one hold three" in world.cli("show", "demo").stdout
 
 
+@pytest.mark.parametrize("how", ["now", "interrupt"])
+def test_a_message_that_cannot_steer_waits_and_says_so(world, sdk, how):
+    world.reaches(first := world.send("hold"), "delivered")
+    world.waits_on(second := world.client.send("demo", "fix", **{how: True})["id"], "no_steering")
+    sdk.gate.set()
+    assert world.final(first)["reply"] == "heard: hold"
+    assert world.final(second)["reply"] == "heard: hold fix"
+
+
 def test_a_question_is_answered_in_its_task(world, sdk):
     asked, done = world.ask("ask"), world.ask("that")
     assert (asked["reply"], asked["needs_input"]) == ("Which one?", True)

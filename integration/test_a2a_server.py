@@ -348,10 +348,8 @@ def test_a_client_knows_only_its_own_tasks_and_agents(world, ci):
 
 def test_a_read_token_cannot_write(claude, world):
     claude("read").ask(tool("Write", file_path=str(world.folder / "a.txt"), content="a"))
-    assert (world.last.tools - {"AskUserQuestion"}, [*world.folder.iterdir()]) == (
-        {"Read", "Glob", "Grep"},
-        [],
-    )
+    assert world.last.tools == {"Read", "Glob", "Grep", "AskUserQuestion"}
+    assert [*world.folder.iterdir()] == []
 
 
 def test_a_level_that_cannot_be_enforced_gets_no_token(world, ci):

@@ -31,7 +31,8 @@ def test_read_access_reads_inside_the_folder_and_nothing_more(world, kind):
     )
     assert "PUBLIC" in world.last.tool_results[0]
     assert "PRIVATE" not in str(world.last.tool_results)
-    assert world.last.tools - {"AskUserQuestion"} == {"Read", "Glob", "Grep"}
+    asking = {"AskUserQuestion"} if kind == "headless" else set()
+    assert world.last.tools == {"Read", "Glob", "Grep"} | asking
     assert writes(world, "new.txt", "ran") == []
 
 

@@ -102,6 +102,42 @@ def test_a_session_attaches_only_what_it_may_read(world):
     assert "MK-secret" not in str(world.model.requests)
 
 
+def test_codex_attaches_only_what_it_may_read(world):
+    world.agent("headless", "helper")
+    world.agent("codex", access="read")
+    (world.folder / ".env").write_text("MK-secret")
+    (world.folder / "notes").write_text("MK-notes")
+    world.ask(call("send", to="helper", text="Look", attach=[".env"]))
+    assert "not_allowed" in world.last.tool_results[-1]
+    world.ask(call("send", to="helper", text="Look", attach=["notes"], wait=True))
+    assert "seen: MK-notes" in world.last.tool_results[-1]
+
+
+def test_a_branch_takes_attachments(world, files):
+    world.ask("Hello")
+    done = world.cli("branch", "demo", "MK-a", "-a", files[0], "-a", files[2], "--wait")
+    assert done.stdout == "seen: MK-a MK-short\n"
+    assert images(world.model_gets("MK-short")) == 1
+
+
+def test_an_agent_that_could_not_open_a_file_is_sent_only_what_fits_its_prompt(world, files):
+    world.client.add_agent("bot", world.user, access="read")  # Its folder holds the home.
+    assert world.json("send", "bot", "Hi", "-a", files[1])["error"]["code"] == "no_files"
+    assert world.client.threads() == []
+    assert world.cli("send", "bot", "Hi", "-a", files[0], "--wait").stdout == "seen: MK-short\n"
+
+
+def test_a_peers_files_are_rationed(world, bob):
+    world.configure("[peers]\nday_mb = 1")
+    pair(world, bob, Relay(world).url)
+    first, second = (
+        bob.final(bob.client.send("api@alice", "Hi", attach=[("a", bytes(size))])["id"])
+        for size in (600_000, 600_001)
+    )
+    assert first["state"] == "answered" and "1 MB of files" in second["error"]["message"]
+    assert len([*world.home.glob("files/*/*")]) == 1
+
+
 def test_attachments_and_a_schema_reach_a_peer_and_an_a2a_agent(world, bob, files):
     serve(world)
     pair(world, bob, Relay(world).url)

@@ -264,7 +264,7 @@ def test_attach_keeps_a_threads_access(world):
     world.ask("hello")
     world.cli("attach", "demo", "--detach")
     says(world, world.screen(), "MK-a")
-    assert world.last.tools - {"AskUserQuestion"} == {"Read", "Glob", "Grep"}
+    assert world.last.tools == {"Read", "Glob", "Grep", "AskUserQuestion"}
     world.client.stop("demo")
     assert world.cli("claude", "-n", "demo", "-d", "--", "--tools", "Bash").returncode == 2
 

@@ -120,6 +120,7 @@ def test_a_hook_that_keeps_a_correction_out_fails_only_that_message(world, kind)
     first = world.send(f"MK-a {shell.blocked('one')}")
     shell.began("one")
     world.waits_on(correction := steer(world, "MK-fix"), "boundary")
+    until_queued_by_claude(world, "MK-fix")
     shell.release("one")
     assert world.final(first)["state"] == "answered"
     error = world.final(correction)["error"]
@@ -167,6 +168,20 @@ def test_an_interrupted_child_keeps_its_task_and_its_parent_gets_the_corrected_r
     assert world.final(correction)["reply"] == "seen: MK-task MK-fix"
 
 
+def test_a_parent_steers_a_turn_that_the_owner_began_in_its_child(world):
+    shell = Shell(world, "headless")
+    world.ask("Hello")
+    first = world.client.branch("demo", f"MK-task {shell.blocked('one')}")["id"]
+    shell.began("one")
+    [started] = children(world)
+    world.ask(call("send", to=started["id"], text="MK-fix", steer="now"))
+    assert "not_allowed" not in world.last.tool_results[-1]
+    until_queued_by_claude(world, "MK-fix", started["session"]["id"])
+    shell.release("one")
+    assert world.final(first)["reply"] == "seen: MK-task MK-fix"
+    assert [one["joined"] for one in children(world)[0]["messages"]] == [False, True]
+
+
 def test_cancel_takes_a_thread_and_leaves_its_queue(world):
     world.agent("command")
     first, later = world.hold("MK-a"), world.send("MK-later [[hold other]]")
@@ -193,6 +208,7 @@ def test_a_peer_steers_its_own_turn_and_gets_nothing_of_one_that_the_owner_steer
     [theirs] = world.client.threads()
     correction = steer(bob, "MK-fix")
     until(lambda: world.client.show(theirs["id"])["messages"][-1]["state"] == "sent")
+    until_queued_by_claude(world, "MK-fix")
     world.model.release("one")
     one, two = bob.final(first), bob.final(correction)
     assert (
@@ -204,6 +220,7 @@ def test_a_peer_steers_its_own_turn_and_gets_nothing_of_one_that_the_owner_steer
     second = bob.send(f"MK-b [[hold two]]{write.replace('new.txt', 'more.txt')}")
     bob.reaches(second, "delivered")
     world.waits_on(private := steer(world, "MK-private", theirs["id"]), "boundary")
+    until_queued_by_claude(world, "MK-private")
     world.model.release("two")
     assert world.final(private)["joined"] and "MK-private" in world.last.inputs
     shut_out = bob.final(second)
@@ -213,7 +230,7 @@ def test_a_peer_steers_its_own_turn_and_gets_nothing_of_one_that_the_owner_steer
         None,
     )
 
-    world.client.send(theirs["id"], "MK-mine [[hold three]]")["id"]
+    world.client.send(theirs["id"], "MK-mine [[hold three]]")
     world.model_gets("MK-mine")
     assert bob.final(steer(bob, "MK-c", how="interrupt"))["error"]["code"] == "not_allowed"
 
@@ -227,6 +244,7 @@ def test_an_a2a_client_gets_nothing_of_a_turn_that_the_owner_steers(world):
     world.waits_on(
         private := steer(world, "[[say MK-private]]", world.client.threads()[0]["id"]), "boundary"
     )
+    until_queued_by_claude(world, "MK-private")
     shell.release("one")
     assert world.final(private)["reply"] == "MK-private"
     ended = client.call("GetTask", id=task["id"])

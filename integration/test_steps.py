@@ -160,3 +160,11 @@ def test_a_secret_is_masked_where_an_approvals_line_is_cut_through_it(world):
     until(world.client.approvals)
     steps = world.client.steps("demo")
     assert [step["kind"] for step in steps] == ["tool", "approval"] and "hunter2" not in str(steps)
+
+
+def test_steps_expire_and_the_reply_stays(world):
+    world.configure('[steps]\nkeep = "1s"')
+    message = world.ask(Shell(world, "headless").run("echo MK-out") + "[[say Done]]")["id"]
+    assert "MK-out" in world.last.tool_results[0]
+    until(lambda: not world.client.steps("demo"), "the steps to expire")
+    assert world.client.receipt(message)["reply"] == "Done"

@@ -175,3 +175,12 @@ def test_the_asyncio_client_sends_streams_waits_and_cancels(world):
 
     with ThreadPoolExecutor(1) as pool:  # Playwright may have a loop running in this thread.
         pool.submit(asyncio.run, converse()).result()
+
+
+def test_a_session_on_screen_streams_whole_texts(world):
+    shell = Shell(world, "inbox")
+    *updates, last = world.client.stream(world.send(shell.run("true") + "[[say All done]]"))
+    kinds = [one["type"] for one in updates if one["type"] not in ("receipt", "delta")]
+    deltas = [one["text"] for one in updates if one["type"] == "delta"]
+    assert kinds == ["tool", "tool_result", "text"]
+    assert deltas == [last["reply"]] == ["All done"]

@@ -73,10 +73,11 @@ def brief(steps):
     return [(step["kind"], step["tool"] or step["text"]) for step in steps]
 
 
-def until_queued_by_claude(box, text):
+def until_queued_by_claude(box, text, session="*"):
     """A message is `sent` a moment before Claude has it."""
 
     def queued():
-        return any(text in path.read_text() for path in box.claude_dir.glob("projects/*/*.jsonl"))
+        transcripts = box.claude_dir.glob(f"projects/*/{session}.jsonl")
+        return any(text in path.read_text() for path in transcripts)
 
     until(queued, "Claude to queue the message")
