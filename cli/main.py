@@ -18,6 +18,7 @@ from threadline_cli.output import INTERRUPTED, USAGE, print_error
 SECTIONS = {
     "Messages": ("messages", ["send", "wait", "cancel", "retry"]),
     "Looking": ("views", ["threads", "show", "watch", "diff"]),
+    "Landing the work": ("landing", ["merge", "discard", "worktrees", "undo", "fork", "exec"]),
     "In the browser": ("browser", ["ui", "review"]),
     "At the keyboard": ("screens", ["claude", "attach"]),
     "Approvals": ("approvals", ["approvals", "approve", "deny"]),

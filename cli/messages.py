@@ -7,7 +7,7 @@ from typing import Any, cast
 import click
 
 from threadline.client import FINAL, Client, Receipt, ThreadlineError, UsageError, WaitTimeout
-from threadline.phrases import artifacts, facts, memory_line, warnings
+from threadline.phrases import artifacts, check_failed, facts, memory_line, warnings
 from threadline_cli import message_text, output
 from threadline_cli.base import ACCESS_LEVELS, Command, completer, option_set, thread_option
 from threadline_cli.output import echo, echo_err, for_each, hint, report, wants_json, warn, worst
@@ -50,6 +50,9 @@ message_options = option_set(
     ),
     click.option(
         "--schema", type=click.File("rb"), help="Ask for an answer that fits this JSON Schema."
+    ),
+    click.option(
+        "--check", metavar="CMD", help="Run this after the turn, and have a failure mended."
     ),
     click.option("--model", metavar="MODEL", help="The new thread's model."),
     click.option("--access", type=ACCESS_LEVELS, help="Lower the new thread's access."),
@@ -122,7 +125,7 @@ def _wait(client: Client, message: str, timeout: float | None, stream: bool) -> 
         if "memory" in receipt:
             hint(memory_line(receipt["memory"]))
         hint(f"{facts(receipt)} · {receipt['id']} in thread {_thread_label(receipt)}")
-    return 0 if receipt["state"] == "answered" else output.FAILED
+    return 0 if receipt["state"] == "answered" and not check_failed(receipt) else output.FAILED
 
 
 def _report_sent(

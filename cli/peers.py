@@ -44,18 +44,25 @@ trust_options = option_set(
         callback=_one_level,
         help="What they may do in those agents (read).",
     ),
+    click.option(
+        "--worktree/--no-worktree", default=None, help="Keep their edits out of your checkout."
+    ),
     click.option("--hold/--no-hold", default=None, help="Hold each message for your approval."),
     click.option("--rate", type=int, metavar="N", help="Messages allowed per hour."),
     click.option("--day-usd", type=float, metavar="USD", help="What they may cost you in a day."),
 )
 
 
-def require_agents(agents: Sequence[str], access: str | None) -> None:
-    if access and not agents:
-        raise UsageError("bad_usage", "Say which agents get that access, with --agent.")
+def require_agents(agents: Sequence[str], access: str | None, worktree: bool | None) -> None:
+    if (access or worktree is not None) and not agents:
+        raise UsageError("bad_usage", "Say which agents that is for, with --agent.")
 
 
-def warn_of_full_access(access: str | None) -> None:
+def advise_on(access: str | None, worktree: bool | None) -> None:
+    if access == "edit" and worktree is None:
+        hint(
+            "Their edits go straight into the agent's folder, unless you share it with --worktree."
+        )
     if access == "full":
         warn("Full access amounts to a shell on this machine.")
 
@@ -80,11 +87,12 @@ def invite(
         seconds = parse_duration(expires)
     except ValueError as error:
         raise UsageError("bad_usage", f"--expires {error}.") from None
+    require_agents(agents, None, limits["worktree"])
     limits["hold"] = bool(limits["hold"])
     invitation = Client().invite(name, agents, access or "read", expires=seconds, **limits)
     report(invitation, invitation["code"])
     hint(f"Give it to {name} in private. They run: threadline join CODE --as YOURNAME")
-    warn_of_full_access(access)
+    advise_on(access, limits["worktree"])
 
 
 @click.command(cls=Command)
@@ -109,6 +117,13 @@ def join(code: str, name: str, token: str | None, timeout: float) -> int:
     return 0
 
 
+def _shares(peer: Peer) -> str:
+    apart = {name: f"{peer['shares'][name]}, in worktrees" for name in peer["worktrees"]}
+    return _access_list(peer["shares"] | apart) + (
+        ", held" if peer["hold"] and peer["shares"] else ""
+    )
+
+
 def _row(peer: Peer) -> list[Cell]:
     state: Cell = peer["state"]
     if state == "active" and peer["via"] == "a2a":
@@ -116,7 +131,7 @@ def _row(peer: Peer) -> list[Cell]:
     elif state == "active":
         state = ("reachable", "green") if peer["reachable"] else ("unreachable", "yellow")
     heard = ago(peer["heard_at"]) if peer["heard_at"] else ""
-    shared = _access_list(peer["shares"]) + (", held" if peer["hold"] else "")
+    shared = _shares(peer)
     addresses = _access_list(peer["addresses"])
     return [peer["name"], state, heard, peer["fingerprint"] or "", shared, addresses]
 
@@ -153,8 +168,7 @@ def peer() -> None:
 
 
 def _report_shares(changed: Peer) -> None:
-    reach = _access_list(changed["shares"]) or "nothing"
-    report(changed, f"{changed['name']} can reach: {reach}" + (", held" if changed["hold"] else ""))
+    report(changed, f"{changed['name']} can reach: {_shares(changed) or 'nothing'}")
 
 
 @peer.command()
@@ -162,9 +176,11 @@ def _report_shares(changed: Peer) -> None:
 @trust_options
 def share(name: str, agents: Sequence[str], access: str | None, **limits: Any) -> None:
     """Share agents, or change their access or limits. This applies at once."""
-    require_agents(agents, access)
+    require_agents(agents, access, limits["worktree"])
+    if limits["worktree"] is not None and access is None:
+        raise UsageError("bad_usage", "Give --access edit or --access full with that option.")
     _report_shares(Client().share(name, agents, access or "read", **limits))
-    warn_of_full_access(access)
+    advise_on(access, limits["worktree"])
 
 
 @peer.command()

@@ -126,6 +126,7 @@ def delete(thread: str) -> None:
     deleted, text = Client().delete(thread), "Deleted {}."
     if kept := deleted["worktree"]:
         text += f" Its unmerged work stays, on branch {kept['branch']} in {kept['path']}."
+        text += " See: threadline worktrees"
     report_thread(deleted, text)
 
 

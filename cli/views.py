@@ -224,9 +224,16 @@ def show(thread: str, steps: bool) -> None:
     echo(phrases.dotted(*ids, f"pid {session['pid']}" if session["pid"] else ""), dim=True)
     children = f"children {', '.join(shown['children'])}" if shown["children"] else ""
     branch = f"branch {shown['worktree']['branch']}" if shown["worktree"] else ""
+    if shown["worktree"] and shown["worktree"].get("state") in ("merged", "discarded"):
+        branch += f" ({shown['worktree']['state']})"
     parent = f"child of {shown['parent']}" if shown["parent"] else ""
     if family := phrases.dotted(parent, children, branch):
         echo(family, dim=True)
+    if (merge := shown.get("merge")) and merge["state"] != "merged":
+        echo(
+            f"Merge: {merge['state']}. {merge['error']['message'] if merge['error'] else ''}",
+            "yellow",
+        )
     if "audit" in shown:
         echo(f"Audit: {shown['audit']}", dim=True)
     if "memory" in shown:
@@ -236,7 +243,7 @@ def show(thread: str, steps: bool) -> None:
     _print_conversation(shown, found.get("steps", []))
     if phrases.changed(shown["changes"]):
         click.echo()
-        _print_changes(shown["changes"])
+        print_changes(shown["changes"])
 
 
 def _describe(event: Event) -> str:
@@ -246,6 +253,7 @@ def _describe(event: Event) -> str:
     words = [data.get(key) for key in keys]
     if event["kind"] == "tool_result":
         words = [data["tool"], one_line(data["detail"], 60), f"· {outcome(data)} ·", data["output"]]
+    words += [data.get("of"), data.get("target")]
     words += ["(joined)"] if data.get("joined") else []
     words += [fact["path"] for fact in data.get("writes", ())]
     return one_line(" ".join(filter(None, [*words, reason.get("message")])), 300)
@@ -284,7 +292,7 @@ def _file_row(file: FileChange) -> list[Cell]:
     return [(file["status"], _STATUS_COLOURS.get(file["status"])), *counts, shown]
 
 
-def _print_changes(changes: Changes) -> None:
+def print_changes(changes: Changes) -> None:
     if changes["diffs"]:
         table(["CHANGE", "ADDED", "REMOVED", "FILE"], [*map(_file_row, changes["diffs"])])
     echo(phrases.changed(changes) or "No changes.")
@@ -297,13 +305,13 @@ def diff(thread: str, patch: bool, message: str | None) -> None:
     """Show what a thread has changed, its running turn included.
 
     $ threadline diff login
-    $ threadline diff login --patch | git apply --reverse    # undoes it
+    $ threadline diff login --patch
     """
     client = Client()
     if wants_json():
         return report(client.diff(thread, message=message))
     if not patch:
-        return _print_changes(client.diff(thread, message=message))
+        return print_changes(client.diff(thread, message=message))
     data, changes = client.patch(thread, message=message)
     if sys.stdout.isatty():
         for line in data.decode(errors="replace").split("\n")[:-1]:

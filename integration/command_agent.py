@@ -1,11 +1,13 @@
 """A command agent for tests. It asks the scripted model, and so obeys the same directives.
 
 A message that is a JSON list is played instead: each item is a line to write, or one of
-{"wait": PATH}, {"print": TEXT}, {"exit": CODE} and {"echo": true}, which answers with its input.
+{"wait": PATH}, {"print": TEXT}, {"run": SHELL}, {"exit": CODE} and {"echo": true}, which answers
+with its input.
 """
 
 import json
 import os
+import subprocess
 import sys
 import threading
 import time
@@ -30,6 +32,8 @@ def play(given, script):
                 time.sleep(0.01)
         elif "print" in step:
             print(step["print"])
+        elif "run" in step:
+            subprocess.run(["sh", "-ec", step["run"]], stdout=sys.stderr)
         elif "exit" in step:
             print("out of ideas", file=sys.stderr)
             os._exit(step["exit"])

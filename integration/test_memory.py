@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import pytest
 
+from integration.landing_kit import start, writes
 from integration.relays import Relay, pair
 from integration.reviewing import repository, write
 from integration.sandbox import KEY, MEMOIR, call, hooks, until
@@ -377,3 +378,16 @@ def test_onboard_seeds_the_store_from_the_repository(world):
     assert "PRIVATE" not in json.dumps(world.last.body)
     assert world.json("memory", "onboard")["writes"] == []
     assert "Shop sells hats" in told(world, "new")
+
+
+def test_what_a_worktrees_thread_has_learnt_follows_its_merge(world):
+    enable(world)
+    world.git("config", "user.name", "Ada")
+    world.git("config", "user.email", "ada@example.com")
+    text = f"LEARN which port the database has, and write that down {writes('port', '5544')}"
+    world.final(start(world, text))
+    until(lambda: known(world, thread="demo"), "the capture", pause=0.2)
+    assert known(world) == {}
+    assert world.client.merge("demo")["state"] == "merged"
+    assert until(lambda: known(world), pause=0.2) == {PORT["path"]: PORT["content"]}
+    assert "5544" in told(world, "next")

@@ -30,7 +30,7 @@ def line(model, name, text):
 
 
 def settings():
-    for title, section in Config():
+    for title, section in Config().sections():
         lines = [line(Config, title, f"[{title}]")]
         for name, value in section:
             timed = type(section).__annotations__[name] is Duration

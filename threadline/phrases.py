@@ -2,8 +2,11 @@
 
 import json
 
+from threadline.core.states import FINAL
 from threadline.core.text import dollars
 from threadline.shapes import Changes, Cost, Memory, Message, Receipt, Thread
+
+_CHECK_WORDS = {True: "check passed", False: "check failed", None: "not checked"}
 
 
 def plural(count: int, noun: str) -> str:
@@ -29,7 +32,7 @@ def changed(changes: Changes | None) -> str:
 
 def facts(receipt: Receipt) -> str:
     """A receipt in one line."""
-    cost = receipt["cost"]
+    cost, check = receipt["cost"], receipt.get("check")
     tokens = sum(v for k, v in (cost or {}).items() if k.endswith("_tokens") and isinstance(v, int))
     used = plural(tokens, "token") if tokens else ""
     return dotted(
@@ -38,7 +41,12 @@ def facts(receipt: Receipt) -> str:
         used,
         price(cost),
         changed(receipt["changes"]),
+        check and _CHECK_WORDS[check["passed"]] if receipt["state"] == "answered" else None,
     )
+
+
+def check_failed(receipt: Receipt) -> bool:
+    return bool((check := receipt.get("check")) and check["passed"] is False)
 
 
 def artifacts(receipt: Receipt) -> list[str]:
@@ -57,6 +65,8 @@ def warnings(receipt: Receipt) -> list[str]:
         + (f" ({call['reason']['message'].rstrip('.')})" if call["reason"] else "")
         for call in receipt["denied"]
     ]
+    if (check := receipt["check"] if check_failed(receipt) else None) and receipt["state"] in FINAL:
+        lines.append(f"The check {check['command']!r} failed:\n{check['output']}")
     if receipt["history_rebuilt"]:
         lines.append(
             "The session lacked some or all of this conversation, so it was given the thread's log."

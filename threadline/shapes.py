@@ -51,6 +51,65 @@ class Worktree(TypedDict):
     source: str
     path: str
     branch: str
+    state: str  # "planned", "active", "merged" or "discarded".
+
+
+class CheckResult(TypedDict):
+    command: str
+    passed: bool | None  # Null until it has run. It doesn't run after a turn that changed nothing.
+    output: str
+
+
+class Merge(TypedDict):
+    id: str
+    thread: str
+    thread_name: str | None
+    state: str  # "waiting", "merging", "resolving", "merged", "failed" or "cancelled".
+    branch: str | None  # The branch that it lands on.
+    commit: str | None  # Null if nothing has landed.
+    changes: Changes
+    conflicts: list[str]  # The files that the agent was asked to resolve.
+    check: CheckResult | None
+    skipped_check: str | None  # The project's check, if it mustn't run by itself.
+    kept: str | None  # Why the worktree stays, although --keep wasn't given.
+    waiting_on: Reason | None
+    error: Reason | None
+
+
+class ListedWorktree(TypedDict):
+    thread: str
+    thread_name: str | None
+    deleted: bool  # The thread is.
+    state: str  # "working", "unmerged", "merged", "empty", "discarded", "missing" or "unknown".
+    size: int  # Bytes on disk.
+    source: str
+    path: str
+    branch: str
+    ref: str | None  # Holds discarded work,
+    expires_at: str | None  # until then.
+
+
+class Discard(ListedWorktree):
+    changes: Changes
+
+
+class Undo(TypedDict):
+    id: str
+    thread: str
+    thread_name: str | None
+    of: str  # The message, or the earlier undo.
+    changes: Changes
+
+
+class Workplace(TypedDict):
+    folder: str
+    env: dict[str, str]  # What a command there gets, beyond its own environment.
+
+
+class Executed(TypedDict):
+    exit_code: int
+    stdout: str
+    stderr: str
 
 
 class Part(TypedDict, total=False):
@@ -86,6 +145,7 @@ class Receipt(TypedDict):
     waiting_on: Reason | None
     reply: str | None
     data: Any  # The reply's JSON, if the message had a schema.
+    check: CheckResult | None
     needs_input: bool
     joined: bool  # The message went into a turn that was running, and shares its answer.
     artifacts: list[Artifact]
@@ -177,6 +237,7 @@ class Thread(TypedDict):
     opener: str
     peer: str | None
     worktree: Worktree | None
+    merge: Merge | None  # The latest.
     changes: Changes
     message_count: int
     queued: int
@@ -190,6 +251,10 @@ class Thread(TypedDict):
 class Continued(Thread):
     waited_on: Reason | None  # Just before.
     raised_usd: dict[str, float]  # The new total of each budget raised: tree, day or peer.
+
+
+class Fork(Thread):
+    history: str  # "forked" by the harness itself, or "rebuilt" from the thread's log.
 
 
 class Remark(TypedDict):
@@ -291,6 +356,7 @@ class Peer(TypedDict):
     heard_at: str | None
     addresses: dict[str, str]  # What you can send to, with your access there.
     shares: dict[str, str]  # What they can send to.
+    worktrees: list[str]  # The agents whose new threads get a worktree.
     hold: bool
     rate: int
     day_usd: float

@@ -7,7 +7,7 @@ import pytest
 
 from tests.programs.git_project import COMMIT, SECRET, scratch_project
 from threadline.changes import git as git_module
-from threadline.changes import worktrees
+from threadline.changes import worktree_state, worktrees
 from threadline.core.errors import ThreadlineError
 
 
@@ -112,7 +112,7 @@ def test_a_branch_named_threadline_gives_the_worktree_another_name(project):
     project.init().sh("git branch threadline")
     project.create()
     assert asyncio.run(worktrees.commit(project.worktree, "Title")) == "threadline-t-1"
-    assert asyncio.run(worktrees.remove_if_merged(project.worktree))
+    assert asyncio.run(worktree_state.remove_if_merged(project.worktree))
     assert project.leftovers() == ["refs/heads/threadline"]
 
 
@@ -159,4 +159,6 @@ def test_a_childs_commit_has_what_its_git_status_shows(project):
     branch = asyncio.run(worktrees.commit(project.worktree, "Title"))
     assert project.sh(f"git diff --name-only HEAD {branch}") == "in/b\nnew\n"
     project.sh(f"git merge -q {branch}; rm -rf {project.worktree.path}/nested")
-    assert not asyncio.run(worktrees.remove_if_merged(project.worktree))  # It has the only copy.
+    assert not asyncio.run(
+        worktree_state.remove_if_merged(project.worktree)
+    )  # It has the only copy.

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+from pathlib import Path
 
 from integration.model_server import Model
 from tests.simulation.agent import COST, Agent
@@ -10,6 +11,7 @@ from threadline.core.session_events import Confirmed, Ended, Withdrawn
 from threadline.core.work import Pane, Process
 from threadline.harness.base import Capabilities, Command, Cursor, Harness, Session
 from threadline.router.launcher import Launcher
+from threadline.router.scripts import Scripts
 
 
 class Machine:
@@ -120,9 +122,18 @@ class SimulatedHarness(Harness):
         return (answer["text"], COST) if isinstance(answer, dict) else (None, None)
 
 
+class InstantScripts(Scripts):
+    """Runs real scripts, in no virtual time."""
+
+    def start(self, name, script):
+        super().start(name, script)
+        self._children[name].wait()
+
+
 class SimulatedLauncher(Launcher):
     def __init__(self, machine, home):
         self._machine, self._home = machine, home
+        self.scripts = InstantScripts(Path(home.path), 0o022)
 
     def check(self):
         pass

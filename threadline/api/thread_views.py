@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from threadline import shapes
 from threadline.api import views
 from threadline.api.feature import Feature
+from threadline.core.attention import AT_WORK
 from threadline.core.models import OWNER, Profile, Thread
 from threadline.core.work import Process
 from threadline.router.targets import find_message, find_thread
@@ -38,9 +39,9 @@ class ThreadViews:
         waiting_on = work.waiting_on or (
             views.HELD if store.approvals.held_messages(thread.id) else None
         )
-        if waiting_on and waiting_on.code != "starting":
+        if waiting_on and waiting_on.code not in AT_WORK:
             activity = "waiting"
-        elif work.turn or store.messages.open_count(thread.id):
+        elif work.turn or work.folder.open_merge or store.messages.open_count(thread.id):
             activity = "working"
         else:
             activity = "stopped" if not launch else "background" if launch.busy else "idle"
@@ -69,6 +70,7 @@ class ThreadViews:
             "opener": thread.opener,
             "peer": peer.label if peer else None,
             "worktree": None,
+            "merge": views.merge(thread, work.folder.merge, work) if work.folder.merge else None,
             "changes": views.changes(thread.changes),
             "message_count": count,
             "queued": store.messages.queue_length(thread.id),
@@ -85,7 +87,13 @@ class ThreadViews:
             },
         }
         if tree:
-            shown["worktree"] = {"source": tree.source, "path": tree.path, "branch": tree.branch}
+            stage = tree.outcome or ("active" if tree.base else "planned")
+            shown["worktree"] = {
+                "source": tree.source,
+                "path": tree.path,
+                "branch": tree.branch,
+                "state": stage,
+            }
         for feature in self._features:
             feature.add_to_thread(shown)
         return shown

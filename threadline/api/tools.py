@@ -11,7 +11,8 @@ from threadline.core import envelope
 from threadline.core.models import OWNER, Message, Steer
 from threadline.core.text import one_line
 from threadline.router import replies
-from threadline.router.accept import Send
+from threadline.router.accept import Command, Send
+from threadline.router.landing.merges import MergeRequest
 from threadline.router.permissions import Caller
 from threadline.router.service import Router
 from threadline.router.targets import find_message, find_thread
@@ -120,6 +121,18 @@ class Check(Waiting):
         return await self.outcome(router, caller, message.id)
 
 
+class MergeChild(Tool):
+    """Merge a child's worktree into your folder. The child resolves any conflict."""
+
+    child: str
+    check: Command | None = Field(None, description="A command that must pass first")
+
+    async def run(self, router: Router, caller: Caller) -> str:
+        thread, merges = caller.own_thread(router.store, self.child), router.merges
+        planned = await merges.plan(caller, thread, MergeRequest(check=self.check))
+        return await merges.wait_as_parent(thread, merges.start(thread, planned))
+
+
 class ReadThread(Tool):
     """Read your own thread's latest messages."""
 
@@ -158,6 +171,7 @@ TOOLS: dict[str, type[Tool]] = {
     "check": Check,
     "read_thread": ReadThread,
 }
+FULL_ACCESS_TOOLS: dict[str, type[Tool]] = {"merge": MergeChild}
 
 
 @cache

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from threadline.api.feature import Feature
 from threadline.api.http import invalid
-from threadline.api.tools import TOOLS, Toolset
+from threadline.api.tools import FULL_ACCESS_TOOLS, TOOLS, Toolset
 from threadline.core.errors import ThreadlineError
 from threadline.core.models import Thread
 from threadline.router.permissions import Caller
@@ -23,9 +23,11 @@ class Toolsets:
     _features: list[Feature]
 
     def of_session(self, thread: Thread) -> Toolset:
-        core: Toolset = {
-            name: (tool, (self._router, Caller(thread))) for name, tool in TOOLS.items()
-        }
+        offered, given = (
+            TOOLS | (FULL_ACCESS_TOOLS if thread.access == "full" else {}),
+            (self._router, Caller(thread)),
+        )
+        core: Toolset = {name: (tool, given) for name, tool in offered.items()}
         return core | {k: v for one in self._features for k, v in one.tools(thread).items()}
 
     def opened_by(self, authorization: str) -> Toolset | None:

@@ -5,9 +5,11 @@ from datetime import UTC, datetime
 from typing import cast, overload
 
 from threadline import shapes
+from threadline.core.attention import AT_WORK
 from threadline.core.changes import DiffSegment, FileChange, Totals, summarise
+from threadline.core.folder_work import Merge
 from threadline.core.journal import JournalEntry
-from threadline.core.models import Agent, Approval, Cost, Message, Reason, Thread
+from threadline.core.models import Agent, Approval, CheckResult, Cost, Message, Reason, Thread
 from threadline.core.parts import Artifact
 from threadline.core.states import FINAL
 from threadline.core.turn import NO_STEERING
@@ -79,6 +81,7 @@ def receipt(store: Store, message: Message, thread: Thread, work: WorkState) -> 
         "waiting_on": reason(_waiting_on(message, thread, work)),
         "reply": message.reply,
         "data": message.data and json.loads(message.data),
+        "check": check(message.check_result),
         "needs_input": message.needs_input,
         "joined": message.joined,
         "artifacts": list(map(_artifact, message.artifacts)),
@@ -100,12 +103,39 @@ def receipt(store: Store, message: Message, thread: Thread, work: WorkState) -> 
     }
 
 
+def check(result: CheckResult | None) -> shapes.CheckResult | None:
+    if result is None:
+        return None
+    return {"command": result.command, "passed": result.passed, "output": result.output}
+
+
+def merge(thread: Thread, stored: Merge, work: WorkState) -> shapes.Merge:
+    waits = work.waiting_on or (_BEHIND if work.turn and not stored.is_active else None)
+    return {
+        "id": stored.id,
+        "thread": thread.id,
+        "thread_name": thread.name,
+        "state": stored.state,
+        "branch": stored.target.branch if stored.target else None,
+        "commit": stored.landed_commit,
+        "changes": changes(stored.changes),
+        "conflicts": stored.resolved,
+        "check": check(stored.check),
+        "skipped_check": stored.skipped_check,
+        "kept": stored.kept,
+        "waiting_on": reason(waits) if stored.is_open else None,
+        "error": reason(stored.error),
+    }
+
+
 def attachments(message: Message) -> list[shapes.Part]:
     return [cast(shapes.Part, part.shown()) for part in message.parts or () if part.path]
 
 
 def doing(work: WorkState) -> shapes.Doing | None:
     """The newest tool call that is still open, or else what the agent does between calls."""
+    if (why := work.waiting_on) and why.code in AT_WORK - {"starting"}:
+        return {"text": why.message.rstrip("."), "since": timestamp(work.stepped_at)}
     turn = work.confirmed_turn
     if not (turn or (work.launch and work.launch.busy)):
         return None

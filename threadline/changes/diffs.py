@@ -89,14 +89,12 @@ async def _store_with_lf(snapshots: Snapshots, blobs: list[str]) -> list[str]:
     """Stores a copy of each blob with LF line ends, and returns the ids of the copies."""
     command = ("cat-file", "--batch=%(objectsize)")
     source = io.BytesIO(await snapshots.git(*command, stdin="\n".join(blobs).encode()))
-    commands = []
+    contents = []
     for _ in blobs:
         if not (size := source.readline().strip()).isdigit():
             raise GitError("the store no longer has a file of the snapshot")
-        content = source.read(int(size) + 1)[:-1].replace(b"\r\n", b"\n")
-        commands.append(b"blob\nmark :1\ndata %d\n%s\nget-mark :1\n" % (len(content), content))
-    ids = await snapshots.git("fast-import", "--quiet", stdin=b"".join(commands))
-    return ids.decode().split()
+        contents.append(source.read(int(size) + 1)[:-1].replace(b"\r\n", b"\n"))
+    return await snapshots.store_blobs(contents)
 
 
 async def _compare(snapshots: Snapshots, ends: FileVersions) -> bytes:

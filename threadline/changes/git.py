@@ -141,7 +141,7 @@ async def _require_version(program: str) -> str:
     return printed
 
 
-def _environment(extra: dict[str, str]) -> dict[str, str]:
+def environment(extra: dict[str, str]) -> dict[str, str]:
     env = {
         name: value
         for name, value in os.environ.items()
@@ -157,7 +157,7 @@ async def _start(argv: list[str], cwd: str, env: dict[str, str]) -> Process:
         return await asyncio.create_subprocess_exec(
             *argv,
             cwd=cwd,
-            env=_environment(env),
+            env=environment(env),
             stdin=PIPE,
             stdout=PIPE,
             stderr=PIPE,

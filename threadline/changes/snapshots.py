@@ -89,8 +89,8 @@ class Snapshots:
                 pairs = zip(modes, (before, after), strict=True)
                 sides[quote_from_bytes(path)] = [f"{m} {b}" if int(m) else None for m, b in pairs]
         for side, snapshot in enumerate((old, new)):
-            for name, stamp in snapshot.large.items():
-                sides.setdefault(name, [None, None])[side] = f"large {stamp}"
+            for name, known_by in snapshot.large.items():
+                sides.setdefault(name, [None, None])[side] = f"large {known_by}"
         missing = [unquote_to_bytes(name) for name, (_, after) in sides.items() if after is None]
         hidden = {quote_from_bytes(path) for path, _ in self._existing_files(missing)}
         if missing and old.flagged != new.flagged:
@@ -141,6 +141,13 @@ class Snapshots:
                 inside = await lf_paths(location, [path.removeprefix(root) for path in group])
                 found += [quote_from_bytes(root + path) for path in inside]
         return found
+
+    async def store_blobs(self, contents: list[bytes]) -> list[str]:
+        """Adds files to the store, and returns their ids."""
+        commands = (
+            b"blob\nmark :1\ndata %d\n%s\nget-mark :1\n" % (len(one), one) for one in contents
+        )
+        return (await self.git("fast-import", "--quiet", stdin=b"".join(commands))).decode().split()
 
     async def discard(self) -> None:
         self._tree = self._synced = None
@@ -225,7 +232,7 @@ class Snapshots:
         for path, found in self._existing_files(paths):
             readable = os.access(os.path.join(os.fsencode(self.top), path), os.R_OK)
             if stat.S_ISREG(found.st_mode) and (found.st_size > MAX_FILE_BYTES or not readable):
-                large[quote_from_bytes(path)] = f"{found.st_size}:{found.st_mtime_ns}"
+                large[quote_from_bytes(path)] = stamp(found)
             else:
                 kept.append(path)
                 size += found.st_size
@@ -268,6 +275,11 @@ class Snapshots:
         (self.store / "HEAD").write_text("ref: refs/heads/none\n")
         (self.store / "config").write_text(_CONFIG)
         (self.store / "info/attributes").write_text(_NO_CONVERSIONS)
+
+
+def stamp(file: os.stat_result) -> str:
+    """All that is known of a large file."""
+    return f"{file.st_size}:{file.st_mtime_ns}"
 
 
 def encoded(path: str) -> str:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from threadline.client.a2a import A2A
 from threadline.client.audits import Audits
+from threadline.client.landing import Landing
 from threadline.client.memory import Memories
 from threadline.client.messages import Messages, WaitTimeout
 from threadline.client.peers import Peers
@@ -34,11 +35,16 @@ from threadline.shapes import (
     Changes,
     Conversation,
     DaemonStatus,
+    Discard,
     Event,
+    Executed,
     Fact,
     Finding,
+    Fork,
     Invitation,
+    ListedWorktree,
     MemoryStatus,
+    Merge,
     Peer,
     Receipt,
     Recovery,
@@ -47,7 +53,9 @@ from threadline.shapes import (
     Screen,
     Step,
     Thread,
+    Undo,
     Update,
+    Workplace,
 )
 
 if TYPE_CHECKING:
@@ -71,11 +79,16 @@ __all__ = [
     "Client",
     "Conversation",
     "DaemonStatus",
+    "Discard",
     "Event",
+    "Executed",
     "Fact",
     "Finding",
+    "Fork",
     "Invitation",
+    "ListedWorktree",
     "MemoryStatus",
+    "Merge",
     "NotFoundError",
     "Peer",
     "Receipt",
@@ -86,13 +99,15 @@ __all__ = [
     "Step",
     "Thread",
     "ThreadlineError",
+    "Undo",
     "Update",
     "UsageError",
     "WaitTimeout",
+    "Workplace",
 ]
 
 
-class Client(Messages, Threads, Reviews, Audits, Memories, Peers, A2A, Setup):
+class Client(Messages, Threads, Landing, Reviews, Audits, Memories, Peers, A2A, Setup):
     """Calls the daemon. Any method may raise ThreadlineError.
 
     A thread is given by its name, its id or a prefix of its id.

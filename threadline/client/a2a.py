@@ -23,9 +23,13 @@ class A2A(Base):
         hold: bool | None = None,
         rate: int | None = None,
         day_usd: float | None = None,
+        worktree: bool | None = None,
     ) -> A2AToken:
         """Makes a client's token, or replaces it. Settings that aren't given are kept."""
-        body = {"name": name, "trust": trust_of(agents, access, hold, rate, day_usd)}
+        body = {
+            "name": name,
+            "trust": trust_of(agents, access, worktree, hold=hold, rate=rate, day_usd=day_usd),
+        }
         return self._request("POST", "/v1/a2a/tokens", body)
 
     def add_a2a_agent(self, name: str, url: str, *, token: str | None = None) -> A2AAgent:

@@ -7,11 +7,12 @@ from threadline.shapes import Invitation, Peer, Relay
 
 
 def trust_of(
-    agents: Sequence[str], access: str, hold: bool | None, rate: int | None, day_usd: float | None
+    agents: Sequence[str], access: str, worktree: bool | None, **limits: float | None
 ) -> dict[str, object]:
-    """The request body for what a peer may do, without the limits that weren't given."""
-    limits = {"hold": hold, "rate": rate, "day_usd": day_usd}
-    given = {name: value for name, value in limits.items() if value is not None}
+    """The request body for what a peer may do, without the settings that weren't given."""
+    given: dict[str, object] = {name: value for name, value in limits.items() if value is not None}
+    if worktree is not None:
+        given["worktrees"] = dict.fromkeys(agents, worktree)
     return {"shares": dict.fromkeys(agents, access), **given}
 
 
@@ -33,9 +34,10 @@ class Peers(Base):
         hold: bool = False,
         rate: int | None = None,
         day_usd: float | None = None,
+        worktree: bool | None = None,
         expires: float = 86400,
     ) -> Invitation:
-        trust = trust_of(agents, access, hold, rate, day_usd)
+        trust = trust_of(agents, access, worktree, hold=hold, rate=rate, day_usd=day_usd)
         body = {"name": name, "trust": trust, "expires": expires}
         return self._request("POST", "/v1/invitations", body)
 
@@ -57,9 +59,10 @@ class Peers(Base):
         hold: bool | None = None,
         rate: int | None = None,
         day_usd: float | None = None,
+        worktree: bool | None = None,
     ) -> Peer:
         """Shares agents with the peer, or changes its limits. Other settings are kept."""
-        body = {"trust": trust_of(agents, access, hold, rate, day_usd)}
+        body = {"trust": trust_of(agents, access, worktree, hold=hold, rate=rate, day_usd=day_usd)}
         return self._request("POST", path_of("peers", peer, "/share"), body)
 
     def unshare(self, peer: str, agents: Sequence[str]) -> Peer:

@@ -20,6 +20,7 @@ class MessageOptions(TypedDict, total=False):
     schema: Mapping[str, Any] | None
     model: str | None
     access: str | None
+    check: str | None
 
 
 def send_body(
@@ -38,6 +39,7 @@ def send_body(
     schema: Mapping[str, Any] | None = None,
     model: str | None = None,
     access: str | None = None,
+    check: str | None = None,
 ) -> dict[str, object]:
     check_message(text)
     target = absolute(target) if latest or (is_folder(target) and not branch) else target
@@ -45,7 +47,8 @@ def send_body(
     body: dict[str, object] = {"target": target, "text": text, "thread": thread, "id": key}
     flags = {"latest": latest, "worktree": worktree, "no_reply": no_reply, "branch": branch}
     flags |= {"now": now, "interrupt": interrupt}
-    values = {"schema": schema, "model": model, "access": access, "attachments": _files(attach)}
+    values: dict[str, object] = {"schema": schema, "model": model, "access": access, "check": check}
+    values["attachments"] = _files(attach)
     # Only what is given, since a session may be calling a daemon of an earlier release.
     body |= {name: True for name, given in flags.items() if given}
     return body | {name: value for name, value in values.items() if value is not None}

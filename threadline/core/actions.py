@@ -61,6 +61,7 @@ class Facts:
     starts_on_screen: bool = False
     interrupted_for: float = 0  # Seconds since the active input was first asked to end.
     steering: tuple[Message, ...] = ()  # The queued messages that may steer the turn, in order.
+    merge_ahead: bool = False  # Another thread's merge has the repository.
     has_slot: bool = True
     delivery: DeliveryFacts = DeliveryFacts()
 
@@ -82,6 +83,41 @@ class Retire:
 @dataclass(frozen=True)
 class MakeWorktree:
     """Makes the git worktree that the thread was opened with."""
+
+
+@dataclass(frozen=True)
+class RunSetup:
+    """Runs the project's setup in a new worktree."""
+
+
+@dataclass(frozen=True)
+class CommitWork:
+    """Commits the worktree's files to the thread's branch."""
+
+
+@dataclass(frozen=True)
+class CheckWork:
+    """Runs the turn's check, if it has one, and then gives the held answer."""
+
+
+@dataclass(frozen=True)
+class StopScript:
+    """Ends a script whose turn or merge was cancelled."""
+
+
+@dataclass(frozen=True)
+class AdvanceMerge:
+    """Takes the merge through its present stage."""
+
+
+@dataclass(frozen=True)
+class ApplyUndo:
+    """Writes the files of an undo."""
+
+
+@dataclass(frozen=True)
+class RemoveWorktree:
+    """Removes the worktree and its branch, after a merge or a discard."""
 
 
 @dataclass(frozen=True)
@@ -162,10 +198,20 @@ class CompleteChild:
     """Marks the child as completing or, if it is, sends its result to its parent."""
 
 
+FolderAction = (
+    MakeWorktree
+    | RunSetup
+    | CommitWork
+    | CheckWork
+    | StopScript
+    | AdvanceMerge
+    | ApplyUndo
+    | RemoveWorktree
+)
 Action = (
     Wait
     | Retire
-    | MakeWorktree
+    | FolderAction
     | StartProcess
     | CloseProcess
     | AddInput

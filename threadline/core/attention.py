@@ -1,5 +1,7 @@
 """Which reasons to wait need the owner, by their codes, and what the owner can do."""
 
+# With these, the thread is at work, though its agent isn't.
+AT_WORK = {"starting", "setup", "check", "merge"}
 LIMITS = {"hop_limit", "cost_limit"}
 # For these, `threadline continue` says that the thread goes on.
 PAUSES = {"login", "usage_limit", "backoff", "restarting", "launch_failed", "child_limit", *LIMITS}

@@ -136,3 +136,12 @@ def describe(totals: Totals, files: list[FileChange]) -> str:
     if len(files) > MAX_LISTED:
         lines.append(f"  and {len(files) - MAX_LISTED} more")
     return "\n".join(lines)
+
+
+class Checkpoint(BaseModel):
+    """A thread's files at the start of a run, or at the end of a turn's run."""
+
+    thread: str
+    turn: str | None  # None at a start.
+    snapshot: Snapshot
+    base: str | None  # Its worktree's at that time.

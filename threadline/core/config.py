@@ -72,6 +72,17 @@ class Changes(Section):
     max_store_mb: Count = 2000
 
 
+class Checks(Section):
+    time_limit: Duration = 30 * 60  # of a check, a setup, or a merge's hooks
+    retries: Annotated[int, Field(ge=0)] = 2  # how often the agent is asked to mend a failed check
+
+
+class Worktrees(Section):
+    first_port: Annotated[int, Field(ge=1024, le=65000)] = 20_000
+    ports: Annotated[int, Field(gt=0, le=500)] = 10  # for each worktree
+    keep_discarded: Duration = 7 * 86400
+
+
 class Titles(Section):
     enabled: bool = True
     model: str = ""  # empty for the harness's cheapest
@@ -151,7 +162,20 @@ class Memory(Section):
     idle_timeout: Duration = 10 * 60  # then memoir-mcp is closed
 
 
+def _command(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("should have no NUL character")
+    return text.strip()
+
+
+class Project(Section):
+    setup: Annotated[str, AfterValidator(_command)] = ""
+    check: Annotated[str, AfterValidator(_command)] = ""
+
+
 class Config(Section):
+    """All that the owner can set in config.toml."""
+
     sessions: Sessions = Sessions()
     turns: Turns = Turns()
     threads: Threads = Threads()
@@ -160,16 +184,26 @@ class Config(Section):
     notify: Notify = Notify()
     limits: Limits = Limits()  # see agents.md
     changes: Changes = Changes()  # see changes.md
+    checks: Checks = Checks()  # see worktrees.md
+    worktrees: Worktrees = Worktrees()
     titles: Titles = Titles()
     review: Review = Review()  # see browser.md
     peers: Peers = Peers()  # see peers.md
     a2a: A2A = A2A()  # see a2a.md
     audit: Audit = Audit()  # see audit.md
     memory: Memory = Memory()  # see memory.md
+    projects: dict[Annotated[Folder, Field(min_length=1)], Project] = {}
+
+    def sections(self) -> list[tuple[str, Section]]:
+        """Those whose keys are fixed."""
+        return [(name, section) for name, section in self if isinstance(section, Section)]
+
+
+_PROJECT_MISTAKES = ("extra_forbidden", "model_type", "dict_type")
 
 
 def keys() -> list[str]:
-    return [f"{name}.{key}" for name, section in Config() for key, _ in section]
+    return [f"{name}.{key}" for name, section in Config().sections() for key, _ in section]
 
 
 def switched_off(part: str, where: str) -> ThreadlineError:
@@ -186,8 +220,10 @@ def parse_config(data: bytes, where: str) -> Config:
         problem = f"it isn't valid TOML: {error}."
     except ValidationError as error:
         first = error.errors()[0]
-        key = one_line(".".join(map(str, first["loc"])), 80)
-        if first["type"] == "extra_forbidden":
+        key = one_line(".".join(str(part) for part in first["loc"] if part != "[key]"), 80)
+        if first["loc"][0] == "projects" and first["type"] in _PROJECT_MISTAKES:
+            problem = f'{key} is wrong. Write [projects."~/src/api"], with setup or check below it.'
+        elif first["type"] == "extra_forbidden":
             hint = did_you_mean(key, [*Config.model_fields, *keys()]) or " Remove it."
             problem = f"{key} isn't a setting.{hint}"
         elif first["type"] == "model_type":

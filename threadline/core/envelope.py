@@ -9,7 +9,7 @@ import json
 import secrets
 from collections.abc import Iterable
 
-from threadline.core.models import Message
+from threadline.core.models import CheckResult, Message
 from threadline.core.parts import as_text
 from threadline.core.turn import ENVELOPE_SIZE
 
@@ -56,6 +56,13 @@ def continue_note(input_id: str, *, keeps_text: bool, repeated: bool) -> str:
         how = "Go on from where your answer stops. What you have written so far is kept."
         return note(input_id, f"Your turn was cut short. {how}")
     return note(input_id, "Your turn was cut short. Go on with it and give your full answer.")
+
+
+def check_failed(input_id: str, check: CheckResult) -> str:
+    """The output has an envelope of its own, since whatever the check ran has written it."""
+    how = "Fix the cause, and then give your full answer again. The end of its output follows."
+    lead = note(input_id, f"Your work failed the check {json.dumps(check.command)}. {how}")
+    return f"{lead}\n{wrap(input_id, check.output, {'from': 'check'})}"
 
 
 def dropped(input_id: str, messages: list[str]) -> str:

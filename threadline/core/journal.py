@@ -132,6 +132,34 @@ class ThreadMoved(JournalEvent):
     state: Lifecycle
 
 
+class MergeMoved(JournalEvent):
+    kind: Literal["merge"] = "merge"
+    id: str
+    state: str
+    branch: str | None
+    commit: str | None
+    error: Reason | None
+
+
+class WorkLanded(JournalEvent):
+    """A worktree's branch has been merged into `target`, which `folder`'s repository has."""
+
+    kind: Literal["landed"] = "landed"
+    branch: str
+    target: str
+    folder: str
+
+
+class Discarded(JournalEvent):
+    kind: Literal["discarded"] = "discarded"
+
+
+class Undone(JournalEvent):
+    kind: Literal["undo"] = "undo"
+    id: str
+    of: str
+
+
 class Titled(JournalEvent):
     kind: Literal["title"] = "title"
     title: str

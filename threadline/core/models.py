@@ -5,7 +5,7 @@ from typing import Any, Literal, Self, get_args
 
 from pydantic import BaseModel
 
-from threadline.core.changes import Totals
+from threadline.core.changes import Snapshot, Totals
 from threadline.core.errors import ThreadlineError, UsageError
 from threadline.core.parts import Artifact, Part
 from threadline.core.states import FINAL, Route, State
@@ -91,11 +91,43 @@ class Agent(BaseModel):
     profile: Profile
 
 
+class WorktreeStart(BaseModel):
+    """Where a worktree gets its files, if not from its source: for a fork, or after a discard."""
+
+    folder: str | None = None  # A checkout whose files are copied,
+    snapshot: Snapshot | None = None  # as they were at this moment.
+    commit: str | None = None  # Or the commit to check out,
+    discarded: str | None = None  # with the files that this discard has set aside.
+    base: str | None = None  # What came after this commit is the thread's own work.
+
+
 class Worktree(BaseModel):
+    """A thread's own checkout. After a merge or a discard, the next message makes it again."""
+
     source: str  # The folder that it is a copy of.
     path: str
     branch: str
-    base: str | None = None  # The commit that it began with, once it has been made.
+    base: str | None = None  # The thread's own work is what differs from this commit.
+    first: str | None = None  # The thread's commits follow this one, even after `base` has moved.
+    target: str | None = None  # The ref of the branch that it came from.
+    port: int | None = None  # The first of its range.
+    setup_due: bool = False
+    trusted: bool = True  # Nobody below full access chose or wrote the files that it began with.
+    conflicts: dict[str, bool] = {}  # Left by a merge: each path, and whether it has markers.
+    outcome: Literal["merged", "discarded"] | None = None
+    start: WorktreeStart | None = None
+
+    def planned_again(self, outcome: Literal["merged", "discarded"]) -> "Worktree":
+        return Worktree(source=self.source, path=self.path, branch=self.branch, outcome=outcome)
+
+
+class CheckResult(BaseModel):
+    """A command that judges an agent's work, and how its latest run went."""
+
+    command: str
+    passed: bool | None = None  # None until it has run.
+    output: str = ""  # The end of it.
+    runs: int = 0
 
 
 class Remote(BaseModel):
@@ -153,6 +185,10 @@ class Thread(BaseModel):
         return self.location
 
     @property
+    def local_folder(self) -> str | None:
+        return None if self.remote else self.profile.folder
+
+    @property
     def source(self) -> str:
         """The folder that it was started on."""
         return self.worktree.source if self.worktree else self.profile.folder
@@ -203,6 +239,7 @@ class Message(BaseModel):
     parts: list[Part] | None = None  # If the message came in parts, `text` is made from these.
     metadata: dict[str, Any] | None = None
     answer_schema: dict[str, Any] | None = None  # The JSON Schema that the reply must fit.
+    check_result: CheckResult | None = None
     data: str | None = None  # The JSON in a reply that fits.
     reply: str | None = None
     text: str

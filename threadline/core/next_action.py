@@ -14,11 +14,15 @@ The first state that fits is the thread's state:
                 hasn't been read yet
     CLOSING     the process must end: it was stopped,     CloseProcess
                 or it is idle and no longer wanted
-    PREPARING   a turn needs the thread's worktree        MakeWorktree
+    TIDYING     the folder has work due between turns     StopScript, ApplyUndo, CommitWork,
+                                                          CloseProcess, RemoveWorktree
+    MERGING     a merge is active, or may begin           AdvanceMerge, Wait
+    PREPARING   the thread's worktree is needed           MakeWorktree, RunSetup
     COMPLETING  a child has nothing left to do            CloseProcess, CompleteChild
     OPENING     a person waits for the screen, and no     CloseProcess, OpenScreen, ShowScreen, Wait
                 headless turn is running
     STOPPING    a message has come to interrupt the turn  StopTurn
+    CHECKING    the turn's answer is held                 CheckWork
     RUNNING     an input is with the agent                TakeSnapshot, OfferInput, Wait,
                                                           AddJoiningInput, OfferJoiningInputs,
                                                           WithdrawInput, Interrupt, CloseProcess
@@ -34,6 +38,7 @@ The order has these reasons:
 - Nothing is decided about a process before its output has been read, so STARTING is first.
 - A stop or a lowered access level must take effect at once, so CLOSING comes before RUNNING.
 - A turn is interrupted even while it waits out an error, so STOPPING comes before HELD.
+- A turn's work is committed before it is checked or merged, so TIDYING comes before both.
 - A person gets the screen ahead of the next turn, so OPENING comes before HELD and DUE.
 
 A new reason to wait goes in `hold_of` if it keeps a turn from starting, with or without a process.
@@ -54,16 +59,20 @@ SHORTEST_WAIT = 0.1
 INTERRUPT_TIMEOUT = 10.0  # Then a headless agent that hasn't stopped is closed.
 
 STARTING = Reason(code="starting", message="The session is starting.")
+MERGE_AHEAD = Reason(code="merge", message="Another merge into the repository has to end first.")
 ASKING = Reason(code="question", message="The child has asked a question, and needs the answer.")
 
 
 class State(Enum):
     STARTING = auto()
     CLOSING = auto()
+    TIDYING = auto()
+    MERGING = auto()
     PREPARING = auto()
     COMPLETING = auto()
     OPENING = auto()
     STOPPING = auto()
+    CHECKING = auto()
     RUNNING = auto()
     HELD = auto()
     DUE = auto()
@@ -75,10 +84,13 @@ def state_of(facts: Facts) -> State:
     table = {
         State.STARTING: launch and not facts.session,
         State.CLOSING: launch and (launch.closing or _is_unwanted(facts)),
-        State.PREPARING: turn and facts.thread.awaits_worktree,
+        State.TIDYING: _tidying(facts),
+        State.MERGING: _is_merging(facts),
+        State.PREPARING: _preparation(facts),
         State.COMPLETING: not (turn or facts.deleted) and _is_done(facts),
         State.OPENING: facts.screen_wanted and not (running and launch and not launch.interactive),
         State.STOPPING: _must_stop_turn(facts),
+        State.CHECKING: turn and turn.held,
         State.RUNNING: running,
         State.HELD: turn and (hold_of(facts) or facts.answer_in_flight),
         State.DUE: turn,
@@ -92,8 +104,14 @@ def next_action(facts: Facts) -> Action:
             return Wait(STARTING, POLL_INTERVAL)
         case State.CLOSING:
             return do.CloseProcess()
-        case State.PREPARING:
-            return do.MakeWorktree()
+        case State.TIDYING | State.PREPARING:
+            action = _tidying(facts) or _preparation(facts)
+            assert action
+            return action
+        case State.MERGING:
+            return Wait(MERGE_AHEAD, IDLE_INTERVAL) if facts.merge_ahead else do.AdvanceMerge()
+        case State.CHECKING:
+            return do.CheckWork()
         case State.COMPLETING:
             ends_process = facts.session and facts.thread.state == "completing"
             return do.CloseProcess() if ends_process else do.CompleteChild()
@@ -156,6 +174,39 @@ def _idle_time_left(facts: Facts) -> float:
     return facts.work.active_at + facts.config.sessions.idle_timeout - facts.now
 
 
+def _tidying(facts: Facts) -> Action | None:
+    work, folder, merge = facts.work, facts.work.folder, facts.work.folder.merge
+    held, merging = work.turn and work.turn.held, merge and merge.is_active
+    wanted = {"setup": work.turn, "check": held, "merge": merging}
+    if folder.script and not wanted[folder.script.purpose]:
+        return do.StopScript()
+    if folder.undoing:
+        return do.ApplyUndo()
+    if folder.removal:
+        return do.CloseProcess() if work.launch else do.RemoveWorktree()
+    at_work = work.running_turn or (facts.session and facts.session.running)
+    return do.CommitWork() if folder.uncommitted and not merging and (held or not at_work) else None
+
+
+def _is_merging(facts: Facts) -> bool:
+    """A merge begins once the thread has no turn, and a child has given its result."""
+    if (merge := facts.work.folder.open_merge) is None:
+        return False
+    thread, running = facts.thread, facts.session and facts.session.running
+    has_task = thread.state == "completing" or (thread.delegated and thread.state == "active")
+    return merge.is_active or not (facts.work.turn or running or has_task)
+
+
+def _preparation(facts: Facts) -> Action | None:
+    worktree, turn = facts.thread.worktree, facts.work.turn
+    if worktree is None or facts.deleted:
+        return None
+    if facts.thread.awaits_worktree:
+        needed = turn or facts.work.folder.making or facts.screen_wanted
+        return do.MakeWorktree() if needed else None
+    return do.RunSetup() if worktree.setup_due and turn and not turn.begun else None
+
+
 def _is_done(facts: Facts) -> bool:
     """Whether a child with no turn can complete. A child that the owner finishes ends its run."""
     thread, running = facts.thread, facts.session and facts.session.running
@@ -169,6 +220,8 @@ def _must_stop_turn(facts: Facts) -> bool:
     """The agent first gets the turn's own input, which the interrupting message may refer to."""
     turn = facts.work.turn
     if not (turn and turn.delivered and (turn.confirmed or not turn.active_id)):
+        return False
+    if turn.held and not turn.checking:
         return False
     asked_already = turn.interrupted == turn.inputs[-1].id
     return not asked_already and any(message.steer == "interrupt" for message in facts.steering)

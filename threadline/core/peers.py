@@ -11,6 +11,7 @@ class Trust(BaseModel):
     """What the owner lets a peer do here."""
 
     shares: dict[str, Access] = {}  # By agent.
+    worktrees: dict[str, bool] = {}  # By agent: whether each new thread gets a worktree.
     hold: bool = False
     rate: int | None = Field(None, gt=0)  # Messages an hour; None for the configured number.
     day_usd: float | None = Field(None, gt=0, allow_inf_nan=False)

@@ -1,6 +1,7 @@
 """Validates messages and names, and makes other people's text safe to print."""
 
 import re
+from collections.abc import Sequence
 
 from threadline.core.errors import UsageError
 
@@ -92,3 +93,12 @@ def well_formed(text: str) -> str:
 
 def dollars(amount: float) -> str:
     return f"${amount:.{2 if amount >= 0.1 else 4}f}"
+
+
+def listed(paths: Sequence[str | bytes], most: int = 20) -> str:
+    """Names files in a sentence."""
+    names = (
+        one if isinstance(one, str) else one.decode(errors="backslashreplace") for one in paths
+    )
+    shown = [escape_invisible(name).replace("\n", r"\n") for name in names]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if shown[most:] else "")

@@ -13,6 +13,9 @@ A steering message is given to the agent during a run, as an input that is `join
 becomes part of the turn when the agent takes it. If the run ends first, the agent takes the input
 by itself: as the turn's next input or, if the turn is over, as the first input of the next turn.
 
+An answer is `held` while the turn's work is committed and checked. If the check fails, a later
+input gives the agent the check's output.
+
 Whose trouble it is decides what becomes of the messages:
 
     the message's own           they fail
@@ -28,7 +31,7 @@ from pydantic import BaseModel, Field
 from threadline.core.answer import Answer
 from threadline.core.config import Turns
 from threadline.core.durations import format_duration
-from threadline.core.models import Cost, Denial, Message, Reason
+from threadline.core.models import CheckResult, Cost, Denial, Message, Reason
 from threadline.core.session_events import Ended
 from threadline.core.states import State
 from threadline.core.text import one_line
@@ -89,10 +92,14 @@ def next_batch(queue: Iterable[Message], capacity: int) -> list[Message]:
         capacity -= len(message.text) + ENVELOPE_SIZE
         if batch and (message.sender != batch[0].sender or capacity < 0 or len(batch) == MAX_BATCH):
             break
-        if batch and any(one.parts or one.answer_schema is not None for one in (message, batch[0])):
-            break  # Such a message needs an answer of its own.
+        if batch and any(map(_needs_own_answer, (message, batch[0]))):
+            break
         batch.append(message)
     return batch
+
+
+def _needs_own_answer(message: Message) -> bool:
+    return bool(message.parts or message.check_result or message.answer_schema is not None)
 
 
 class SessionAddress(BaseModel):
@@ -152,6 +159,9 @@ class Turn(BaseModel):
     repeats_note: bool = False  # The active input asks the agent to go on once more.
     setbacks: int = 0  # Tries in a row that the machine or the account has held up.
     try_now: bool = False  # The owner wants a try, although the account's limit hasn't reset.
+    commits: bool = False  # The thread has a worktree.
+    check: CheckResult | None = None
+    held: Ending | None = None
     refusal: str | None = None  # The API's error, until the turn has moved for it or has failed.
     refused_session: SessionAddress | None = None  # The session that this turn has moved from.
 
@@ -233,6 +243,25 @@ class Turn(BaseModel):
         """Stops the turn for a later message. The `kept` messages go on together with that one."""
         self.ending = dict.fromkeys(set(self.messages) - set(kept), INTERRUPTED) | self.ending
         self.interrupted, self.not_before, self.answer = self.inputs[-1].id, 0, Answer()
+        self.held = None
+
+    @property
+    def checking(self) -> bool:
+        """Whether the held answer waits for the check. A question isn't checked."""
+        return bool(self.held and self.check and not self.held.needs_input)
+
+    @property
+    def failed_check(self) -> CheckResult | None:
+        return self.check if self.check and self.check.passed is False else None
+
+    def checked(self, result: CheckResult | None, retries: int) -> Endings:
+        """Gives the held answer or, if the check has failed, has the agent try again."""
+        held, self.held, self.check = self.held, None, result or self.check
+        if result and not result.passed and result.runs <= retries:
+            self.answer = Answer()
+        elif held:
+            self.end(held)
+        return self.settle()
 
     def release(self, messages: Collection[str]) -> None:
         """Goes on without these messages."""
@@ -272,6 +301,8 @@ class Turn(BaseModel):
 
     def end(self, ending: Ending, only: str | None = None) -> None:
         """Asks for an early end, of one message or of all. The first request stands."""
+        if self.held and not self.checking:
+            return  # The work is done, and the receipt must say so.
         for message in self.messages:
             if only in (None, message):
                 self.ending.setdefault(message, ending)
@@ -307,7 +338,7 @@ class Turn(BaseModel):
                 self.ending = {}  # Too late: the work is done, and the receipt must say so.
                 manner = {"needs_input": event.needs_input, "direct": event.direct}
                 reply = self.answer.text if event.answer else event.text
-                self.end(Ending(state="answered", reply=reply, **manner))
+                self._answered(Ending(state="answered", reply=reply, **manner))
             case "interrupted" | "no_answer" | "cut_short" if stopping:
                 self.answer = Answer() if self.interrupted == self.inputs[-1].id else self.answer
             case "interrupted":
@@ -363,6 +394,15 @@ class Turn(BaseModel):
         self._lose_process()
         self.setbacks += 1
         self._pause(why.code, why.message, now + delay)
+
+    def _answered(self, answer: Ending) -> None:
+        checks = self.check and not answer.needs_input
+        if checks and self.joining:  # The agent goes on by itself, so the check comes after that.
+            self.answer.finish()
+        elif (checks or self.commits) and not self.joining:
+            self.held = answer
+        else:
+            self.end(answer)
 
     def _lose_process(self) -> None:
         if self.active_id:

@@ -6,9 +6,16 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from threadline.core.changes import Span
+from threadline.core.folder_work import FolderWork
 from threadline.core.models import Message, Profile, Reason
 from threadline.core.states import Route
 from threadline.core.turn import SessionAddress, Turn
+
+
+class ForkPoint(SessionAddress):
+    """Another thread's session, and the harness's own name for a place in it."""
+
+    point: str
 
 
 class ResumeEntry(SessionAddress):
@@ -23,6 +30,8 @@ class ResumeEntry(SessionAddress):
     dropped: list[str] = Field([])  # Messages that ended unanswered, unknown to the session.
     reminder: str | None = None  # What the harness wants the session told with its next input.
     delivered_notes: list[str] = Field([])  # Their keys.
+    news: dict[str, str] = Field({})  # Notes on what was done to its files, until they are told.
+    fork_of: ForkPoint | None = None  # The first session is to begin as a copy of this.
 
     @property
     def address(self) -> SessionAddress:
@@ -53,6 +62,7 @@ class Launch(BaseModel):
     token: str = Field(default_factory=lambda: f"tls_{secrets.token_urlsafe()}")
     providers: list[str] = []  # The context providers whose tools it was started with.
     resumes: bool = False
+    forks: ForkPoint | None = None
     profile: Profile | None = None  # Replaces the thread's, once the agent has started with it.
     ready: bool = False  # The screen has got past its opening questions.
     process: Process | None = None
@@ -81,6 +91,7 @@ class WorkState(BaseModel):
 
     turn: Turn | None = None
     span: Span | None = None  # The run whose changes are being tracked.
+    folder: FolderWork = Field(default_factory=FolderWork)
     waiting_on: Reason | None = None
     calls: dict[str, OpenCall] = {}  # By the harness's id, the oldest first.
     progress: str | None = None  # The agent's latest word on its work, until its next step.
@@ -99,6 +110,11 @@ class WorkState(BaseModel):
     def asking(self) -> bool:
         """Whether the agent has asked a question that its parent or owner hasn't answered."""
         return self.asked_after is not None
+
+    @property
+    def needs_worker(self) -> bool:
+        folder = self.folder
+        return bool(self.launch or self.turn or folder.busy or folder.script or folder.uncommitted)
 
     @property
     def running_turn(self) -> Turn | None:

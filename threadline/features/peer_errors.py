@@ -10,6 +10,7 @@ _REFUSALS |= {"unenforceable"}
 _ENDINGS = {"cancelled", "stopped", "interrupted", "unshared", "owner_denied", "approval_timeout"}
 _ENDINGS |= {"taken_over", "agent_failed"}
 _ROUTINE = {"starting", "restarting", "answer", "child", "pacing", "confirmation"}  # Not reported.
+_ROUTINE |= {"setup", "check", "merge"}
 _WAITS = {
     "approval": "its owner to allow a tool",
     "hold": "its owner to approve the message",

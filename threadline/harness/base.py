@@ -327,6 +327,13 @@ class Harness(ABC):
     def remembered(self, transcript: str) -> set[str]:
         """The ids of the inputs that the transcript holds."""
 
+    def fork_point(self, transcript: str, later: set[str], until: float) -> str | None:
+        """Names the last answer before that time and before those inputs, for `Launch.forks`.
+
+        None if the harness can't copy a session up to there. The fork then gets the thread's log.
+        """
+        return None
+
     def limit(self, profile: Profile, access: Access) -> Profile:
         """Returns a copy of the profile with no more than that access."""
         if access not in (levels := self.capabilities.access_levels):

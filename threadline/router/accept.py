@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -12,6 +12,7 @@ from threadline.core.models import (
     OWNER,
     Access,
     Agent,
+    CheckResult,
     Kind,
     Message,
     Profile,
@@ -35,6 +36,7 @@ from threadline.router.threads import ThreadOpener
 from threadline.store.database import Clock
 from threadline.store.store import Store
 
+Command = Annotated[str, Field(max_length=10_000, pattern=r"^[^\x00]*[^\x00\s][^\x00]*$")]
 NewThread = tuple[str | None, Profile]  # The agent's name, and its profile.
 
 
@@ -70,18 +72,22 @@ class Send(BaseModel):
     answer_schema: dict[str, Any] | None = Field(None, validation_alias="schema")
     model: str | None = Field(None, min_length=1, max_length=200)  # For a new thread, as is access.
     access: Access | None = None
+    check: Command | None = None
 
     @property
     def steer(self) -> Steer | None:
         return "interrupt" if self.interrupt else "now" if self.now else None
 
-    def check(self) -> None:
+    def validate_all(self) -> None:
         check_message(self.text)
         check_sizes([len(one.content) for one in self.attachments])
         if self.now and self.interrupt:
             raise UsageError("bad_usage", "Give --now or --interrupt, not both.")
         if self.now and self.answer_schema is not None:
             why = "With --now, a message shares its turn's answer, so it can't have a --schema."
+            raise UsageError("bad_usage", f"{why} Use --interrupt, or leave one out.")
+        if self.now and self.check:
+            why = "With --now, a message shares its turn's answer, so it can't have a --check."
             raise UsageError("bad_usage", f"{why} Use --interrupt, or leave one out.")
         if self.answer_schema is not None:
             schemas.check(self.answer_schema)
@@ -126,7 +132,7 @@ class Intake:
         present turn didn't write.
         """
         store = self._store
-        send.check()
+        send.validate_all()
         if send.attachments:
             content = Content([Part(text=send.text), *(one.as_part() for one in send.attachments)])
         files = [part for part in content.parts if part.raw is not None] if content else []
@@ -146,6 +152,8 @@ class Intake:
                 if handle:
                     store.threads.change(thread.id, handle=handle)
             self._admit(caller, thread, [part.raw or b"" for part in files])
+            if send.check:
+                _check_may_run(caller, thread)
             kind, turn = self._kind(caller, send, thread), None
             if send.steer:
                 steering.check(store, caller.id, thread, turn := store.states.work(thread.id).turn)
@@ -162,6 +170,7 @@ class Intake:
                 steer=send.steer,
                 ahead=bool(turn and turn.begun),
                 answer_schema=send.answer_schema,
+                check_result=CheckResult(command=send.check) if send.check else None,
                 text=send.text,
                 created_at=(now := self._clock()),
                 updated_at=now,
@@ -226,7 +235,8 @@ class Intake:
         name = None if send.thread is None else check_name(send.thread)
         if send.branch:
             parent = caller.own_thread(self._store, send.target)
-            profile = self._as_asked(caller, send, parent.profile)
+            inherited = parent.profile.model_copy(update={"folder": parent.present_folder})
+            profile = self._as_asked(caller, send, inherited)
             thread = self._opener.open_child(caller, parent, name, profile)
             return self._opener.plan_worktree(thread) if send.worktree else thread
         if caller.origin != OWNER:
@@ -245,7 +255,9 @@ class Intake:
             caller, send, self._harnesses[profile.harness].limit(profile, access)
         )
         thread = self._opener.open(name, agent, profile, caller)
-        return self._opener.plan_worktree(thread) if send.worktree else thread
+        peer = self._store.peers.get(caller.origin)
+        apart = peer and peer.trust.worktrees.get(agent or "") and thread.access != "read"
+        return self._opener.plan_worktree(thread) if send.worktree or apart else thread
 
     def _as_asked(self, caller: Caller, send: Send, profile: Profile) -> Profile:
         """A new thread's profile, with the model and the access that the sender asks for."""
@@ -319,6 +331,14 @@ class Intake:
             return thread
         why = f"{folder} has no thread yet. Start one with: threadline send . TEXT"
         raise NotFoundError("unknown_thread", why)
+
+
+def _check_may_run(caller: Caller, thread: Thread) -> None:
+    """A check is a shell command, so only a sender who has a shell here may give one."""
+    if caller.peer or caller.access != "full":
+        raise ThreadlineError("not_allowed", "Only a sender with full access can give a check.")
+    if thread.remote:
+        raise UsageError("bad_usage", "--check goes with a thread on this machine. Leave it out.")
 
 
 def _check_settings(thread: Thread, send: Send) -> None:

@@ -13,11 +13,11 @@ from threadline.core.journal import SessionClosed, SessionReset, Waiting
 from threadline.core.models import (
     OWN_WORK,
     OWNER,
+    CheckResult,
     Denial,
     Message,
     Reason,
     Thread,
-    Worktree,
     new_id,
 )
 from threadline.core.session_events import Ended, Located, Mode, Opened
@@ -126,6 +126,11 @@ class ThreadController:
         hops = [message.hops for message in batch] + ([self.work.hops] if turn.begun else [])
         turn.messages = [*(turn.messages if turn.begun else []), *(one.id for one in batch)]
         self.work.hops, added = max(hops), turn.add_input(envelope.new_input_id())
+        turn.commits = self.thread.worktree is not None
+        turn.check = next(
+            (one.check_result for one in batch if one.check_result),
+            turn.check if turn.delivered else None,
+        )
         turn.notes = notes if added.kind == "messages" else turn.notes
         for message in added.messages:
             self._store.messages.move(
@@ -150,6 +155,7 @@ class ThreadController:
             self._receipts.mark_delivered(turn, joined)
         elif input_id == turn.active_id and not turn.confirmed:
             turn.confirm()
+            self.entry.fork_of = None
             self.note_step(self._clock())
             if turn.inputs[-1].kind != "joined":  # Such an input has no notes and no history.
                 turn.history_from, self.entry.history_from = self.entry.history_from, None
@@ -238,6 +244,20 @@ class ThreadController:
         self.entry.reminder = event.reminder or self.entry.reminder
         self.entry.used, self.work.active_at = True, self._clock()
         self.work.follow_up_error, self.work.progress = follow_up_error, None
+        self.entry.fork_of, worktree = None, self.thread.worktree
+        self.work.folder.uncommitted = worktree is not None
+        if worktree and worktree.base and worktree.outcome:  # It was kept, and has new work.
+            self.change_worktree(outcome=None)
+
+    def end_check(self, result: CheckResult | None) -> None:
+        """Gives the held answer, unless the check has failed and the agent may try again."""
+        if (turn := self.work.turn) and turn.held:
+            for message in filter(None, map(self._store.messages.get, turn.messages)):
+                if result and message.check_result:
+                    self._store.messages.change(message.id, check_result=result)
+            self.touch()
+            self.wait_for(None)
+            self._finish(turn, turn.checked(result, self._config().checks.retries))
 
     def request_end(self, ending: Ending, only: str | None = None) -> None:
         """Asks for an early end of the turn, or of one of its messages."""
@@ -298,9 +318,20 @@ class ThreadController:
     def note_unfinished(self, description: str | None) -> None:
         self.work.unfinished = description
 
-    def note_worktree(self, worktree: Worktree) -> None:
-        self._store.threads.change(self.thread.id, worktree=worktree)
+    def change_worktree(self, **fields: object) -> None:
+        worktree = self.refresh().worktree
+        assert worktree
+        self.thread.worktree = worktree.model_copy(update=fields)
+        self._store.threads.change(self.thread.id, worktree=self.thread.worktree)
         self.touch()
+
+    def change_folder(self, **fields: object) -> None:
+        self.work.folder = self.work.folder.model_copy(update=fields)
+        self.touch()
+
+    def tell(self, news: str) -> None:
+        """Adds a note to the session's next input."""
+        self.entry.news[new_id("n", 4)] = news
 
     def track(self, span: Span | None) -> None:
         self.work.span = span
@@ -334,7 +365,8 @@ class ThreadController:
         if transcript is None:
             entry.session_id, entry.config_dir = str(uuid.uuid4()), config_dir
             entry.unusable = False
-            entry.history_from = 0 if entry.used or (turn and turn.delivered) else None
+            forgets = (entry.used or (turn and turn.delivered)) and not launch.forks
+            entry.history_from = 0 if forgets else None
         else:
             # Any part of a transcript may be missing: its end after a kill, its start after a cut.
             answered = messages.answered_inputs(self.thread.id, entry.session_id)
@@ -369,6 +401,7 @@ class ThreadController:
 
     def end_launch(self, why: Reason | None, consequence: Consequence) -> None:
         launch, turn = self.launch, self.work.turn
+        self.work.folder.uncommitted |= bool(self.thread.worktree and self.work.span)
         self.work.launch = self.work.span = None
         self.work.calls = {}
         self.show_draft("")
@@ -405,7 +438,9 @@ class ThreadController:
 
     def notes_delivered(self, keys: Iterable[str]) -> None:
         known = self.entry.delivered_notes
-        known += [key for key in keys if key not in (EVERY_TURN, *known)]
+        for key in keys:
+            if self.entry.news.pop(key, None) is None and key not in (EVERY_TURN, *known):
+                known.append(key)
 
     def bind(self, entry: ResumeEntry) -> None:
         """Sets the resume entry of a thread that has had no session."""
@@ -418,7 +453,7 @@ class ThreadController:
             self.close_process()
 
     def mark_unusable(self) -> None:
-        self.entry.unusable = True
+        self.entry.unusable, self.entry.fork_of = True, None
 
     def reset(self) -> None:
         """Moves the thread to a new session. A running turn is cancelled; a waiting turn moves."""

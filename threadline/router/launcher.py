@@ -12,6 +12,7 @@ from threadline.core.work import Launch, Process
 from threadline.harness.base import Command, Files, Invocation
 from threadline.home import Home
 from threadline.router import launch_files
+from threadline.router.scripts import Scripts
 from threadline.system import process
 from threadline.system.watcher import Wake, Watcher
 from threadline.tmux import panes
@@ -38,7 +39,7 @@ class Launcher:
     def __init__(self, home: Home, umask: int) -> None:
         self._home, self._umask, self._watcher = home, umask, Watcher()
         self._exit_watches: dict[Wake, Callable[[], None]] = {}
-        self.watch = self._watcher.watch
+        self.watch, self.scripts = self._watcher.watch, Scripts(Path(home.path), umask)
 
     def check(self) -> None:
         """Raises if no process could be started."""

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from threadline.changes import worktrees
+from threadline.changes import worktree_state
 from threadline.core.errors import ThreadlineError
+from threadline.core.folder_work import KeptWorktree
 from threadline.core.journal import Archived
 from threadline.core.models import Thread, Worktree
 from threadline.core.work import ResumeEntry
@@ -43,8 +44,16 @@ class Removal:
                 why = f"Thread {thread.label} has an active child, {child.label}."
                 raise ThreadlineError("thread_busy", f"{why} Finish, abandon or promote it first.")
         while not self._store.messages.open_count(thread.id):
-            if self._store.states.work(thread.id).launch is None:
+            if (work := self._store.states.work(thread.id)).folder.busy:
+                why = f"The files of {thread.label} are being merged or changed. Wait, or run:"
+                raise ThreadlineError(
+                    "thread_busy", f"{why} threadline merge {thread.label} --cancel"
+                )
+            if work.launch is None and not (work.folder.script or work.folder.uncommitted):
                 return
+            if work.launch is None:
+                await self._store.next_change(thread.id).wait()
+                continue
             self._commands.stop(thread)
             await self._commands.until_stopped(thread)
         raise ThreadlineError(
@@ -63,6 +72,10 @@ class Removal:
         with self._store.transaction():
             self._replies.release(self._store.questions.asked_of(thread.id))
             self._store.threads.delete(thread.id)
+            if thread.worktree and thread.worktree.base:
+                names = {"id": thread.id, "thread": thread.id, "name": thread.name}
+                kept = KeptWorktree(**names, worktree=thread.worktree, at=thread.created_at)
+                self._store.worktrees.keep(kept)
         harness = None if thread.remote else thread.profile.harness
         return Leftovers(thread=thread.id, harness=harness, entry=entry, worktree=thread.worktree)
 
@@ -71,7 +84,9 @@ class Removal:
         self._attachments.remove(left.thread)
         if left.harness:
             self._harnesses[left.harness].forget(left.entry)
-        if not (left.worktree and left.worktree.base and Path(left.worktree.path).exists()):
-            return False
-        in_use = self._store.threads.any_within(left.worktree.path)
-        return in_use or not await worktrees.remove_if_merged(left.worktree)
+        stays = bool(left.worktree and left.worktree.base and Path(left.worktree.path).exists())
+        if left.worktree and stays and not self._store.threads.within(left.worktree.path):
+            stays = not await worktree_state.remove_if_merged(left.worktree)
+        if not stays:
+            self._store.worktrees.forget(left.thread)
+        return stays

@@ -1,5 +1,6 @@
 """Ends messages, and returns each outcome to the thread that asked, as a message."""
 
+import json
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -104,5 +105,13 @@ def outcome(store: Store, message: Message) -> str:
         said += f"\n\n(Cut here. All of it is in: threadline show {thread.label})"
     said += describe_artifacts(message.artifacts)
     said += "\n\nIt needs your input. Send that to its thread." if message.needs_input else ""
+    said += describe_check(message)
     totals, files = store.changes.summary(message.thread, message.own_turn or "")
     return f"{said}\n\n{describe(totals, files)}" if files or totals.estimated else said
+
+
+def describe_check(message: Message) -> str:
+    if not (check := message.check_result) or check.passed is None:
+        return ""
+    name = f"\n\nThe check {json.dumps(check.command)}"
+    return f"{name} passed." if check.passed else f"{name} still fails:\n{check.output}"

@@ -60,6 +60,7 @@ def refusal(store: Store, message: Message) -> ThreadlineError | None:
 
 def _as_sent(store: Store, message: Message, key: str | None) -> Send:
     same: dict[str, Any] = {"text": message.text, "id": key, "answer_schema": message.answer_schema}
+    same["check"] = message.check_result and message.check_result.command
     try:
         same["attachments"] = [
             Attachment(name=part.filename or "file", content=Path(part.path).read_bytes())

@@ -94,7 +94,8 @@ class Screens:
             else:
                 thread = find_thread(store, asked.thread)
             entry = store.states.entry(thread.id)
-            self._opener.check_runnable(profile := self._options(thread, entry, asked).profile)
+            profile = self._options(thread, entry, asked).profile
+            self._opener.check_runnable(profile, thread.present_folder)
             if profile.personal and not entry.trusted:
                 store.threads.change(thread.id, location=profile)
             store.threads.change(thread.id, archived=False, updated_at=self._clock())

@@ -20,6 +20,13 @@ from threadline.router.config_file import ConfigFile
 from threadline.router.controller import ThreadController
 from threadline.router.controllers import Controllers
 from threadline.router.extensions import ContextProvider, Extensions, RemoteTransport
+from threadline.router.landing import projects
+from threadline.router.landing.discards import Discards
+from threadline.router.landing.forks import Forks
+from threadline.router.landing.merges import Merges
+from threadline.router.landing.patches import PatchMerges
+from threadline.router.landing.undos import Undos
+from threadline.router.landing.worktrees import Worktrees
 from threadline.router.launcher import Launcher
 from threadline.router.policy.accounts import Accounts
 from threadline.router.policy.approvals import Approvals
@@ -37,9 +44,12 @@ from threadline.router.threads import ThreadOpener
 from threadline.router.upkeep import Upkeep
 from threadline.router.worker.events import EventHandler
 from threadline.router.worker.facts import FactFinder
+from threadline.router.worker.folder import FolderActions
 from threadline.router.worker.loop import Worker
+from threadline.router.worker.merge import MergeStages
 from threadline.router.worker.process import AgentProcess, ToolServer
 from threadline.router.worker.prompt import PromptBuilder
+from threadline.router.worker.scripts import ThreadScripts
 from threadline.router.worker.steps import StepRecorder
 from threadline.router.worker.tracker import ChangeTracker
 from threadline.store.database import Clock
@@ -96,6 +106,11 @@ class Router:
         removal = Removal(store, harnesses, commands, replies, attachments)
         agents = Agents(store, harnesses, opener, sharing)
         upkeep = Upkeep(store, config, clock, launcher, controllers, commands, self._snapshots)
+        self._worktrees = worktrees = Worktrees(home, store, config, self._snapshots)
+        self.merges = merges = Merges(store, config, pool, controllers, intake, replies)
+        self.discards = Discards(home, store, config, clock, controllers, worktrees)
+        self.undos = Undos(store, controllers, self._snapshots)
+        patches = PatchMerges(home, store, config, harnesses, launcher.scripts, merges)
         # fmt: on
 
         # Messages
@@ -118,7 +133,12 @@ class Router:
         self.abandon, self.promote = children.abandon, children.promote
         self.find_config_dir = screens.find_config_dir
         self.plan_screen, self.open_screen = screens.plan, screens.open
+        self.fork, self.merge_patch = (
+            Forks(store, harnesses, controllers, opener).fork,
+            patches.merge,
+        )
         # Agents and peers
+        self.check_worktree_shares = sharing.check_worktrees
         self.add_agent, self.remove_agent = agents.add, agents.remove
         self.remote_agents = extensions.remote_agents
         self.check_name_is_free = opener.check_name_is_free
@@ -132,6 +152,7 @@ class Router:
         self.jobs: dict[str, Callable[[], Awaitable[None]]] = {
             "tidy": upkeep.tidy,
             "old steps": upkeep.expire_steps,
+            "discarded work": self.discards.expire,
             "expiry": upkeep.expire_held_messages,
             "journal mark": partial(restore_detection.keep_mark, home, store),
         }
@@ -139,6 +160,10 @@ class Router:
     @property
     def config(self) -> Config:
         return self._config()
+
+    def variables(self, thread: Thread) -> dict[str, str]:
+        """What a command in the thread's folder gets, beyond its own environment."""
+        return projects.variables(self.store, self.config, thread)
 
     def add_transport(self, name: str, transport: RemoteTransport) -> None:
         self._extensions.transports[name] = transport
@@ -157,6 +182,8 @@ class Router:
         for headless in (thread for thread, launch in launches if not launch.interactive):
             self._pool.request_slot(headless.id, "busy")
         launch_files.remove_strays(Path(self.home.path), {launch.id for _, launch in launches})
+        running = (one.work.folder.script for one in self._controllers)
+        self._launcher.scripts.remove_strays({script.id for script in running if script})
         restore_detection.settle(self.home, self.store, self._controllers, self._extensions)
 
     def leave(self) -> None:
@@ -204,12 +231,19 @@ class Router:
         tracker, tools = self._new_tracker(controller), ToolServer(self.url, self.tools_ready)
         # fmt: off
         process = AgentProcess(
-            controller, clock, self.harnesses, self._launcher, tools, pool, self._extensions,
-            self._approvals, self._attachments, self._events, self._steps, prompts, tracker)
+            controller, self.variables, clock, self.harnesses, self._launcher, tools, pool,
+            self._extensions, self._approvals, self._attachments, self._events, self._steps,
+            prompts, tracker)
         finder = FactFinder(
             controller, process, store, config, clock, pool, self._opener, self._limits,
-            self._accounts, self._waits, self._screens)
+            self._accounts, self._waits, self._screens, self.merges)
+        scripts = ThreadScripts(
+            controller, store, config, clock, self.harnesses, pool, self._launcher.scripts,
+            self.scrubber)
+        merge = MergeStages(controller, store, config, clock, scripts, self.merges, self._worktrees)
+        folder = FolderActions(
+            controller, store, config, scripts, merge, self._worktrees, self.undos, self._screens)
         return Worker(
-            controller, process, finder, prompts, tracker, self.home, clock, self._controllers,
-            self._approvals, self._children, self._waits, self._screens)
+            controller, process, finder, prompts, tracker, folder, self.home, clock,
+            self._controllers, self._approvals, self._children, self._waits, self._screens)
         # fmt: on

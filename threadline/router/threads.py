@@ -99,12 +99,7 @@ class ThreadOpener:
         folder = Path(thread.profile.folder)
         if thread.access == "read":
             raise UsageError("bad_usage", "A thread with read access has no use for a worktree.")
-        if (top := next(filter(_is_checkout, (folder, *folder.parents)), None)) is None:
-            why = (
-                f"A worktree needs a git repository, and {one_line(str(folder), 200)} isn't in one"
-            )
-            raise UsageError("no_repository", f"{why}. Run git init there, or do without.")
-        path = self._home.join("worktrees", thread.id)
+        top, path = find_checkout(folder), self._home.join("worktrees", thread.id)
         thread.worktree = Worktree(source=str(folder), path=path, branch=f"threadline/{thread.id}")
         thread.profile.folder = str(path / folder.relative_to(top))
         self._store.threads.change(thread.id, worktree=thread.worktree, location=thread.profile)
@@ -119,6 +114,14 @@ class ThreadOpener:
         if (last := self._store.messages.last_answered(parent.id)) and last.reply:
             lines.append(f"It last said: {one_line(last.reply, 400)}")
         return "\n".join(lines)
+
+
+def find_checkout(folder: Path) -> Path:
+    """The root of the checkout from which a worktree for this folder would be made."""
+    if (top := next(filter(_is_checkout, (folder, *folder.parents)), None)) is None:
+        why = f"A worktree needs a git repository, and {one_line(str(folder), 200)} isn't in one."
+        raise UsageError("no_repository", f"{why} Run git init there, or do without.")
+    return top
 
 
 def _is_checkout(folder: Path) -> bool:

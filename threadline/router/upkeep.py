@@ -4,7 +4,7 @@ import asyncio
 import logging
 from dataclasses import dataclass
 
-from threadline.changes.snapshot_cache import SnapshotCache
+from threadline.changes.snapshot_cache import UNUSED_TIMEOUT, SnapshotCache
 from threadline.core.errors import ThreadlineError
 from threadline.router.commands import Commands
 from threadline.router.config_file import CurrentConfig
@@ -41,6 +41,7 @@ class Upkeep:
             try:
                 self._store.threads.archive_idle(self._clock() - age)
                 self._store.requests.expire()
+                self._store.changes.expire_checkpoints(self._clock() - UNUSED_TIMEOUT)
                 await self._snapshots.trim(self._config().changes.max_store_mb * 10**6, at_work)
             except (ThreadlineError, OSError):
                 log.exception("tidying failed")

@@ -110,6 +110,15 @@ class MessageStore(Queries):
         event = MessageMoved(kind=message.state, sender=message.sender)
         self._journal.record(message.thread, event, message.id)
 
+    def copy_history(self, thread: str, copies: list[Message]) -> None:
+        """Stores a fork's earlier messages. They aren't news, so the journal has none of them."""
+        for message in copies:
+            self._db.insert("messages", message)
+        self._db.touch(thread)
+
+    def first_of_turn(self, thread: str, turn: str) -> Message | None:
+        return next(self._where("thread = ? AND turn = ? ORDER BY seq LIMIT 1", thread, turn), None)
+
     def change(self, message: str, **fields: object) -> None:
         self._db.update("messages", message, fields)
 

@@ -20,7 +20,7 @@ class StateStore(Queries):
         self._db.run(
             "UPDATE resume_entries SET live = ?1, entry = ?2, work = ?3"
             " WHERE thread = ?4 AND (entry != ?2 OR work != ?3)",
-            *(bool(work.launch or work.turn), entry.model_dump_json(), work.model_dump_json()),
+            *(work.needs_worker, entry.model_dump_json(), work.model_dump_json()),
             thread,
         )
 

@@ -17,6 +17,7 @@ from threadline.store.requests import RequestStore
 from threadline.store.settings import SettingStore
 from threadline.store.states import StateStore
 from threadline.store.threads import ThreadStore
+from threadline.store.worktrees import WorktreeStore
 
 
 class Store:
@@ -28,6 +29,7 @@ class Store:
         self.messages, self.questions = MessageStore(db), QuestionStore(db)
         self.approvals, self.budgets = ApprovalStore(db), BudgetStore(db)
         self.changes, self.peers = ChangeStore(db), PeerStore(db)
+        self.worktrees = WorktreeStore(db)
         self.requests, self.settings = RequestStore(db), SettingStore(db)
         self.journal, self.follower = Journal(db), partial(Follower, db)
         self.transaction, self.together = db.transaction, db.together

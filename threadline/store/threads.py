@@ -43,8 +43,9 @@ class ThreadStore(Queries):
     def names(self) -> list[str]:
         return self._db.column("SELECT name FROM threads WHERE name IS NOT NULL ORDER BY name")
 
-    def any_within(self, path: str) -> bool:
-        return bool(self._where("folder >= ?1 AND folder < ?1 || '0' LIMIT 1", path))
+    def within(self, path: str) -> list[Thread]:
+        """Those that were started on that folder, or on a folder in it."""
+        return self._where("folder = ?1 OR (folder > ?1 || '/' AND folder < ?1 || '0')", path)
 
     def latest(
         self,

@@ -80,7 +80,7 @@ def chunk(store: ReviewStore, review: Review, file: int, number: int) -> Chunk:
     path, patch = review.diff.files[file].path, store.patch(review.id, file)
     every = rows_of(lines.hunks(patch))
     rows = every[number * CHUNK_ROWS : (number + 1) * CHUNK_ROWS]
-    now = lines.in_file(find_thread(store, review.thread).profile.folder, path)
+    now = lines.in_file(find_thread(store, review.thread).local_folder, path)
     cells = (cell for row in every for cell in (row.old, row.new) if cell and not cell.no_newline)
     mixed = len({cell.line.value.endswith("\r\n") for cell in cells}) > 1
     add_html(rows, highlight.lexer_for(path.rpartition("/")[2]), now or {}, endings=mixed)

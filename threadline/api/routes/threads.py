@@ -123,7 +123,8 @@ class ThreadRoutes:
         if asked.message is None:
             segments = await self._router.changes_so_far(thread)
         else:
-            turn = self._message_in(thread, asked.message).turn or ""
+            is_undo = self._store.changes.segments(thread.id, turn := asked.message, last=True)
+            turn = turn if is_undo else self._message_in(thread, asked.message).turn or ""
             segments = self._store.changes.segments(thread.id, turn, patches=True)
         if not asked.patch:
             return views.diff(segments)

@@ -26,9 +26,10 @@ def issue(router: Router, name: str, granted: Trust) -> tuple[Peer, str]:
     peer = store.peers.named(name)
     if not (peer and peer.via == "a2a" and not peer.ended):
         peer = Peer(id=new_id("c"), name=None, via="a2a", state="active", key="")
-    changed = granted.model_dump(exclude_unset=True, exclude={"shares"})
+    changed = granted.model_dump(exclude_unset=True, exclude={"shares", "worktrees"})
     peer.trust = peer.trust.model_copy(update=changed)
     peer.trust.shares = router.check_shares(granted.shares) or peer.trust.shares
+    peer.trust.worktrees |= router.check_worktree_shares(granted.worktrees)
     if not peer.trust.shares:
         raise UsageError("bad_usage", "Say which agents the token opens, with --agent.")
     with store.transaction():

@@ -11,9 +11,10 @@ from threadline import shapes
 from threadline.api import views
 from threadline.core import envelope
 from threadline.core.errors import ThreadlineError, UsageError
-from threadline.core.journal import JournalEntry
+from threadline.core.journal import JournalEntry, WorkLanded
 from threadline.core.models import OWNER, Message, Profile, Reason, Thread
 from threadline.core.text import excerpt
+from threadline.features.memory import sites
 from threadline.features.memory.models import Capture, CaptureEnded, Facts, Site, listed, ranked
 from threadline.features.memory.project import ProjectMemory
 from threadline.features.memory.store import MemoryStore
@@ -75,7 +76,7 @@ class Captures:
         try:
             for store in self._store.stores_with_captures_due():
                 self._start_runner(store)
-            await self._follower.run(self._handle, self._enabled)
+            await self._follower.run(self._handle, lambda: self._router.config.memory.enabled)
         finally:
             for runner in self._runners.values():
                 runner.cancel()
@@ -84,17 +85,32 @@ class Captures:
         self._store.add_capture(capture)
         self._start_runner(capture.site.store)
 
-    def _enabled(self) -> bool:
-        return self._router.config.memory.enabled and self._router.config.memory.capture
-
     async def _handle(self, entries: list[JournalEntry]) -> None:
-        store, ids = self._store, (one.message for one in entries if one.kind == "answered")
+        store, wanted = self._store, self._router.config.memory.capture
+        ids = (one.message for one in entries if wanted and one.kind == "answered")
         messages = (store.messages.get(name) for name in ids if name)
-        if turns := {one.turn: one.thread for one in messages if one and one.turn}:
+        turns = {one.turn: one.thread for one in messages if one and one.turn}
+        merged = [await self._after_merge(one) for one in entries if one.kind == "landed"]
+        if turns or merged or (not wanted and any(one.kind == "answered" for one in entries)):
             with store.transaction():
                 for turn, thread in turns.items():
                     self._capture_turn(turn, store.threads.get(thread))
+                for capture in filter(None, merged):  # After the captures of the thread's turns.
+                    self.add(capture)
                 self._follower.checkpoint(entries[-1].seq)
+
+    async def _after_merge(self, entry: JournalEntry) -> Capture | None:
+        event, own = entry.event, self._store.site(entry.thread)
+        if not (own and isinstance(event, WorkLanded)):
+            return None
+        site = await sites.locate(self._router, event.folder)
+        site.branch = site.branch if event.target == "HEAD" else event.target
+        names = {"id": f"g-{entry.seq}", "thread": entry.thread, "merged_from": event.branch}
+        return (
+            Capture(**names, site=site, asked_at=entry.at, text="")
+            if site.store == own.store
+            else None
+        )
 
     def _capture_turn(self, turn: str, thread: Thread | None) -> None:
         if not (thread and (site := self._store.site(thread.id, turn))):
@@ -140,6 +156,8 @@ class Captures:
         router, project, site = self._router, self._project(capture.site), capture.site
         thread = self._store.threads.get(capture.thread or "")
         files = Path(router.home.join("captures", capture.id))
+        if capture.merged_from:
+            return await self._take_over(capture, capture.merged_from, thread)
         if capture.state == "waiting" and (reason := self._reason_to_skip(capture, thread)):
             capture.state, capture.error = "skipped", reason
             return self._end(capture, thread)
@@ -168,6 +186,15 @@ class Captures:
                     await project.read(site)  # A read finds out whether that write happened.
         self._end(capture, thread)
         shutil.rmtree(files, ignore_errors=True)
+
+    async def _take_over(self, capture: Capture, branch: str, thread: Thread | None) -> None:
+        try:
+            async with (project := self._project(capture.site)).hold(capture.site, None):
+                await project.take_over(capture.site, branch, capture.id)
+            capture.state = "done"
+        except ThreadlineError as error:
+            capture.state, capture.error = "failed", Reason.of(error)
+        self._end(capture, thread)
 
     def _reason_to_skip(self, capture: Capture, thread: Thread | None) -> Reason | None:
         if not self._router.config.memory.enabled:

@@ -44,6 +44,10 @@ class Site(BaseModel):
     head: str = ""  # The git file that changes when the checkout changes branch.
     source: str | None = None  # For a thread's worktree, the checkout that it was made from.
 
+    @property
+    def is_a_worktrees(self) -> bool:
+        return self.branch.startswith(("threadline/t-", "threadline-t-"))
+
 
 class Capture(BaseModel):
     """One run of a model that stores facts from a turn, or from a repository."""
@@ -59,6 +63,7 @@ class Capture(BaseModel):
     writes: list[Fact] = []
     asked_at: float  # When its turn's first message came.
     ended_at: float | None = None
+    merged_from: str | None = None  # With this, no model runs: that branch's changes are copied.
     text: str  # What the model reads. Emptied when the capture ends.
 
 

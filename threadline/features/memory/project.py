@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from threadline.changes.git import git
@@ -63,6 +63,7 @@ class ProjectMemory:
             old = (await self._read(site)).get(fact.path)
             if not old or old.content != fact.content:
                 self._store.change_capture(capture or "", writing=fact)
+                self._store.note_change(site, fact.path, fact.content)
                 await self._write(fact)
                 if not _contains(await self._read(site), fact):
                     raise RefusedError("Memoir took it, but doesn't give it back.")
@@ -76,9 +77,20 @@ class ProjectMemory:
                 why = f"Branch {site.branch} has no fact at {one_line(path, 200)}."
                 hint = did_you_mean(path, facts) or " List them with: threadline memory recall"
                 raise NotFoundError("unknown_fact", why + hint)
+            self._store.note_change(site, path, None)
             await self.memoir.call("forget", key=path)
             await self._read(site)
             return Fact(path=path, content=facts[path].content)
+
+    async def take_over(self, site: Site, branch: str, capture: str) -> None:
+        """Repeats on the site what was remembered and forgotten on a branch that it has merged."""
+        for path, content in self._store.changes_on(self._path, branch).items():
+            with suppress(NotFoundError, RefusedError):
+                if content is None:
+                    await self.forget(site, path)
+                else:
+                    await self.remember(site, Fact(path=path, content=content), capture)
+        self._store.drop_changes(self._path, branch)
 
     async def cached(self, site: Site) -> Facts | None:
         """The facts as last read. For a new branch, the facts that it will inherit."""

@@ -27,6 +27,19 @@ class MemoryStore(Store):
     def drop_facts(self, store: str) -> None:
         self._db.run("DELETE FROM memory_copies WHERE store = ?", store)
 
+    def note_change(self, site: Site, path: str, content: str | None) -> None:
+        """Keeps what is remembered or forgotten on a worktree's branch, for its merge."""
+        if site.is_a_worktrees:
+            sql = "REPLACE INTO memory_changes VALUES (?, ?, ?, ?)"
+            self._db.run(sql, site.store, site.branch, path, content)
+
+    def changes_on(self, store: str, branch: str) -> dict[str, str | None]:
+        sql = "SELECT path, content FROM memory_changes WHERE store = ? AND branch = ?"
+        return {row[0]: row[1] for row in self._db.rows(sql, store, branch)}
+
+    def drop_changes(self, store: str, branch: str) -> None:
+        self._db.run("DELETE FROM memory_changes WHERE store = ? AND branch = ?", store, branch)
+
     def site(self, thread: str, turn: str | None = None) -> Site | None:
         """The site of the thread's latest turn. With `turn`, only if that turn is the latest."""
         sql = "SELECT site FROM memory_sites WHERE thread = ? AND turn = coalesce(?, turn)"

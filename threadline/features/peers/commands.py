@@ -52,6 +52,7 @@ class PeerCommands:
         """An earlier invitation under that name stops working."""
         name, expires_at = self._router.claim_peer_name(name), int(self._router.clock() + lasts)
         trust.shares, relay = self._router.check_shares(trust.shares), self._mailbox.relay
+        trust.worktrees = self._router.check_worktree_shares(trust.worktrees)
         code = Code(self._mailbox.identity.key, os.urandom(16), expires_at, relay)
         invitation = Invitation(name=name, ticket=code.ticket, trust=trust, expires_at=expires_at)
         self._store.add_invitation(invitation)
@@ -125,7 +126,12 @@ class PeerCommands:
                 why = f"{one_line(agent, 70)} isn't shared with {peer.label}."
                 raise NotFoundError("unknown_agent", why + did_you_mean(agent, shares))
         given = change.model_dump(exclude_unset=True)
-        peer.trust = peer.trust.model_copy(update={**given, "shares": shares})
+        worktrees = peer.trust.worktrees | self._router.check_worktree_shares(change.worktrees)
+        given |= {
+            "shares": shares,
+            "worktrees": {k: v for k, v in worktrees.items() if k in shares},
+        }
+        peer.trust = peer.trust.model_copy(update=given)
         self._store.peers.change(peer.id, trust=peer.trust)
         self._router.enforce_shares(peer)
         return peer

@@ -159,6 +159,7 @@ class PeersFeature(Feature):
             "heard_at": views.timestamp(peer.heard_at) if peer and peer.heard_at else None,
             "addresses": dict(peer.addresses) if peer else {},
             "shares": dict(trust.shares),
+            "worktrees": [agent for agent in trust.shares if trust.worktrees.get(agent)],
             "hold": trust.hold,
             "rate": trust.rate or defaults.rate,
             "day_usd": trust.day_usd or defaults.day_usd,

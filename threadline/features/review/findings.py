@@ -51,7 +51,7 @@ def draft(store: ReviewStore, review: Review, asked: Draft) -> Finding:
         raise UsageError("bad_selection", why)
     path, anchor = review.diff.files[asked.file].path, anchors.anchor(shown, asked.start, asked.end)
     if asked.side == "new":  # Only the file has the full context, and any copies of the text.
-        folder = find_thread(store, review.thread).profile.folder
+        folder = find_thread(store, review.thread).local_folder
         anchor = anchors.match(anchor, lines.in_file(folder, path) or {}) or anchor
     finding = Finding(
         **asked.model_dump(include={"id", "side", *FindingText.model_fields}),

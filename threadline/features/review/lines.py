@@ -32,8 +32,10 @@ def in_patch(patch: bytes, side: Side) -> Lines:
     }
 
 
-def in_file(folder: str, path: str) -> Lines | None:
+def in_file(folder: str | None, path: str) -> Lines | None:
     """None if the file is gone, and empty if unreadable. Follows no link out of the folder."""
+    if folder is None:  # The files are a peer's.
+        return {}
     file = Path(folder, path)
     if not os.path.lexists(file):
         return {} if "\\x" in path else None  # An escaped, non-UTF-8 name can't be looked up.

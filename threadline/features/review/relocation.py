@@ -10,7 +10,7 @@ from threadline.features.review.models import Finding, Place, Review, Scope
 class Relocator:
     """Finds each finding's lines again. It never reads the store, so it can run in a thread."""
 
-    def __init__(self, review: Review, patches: list[bytes], folder: str) -> None:
+    def __init__(self, review: Review, patches: list[bytes], folder: str | None) -> None:
         self._scope, self._files, self._patches = review.scope, review.diff.files, patches
         self._in_file = lru_cache(maxsize=4)(partial(lines.in_file, folder))
 

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from threadline.core.attention import AT_WORK
 from threadline.core.durations import format_duration
 from threadline.core.errors import NotFoundError, ThreadlineError
 from threadline.core.models import Reason, Thread, new_id
@@ -175,7 +176,7 @@ class Reviews:
             return
         thread, home = find_thread(store, review.thread), self._router.home.path
         review.diff, patches = await sources.freeze(store, thread, review.scope, home)
-        relocator = Relocator(review, patches, thread.profile.folder)
+        relocator = Relocator(review, patches, thread.local_folder)
         known = store.findings(thread.id)
         scopes = {name: self.find(name).scope for name in {one.review for one in known}}
         relocated = await asyncio.to_thread(
@@ -199,7 +200,7 @@ class Reviews:
     def _agent_is_busy(self, review: Review) -> bool:
         """Whether the agent is in any run, or has messages that came before the review."""
         reason = self._store.states.work(review.thread).waiting_on
-        paused = reason and reason.code not in ("starting", "capacity")
+        paused = reason and reason.code not in (*AT_WORK, "capacity")
         states = ("sent", "delivered") if paused else ("queued", "sent", "delivered")
         return self._router.in_a_run(review.thread) or any(
             one.state in states and one.created_at <= review.created_at

@@ -18,10 +18,11 @@ MAX_FILES = 3000
 
 async def check_scope(thread: Thread, scope: Scope) -> Scope:
     """Normalises the scope's paths, and refuses now what would otherwise fail after the turn."""
-    check_local(thread)
+    if scope.source != "thread":
+        check_local(thread)
     if (scope.source == "base") != (scope.base is not None) or "\0" in (scope.base or ""):
         raise UsageError("bad_usage", "Name a commit if the source is base, and only then.")
-    folder = find_folder(thread.present_folder)
+    folder = thread.label if thread.remote else find_folder(thread.present_folder)
     files = [_inside(folder, path) for path in scope.files]
     if scope.source != "thread":
         await checkout.diff_arguments(folder, scope)
@@ -38,7 +39,7 @@ def _inside(folder: str, path: str) -> str:
 
 async def freeze(store: Store, thread: Thread, scope: Scope, home: str) -> tuple[Diff, list[bytes]]:
     """Returns the changed files, in the order of the page's tree, and each file's patch."""
-    folder = find_folder(thread.profile.folder)
+    folder = "" if thread.remote else find_folder(thread.profile.folder)
     if scope.source == "thread":
         segments = store.changes.segments(thread.id, None, patches=True)
     elif found := await checkout.changes(folder, scope, home):
@@ -53,8 +54,8 @@ async def freeze(store: Store, thread: Thread, scope: Scope, home: str) -> tuple
     ]
     for path in scope.files:
         changed = any(Scope(files=[path]).covers(f.old_path or f.path) for f, _ in files)
-        if not (changed or os.path.lexists(os.path.join(folder, path))):
-            why = f"There is no {one_line(path, 200)} in {one_line(folder, 200)}."
+        if not (changed or (folder and os.path.lexists(os.path.join(folder, path)))):
+            why = f"There is no {one_line(path, 200)} in {one_line(folder or thread.label, 200)}."
             raise UsageError("bad_usage", f"{why} Paths for --files start at that folder.")
     # A text file has counts but no patch if the stored patch had reached its size limit.
     cut = any(file.too_large and (file.additions or file.deletions) for file, _ in files)

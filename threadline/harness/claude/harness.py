@@ -45,6 +45,7 @@ class Claude(Harness):
     run_task_with_tools = staticmethod(run_task_with_tools)
     rival = staticmethod(rival)
     conversations = staticmethod(transcripts.of_folder)
+    fork_point = staticmethod(transcripts.fork_point)
     remembered = staticmethod(transcripts.input_ids)
 
     def without_identity(self, env: dict[str, str]) -> dict[str, str]:
@@ -88,6 +89,9 @@ class Claude(Harness):
         argv += [] if launch.interactive else [*STREAM, *_WHOLE_RECORD]
         if not start.invocation.picks:
             argv += ["--resume" if launch.resumes else "--session-id", entry.session_id]
+        if (source := launch.forks) and source.transcript:
+            argv += ["--resume", source.transcript, "--fork-session"]
+            argv += ["--resume-session-at", source.point]
         # Otherwise the transcript lags, and a kill could erase a turn that was already reported.
         env = {**env, "CLAUDE_CODE_EAGER_FLUSH": "1"}
         # The agent view, one arrow key away, forks the session into a process outside the pane.
@@ -131,7 +135,8 @@ class Claude(Harness):
         return transcripts.last_answer(transcripts.find(entry))
 
     def refused_to_resume(self, last_words: str) -> bool:
-        return "No conversation found" in last_words or "Failed to resume" in last_words
+        signs = ("No conversation found", "Failed to resume", "No message found with message.uuid")
+        return any(sign in last_words for sign in signs)
 
 
 def _inbox_setting(profile: Profile, config_dir: str) -> object:

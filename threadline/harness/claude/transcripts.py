@@ -65,6 +65,21 @@ def input_ids(transcript: str) -> set[str]:
     return {input_id for row in found for input_id in whole.findall(str(row))}
 
 
+def fork_point(transcript: str, later: set[str], until: float) -> str | None:
+    """Claude can't go back past a compaction, since it loads only what follows one."""
+    point, ended = None, False
+    for row in rows.read(transcript):
+        ended |= row.get("type") in _INPUTS and any(
+            f"<threadline-{one} " in str(row) for one in later
+        )
+        if row.get("subtype") == "compact_boundary":
+            point = None
+        elif row.get("type") == "assistant" and "timestamp" in row and not row.get("isSidechain"):
+            ended |= datetime.fromisoformat(row["timestamp"]).timestamp() > until
+            point = point if ended else row.get("uuid")
+    return point
+
+
 def since(path: str | None, input_id: str | None) -> list[Row]:
     """The row of that input, and all rows after it."""
     offset = offset_of(path, input_id)

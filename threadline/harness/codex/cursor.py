@@ -90,6 +90,8 @@ class ServerCursor(Cursor):
         match name.split("-"):
             case ["open"] if why.startswith(("no rollout found", "failed to read thread")):
                 self.failure = UNRESUMABLE
+            case ["open"] if "lastTurnId" in why:  # The place of a fork is gone.
+                self.failure = UNRESUMABLE
             case ["greet" | "config" | "open"] | ["skills", _]:
                 self.failure = why
             case ["turn", input_id]:

@@ -21,6 +21,7 @@ class Codex(Harness):
     )
 
     config_dir = staticmethod(install.reported_config_dir)
+    fork_point = staticmethod(rollouts.fork_point)
     diagnose = staticmethod(install.diagnose)
     own_endpoint = staticmethod(carryover.own_endpoint)
     settings_changed = staticmethod(carryover.changed)

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 
 from threadline.core.work import ResumeEntry
@@ -32,6 +33,21 @@ def input_ids(path: str) -> Iterator[str]:
             case _:
                 continue
         yield from re.findall(r"<threadline-([0-9a-f]{12}) ", str(text))
+
+
+def fork_point(transcript: str, later: set[str], until: float) -> str | None:
+    """The id of Codex's last turn that ended before that time and before those inputs."""
+    point = None
+    for row in read(transcript, containing=b'"event_msg"'):
+        match row:
+            case {"payload": {"item": {"client_id": str(given)}}} if given in later:
+                break
+            case {"payload": {"type": "task_complete" | "turn_aborted", "turn_id": str(turn)}}:
+                # The row may be written a moment after the turn's end is reported.
+                if datetime.fromisoformat(row["timestamp"]).timestamp() > until + 1:
+                    break
+                point = turn
+    return point
 
 
 def writer(entry: ResumeEntry) -> int | None:

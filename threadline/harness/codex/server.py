@@ -59,6 +59,10 @@ class AppServer(Session):
             if self.launch.resumes:
                 settings |= {"threadId": self._resumed_thread, "excludeTurns": True}
             method = "thread/resume" if self.launch.resumes else "thread/start"
+            if source := self.launch.forks:
+                method, settings["cwd"] = "thread/fork", self._profile.folder
+                settings |= {"threadId": source.session_id, "lastTurnId": source.point}
+                settings["excludeTurns"] = True
             await self._call("open", method, **settings)
 
     async def poll(self, entry: ResumeEntry, work: WorkState, *, alive: bool) -> list[Event]:

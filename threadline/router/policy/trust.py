@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import date
+from pathlib import Path
 
 from threadline.core.errors import ThreadlineError, UsageError
 from threadline.core.models import Access, Approval, Message, Thread, exceeds, new_id
@@ -14,6 +15,7 @@ from threadline.router.controllers import Controllers
 from threadline.router.extensions import Extensions
 from threadline.router.policy.limits import Limits
 from threadline.router.targets import find_agent
+from threadline.router.threads import find_checkout
 from threadline.store.database import Clock
 from threadline.store.store import Store
 
@@ -47,6 +49,11 @@ class Sharing:
             profile = find_agent(self._store, name, remedy).profile
             self._harnesses[profile.harness].limit(profile, access)
         return {name.lower(): access for name, access in shares.items()}
+
+    def check_worktrees(self, worktrees: dict[str, bool]) -> dict[str, bool]:
+        for name in filter(worktrees.get, worktrees):
+            find_checkout(Path(find_agent(self._store, name).profile.folder))
+        return {name.lower(): wanted for name, wanted in worktrees.items()}
 
     def admit(self, peer: Peer) -> None:
         """Counts one more message from the peer, or raises if the peer has reached a limit."""

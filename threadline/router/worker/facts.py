@@ -10,6 +10,7 @@ from threadline.core.next_action import State, slot_need, state_of
 from threadline.harness.base import Session
 from threadline.router.config_file import CurrentConfig
 from threadline.router.controller import ThreadController
+from threadline.router.landing.merges import Merges
 from threadline.router.policy.accounts import Accounts
 from threadline.router.policy.limits import Limits
 from threadline.router.policy.waits import Waits
@@ -37,6 +38,7 @@ class FactFinder:
     _accounts: Accounts
     _waits: Waits
     _screens: Screens
+    _merges: Merges
     _background: BackgroundWait | None = None
     _interrupted: tuple[str | None, float] = (None, 0)  # An input, and since when it is to end.
 
@@ -59,13 +61,14 @@ class FactFinder:
             limit=Hold(limit) if limit else None,
             usage_limit=usage,
             background=background,
-            expects_answers=thread.delegated and bool(self._store.questions.asked_by(thread.id)),
+            expects_answers=thread.delegated and self._expects_answers(),
             answer_in_flight=in_flight,
             blocked=asking or self._waits.reason(thread.id) is not None,
             screen_wanted=self._screens.next_request(thread.id) is not None,
             starts_on_screen=self._process.starts_on_screen,
             interrupted_for=self._interrupted_for(),
             steering=self._steering(),
+            merge_ahead=self._merges.is_behind_another(controller),
         )
         if (state := state_of(facts)) is State.DUE:
             facts = replace(facts, delivery=await self._delivery(session))
@@ -118,6 +121,10 @@ class FactFinder:
             reason = await self._background.reason(controller, session, self._config().turns)
             return reason if thread.state == "active" else None
         return None
+
+    def _expects_answers(self) -> bool:
+        thread = self._controller.thread.id
+        return bool(self._store.questions.asked_by(thread)) or self._merges.are_awaited_by(thread)
 
     def _steering(self) -> tuple[Message, ...]:
         """Only the owner may keep a turn going once a budget has run out."""

@@ -2,12 +2,10 @@
 
 import asyncio
 import logging
-import os
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import assert_never
 
-from threadline.changes import worktrees
 from threadline.core import actions as do
 from threadline.core.errors import ThreadlineError
 from threadline.core.models import Approval, Reason
@@ -18,7 +16,6 @@ from threadline.core.next_action import (
     SWEEP_INTERVAL,
     next_action,
 )
-from threadline.core.turn import failed
 from threadline.harness.base import Session
 from threadline.home import Home
 from threadline.router.controller import ThreadController
@@ -28,6 +25,7 @@ from threadline.router.policy.children import Children
 from threadline.router.policy.waits import Waits
 from threadline.router.screens import Screens
 from threadline.router.worker.facts import FactFinder
+from threadline.router.worker.folder import FolderActions
 from threadline.router.worker.process import AgentProcess
 from threadline.router.worker.prompt import PromptBuilder
 from threadline.router.worker.tracker import ChangeTracker
@@ -49,6 +47,7 @@ class Worker:
     _finder: FactFinder
     _prompts: PromptBuilder
     _tracker: ChangeTracker
+    _folder: FolderActions
     _home: Home
     _clock: Clock
     _controllers: Controllers
@@ -82,6 +81,7 @@ class Worker:
 
     def close(self) -> None:
         self._process.detach()
+        self._folder.close()
         self._controllers.remove(self._controller.thread.id)
 
     async def _catch_up(self) -> tuple[Session | None, bool]:
@@ -106,6 +106,8 @@ class Worker:
     async def _carry_out(self, action: do.Action, session: Session | None) -> float | None:
         """Returns the seconds until the next step, or None if the worker may end."""
         controller, turn = self._controller, self._controller.work.turn
+        if isinstance(action, do.FolderAction):
+            return await self._work_on_folder(action)
         match action:
             case do.Wait():
                 self._show(action.reason, repeat=action.repeat)
@@ -113,8 +115,6 @@ class Worker:
             case do.Retire():
                 self._show(None)
                 return None
-            case do.MakeWorktree():
-                await self._make_worktree()
             case do.StartProcess():
                 self._show(STARTING)
                 await self._process.start(action.route, action.transcript)
@@ -216,19 +216,12 @@ class Worker:
             )
         self._counted_at = now
 
-    async def _make_worktree(self) -> None:
-        controller, thread = self._controller, self._controller.thread
-        assert thread.worktree
-        self._show(STARTING)
-        try:
-            base = await worktrees.create(thread.worktree)
-            os.makedirs(thread.profile.folder, exist_ok=True)
-        except ThreadlineError as error:
-            with controller.commit():
-                controller.stop(failed(error.code, error.message), queue=True)
-        else:
-            with controller.commit():
-                controller.note_worktree(thread.worktree.model_copy(update={"base": base}))
+    async def _work_on_folder(self, action: do.FolderAction) -> float:
+        if isinstance(action, do.MakeWorktree):
+            self._show(STARTING)
+        if reason := await self._folder.carry_out(action):
+            self._show(reason)
+        return SWEEP_INTERVAL if reason else AT_ONCE
 
     async def _open_screen(self) -> None:
         controller, process = self._controller, self._process

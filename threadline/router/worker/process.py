@@ -2,15 +2,16 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 
 from threadline.core.envelope import new_input_id
 from threadline.core.errors import ThreadlineError, UsageError
-from threadline.core.models import Reason, new_id
+from threadline.core.models import Reason, Thread, new_id
 from threadline.core.states import Route
 from threadline.core.text import one_line
-from threadline.core.work import Launch
+from threadline.core.work import Launch, ResumeEntry
 from threadline.harness.base import Files, Harness, Session, Start
 from threadline.harness.registry import Harnesses
 from threadline.router import launch_files
@@ -45,6 +46,7 @@ class AgentProcess:
     """Keeps a thread's launch in step with the real process, and holds the harness's `Session`."""
 
     _controller: ThreadController
+    _variables: Callable[[Thread], dict[str, str]]
     _clock: Clock
     _harnesses: Harnesses
     _launcher: Launcher
@@ -95,7 +97,7 @@ class AgentProcess:
             controller.entry.model_copy(deep=True),
             launch.model_copy(deep=True),
             files,
-            options.env,
+            options.env | self._variables(controller.thread),
             options.invocation,
             None if route else self._prompts.history(new_input_id()),
             {} if route else await self._prompts.notes(for_a_message=False),
@@ -165,16 +167,26 @@ class AgentProcess:
         """The session's id is stored before its process starts, so that no crash loses the id."""
         controller, harness, profile = self._controller, self.harness, options.profile
         access, config_dir = controller.thread.access, controller.entry.config_dir
-        if transcript is None or config_dir is None:
+        interactive, forks = route is None or self.starts_on_screen, controller.entry.fork_of
+        if (
+            transcript
+            or interactive
+            or not (forks and harness.transcript(ResumeEntry(**dict(forks))))
+        ):
+            forks = None
+        if forks and forks.config_dir:
+            config_dir = forks.config_dir
+        elif transcript is None or config_dir is None:
             config_dir = await asyncio.to_thread(harness.config_dir, options.env, profile.folder)
         launch = Launch(
             id=new_id("l"),
-            interactive=route is None or self.starts_on_screen,
+            interactive=interactive,
             at=self._clock(),
             route=route,
             url=self._tools.url,
             providers=self._extensions.serving(controller.thread),
             resumes=transcript is not None,
+            forks=forks,
             profile=profile if profile.personal and route is None else None,
             closing=controller.refresh().access != access or controller.deleted,
         )

@@ -35,7 +35,7 @@ class PromptBuilder:
         return self._prompts(turn, turn.joining)
 
     async def notes(self, *, for_a_message: bool) -> Notes:
-        """What the context providers have to tell the session with its next input."""
+        """What the router and the context providers have to say with the next input."""
         thread, notes = self._controller.thread, Notes()
         for name in self._extensions.serving(thread):
             entry = self._controller.entry
@@ -43,6 +43,7 @@ class PromptBuilder:
             lost, about = entry.history_from is not None, due.text if due else ""
             request = ContextRequest(thread, entry.delivered_notes, lost, about)
             notes |= await self._extensions.providers[name].notes(request)
+        notes |= self._controller.entry.news
         delivered = self._controller.entry.delivered_notes
         return {key: text for key, text in notes.items() if key not in delivered}
 
@@ -63,7 +64,7 @@ class PromptBuilder:
         # A joined input is built while the turn's own input has its notes.
         notes = [] if given.kind == "joined" else list(filter(None, self._notes(turn, given)))
         body, images = [], []
-        if given.kind == "continue":
+        if given.kind == "continue" and not turn.failed_check:
             keeps_text, repeated = bool(turn.answer.text), turn.repeats_note and again
             body.append(envelope.continue_note(tag, keeps_text=keeps_text, repeated=repeated))
         for message in () if again else messages:
@@ -87,6 +88,8 @@ class PromptBuilder:
         yield self.history(tag)
         if turn.notes and first:
             yield envelope.note(tag, "\n".join(turn.notes.values()))
+        if turn.failed_check:
+            yield envelope.check_failed(tag, turn.failed_check)
         yield entry.reminder and envelope.note(tag, entry.reminder)
         found = self._store.messages.get_all(entry.dropped)
         if stopped := [one.id for one in found if one.error == INTERRUPTED.error]:

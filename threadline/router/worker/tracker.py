@@ -13,6 +13,7 @@ from threadline.changes.snapshot_cache import SnapshotCache
 from threadline.changes.snapshots import Snapshots, decoded
 from threadline.changes.state import StateFolders
 from threadline.core.changes import (
+    Checkpoint,
     Diff,
     DiffSegment,
     FileChange,
@@ -48,6 +49,7 @@ class Update:
     span: Span | None
     segments: list[DiffSegment] = field(default_factory=list)
     touched: FilesTouched | None = None
+    snapshots: list[tuple[str | None, Snapshot]] = field(default_factory=list)  # For checkpoints.
 
 
 @dataclass
@@ -106,6 +108,8 @@ class ChangeTracker:
         files.gate.unlink(missing_ok=True)
         update = Update(span)
         end = await self._close(update, closed, files)
+        moments = [(None, closed[0].base), (closed[-1].turn, end if closed[-1].turn else None)]
+        update.snapshots = [(turn, snapshot) for turn, snapshot in moments if snapshot]
         if span and span.tools:  # The new run's tools may have passed the old gate already.
             span.base, span.settled = end, True
             _claim(files.gate, "ready")
@@ -115,6 +119,10 @@ class ChangeTracker:
         thread, span = self._controller.thread.id, update.span
         if update.segments:
             self._store.changes.save(thread, update.segments)
+        for turn, snapshot in update.snapshots:
+            base = self._controller.thread.worktree and self._controller.thread.worktree.base
+            checkpoint = Checkpoint(thread=thread, turn=turn, snapshot=snapshot, base=base)
+            self._store.changes.add_checkpoint(checkpoint)
         if update.touched:
             self._store.journal.record(thread, update.touched)
         for other, theirs in self._neighbours() if span else ():

@@ -1,0 +1,44 @@
+"""Copies into a new worktree the untracked files that `.worktreeinclude` names."""
+
+import asyncio
+import os
+import shutil
+from pathlib import Path
+
+from threadline.changes.git import git, split_nul
+from threadline.changes.state import StateFolders
+from threadline.core.errors import ThreadlineError
+from threadline.core.text import listed
+
+NAME = ".worktreeinclude"
+
+
+async def copy_included(top: str, worktree: str) -> None:
+    """The file has the syntax of .gitignore, and git reads it."""
+    if not (rules := Path(top, NAME)).is_file():
+        return
+    if b"\0" in rules.read_bytes():
+        raise ThreadlineError("not_text", f"{NAME} isn't UTF-8 text. Save it as UTF-8.")
+    command = ("ls-files", "-z", "--others", "--ignored", f"--exclude-from={rules}")
+    state = StateFolders.of(Path(worktree).parent.parent, os.environ).within(top, top)
+    found = split_nul(await git(*command, cwd=top, slow=True))
+    names = [os.fsdecode(path) for path in found if not state.hides(path)]
+    await asyncio.to_thread(_copy, Path(top), Path(worktree), names)
+
+
+def _copy(top: Path, worktree: Path, names: list[str]) -> None:
+    for name in names:
+        source, copy = top / name, worktree / name
+        if os.path.lexists(copy) or not copy.resolve().is_relative_to(worktree.resolve()):
+            continue
+        try:
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            if name.endswith("/"):  # Git lists a nested repository as a whole.
+                shutil.copytree(source, copy, symlinks=True)
+            else:
+                shutil.copy2(source, copy, follow_symlinks=False)
+        except OSError as error:
+            why = (
+                f"{NAME} names {listed([name])}, which can't be copied: {error.strerror or error}."
+            )
+            raise ThreadlineError("git_failed", why) from None

@@ -1,0 +1,222 @@
+"""Takes changes back in a folder, from the versions of its files in the snapshot store."""
+
+import io
+import os
+import stat
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote_to_bytes
+
+from threadline.changes.git import GitError
+from threadline.changes.landing import in_the_way
+from threadline.changes.snapshots import Snapshots, stamp
+from threadline.core.changes import FileVersions
+from threadline.core.errors import ThreadlineError
+from threadline.core.text import listed
+from threadline.system.scratch import directory
+
+MAX_READ_BYTES = 64 * 1024 * 1024
+LINK, EXECUTABLE, PLAIN = "120000", "100755", "100644"
+
+
+class File(NamedTuple):
+    mode: str
+    content: bytes
+
+
+_UNREADABLE = File("", b"")  # Equal to no stored version.
+
+
+class Overlap(Exception):
+    """A later edit touches what would be taken back."""
+
+
+async def plan(snapshots: Snapshots, periods: list[FileVersions]) -> FileVersions:
+    """Each file's present version, and its version without the periods' changes. Writes no file."""
+    periods = [await _with_large_files(snapshots, ends) for ends in periods]
+    stored, root = await _read_versions(snapshots, periods), os.fsencode(snapshots.top)
+    now = {name: _on_disk(root, name) for ends in periods for name in ends}
+    wanted, overlaps = dict(now), set()
+    for ends in reversed(periods):
+        for name, (before, after) in ends.items():
+            try:
+                wanted[name] = await _without(
+                    snapshots, stored[before], stored[after], wanted[name]
+                )
+            except Overlap:
+                overlaps.add(name)
+    changed = {name: file for name, file in wanted.items() if file != now[name]}
+    if found := [*map(unquote_to_bytes, overlaps), *_obstacles(root, changed)]:
+        raise _overlap(found)
+    files = [file for name in changed for file in (now[name], changed[name])]
+    versions = await _store_versions(snapshots, files)
+    return dict(zip(changed, zip(versions[::2], versions[1::2], strict=True), strict=True))
+
+
+async def apply(snapshots: Snapshots, ends: FileVersions, top: str, umask: int) -> None:
+    """Gives each file under `top` its second version. Safe to repeat after a crash."""
+    stored, root = await _read_versions(snapshots, [ends]), os.fsencode(top)
+    now = {name: _on_disk(root, name) for name in ends}
+    due = {name: stored[new] for name, (_, new) in ends.items() if now[name] != stored[new]}
+    if edited := [unquote_to_bytes(name) for name in due if now[name] != stored[ends[name][0]]]:
+        raise _overlap(edited)
+    try:
+        _write_all(root, due, umask)
+    except OSError as error:
+        with suppress(OSError):
+            written = [name for name in due if _on_disk(root, name) != now[name]]
+            _write_all(root, {name: now[name] for name in written}, umask)
+        why = f"{listed([error.filename or top])} can't be written: {error.strerror}."
+        raise ThreadlineError("not_writable", f"{why} Fix that, and try again.") from None
+
+
+async def bring_back(snapshots: Snapshots, ends: FileVersions, top: str, umask: int) -> None:
+    """Gives each file under `top` its first version, whatever it holds now."""
+    _require_copies([name for name, (before, _) in ends.items() if _is_large(before)])
+    old = {name: (before, None) for name, (before, _) in ends.items()}
+    stored = await _read_versions(snapshots, [{**old}])
+    _write_all(os.fsencode(top), {name: stored[pair[0]] for name, pair in old.items()}, umask)
+
+
+async def _with_large_files(snapshots: Snapshots, ends: FileVersions) -> FileVersions:
+    """Stores the large files that are still as the period left them, so that they can go."""
+    root, found = os.fsencode(snapshots.top), dict(ends)
+    for name, (before, after) in ends.items():
+        file = _on_disk(root, name) if _is_large(after) else None
+        if file and file.mode and (now := snapshots.stat(name)) and after == f"large {stamp(now)}":
+            found[name] = before, (await _store_versions(snapshots, [file]))[0]
+    _require_copies([name for name, pair in found.items() if any(map(_is_large, pair))])
+    return found
+
+
+def _require_copies(missing: list[str]) -> None:
+    if missing:
+        names = listed(sorted(map(unquote_to_bytes, missing)))
+        why = f"No copy is kept of a file that is over 2 MiB or unreadable: {names}."
+        raise ThreadlineError("not_exact", f"{why} Nothing was changed.")
+
+
+async def _without(
+    snapshots: Snapshots, before: File | None, after: File | None, now: File | None
+) -> File | None:
+    """The file as it is now, without the change from `before` to `after`."""
+    if now in (after, before):
+        return before
+    if not (before and after and now) or {before.mode, after.mode, now.mode} - {PLAIN, EXECUTABLE}:
+        if before is None and after and now and now.mode and now.content == after.content:
+            return None  # A repository may be set to ignore modes.
+        raise Overlap
+    mode = now.mode if before.mode == after.mode else before.mode
+    if now.content in (after.content, before.content):
+        return File(mode, before.content)
+    if before.content == after.content:
+        return File(mode, now.content)
+    with directory() as scratch:
+        paths = [f"{scratch}/{name}" for name in ("now", "after", "before")]
+        for path, file in zip(paths, (now, after, before), strict=True):
+            Path(path).write_bytes(file.content)
+        try:
+            return File(mode, await snapshots.git("merge-file", "--stdout", "--quiet", *paths))
+        except GitError:  # The same lines, or a binary file.
+            raise Overlap from None
+
+
+def _obstacles(root: bytes, changed: dict[str, File | None]) -> list[bytes]:
+    """The files that others have put where a file must be written, or a folder made."""
+    ours = set(map(unquote_to_bytes, changed))
+    folded = {path.lower() for path in ours}  # On macOS, a file answers to its name in any case.
+    found = []
+    for name in (name for name, file in changed.items() if file):
+        for path in in_the_way(root, own := unquote_to_bytes(name)):
+            removed = path in ours or (path.lower() in folded and not _is_spelt(root, path))
+            found += [] if path == own or removed else [path]
+    return found
+
+
+def _is_spelt(root: bytes, path: bytes) -> bool:
+    folder, name = os.path.split(os.path.join(root, path))
+    return not os.path.lexists(os.path.join(folder, name.swapcase())) or name in os.listdir(folder)
+
+
+def _on_disk(root: bytes, name: str) -> File | None:
+    if in_the_way(root, relative := unquote_to_bytes(name)) != [relative]:
+        return None
+    try:
+        if not _is_spelt(root, relative):
+            return None
+        if stat.S_ISLNK((found := os.lstat(path := os.path.join(root, relative))).st_mode):
+            return File(LINK, os.readlink(path))
+        if stat.S_ISREG(found.st_mode) and found.st_size <= MAX_READ_BYTES:
+            with open(path, "rb") as file:
+                return File(EXECUTABLE if found.st_mode & stat.S_IXUSR else PLAIN, file.read())
+    except OSError:
+        pass
+    return _UNREADABLE
+
+
+def _write_all(root: bytes, files: dict[str, File | None], umask: int) -> None:
+    top = Path(os.fsdecode(root))
+    paths = {top / os.fsdecode(unquote_to_bytes(name)): file for name, file in files.items()}
+    for path in (path for path, file in paths.items() if file is None):
+        if path.parent.resolve() == path.parent and (path.is_symlink() or path.is_file()):
+            path.unlink()
+        with suppress(OSError):  # Ends at the first folder that holds something else.
+            for folder in (folder for folder in path.parents if top in folder.parents):
+                folder.rmdir()
+    for path, file in paths.items():
+        if file:
+            _write(path, file, umask)
+
+
+def _write(path: Path, file: File, umask: int) -> None:
+    """Replaces the file at once. An existing file keeps its permissions, but for the x bits."""
+    for folder in [folder for folder in reversed(path.parents) if not os.path.lexists(folder)]:
+        folder.mkdir()
+        folder.chmod(0o777 & ~umask)
+    if path.is_dir() and not path.is_symlink():
+        for inner, _, _ in os.walk(path, topdown=False):
+            os.rmdir(inner)
+    (draft := path.with_name(".threadline-undo")).unlink(missing_ok=True)
+    if file.mode == LINK:
+        os.symlink(file.content, draft)
+    else:
+        known = path.is_file() and not path.is_symlink()
+        mode = stat.S_IMODE(path.stat().st_mode) if known else 0o666 & ~umask
+        if bool(mode & stat.S_IXUSR) != (file.mode == EXECUTABLE):
+            mode = mode | (mode & 0o444) >> 2 if file.mode == EXECUTABLE else mode & ~0o111
+        draft.write_bytes(file.content)
+        draft.chmod(mode)
+    draft.replace(path)
+
+
+async def _read_versions(
+    snapshots: Snapshots, periods: list[FileVersions]
+) -> dict[str | None, File | None]:
+    versions = sorted({one for ends in periods for pair in ends.values() for one in pair if one})
+    blobs = "\n".join(version.split()[1] for version in versions).encode()
+    found: dict[str | None, File | None] = {None: None}
+    with suppress(GitError, ValueError):  # The store is gone, or lacks a file.
+        source = io.BytesIO(await snapshots.git("cat-file", "--batch=%(objectsize)", stdin=blobs))
+        for version in versions:
+            size = int(source.readline())
+            if len(content := source.read(size + 1)) <= size:
+                raise ThreadlineError("not_exact", "Over 256 MiB of files have changed.")
+            found[version] = File(version.split()[0], content[:-1])
+        return found
+    why = "The copies of the files from that time have been dropped (changes.max_store_mb, or age)."
+    raise ThreadlineError("too_old", f"{why} Nothing was changed.")
+
+
+async def _store_versions(snapshots: Snapshots, files: list[File | None]) -> list[str | None]:
+    blobs = iter(await snapshots.store_blobs([file.content for file in files if file]))
+    return [file and f"{file.mode} {next(blobs)}" for file in files]
+
+
+def _is_large(version: str | None) -> bool:
+    return bool(version and version.startswith("large"))
+
+
+def _overlap(paths: list[bytes]) -> ThreadlineError:
+    why = f"Later edits overlap those changes, in: {listed(sorted(set(paths)))}."
+    return ThreadlineError("overlap", f"{why} Nothing was changed.")

@@ -1,0 +1,111 @@
+"""Judges what a worktree holds, and so whether removing it would lose anything."""
+
+import filecmp
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from threadline.changes import worktrees
+from threadline.changes.combining import changed_paths, combine_work, is_ancestor, resolve, tree_of
+from threadline.changes.git import git, git_text, split_nul
+from threadline.changes.landing import top_of
+from threadline.changes.state import StateFolders
+from threadline.changes.status import read_status
+from threadline.changes.worktrees import CACHE_FILE
+from threadline.core.errors import ThreadlineError
+from threadline.core.models import Worktree
+
+
+@dataclass(frozen=True)
+class Standing:
+    state: Literal["unmerged", "merged", "empty", "missing", "unknown"]
+    removable: bool = False
+
+
+async def standing(worktree: Worktree) -> Standing:
+    """Ignored files don't count. A merge by hand does, even one that squashed the commits."""
+    if not os.path.isdir(worktree.path):
+        return Standing("missing")
+    try:
+        return await _standing(worktree)
+    except (ThreadlineError, OSError):
+        return Standing("unknown")
+
+
+async def _standing(worktree: Worktree) -> Standing:
+    path, base = worktree.path, worktree.base
+    tip = await _present_commit(worktree)
+    branch = await resolve(path, f"refs/heads/{worktree.branch}")
+    if await uncommittable(worktree) or (branch and not await is_ancestor(path, branch, tip)):
+        return Standing("unmerged")
+    heads = [await resolve(worktree.source, ref) for ref in {"HEAD", worktree.target or "HEAD"}]
+    in_history = any([await is_ancestor(path, tip, head) for head in heads])
+    if base and await tree_of(path, base) == await tree_of(path, tip) and not worktree.outcome:
+        # Its first commit may be the only copy of the user's work in progress.
+        return Standing("empty", in_history)
+    for head in heads if base and not in_history else ():
+        assert base
+        combined = await combine_work(path, base, tip, head)
+        if not combined.conflicts and combined.tree == await tree_of(path, head):
+            return Standing("merged", removable=True)
+    return Standing("merged" if in_history else "unmerged", in_history)
+
+
+async def remove_if_merged(worktree: Worktree) -> bool:
+    if removable := (await standing(worktree)).removable:
+        await worktrees.remove(worktree, worktree.source)
+    return removable
+
+
+async def changed_since(worktree: Worktree, commit: str) -> list[bytes]:
+    return await changed_paths(worktree.path, commit, await _present_commit(worktree))
+
+
+async def _present_commit(worktree: Worktree) -> str:
+    """A commit of the worktree's files as they are now, which no ref gets."""
+    return (await worktrees.commit_files(worktree, worktree.path, "Scratch", untracked=True))[0]
+
+
+async def uncommittable(worktree: Worktree) -> list[bytes]:
+    """What no commit takes and git doesn't ignore, unless it is a copy of the source's file."""
+    path, root, home = worktree.path, os.fsencode(worktree.path), Path(worktree.path).parent.parent
+    status = await read_status(path, {}, untracked=True)
+    state = StateFolders.of(home, os.environ).within(path, path)
+    found = {*status.untracked, *status.changed} - set(worktrees.paths_to_add(status, path, home))
+    for row in split_nul(await git("ls-files", "-z", "-v", "--stage", cwd=path)):
+        name = row.partition(b"\t")[2]
+        place = os.path.join(root, name)
+        skipped = not row.startswith(b"H ") and os.path.lexists(place)  # It may hold an edit.
+        if skipped or (row[2:].startswith(b"160000") and await _has_own_work(os.fsdecode(place))):
+            found.add(name)
+    source = os.fsencode(await top_of(worktree.source))
+    copies = {name for name in found if _same(os.path.join(root, name), os.path.join(source, name))}
+    left = (name for name in found - copies if not (state.hides(name) or CACHE_FILE.search(name)))
+    return sorted(name.rstrip(b"/") for name in left)
+
+
+def _same(one: bytes, other: bytes) -> bool:
+    with suppress(OSError):
+        return filecmp.cmp(one, other, shallow=False)
+    return False
+
+
+async def _has_own_work(submodule: str) -> bool:
+    """A submodule's repository goes with the worktree, and so would a commit that only it has."""
+    if not os.path.exists(f"{submodule}/.git"):
+        return False
+    unpushed = ("rev-list", "-1", "HEAD", "--branches", "--not", "--remotes", "--tags")
+    edits = await git_text("status", "--porcelain", cwd=submodule)
+    return bool(edits or await git_text(*unpushed, cwd=submodule))
+
+
+def size_of(path: str) -> int:
+    """The bytes that a folder takes on disk. This call blocks."""
+    size = 0
+    for folder, _, files in os.walk(path):
+        for name in files:
+            with suppress(OSError):
+                size += os.lstat(os.path.join(folder, name)).st_blocks * 512
+    return size

@@ -1,0 +1,134 @@
+"""Makes a new thread from another's conversation and, if asked, from its files."""
+
+from dataclasses import dataclass
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from threadline.core.errors import ThreadlineError, UsageError
+from threadline.core.models import Message, Thread, WorktreeStart, new_id
+from threadline.core.states import FINAL
+from threadline.core.text import check_name
+from threadline.core.work import ForkPoint, ResumeEntry
+from threadline.harness.registry import Harnesses
+from threadline.router.controllers import Controllers
+from threadline.router.targets import find_message
+from threadline.router.threads import ThreadOpener
+from threadline.store.store import Store
+
+
+class ForkRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    at: str | None = Field(None, max_length=200)
+    name: str | None = None
+    worktree: bool = False
+
+
+@dataclass
+class Forks:
+    """The fork's session starts with its first message, from a place that is fixed here."""
+
+    _store: Store
+    _harnesses: Harnesses
+    _controllers: Controllers
+    _opener: ThreadOpener
+
+    def fork(self, source: Thread, asked: ForkRequest) -> tuple[str, bool]:
+        """Returns the new thread's id, and whether its harness will copy the session itself."""
+        store, name = self._store, None if asked.name is None else check_name(asked.name)
+        folder = source.source if asked.worktree else source.present_folder
+        profile = source.profile.model_copy(update={"folder": folder, "interactive": False})
+        read = [one for one in store.messages.oldest(source.id) if one.input_id]
+        last = None if asked.at is None else self._last_message(source, asked.at)
+        kept = [one for one in read if one.state in FINAL and _is_up_to(one, last)]
+        later = [one for one in read if one not in kept]
+        point = self._point(source, kept, later, whole=last is None)
+        with store.transaction():
+            thread = self._opener.open(name, source.agent, profile)
+            title = source.model_dump(include={"title", "title_source"})
+            store.threads.change(thread.id, **title, titled_at=len(kept), brief=source.brief)
+            store.messages.copy_history(thread.id, [_copy(one, thread) for one in kept])
+            mode = store.states.entry(source.id).model_dump(
+                include={"trusted", "mode", "mode_sure"}
+            )
+            if asked.worktree:
+                self._opener.plan_worktree(thread)
+            with self._controllers.changing(thread.id) as controller:
+                controller.bind(ResumeEntry(**mode, used=bool(kept or point), fork_of=point))
+                if asked.worktree:
+                    target = source.worktree and source.worktree.target
+                    controller.change_worktree(
+                        start=self._files(source, last, later), target=target
+                    )
+                    controller.change_folder(making=True)
+                if thread.profile.folder != source.profile.folder:
+                    controller.tell(
+                        f"You are a fork, and your folder is now {thread.profile.folder}"
+                    )
+        return thread.id, point is not None
+
+    def _last_message(self, source: Thread, word: str) -> Message:
+        if (message := find_message(self._store, word)).thread != source.id:
+            raise UsageError("bad_usage", f"Message {message.id} isn't in thread {source.label}.")
+        if message.state not in FINAL or not message.input_id:
+            why = f"The agent has no finished turn for {message.id}, which is {message.state}."
+            raise ThreadlineError("not_final", f"{why} Wait for it, or fork at another message.")
+        return message
+
+    def _point(
+        self, source: Thread, kept: list[Message], later: list[Message], *, whole: bool
+    ) -> ForkPoint | None:
+        """Where the harness can copy the session, unless that session lacks some of the history."""
+        entry, harness = (
+            self._store.states.entry(source.id),
+            self._harnesses[source.profile.harness],
+        )
+        if entry.fork_of and whole:
+            return entry.fork_of
+        latest = max(kept, key=lambda message: message.updated_at, default=None)
+        transcript = None if entry.unusable else harness.transcript(entry)
+        if not transcript or entry.history_from is not None:
+            return None
+        if latest and (
+            latest.session_id != entry.session_id
+            or latest.input_id not in harness.remembered(transcript)
+        ):
+            return None
+        until = float("inf") if whole and not later else latest.updated_at if latest else 0
+        point = harness.fork_point(transcript, {one.input_id or "" for one in later}, until)
+        address = entry.address.model_dump() | {"transcript": transcript}
+        return ForkPoint(**address, point=point) if point else None
+
+    def _files(
+        self, source: Thread, last: Message | None, later: list[Message]
+    ) -> WorktreeStart | None:
+        if source.awaits_worktree and last:
+            why = f"The worktree of {source.label} is gone, and with it the files of that time."
+            raise ThreadlineError("too_old", f"{why} Leave out --at, or --worktree.")
+        if source.awaits_worktree:
+            return None
+        start = WorktreeStart(
+            folder=source.profile.folder, base=source.worktree and source.worktree.base
+        )
+        if last is None:
+            return start
+        changes = self._store.changes
+        if last.turn and (then := changes.checkpoint_after(source.id, last.turn, last.updated_at)):
+            return start.model_copy(update={"snapshot": then.snapshot, "base": then.base})
+        if not last.turn or any(changes.segments(source.id, one.turn or "") for one in later):
+            why = f"There is no snapshot of the files as they were after {last.id}."
+            raise ThreadlineError("not_exact", f"{why} Leave out --at, or --worktree.")
+        return start
+
+
+def _is_up_to(message: Message, last: Message | None) -> bool:
+    if last is None:
+        return True
+    return bool(last.turn and message.turn == last.turn) or message.updated_at <= last.updated_at
+
+
+def _copy(message: Message, thread: Thread) -> Message:
+    """What was said, with nothing that could be awaited, charged or undone a second time."""
+    blank = dict.fromkeys(("key", "retry_of", "returned_as", "offered", "cost", "turn", "steer"))
+    new = {"id": new_id("m"), "thread": thread.id, "awaited": False, "unread": False}
+    return message.model_copy(update={**blank, **new})

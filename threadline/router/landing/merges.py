@@ -1,0 +1,226 @@
+"""Starts, orders, cancels and ends merges. A thread's own worker takes its merge through."""
+
+import asyncio
+import json
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from threadline.changes import combining, landing
+from threadline.core.errors import ThreadlineError, UsageError
+from threadline.core.folder_work import Merge
+from threadline.core.journal import MergeMoved
+from threadline.core.models import OWNER, CheckResult, Reason, Thread, new_id
+from threadline.core.text import listed, one_line
+from threadline.router.accept import Command, Intake, Send
+from threadline.router.config_file import ConfigFile
+from threadline.router.controller import ThreadController
+from threadline.router.controllers import Controllers
+from threadline.router.landing import projects
+from threadline.router.permissions import Caller
+from threadline.router.pool import WorkerPool
+from threadline.router.replies import Replies
+from threadline.router.targets import find_thread
+from threadline.store.store import Store
+
+COMMIT_REFUSED = "Git or a hook refused the commit, so nothing landed."
+
+
+class MergeRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    check: Command | None = None
+    keep: bool = False
+    squash: bool = True
+    message: str | None = Field(None, min_length=1, max_length=20_000, pattern=r"^[^\x00]*$")
+    folder: str | None = None  # Where a remote thread's patch goes.
+
+
+@dataclass
+class Merges:
+    """Keeps to one merge at a time in each repository, and tells a parent its merge's outcome."""
+
+    _store: Store
+    _config: ConfigFile
+    _pool: WorkerPool
+    _controllers: Controllers
+    _intake: Intake
+    _replies: Replies
+    _awaited: list[str] = field(default_factory=list)  # Merges whose outcome a wait will return.
+    _taken: set[str] = field(default_factory=set)  # Repositories that a remote thread's merge has.
+
+    async def plan(self, caller: Caller, thread: Thread, asked: MergeRequest) -> Merge:
+        """Checks the request. Returns the latest merge if there is nothing new to do."""
+        if caller.id != OWNER and (caller.id != thread.parent or caller.access != "full"):
+            why = "Only the owner, or a parent with full access, can merge a thread."
+            raise ThreadlineError("not_allowed", why)
+        if (worktree := thread.worktree) is None:
+            why = f"Thread {thread.label} has no worktree: its changes are in its folder already."
+            raise UsageError("no_worktree", f"{why} To work apart, send with --worktree.")
+        latest = self.latest(thread.id)
+        if latest and (latest.is_open or (thread.awaits_worktree and worktree.outcome == "merged")):
+            return latest
+        if thread.awaits_worktree or not os.path.isdir(worktree.path):
+            why = f"Thread {thread.label} has no worktree now, and so nothing to merge."
+            raise ThreadlineError("no_worktree", f"{why} See: threadline worktrees")
+        self._config.reload()
+        own = projects.project_of(self._config(), thread)[0].check
+        command = asked.check or (own if projects.may_run_unasked(thread) else "")
+        return Merge(
+            id=new_id("g", 6),
+            requester=caller.id,
+            repository=await landing.repository_of(worktree.source),
+            message=asked.message or thread.title or f"Merge thread {thread.label}",
+            keep=asked.keep,
+            squash=asked.squash,
+            check=CheckResult(command=command) if command else None,
+            skipped_check=None if command else own or None,
+        )
+
+    def start(self, thread: Thread, merge: Merge) -> str:
+        """Returns the id of the merge to wait for, which is another's if that came first."""
+        with self._controllers.changing(thread.id) as controller:
+            folder = controller.work.folder
+            if folder.merge and (folder.merge.is_open or folder.merge.id == merge.id):
+                return folder.merge.id
+            if folder.busy or controller.thread.awaits_worktree:
+                why = f"The worktree of {thread.label} is being changed. Try again."
+                raise ThreadlineError("thread_busy", why)
+            controller.change_folder(merge=merge)
+            self._record(thread.id, merge)
+        return merge.id
+
+    def cancel(self, thread: Thread) -> None:
+        if not ((merge := self.latest(thread.id)) and merge.is_open):
+            raise ThreadlineError("no_merge", f"Thread {thread.label} has no merge under way.")
+        if merge.stage in ("syncing", "landing", "tidying"):
+            why = "The merge is writing files, and can't be cancelled just now."
+            raise ThreadlineError("thread_busy", f"{why} See: threadline show {thread.label}")
+        self.move(self._controllers.of(thread.id), merge.id, stage="cancelled")
+
+    def latest(self, thread: str) -> Merge | None:
+        return self._store.states.work(thread).folder.merge
+
+    def move(self, controller: ThreadController, merge_id: str, **fields: object) -> None:
+        """Changes the merge, unless it has been cancelled meanwhile."""
+        thread, old = controller.thread, controller.work.folder.open_merge
+        if not (old and old.id == merge_id):
+            return
+        with controller.commit():
+            controller.change_folder(merge=(merge := old.model_copy(update=fields)))
+            if merge.state != old.state:
+                self._record(thread.id, merge)
+            if not merge.is_open and merge.requester != OWNER and merge.id not in self._awaited:
+                self._replies.post(
+                    thread.id, merge.requester, "answer", describe(thread, merge), []
+                )
+        if not merge.is_active:
+            self._pool.wake_all()
+
+    def ask_to_resolve(self, controller: ThreadController, merge: Merge, paths: list[str]) -> None:
+        """Sends the conflicts to the agent, as a message from whoever asked for the merge."""
+        thread, asker = controller.thread, merge.requester
+        assert thread.worktree
+        caller = Caller(None if asker == OWNER else find_thread(self._store, asker))
+        send = Send(target=thread.id, text=_conflict_text(thread, paths), no_reply=True)
+        with controller.commit():
+            if (now := controller.work.folder.open_merge) and now.id == merge.id:
+                asked = self._intake.accept(caller, send).id
+                self.move(controller, merge.id, stage="resolving", asked=asked)
+
+    def is_behind_another(self, controller: ThreadController) -> bool:
+        merge = controller.work.folder.open_merge
+        return bool(merge and not merge.is_active and self._is_taken(merge.repository))
+
+    def are_awaited_by(self, thread: str) -> bool:
+        merges = (one.work.folder.open_merge for one in self._controllers)
+        return any(merge and merge.requester == thread for merge in merges)
+
+    @asynccontextmanager
+    async def taking(self, repository: str) -> AsyncIterator[None]:
+        """Waits for the repository's merge to end, and keeps other merges out."""
+        while self._is_taken(repository):
+            await self._store.next_change(None).wait()
+        self._taken.add(repository)
+        try:
+            yield
+        finally:
+            self._taken.remove(repository)
+            self._pool.wake_all()
+            self._store.notify(None)
+
+    async def wait_as_parent(self, thread: Thread, merge_id: str) -> str:
+        """Doesn't wait for the child's agent, which may need the parent's session slot."""
+
+        def is_due() -> bool:
+            work, now = self._store.states.work(thread.id), find_thread(self._store, thread.id)
+            on_its_task = now.delegated and now.state == "active"
+            return not work.folder.open_merge or bool(work.turn) or on_its_task
+
+        self._awaited.append(merge_id)
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._config().limits.wait):
+                    await self._store.until(thread.id, is_due)
+        finally:
+            self._awaited.remove(merge_id)
+        merge = self.latest(thread.id)
+        assert merge
+        return describe(thread, merge)
+
+    def _is_taken(self, repository: str) -> bool:
+        merges = (one.work.folder.merge for one in self._controllers)
+        active = (merge.repository for merge in merges if merge and merge.is_active)
+        return repository in self._taken or repository in active
+
+    def _record(self, thread: str, merge: Merge) -> None:
+        branch, commit = merge.target and merge.target.branch, merge.landed_commit
+        facts = {"state": merge.state, "branch": branch, "commit": commit, "error": merge.error}
+        self._store.journal.record(thread, MergeMoved(id=merge.id, **facts))
+
+
+def check_failed(check: CheckResult) -> Reason:
+    why = f"The check {one_line(check.command, 200)!r} failed, so nothing landed."
+    return Reason(code="check_failed", message=why)
+
+
+def describe(thread: Thread, merge: Merge) -> str:
+    """What a parent is told of a merge."""
+    name = f"The merge of {thread.label}"
+    if merge.is_open:
+        why = "has a conflict, which the child is resolving" if merge.asked else "is under way"
+        return f"{name} {why}. Its outcome will come as a message, so you may end your turn."
+    if merge.stage != "merged":
+        failed = merge.check and merge.check.passed is False
+        output = f"\nThe end of its output:\n{merge.check.output}" if merge.check and failed else ""
+        return (
+            f"{name} has failed. {merge.error.message}{output}"
+            if merge.error
+            else f"{name} was cancelled."
+        )
+    if merge.commit is None:
+        return f"{name} had nothing to land: your folder has all of its work."
+    lines = [f"{name} has landed in your folder, as commit {merge.commit[:12]}."]
+    if merge.resolved:
+        lines.append(f"The child resolved conflicts in: {listed(merge.resolved)}.")
+    if merge.skipped_check:
+        lines.append("The project's check wasn't run, as the work is from below full access.")
+    return " ".join(lines)
+
+
+def _conflict_text(thread: Thread, paths: list[str]) -> str:
+    assert thread.worktree
+    lines = ["Your work conflicts with newer work on the branch that it is being merged into."]
+    lines.append(f"Your worktree, {thread.worktree.path}, now has both. Resolve these files:")
+    for path in paths[:100]:
+        marked = thread.worktree.conflicts.get(path)
+        how = "has conflict markers" if marked else "is binary, or one side deleted or moved it"
+        lines.append(f"- {json.dumps(path, ensure_ascii=False)} {how}")
+    lines += [f"- and {len(paths) - 100} more with markers"] if paths[100:] else []
+    sides = f"The markers call the sides {combining.OURS!r} and {combining.THEIRS!r}."
+    lines.append(f"{sides} Keep the purpose of both, and leave each file as it should be.")
+    lines.append("You needn't run git. The merge goes on when you end your turn.")
+    return "\n".join(lines)

@@ -1,0 +1,199 @@
+"""Merges a remote thread's patch into a folder here. A peer wrote it, so every path is checked."""
+
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import PurePosixPath
+
+from pydantic import BaseModel
+
+from threadline.changes import combining, landing, worktrees
+from threadline.changes.git import GitError, environment, git, git_text, split_nul
+from threadline.changes.listing import find_top
+from threadline.core.changes import DiffSegment, FileChange, summarise
+from threadline.core.errors import ThreadlineError, UsageError
+from threadline.core.folder_work import Merge, Target
+from threadline.core.models import (
+    OWNER,
+    CheckResult,
+    Reason,
+    Thread,
+    Worktree,
+    WorktreeStart,
+    new_id,
+)
+from threadline.core.text import listed, one_line
+from threadline.harness import protected_paths
+from threadline.harness.registry import Harnesses
+from threadline.home import Home
+from threadline.router.config_file import CurrentConfig
+from threadline.router.landing.merges import COMMIT_REFUSED, MergeRequest, Merges, check_failed
+from threadline.router.scripts import Script, ScriptResult, Scripts
+from threadline.router.targets import find_folder
+from threadline.store.store import Store
+from threadline.system.scratch import directory
+
+_PROTECTED = {name.casefold() for name in (*protected_paths.FOLDERS, *protected_paths.FILES)}
+_PROTECTED |= {".gitmodules", ".gitattributes", ".worktreeinclude"}
+_APPLY = ("apply", "--whitespace=nowarn")
+
+
+class _Progress(BaseModel):
+    """How much of a thread's work a repository has, by the `seq` of the last segment."""
+
+    landed: int = 0
+    landing: int = 0  # This has landed too, if the branch has `commit`.
+    commit: str | None = None
+
+
+@dataclass
+class PatchMerges:
+    """The commit is made in a worktree of its own, and lands as a local thread's does."""
+
+    _home: Home
+    _store: Store
+    _config: CurrentConfig
+    _harnesses: Harnesses
+    _scripts: Scripts
+    _merges: Merges
+
+    async def merge(self, thread: Thread, asked: MergeRequest) -> Merge:
+        if asked.folder is None:
+            raise UsageError("bad_usage", "Give the folder that the patch is for, with --into.")
+        folder = find_folder(asked.folder)
+        if (top := await find_top(folder)) is None:
+            why = f"A merge needs a git repository, and {one_line(folder, 200)} isn't in one."
+            raise UsageError("no_repository", f"{why} Run it in your checkout, or give --into.")
+        merge = Merge(
+            id=new_id("g", 6),
+            requester=OWNER,
+            repository=await landing.repository_of(top),
+            message=asked.message or thread.title,
+            check=CheckResult(command=asked.check) if asked.check else None,
+        )
+        path = self._home.join("worktrees", thread.id)
+        scratch = Worktree(source=top, path=path, branch=f"threadline/{thread.id}")
+        async with self._merges.taking(merge.repository):
+            try:
+                await self._merge(thread, merge, scratch)
+            except ThreadlineError as error:
+                merge.error = Reason.of(error)
+            finally:
+                await worktrees.remove(scratch, top)
+        merge.stage = "failed" if merge.error else "merged"
+        return merge
+
+    async def _merge(self, thread: Thread, merge: Merge, scratch: Worktree) -> None:
+        top, settings = scratch.source, self._store.settings
+        merge.target = target = await landing.find_target(top, None)
+        key = f"merged {thread.id} {merge.repository}"
+        progress = _Progress.model_validate_json(settings.get(key) or "{}")
+        if progress.commit and await combining.is_ancestor(top, progress.commit, target.head):
+            progress.landed = progress.landing
+        every = self._store.changes.segments(thread.id, None, patches=True)
+        segments = [one for one in every if (one.seq or 0) > progress.landed]
+        await _check_patches(segments)
+        tree = await _patched(top, target.head, [one.patch for one in segments if one.patch])
+        if not (paths := await combining.changed_paths(top, target.head, tree)):
+            return
+        await landing.check_ready(top, target, paths)
+        merge.changes = summarise([one.diff for one in segments])[0]
+        progress.landing = segments[-1].seq or 0
+        progress.commit = merge.commit = await self._commit(merge, target, scratch, tree)
+        settings.save(key, progress.model_dump_json())
+        result = await self._run(landing.land_command(target, merge.commit), top, environment({}))
+        head = await combining.resolve(top, target.ref)
+        if not await combining.is_ancestor(top, merge.commit, head):
+            why = f"{target.branch} has moved, or git refused, so nothing landed. Merge again."
+            raise ThreadlineError("git_failed", f"{why}\n{result.output}")
+        settings.save(key, _Progress(landed=progress.landing).model_dump_json())
+
+    async def _commit(self, merge: Merge, target: Target, scratch: Worktree, tree: str) -> str:
+        """Checks the files out, runs the check on them, and commits them as the user would."""
+        combined = await combining.commit_tree(scratch.source, tree, merge.message, target.head)
+        scratch.start = WorktreeStart(commit=combined)
+        await worktrees.create(scratch)
+        if check := merge.check:
+            env = self._harnesses.environment()
+            result = await self._run(["/bin/sh", "-c", check.command], scratch.path, env)
+            merge.check = result.as_run_of(check)
+            if not result.passed:
+                raise ThreadlineError(**dict(check_failed(check)))
+        command = landing.commit_command(scratch.source, target.head, [(combined, merge.message)])
+        result = await self._run(command, scratch.path, environment({}))
+        result.require("commit_failed", COMMIT_REFUSED)
+        return await git_text("rev-parse", "HEAD", cwd=scratch.path)
+
+    async def _run(self, argv: list[str], folder: str, env: dict[str, str]) -> ScriptResult:
+        """If the request is dropped, the script is left to end by itself, as it may be landing."""
+        name, limit = new_id("x"), self._config().checks.time_limit
+        self._scripts.start(name, Script(argv, folder, env, limit))
+        result = await self._scripts.wait(name)
+        await self._scripts.remove(name)
+        return result.model_copy(update={"output": result.ending(limit)})
+
+
+async def _patched(top: str, head: str | None, patches: list[bytes]) -> str:
+    """The tree of `head` with the patches. A patch that the tree has already is skipped."""
+    with directory() as scratch:
+        run = partial(git, cwd=top, env={"GIT_INDEX_FILE": f"{scratch}/index"})
+        await run("read-tree", await combining.tree_of(top, head))
+        for patch in patches:
+            try:
+                await run(*_APPLY, "--cached", stdin=patch)
+            except GitError as error:
+                with suppress(GitError):
+                    await run(*_APPLY, "--cached", "--reverse", "--check", stdin=patch)
+                    continue
+                why = f"The patch doesn't fit your branch, so nothing landed. {error.message}"
+                remedy = "Bring both sides to one commit."
+                raise ThreadlineError("conflict", f"{why} {remedy}") from None
+        return (await run("write-tree", "--missing-ok")).decode().strip()
+
+
+async def _check_patches(segments: list[DiffSegment]) -> None:
+    files = [pair for segment in segments for pair in segment.by_file()]
+    missing = [file.path for file, patch in files if not patch]
+    if missing or any(segment.diff.estimated for segment in segments):
+        what = f"No patch came for {listed(missing)}" if missing else "The changes are an estimate"
+        why = f"{what}, so nothing landed. To apply the rest: threadline diff THREAD --patch"
+        raise ThreadlineError("not_exact", f"{why} | git apply")
+    if any(len(one.patch) != sum(file.patch_size for file in one.diff.files) for one in segments):
+        raise _refusal("it has parts that its list of files lacks")
+    for file, patch in files:
+        await _check_patch(file, patch)
+
+
+async def _check_patch(file: FileChange, patch: bytes) -> None:
+    """Git itself says what the patch would touch, since a header can be written in many ways."""
+
+    async def ask(*args: str) -> bytes:
+        try:
+            return await git(*_APPLY, *args, cwd="/", env={"GIT_DIR": os.devnull}, stdin=patch)
+        except GitError as error:
+            raise _refusal(f"{listed([file.path])} can't be read ({error.message})") from None
+
+    if not (patch.startswith(b"diff --git ") and patch.endswith(b"\n")):
+        raise _refusal(f"the part for {listed([file.path])} isn't a whole patch")
+    if re.search(rb"\b1[26]0000\b", await ask("--summary")) or re.search(
+        rb"(?m)^index \S+ (?!100[67])", patch
+    ):
+        raise _refusal(f"{listed([file.path])} is a link or a submodule")
+    rows = split_nul(await ask("--numstat", "-z") + await ask("--numstat", "-z", "--reverse"))
+    for path in {row.split(b"\t", 2)[2].decode(errors="backslashreplace") for row in rows}:
+        parts = [part.casefold() for part in PurePosixPath(path).parts]
+        if path.startswith("/") or ".." in parts:
+            raise _refusal(f"{listed([path])} is outside the folder")
+        if any(part in _PROTECTED or part.startswith(".env") for part in parts):
+            raise _refusal(
+                f"{listed([path])} holds secrets, or settings that git or an agent obeys"
+            )
+        if not any(name and f"/{path}".endswith(f"/{name}") for name in (file.path, file.old_path)):
+            raise _refusal(f"{listed([path])} is listed as {listed([file.path])}")
+
+
+def _refusal(why: str) -> ThreadlineError:
+    remedy = "Read it with: threadline diff THREAD --patch"
+    return ThreadlineError("bad_patch", f"The patch is refused: {why}. {remedy}")

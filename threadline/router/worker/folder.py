@@ -1,0 +1,127 @@
+"""Carries out a worker's actions on its thread's folder."""
+
+import logging
+from dataclasses import dataclass
+from typing import assert_never
+
+from threadline.changes import landing, worktrees
+from threadline.core import actions as do
+from threadline.core.errors import ThreadlineError
+from threadline.core.models import Reason
+from threadline.core.text import one_line
+from threadline.core.turn import failed
+from threadline.router.config_file import CurrentConfig
+from threadline.router.controller import ThreadController
+from threadline.router.landing import projects
+from threadline.router.landing.undos import Undos
+from threadline.router.landing.worktrees import Worktrees
+from threadline.router.screens import Screens
+from threadline.router.scripts import ScriptResult
+from threadline.router.worker.merge import MergeStages
+from threadline.router.worker.scripts import ThreadScripts
+from threadline.store.store import Store
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class FolderActions:
+    """Makes and sets up the worktree, commits and checks each turn, and passes the rest on."""
+
+    _controller: ThreadController
+    _store: Store
+    _config: CurrentConfig
+    _scripts: ThreadScripts
+    _merge: MergeStages
+    _worktrees: Worktrees
+    _undos: Undos
+    _screens: Screens
+
+    async def carry_out(self, action: do.FolderAction) -> Reason | None:
+        """Returns what the thread now waits for, if a script is running."""
+        match action:
+            case do.MakeWorktree():
+                await self._make_worktree()
+            case do.RunSetup():
+                return await self._run_setup()
+            case do.CommitWork():
+                await self._commit()
+            case do.CheckWork():
+                return await self._check()
+            case do.StopScript():
+                await self._scripts.stop()
+            case do.AdvanceMerge():
+                return await self._merge.advance()
+            case do.ApplyUndo():
+                await self._undos.apply(self._controller, self._scripts.umask)
+            case do.RemoveWorktree():
+                await self._worktrees.remove(self._controller)
+            case _:
+                assert_never(action)
+        return None
+
+    def close(self) -> None:
+        self._scripts.detach()
+
+    async def _make_worktree(self) -> None:
+        controller = self._controller
+        try:
+            await self._worktrees.make(controller, self._scripts.umask)
+        except ThreadlineError as error:
+            with controller.commit():
+                controller.stop(failed(error.code, error.message), queue=True)
+                controller.change_folder(making=False, making_error=Reason.of(error))
+            if request := self._screens.next_request(controller.thread.id):
+                request.finish(error)
+
+    async def _run_setup(self) -> Reason | None:
+        controller = self._controller
+        project, folder = projects.project_of(self._config(), controller.thread)
+        shown = repr(one_line(project.setup, 200))
+
+        def then(result: ScriptResult) -> None:
+            if result.passed:
+                controller.change_worktree(setup_due=False)
+                controller.change_folder(uncommitted=True, set_up=True)
+            else:
+                why = f"The setup {shown} failed, and the next message runs it again."
+                controller.stop(failed("setup_failed", f"{why}\n{result.output}"), queue=True)
+
+        if not (project.setup or controller.work.folder.script):
+            with controller.commit():
+                controller.change_worktree(setup_due=False)
+        elif not await self._scripts.run("setup", self._scripts.shell(project.setup, folder), then):
+            return Reason(code="setup", message=f"The worktree's setup is running: {shown}.")
+        return None
+
+    async def _commit(self) -> None:
+        """A failure holds up no answer. The next commit, or the merge, takes the files along."""
+        controller, thread = self._controller, self._controller.thread
+        turn, worktree, head = controller.work.turn, thread.worktree, None
+        set_up = controller.work.folder.set_up
+        message = self._store.messages.get(turn.messages[0]) if turn and turn.held else None
+        title = one_line(message.text.strip().partition("\n")[0], 72) if message else thread.title
+        try:
+            made = worktree and worktree.base
+            if worktree and made and not await landing.unfinished_operation(worktree.path):
+                await worktrees.commit(worktree, "Run the setup" if set_up else title)
+                head = await self._worktrees.base_after_setup(worktree) if set_up else None
+        except ThreadlineError as error:
+            log.warning("%s: the work isn't committed: %s", thread.id, error.message)
+        with controller.commit():
+            controller.change_folder(uncommitted=False, set_up=False)
+            if head:
+                controller.change_worktree(base=head, first=head)
+
+    async def _check(self) -> Reason | None:
+        controller, turn = self._controller, self._controller.work.turn
+        assert turn
+        totals, _ = self._store.changes.summary(controller.thread.id, turn.id)
+        check = turn.check if turn.checking else None
+        if not (check and (totals.total_files or totals.estimated or check.runs)):
+            with controller.commit():
+                controller.end_check(None)
+            return None
+
+        folder = controller.thread.profile.folder
+        return await self._scripts.check("check", check, folder, controller.end_check)

@@ -1,0 +1,250 @@
+"""Takes a thread's merge through its stages. `core/folder_work.py` has the map of them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from threadline.changes import combining, git, landing, worktrees
+from threadline.core.changes import Diff, summarise
+from threadline.core.errors import ThreadlineError
+from threadline.core.folder_work import Merge, Removal, Target
+from threadline.core.journal import WorkLanded
+from threadline.core.models import CheckResult, Reason, Worktree
+from threadline.core.text import listed
+from threadline.router.config_file import CurrentConfig
+from threadline.router.controller import ThreadController
+from threadline.router.landing import projects
+from threadline.router.landing.merges import COMMIT_REFUSED, Merges, check_failed
+from threadline.router.landing.worktrees import Worktrees
+from threadline.router.scripts import Script, ScriptResult
+from threadline.router.worker.scripts import ThreadScripts
+from threadline.store.database import Clock
+from threadline.store.store import Store
+
+MAX_ROUNDS = 10
+
+_RUNNING = Reason(code="merge", message="The thread's work is being merged.")
+
+
+@dataclass
+class MergeStages:
+    """Each stage's method returns a reason to wait if its script is still running."""
+
+    _controller: ThreadController
+    _store: Store
+    _config: CurrentConfig
+    _clock: Clock
+    _scripts: ThreadScripts
+    _merges: Merges
+    _worktrees: Worktrees
+
+    async def advance(self) -> Reason | None:
+        merge, worktree = self._controller.work.folder.open_merge, self._controller.thread.worktree
+        if not (merge and worktree):
+            return None
+        stages = {
+            "waiting": self._begin,
+            "resolving": self._begin,
+            "combining": self._combine,
+            "syncing": self._sync,
+            "checking": self._check,
+            "committing": self._commit,
+            "landing": self._land,
+            "tidying": self._end,
+        }
+        try:
+            return await stages[merge.stage](merge, worktree)
+        except ThreadlineError as error:
+            if merge.landing_at and error.code not in ("overlap", "checkout_busy"):
+                raise  # The work may have landed, so the worker keeps trying to find out.
+            self._move(merge, stage="failed", error=Reason.of(error))
+            return None
+
+    async def _begin(self, merge: Merge, worktree: Worktree) -> None:
+        if not self._merges.is_behind_another(self._controller):
+            self._move(merge, stage="combining")
+
+    async def _combine(self, merge: Merge, worktree: Worktree) -> None:
+        path, thread = worktree.path, self._controller.thread
+        assert worktree.base
+        if merge.rounds >= MAX_ROUNDS:
+            why = f"The branch has moved on {MAX_ROUNDS} times during the merge. Merge again."
+            raise ThreadlineError("checkout_busy", why)
+        await worktrees.commit(worktree, "Resolve conflicts" if merge.asked else thread.title)
+        if unresolved := self._unresolved(merge, worktree):
+            return self._merges.ask_to_resolve(self._controller, merge, unresolved)
+        target = await self._target(worktree)
+        tip = await combining.resolve(path, "HEAD")
+        assert tip
+        combined = await combining.combine_work(path, worktree.base, tip, target.head)
+        paths = await combining.changed_paths(path, target.head, combined.tree)
+        paths += [name.encode() for name in combined.conflicts]
+        if paths:
+            await landing.check_ready(worktree.source, target, paths)
+        files = await combining.changed_files(path, target.head, combined.tree)
+        message = f"Combine with {target.branch}"
+        commit = await combining.commit_tree(path, combined.tree, message, tip, target.head)
+        self._move(
+            merge,
+            stage="syncing",
+            rounds=merge.rounds + 1,
+            target=target,
+            combined=commit,
+            commit=None,
+            conflicts=combined.conflicts,
+            resolved=sorted({*merge.resolved, *combined.conflicts}),
+            asked=None,
+            changes=summarise([Diff(files=files)])[0],
+        )
+
+    def _unresolved(self, merge: Merge, worktree: Worktree) -> list[str]:
+        """Returns the conflicts to tell the agent of. Raises if it has been told, to no avail."""
+        asked = self._store.messages.get(merge.asked or "")
+        answered = asked and asked.state == "answered" and not asked.needs_input
+        left = [
+            name
+            for name, marked in worktree.conflicts.items()
+            if (combining.has_markers(Path(worktree.path, name)) if marked else not answered)
+        ]
+        if left and asked:
+            label = self._controller.thread.label
+            why = f"The agent hasn't resolved the conflicts in: {listed(left)}."
+            remedy = f"See threadline show {label}, and merge again once they are."
+            raise ThreadlineError("conflict", f"{why} {remedy}")
+        return left
+
+    async def _target(self, worktree: Worktree) -> Target:
+        """A parent's worktree first gets its own work committed, so that none is in the way."""
+        target = await landing.find_target(worktree.source, worktree.target)
+        parent = self._store.worktrees.holder(target.checkout or "")
+        if not (parent and parent.worktree) or await landing.unfinished_operation(worktree.source):
+            return target
+        await worktrees.commit(parent.worktree, parent.title)
+        return await landing.find_target(worktree.source, worktree.target)
+
+    async def _sync(self, merge: Merge, worktree: Worktree) -> Reason | None:
+        """Gives the thread's worktree the combined files, for its agent and for the check."""
+        controller, target = self._controller, merge.target
+        assert target and merge.combined
+        root = await combining.tree_of(worktree.path, None)
+        base = target.head or await combining.commit_tree(worktree.path, root, "Nothing")
+
+        def then(result: ScriptResult) -> None:
+            result.require("git_failed", "Git couldn't update the thread's worktree.")
+            controller.change_worktree(base=base, conflicts=merge.conflicts, outcome=None)
+            if base != worktree.base:
+                controller.tell(f"Your worktree now has the latest of {target.branch!r}.")
+            if merge.conflicts:
+                self._merges.ask_to_resolve(controller, merge, list(merge.conflicts))
+            elif merge.changes.total_files:
+                self._move(merge, stage="checking" if merge.check else "committing")
+            else:
+                self._move(merge, stage="landing")
+
+        command = landing.sync_command(worktree.branch, merge.combined)
+        return await self._git(command, worktree.path, then)
+
+    async def _check(self, merge: Merge, worktree: Worktree) -> Reason | None:
+        assert merge.check
+        thread = self._controller.thread
+        project, folder = projects.project_of(self._config(), thread)
+        folder = folder if merge.check.command == project.check else thread.profile.folder
+
+        def then(check: CheckResult) -> None:
+            stage, error = ("committing", None) if check.passed else ("failed", check_failed(check))
+            self._move(merge, stage=stage, check=check, error=error)
+
+        return await self._scripts.check("merge", merge.check, folder, then)
+
+    async def _commit(self, merge: Merge, worktree: Worktree) -> Reason | None:
+        path, target, combined = worktree.path, merge.target, merge.combined
+        assert target and combined
+        commits = [(combined, merge.message)]
+        if not (merge.squash or self._controller.work.folder.script):
+            first = worktree.first or worktree.base or combined
+            commits = await landing.replayed(path, first, target.head, combined) or commits
+
+        def then(result: ScriptResult) -> None:
+            result.require("commit_failed", COMMIT_REFUSED)
+            self._controller.change_worktree(first=worktree.base)
+            self._move(merge, stage="landing")
+
+        command = landing.commit_command(target.checkout or worktree.source, target.head, commits)
+        try:
+            return await self._git(command, path, then)
+        except ThreadlineError:
+            await git.git("reset", "--quiet", "--mixed", combined, "--", cwd=path, slow=True)
+            raise
+
+    async def _land(self, merge: Merge, worktree: Worktree) -> Reason | None:
+        target = merge.target
+        assert target
+        if not (self._controller.work.folder.script or await self._is_due_to_land(merge, worktree)):
+            return None
+        assert merge.commit
+
+        def then(result: ScriptResult) -> None:
+            if not (result.passed or result.was_killed):
+                why = f"Git refused to move {target.branch}, so nothing landed.\n{result.output}"
+                self._move(merge, refusal=Reason(code="git_failed", message=why))
+
+        command = landing.land_command(target, merge.commit)
+        return await self._git(command, target.checkout or worktree.source, then, repeatable=False)
+
+    async def _is_due_to_land(self, merge: Merge, worktree: Worktree) -> bool:
+        """Otherwise moves the merge on. What has happened is read from the branch itself."""
+        path, target, commit = worktree.path, merge.target, merge.commit
+        assert target
+        if not merge.changes.total_files:
+            await self._landed(merge, worktree)
+        elif commit is None:
+            self._move(merge, commit=await combining.resolve(path, "HEAD"))
+        elif await combining.is_ancestor(path, commit, (now := await self._target(worktree)).head):
+            await self._landed(merge, worktree)
+        elif now != target:
+            self._move(merge, stage="combining", landing_at=0, refusal=None)
+        elif merge.refusal:
+            self._move(merge, stage="failed", error=merge.refusal)
+        elif merge.landing_at:  # Git was killed, or never started.
+            await landing.roll_back(target, commit, merge.landing_at)
+            self._move(merge, stage="combining", landing_at=0)
+        else:
+            paths = await combining.changed_paths(path, target.head, commit)
+            await landing.check_ready(worktree.source, target, paths)
+            self._move(merge, landing_at=self._clock())
+            return True
+        return False
+
+    async def _landed(self, merge: Merge, worktree: Worktree) -> None:
+        controller, target, base = self._controller, merge.target, merge.commit or worktree.base
+        assert target
+        kept = None if merge.keep else await self._worktrees.reason_to_keep(controller, base)
+        with controller.commit():
+            controller.change_worktree(base=base, first=base, outcome="merged")
+            event = WorkLanded(branch=worktree.branch, target=target.branch, folder=worktree.source)
+            self._store.journal.record(controller.thread.id, event)
+            controller.tell(f"Your work so far has been merged into {target.branch!r}.")
+            if not projects.may_run_unasked(controller.thread):
+                self._worktrees.distrust(worktree.source)
+            if not (merge.keep or kept):
+                controller.change_folder(removal=Removal(outcome="merged"))
+            self._move(merge, stage="tidying", kept=kept)
+
+    async def _end(self, merge: Merge, worktree: Worktree) -> None:
+        self._move(merge, stage="merged")
+
+    async def _git(
+        self,
+        argv: list[str],
+        folder: str,
+        then: Callable[[ScriptResult], object],
+        *,
+        repeatable: bool = True,
+    ) -> Reason | None:
+        """Runs a git script. Raises what `then` does."""
+        script = Script(argv, folder, git.environment({}), self._config().checks.time_limit)
+        ended = await self._scripts.run("merge", script, then, repeatable=repeatable)
+        return None if ended else _RUNNING
+
+    def _move(self, merge: Merge, **fields: object) -> None:
+        self._merges.move(self._controller, merge.id, **fields)
