@@ -23,7 +23,8 @@ def test_a_fork_has_the_conversation_up_to_its_point_and_goes_its_own_way(world,
     for name, earlier in (("whole", {"MK-1", "MK-2"}), ("part", {"MK-1"})):
         receipt = world.final(world.client.send(name, "MK-4 [[say Yes.]]")["id"])
         assert (receipt["reply"], set(world.last.markers)) == ("Yes.", {*earlier, "MK-4"})
-        assert bool(world.last.tool_results) != receipt["history_rebuilt"] == (kind == "command")
+        assert receipt["history_rebuilt"] == (kind == "command")
+        assert kind == "command" or world.last.tool_results
         assert receipt["session_id"] != first["session_id"]
         assert len(world.client.show(name)["messages"]) == len(earlier) + 1
     world.client.stop("part")

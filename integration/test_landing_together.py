@@ -1,7 +1,5 @@
 """Landing the work of several: a lead's children, and a peer's threads."""
 
-import pytest
-
 from integration.children import child, children, results
 from integration.landing_kit import (
     Gate,
@@ -37,7 +35,7 @@ def test_a_lead_lands_three_children_through_a_conflict_a_failed_check_and_a_kil
     dirty = sh(world, "git status --porcelain; git diff")
     tasks = writes("app.py", "a\n"), writes("app.py", "b\n"), writes("c.py", "BUG\n")
     world.final(start(world, "Feature\n" + "".join(child(one, worktree=True) for one in tasks)))
-    assert all("merge" in result for result in results(world, 3))
+    assert all("merge tool" in result for result in results(world, 3))
     a, b, c = (one["id"] for one in children(world))
     assert "has landed" in merged_by_lead(world, a)
     world.ask(call("merge", child=b))
@@ -47,6 +45,7 @@ def test_a_lead_lands_three_children_through_a_conflict_a_failed_check_and_a_kil
     world.ask(call("send", to=c, text=writes("c.py", "c\n"), wait=True))
     assert "has landed" in merged_by_lead(world, c)
     assert subjects(world) == ["first"]
+    assert [one["path"] for one in world.client.diff("demo")["diffs"]] == ["app.py", "c.py"]
     hook(world, "pre-commit", (gate := Gate(world)).command)
     with world.start("threadline", "merge", "demo") as merging:
         gate.reached()
@@ -64,9 +63,9 @@ def test_only_a_full_parent_can_merge_by_tool(world):
     world.agent("headless", "lead")
     assert "has landed" not in merged_by_lead(world, "stranger")
     world.agent("headless", "low", access="edit")
-    world.ask(child(writes("other", "x"), worktree=True), "low")
-    results(world, 1, "low")
-    world.ask(call("merge", child=children(world, "low")[0]["id"]), "low")
+    world.ask("Lead\n" + child(writes("other", "x"), worktree=True), "parent")
+    assert "merge tool" not in results(world, 1, "parent")[0]
+    world.ask(call("merge", child=children(world, "parent")[0]["id"]), "parent")
     assert "No such tool" in world.last.tool_results[-1]
     assert subjects(world) == ["first"]
 
@@ -81,17 +80,28 @@ def test_a_child_that_outlasts_its_parents_worktree_lands_where_the_parent_did(w
     assert world.git("show", "--format=", "--name-only").split() == ["childs"]
 
 
-@pytest.fixture
-def shared(world, bob):
-    """Bob has a clone, and may edit Alice's project in worktrees."""
-    project(world)
-    pair(world, bob, Relay(world).url, access="edit", worktree=True)
+def test_a_childs_work_from_below_full_keeps_the_check_from_running_on_its_parents(world):
+    project(world, "headless")
+    configure_project(world, check=f"touch {world.root}/ran")
+    world.final(start(world, "Lead"))
+    sent = world.client.branch("demo", writes("new", "x"), worktree=True, access="edit")
+    assert world.client.merge(world.final(sent["id"])["thread"])["state"] == "merged"
+    assert world.client.diff("demo")["total_files"] == 1
+    assert world.client.merge("demo")["skipped_check"]
+    assert ((world.folder / "new").exists(), (world.root / "ran").exists()) == (True, False)
+
+
+def share(world, bob, kind, access):
+    """Bob has a clone, and may work on Alice's project in worktrees."""
+    project(world, kind, name="api")
+    world.client.use_relay(url := Relay(world).url)
+    pair(world, bob, url, access=access, worktree=True)
     (bob.user / ".gitconfig").write_text("[user]\nname = Bob\nemail = bob@example.com\n")
     bob.git("clone", "-q", str(world.folder), ".")
 
 
-@pytest.mark.usefixtures("shared")
 def test_a_peers_edits_stay_in_worktrees_and_the_peer_reviews_and_merges_them(world, bob):
+    share(world, bob, "headless", "edit")
     before = files_of(world.folder)
     bob.ask(writes("app.py", NUMBERED + "one\n"))
     bob.ask(writes("other", "x\n"), "second")
@@ -115,8 +125,8 @@ def test_a_peers_edits_stay_in_worktrees_and_the_peer_reviews_and_merges_them(wo
     assert bob.git("worktree", "list").count("\n") == 1
 
 
-@pytest.mark.usefixtures("shared")
-def test_a_peers_patch_that_reaches_for_settings_is_refused_whole(bob):
+def test_a_peers_patch_that_reaches_for_settings_is_refused_whole(world, bob):
+    share(world, bob, "command", "full")
     bob.ask(does("touch fine; mkdir .claude; echo {} > .claude/settings.json"))
     refused = bob.json("merge", "demo")["error"]
     assert (refused["code"], ".claude/settings.json" in refused["message"]) == ("bad_patch", True)
@@ -124,7 +134,7 @@ def test_a_peers_patch_that_reaches_for_settings_is_refused_whole(bob):
 
 
 def test_an_invitation_to_edit_suggests_a_worktree(world):
-    world.agent("command")
+    world.agent("headless")
     world.client.use_relay(Relay(world).url)
     invite = ("invite", "bob", "--agent", "bot", "--access", "edit")
     assert "--worktree" in world.cli(*invite).stderr

@@ -8,7 +8,7 @@ from pathlib import Path
 from threadline.changes.diffs import FORMAT, MAX_PATCH, parse
 from threadline.changes.git import config_args, git, git_text, join_nul, split_nul
 from threadline.changes.status import SCRATCH_SETTINGS
-from threadline.core.changes import FileChange
+from threadline.core.changes import Diff, DiffSegment
 from threadline.system.scratch import directory
 
 OURS, THEIRS = "this thread", "the target branch"
@@ -57,9 +57,12 @@ async def changed_paths(repository: str, old: str | None, new: str) -> list[byte
     return split_nul(await git("diff-tree", "-r", "-z", "--name-only", *trees, cwd=repository))
 
 
-async def changed_files(repository: str, old: str | None, new: str) -> list[FileChange]:
+async def difference(repository: str, old: str | None, new: str, folder: str = ".") -> DiffSegment:
+    """The files are named from `folder`, which is relative to the repository's root."""
     command = ("diff-tree", "-r", *FORMAT, await tree_of(repository, old), new)
-    return parse(await git(*command, cwd=repository, limit=MAX_PATCH, slow=True))[0]
+    output = await git(*command, cwd=repository, limit=MAX_PATCH, slow=True)
+    files, patch = parse(output, os.fsencode(f"{folder}/"))
+    return DiffSegment(diff=Diff(files=files), patch=patch)
 
 
 async def combine_work(repository: str, base: str, tip: str, head: str | None) -> Combined:

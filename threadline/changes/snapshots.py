@@ -50,6 +50,7 @@ class Snapshots:
     def __init__(self, home: Path, folder: str) -> None:
         self.folder = self.top = os.path.realpath(folder)
         self.store = home / "snapshots" / hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
+        self.file_mode = True  # Whether the x bit counts.
         self.lock = asyncio.Lock()
         self._state = StateFolders.of(home, os.environ)
         self._tree: str | None = None  # The id of the tree that the index holds.
@@ -165,11 +166,16 @@ class Snapshots:
         }
         return await git(*args, cwd=self.top, env=env, stdin=stdin, limit=limit, slow=True)
 
-    async def _take(self, limits: Changes) -> Snapshot:
+    async def locate(self) -> str | None:
+        """Sets `top` and `file_mode`. Returns the root of the repository, if there is one."""
         top, file_mode = await asyncio.gather(find_top(self.folder), tracks_file_mode(self.folder))
         if self._synced and (top or self.folder) != self.top:
             await self.discard()  # The store's paths start at another root.
-        self.top, file_mode = top or self.folder, file_mode or not top
+        self.top, self.file_mode = top or self.folder, file_mode or not top
+        return top
+
+    async def _take(self, limits: Changes) -> Snapshot:
+        top, file_mode = await self.locate(), self.file_mode
         if not (self._synced and self.store.exists()):
             self._create_store()
         os.utime(self.store)

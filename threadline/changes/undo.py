@@ -104,8 +104,9 @@ async def _without(
     if now in (after, before):
         return before
     if not (before and after and now) or {before.mode, after.mode, now.mode} - {PLAIN, EXECUTABLE}:
-        if before is None and after and now and now.mode and now.content == after.content:
-            return None  # A repository may be set to ignore modes.
+        same_content = after and now and now.mode and now.content == after.content
+        if before is None and same_content and not snapshots.file_mode:
+            return None
         raise Overlap
     mode = now.mode if before.mode == after.mode else before.mode
     if now.content in (after.content, before.content):

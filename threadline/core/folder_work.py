@@ -107,6 +107,7 @@ class FolderWork(BaseModel):
     """The part of a thread's work that is on its folder, and not the agent's."""
 
     uncommitted: bool = False  # The worktree may have changed since its last commit.
+    subject: str | None = None  # For that commit, unless the changes are a turn's.
     set_up: bool = False  # Those changes are the setup's, and so aren't the thread's own work.
     making: bool = False  # The worktree is wanted now, and not only at the next message.
     making_error: Reason | None = None

@@ -8,7 +8,7 @@ from threadline import shapes
 from threadline.api import views
 from threadline.api.routing import Call, Stream, route
 from threadline.api.thread_views import ThreadViews
-from threadline.core.changes import Diff, summarise
+from threadline.core.changes import summarise
 from threadline.core.errors import ThreadlineError
 from threadline.core.folder_work import KeptWorktree
 from threadline.core.models import Thread
@@ -73,9 +73,9 @@ class LandingRoutes:
             kept = discards.find(call.words["thread"])
             if thread := self._store.threads.get(kept.thread):
                 await self._router.quiesce(thread)
-            saved, files = await discards.save(kept)
+            saved, diff = await discards.save(kept)
             listed = Listed(saved, "discarded", 0, not thread, discards.expiry_of(saved))
-            held = views.changes(*summarise([Diff(files=files)]))
+            held = views.changes(*summarise([diff]))
             outcome = saved, {**_listed(listed), "changes": held}
 
         def discard() -> object:

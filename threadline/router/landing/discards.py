@@ -8,7 +8,7 @@ from pathlib import Path
 
 from threadline.changes import combining, worktree_state, worktrees
 from threadline.changes.git import git
-from threadline.core.changes import FileChange
+from threadline.core.changes import Diff
 from threadline.core.errors import NotFoundError, ThreadlineError, UsageError
 from threadline.core.folder_work import KeptWorktree, Removal
 from threadline.core.journal import Discarded
@@ -88,7 +88,7 @@ class Discards:
             find_thread(self._store, word)
         )
 
-    async def save(self, kept: KeptWorktree) -> tuple[KeptWorktree, list[FileChange]]:
+    async def save(self, kept: KeptWorktree) -> tuple[KeptWorktree, Diff]:
         """Commits all of the work under a ref of its own. Returns the record, and what it holds."""
         worktree, source = kept.worktree, kept.worktree.source
         if sharers := self._worktrees.sharers(worktree):
@@ -103,7 +103,7 @@ class Discards:
         saved = kept.model_copy(update={"id": new_id("d", 6), "saved": commit, "at": self._clock()})
         await git("update-ref", saved.ref, commit, cwd=source)
         base = worktree.base or await combining.resolve(source, "HEAD")
-        return saved, await combining.changed_files(source, base, commit)
+        return saved, (await combining.difference(source, base, commit)).diff
 
     def discard(self, saved: KeptWorktree) -> None:
         """Call this in a transaction, and then `until_discarded`."""

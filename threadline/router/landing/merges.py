@@ -6,10 +6,12 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from threadline.changes import combining, landing
+from threadline.core.changes import DiffSegment
 from threadline.core.errors import ThreadlineError, UsageError
 from threadline.core.folder_work import Merge
 from threadline.core.journal import MergeMoved
@@ -130,6 +132,27 @@ class Merges:
             if (now := controller.work.folder.open_merge) and now.id == merge.id:
                 asked = self._intake.accept(caller, send).id
                 self.move(controller, merge.id, stage="resolving", asked=asked)
+
+    async def changes_for_parent(
+        self, thread: Thread, merge: Merge
+    ) -> tuple[str, DiffSegment] | None:
+        """The thread's parent and what has changed in its folder, if the merge landed there."""
+        parent, target = self._store.threads.get(thread.parent or ""), merge.target
+        if not (parent and target and target.checkout and merge.commit):
+            return None
+        if projects.root_of(parent.profile.folder) != Path(target.checkout):
+            return None
+        folder = os.path.relpath(parent.profile.folder, target.checkout)
+        changes = await combining.difference(target.checkout, target.head, merge.commit, folder)
+        return parent.id, changes
+
+    def add_changes(self, thread: str, changes: DiffSegment) -> None:
+        """A run that is being tracked finds the changes by itself, once it is told to look."""
+        with self._controllers.changing(thread) as controller:
+            if (span := controller.work.span) and span.base:
+                controller.track(span.model_copy(update={"tools": True}))
+            else:
+                self._store.changes.save(thread, [changes])
 
     def is_behind_another(self, controller: ThreadController) -> bool:
         merge = controller.work.folder.open_merge

@@ -1,18 +1,15 @@
-"""Merges a remote thread's patch into a folder here. A peer wrote it, so every path is checked."""
+"""Merges a remote thread's patch into a folder here."""
 
-import os
-import re
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from pathlib import PurePosixPath
 
 from pydantic import BaseModel
 
 from threadline.changes import combining, landing, worktrees
-from threadline.changes.git import GitError, environment, git, git_text, split_nul
+from threadline.changes.git import GitError, environment, git, git_text
 from threadline.changes.listing import find_top
-from threadline.core.changes import DiffSegment, FileChange, summarise
+from threadline.core.changes import summarise
 from threadline.core.errors import ThreadlineError, UsageError
 from threadline.core.folder_work import Merge, Target
 from threadline.core.models import (
@@ -24,20 +21,16 @@ from threadline.core.models import (
     WorktreeStart,
     new_id,
 )
-from threadline.core.text import listed, one_line
-from threadline.harness import protected_paths
+from threadline.core.text import one_line
 from threadline.harness.registry import Harnesses
 from threadline.home import Home
 from threadline.router.config_file import CurrentConfig
 from threadline.router.landing.merges import COMMIT_REFUSED, MergeRequest, Merges, check_failed
+from threadline.router.landing.patch_checks import APPLY, check_patches
 from threadline.router.scripts import Script, ScriptResult, Scripts
 from threadline.router.targets import find_folder
 from threadline.store.store import Store
 from threadline.system.scratch import directory
-
-_PROTECTED = {name.casefold() for name in (*protected_paths.FOLDERS, *protected_paths.FILES)}
-_PROTECTED |= {".gitmodules", ".gitattributes", ".worktreeinclude"}
-_APPLY = ("apply", "--whitespace=nowarn")
 
 
 class _Progress(BaseModel):
@@ -94,7 +87,7 @@ class PatchMerges:
             progress.landed = progress.landing
         every = self._store.changes.segments(thread.id, None, patches=True)
         segments = [one for one in every if (one.seq or 0) > progress.landed]
-        await _check_patches(segments)
+        await check_patches(segments)
         tree = await _patched(top, target.head, [one.patch for one in segments if one.patch])
         if not (paths := await combining.changed_paths(top, target.head, tree)):
             return
@@ -142,58 +135,12 @@ async def _patched(top: str, head: str | None, patches: list[bytes]) -> str:
         await run("read-tree", await combining.tree_of(top, head))
         for patch in patches:
             try:
-                await run(*_APPLY, "--cached", stdin=patch)
+                await run(*APPLY, "--cached", stdin=patch)
             except GitError as error:
                 with suppress(GitError):
-                    await run(*_APPLY, "--cached", "--reverse", "--check", stdin=patch)
+                    await run(*APPLY, "--cached", "--reverse", "--check", stdin=patch)
                     continue
                 why = f"The patch doesn't fit your branch, so nothing landed. {error.message}"
                 remedy = "Bring both sides to one commit."
                 raise ThreadlineError("conflict", f"{why} {remedy}") from None
         return (await run("write-tree", "--missing-ok")).decode().strip()
-
-
-async def _check_patches(segments: list[DiffSegment]) -> None:
-    files = [pair for segment in segments for pair in segment.by_file()]
-    missing = [file.path for file, patch in files if not patch]
-    if missing or any(segment.diff.estimated for segment in segments):
-        what = f"No patch came for {listed(missing)}" if missing else "The changes are an estimate"
-        why = f"{what}, so nothing landed. To apply the rest: threadline diff THREAD --patch"
-        raise ThreadlineError("not_exact", f"{why} | git apply")
-    if any(len(one.patch) != sum(file.patch_size for file in one.diff.files) for one in segments):
-        raise _refusal("it has parts that its list of files lacks")
-    for file, patch in files:
-        await _check_patch(file, patch)
-
-
-async def _check_patch(file: FileChange, patch: bytes) -> None:
-    """Git itself says what the patch would touch, since a header can be written in many ways."""
-
-    async def ask(*args: str) -> bytes:
-        try:
-            return await git(*_APPLY, *args, cwd="/", env={"GIT_DIR": os.devnull}, stdin=patch)
-        except GitError as error:
-            raise _refusal(f"{listed([file.path])} can't be read ({error.message})") from None
-
-    if not (patch.startswith(b"diff --git ") and patch.endswith(b"\n")):
-        raise _refusal(f"the part for {listed([file.path])} isn't a whole patch")
-    if re.search(rb"\b1[26]0000\b", await ask("--summary")) or re.search(
-        rb"(?m)^index \S+ (?!100[67])", patch
-    ):
-        raise _refusal(f"{listed([file.path])} is a link or a submodule")
-    rows = split_nul(await ask("--numstat", "-z") + await ask("--numstat", "-z", "--reverse"))
-    for path in {row.split(b"\t", 2)[2].decode(errors="backslashreplace") for row in rows}:
-        parts = [part.casefold() for part in PurePosixPath(path).parts]
-        if path.startswith("/") or ".." in parts:
-            raise _refusal(f"{listed([path])} is outside the folder")
-        if any(part in _PROTECTED or part.startswith(".env") for part in parts):
-            raise _refusal(
-                f"{listed([path])} holds secrets, or settings that git or an agent obeys"
-            )
-        if not any(name and f"/{path}".endswith(f"/{name}") for name in (file.path, file.old_path)):
-            raise _refusal(f"{listed([path])} is listed as {listed([file.path])}")
-
-
-def _refusal(why: str) -> ThreadlineError:
-    remedy = "Read it with: threadline diff THREAD --patch"
-    return ThreadlineError("bad_patch", f"The patch is refused: {why}. {remedy}")

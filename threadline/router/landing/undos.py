@@ -1,12 +1,10 @@
 """Takes back a turn's changes: plans that for the owner, and writes the files for the worker."""
 
-import os
 from contextlib import suppress
 from dataclasses import dataclass
 
 from threadline.changes import undo
 from threadline.changes.diffs import render
-from threadline.changes.listing import find_top
 from threadline.changes.snapshot_cache import SnapshotCache
 from threadline.changes.snapshots import Snapshots
 from threadline.core.changes import DiffSegment, FileVersions, describe, summarise
@@ -93,7 +91,9 @@ class Undos:
             own = DiffSegment(turn=planned.id, diff=diff, patch=patch)
             self._store.changes.save(thread.id, [own, *whole])
             self._store.journal.record(thread.id, Undone(id=planned.id, of=planned.of))
-            controller.change_folder(undo=done, uncommitted=bool(thread.worktree))
+            controller.change_folder(undo=done)
+            if thread.worktree:
+                controller.change_folder(uncommitted=True, subject=f"Undo {planned.of}")
             controller.tell(
                 f"The owner has undone {what}, by these. {describe(*summarise([diff]))}"
             )
@@ -131,8 +131,9 @@ class Undos:
 
     async def _snapshots(self, thread: Thread) -> Snapshots:
         snapshots = self._cache.of(thread.profile.folder)
-        folder = find_folder(thread.profile.folder)
-        snapshots.top = os.path.realpath(await find_top(folder) or folder)
+        find_folder(thread.profile.folder)
+        async with snapshots.lock:
+            await snapshots.locate()
         return snapshots
 
     def _turn_of(self, thread: Thread, word: str | None) -> tuple[str, str]:

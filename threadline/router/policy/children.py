@@ -65,7 +65,8 @@ class Children:
     async def complete(self, controller: ThreadController, harness: Harness) -> None:
         """Takes the next step to completion, unless a message has come meanwhile."""
         store, thread = self._store, controller.thread
-        branch = await _commit_worktree(thread) if thread.state == "completing" else None
+        parent = store.threads.get(thread.parent or "")
+        branch = await _commit_worktree(thread, parent) if thread.state == "completing" else None
         was, thread = thread.state, controller.refresh()
         if thread.state != was or store.messages.queue_length(thread.id):
             return
@@ -132,7 +133,7 @@ class Children:
             controller.refresh()
 
 
-async def _commit_worktree(thread: Thread) -> str | None:
+async def _commit_worktree(thread: Thread, parent: Thread | None) -> str | None:
     """Returns a line that says where the child's work is."""
     if not ((worktree := thread.worktree) and worktree.base):
         return None
@@ -140,7 +141,8 @@ async def _commit_worktree(thread: Thread) -> str | None:
         where = f"is on branch {await worktrees.commit(worktree, thread.title)}"
     except ThreadlineError as error:
         where = f"isn't committed to {worktree.branch} ({error.message})"
-    return f"Its work {where}, in the worktree {worktree.path}."
+    how = " The merge tool lands it in your folder." if parent and parent.access == "full" else ""
+    return f"Its work {where}, in the worktree {worktree.path}.{how}"
 
 
 def _needs_moving(thread: Thread, wanted: Lifecycle) -> bool:

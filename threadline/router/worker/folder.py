@@ -82,7 +82,7 @@ class FolderActions:
         def then(result: ScriptResult) -> None:
             if result.passed:
                 controller.change_worktree(setup_due=False)
-                controller.change_folder(uncommitted=True, set_up=True)
+                controller.change_folder(uncommitted=True, subject="Run the setup", set_up=True)
             else:
                 why = f"The setup {shown} failed, and the next message runs it again."
                 controller.stop(failed("setup_failed", f"{why}\n{result.output}"), queue=True)
@@ -98,18 +98,18 @@ class FolderActions:
         """A failure holds up no answer. The next commit, or the merge, takes the files along."""
         controller, thread = self._controller, self._controller.thread
         turn, worktree, head = controller.work.turn, thread.worktree, None
-        set_up = controller.work.folder.set_up
+        subject, set_up = controller.work.folder.subject, controller.work.folder.set_up
         message = self._store.messages.get(turn.messages[0]) if turn and turn.held else None
         title = one_line(message.text.strip().partition("\n")[0], 72) if message else thread.title
         try:
             made = worktree and worktree.base
             if worktree and made and not await landing.unfinished_operation(worktree.path):
-                await worktrees.commit(worktree, "Run the setup" if set_up else title)
+                await worktrees.commit(worktree, subject or title)
                 head = await self._worktrees.base_after_setup(worktree) if set_up else None
         except ThreadlineError as error:
             log.warning("%s: the work isn't committed: %s", thread.id, error.message)
         with controller.commit():
-            controller.change_folder(uncommitted=False, set_up=False)
+            controller.change_folder(uncommitted=False, subject=None, set_up=False)
             if head:
                 controller.change_worktree(base=head, first=head)
 

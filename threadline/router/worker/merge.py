@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from threadline.changes import combining, git, landing, worktrees
-from threadline.core.changes import Diff, summarise
+from threadline.core.changes import summarise
 from threadline.core.errors import ThreadlineError
 from threadline.core.folder_work import Merge, Removal, Target
 from threadline.core.journal import WorkLanded
@@ -70,6 +70,7 @@ class MergeStages:
         if merge.rounds >= MAX_ROUNDS:
             why = f"The branch has moved on {MAX_ROUNDS} times during the merge. Merge again."
             raise ThreadlineError("checkout_busy", why)
+        await landing.check_at_rest(path)
         await worktrees.commit(worktree, "Resolve conflicts" if merge.asked else thread.title)
         if unresolved := self._unresolved(merge, worktree):
             return self._merges.ask_to_resolve(self._controller, merge, unresolved)
@@ -81,7 +82,7 @@ class MergeStages:
         paths += [name.encode() for name in combined.conflicts]
         if paths:
             await landing.check_ready(worktree.source, target, paths)
-        files = await combining.changed_files(path, target.head, combined.tree)
+        landing_diff = (await combining.difference(path, target.head, combined.tree)).diff
         message = f"Combine with {target.branch}"
         commit = await combining.commit_tree(path, combined.tree, message, tip, target.head)
         self._move(
@@ -94,7 +95,7 @@ class MergeStages:
             conflicts=combined.conflicts,
             resolved=sorted({*merge.resolved, *combined.conflicts}),
             asked=None,
-            changes=summarise([Diff(files=files)])[0],
+            changes=summarise([landing_diff])[0],
         )
 
     def _unresolved(self, merge: Merge, worktree: Worktree) -> list[str]:
@@ -219,8 +220,11 @@ class MergeStages:
         controller, target, base = self._controller, merge.target, merge.commit or worktree.base
         assert target
         kept = None if merge.keep else await self._worktrees.reason_to_keep(controller, base)
+        parents_changes = await self._merges.changes_for_parent(controller.thread, merge)
         with controller.commit():
             controller.change_worktree(base=base, first=base, outcome="merged")
+            if parents_changes:
+                self._merges.add_changes(*parents_changes)
             event = WorkLanded(branch=worktree.branch, target=target.branch, folder=worktree.source)
             self._store.journal.record(controller.thread.id, event)
             controller.tell(f"Your work so far has been merged into {target.branch!r}.")
