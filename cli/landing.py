@@ -221,7 +221,7 @@ def exec(thread: str, command: tuple[str, ...]) -> int:
     if wants_json():
         report(done := Client().exec(thread, command))
         return done["exit_code"]
-    place = Client().workplace(thread)
+    place = Client().environment(thread)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and exec would pass that on.
     try:
         os.chdir(place["folder"])

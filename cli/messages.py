@@ -52,7 +52,7 @@ message_options = option_set(
         "--schema", type=click.File("rb"), help="Ask for an answer that fits this JSON Schema."
     ),
     click.option(
-        "--check", metavar="CMD", help="Run this after the turn, and have a failure mended."
+        "--check", metavar="CMD", help="Run this after the turn. The agent fixes a failure."
     ),
     click.option("--model", metavar="MODEL", help="The new thread's model."),
     click.option("--access", type=ACCESS_LEVELS, help="Lower the new thread's access."),

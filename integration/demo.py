@@ -1,4 +1,4 @@
-"""`make demo`: the routes, a steered turn and a child, on the real `claude`, with no account.
+"""`make demo`: the routes, a steered turn, a child and a merge, on the real `claude`.
 
 With --picture, it also draws docs/demo.svg from what it printed.
 """
@@ -59,6 +59,10 @@ def script(request):
         look = tool("Read", file_path="login.py")
         edit = tool("Write", file_path="login.py", content=f"HASH = {how!r}\n")
         return f"[[hold steered]]{look}{edit}[[say The passwords are hashed with {how}.]]"
+    if (fixes := "failed the check" in request.turn) or "Add a logout" in request.turn:
+        text = f"HASH = 'bcrypt'\n\ndef {'logout' if fixes else 'log_out'}(): ...\n"
+        look = "" if fixes else tool("Read", file_path="login.py")
+        return look + tool("Write", file_path="login.py", content=text) + "[[say I added it.]]"
     if "Have a child" in request.turn:
         task = call("start_child", task="Write colours.txt")
         return f"{task}[[say I have handed that to a child.]]"
@@ -84,6 +88,18 @@ def steer(box):
     step(box, "It arrived between two tool calls", "show", "login", "--steps")
 
 
+def land(box):
+    (box.user / ".gitconfig").write_text("[user]\nname = Demo\nemail = demo@example.com\n")
+    for command in ("init -q -b main", "add .", "commit -qm Start"):
+        box.git(*command.split())
+    (box.folder / "colours.txt").write_text("teal\nAn edit of your own, not yet committed\n")
+    task = ("send", ".", "Add a logout", "--thread", "logout", "--worktree", "--wait")
+    check = ("--check", "grep logout login.py")
+    step(box, "In a worktree. The check fails once, and the agent tries again", *task, *check)
+    step(box, "One commit lands, beside your uncommitted edit", "merge", "logout")
+    click.echo(box.git("log", "--oneline") + box.git("status", "--short"), nl=False)
+
+
 def main():
     click.echo("This runs the real claude in real tmux, in a throwaway home.")
     click.echo(
@@ -107,11 +123,12 @@ def main():
         step(box, "The child's result has come back on the thread", "show", "demo")
         step(box, "The tree, with what each changed", "threads", "--tree")
         step(box, "The child's patch", "diff", shown(box)["children"][0], "--patch")
+        land(box)
     finally:
         box.close()
     click.echo("Cleaned up.")
     if "--picture" in sys.argv:
-        lines = [line for one in (*steps[:8], steps[9]) for line in one]
+        lines = [line for one in (*steps[:8], steps[9], *steps[11:]) for line in one]
         (PROJECT / "docs/demo.svg").write_text(picture(lines), "utf-8")
 
 

@@ -101,7 +101,7 @@ class Undo(TypedDict):
     changes: Changes
 
 
-class Workplace(TypedDict):
+class Environment(TypedDict):
     folder: str
     env: dict[str, str]  # What a command there gets, beyond its own environment.
 

@@ -1,4 +1,4 @@
-"""Manages the snapshot stores. Summaries are in the database, so a store is only a cache."""
+"""Manages the snapshot stores. Without its store, a summary stays but can't be undone."""
 
 import asyncio
 import os

@@ -36,6 +36,7 @@ from threadline.shapes import (
     Conversation,
     DaemonStatus,
     Discard,
+    Environment,
     Event,
     Executed,
     Fact,
@@ -55,7 +56,6 @@ from threadline.shapes import (
     Thread,
     Undo,
     Update,
-    Workplace,
 )
 
 if TYPE_CHECKING:
@@ -80,6 +80,7 @@ __all__ = [
     "Conversation",
     "DaemonStatus",
     "Discard",
+    "Environment",
     "Event",
     "Executed",
     "Fact",
@@ -103,7 +104,6 @@ __all__ = [
     "Update",
     "UsageError",
     "WaitTimeout",
-    "Workplace",
 ]
 
 

@@ -8,13 +8,13 @@ from threadline.core.errors import ThreadlineError, UsageError
 from threadline.core.text import one_line
 from threadline.shapes import (
     Discard,
+    Environment,
     Executed,
     Fork,
     ListedWorktree,
     Merge,
     Thread,
     Undo,
-    Workplace,
 )
 
 _ENDED = ("merged", "failed", "cancelled")
@@ -86,9 +86,9 @@ class Landing(Base):
         body = {"at": at, "name": name, "worktree": worktree}
         return self._request("POST", path_of("threads", thread, "/fork"), body, slow=True)
 
-    def workplace(self, thread: str) -> Workplace:
+    def environment(self, thread: str) -> Environment:
         """The thread's folder, and the variables for a command there."""
-        return self._request("GET", path_of("threads", thread, "/workplace"))
+        return self._request("GET", path_of("threads", thread, "/environment"))
 
     def exec(self, thread: str, command: Sequence[str]) -> Executed:
         """Runs the command in the thread's folder, with no shell, and collects its output."""
@@ -96,7 +96,7 @@ class Landing(Base):
 
         if isinstance(command, str) or not command:
             raise UsageError("bad_usage", 'Give the command as a list, as in: ["make", "test"]')
-        place = self.workplace(thread)
+        place = self.environment(thread)
         env = {**os.environ, **place["env"], "PWD": place["folder"]}
         try:
             done = subprocess.run(command, cwd=place["folder"], env=env, capture_output=True)

@@ -74,7 +74,7 @@ class Changes(Section):
 
 class Checks(Section):
     time_limit: Duration = 30 * 60  # of a check, a setup, or a merge's hooks
-    retries: Annotated[int, Field(ge=0)] = 2  # how often the agent is asked to mend a failed check
+    retries: Annotated[int, Field(ge=0)] = 2  # how often the agent is asked to fix a failed check
 
 
 class Worktrees(Section):

@@ -121,8 +121,8 @@ class LandingRoutes:
             raise ThreadlineError(error.code, error.message)
         return {**self._views.summary(thread), "history": "forked" if native else "rebuilt"}
 
-    @route("GET", "/threads/{thread}/workplace", sessions=True)
-    async def workplace(self, call: Call) -> shapes.Workplace:
+    @route("GET", "/threads/{thread}/environment", sessions=True)
+    async def environment(self, call: Call) -> shapes.Environment:
         if (thread := check_local(call.thread())).awaits_worktree:
             why = f"Thread {thread.label} has no worktree now. Its next message makes one."
             raise ThreadlineError("no_worktree", why)
