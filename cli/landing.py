@@ -8,6 +8,7 @@ import click
 from threadline import phrases
 from threadline.client import Client, ListedWorktree, Merge, UsageError
 from threadline.client.landing import cannot_run
+from threadline.core.states import MERGE_ENDINGS
 from threadline.core.text import listed
 from threadline_cli.base import Command, thread_command
 from threadline_cli.layout import Cell, clock, short_path, table
@@ -32,13 +33,11 @@ _COLOURS = {"working": "cyan", "unmerged": "yellow", "merged": "green"}
 @click.option("--keep", is_flag=True, help="Keep the worktree and its branch.")
 @click.option("--message", "-m", metavar="TEXT", help="The commit's message (the thread's title).")
 @click.option("--no-squash", is_flag=True, help="Land each turn's commit, and not one for all.")
-@click.option(
-    "--into", metavar="DIR", default=".", help="The checkout for a remote thread's patch."
-)
+@click.option("--into", metavar="DIR", help="The checkout for a remote thread's patch (this one).")
 @click.option("--no-wait", is_flag=True, help="Return at once. The merge goes on.")
 @click.option("--cancel", is_flag=True, help="Stop the merge that is under way.")
 def merge(
-    thread: str, check: str | None, keep: bool, message: str | None, into: str, **flags: bool
+    thread: str, check: str | None, keep: bool, message: str | None, into: str | None, **flags: bool
 ) -> int:
     """Put a thread's work on the branch that it came from.
 
@@ -55,10 +54,8 @@ def merge(
     started = client.merge(
         thread, check=check, keep=keep, squash=squash, message=message, into=into, wait=False
     )
-    goes_on = (
-        f"The merge goes on. To wait for it, or with --cancel to end it: threadline merge {thread}"
-    )
-    if flags["no_wait"] and started["state"] not in ("merged", "failed"):
+    goes_on = f"The merge goes on. To wait for it, or to --cancel it: threadline merge {thread}"
+    if flags["no_wait"] and started["state"] not in MERGE_ENDINGS:
         report(started, goes_on)
         return 0
     said: list[str] = []
@@ -71,10 +68,8 @@ def merge(
 
 def _say_progress(merge: Merge, said: list[str]) -> None:
     why = merge["waiting_on"]
-    line = why["message"] if why and why["code"] != "starting" else None
-    if merge["state"] == "resolving" and not (
-        why and why["code"] not in ("starting", "turn", "merge")
-    ):
+    code, line = (why["code"], why["message"]) if why and why["code"] != "starting" else ("", "")
+    if merge["state"] == "resolving" and code in ("", "turn", "merge"):
         line = f"The agent is resolving conflicts in: {listed(merge['conflicts'])}"
     if line and line not in said:
         said.append(line)
@@ -214,7 +209,7 @@ def exec(thread: str, command: tuple[str, ...]) -> int:
 
     The exit status is the command's.
     """
-    if not command:
+    if not (command and command[0]):
         raise UsageError(
             "bad_usage", f"Give a command, as in: threadline exec {thread} -- make test"
         )

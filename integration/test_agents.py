@@ -27,7 +27,8 @@ def test_every_session_has_a_few_short_tools_and_an_answer_that_they_gave_comes_
     ask = call("send", to="api", text="[[say MK-answer]]", wait=True)
     world.ask(call("list_agents") + call("read_thread") + ask)
     ours = [one for one in world.last.body["tools"] if one["name"].startswith("mcp__threadline")]
-    assert len(ours) == 5 and len(json.dumps(ours)) < 2000
+    texts = [(one["name"], one["description"], one["input_schema"]) for one in ours]
+    assert len(ours) == (5 if kind == "paste" else 6) and len(json.dumps(texts)) < 2200
     listed, read, answer = world.last.tool_results
     assert f"agent api: {world.folder}" in listed and "You are thread demo" in read
     assert "MK-answer" in answer

@@ -148,12 +148,10 @@ def test_a_worktree_goes_with_its_thread_only_once_its_work_is_merged(world, rep
     assert "work stays" in world.cli("delete", "wip").stdout
     assert (only_copy / "untracked.txt").exists() and not (only_copy / ".env").exists()
     world.git("stash", "--include-untracked")
-    unused, uncommitted = worked("unused", "hello"), worked("uncommitted", write("a"))
+    unused, uncommitted = worked("unused", "hello"), worked("uncommitted", "hello")
     unmerged, merged = worked("unmerged", write("b")), worked("merged", write("c"))
     assert len(world.json("threads", "--here")) == 4
-    for folder in (unmerged, merged):
-        world.git("add", ".", cwd=folder)
-        world.git("commit", "-m", "work", cwd=folder)
+    (uncommitted / "by-hand").touch()
     world.git("merge", world.client.show("merged")["worktree"]["branch"])
     for name in ("unused", "uncommitted", "unmerged", "merged"):
         assert ("work stays" in world.cli("delete", name).stdout) == name.startswith(("unc", "unm"))

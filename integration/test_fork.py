@@ -5,7 +5,18 @@ import json
 import pytest
 
 from integration import codex
-from integration.landing_kit import does, files_of, project, start, work, worktree, writes
+from integration.landing_kit import (
+    Gate,
+    configure_project,
+    does,
+    files_of,
+    project,
+    sh,
+    start,
+    work,
+    worktree,
+    writes,
+)
 from integration.reviewing import write
 
 
@@ -80,3 +91,43 @@ def test_a_fork_that_cannot_have_its_files_leaves_nothing(world):
     done = world.cli("fork", "demo", "--at", first["id"], "--worktree", "--json")
     assert json.loads(done.stdout)["error"]["code"] == "too_old"
     assert (len(world.client.threads()), list(world.home.glob("worktrees/*"))) == (1, [])
+
+
+def test_merging_an_earlier_fork_leaves_the_users_later_commits_alone(world):
+    project(world)
+    first = world.final(start(world, does("touch one")))
+    work(world, "touch two")
+    sh(world, "touch users; git add users; git commit -qm 'By the user'")
+    world.client.merge("demo", check="false")
+    world.client.fork("demo", at=first["id"], name="then", worktree=True)
+    assert [one["path"] for one in world.client.diff("then")["diffs"]] == ["one"]
+    assert world.client.merge("then")["state"] == "merged"
+    assert world.git("ls-files").split() == ["app.py", "notes.md", "one", "users"]
+
+
+def test_a_fork_has_its_sources_attachments_and_news_and_not_its_running_turns_files(world):
+    project(world)
+    world.final(world.client.send("bot", "MK-1", thread="demo", attach=[("a.bin", b"\0")])["id"])
+    world.ask(does("touch undone"))
+    world.client.undo("demo")
+    world.send(does(f"touch half; {(gate := Gate(world)).command}"))
+    gate.reached()
+    world.client.fork("demo", name="copy", worktree=True)
+    assert set(files_of(worktree(world, "copy"))) == {"app.py", "notes.md"}
+    gate.open()
+    world.quiet()
+    world.client.delete("demo")
+    world.final(world.client.send("copy", "MK-2")["id"])
+    assert "has undone" in world.last.turn
+    [file] = world.home.glob("files/*/*")
+    assert str(file) in world.last.turn
+
+
+def test_no_setup_runs_in_a_fork_on_what_an_edit_thread_once_wrote(world):
+    project(world, "headless", access="edit")
+    configure_project(world, setup=f"touch {world.root}/ran")
+    first = world.ask(writes("setup.sh", "x"))
+    world.client.undo("demo")
+    world.client.fork("demo", at=first["id"], name="then", worktree=True)
+    assert world.final(world.client.send("then", "[[say Yes.]]")["id"])["state"] == "answered"
+    assert not (world.root / "ran").exists()

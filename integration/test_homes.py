@@ -68,4 +68,9 @@ def test_a_released_home_opens_whole_and_its_threads_go_on(archive):
                 ["new.txt"],
                 False,
             )
+        world.git("config", "user.name", "Ada")
+        world.git("config", "user.email", "ada@example.com")
+        (world.folder / "new.txt").unlink()
+        assert world.client.merge("copy")["state"] == "merged"
+        assert (world.folder / "new.txt").exists()
         assert " ERROR " not in (world.home / "daemon.log").read_text()

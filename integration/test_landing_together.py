@@ -75,7 +75,11 @@ def test_a_child_that_outlasts_its_parents_worktree_lands_where_the_parent_did(w
     work(world, "touch parents")
     sent = world.client.branch("demo", does("touch childs"), name="kid", worktree=True)
     world.final(sent["id"])
+    world.final(world.client.branch("demo", does("touch lost"), name="gone", worktree=True)["id"])
+    world.client.abandon("gone")
+    world.client.delete("gone")
     assert world.client.merge("demo")["state"] == "merged"
+    assert world.client.discard("gone")["changes"]["total_files"] == 1
     assert world.client.merge("kid")["branch"] == "main"
     assert world.git("show", "--format=", "--name-only").split() == ["childs"]
 
@@ -116,6 +120,9 @@ def test_a_peers_edits_stay_in_worktrees_and_the_peer_reviews_and_merges_them(wo
     assert "overlaps the merge: new." in bob.cli("merge", "demo").stderr
     (bob.folder / "new").unlink()
     assert bob.json("merge", "demo", "--check", "! test -e new")["error"]["code"] == "check_failed"
+    bob.git("switch", "-qc", "trial")
+    assert bob.cli("merge", "demo").returncode == 0
+    bob.git("switch", "-q", "main")
     assert bob.cli("merge", "demo").returncode == 0
     assert bob.git("show", "--format=%an", "--name-only").split() == ["Bob", "app.py", "new"]
     assert "Nothing to merge" in bob.cli("merge", "demo").stdout
@@ -123,6 +130,22 @@ def test_a_peers_edits_stay_in_worktrees_and_the_peer_reviews_and_merges_them(wo
     assert bob.client.merge("demo", into=bob.folder)["changes"]["total_files"] == 1
     assert (bob.git("status", "--porcelain"), len(subjects(bob))) == (" M notes.md\n", 3)
     assert bob.git("worktree", "list").count("\n") == 1
+
+
+def test_a_kill_of_git_as_a_peers_patch_lands_is_put_right_by_the_next_merge(world, bob):
+    share(world, bob, "command", "full")
+    bob.ask(does("echo x | tee a m z"))
+    gate = Gate(bob)
+    write(bob, {".git/info/attributes": "m filter=slow\n"})
+    slow = f'if [ "$(pwd -P)" = {bob.folder} ]; then {gate.command}; fi; cat'
+    bob.git("config", "filter.slow.smudge", slow)
+    with bob.start("threadline", "merge", "demo"):
+        gate.reached()
+        for process in bob.processes():
+            process.kill()
+    gate.open()
+    assert bob.cli("merge", "demo").returncode == 0
+    assert (bob.git("status", "--porcelain"), len(subjects(bob))) == ("", 2)
 
 
 def test_a_peers_patch_that_reaches_for_settings_is_refused_whole(world, bob):
@@ -139,3 +162,24 @@ def test_an_invitation_to_edit_suggests_a_worktree(world):
     invite = ("invite", "bob", "--agent", "bot", "--access", "edit")
     assert "--worktree" in world.cli(*invite).stderr
     assert "needs a git repository" in world.cli(*invite, "--worktree").stderr
+
+
+def test_a_thread_that_shares_the_worktree_holds_up_its_merge_and_its_check(world):
+    project(world, "headless")
+    configure_project(world, check=f"touch {world.root}/ran")
+    world.final(start(world, "Lead"))
+    sent = world.client.branch("demo", f"[[hold it]]{writes('test.sh', 'x')}", access="edit")["id"]
+    world.reaches(sent, "delivered")
+    assert world.client.merge("demo")["error"]["code"] == "thread_busy"
+    world.model.release("it")
+    world.final(sent)
+    assert world.client.merge("demo")["skipped_check"]
+    assert not (world.root / "ran").exists()
+
+
+def test_a_child_lands_while_its_parent_keeps_writing(world):
+    project(world)
+    path = work(world, "touch parents")
+    world.final(world.client.branch("demo", does("touch childs"), name="kid", worktree=True)["id"])
+    merged = world.client.merge("kid", check=f"echo x >> {path}/parents")
+    assert (merged["state"], (path / "parents").read_text()) == ("merged", "x\n")

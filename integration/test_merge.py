@@ -1,6 +1,7 @@
 """`threadline merge`, through the daemon and real git."""
 
 import json
+import sys
 
 import pytest
 
@@ -20,6 +21,7 @@ from integration.landing_kit import (
 )
 from integration.reviewing import NUMBERED, write
 from integration.sandbox import THREADLINE, until
+from integration.world import COMMAND_AGENT
 
 EDIT = "sed -i.old 's/^value_{0} =.*/value_{0} = {1}/' app.py; rm app.py.old".format
 MESS = "echo scratch >> notes.md; echo s > staged; git add staged; echo u > untracked"
@@ -121,7 +123,7 @@ def test_the_check_runs_on_the_combined_work_and_a_failure_lands_nothing(world):
 def test_a_commit_during_the_check_is_combined_and_checked_too(world):
     gate = Gate(world)
     work(world, "touch mine")
-    world.client.merge("demo", check=f"{gate.command}; ls", wait=False)
+    world.client.merge("demo", check=f"touch report; {gate.command}; ls", wait=False)
     gate.reached()
     commit(world, "touch theirs")
     gate.open()
@@ -151,6 +153,8 @@ def test_a_conflict_that_the_agent_leaves_lands_nothing_until_it_is_resolved(wor
     commit(world, EDIT(1, "theirs"))
     for _ in range(2):
         assert world.client.merge("demo")["error"]["code"] == "conflict"
+    world.client.fork("demo", name="copy", worktree=True)
+    assert world.client.merge("copy")["error"]["code"] == "conflict"
     assert len(subjects(world)) == 2
     (path / "app.py").write_text("By hand\n")
     assert world.client.merge("demo")["state"] == "merged"
@@ -255,3 +259,90 @@ def test_a_merge_is_refused_with_the_remedy_if_there_is_none_to_make(world):
     work(world, "touch new")
     write(world, {".git/MERGE_HEAD": world.git("rev-parse", "HEAD")})
     assert "A merge is under way" in world.cli("merge", "demo").stderr
+
+
+def test_what_was_ignored_included_or_set_up_is_there_for_the_check_and_never_lands(world):
+    write(world, {".gitignore": "modules/\n", ".worktreeinclude": "local\n", "local": "Mine\n"})
+    configure_project(world, setup="mkdir modules; touch modules/a built; echo lock >> notes.md")
+    work(world, "touch own")
+    sh(world, "echo new > theirs; git add theirs; git commit -qm 'By the user'")
+    assert world.client.merge("demo", check="false")["state"] == "failed"
+    merged = world.client.merge("demo", check="ls modules/a built local theirs")
+    assert (merged["state"], merged["kept"]) == ("merged", None)
+    assert world.git("show", "--format=", "--name-only").split() == ["own"]
+
+
+def test_a_fix_by_hand_after_a_failed_setup_is_merged_and_the_setups_files_are_not(world):
+    configure_project(world, setup="touch built; grep -q fixed notes.md")
+    assert world.final(start(world, "hello"))["error"]["code"] == "setup_failed"
+    world.client.exec("demo", ["sh", "-c", "echo fixed >> notes.md"])
+    work(world, "touch own")
+    world.client.fork("demo", name="copy", worktree=True)
+    work(world, "touch more", "copy")
+    assert world.client.merge("copy")["state"] == "merged"
+    assert world.git("show", "--format=", "--name-only").split() == ["more", "notes.md", "own"]
+
+
+def test_a_file_that_the_user_never_committed_does_not_land_with_the_agents_lines(world):
+    write(world, {"scratch": "PASSWORD=1\n"})
+    work(world, "echo more >> scratch")
+    world.git("stash", "-qu")
+    assert "never committed: scratch." in world.cli("merge", "demo").stderr
+    work(world, "rm scratch; echo more > own")
+    assert world.client.merge("demo")["state"] == "merged"
+    assert ("PASSWORD" in world.git("log", "-p", "main"), states(world)) == (False, {})
+
+
+def test_the_last_copy_of_the_users_uncommitted_file_is_kept(world):
+    write(world, {"draft": "The only copy\n"})
+    work(world, "touch own")
+    (world.folder / "draft").unlink()
+    assert world.client.merge("demo")["state"] == "merged"
+    [kept] = world.client.worktrees()
+    assert world.git("show", f"{kept['ref']}:draft") == "The only copy\n"
+
+
+def test_a_merge_that_removes_the_threads_own_folder_ends(world):
+    commit(world, "mkdir sub; touch sub/file")
+    world.client.add_agent(
+        "sub", world.folder / "sub", harness="command", args=[sys.executable, str(COMMAND_AGENT)]
+    )
+    world.default = "sub"
+    work(world, "mkdir ../lib; mv file ../lib")
+    assert world.client.merge("demo")["state"] == "merged"
+    assert ((world.folder / "sub").exists(), states(world)) == (False, {})
+
+
+def test_a_merge_right_after_a_send_lands_that_messages_work(world):
+    work(world, "touch one")
+    world.client.merge("demo")
+    gate = Gate(world)
+    commit(world, "echo 'one filter=slow' > .gitattributes")
+    world.git("config", "filter.slow.smudge", f"{gate.command}; cat")
+    world.send(does("touch two"))
+    gate.reached()
+    assert world.client.merge("demo", wait=False)["state"] == "waiting"
+    assert "wasn't asked for in this way" in world.cli("merge", "demo", "--check", "false").stderr
+    gate.open()
+    assert (finished(world)["state"], (world.folder / "two").exists()) == ("merged", True)
+
+
+def test_a_branch_that_the_agent_has_checked_out_is_not_moved(world):
+    world.git("branch", "release")
+    work(world, "touch one")
+    work(world, "git switch -q release; touch two")
+    assert world.client.merge("demo")["state"] == "merged"
+    assert subjects(world, "release") == ["first"]
+    assert world.git("show", "--format=", "--name-only").split() == ["two"]
+
+
+def test_an_edit_in_the_worktree_just_before_its_update_is_merged_too(world):
+    path, gate = work(world, "touch own"), Gate(world)
+    commit(world, EDIT(1, "theirs"))
+    world.wrap("git", f'case "$*" in *" checkout "*) {gate.command};; esac; real "$@"')
+    world.client.merge("demo", wait=False)
+    gate.reached()
+    sh(world, EDIT(30, "late"), cwd=path)
+    gate.open()
+    assert finished(world)["state"] == "merged"
+    assert all(word in (world.folder / "app.py").read_text() for word in ("theirs", "late"))

@@ -102,3 +102,31 @@ def test_a_kill_during_an_undo_leaves_it_to_be_finished_once(world):
         assert undoing.wait(60) == 0
     assert files_of(world.folder) == before
     until(lambda: not world.client.diff("demo")["total_files"])
+
+
+def test_an_undo_keeps_the_threads_folder_and_a_private_files_mode(world):
+    project(world)
+    (folder := world.folder / "service").mkdir()
+    world.folder = folder
+    world.agent("command", "inner")
+    world.ask(does("touch new"))
+    world.client.undo("demo")
+    (folder / "key").touch(0o600)
+    world.ask(does("rm key"))
+    world.client.undo("demo")
+    assert (folder / "key").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_typed_turn_can_be_undone_but_not_under_another_threads_turn(world):
+    project(world, "inbox")
+    world.ask(writes("sent", "x"))
+    world.screen().submit(writes("typed", "x"))
+    until(lambda: world.client.show("demo")["changes"]["total_files"] == 2, "the typed turn")
+    world.agent("command", "other")
+    running = world.send(does((gate := Gate(world)).command), "beside")
+    gate.reached()
+    assert "is at work in the folder" in world.cli("undo", "demo").stderr
+    gate.open()
+    world.final(running)
+    until(lambda: world.cli("undo", "demo").returncode == 0, "the screen to be idle")
+    assert set(files_of(world.folder)) == {"app.py", "notes.md", "sent"}

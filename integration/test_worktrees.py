@@ -18,7 +18,7 @@ from integration.landing_kit import (
     worktree,
     writes,
 )
-from integration.reviewing import write
+from integration.reviewing import Reviewing, write
 from integration.sandbox import until
 
 
@@ -112,6 +112,7 @@ def test_after_a_discard_the_thread_starts_afresh_and_the_old_work_expires(world
     world.ask("hello")
     assert "discarded" in world.last.turn
     assert set(files_of(path)) == {"app.py", "notes.md"}
+    assert "were discarded" in world.cli("undo", "demo").stderr
     until(lambda: not world.git("for-each-ref", ref), "the discarded work to expire")
     assert "No discarded work" in world.cli("discard", "demo", "--restore").stderr
 
@@ -145,3 +146,22 @@ def test_deleting_a_merged_thread_removes_its_worktree_whatever_caches_it_has(wo
     sh(world, "mkdir build __pycache__; touch build/a __pycache__/a.pyc", cwd=path)
     assert world.client.delete("demo")["worktree"] is None
     assert (path.exists(), states(world)) == (False, {})
+
+
+def test_a_discard_that_would_lose_a_submodules_commit_is_refused(world):
+    project(world)
+    local = "git -c protocol.file.allow=always submodule -q"
+    sh(world, f"git clone -q . ../library; {local} add ../library sub; git commit -qm Library")
+    path = work(world, f"{local} update --init; cd sub; git commit -qm Only --allow-empty")
+    assert "some in: sub." in world.cli("discard", "demo").stderr
+    assert (path / "sub/app.py").exists()
+
+
+def test_a_merged_thread_can_still_be_reviewed(world):
+    project(world)
+    work(world, "echo x > new")
+    world.client.merge("demo")
+    review = Reviewing(world)
+    review.find(1)
+    review.submit()
+    assert "new" in world.model_gets("Why?").turn

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from typing import get_args
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,9 +12,10 @@ from threadline.core import actions as do
 from threadline.core import next_action as theory
 from threadline.core.actions import DeliveryFacts, Facts, Hold, SessionFacts
 from threadline.core.config import Config
+from threadline.core.folder_work import FolderWork, Merge, MergeStage, Removal, RunningScript
 from threadline.core.models import Profile, Reason, Thread, Worktree
 from threadline.core.next_action import State, next_action, state_of
-from threadline.core.turn import CANCELLED, Turn
+from threadline.core.turn import CANCELLED, Ending, Turn
 from threadline.core.work import Launch, WorkState
 
 WHY = Reason(code="why", message="A reason.")
@@ -38,12 +40,22 @@ def any_facts(draw):
     session = SessionFacts(*(maybe(True, False) for _ in range(4)), maybe(WHY))
     child = {"delegated": maybe(True, False), "state": maybe("completing", "active")}
     worktree = maybe(Worktree(source="/", path="/w", branch="b"), chance=0.05)
+    if turn and not turn.active_id:
+        turn.held = maybe(Ending(state="answered"), chance=0.1)
+    merge = Merge(id="g", requester="owner", repository="/", message="")
+    merge.stage = dice.choice(get_args(MergeStage))
+    folder = FolderWork(
+        uncommitted=maybe(True, False, 0.05),
+        merge=maybe(merge, chance=0.1),
+        script=maybe(RunningScript(id="x", purpose="check"), chance=0.05),
+        removal=maybe(Removal(outcome="merged"), chance=0.03),
+    )
     flags = ["expects_answers", "answer_in_flight", "blocked", "screen_wanted", "starts_on_screen"]
     return Facts(
         now=maybe(10**6, 1),
         config=Config(),
         thread=THREAD.model_copy(update={**child, "worktree": worktree}),
-        work=WorkState(launch=launch, turn=turn),
+        work=WorkState(launch=launch, turn=turn, folder=folder),
         session=launch and maybe(session, chance=0.9),
         limit=maybe(Hold(WHY), chance=0.1),
         usage_limit=maybe(Hold(WHY, 100), chance=0.1),
@@ -68,6 +80,10 @@ def test_for_any_facts(facts):
     if isinstance(action, do.StartProcess | do.AddInput):
         assert not (facts.delivery.rival or facts.delivery.obstacle), "one writer"
         assert not (facts.limit or facts.usage_limit or facts.work.running_turn)
+        merge = facts.work.folder.merge
+        assert not (facts.work.turn.held or facts.work.folder.script or (merge and merge.is_active))
+    if isinstance(action, do.RemoveWorktree):
+        assert launch is None
     if isinstance(action, do.StartProcess):
         assert launch is None and facts.has_slot
     if isinstance(action, do.Retire):

@@ -42,7 +42,7 @@ def test_an_undo_is_gits_revert_or_else_changes_nothing(project, seed):
 
     async def take_back(ends):
         planned = await undo.plan(snapshots, [ends])
-        await undo.apply(snapshots, planned, snapshots.top, 0o022)
+        await undo.apply(snapshots, planned, 0o022)
         return planned
 
     async def run():

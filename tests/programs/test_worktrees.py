@@ -111,7 +111,7 @@ def test_any_kind_of_checkout_can_be_the_source(project, script):
 def test_a_branch_named_threadline_gives_the_worktree_another_name(project):
     project.init().sh("git branch threadline")
     project.create()
-    assert asyncio.run(worktrees.commit(project.worktree, "Title")) == "threadline-t-1"
+    assert project.worktree.branch == "threadline-t-1"
     assert asyncio.run(worktree_state.remove_if_merged(project.worktree))
     assert project.leftovers() == ["refs/heads/threadline"]
 
@@ -156,7 +156,8 @@ def test_a_childs_commit_has_what_its_git_status_shows(project):
     project.create()
     work = f"git update-index --skip-worktree a; echo {SECRET} > a; echo x | tee in/b new"
     project.sh(f"{work}; git init -q nested", cwd=project.worktree.path)
-    branch = asyncio.run(worktrees.commit(project.worktree, "Title"))
+    branch = project.worktree.branch
+    asyncio.run(worktrees.commit(project.worktree, "Title"))
     assert project.sh(f"git diff --name-only HEAD {branch}") == "in/b\nnew\n"
     project.sh(f"git merge -q {branch}; rm -rf {project.worktree.path}/nested")
     assert not asyncio.run(

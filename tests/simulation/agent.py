@@ -70,6 +70,8 @@ class Agent:
         self._run = None
         ended = said.Ended(input_id, "interrupted") if run.cancelled() else run.result()
         self.draft, self.inbox = "", [] if self.late_inputs == "drop" else self.inbox
+        if (spool := self._start.files.spool).exists():
+            spool.touch()  # Its time tells the router when the run ended.
         self._say(replace(ended, cost=COST))
         self.read_next()
 

@@ -123,7 +123,12 @@ class SimulatedHarness(Harness):
 
 
 class InstantScripts(Scripts):
-    """Runs real scripts, in no virtual time."""
+    """Runs real scripts, in no virtual time. While `paused`, they seem to be running still."""
+
+    paused = False
+
+    def result(self, name):
+        return None if self.paused else super().result(name)
 
     def start(self, name, script):
         super().start(name, script)
@@ -133,7 +138,7 @@ class InstantScripts(Scripts):
 class SimulatedLauncher(Launcher):
     def __init__(self, machine, home):
         self._machine, self._home = machine, home
-        self.scripts = InstantScripts(Path(home.path), 0o022)
+        self.scripts = machine.scripts = InstantScripts(Path(home.path), 0o022)
 
     def check(self):
         pass

@@ -27,6 +27,12 @@ def has_markers(path: Path) -> bool:
     return path.is_file() and not path.is_symlink() and bool(_MARKER.search(path.read_bytes()))
 
 
+async def paths_with_markers(worktree: str, base: str, tip: str) -> list[str]:
+    search = ("diff-tree", "-r", "-z", "--name-only", f"-G^<<<<<<<+ {OURS}|^>>>>>>>+ {THEIRS}")
+    found = map(os.fsdecode, split_nul(await git(*search, base, tip, cwd=worktree, slow=True)))
+    return [_shown(name) for name in found if has_markers(Path(worktree, name))]
+
+
 async def resolve(repository: str, name: str) -> str | None:
     return await git_text("rev-parse", "--quiet", "--verify", name, cwd=repository) or None
 

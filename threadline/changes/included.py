@@ -3,8 +3,10 @@
 import asyncio
 import os
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
+from threadline.changes.generated import Generated
 from threadline.changes.git import git, split_nul
 from threadline.changes.state import StateFolders
 from threadline.core.errors import ThreadlineError
@@ -14,7 +16,7 @@ NAME = ".worktreeinclude"
 
 
 async def copy_included(top: str, worktree: str) -> None:
-    """The file has the syntax of .gitignore, and git reads it."""
+    """Copies those that the worktree lacks. The rules have the syntax of .gitignore."""
     if not (rules := Path(top, NAME)).is_file():
         return
     if b"\0" in rules.read_bytes():
@@ -23,10 +25,11 @@ async def copy_included(top: str, worktree: str) -> None:
     state = StateFolders.of(Path(worktree).parent.parent, os.environ).within(top, top)
     found = split_nul(await git(*command, cwd=top, slow=True))
     names = [os.fsdecode(path) for path in found if not state.hides(path)]
-    await asyncio.to_thread(_copy, Path(top), Path(worktree), names)
+    copied = await asyncio.to_thread(lambda: [*_copy(Path(top), Path(worktree), names)])
+    (await Generated.of(worktree)).add(map(os.fsencode, copied))
 
 
-def _copy(top: Path, worktree: Path, names: list[str]) -> None:
+def _copy(top: Path, worktree: Path, names: list[str]) -> Iterator[str]:
     for name in names:
         source, copy = top / name, worktree / name
         if os.path.lexists(copy) or not copy.resolve().is_relative_to(worktree.resolve()):
@@ -42,3 +45,4 @@ def _copy(top: Path, worktree: Path, names: list[str]) -> None:
                 f"{NAME} names {listed([name])}, which can't be copied: {error.strerror or error}."
             )
             raise ThreadlineError("git_failed", why) from None
+        yield name

@@ -21,7 +21,15 @@ LOCK_WINDOW = 10  # Seconds after a landing's start in which git may have made t
 _UNFINISHED = {"MERGE_HEAD": "merge", "rebase-merge": "rebase", "rebase-apply": "rebase"}
 _UNFINISHED |= {"CHERRY_PICK_HEAD": "cherry-pick", "REVERT_HEAD": "revert"}
 _PLAIN = 'set -e; plain() { git -c core.hooksPath=/dev/null -c submodule.recurse=false "$@"; }\n'
-_SYNC = 'plain checkout --quiet --force -B "$1" "$2" --'
+# Only a checkout that was killed halfway is forced. Otherwise git refuses to overwrite an edit.
+_SYNC = """\
+begun=$(git rev-parse --git-path threadline-checkout) force=
+if [ -e "$begun" ]; then force=--force; rm -f "$(git rev-parse --git-path index.lock)"; fi
+touch "$begun"
+plain checkout --quiet $force -B "$1" "$2" -- && status=0 || status=$?
+[ $status -gt 128 ] || rm "$begun"
+exit $status
+"""
 # The hooks are found from the user's checkout, where no agent has been able to replace them.
 _COMMIT = """\
 hooks=$(git -C "$1" rev-parse --path-format=absolute --git-path hooks) parent=$2

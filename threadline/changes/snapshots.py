@@ -109,6 +109,13 @@ class Snapshots:
         found = map(os.fsdecode, split_nul(await self.git(*listing, *names)))
         return [names[name] for name in found if name in names]
 
+    def private_files(self) -> set[str]:
+        """The files that only their owner could read, in any snapshot. Git doesn't store that."""
+        listed = self.store / "private"
+        return set(
+            map(quote_from_bytes, split_nul(listed.read_bytes() if listed.exists() else b""))
+        )
+
     def stat(self, name: str) -> os.stat_result | None:
         with suppress(OSError):
             return os.lstat(os.path.join(os.fsencode(self.top), unquote_to_bytes(name)))
@@ -234,7 +241,7 @@ class Snapshots:
 
     def _split_by_size(self, paths: list[bytes]) -> tuple[list[bytes], dict[str, str]]:
         """Returns the paths to index, and a size:time stamp for each large or unreadable file."""
-        kept, large, size = [], {}, 0
+        kept, large, size, private = [], {}, 0, []
         for path, found in self._existing_files(paths):
             readable = os.access(os.path.join(os.fsencode(self.top), path), os.R_OK)
             if stat.S_ISREG(found.st_mode) and (found.st_size > MAX_FILE_BYTES or not readable):
@@ -242,6 +249,10 @@ class Snapshots:
             else:
                 kept.append(path)
                 size += found.st_size
+                private += [] if found.st_mode & 0o044 else [path]
+        if private:
+            with open(self.store / "private", "ab") as file:
+                file.write(join_nul(private))
         if size > MAX_NEW_BYTES:
             raise FolderTooLarge
         return kept, large

@@ -10,7 +10,7 @@ from urllib.parse import unquote_to_bytes
 
 from threadline.changes.git import GitError
 from threadline.changes.landing import in_the_way
-from threadline.changes.snapshots import Snapshots, stamp
+from threadline.changes.snapshots import Snapshots, decoded, stamp
 from threadline.core.changes import FileVersions
 from threadline.core.errors import ThreadlineError
 from threadline.core.text import listed
@@ -54,19 +54,19 @@ async def plan(snapshots: Snapshots, periods: list[FileVersions]) -> FileVersion
     return dict(zip(changed, zip(versions[::2], versions[1::2], strict=True), strict=True))
 
 
-async def apply(snapshots: Snapshots, ends: FileVersions, top: str, umask: int) -> None:
-    """Gives each file under `top` its second version. Safe to repeat after a crash."""
-    stored, root = await _read_versions(snapshots, [ends]), os.fsencode(top)
+async def apply(snapshots: Snapshots, ends: FileVersions, umask: int) -> None:
+    """Gives each file its second version. Safe to repeat after a crash."""
+    stored, root = await _read_versions(snapshots, [ends]), os.fsencode(top := snapshots.top)
     now = {name: _on_disk(root, name) for name in ends}
     due = {name: stored[new] for name, (_, new) in ends.items() if now[name] != stored[new]}
     if edited := [unquote_to_bytes(name) for name in due if now[name] != stored[ends[name][0]]]:
         raise _overlap(edited)
     try:
-        _write_all(root, due, umask)
+        _write_all(snapshots, top, due, umask)
     except OSError as error:
         with suppress(OSError):
             written = [name for name in due if _on_disk(root, name) != now[name]]
-            _write_all(root, {name: now[name] for name in written}, umask)
+            _write_all(snapshots, top, {name: now[name] for name in written}, umask)
         why = f"{listed([error.filename or top])} can't be written: {error.strerror}."
         raise ThreadlineError("not_writable", f"{why} Fix that, and try again.") from None
 
@@ -76,7 +76,7 @@ async def bring_back(snapshots: Snapshots, ends: FileVersions, top: str, umask: 
     _require_copies([name for name, (before, _) in ends.items() if _is_large(before)])
     old = {name: (before, None) for name, (before, _) in ends.items()}
     stored = await _read_versions(snapshots, [{**old}])
-    _write_all(os.fsencode(top), {name: stored[pair[0]] for name, pair in old.items()}, umask)
+    _write_all(snapshots, top, {name: stored[pair[0]] for name, pair in old.items()}, umask)
 
 
 async def _with_large_files(snapshots: Snapshots, ends: FileVersions) -> FileVersions:
@@ -156,18 +156,19 @@ def _on_disk(root: bytes, name: str) -> File | None:
     return _UNREADABLE
 
 
-def _write_all(root: bytes, files: dict[str, File | None], umask: int) -> None:
-    top = Path(os.fsdecode(root))
-    paths = {top / os.fsdecode(unquote_to_bytes(name)): file for name, file in files.items()}
-    for path in (path for path, file in paths.items() if file is None):
+def _write_all(snapshots: Snapshots, top: str, files: dict[str, File | None], umask: int) -> None:
+    own = Path(top, os.path.relpath(snapshots.folder, snapshots.top))
+    paths = {name: Path(top, decoded(name)) for name in files}
+    for path in (paths[name] for name, file in files.items() if file is None):
         if path.parent.resolve() == path.parent and (path.is_symlink() or path.is_file()):
             path.unlink()
         with suppress(OSError):  # Ends at the first folder that holds something else.
-            for folder in (folder for folder in path.parents if top in folder.parents):
+            for folder in (folder for folder in path.parents if own in folder.parents):
                 folder.rmdir()
-    for path, file in paths.items():
+    private = snapshots.private_files()
+    for name, file in files.items():
         if file:
-            _write(path, file, umask)
+            _write(paths[name], file, umask | (0o077 if name in private else 0))
 
 
 def _write(path: Path, file: File, umask: int) -> None:
@@ -186,6 +187,7 @@ def _write(path: Path, file: File, umask: int) -> None:
         mode = stat.S_IMODE(path.stat().st_mode) if known else 0o666 & ~umask
         if bool(mode & stat.S_IXUSR) != (file.mode == EXECUTABLE):
             mode = mode | (mode & 0o444) >> 2 if file.mode == EXECUTABLE else mode & ~0o111
+        draft.touch(0o600)
         draft.write_bytes(file.content)
         draft.chmod(mode)
     draft.replace(path)

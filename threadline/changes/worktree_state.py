@@ -13,14 +13,13 @@ from threadline.changes.git import git, git_text, split_nul
 from threadline.changes.landing import top_of
 from threadline.changes.state import StateFolders
 from threadline.changes.status import read_status
-from threadline.changes.worktrees import CACHE_FILE
 from threadline.core.errors import ThreadlineError
 from threadline.core.models import Worktree
 
 
 @dataclass(frozen=True)
 class Standing:
-    state: Literal["unmerged", "merged", "empty", "missing", "unknown"]
+    state: Literal["working", "unmerged", "merged", "empty", "missing", "unknown"]
     removable: bool = False
 
 
@@ -40,7 +39,7 @@ async def _standing(worktree: Worktree) -> Standing:
     branch = await resolve(path, f"refs/heads/{worktree.branch}")
     if await uncommittable(worktree) or (branch and not await is_ancestor(path, branch, tip)):
         return Standing("unmerged")
-    heads = [await resolve(worktree.source, ref) for ref in {"HEAD", worktree.target or "HEAD"}]
+    heads = [await resolve(worktree.root, ref) for ref in {"HEAD", worktree.target or "HEAD"}]
     in_history = any([await is_ancestor(path, tip, head) for head in heads])
     if base and await tree_of(path, base) == await tree_of(path, tip) and not worktree.outcome:
         # Its first commit may be the only copy of the user's work in progress.
@@ -49,13 +48,13 @@ async def _standing(worktree: Worktree) -> Standing:
         assert base
         combined = await combine_work(path, base, tip, head)
         if not combined.conflicts and combined.tree == await tree_of(path, head):
-            return Standing("merged", removable=True)
+            return Standing("merged", removable=not await has_only_copy(worktree, head))
     return Standing("merged" if in_history else "unmerged", in_history)
 
 
 async def remove_if_merged(worktree: Worktree) -> bool:
     if removable := (await standing(worktree)).removable:
-        await worktrees.remove(worktree, worktree.source)
+        await worktrees.remove(worktree, worktree.root)
     return removable
 
 
@@ -71,25 +70,53 @@ async def _present_commit(worktree: Worktree) -> str:
 async def uncommittable(worktree: Worktree) -> list[bytes]:
     """What no commit takes and git doesn't ignore, unless it is a copy of the source's file."""
     path, root, home = worktree.path, os.fsencode(worktree.path), Path(worktree.path).parent.parent
-    status = await read_status(path, {}, untracked=True)
+    status = await worktrees.own_changes(path, {}, untracked=True)
     state = StateFolders.of(home, os.environ).within(path, path)
     found = {*status.untracked, *status.changed} - set(worktrees.paths_to_add(status, path, home))
-    for row in split_nul(await git("ls-files", "-z", "-v", "--stage", cwd=path)):
-        name = row.partition(b"\t")[2]
-        place = os.path.join(root, name)
-        skipped = not row.startswith(b"H ") and os.path.lexists(place)  # It may hold an edit.
-        if skipped or (row[2:].startswith(b"160000") and await _has_own_work(os.fsdecode(place))):
-            found.add(name)
-    source = os.fsencode(await top_of(worktree.source))
+    for row in split_nul(await git("ls-files", "-z", "-v", cwd=path)):
+        name = row[2:]
+        if not row.startswith(b"H ") and os.path.lexists(os.path.join(root, name)):
+            found.add(name)  # Git is told to skip the file, which may hold an edit.
+    found.update(await submodules_with_work(worktree))
+    source = os.fsencode(await top_of(worktree.root))
     copies = {name for name in found if _same(os.path.join(root, name), os.path.join(source, name))}
-    left = (name for name in found - copies if not (state.hides(name) or CACHE_FILE.search(name)))
-    return sorted(name.rstrip(b"/") for name in left)
+    return sorted(name.rstrip(b"/") for name in found - copies if not state.hides(name))
 
 
 def _same(one: bytes, other: bytes) -> bool:
     with suppress(OSError):
         return filecmp.cmp(one, other, shallow=False)
     return False
+
+
+async def starting_work(worktree: Worktree, head: str | None) -> list[bytes]:
+    """The uncommitted files that the worktree began with, unless the branch has changed them."""
+    path, base = worktree.path, worktree.base
+    subject = base and await git_text("log", "-1", "--format=%s", base, "--", cwd=path)
+    if not (base and subject and subject.startswith(worktrees.STARTING_WORK)):
+        return []
+    before = await resolve(path, f"{base}^")
+    since = await changed_paths(path, before, await tree_of(path, head))
+    return sorted(set(await changed_paths(path, before, base)).difference(since))
+
+
+async def has_only_copy(worktree: Worktree, head: str | None) -> bool:
+    """Whether the user has since dropped some of the uncommitted work that it began with."""
+    if not (lost := set(await starting_work(worktree, head))):
+        return False
+    assert worktree.base
+    status = await read_status(worktree.root, {}, untracked=True)
+    lost.difference_update(status.changed, status.deleted, status.untracked, status.staged)
+    for name in ("refs/stash", "refs/stash^3"):
+        if lost and (stash := await resolve(worktree.root, name)):
+            lost.intersection_update(await changed_paths(worktree.root, stash, worktree.base))
+    return bool(lost)
+
+
+async def submodules_with_work(worktree: Worktree) -> list[bytes]:
+    rows = split_nul(await git("ls-files", "-z", "--stage", cwd=worktree.path))
+    names = (row.partition(b"\t")[2] for row in rows if row.startswith(b"160000"))
+    return [one for one in names if await _has_own_work(f"{worktree.path}/{os.fsdecode(one)}")]
 
 
 async def _has_own_work(submodule: str) -> bool:

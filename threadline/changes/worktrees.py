@@ -8,7 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from threadline.changes.combining import commit_tree, resolve, take_our_side, tree_of
+from threadline.changes.combining import commit_tree, is_ancestor, resolve, take_our_side, tree_of
+from threadline.changes.generated import Generated
 from threadline.changes.git import config_args, git, git_text, join_nul, split_nul
 from threadline.changes.included import copy_included
 from threadline.changes.listing import shows_untracked
@@ -18,8 +19,9 @@ from threadline.core.errors import ThreadlineError
 from threadline.core.models import Worktree, WorktreeStart
 from threadline.system.scratch import directory
 
+STARTING_WORK = "Work in progress before"  # The subject of a commit of the user's uncommitted work.
 # These appear by themselves, and a new repository often doesn't ignore them yet.
-CACHE_FILE = re.compile(rb"(\A|/)(__pycache__/[^/]*|\.DS_Store)\Z")
+_CACHE_FILE = re.compile(rb"(\A|/)(__pycache__/[^/]*|\.DS_Store)\Z")
 _ENV_FILE = re.compile(rb"(\A|/)\.env[^/]*\Z")
 # core.ignoreStat would mark every file assume-unchanged, and so hide the agent's work.
 _CHECKOUT_SETTINGS = config_args("core.ignoreStat=false", "submodule.recurse=false")
@@ -41,7 +43,7 @@ async def create(worktree: Worktree) -> str:
     Path(worktree.path).parent.mkdir(exist_ok=True)
     worktree.branch = await _available_branch_name(top, worktree.branch)
     await remove(worktree, top)  # Left by a failed attempt, so no agent has worked there.
-    message, untracked = f"Work in progress before {worktree.branch}", await shows_untracked(top)
+    message, untracked = f"{STARTING_WORK} {worktree.branch}", await shows_untracked(top)
     base, uncommitted = start.commit, list[bytes]()
     if base is None:
         base, uncommitted = await commit_files(worktree, top, message, untracked=untracked)
@@ -57,15 +59,32 @@ async def create(worktree: Worktree) -> str:
 
 
 async def commit(worktree: Worktree, title: str) -> str:
-    """Puts what the agent left uncommitted on its branch, and returns that branch's name."""
-    path = worktree.path
+    """Commits the worktree's files to the thread's branch, and returns the branch's new commit.
+
+    If the agent has checked out another branch, which may be the user's, that branch doesn't move.
+    """
+    path, ref = worktree.path, f"refs/heads/{worktree.branch}"
     async with _committing.setdefault(path, asyncio.Lock()):
-        old = await resolve(path, "HEAD")
-        head, _ = await commit_files(worktree, path, title, untracked=True)
-        if head != old:  # Refused if a child's merge has moved the branch meanwhile.
-            await git("update-ref", "-m", "threadline", "HEAD", head, old or "", cwd=path)
-        await git(*_CHECKOUT_SETTINGS, "reset", "--quiet", "--mixed", cwd=path, slow=True)
-    return await git_text("symbolic-ref", "--quiet", "--short", "HEAD", cwd=path) or head
+        old = await resolve(path, ref)
+        new, _ = await commit_files(worktree, path, title, untracked=True)
+        on_its_branch = await git_text("symbolic-ref", "--quiet", "HEAD", cwd=path) == ref
+        if old and not (on_its_branch or await is_ancestor(path, old, new)):
+            new = await commit_tree(path, await tree_of(path, new), title, old, new)
+        if new != old:  # Refused if a child's merge has moved the branch meanwhile.
+            await git("update-ref", "-m", "threadline", ref, new, old or "", cwd=path)
+        if on_its_branch:
+            await _reset_index(path)
+    return new
+
+
+async def return_to_branch(worktree: Worktree) -> None:
+    """Puts the worktree on the thread's branch, and leaves its files as they are."""
+    await git("symbolic-ref", "HEAD", f"refs/heads/{worktree.branch}", cwd=worktree.path)
+    await _reset_index(worktree.path)
+
+
+async def _reset_index(path: str) -> None:
+    await git(*_CHECKOUT_SETTINGS, "reset", "--quiet", "--mixed", cwd=path, slow=True)
 
 
 async def remove(worktree: Worktree, repository: str) -> None:
@@ -113,7 +132,7 @@ async def commit_files(
     head = await resolve(top, "HEAD")
     with directory() as scratch:
         env = await copy_index(top, scratch)
-        status = await read_status(top, env, untracked=untracked)
+        status = await own_changes(top, env, untracked=untracked)
         home = Path(worktree.path).parent.parent
         added = await asyncio.to_thread(paths_to_add, status, top, home)
         tree = await _write_tree(top, env, added, status.deleted)
@@ -122,14 +141,28 @@ async def commit_files(
     return await commit_tree(top, tree, message, head), [*added, *status.staged]
 
 
+async def own_changes(top: str, env: dict[str, str], *, untracked: bool) -> Status:
+    """What `git status` shows, without generated files and caches."""
+    status, generated = await read_status(top, env, untracked=untracked), await Generated.of(top)
+
+    def own(paths: list[bytes], *, tracked: bool) -> list[bytes]:
+        paths = [path for path in paths if tracked or not _CACHE_FILE.search(path)]
+        return [path for path in paths if not generated.covers(path, tracked=tracked)]
+
+    status.changed, status.deleted = (
+        own(one, tracked=True) for one in (status.changed, status.deleted)
+    )
+    status.untracked = await asyncio.to_thread(own, status.untracked, tracked=False)
+    return status
+
+
 def paths_to_add(status: Status, top: str, home: Path) -> list[bytes]:
-    """Changed and new paths, without nested repositories, secrets, caches or unreadable files."""
+    """Changed and new paths, without nested repositories, likely secrets or unreadable files."""
     state = StateFolders.of(home, os.environ).within(top, top)
     new = (
         path
         for path in status.untracked
-        if not (path.endswith(b"/") or state.hides(path))
-        and not (_ENV_FILE.search(path) or CACHE_FILE.search(path))
+        if not (path.endswith(b"/") or _ENV_FILE.search(path) or state.hides(path))
     )
     root = os.fsencode(top)
     return [path for path in (*status.changed, *new) if is_readable(os.path.join(root, path))]

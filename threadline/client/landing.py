@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from threadline.client.base import Base, Folder, absolute, path_of
 from threadline.core.errors import ThreadlineError, UsageError
+from threadline.core.states import MERGE_ENDINGS
 from threadline.core.text import one_line
 from threadline.shapes import (
     Discard,
@@ -16,8 +17,6 @@ from threadline.shapes import (
     Thread,
     Undo,
 )
-
-_ENDED = ("merged", "failed", "cancelled")
 
 
 class Landing(Base):
@@ -31,15 +30,15 @@ class Landing(Base):
         keep: bool = False,
         squash: bool = True,
         message: str | None = None,
-        into: Folder = ".",
+        into: Folder | None = None,
         wait: bool = True,
     ) -> Merge:
         """Lands the thread's work on the branch that it came from. `state` gives the outcome.
 
-        `into` is the checkout for a remote thread's patch.
+        `into` is the checkout for a remote thread's patch, in place of the current folder.
         """
         body = {"check": check, "keep": keep, "squash": squash, "message": message}
-        body["folder"] = absolute(into)
+        body |= {"into": absolute(into) if into else None, "cwd": absolute(".")}
         merge: Merge = self._request("POST", path_of("threads", thread, "/merge"), body, slow=True)
         return self.wait_for_merge(merge) if wait else merge
 
@@ -49,7 +48,7 @@ class Landing(Base):
         """Returns the ended merge. The wait survives daemon restarts."""
         path = path_of("threads", merge["thread"], "/merge/wait")
         lines = self._follow(lambda: path, None)
-        while merge["state"] not in _ENDED:
+        while merge["state"] not in MERGE_ENDINGS:
             merge = next(lines).get("merge", merge)
             if on_change:
                 on_change(merge)
@@ -94,7 +93,7 @@ class Landing(Base):
         """Runs the command in the thread's folder, with no shell, and collects its output."""
         import subprocess
 
-        if isinstance(command, str) or not command:
+        if isinstance(command, str) or not (command and command[0]):
             raise UsageError("bad_usage", 'Give the command as a list, as in: ["make", "test"]')
         place = self.environment(thread)
         env = {**os.environ, **place["env"], "PWD": place["folder"]}

@@ -199,7 +199,9 @@ class Config(Section):
         return [(name, section) for name, section in self if isinstance(section, Section)]
 
 
-_PROJECT_MISTAKES = ("extra_forbidden", "model_type", "dict_type")
+def _has_wrong_layout(error: ValidationError) -> bool:
+    kinds = ("extra_forbidden", "model_type", "dict_type")
+    return any(one["type"] in kinds for one in error.errors())
 
 
 def keys() -> list[str]:
@@ -221,7 +223,7 @@ def parse_config(data: bytes, where: str) -> Config:
     except ValidationError as error:
         first = error.errors()[0]
         key = one_line(".".join(str(part) for part in first["loc"] if part != "[key]"), 80)
-        if first["loc"][0] == "projects" and first["type"] in _PROJECT_MISTAKES:
+        if first["loc"][0] == "projects" and _has_wrong_layout(error):
             problem = f'{key} is wrong. Write [projects."~/src/api"], with setup or check below it.'
         elif first["type"] == "extra_forbidden":
             hint = did_you_mean(key, [*Config.model_fields, *keys()]) or " Remove it."

@@ -11,12 +11,13 @@ Only `landing` touches the user's checkout. While a merge is waiting or resolvin
 its turns, and other merges into the repository may go first.
 """
 
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import BaseModel
 
 from threadline.core.changes import FileVersions, Totals
-from threadline.core.models import CheckResult, Reason, Worktree
+from threadline.core.models import CheckResult, Reason, Thread, Worktree
+from threadline.core.states import MERGE_ENDINGS
 
 MergeStage = Literal[
     "waiting", "combining", "syncing", "resolving", "checking", "committing", "landing",
@@ -46,9 +47,11 @@ class Merge(BaseModel):
     message: str
     keep: bool = False
     squash: bool = True
+    given_check: str | None = None  # In place of the project's.
     check: CheckResult | None = None
     skipped_check: str | None = None  # The project's check, if it mustn't run by itself.
     stage: MergeStage = "waiting"
+    recommit: bool = True  # False after a check, whose own files mustn't become the thread's work.
     rounds: int = 0  # How often the work has been combined with the branch.
     target: Target | None = None
     combined: str | None = None  # A commit of the branch's files with the thread's work in them.
@@ -64,7 +67,7 @@ class Merge(BaseModel):
 
     @property
     def is_open(self) -> bool:
-        return self.stage not in ("merged", "failed", "cancelled")
+        return self.stage not in MERGE_ENDINGS
 
     @property
     def state(self) -> str:
@@ -91,8 +94,8 @@ class Undo(BaseModel):
     error: Reason | None = None
 
 
-class Removal(BaseModel):
-    """The end of a worktree."""
+class WorktreeRemoval(BaseModel):
+    """Why a worktree is to go."""
 
     outcome: Literal["merged", "discarded"]
     discarded: str | None = None  # The record under which uncommittable files are set aside.
@@ -108,13 +111,13 @@ class FolderWork(BaseModel):
 
     uncommitted: bool = False  # The worktree may have changed since its last commit.
     subject: str | None = None  # For that commit, unless the changes are a turn's.
-    set_up: bool = False  # Those changes are the setup's, and so aren't the thread's own work.
+    discarded_up_to: int = 0  # The `seq` of the last stored changes that a discard threw away.
     making: bool = False  # The worktree is wanted now, and not only at the next message.
     making_error: Reason | None = None
     script: RunningScript | None = None
     merge: Merge | None = None  # The latest.
     undo: Undo | None = None  # The latest.
-    removal: Removal | None = None
+    removal: WorktreeRemoval | None = None
 
     @property
     def open_merge(self) -> Merge | None:
@@ -139,6 +142,12 @@ class KeptWorktree(BaseModel):
     worktree: Worktree
     saved: str | None = None  # The commit that holds the work, after a discard.
     at: float
+
+    @classmethod
+    def of(cls, thread: Thread) -> Self:
+        assert thread.worktree
+        names = {"id": thread.id, "thread": thread.id, "name": thread.name}
+        return cls(**names, worktree=thread.worktree, at=thread.created_at)
 
     @property
     def ref(self) -> str:

@@ -105,6 +105,7 @@ class Worktree(BaseModel):
     """A thread's own checkout. After a merge or a discard, the next message makes it again."""
 
     source: str  # The folder that it is a copy of.
+    source_root: str | None = None  # Of that folder's checkout. Release 0.1.0 stored none.
     path: str
     branch: str
     base: str | None = None  # The thread's own work is what differs from this commit.
@@ -117,8 +118,14 @@ class Worktree(BaseModel):
     outcome: Literal["merged", "discarded"] | None = None
     start: WorktreeStart | None = None
 
+    @property
+    def root(self) -> str:
+        """Where git is run for the source, whose own folder a merge may remove."""
+        return self.source_root or self.source
+
     def planned_again(self, outcome: Literal["merged", "discarded"]) -> "Worktree":
-        return Worktree(source=self.source, path=self.path, branch=self.branch, outcome=outcome)
+        place = self.model_dump(include={"source", "source_root", "path", "branch"})
+        return Worktree(**place, outcome=outcome)
 
 
 class CheckResult(BaseModel):
@@ -186,7 +193,7 @@ class Thread(BaseModel):
 
     @property
     def local_folder(self) -> str | None:
-        return None if self.remote else self.profile.folder
+        return None if self.remote else self.present_folder
 
     @property
     def source(self) -> str:

@@ -26,6 +26,7 @@ TRANSITIONS: dict[State, tuple[State, ...]] = {
 }
 
 FINAL = frozenset(state for state, onward in TRANSITIONS.items() if not onward)
+MERGE_ENDINGS = ("merged", "failed", "cancelled")  # The final states of a merge.
 
 
 class TransitionError(Exception):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from threadline.core.attachments import check_sizes, image_format
 from threadline.core.errors import NotFoundError, ThreadlineError, UsageError
@@ -36,7 +36,14 @@ from threadline.router.threads import ThreadOpener
 from threadline.store.database import Clock
 from threadline.store.store import Store
 
-Command = Annotated[str, Field(max_length=10_000, pattern=r"^[^\x00]*[^\x00\s][^\x00]*$")]
+
+def _command(text: str) -> str:
+    if "\0" in text or not text.strip():
+        raise ValueError("should be a shell command")
+    return text
+
+
+Command = Annotated[str, Field(max_length=10_000), AfterValidator(_command)]
 NewThread = tuple[str | None, Profile]  # The agent's name, and its profile.
 
 
@@ -154,6 +161,8 @@ class Intake:
             self._admit(caller, thread, [part.raw or b"" for part in files])
             if send.check:
                 _check_may_run(caller, thread)
+            if thread.access == "edit" and not (thread.worktree or thread.remote):
+                store.worktrees.distrust(thread.profile.folder)
             kind, turn = self._kind(caller, send, thread), None
             if send.steer:
                 steering.check(store, caller.id, thread, turn := store.states.work(thread.id).turn)

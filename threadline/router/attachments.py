@@ -42,6 +42,15 @@ class Attachments:
         """Returns the same parts, with each file on disk. Doing it again changes nothing."""
         return [part if part.raw is None else _write(self._folder(thread), part) for part in parts]
 
+    def copy(self, thread: str, parts: list[Part]) -> list[Part]:
+        """Returns another thread's parts, with this thread's own copies of their files."""
+        copies = [part.model_copy() for part in parts]
+        for part in copies:
+            if part.path and os.path.exists(part.path):
+                self._folder(thread).mkdir(parents=True, exist_ok=True)
+                part.path = str(shutil.copy(part.path, self._folder(thread)))
+        return copies
+
     def add_artifact(self, message_id: str, made: Produced) -> None:
         message = self._store.messages.get(message_id)
         assert message

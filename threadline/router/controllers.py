@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 
+from threadline.core.changes import Span
 from threadline.core.models import Message, Thread
 from threadline.core.work import Launch
 from threadline.router.controller import ThreadController
 from threadline.router.pool import WorkerPool
+from threadline.store.store import Store
 
 
 @dataclass
@@ -43,6 +46,27 @@ class Controllers:
 
     def in_a_run(self, thread: str) -> bool:
         return thread in self._live and self._live[thread].in_a_run
+
+    def is_busy(self, store: Store, thread: str) -> bool:
+        """Whether it has a run or an open message, or its files are being changed."""
+        busy = store.messages.open_count(thread) or store.states.work(thread).folder.busy
+        return bool(busy or self.in_a_run(thread))
+
+    def neighbours(self, thread: Thread) -> Iterator[tuple[ThreadController, Span]]:
+        """The other threads that are at work in its folder, or in one above or below it."""
+        mine = Path(thread.profile.folder)
+        for other in self:
+            if other.thread.id != thread.id and other.work.span:
+                theirs = Path(other.thread.profile.folder)
+                nested = mine.is_relative_to(theirs) or theirs.is_relative_to(mine)
+                apart = thread.worktree or other.thread.worktree
+                if mine == theirs or (nested and not apart):
+                    yield other, other.work.span
+
+    def writer_beside(self, thread: Thread) -> Thread | None:
+        """A neighbour whose run may change the thread's files."""
+        writers = (other.thread for other, span in self.neighbours(thread) if not span.read_only)
+        return next(writers, None)
 
     def draft_for(self, message: Message) -> str:
         """The text that the agent is writing in the message's turn."""

@@ -73,9 +73,7 @@ class Removal:
             self._replies.release(self._store.questions.asked_of(thread.id))
             self._store.threads.delete(thread.id)
             if thread.worktree and thread.worktree.base:
-                names = {"id": thread.id, "thread": thread.id, "name": thread.name}
-                kept = KeptWorktree(**names, worktree=thread.worktree, at=thread.created_at)
-                self._store.worktrees.keep(kept)
+                self._store.worktrees.keep(KeptWorktree.of(thread))
         harness = None if thread.remote else thread.profile.harness
         return Leftovers(thread=thread.id, harness=harness, entry=entry, worktree=thread.worktree)
 

@@ -106,10 +106,11 @@ class Router:
         removal = Removal(store, harnesses, commands, replies, attachments)
         agents = Agents(store, harnesses, opener, sharing)
         upkeep = Upkeep(store, config, clock, launcher, controllers, commands, self._snapshots)
-        self._worktrees = worktrees = Worktrees(home, store, config, self._snapshots)
+        self._worktrees = worktrees = Worktrees(home, store, config, clock, self._snapshots)
         self.merges = merges = Merges(store, config, pool, controllers, intake, replies)
         self.discards = Discards(home, store, config, clock, controllers, worktrees)
         self.undos = Undos(store, controllers, self._snapshots)
+        forks = Forks(store, harnesses, controllers, opener, attachments)
         patches = PatchMerges(home, store, config, harnesses, launcher.scripts, merges)
         # fmt: on
 
@@ -134,7 +135,7 @@ class Router:
         self.find_config_dir = screens.find_config_dir
         self.plan_screen, self.open_screen = screens.plan, screens.open
         self.fork, self.merge_patch = (
-            Forks(store, harnesses, controllers, opener).fork,
+            forks.fork,
             patches.merge,
         )
         # Agents and peers

@@ -101,6 +101,7 @@ class ThreadOpener:
             raise UsageError("bad_usage", "A thread with read access has no use for a worktree.")
         top, path = find_checkout(folder), self._home.join("worktrees", thread.id)
         thread.worktree = Worktree(source=str(folder), path=path, branch=f"threadline/{thread.id}")
+        thread.worktree.source_root = str(top)
         thread.profile.folder = str(path / folder.relative_to(top))
         self._store.threads.change(thread.id, worktree=thread.worktree, location=thread.profile)
         return thread

@@ -27,11 +27,11 @@ class ChangeStore(Queries):
         self._db.update("threads", thread, {"changes": totals})
         self._journal.record(thread, ChangesSaved(**dict(totals)))
 
-    def last_turn(self, thread: str) -> str | None:
-        """The latest turn or undo that has changes."""
+    def last_turn(self, thread: str) -> tuple[str, int] | None:
+        """The latest turn or undo that has changes, and their `seq`."""
         which = "thread = ? AND turn NOT NULL AND turn NOT LIKE 'd-%'"
-        sql = f"SELECT turn FROM changes WHERE {which} ORDER BY seq DESC LIMIT 1"
-        return next(iter(self._db.column(sql, thread)), None)
+        sql = f"SELECT turn, seq FROM changes WHERE {which} ORDER BY seq DESC LIMIT 1"
+        return next(((row[0], row[1]) for row in self._db.rows(sql, thread)), None)
 
     def move(self, thread: str, old: str | None, new: str | None) -> None:
         """Sets the whole thread's changes aside under a discard's id, or brings them back."""

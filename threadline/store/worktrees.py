@@ -19,6 +19,12 @@ class WorktreeStore(Queries):
         which = f"worktree NOT NULL AND {path} <= ?1 AND instr(?1 || '/', {path} || '/') = 1"
         return self._db.first(Thread, f"SELECT * FROM threads WHERE {which}", folder)
 
+    def distrust(self, folder: str) -> None:
+        """If the folder is in a worktree, notes that it has work from below full access."""
+        if (holder := self.holder(folder)) and holder.worktree and holder.worktree.trusted:
+            holder.worktree.trusted = False
+            self._db.update("threads", holder.id, {"worktree": holder.worktree})
+
     def kept(self, thread: str | None = None) -> list[KeptWorktree]:
         """The oldest first. `thread` is a name or an id."""
         which = "?1 IS NULL OR ?1 IN (thread, name)"

@@ -12,6 +12,7 @@ from threadline.core.changes import summarise
 from threadline.core.errors import ThreadlineError
 from threadline.core.folder_work import KeptWorktree
 from threadline.core.models import Thread
+from threadline.core.states import MERGE_ENDINGS
 from threadline.core.work import WorkState
 from threadline.router.landing.discards import Listed
 from threadline.router.landing.forks import ForkRequest
@@ -49,7 +50,7 @@ class LandingRoutes:
         while True:
             changed, shown = self._store.next_change(thread.id), self._merge(thread)
             yield [{"merge": shown}] if shown != last else []
-            if (last := shown)["state"] in ("merged", "failed", "cancelled"):
+            if (last := shown)["state"] in MERGE_ENDINGS:
                 return
             await changed.wait()
 

@@ -39,7 +39,7 @@ def _inside(folder: str, path: str) -> str:
 
 async def freeze(store: Store, thread: Thread, scope: Scope, home: str) -> tuple[Diff, list[bytes]]:
     """Returns the changed files, in the order of the page's tree, and each file's patch."""
-    folder = "" if thread.remote else find_folder(thread.profile.folder)
+    folder = "" if thread.remote else find_folder(thread.present_folder)
     if scope.source == "thread":
         segments = store.changes.segments(thread.id, None, patches=True)
     elif found := await checkout.changes(folder, scope, home):

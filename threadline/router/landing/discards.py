@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from threadline.changes import combining, worktree_state, worktrees
-from threadline.changes.git import git
+from threadline.changes.git import git_text
+from threadline.changes.worktree_state import Standing
 from threadline.core.changes import Diff
 from threadline.core.errors import NotFoundError, ThreadlineError, UsageError
-from threadline.core.folder_work import KeptWorktree, Removal
+from threadline.core.folder_work import KeptWorktree, WorktreeRemoval
 from threadline.core.journal import Discarded
-from threadline.core.models import Thread, Worktree, WorktreeStart, new_id
+from threadline.core.models import Thread, Worktree, WorktreeStart
+from threadline.core.text import listed
 from threadline.harness import checkouts
 from threadline.home import Home
 from threadline.router.config_file import CurrentConfig
@@ -32,6 +34,7 @@ class Listed:
     size: int = 0
     deleted: bool = False
     expires_at: float | None = None
+    removable: bool = False
 
 
 @dataclass
@@ -53,19 +56,19 @@ class Discards:
                 found.append(Listed(kept, "discarded", 0, deleted, self.expiry_of(kept)))
                 continue
             busy = self._is_busy(kept.thread)
-            state = "working" if busy else (await worktree_state.standing(kept.worktree)).state
+            now = Standing("working") if busy else await worktree_state.standing(kept.worktree)
             size = await asyncio.to_thread(worktree_state.size_of, kept.worktree.path)
-            found.append(Listed(kept, state, size, deleted))
+            found.append(Listed(kept, now.state, size, deleted, removable=now.removable))
         return found
 
     async def prune(self) -> list[Listed]:
         """Removes the worktrees that are merged, and returns them."""
         removed = []
-        for listed in (one for one in await self.all() if one.state == "merged"):
-            kept = listed.kept
+        for row in (one for one in await self.all() if one.removable and one.state == "merged"):
+            kept = row.kept
             if self._is_busy(kept.thread) or self._worktrees.sharers(kept.worktree):
                 continue
-            if listed.deleted:
+            if row.deleted:
                 await self.remove_orphan(kept)
             else:
                 controller = self._controllers.of(kept.thread)
@@ -74,9 +77,9 @@ class Discards:
                 ):
                     continue
                 with self._controllers.changing(kept.thread) as controller:
-                    controller.change_folder(removal=Removal(outcome="merged"))
+                    controller.change_folder(removal=WorktreeRemoval(outcome="merged"))
                 await self.until_done(kept.thread)
-            removed.append(listed)
+            removed.append(row)
         return removed
 
     def find(self, word: str) -> KeptWorktree:
@@ -90,18 +93,18 @@ class Discards:
 
     async def save(self, kept: KeptWorktree) -> tuple[KeptWorktree, Diff]:
         """Commits all of the work under a ref of its own. Returns the record, and what it holds."""
-        worktree, source = kept.worktree, kept.worktree.source
+        worktree, source = kept.worktree, kept.worktree.root
         if sharers := self._worktrees.sharers(worktree):
             why = f"Thread {sharers[0].label} works in that worktree. Archive that thread first."
             raise ThreadlineError("thread_busy", why)
         if os.path.isdir(worktree.path):
+            if found := await worktree_state.submodules_with_work(worktree):
+                why = f"Work in a submodule can't be kept, and there is some in: {listed(found)}."
+                raise ThreadlineError("not_exact", f"{why} Push it or delete it first.")
             await worktrees.commit(worktree, "Discarded work")
         branch = await combining.resolve(source, f"refs/heads/{worktree.branch}")
-        tip = os.path.isdir(worktree.path) and await combining.resolve(worktree.path, "HEAD")
-        tree = await combining.tree_of(source, tip or branch or worktree.base)
-        commit = await combining.commit_tree(source, tree, "Discarded work", tip or None, branch)
-        saved = kept.model_copy(update={"id": new_id("d", 6), "saved": commit, "at": self._clock()})
-        await git("update-ref", saved.ref, commit, cwd=source)
+        commit = branch or worktree.base or await git_text("rev-parse", "HEAD", cwd=source)
+        saved = await self._worktrees.keep_commit(kept, commit)
         base = worktree.base or await combining.resolve(source, "HEAD")
         return saved, (await combining.difference(source, base, commit)).diff
 
@@ -113,7 +116,9 @@ class Discards:
         if self._is_busy(saved.thread) or self._store.states.work(saved.thread).launch:
             raise ThreadlineError("thread_busy", "The thread has been given new work. Try again.")
         with self._controllers.changing(saved.thread) as controller:
-            controller.change_folder(removal=Removal(outcome="discarded", discarded=saved.id))
+            removal = WorktreeRemoval(outcome="discarded", discarded=saved.id)
+            _, latest = self._store.changes.last_turn(saved.thread) or ("", 0)
+            controller.change_folder(removal=removal, merge=None, discarded_up_to=latest)
             controller.tell("The owner has discarded all your changes to the files.")
             self._store.changes.move(saved.thread, None, saved.id)
             self._store.journal.record(saved.thread, Discarded())
@@ -145,7 +150,7 @@ class Discards:
             before = old.model_dump(include={"target", "trusted", "conflicts"})
             before["trusted"] &= thread.access == "full"  # The setup would run on its own work.
             controller.change_worktree(start=start, **before)
-            controller.change_folder(making=True, making_error=None)
+            controller.change_folder(making=True, making_error=None, discarded_up_to=0)
             controller.tell("The owner has restored your discarded changes.")
             self._store.changes.move(thread.id, kept.id, None)
         return kept
@@ -170,13 +175,11 @@ class Discards:
         return kept.at + self._config().worktrees.keep_discarded
 
     async def _forget(self, kept: KeptWorktree) -> None:
-        await self._worktrees.drop_saved(kept.worktree.source, kept.id, kept.ref)
+        await self._worktrees.drop_saved(kept.worktree.root, kept.id, kept.ref)
         self._store.worktrees.forget(kept.id)
 
     def _is_busy(self, thread: str) -> bool:
-        work = self._store.states.work(thread)
-        in_a_run = self._controllers.in_a_run(thread)
-        return bool(self._store.messages.open_count(thread) or in_a_run or work.folder.busy)
+        return self._controllers.is_busy(self._store, thread)
 
     def _of(self, thread: Thread) -> KeptWorktree:
         if thread.worktree is None:
@@ -185,8 +188,7 @@ class Discards:
         if thread.awaits_worktree:
             why = f"Thread {thread.label} has no worktree now. See: threadline worktrees"
             raise ThreadlineError("no_worktree", why)
-        names = {"id": thread.id, "thread": thread.id, "name": thread.name}
-        return KeptWorktree(**names, worktree=thread.worktree, at=thread.created_at)
+        return KeptWorktree.of(thread)
 
     def _known(self) -> list[KeptWorktree]:
         known = [*map(self._of, self._store.worktrees.threads()), *self._store.worktrees.kept()]

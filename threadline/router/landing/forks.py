@@ -1,5 +1,6 @@
 """Makes a new thread from another's conversation and, if asked, from its files."""
 
+import os
 from dataclasses import dataclass
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -10,6 +11,7 @@ from threadline.core.states import FINAL
 from threadline.core.text import check_name
 from threadline.core.work import ForkPoint, ResumeEntry
 from threadline.harness.registry import Harnesses
+from threadline.router.attachments import Attachments
 from threadline.router.controllers import Controllers
 from threadline.router.targets import find_message
 from threadline.router.threads import ThreadOpener
@@ -32,6 +34,7 @@ class Forks:
     _harnesses: Harnesses
     _controllers: Controllers
     _opener: ThreadOpener
+    _attachments: Attachments
 
     def fork(self, source: Thread, asked: ForkRequest) -> tuple[str, bool]:
         """Returns the new thread's id, and whether its harness will copy the session itself."""
@@ -43,29 +46,39 @@ class Forks:
         kept = [one for one in read if one.state in FINAL and _is_up_to(one, last)]
         later = [one for one in read if one not in kept]
         point = self._point(source, kept, later, whole=last is None)
+        entry = store.states.entry(source.id)
+        inherited = entry.model_dump(include={"trusted", "mode", "mode_sure", "news"})
         with store.transaction():
             thread = self._opener.open(name, source.agent, profile)
             title = source.model_dump(include={"title", "title_source"})
             store.threads.change(thread.id, **title, titled_at=len(kept), brief=source.brief)
-            store.messages.copy_history(thread.id, [_copy(one, thread) for one in kept])
-            mode = store.states.entry(source.id).model_dump(
-                include={"trusted", "mode", "mode_sure"}
-            )
-            if asked.worktree:
-                self._opener.plan_worktree(thread)
             with self._controllers.changing(thread.id) as controller:
-                controller.bind(ResumeEntry(**mode, used=bool(kept or point), fork_of=point))
+                controller.bind(ResumeEntry(**inherited, used=bool(kept or point), fork_of=point))
                 if asked.worktree:
-                    target = source.worktree and source.worktree.target
-                    controller.change_worktree(
-                        start=self._files(source, last, later), target=target
-                    )
+                    self._opener.plan_worktree(thread)
+                    controller.change_worktree(**self._worktree(source, last, later))
                     controller.change_folder(making=True)
-                if thread.profile.folder != source.profile.folder:
-                    controller.tell(
-                        f"You are a fork, and your folder is now {thread.profile.folder}"
-                    )
+                if (folder := thread.profile.folder) != source.profile.folder:
+                    controller.tell(f"You are a fork, and your folder is now {folder}")
+                copies = [self._copy(one, thread) for one in kept]
+                store.messages.copy_history(thread.id, copies)
+                if files := [part.path for one in copies for part in one.parts or () if part.path]:
+                    controller.tell(f"The attached files are now in {os.path.dirname(files[0])}")
         return thread.id, point is not None
+
+    def _copy(self, message: Message, thread: Thread) -> Message:
+        """What was said, with nothing that could be awaited, charged or undone a second time."""
+        blank = ("key", "retry_of", "returned_as", "offered", "cost", "turn", "steer")
+        new = {"id": new_id("m"), "thread": thread.id, "awaited": False, "unread": False}
+        parts = message.parts and self._attachments.copy(thread.id, message.parts)
+        return message.model_copy(update={**dict.fromkeys(blank), **new, "parts": parts})
+
+    def _worktree(
+        self, source: Thread, last: Message | None, later: list[Message]
+    ) -> dict[str, object]:
+        fields = {"target"} if last else {"target", "conflicts"}
+        inherited = source.worktree.model_dump(include=fields) if source.worktree else {}
+        return {**inherited, "start": self._files(source, last, later)}
 
     def _last_message(self, source: Thread, word: str) -> Message:
         if (message := find_message(self._store, word)).thread != source.id:
@@ -110,8 +123,9 @@ class Forks:
         start = WorktreeStart(
             folder=source.profile.folder, base=source.worktree and source.worktree.base
         )
-        if last is None:
-            return start
+        if last is None:  # A running turn's files are left out, as its messages are.
+            span = self._store.states.work(source.id).span
+            return start.model_copy(update={"snapshot": span.base if span and later else None})
         changes = self._store.changes
         if last.turn and (then := changes.checkpoint_after(source.id, last.turn, last.updated_at)):
             return start.model_copy(update={"snapshot": then.snapshot, "base": then.base})
@@ -125,10 +139,3 @@ def _is_up_to(message: Message, last: Message | None) -> bool:
     if last is None:
         return True
     return bool(last.turn and message.turn == last.turn) or message.updated_at <= last.updated_at
-
-
-def _copy(message: Message, thread: Thread) -> Message:
-    """What was said, with nothing that could be awaited, charged or undone a second time."""
-    blank = dict.fromkeys(("key", "retry_of", "returned_as", "offered", "cost", "turn", "steer"))
-    new = {"id": new_id("m"), "thread": thread.id, "awaited": False, "unread": False}
-    return message.model_copy(update={**blank, **new})

@@ -38,7 +38,8 @@ class MergeRequest(BaseModel):
     keep: bool = False
     squash: bool = True
     message: str | None = Field(None, min_length=1, max_length=20_000, pattern=r"^[^\x00]*$")
-    folder: str | None = None  # Where a remote thread's patch goes.
+    into: str | None = None  # Where a remote thread's patch goes,
+    cwd: str | None = None  # or else here.
 
 
 @dataclass
@@ -61,34 +62,37 @@ class Merges:
             raise ThreadlineError("not_allowed", why)
         if (worktree := thread.worktree) is None:
             why = f"Thread {thread.label} has no worktree: its changes are in its folder already."
-            raise UsageError("no_worktree", f"{why} To work apart, send with --worktree.")
-        latest = self.latest(thread.id)
-        if latest and (latest.is_open or (thread.awaits_worktree and worktree.outcome == "merged")):
-            return latest
-        if thread.awaits_worktree or not os.path.isdir(worktree.path):
+            raise UsageError("no_worktree", f"{why} To go on apart: threadline fork --worktree")
+        if asked.into:
+            why = (
+                "--into goes with a peer's thread. This one lands on the branch that it came from."
+            )
+            raise UsageError("bad_usage", why)
+        latest, is_coming = self.latest(thread.id), self._store.messages.open_count(thread.id)
+        if latest and latest.is_open:
+            return _joined(latest, caller, asked)
+        if not (is_coming if thread.awaits_worktree else os.path.isdir(worktree.path)):
+            if latest and latest.stage == "merged" and worktree.outcome == "merged":
+                return latest
             why = f"Thread {thread.label} has no worktree now, and so nothing to merge."
             raise ThreadlineError("no_worktree", f"{why} See: threadline worktrees")
         self._config.reload()
-        own = projects.project_of(self._config(), thread)[0].check
-        command = asked.check or (own if projects.may_run_unasked(thread) else "")
         return Merge(
             id=new_id("g", 6),
             requester=caller.id,
-            repository=await landing.repository_of(worktree.source),
+            repository=await landing.repository_of(worktree.root),
             message=asked.message or thread.title or f"Merge thread {thread.label}",
             keep=asked.keep,
             squash=asked.squash,
-            check=CheckResult(command=command) if command else None,
-            skipped_check=None if command else own or None,
+            given_check=asked.check,
         )
 
     def start(self, thread: Thread, merge: Merge) -> str:
-        """Returns the id of the merge to wait for, which is another's if that came first."""
         with self._controllers.changing(thread.id) as controller:
             folder = controller.work.folder
-            if folder.merge and (folder.merge.is_open or folder.merge.id == merge.id):
-                return folder.merge.id
-            if folder.busy or controller.thread.awaits_worktree:
+            if folder.merge and folder.merge.id == merge.id:
+                return merge.id
+            if folder.busy:
                 why = f"The worktree of {thread.label} is being changed. Try again."
                 raise ThreadlineError("thread_busy", why)
             controller.change_folder(merge=merge)
@@ -96,9 +100,11 @@ class Merges:
         return merge.id
 
     def cancel(self, thread: Thread) -> None:
-        if not ((merge := self.latest(thread.id)) and merge.is_open):
+        work = self._store.states.work(thread.id)
+        if (merge := work.folder.open_merge) is None:
             raise ThreadlineError("no_merge", f"Thread {thread.label} has no merge under way.")
-        if merge.stage in ("syncing", "landing", "tidying"):
+        is_stuck = work.waiting_on and work.waiting_on.code == "fault"
+        if merge.stage in ("syncing", "landing", "tidying") and not is_stuck:
             why = "The merge is writing files, and can't be cancelled just now."
             raise ThreadlineError("thread_busy", f"{why} See: threadline show {thread.label}")
         self.move(self._controllers.of(thread.id), merge.id, stage="cancelled")
@@ -122,16 +128,24 @@ class Merges:
         if not merge.is_active:
             self._pool.wake_all()
 
-    def ask_to_resolve(self, controller: ThreadController, merge: Merge, paths: list[str]) -> None:
+    def ask_to_resolve(
+        self, controller: ThreadController, merge: Merge, conflicts: dict[str, bool]
+    ) -> None:
         """Sends the conflicts to the agent, as a message from whoever asked for the merge."""
         thread, asker = controller.thread, merge.requester
         assert thread.worktree
         caller = Caller(None if asker == OWNER else find_thread(self._store, asker))
-        send = Send(target=thread.id, text=_conflict_text(thread, paths), no_reply=True)
+        send = Send(target=thread.id, text=_conflict_text(thread, conflicts), no_reply=True)
         with controller.commit():
             if (now := controller.work.folder.open_merge) and now.id == merge.id:
                 asked = self._intake.accept(caller, send).id
-                self.move(controller, merge.id, stage="resolving", asked=asked)
+                new = {"resolved": sorted({*merge.resolved, *conflicts}), "recommit": True}
+                self.move(controller, merge.id, stage="resolving", asked=asked, **new)
+
+    def check_no_other_is_at_work(self, thread: Thread) -> None:
+        if other := self._controllers.writer_beside(thread):
+            why = f"Thread {other.label} is at work in the same worktree."
+            raise ThreadlineError("thread_busy", f"{why} Wait for it, and merge again.")
 
     async def changes_for_parent(
         self, thread: Thread, merge: Merge
@@ -216,14 +230,12 @@ def describe(thread: Thread, merge: Merge) -> str:
     if merge.is_open:
         why = "has a conflict, which the child is resolving" if merge.asked else "is under way"
         return f"{name} {why}. Its outcome will come as a message, so you may end your turn."
-    if merge.stage != "merged":
-        failed = merge.check and merge.check.passed is False
-        output = f"\nThe end of its output:\n{merge.check.output}" if merge.check and failed else ""
-        return (
-            f"{name} has failed. {merge.error.message}{output}"
-            if merge.error
-            else f"{name} was cancelled."
-        )
+    if merge.error:
+        failed = merge.check if merge.error.code == "check_failed" else None
+        output = f"\nThe end of its output:\n{failed.output}" if failed else ""
+        return f"{name} has failed. {merge.error.message}{output}"
+    if merge.stage == "cancelled":
+        return f"{name} was cancelled."
     if merge.commit is None:
         return f"{name} had nothing to land: your folder has all of its work."
     lines = [f"{name} has landed in your folder, as commit {merge.commit[:12]}."]
@@ -234,13 +246,27 @@ def describe(thread: Thread, merge: Merge) -> str:
     return " ".join(lines)
 
 
-def _conflict_text(thread: Thread, paths: list[str]) -> str:
+def _joined(merge: Merge, caller: Caller, asked: MergeRequest) -> Merge:
+    """A second request waits for the open merge, unless it asks for something else."""
+    options = {
+        "check": merge.given_check,
+        **merge.model_dump(include={"keep", "squash", "message"}),
+    }
+    given = asked.model_dump(include=set(options), exclude_defaults=True)
+    if caller.id not in (OWNER, merge.requester) or not given.items() <= options.items():
+        why = "Another merge of the thread is under way, which wasn't asked for in this way."
+        raise ThreadlineError("thread_busy", f"{why} Wait for it, or end it with --cancel.")
+    return merge
+
+
+def _conflict_text(thread: Thread, conflicts: dict[str, bool]) -> str:
     assert thread.worktree
+    paths = list(conflicts)
     lines = ["Your work conflicts with newer work on the branch that it is being merged into."]
     lines.append(f"Your worktree, {thread.worktree.path}, now has both. Resolve these files:")
     for path in paths[:100]:
-        marked = thread.worktree.conflicts.get(path)
-        how = "has conflict markers" if marked else "is binary, or one side deleted or moved it"
+        unmarked = "is binary, or one side deleted or moved it"
+        how = "has conflict markers" if conflicts[path] else unmarked
         lines.append(f"- {json.dumps(path, ensure_ascii=False)} {how}")
     lines += [f"- and {len(paths) - 100} more with markers"] if paths[100:] else []
     sides = f"The markers call the sides {combining.OURS!r} and {combining.THEIRS!r}."

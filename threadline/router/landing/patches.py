@@ -1,10 +1,11 @@
 """Merges a remote thread's patch into a folder here."""
 
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 
 from threadline.changes import combining, landing, worktrees
 from threadline.changes.git import GitError, environment, git, git_text
@@ -33,12 +34,17 @@ from threadline.store.store import Store
 from threadline.system.scratch import directory
 
 
-class _Progress(BaseModel):
-    """How much of a thread's work a repository has, by the `seq` of the last segment."""
+class _Landing(BaseModel):
+    """A commit that has a thread's work up to one segment. It has landed where a branch has it."""
 
-    landed: int = 0
-    landing: int = 0  # This has landed too, if the branch has `commit`.
-    commit: str | None = None
+    seq: int
+    commit: str
+    target: Target
+    at: float
+    script: str | None  # The script that moves the branch, until its end has been seen.
+
+
+_LANDINGS = TypeAdapter(list[_Landing])
 
 
 @dataclass
@@ -53,9 +59,9 @@ class PatchMerges:
     _merges: Merges
 
     async def merge(self, thread: Thread, asked: MergeRequest) -> Merge:
-        if asked.folder is None:
-            raise UsageError("bad_usage", "Give the folder that the patch is for, with --into.")
-        folder = find_folder(asked.folder)
+        if asked.keep or not asked.squash:
+            raise UsageError("bad_usage", "--keep and --no-squash don't go with a peer's thread.")
+        folder = find_folder(asked.into or asked.cwd or "")
         if (top := await find_top(folder)) is None:
             why = f"A merge needs a git repository, and {one_line(folder, 200)} isn't in one."
             raise UsageError("no_repository", f"{why} Run it in your checkout, or give --into.")
@@ -79,29 +85,42 @@ class PatchMerges:
         return merge
 
     async def _merge(self, thread: Thread, merge: Merge, scratch: Worktree) -> None:
-        top, settings = scratch.source, self._store.settings
+        top, key = scratch.source, f"merged {thread.id} {merge.repository}"
+        earlier = _LANDINGS.validate_json(self._store.settings.get(key) or "[]")
+        if earlier and earlier[-1].script:  # A daemon died, or the request was dropped.
+            await self._finish(key, earlier, top)
         merge.target = target = await landing.find_target(top, None)
-        key = f"merged {thread.id} {merge.repository}"
-        progress = _Progress.model_validate_json(settings.get(key) or "{}")
-        if progress.commit and await combining.is_ancestor(top, progress.commit, target.head):
-            progress.landed = progress.landing
+        had = [one.seq for one in earlier if await _has(top, target.head, one.commit)]
         every = self._store.changes.segments(thread.id, None, patches=True)
-        segments = [one for one in every if (one.seq or 0) > progress.landed]
+        segments = [one for one in every if (one.seq or 0) > max(had, default=0)]
         await check_patches(segments)
         tree = await _patched(top, target.head, [one.patch for one in segments if one.patch])
         if not (paths := await combining.changed_paths(top, target.head, tree)):
             return
         await landing.check_ready(top, target, paths)
         merge.changes = summarise([one.diff for one in segments])[0]
-        progress.landing = segments[-1].seq or 0
-        progress.commit = merge.commit = await self._commit(merge, target, scratch, tree)
-        settings.save(key, progress.model_dump_json())
-        result = await self._run(landing.land_command(target, merge.commit), top, environment({}))
-        head = await combining.resolve(top, target.ref)
-        if not await combining.is_ancestor(top, merge.commit, head):
+        merge.commit = commit = await self._commit(merge, target, scratch, tree)
+        await landing.check_ready(top, target, paths)
+        name, seq = new_id("x"), segments[-1].seq or 0
+        earlier.append(_Landing(seq=seq, commit=commit, target=target, at=time.time(), script=name))
+        self._store.settings.save(key, _LANDINGS.dump_json(earlier).decode())
+        self._start(name, landing.land_command(target, commit), top, environment({}))
+        result = await self._finish(key, earlier, top)
+        if not await _has(top, await combining.resolve(top, target.ref), commit):
             why = f"{target.branch} has moved, or git refused, so nothing landed. Merge again."
             raise ThreadlineError("git_failed", f"{why}\n{result.output}")
-        settings.save(key, _Progress(landed=progress.landing).model_dump_json())
+
+    async def _finish(self, key: str, landings: list[_Landing], top: str) -> ScriptResult:
+        """Waits for the last landing's git, and puts the checkout back if git was killed."""
+        last = landings[-1]
+        assert last.script
+        result = await self._scripts.wait(last.script)
+        await self._scripts.remove(last.script)
+        last.script = None
+        self._store.settings.save(key, _LANDINGS.dump_json(landings).decode())
+        if result.was_killed and await landing.find_target(top, None) == last.target:
+            await landing.roll_back(last.target, last.commit, last.at)
+        return result
 
     async def _commit(self, merge: Merge, target: Target, scratch: Worktree, tree: str) -> str:
         """Checks the files out, runs the check on them, and commits them as the user would."""
@@ -119,13 +138,24 @@ class PatchMerges:
         result.require("commit_failed", COMMIT_REFUSED)
         return await git_text("rev-parse", "HEAD", cwd=scratch.path)
 
+    def _start(self, name: str, argv: list[str], folder: str, env: dict[str, str]) -> None:
+        self._scripts.start(name, Script(argv, folder, env, self._config().checks.time_limit))
+
     async def _run(self, argv: list[str], folder: str, env: dict[str, str]) -> ScriptResult:
-        """If the request is dropped, the script is left to end by itself, as it may be landing."""
-        name, limit = new_id("x"), self._config().checks.time_limit
-        self._scripts.start(name, Script(argv, folder, env, limit))
-        result = await self._scripts.wait(name)
-        await self._scripts.remove(name)
-        return result.model_copy(update={"output": result.ending(limit)})
+        """The script is stopped if the request is dropped."""
+        self._start(name := new_id("x"), argv, folder, env)
+        try:
+            result = await self._scripts.wait(name)
+        finally:
+            await self._scripts.remove(name)
+        result.output = result.ending(self._config().checks.time_limit)
+        return result
+
+
+async def _has(top: str, head: str | None, commit: str) -> bool:
+    """A commit that never landed may have been pruned."""
+    exists = await combining.resolve(top, f"{commit}^{{commit}}")
+    return bool(exists) and await combining.is_ancestor(top, commit, head)
 
 
 async def _patched(top: str, head: str | None, patches: list[bytes]) -> str:

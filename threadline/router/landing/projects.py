@@ -6,7 +6,7 @@ from pathlib import Path
 
 from threadline.core.config import Config, Project
 from threadline.core.errors import ThreadlineError
-from threadline.core.models import OWNER, Thread, Worktree
+from threadline.core.models import OWNER, Thread, Worktree, WorktreeStart
 from threadline.harness import checkouts
 from threadline.store.store import Store
 
@@ -76,15 +76,17 @@ def is_trusted(store: Store, thread: Thread, worktree: Worktree, uncommitted: se
     opener = thread if thread.opener == thread.origin else store.threads.get(thread.opener)
     if thread.opener != OWNER and not (opener and opener.access == "full"):
         return False
-    folder = Path((worktree.start and worktree.start.folder) or worktree.source)
+    start = worktree.start or WorktreeStart()
+    folder = Path(start.folder or worktree.source)
     holder = store.worktrees.holder(str(folder))
     if holder and not may_run_unasked(holder):
         return False
     for other in store.threads.within(str(root_of(folder))):
         if other.access == "edit" and not other.worktree:
-            diffs = (segment.diff for segment in store.changes.segments(other.id, None))
-            if any(
-                (uncommitted and diff.estimated) or uncommitted & diff.ends.keys() for diff in diffs
-            ):
+            diffs = [segment.diff for segment in store.changes.segments(other.id, None)]
+            written = {path for diff in diffs for path in diff.ends}
+            # A snapshot may hold work that has been undone since.
+            unknown = start.snapshot or any(diff.estimated for diff in diffs)
+            if uncommitted and (unknown or uncommitted & written):
                 return False
     return True

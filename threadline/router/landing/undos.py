@@ -35,17 +35,15 @@ class Undos:
             raise ThreadlineError("no_worktree", f"{why} Undo works only on a thread's own folder.")
         self._check_idle(thread)
         turn, name = self._turn_of(thread, word)
-        diffs = [segment.diff for segment in self._store.changes.segments(thread.id, turn)]
+        segments = self._store.changes.segments(thread.id, turn)
+        diffs = [segment.diff for segment in segments]
         if any(diff.estimated or diff.overlap for diff in diffs):
-            cause = (
-                "an estimate"
-                if any(one.estimated for one in diffs)
-                else "mixed with another thread's"
-            )
+            cause = "an estimate" if any(one.estimated for one in diffs) else "mixed with others'"
             why = f"The changes of {name} are {cause}, so nothing was undone."
-            raise ThreadlineError(
-                "not_exact", f"{why} See: threadline diff {thread.label} -m {name}"
-            )
+            raise ThreadlineError("not_exact", f"{why} See: threadline diff {thread.label}")
+        discarded = self._store.states.work(thread.id).folder.discarded_up_to
+        if any((segment.seq or 0) <= discarded for segment in segments):
+            raise ThreadlineError("nothing_to_undo", f"The changes of {name} were discarded.")
         periods = [diff.ends for diff in diffs]
         if not (diffs and (ends := await undo.plan(await self._snapshots(thread), periods))):
             why = "have been undone already" if diffs else "are none"
@@ -77,16 +75,13 @@ class Undos:
         try:
             snapshots = await self._snapshots(thread)
             diff, patch = await render(snapshots, planned.ends)
-            await undo.apply(snapshots, planned.ends, snapshots.top, umask)
+            await undo.apply(snapshots, planned.ends, umask)
         except ThreadlineError as error:
+            done.error = Reason.of(error)
             with controller.commit():
-                return controller.change_folder(
-                    undo=done.model_copy(update={"error": Reason.of(error)})
-                )
+                return controller.change_folder(undo=done)
         whole = await self._new_totals(snapshots, thread, planned)
-        what = (
-            "the undo before" if planned.turn.startswith(PREFIX) else f"your work on {planned.of}"
-        )
+        what = "an earlier undo" if planned.of.startswith(PREFIX) else f"your work on {planned.of}"
         with controller.commit():
             own = DiffSegment(turn=planned.id, diff=diff, patch=patch)
             self._store.changes.save(thread.id, [own, *whole])
@@ -94,9 +89,8 @@ class Undos:
             controller.change_folder(undo=done)
             if thread.worktree:
                 controller.change_folder(uncommitted=True, subject=f"Undo {planned.of}")
-            controller.tell(
-                f"The owner has undone {what}, by these. {describe(*summarise([diff]))}"
-            )
+            effect = describe(*summarise([diff]))
+            controller.tell(f"The owner has undone {what}. That changed your files.\n{effect}")
 
     async def _new_totals(
         self, snapshots: Snapshots, thread: Thread, done: Undo
@@ -139,12 +133,13 @@ class Undos:
     def _turn_of(self, thread: Thread, word: str | None) -> tuple[str, str]:
         """The id under which the changes are stored, and the name by which the owner knows them."""
         if word is None:
-            if (turn := self._store.changes.last_turn(thread.id)) is None:
-                raise ThreadlineError(
-                    "nothing_to_undo", f"No turn of {thread.label} has changed files."
-                )
+            if (last := self._store.changes.last_turn(thread.id)) is None:
+                why = f"No turn of {thread.label} has changed files."
+                raise ThreadlineError("nothing_to_undo", why)
+            if (turn := last[0]).startswith(PREFIX):
+                return turn, turn
             first = self._store.messages.first_of_turn(thread.id, turn)
-            return turn, first.id if first else turn
+            return turn, first.id if first else "the latest turn"
         if (word := word.lower()).startswith(f"{PREFIX}-"):
             if not self._store.changes.segments(thread.id, word):
                 raise NotFoundError("unknown_message", f"Thread {thread.label} has no such undo.")
@@ -154,11 +149,7 @@ class Undos:
         return message.turn or "", message.id
 
     def _check_idle(self, thread: Thread) -> None:
-        work, messages = self._store.states.work(thread.id), self._store.messages
-        if (
-            messages.open_count(thread.id)
-            or work.folder.busy
-            or self._controllers.in_a_run(thread.id)
-        ):
-            why = f"Thread {thread.label} is at work. Wait for it, or run: threadline cancel"
-            raise ThreadlineError("thread_busy", f"{why} {thread.label}")
+        busy = self._controllers.is_busy(self._store, thread.id)
+        if at_work := thread if busy else self._controllers.writer_beside(thread):
+            why = f"Thread {at_work.label} is at work in the folder. Wait for it, or run:"
+            raise ThreadlineError("thread_busy", f"{why} threadline cancel {at_work.label}")

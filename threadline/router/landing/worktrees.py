@@ -12,12 +12,14 @@ from threadline.changes import combining, landing, undo, worktree_state, worktre
 from threadline.changes.git import GitError, git
 from threadline.changes.snapshot_cache import SnapshotCache
 from threadline.core.errors import ThreadlineError
-from threadline.core.models import Thread, Worktree, WorktreeStart
+from threadline.core.folder_work import KeptWorktree
+from threadline.core.models import Thread, Worktree, WorktreeStart, new_id
 from threadline.core.text import listed
 from threadline.home import Home
 from threadline.router.config_file import CurrentConfig
 from threadline.router.controller import ThreadController
 from threadline.router.landing import projects
+from threadline.store.database import Clock
 from threadline.store.store import Store
 
 
@@ -28,6 +30,7 @@ class Worktrees:
     _home: Home
     _store: Store
     _config: CurrentConfig
+    _clock: Clock
     _snapshots: SnapshotCache
 
     async def make(self, controller: ThreadController, umask: int) -> None:
@@ -43,9 +46,13 @@ class Worktrees:
             os.makedirs(thread.profile.folder, exist_ok=True)
             paths = set(map(quote_from_bytes, uncommitted))
             trusted = worktree.trusted and projects.is_trusted(self._store, thread, worktree, paths)
+            inside = os.path.relpath(thread.profile.folder, worktree.path)
+            inherited = None
+            if start.base and start.folder:
+                inherited = await combining.difference(worktree.path, start.base, first, inside)
             port = projects.free_port(self._store, self._config())
         except ThreadlineError:
-            await worktrees.remove(worktree, worktree.source)
+            await worktrees.remove(worktree, worktree.root)
             raise
         base = start.base or first
         with controller.commit():
@@ -53,10 +60,10 @@ class Worktrees:
             controller.change_worktree(**made, port=port, trusted=trusted, setup_due=trusted)
             controller.change_worktree(start=None, outcome=None)
             controller.change_folder(making=False, making_error=None)
+            if inherited and inherited.diff.files:  # A fork's merge lands this too.
+                self._store.changes.save(thread.id, [inherited])
             if worktree.outcome and not start.commit:
-                controller.tell(
-                    "Your folder is a new worktree, made from the project as it is now."
-                )
+                controller.tell("Your folder is a new worktree of the project as it is now.")
 
     async def _restore_files(
         self, worktree: Worktree, start: WorktreeStart, umask: int
@@ -77,13 +84,15 @@ class Worktrees:
             why = "The copies of the files from that time have been dropped. Leave out --at."
             raise ThreadlineError("too_old", why) from None
         await undo.bring_back(snapshots, ends, os.path.realpath(worktree.path), umask)
-        await worktrees.commit(worktree, "The files as they were at the fork")
-        return await combining.resolve(worktree.path, "HEAD")
+        if start.base:  # Later commits may hold others' work, whose absence isn't the fork's doing.
+            await git("reset", "--quiet", "--soft", start.base, "--", cwd=worktree.path)
+        return await worktrees.commit(worktree, "The files as they were at the fork")
 
-    async def base_after_setup(self, worktree: Worktree) -> str | None:
-        """The setup's commit, unless there is work from before it that mustn't be left out."""
-        before = await combining.resolve(worktree.path, "HEAD^")
-        return await combining.resolve(worktree.path, "HEAD") if before == worktree.base else None
+    async def keep_commit(self, kept: KeptWorktree, commit: str) -> KeptWorktree:
+        """Gives the commit a ref. Returns a record for the caller to store."""
+        saved = kept.model_copy(update={"id": new_id("d", 6), "saved": commit, "at": self._clock()})
+        await git("update-ref", saved.ref, commit, cwd=kept.worktree.root)
+        return saved
 
     def sharers(self, worktree: Worktree) -> list[Thread]:
         """The other threads that still work in the worktree itself."""
@@ -121,7 +130,7 @@ class Worktrees:
                 place.parent.mkdir(parents=True, exist_ok=True)
                 shutil.move(Path(worktree.path, os.fsdecode(name)), place)
         with suppress(GitError):  # The repository itself may be gone.
-            await worktrees.remove(worktree, worktree.source)
+            await worktrees.remove(worktree, worktree.root)
 
     async def drop_saved(self, source: str, discarded: str, ref: str) -> None:
         await asyncio.to_thread(shutil.rmtree, self.set_aside_in(discarded), ignore_errors=True)
@@ -131,17 +140,20 @@ class Worktrees:
     def set_aside_in(self, discarded: str) -> Path:
         return Path(self._home.join("discarded", discarded))
 
-    def distrust(self, folder: str) -> None:
-        """If the folder is in a worktree, notes that it now has work from below full access."""
-        if (holder := self._store.worktrees.holder(folder)) and holder.worktree:
-            holder.worktree.trusted = False
-            self._store.threads.change(holder.id, worktree=holder.worktree)
-
     def hand_down(self, worktree: Worktree) -> None:
         """The worktrees that were made from this one take over its source, to be merged there."""
-        top = projects.root_of(worktree.source)
+        top = projects.root_of(worktree.root)
+
+        def moved(own: Worktree | None) -> bool:
+            if not (own and Path(own.source).is_relative_to(worktree.path)):
+                return False
+            own.source = str(top / Path(own.source).relative_to(worktree.path))
+            own.source_root, own.target = str(top), own.base and worktree.target
+            return True
+
         for thread in self._store.threads.within(worktree.path):
-            if own := thread.worktree:
-                own.source = str(top / Path(own.source).relative_to(worktree.path))
-                own.target = own.base and worktree.target
-                self._store.threads.change(thread.id, worktree=own)
+            if moved(thread.worktree):
+                self._store.threads.change(thread.id, worktree=thread.worktree)
+        for kept in self._store.worktrees.kept():
+            if moved(kept.worktree):
+                self._store.worktrees.keep(kept)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from threadline.changes import worktrees
+from threadline.changes import landing, worktrees
 from threadline.core.errors import ThreadlineError
 from threadline.core.journal import ThreadMoved
 from threadline.core.models import OWN_WORK, OWNER, Lifecycle, Message, Thread
@@ -138,7 +138,9 @@ async def _commit_worktree(thread: Thread, parent: Thread | None) -> str | None:
     if not ((worktree := thread.worktree) and worktree.base):
         return None
     try:
-        where = f"is on branch {await worktrees.commit(worktree, thread.title)}"
+        await landing.check_at_rest(worktree.path)
+        await worktrees.commit(worktree, thread.title)
+        where = f"is on branch {worktree.branch}"
     except ThreadlineError as error:
         where = f"isn't committed to {worktree.branch} ({error.message})"
     how = " The merge tool lands it in your folder." if parent and parent.access == "full" else ""

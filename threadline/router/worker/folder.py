@@ -75,43 +75,42 @@ class FolderActions:
                 request.finish(error)
 
     async def _run_setup(self) -> Reason | None:
-        controller = self._controller
+        controller, worktree = self._controller, self._controller.thread.worktree
+        assert worktree
         project, folder = projects.project_of(self._config(), controller.thread)
         shown = repr(one_line(project.setup, 200))
 
         def then(result: ScriptResult) -> None:
             if result.passed:
                 controller.change_worktree(setup_due=False)
-                controller.change_folder(uncommitted=True, subject="Run the setup", set_up=True)
             else:
                 why = f"The setup {shown} failed, and the next message runs it again."
                 controller.stop(failed("setup_failed", f"{why}\n{result.output}"), queue=True)
 
-        if not (project.setup or controller.work.folder.script):
-            with controller.commit():
-                controller.change_worktree(setup_due=False)
-        elif not await self._scripts.run("setup", self._scripts.shell(project.setup, folder), then):
-            return Reason(code="setup", message=f"The worktree's setup is running: {shown}.")
-        return None
+        if controller.work.folder.script is None:
+            if not (project.setup and worktree.trusted):
+                with controller.commit():
+                    controller.change_worktree(setup_due=False)
+                return None
+            await worktrees.commit(worktree, "Changes from before the setup")
+        if await self._scripts.run("setup", self._scripts.shell(project.setup, folder), then):
+            return None
+        return Reason(code="setup", message=f"The worktree's setup is running: {shown}.")
 
     async def _commit(self) -> None:
         """A failure holds up no answer. The next commit, or the merge, takes the files along."""
         controller, thread = self._controller, self._controller.thread
-        turn, worktree, head = controller.work.turn, thread.worktree, None
-        subject, set_up = controller.work.folder.subject, controller.work.folder.set_up
+        turn, folder = controller.work.turn, controller.work.folder
         message = self._store.messages.get(turn.messages[0]) if turn and turn.held else None
         title = one_line(message.text.strip().partition("\n")[0], 72) if message else thread.title
         try:
-            made = worktree and worktree.base
-            if worktree and made and not await landing.unfinished_operation(worktree.path):
-                await worktrees.commit(worktree, subject or title)
-                head = await self._worktrees.base_after_setup(worktree) if set_up else None
+            made = thread.worktree if thread.worktree and thread.worktree.base else None
+            if made and not await landing.unfinished_operation(made.path):
+                await worktrees.commit(made, folder.subject or title)
         except ThreadlineError as error:
             log.warning("%s: the work isn't committed: %s", thread.id, error.message)
         with controller.commit():
-            controller.change_folder(uncommitted=False, subject=None, set_up=False)
-            if head:
-                controller.change_worktree(base=head, first=head)
+            controller.change_folder(uncommitted=False, subject=None)
 
     async def _check(self) -> Reason | None:
         controller, turn = self._controller, self._controller.work.turn

@@ -1,13 +1,15 @@
 """Takes a thread's merge through its stages. `core/folder_work.py` has the map of them."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
-from threadline.changes import combining, git, landing, worktrees
+from threadline.changes import combining, git, landing, worktree_state, worktrees
+from threadline.changes.generated import Generated
+from threadline.changes.included import copy_included
 from threadline.core.changes import summarise
 from threadline.core.errors import ThreadlineError
-from threadline.core.folder_work import Merge, Removal, Target
+from threadline.core.folder_work import KeptWorktree, Merge, Target, WorktreeRemoval
 from threadline.core.journal import WorkLanded
 from threadline.core.models import CheckResult, Reason, Worktree
 from threadline.core.text import listed
@@ -65,26 +67,21 @@ class MergeStages:
             self._move(merge, stage="combining")
 
     async def _combine(self, merge: Merge, worktree: Worktree) -> None:
-        path, thread = worktree.path, self._controller.thread
+        path, tip = worktree.path, await self._own_work(merge, worktree)
         assert worktree.base
-        if merge.rounds >= MAX_ROUNDS:
-            why = f"The branch has moved on {MAX_ROUNDS} times during the merge. Merge again."
-            raise ThreadlineError("checkout_busy", why)
-        await landing.check_at_rest(path)
-        await worktrees.commit(worktree, "Resolve conflicts" if merge.asked else thread.title)
-        if unresolved := self._unresolved(merge, worktree):
+        if unresolved := await self._unresolved(merge, worktree, tip):
             return self._merges.ask_to_resolve(self._controller, merge, unresolved)
         target = await self._target(worktree)
-        tip = await combining.resolve(path, "HEAD")
-        assert tip
         combined = await combining.combine_work(path, worktree.base, tip, target.head)
         paths = await combining.changed_paths(path, target.head, combined.tree)
-        paths += [name.encode() for name in combined.conflicts]
-        if paths:
-            await landing.check_ready(worktree.source, target, paths)
+        if paths := paths + [name.encode() for name in combined.conflicts]:
+            await landing.check_ready(worktree.root, target, paths)
+        await self._protect_starting_work(worktree, target, combined.conflicts)
         landing_diff = (await combining.difference(path, target.head, combined.tree)).diff
         message = f"Combine with {target.branch}"
         commit = await combining.commit_tree(path, combined.tree, message, tip, target.head)
+        generated = await Generated.of(path)
+        await generated.make_way_for(await combining.changed_paths(path, tip, commit))
         self._move(
             merge,
             stage="syncing",
@@ -93,35 +90,59 @@ class MergeStages:
             combined=commit,
             commit=None,
             conflicts=combined.conflicts,
-            resolved=sorted({*merge.resolved, *combined.conflicts}),
             asked=None,
             changes=summarise([landing_diff])[0],
         )
 
-    def _unresolved(self, merge: Merge, worktree: Worktree) -> list[str]:
+    async def _own_work(self, merge: Merge, worktree: Worktree) -> str:
+        """Commits the worktree's files, and returns the commit. Raises if they can't be merged."""
+        if not worktree.base:
+            raise ThreadlineError("no_worktree", "The thread's worktree wasn't made.")
+        if merge.rounds >= MAX_ROUNDS:
+            why = f"The branch or the worktree has changed {MAX_ROUNDS} times during the merge."
+            raise ThreadlineError("checkout_busy", f"{why} Merge again.")
+        self._merges.check_no_other_is_at_work(self._controller.thread)
+        await landing.check_at_rest(worktree.path)
+        if merge.recommit:
+            title = "Resolve conflicts" if merge.asked else self._controller.thread.title
+            await worktrees.commit(worktree, title)
+            await worktrees.return_to_branch(worktree)
+        return await git.git_text("rev-parse", "HEAD", cwd=worktree.path)
+
+    async def _unresolved(self, merge: Merge, worktree: Worktree, tip: str) -> dict[str, bool]:
         """Returns the conflicts to tell the agent of. Raises if it has been told, to no avail."""
+        assert worktree.base
         asked = self._store.messages.get(merge.asked or "")
         answered = asked and asked.state == "answered" and not asked.needs_input
-        left = [
-            name
-            for name, marked in worktree.conflicts.items()
-            if (combining.has_markers(Path(worktree.path, name)) if marked else not answered)
-        ]
+        left = {name: False for name, marked in worktree.conflicts.items() if not marked}
+        marked = await combining.paths_with_markers(worktree.path, worktree.base, tip)
+        left = ({} if answered else left) | dict.fromkeys(marked, True)
         if left and asked:
             label = self._controller.thread.label
-            why = f"The agent hasn't resolved the conflicts in: {listed(left)}."
+            why = f"The agent hasn't resolved the conflicts in: {listed(list(left))}."
             remedy = f"See threadline show {label}, and merge again once they are."
             raise ThreadlineError("conflict", f"{why} {remedy}")
         return left
 
     async def _target(self, worktree: Worktree) -> Target:
         """A parent's worktree first gets its own work committed, so that none is in the way."""
-        target = await landing.find_target(worktree.source, worktree.target)
-        parent = self._store.worktrees.holder(target.checkout or "")
-        if not (parent and parent.worktree) or await landing.unfinished_operation(worktree.source):
-            return target
-        await worktrees.commit(parent.worktree, parent.title)
-        return await landing.find_target(worktree.source, worktree.target)
+        parent = self._store.worktrees.holder(worktree.root)
+        if parent and parent.worktree and not await landing.unfinished_operation(worktree.root):
+            await worktrees.commit(parent.worktree, parent.title)
+        return await landing.find_target(worktree.root, worktree.target)
+
+    async def _protect_starting_work(
+        self, worktree: Worktree, target: Target, conflicts: dict[str, bool]
+    ) -> None:
+        """The user's uncommitted work, which the worktree began with, mustn't land or be lost."""
+        started_with = map(os.fsdecode, await worktree_state.starting_work(worktree, target.head))
+        if whole := [name for name in started_with if conflicts.get(name) is False]:
+            why = f"The thread has changed files that you never committed: {listed(whole)}."
+            remedy = "Commit them, or have the agent put its work elsewhere, and merge again."
+            raise ThreadlineError("overlap", f"{why} {remedy}")
+        if worktree.base and await worktree_state.has_only_copy(worktree, target.head):
+            kept = KeptWorktree.of(self._controller.thread)
+            self._store.worktrees.keep(await self._worktrees.keep_commit(kept, worktree.base))
 
     async def _sync(self, merge: Merge, worktree: Worktree) -> Reason | None:
         """Gives the thread's worktree the combined files, for its agent and for the check."""
@@ -129,16 +150,24 @@ class MergeStages:
         assert target and merge.combined
         root = await combining.tree_of(worktree.path, None)
         base = target.head or await combining.commit_tree(worktree.path, root, "Nothing")
+        theirs = (
+            await worktree_state.starting_work(worktree, target.head) if merge.conflicts else []
+        )
 
         def then(result: ScriptResult) -> None:
+            if not result.passed and merge.rounds < MAX_ROUNDS:  # Someone has edited a file.
+                return self._move(merge, stage="combining", recommit=True)
             result.require("git_failed", "Git couldn't update the thread's worktree.")
             controller.change_worktree(base=base, conflicts=merge.conflicts, outcome=None)
             if base != worktree.base:
                 controller.tell(f"Your worktree now has the latest of {target.branch!r}.")
+            if set(map(os.fsdecode, theirs)) & merge.conflicts.keys():
+                what = f"You began with the user's uncommitted lines, in commit {worktree.base}."
+                controller.tell(f"{what} They mustn't be merged, so keep only your own changes.")
             if merge.conflicts:
-                self._merges.ask_to_resolve(controller, merge, list(merge.conflicts))
+                self._merges.ask_to_resolve(controller, merge, merge.conflicts)
             elif merge.changes.total_files:
-                self._move(merge, stage="checking" if merge.check else "committing")
+                self._move(merge, stage="checking")
             else:
                 self._move(merge, stage="landing")
 
@@ -146,16 +175,23 @@ class MergeStages:
         return await self._git(command, worktree.path, then)
 
     async def _check(self, merge: Merge, worktree: Worktree) -> Reason | None:
-        assert merge.check
+        """The check is chosen only now, since others may have written to the worktree meanwhile."""
         thread = self._controller.thread
         project, folder = projects.project_of(self._config(), thread)
-        folder = folder if merge.check.command == project.check else thread.profile.folder
+        folder = thread.profile.folder if merge.given_check else folder
 
         def then(check: CheckResult) -> None:
             stage, error = ("committing", None) if check.passed else ("failed", check_failed(check))
-            self._move(merge, stage=stage, check=check, error=error)
+            self._move(merge, stage=stage, check=check, error=error, recommit=False)
 
-        return await self._scripts.check("merge", merge.check, folder, then)
+        if (check := merge.check) is None or self._controller.work.folder.script is None:
+            await copy_included(worktree.root, worktree.path)  # The sync may have removed some.
+            own = project.check if projects.may_run_unasked(thread) else None
+            if not (command := merge.given_check or own):
+                self._move(merge, stage="committing", skipped_check=project.check or None)
+                return None
+            self._move(merge, check=(check := CheckResult(command=command)))
+        return await self._scripts.check("merge", check, folder, then)
 
     async def _commit(self, merge: Merge, worktree: Worktree) -> Reason | None:
         path, target, combined = worktree.path, merge.target, merge.combined
@@ -170,7 +206,7 @@ class MergeStages:
             self._controller.change_worktree(first=worktree.base)
             self._move(merge, stage="landing")
 
-        command = landing.commit_command(target.checkout or worktree.source, target.head, commits)
+        command = landing.commit_command(target.checkout or worktree.root, target.head, commits)
         try:
             return await self._git(command, path, then)
         except ThreadlineError:
@@ -180,7 +216,9 @@ class MergeStages:
     async def _land(self, merge: Merge, worktree: Worktree) -> Reason | None:
         target = merge.target
         assert target
-        if not (self._controller.work.folder.script or await self._is_due_to_land(merge, worktree)):
+        if not (
+            self._controller.work.folder.script or await self._prepare_to_land(merge, worktree)
+        ):
             return None
         assert merge.commit
 
@@ -190,17 +228,21 @@ class MergeStages:
                 self._move(merge, refusal=Reason(code="git_failed", message=why))
 
         command = landing.land_command(target, merge.commit)
-        return await self._git(command, target.checkout or worktree.source, then, repeatable=False)
+        return await self._git(command, target.checkout or worktree.root, then, repeatable=False)
 
-    async def _is_due_to_land(self, merge: Merge, worktree: Worktree) -> bool:
-        """Otherwise moves the merge on. What has happened is read from the branch itself."""
+    async def _prepare_to_land(self, merge: Merge, worktree: Worktree) -> bool:
+        """Returns whether git is to move the branch now. If not, moves the merge on.
+
+        What has become of an earlier try is read from the branch itself.
+        """
         path, target, commit = worktree.path, merge.target, merge.commit
         assert target
+        now = await landing.find_target(worktree.root, worktree.target)
         if not merge.changes.total_files:
             await self._landed(merge, worktree)
         elif commit is None:
             self._move(merge, commit=await combining.resolve(path, "HEAD"))
-        elif await combining.is_ancestor(path, commit, (now := await self._target(worktree)).head):
+        elif await combining.is_ancestor(path, commit, now.head):
             await self._landed(merge, worktree)
         elif now != target:
             self._move(merge, stage="combining", landing_at=0, refusal=None)
@@ -211,7 +253,7 @@ class MergeStages:
             self._move(merge, stage="combining", landing_at=0)
         else:
             paths = await combining.changed_paths(path, target.head, commit)
-            await landing.check_ready(worktree.source, target, paths)
+            await landing.check_ready(worktree.root, target, paths)
             self._move(merge, landing_at=self._clock())
             return True
         return False
@@ -225,13 +267,13 @@ class MergeStages:
             controller.change_worktree(base=base, first=base, outcome="merged")
             if parents_changes:
                 self._merges.add_changes(*parents_changes)
-            event = WorkLanded(branch=worktree.branch, target=target.branch, folder=worktree.source)
+            event = WorkLanded(branch=worktree.branch, target=target.branch, folder=worktree.root)
             self._store.journal.record(controller.thread.id, event)
             controller.tell(f"Your work so far has been merged into {target.branch!r}.")
             if not projects.may_run_unasked(controller.thread):
-                self._worktrees.distrust(worktree.source)
+                self._store.worktrees.distrust(worktree.root)
             if not (merge.keep or kept):
-                controller.change_folder(removal=Removal(outcome="merged"))
+                controller.change_folder(removal=WorktreeRemoval(outcome="merged"))
             self._move(merge, stage="tidying", kept=kept)
 
     async def _end(self, merge: Merge, worktree: Worktree) -> None:

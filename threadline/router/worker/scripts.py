@@ -1,9 +1,11 @@
 """Runs one script at a time for a thread, without holding up its worker."""
 
 import asyncio
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from threadline.changes.generated import Generated
 from threadline.core.folder_work import RunningScript, ScriptPurpose
 from threadline.core.models import CheckResult, Reason, new_id
 from threadline.core.text import one_line
@@ -71,6 +73,7 @@ class ThreadScripts:
             self._scrub.learn(controller.thread)
             result.output = self._scrub(result.output)
             result.output = result.ending(script.time_limit)
+            await self._note_generated_files(running)
             with controller.commit():
                 controller.change_folder(script=None)
                 then(result)
@@ -93,12 +96,19 @@ class ThreadScripts:
     async def stop(self) -> None:
         if running := self._controller.work.folder.script:
             await self._scripts.remove(running.id)
+            await self._note_generated_files(running)
             with self._controller.commit():
                 self._controller.change_folder(script=None)
 
     def detach(self) -> None:
         if self._watch:
             self._watch.cancel()
+
+    async def _note_generated_files(self, ended: RunningScript) -> None:
+        """However a setup has ended, what it wrote isn't the thread's work."""
+        worktree = self._controller.thread.worktree
+        if ended.purpose == "setup" and worktree and os.path.isdir(worktree.path):
+            await (await Generated.of(worktree.path)).add_uncommitted()
 
     def _wake_at_end(self, name: str) -> None:
         def wake(watch: asyncio.Task[ScriptResult]) -> None:

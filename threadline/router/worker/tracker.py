@@ -125,7 +125,7 @@ class ChangeTracker:
             self._store.changes.add_checkpoint(checkpoint)
         if update.touched:
             self._store.journal.record(thread, update.touched)
-        for other, theirs in self._neighbours() if span else ():
+        for other, theirs in self._controllers.neighbours(self._controller.thread) if span else ():
             assert span
             span.overlap |= theirs.tools
             if span.tools and not theirs.overlap:
@@ -223,17 +223,6 @@ class ChangeTracker:
         # Never since the span's start, which a daemon that was away learns of late.
         return written > (base.at if base else launch.at) - MTIME_RESOLUTION
 
-    def _neighbours(self) -> Iterator[tuple[ThreadController, Span]]:
-        """The other threads that are at work in this folder, or in one above or below it."""
-        mine = Path(self._folder)
-        for other in self._controllers:
-            if other.thread.id != self._controller.thread.id and other.work.span:
-                theirs = Path(other.thread.profile.folder)
-                nested = mine.is_relative_to(theirs) or theirs.is_relative_to(mine)
-                apart = self._controller.thread.worktree or other.thread.worktree
-                if mine == theirs or (nested and not apart):
-                    yield other, other.work.span
-
     async def _snapshot(self) -> Snapshot | None:
         if not self._config().changes.enabled:
             return None
@@ -265,7 +254,8 @@ class ChangeTracker:
         if not (diff.files or diff.estimated):
             return end
         segments = update.segments
-        for turn in {None, span.turn}:  # Once for the thread, and once for its turn.
+        # Once for the thread, and once for its turn. A typed run is known by its span.
+        for turn in (None, span.turn or span.id):
             earlier = self._store.changes.segments(self._controller.thread.id, turn, last=True)
             segments.append(await self._extend(next(iter(earlier), None), segment))
             segments[-1].turn = turn
