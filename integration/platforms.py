@@ -91,7 +91,7 @@ def conda():
 
 
 def exercise(machine, question):
-    """Runs doctor, the three routes, a session on screen and a worktree.
+    """Runs doctor, the three routes, a session on screen, and a worktree with its merge.
 
     Returns what the shell command `question` printed when the agent ran it.
     """
@@ -119,8 +119,12 @@ def exercise(machine, question):
     assert [file["path"] for file in receipt["changes"]["diffs"]] == ["answer.txt"]
     assert not (machine.folder / "answer.txt").exists()
 
-    [answer] = machine.home.glob("worktrees/**/answer.txt")
-    return answer.read_text().strip()
+    (machine.user / ".gitconfig").write_text("[user]\nname = Ada\nemail = ada@example.com\n")
+    (machine.folder / "other.txt").touch()
+    machine.git("add", "other.txt")
+    machine.git("commit", "-m", "The branch moves on")
+    assert threadline("merge", "copy", "--check", "test -e other.txt")["state"] == "merged"
+    return (machine.folder / "answer.txt").read_text().strip()
 
 
 def test_the_readmes_first_screen_on_conda_forges_python(machine, conda):

@@ -12,7 +12,13 @@ from threadline.core import actions as do
 from threadline.core import next_action as theory
 from threadline.core.actions import DeliveryFacts, Facts, Hold, SessionFacts
 from threadline.core.config import Config
-from threadline.core.folder_work import FolderWork, Merge, MergeStage, Removal, RunningScript
+from threadline.core.folder_work import (
+    FolderWork,
+    Merge,
+    MergeStage,
+    RunningScript,
+    WorktreeRemoval,
+)
 from threadline.core.models import Profile, Reason, Thread, Worktree
 from threadline.core.next_action import State, next_action, state_of
 from threadline.core.turn import CANCELLED, Ending, Turn
@@ -48,7 +54,7 @@ def any_facts(draw):
         uncommitted=maybe(True, False, 0.05),
         merge=maybe(merge, chance=0.1),
         script=maybe(RunningScript(id="x", purpose="check"), chance=0.05),
-        removal=maybe(Removal(outcome="merged"), chance=0.03),
+        removal=maybe(WorktreeRemoval(outcome="merged"), chance=0.03),
     )
     flags = ["expects_answers", "answer_in_flight", "blocked", "screen_wanted", "starts_on_screen"]
     return Facts(

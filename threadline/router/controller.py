@@ -1,15 +1,11 @@
 """The only writer of a thread's state: its resume entry, its work, and its turn's receipts."""
 
 import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from itertools import takewhile
 from typing import Any, Literal
 
 from threadline.core import envelope
-from threadline.core.attention import REMEDIES
-from threadline.core.changes import Span
-from threadline.core.journal import SessionClosed, SessionReset, Waiting
+from threadline.core.journal import SessionClosed, SessionReset
 from threadline.core.models import (
     OWN_WORK,
     OWNER,
@@ -20,7 +16,7 @@ from threadline.core.models import (
     Thread,
     new_id,
 )
-from threadline.core.session_events import Ended, Located, Mode, Opened
+from threadline.core.session_events import Ended
 from threadline.core.text import one_line
 from threadline.core.turn import (
     BATCH_CAPACITY,
@@ -34,79 +30,29 @@ from threadline.core.turn import (
     next_batch,
     refused,
 )
-from threadline.core.work import Launch, OpenCall, Pane, Process, ResumeEntry
+from threadline.core.work import Launch, Pane, Process
 from threadline.router import steering
 from threadline.router.config_file import CurrentConfig
-from threadline.router.extensions import EVERY_TURN, Notes
+from threadline.router.extensions import Notes
 from threadline.router.receipts import TurnReceipts
 from threadline.router.replies import Replies
+from threadline.router.thread_state import ThreadState
 from threadline.store.database import Clock
 from threadline.store.store import Store
 
 # What an ended launch means for its turn: one of a few tries, a wait, or a failure.
 Consequence = Literal["retry", "wait", "fail"]
-MAX_OPEN_CALLS = 100
 
 
-class ThreadController:
-    """Holds one local thread's state in memory, and stores each change to it.
-
-    Others read `entry` and `work`, but change them only through these methods, inside `commit`.
-    A rollback replaces both, so keep no part of them across an await.
-    """
+class ThreadController(ThreadState):
+    """Moves one local thread's turn and its process, and the receipts that follow from them."""
 
     def __init__(
         self, thread: Thread, store: Store, replies: Replies, config: CurrentConfig, clock: Clock
     ) -> None:
-        self.thread, self._store, self._replies = thread, store, replies
-        self._config, self._clock = config, clock
+        super().__init__(thread, store)
+        self._replies, self._config, self._clock = replies, config, clock
         self._receipts = TurnReceipts(thread.id, store, replies)
-        self.draft = ""  # The text that the agent is writing. It is never stored.
-        self._load()
-
-    @contextmanager
-    def commit(self) -> Iterator[None]:
-        with self._store.transaction():
-            self._store.on_rollback(self._load)
-            yield
-            self._store.states.save(self.thread.id, self.entry, self.work)
-
-    def refresh(self) -> Thread:
-        """Reads the thread's own row again, which others may change."""
-        stored = self._store.threads.get(self.thread.id)
-        self.thread, self.deleted = stored or self.thread, stored is None
-        return self.thread
-
-    def touch(self) -> None:
-        """Wakes those who wait on the thread, at the end of the commit."""
-        self._store.touch(self.thread.id)
-
-    def _load(self) -> None:
-        states, thread = self._store.states, self.refresh().id
-        self.entry, self.work = states.entry(thread), states.work(thread)
-        self._agent_at_work = True  # Until its output has been read.
-
-    @property
-    def in_a_run(self) -> bool:
-        """Whether the agent may be at work, on a message or on anything else."""
-        return bool(self.work.launch and (self._agent_at_work or self.work.span))
-
-    @property
-    def launch(self) -> Launch:
-        assert self.work.launch
-        return self.work.launch
-
-    def wait_for(self, reason: Reason | None, *, repeat: bool = False) -> None:
-        if reason and reason.code in REMEDIES and reason != self.work.waiting_on:
-            remedy = REMEDIES[reason.code].format(self.thread.label)
-            reason = Reason(code=reason.code, message=f"{reason.message} {remedy}")
-        if reason != self.work.waiting_on:
-            with self.commit():
-                self.work.waiting_on = reason
-                self.touch()
-                if reason and reason.code != "starting":
-                    event = Waiting(waiting_on=reason, repeat=repeat)
-                    self._store.journal.record(self.thread.id, event)
 
     # The turn
 
@@ -252,7 +198,7 @@ class ThreadController:
     def end_check(self, result: CheckResult | None) -> None:
         """Gives the held answer, unless the check has failed and the agent may try again."""
         if (turn := self.work.turn) and turn.held:
-            for message in filter(None, map(self._store.messages.get, turn.messages)):
+            for message in self._store.messages.get_all(turn.messages):
                 if result and message.check_result:
                     self._store.messages.change(message.id, check_result=result)
             self.touch()
@@ -318,41 +264,6 @@ class ThreadController:
     def note_unfinished(self, description: str | None) -> None:
         self.work.unfinished = description
 
-    def change_worktree(self, **fields: object) -> None:
-        worktree = self.refresh().worktree
-        assert worktree
-        self.thread.worktree = worktree.model_copy(update=fields)
-        self._store.threads.change(self.thread.id, worktree=self.thread.worktree)
-        self.touch()
-
-    def change_folder(self, **fields: object) -> None:
-        self.work.folder = self.work.folder.model_copy(update=fields)
-        self.touch()
-
-    def tell(self, news: str) -> None:
-        """Adds a note to the session's next input."""
-        self.entry.news[new_id("n", 4)] = news
-
-    def track(self, span: Span | None) -> None:
-        self.work.span = span
-
-    # Steps
-
-    def note_step(self, at: float, progress: str | None = None) -> None:
-        self.work.stepped_at, self.work.progress = at, progress
-
-    def open_call(self, call_id: str, call: OpenCall) -> None:
-        # A program needn't report a result, so the oldest calls are given up.
-        self.work.calls = dict([*self.work.calls.items(), (call_id, call)][-MAX_OPEN_CALLS:])
-
-    def close_call(self, call_id: str) -> OpenCall | None:
-        return self.work.calls.pop(call_id, None)
-
-    def show_draft(self, text: str) -> None:
-        if text != self.draft:
-            self.draft = text
-            self._store.notify(self.thread.id)
-
     # The process
 
     def add_launch(
@@ -394,11 +305,6 @@ class ThreadController:
         self.launch.cursor, self.launch.busy, self._agent_at_work = cursor, busy, at_work
         self.launch.steerable = steerable
 
-    def close_process(self) -> None:
-        """Marks the process for closing. The worker then ends it."""
-        if self.work.launch:
-            self.work.launch.closing = True
-
     def end_launch(self, why: Reason | None, consequence: Consequence) -> None:
         launch, turn = self.launch, self.work.turn
         self.work.folder.uncommitted |= bool(self.thread.worktree and self.work.span)
@@ -418,42 +324,6 @@ class ThreadController:
         self._store.journal.record(self.thread.id, SessionClosed())
 
     # The session
-
-    def note_session(self, event: Opened | Located | Mode) -> None:
-        entry, launch = self.entry, self.launch
-        if isinstance(event, Located):
-            entry.config_dir, entry.transcript = event.config_dir, event.transcript
-        elif isinstance(event, Mode):
-            entry.mode, entry.mode_sure = event.mode or entry.mode, event.sure
-        else:
-            if event.session_id != entry.session_id:
-                entry.delivered_notes = []
-            entry.session_id, entry.transcript = event.session_id, event.transcript
-            entry.trusted = launch.ready = True
-            if launch.profile:  # Only now, so that a mistyped argument isn't kept.
-                if launch.profile.args != self.thread.profile.args:
-                    entry.mode = None
-                self._store.threads.change(self.thread.id, location=launch.profile)
-                self.thread.location, launch.profile = launch.profile, None
-
-    def notes_delivered(self, keys: Iterable[str]) -> None:
-        known = self.entry.delivered_notes
-        for key in keys:
-            if self.entry.news.pop(key, None) is None and key not in (EVERY_TURN, *known):
-                known.append(key)
-
-    def bind(self, entry: ResumeEntry) -> None:
-        """Sets the resume entry of a thread that has had no session."""
-        self.entry = entry
-
-    def unbind(self) -> None:
-        """Gives the session up, since a person has resumed it in another thread."""
-        self.entry.session_id = self.entry.transcript = None
-        if self.work.launch and not self.work.launch.interactive:
-            self.close_process()
-
-    def mark_unusable(self) -> None:
-        self.entry.unusable, self.entry.fork_of = True, None
 
     def reset(self) -> None:
         """Moves the thread to a new session. A running turn is cancelled; a waiting turn moves."""

@@ -1,7 +1,6 @@
 """Starts, orders, cancels and ends merges. A thread's own worker takes its merge through."""
 
 import asyncio
-import json
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -15,20 +14,17 @@ from threadline.core.changes import DiffSegment
 from threadline.core.errors import ThreadlineError, UsageError
 from threadline.core.folder_work import Merge
 from threadline.core.journal import MergeMoved
-from threadline.core.models import OWNER, CheckResult, Reason, Thread, new_id
-from threadline.core.text import listed, one_line
+from threadline.core.models import OWNER, Thread, new_id
 from threadline.router.accept import Command, Intake, Send
 from threadline.router.config_file import ConfigFile
 from threadline.router.controller import ThreadController
 from threadline.router.controllers import Controllers
-from threadline.router.landing import projects
+from threadline.router.landing import merge_texts, projects
 from threadline.router.permissions import Caller
 from threadline.router.pool import WorkerPool
 from threadline.router.replies import Replies
 from threadline.router.targets import find_thread
 from threadline.store.store import Store
-
-COMMIT_REFUSED = "Git or a hook refused the commit, so nothing landed."
 
 
 class MergeRequest(BaseModel):
@@ -123,7 +119,7 @@ class Merges:
                 self._record(thread.id, merge)
             if not merge.is_open and merge.requester != OWNER and merge.id not in self._awaited:
                 self._replies.post(
-                    thread.id, merge.requester, "answer", describe(thread, merge), []
+                    thread.id, merge.requester, "answer", merge_texts.outcome(thread, merge), []
                 )
         if not merge.is_active:
             self._pool.wake_all()
@@ -135,7 +131,9 @@ class Merges:
         thread, asker = controller.thread, merge.requester
         assert thread.worktree
         caller = Caller(None if asker == OWNER else find_thread(self._store, asker))
-        send = Send(target=thread.id, text=_conflict_text(thread, conflicts), no_reply=True)
+        send = Send(
+            target=thread.id, text=merge_texts.conflict_request(thread, conflicts), no_reply=True
+        )
         with controller.commit():
             if (now := controller.work.folder.open_merge) and now.id == merge.id:
                 asked = self._intake.accept(caller, send).id
@@ -206,7 +204,7 @@ class Merges:
             self._awaited.remove(merge_id)
         merge = self.latest(thread.id)
         assert merge
-        return describe(thread, merge)
+        return merge_texts.outcome(thread, merge)
 
     def _is_taken(self, repository: str) -> bool:
         merges = (one.work.folder.merge for one in self._controllers)
@@ -217,33 +215,6 @@ class Merges:
         branch, commit = merge.target and merge.target.branch, merge.landed_commit
         facts = {"state": merge.state, "branch": branch, "commit": commit, "error": merge.error}
         self._store.journal.record(thread, MergeMoved(id=merge.id, **facts))
-
-
-def check_failed(check: CheckResult) -> Reason:
-    why = f"The check {one_line(check.command, 200)!r} failed, so nothing landed."
-    return Reason(code="check_failed", message=why)
-
-
-def describe(thread: Thread, merge: Merge) -> str:
-    """What a parent is told of a merge."""
-    name = f"The merge of {thread.label}"
-    if merge.is_open:
-        why = "has a conflict, which the child is resolving" if merge.asked else "is under way"
-        return f"{name} {why}. Its outcome will come as a message, so you may end your turn."
-    if merge.error:
-        failed = merge.check if merge.error.code == "check_failed" else None
-        output = f"\nThe end of its output:\n{failed.output}" if failed else ""
-        return f"{name} has failed. {merge.error.message}{output}"
-    if merge.stage == "cancelled":
-        return f"{name} was cancelled."
-    if merge.commit is None:
-        return f"{name} had nothing to land: your folder has all of its work."
-    lines = [f"{name} has landed in your folder, as commit {merge.commit[:12]}."]
-    if merge.resolved:
-        lines.append(f"The child resolved conflicts in: {listed(merge.resolved)}.")
-    if merge.skipped_check:
-        lines.append("The project's check wasn't run, as the work is from below full access.")
-    return " ".join(lines)
 
 
 def _joined(merge: Merge, caller: Caller, asked: MergeRequest) -> Merge:
@@ -257,19 +228,3 @@ def _joined(merge: Merge, caller: Caller, asked: MergeRequest) -> Merge:
         why = "Another merge of the thread is under way, which wasn't asked for in this way."
         raise ThreadlineError("thread_busy", f"{why} Wait for it, or end it with --cancel.")
     return merge
-
-
-def _conflict_text(thread: Thread, conflicts: dict[str, bool]) -> str:
-    assert thread.worktree
-    paths = list(conflicts)
-    lines = ["Your work conflicts with newer work on the branch that it is being merged into."]
-    lines.append(f"Your worktree, {thread.worktree.path}, now has both. Resolve these files:")
-    for path in paths[:100]:
-        unmarked = "is binary, or one side deleted or moved it"
-        how = "has conflict markers" if conflicts[path] else unmarked
-        lines.append(f"- {json.dumps(path, ensure_ascii=False)} {how}")
-    lines += [f"- and {len(paths) - 100} more with markers"] if paths[100:] else []
-    sides = f"The markers call the sides {combining.OURS!r} and {combining.THEIRS!r}."
-    lines.append(f"{sides} Keep the purpose of both, and leave each file as it should be.")
-    lines.append("You needn't run git. The merge goes on when you end your turn.")
-    return "\n".join(lines)

@@ -26,7 +26,8 @@ from threadline.core.text import one_line
 from threadline.harness.registry import Harnesses
 from threadline.home import Home
 from threadline.router.config_file import CurrentConfig
-from threadline.router.landing.merges import COMMIT_REFUSED, MergeRequest, Merges, check_failed
+from threadline.router.landing.merge_texts import COMMIT_REFUSED, check_failed
+from threadline.router.landing.merges import MergeRequest, Merges
 from threadline.router.landing.patch_checks import APPLY, check_patches
 from threadline.router.scripts import Script, ScriptResult, Scripts
 from threadline.router.targets import find_folder

@@ -16,7 +16,8 @@ from threadline.core.text import listed
 from threadline.router.config_file import CurrentConfig
 from threadline.router.controller import ThreadController
 from threadline.router.landing import projects
-from threadline.router.landing.merges import COMMIT_REFUSED, Merges, check_failed
+from threadline.router.landing.merge_texts import COMMIT_REFUSED, check_failed
+from threadline.router.landing.merges import Merges
 from threadline.router.landing.worktrees import Worktrees
 from threadline.router.scripts import Script, ScriptResult
 from threadline.router.worker.scripts import ThreadScripts
