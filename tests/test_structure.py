@@ -19,7 +19,7 @@ def test_sql_is_only_in_stores():
 
 
 def test_only_the_controller_saves_a_threads_state():
-    assert files_with(r"states\.save\(") == {"router/controller.py"}
+    assert files_with(r"states\.save\(") == {"router/thread_state.py"}
 
 
 def test_only_the_follower_reads_on_in_the_journal():
