@@ -1,5 +1,6 @@
 """Landing the work of several: a lead's children, and a peer's threads."""
 
+from integration.a2a_kit import Holder, answer, serve
 from integration.children import child, children, results
 from integration.landing_kit import (
     Gate,
@@ -183,3 +184,10 @@ def test_a_child_lands_while_its_parent_keeps_writing(world):
     world.final(world.client.branch("demo", does("touch childs"), name="kid", worktree=True)["id"])
     merged = world.client.merge("kid", check=f"echo x >> {path}/parents")
     assert (merged["state"], (path / "parents").read_text()) == ("merged", "x\n")
+
+
+def test_an_a2a_clients_edits_stay_in_a_worktree(world):
+    project(world)
+    serve(world)
+    assert answer(Holder(world, worktree=True).ask(does("touch new"))) == "Done."
+    assert (list(states(world).values()), world.git("status", "--porcelain")) == (["unmerged"], "")

@@ -4,6 +4,7 @@ import socket
 
 import pytest
 
+from integration import codex
 from integration.landing_kit import (
     Gate,
     configure_project,
@@ -16,10 +17,9 @@ from integration.landing_kit import (
     subjects,
     work,
     worktree,
-    writes,
 )
 from integration.reviewing import Reviewing, write
-from integration.sandbox import until
+from integration.sandbox import tool, until
 
 
 def test_a_worktree_gets_the_included_files_and_one_setup_through_a_restart(world):
@@ -77,15 +77,17 @@ def test_each_worktree_has_free_ports_of_its_own_which_exec_gets_too(world):
     assert "no-such can't be run" in world.cli("exec", "a", "--", "no-such").stderr
 
 
-@pytest.mark.parametrize("kind", ["headless", "inbox"])
+@pytest.mark.parametrize("kind", ["headless", "inbox", "codex"])
 def test_each_turn_is_on_the_threads_branch_by_the_time_of_its_answer(world, kind):
     project(world, kind)
     for name in ("one", "two"):
-        world.final(start(world, f"Write {name}\n{writes(name, 'x')}"))
+        command = f"printenv THREADLINE_PORT > {name}"
+        run = codex.run(command) if kind == "codex" else tool("Bash", command=command)
+        world.final(start(world, f"Write {name}\n{run}"))
         branch = world.client.show("demo")["worktree"]["branch"]
         assert subjects(world, branch)[0] == f"Write {name}"
     world.git("merge", "-q", branch)
-    assert {"one", "two"} <= files_of(world.folder).keys()
+    assert int((world.folder / "one").read_text()) == int((world.folder / "two").read_text())
 
 
 def test_a_discard_says_what_it_held_and_can_be_taken_back(world):

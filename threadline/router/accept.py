@@ -39,7 +39,7 @@ from threadline.store.store import Store
 
 def _command(text: str) -> str:
     if "\0" in text or not text.strip():
-        raise ValueError("should be a shell command")
+        raise UsageError("bad_usage", 'A check is a shell command, as in: --check "make test"')
     return text
 
 

@@ -58,7 +58,8 @@ class Merges:
             raise ThreadlineError("not_allowed", why)
         if (worktree := thread.worktree) is None:
             why = f"Thread {thread.label} has no worktree: its changes are in its folder already."
-            raise UsageError("no_worktree", f"{why} To go on apart: threadline fork --worktree")
+            remedy = f"To go on apart: threadline fork {thread.label} --worktree"
+            raise UsageError("no_worktree", f"{why} {remedy}")
         if asked.into:
             why = (
                 "--into goes with a peer's thread. This one lands on the branch that it came from."
