@@ -4,6 +4,7 @@ import importlib.util
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -154,13 +155,20 @@ class Sandbox:
                 found += [process.pid] * any(one.endswith(word) for one in process.cmdline())
         return found
 
-    def close(self):
+    def kill_everything(self):
+        """As a power cut would. All are stopped first, so that none acts on another's death."""
+
         def all_gone():
-            for process in (left := self.processes()):
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
+            left = self.processes()
+            for number in (signal.SIGSTOP, signal.SIGKILL):
+                for process in left:
+                    with suppress(psutil.NoSuchProcess):
+                        process.send_signal(number)
             return not left
 
         until(all_gone, "the sandbox's processes to end")
+
+    def close(self):
+        self.kill_everything()
         self.model.close()
         until(lambda: shutil.rmtree(self.root, ignore_errors=True) or not self.root.exists())

@@ -142,8 +142,7 @@ def test_a_kill_of_git_as_a_peers_patch_lands_is_put_right_by_the_next_merge(wor
     bob.git("config", "filter.slow.smudge", slow)
     with bob.start("threadline", "merge", "demo"):
         gate.reached()
-        for process in bob.processes():
-            process.kill()
+        bob.kill_everything()
     gate.open()
     assert bob.cli("merge", "demo").returncode == 0
     assert (bob.git("status", "--porcelain"), len(subjects(bob))) == ("", 2)

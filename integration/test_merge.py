@@ -186,12 +186,32 @@ def test_a_kill_during_a_merge_lands_it_once_and_whole(world, moment, git_too):
     world.client.merge("demo", wait=False)
     gate.reached()
     world.kill_daemon()
-    for process in world.processes() if git_too else ():
-        process.kill()
+    if git_too:
+        world.kill_everything()
     gate.open()
     assert finished(world)["state"] == "merged"
     assert (len(subjects(world)), uncommitted(world), states(world)) == (3, before, {})
     assert {"a", "m", "z"} <= files_of(world.folder).keys()
+
+
+def test_a_git_that_fails_halfway_through_the_checkout_leaves_it_as_it_was(world):
+    commit(world, "echo 'm filter=broken' > .gitattributes; echo old > m")
+    work(world, f"{EDIT(1, 'one')}; rm notes.md; echo x | tee a m z")
+    sh(world, "echo u > untracked")
+    broken = f'[ "$(pwd -P)" != {world.folder} ] || ! grep -q x "$1"'
+    smudge = world.add_script("smudge", f'cat > "$0.in"; set -- "$0.in"; {broken} && cat "$1"')
+    for key, value in {"smudge": str(smudge), "clean": "cat", "required": "true"}.items():
+        world.git("config", f"filter.broken.{key}", value)
+    before, failed = (files_of(world.folder), uncommitted(world)), world.client.merge("demo")
+    assert (failed["state"], "smudge" in failed["error"]["message"]) == ("failed", True)
+    assert (files_of(world.folder), uncommitted(world)) == before
+
+
+def test_another_gits_lock_is_left_alone_and_nothing_lands(world):
+    work(world, EDIT(1, "one"))
+    hook(world, "pre-commit", f"touch {(lock := world.folder / '.git/index.lock')}")
+    assert "index.lock" in world.client.merge("demo")["error"]["message"]
+    assert (lock.exists(), subjects(world)) == (True, ["first"])
 
 
 def test_merges_into_one_repository_go_one_at_a_time(world):

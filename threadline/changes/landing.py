@@ -169,23 +169,29 @@ async def replayed(path: str, first: str, onto: str | None, combined: str) -> li
     return steps
 
 
-async def roll_back(target: Target, commit: str, began_at: float) -> None:
-    """Puts back the files that a killed landing has changed, before the branch itself moved."""
+async def roll_back(target: Target, commit: str, *, killed_after: float | None) -> None:
+    """Puts back the files that a landing has changed, if git stopped before it moved the branch.
+
+    `killed_after` is when git began, if it was killed. Only then can a lock be that git's.
+    """
     if (top := target.checkout) is None:
         return
+    if killed_after:
+        await _remove_locks(top, target.ref, killed_after)
     root, paths = os.fsencode(top), await changed_paths(top, target.head, commit)
-    for name in ("index", "HEAD", "ORIG_HEAD", target.ref):
-        lock = Path(top, await git_text("rev-parse", "--git-path", f"{name}.lock", cwd=top))
-        with suppress(FileNotFoundError):
-            if -1 < lock.stat().st_mtime - began_at < LOCK_WINDOW:
-                lock.unlink()
     old, as_before = await _matching(top, target.head, paths)
     _, as_merged = await _matching(top, commit, paths)
     files = [path for path in paths if in_the_way(root, path) == [path]]
-    written = [path for path in files if path not in as_before]
-    is_empty = {path for path in written if not os.lstat(os.path.join(root, path)).st_size}
-    if edited := sorted(set(written) - as_merged - is_empty):
-        why = "Git was killed as it landed the merge, and these files have changed since"
+    changed = set(files) - as_before
+    written = {
+        one for one in changed if one in as_merged or not os.lstat(root + b"/" + one).st_size
+    }
+    flagged = split_nul(await git("ls-files", "-z", "-t", cwd=top))
+    removed = old.difference(files, (row[2:] for row in flagged if row.startswith(b"S ")))
+    if not (written or removed):
+        return
+    if edited := sorted(changed - written):
+        why = "Git stopped as it landed the merge, and these files have changed since"
         remedy = "See git status, and then merge again."
         raise ThreadlineError("overlap", f"{why}: {listed(edited)}. {remedy}")
     for path in written:
@@ -194,7 +200,15 @@ async def roll_back(target: Target, commit: str, began_at: float) -> None:
     reset = ("--literal-pathspecs", "reset", "--quiet", await tree_of(top, target.head), *named)
     await git(*reset, cwd=top, stdin=join_nul(paths), slow=True)
     restore = ("checkout-index", "--force", "--index", "-z", "--stdin")
-    await git(*restore, cwd=top, stdin=join_nul(old - as_before), slow=True)
+    await git(*restore, cwd=top, stdin=join_nul(old & written | removed), slow=True)
+
+
+async def _remove_locks(top: str, ref: str, began_at: float) -> None:
+    for name in ("index", "HEAD", "ORIG_HEAD", ref):
+        lock = Path(top, await git_text("rev-parse", "--git-path", f"{name}.lock", cwd=top))
+        with suppress(FileNotFoundError):
+            if -1 < lock.stat().st_mtime - began_at < LOCK_WINDOW:
+                lock.unlink()
 
 
 async def _matching(

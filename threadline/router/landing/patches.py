@@ -112,15 +112,16 @@ class PatchMerges:
             raise ThreadlineError("git_failed", f"{why}\n{result.output}")
 
     async def _finish(self, key: str, landings: list[_Landing], top: str) -> ScriptResult:
-        """Waits for the last landing's git, and puts the checkout back if git was killed."""
+        """Waits for the last landing's git, and puts the checkout back if git stopped halfway."""
         last = landings[-1]
         assert last.script
         result = await self._scripts.wait(last.script)
         await self._scripts.remove(last.script)
         last.script = None
         self._store.settings.save(key, _LANDINGS.dump_json(landings).decode())
-        if result.was_killed and await landing.find_target(top, None) == last.target:
-            await landing.roll_back(last.target, last.commit, last.at)
+        if not result.passed and await landing.find_target(top, None) == last.target:
+            killed_after = last.at if result.was_killed else None
+            await landing.roll_back(last.target, last.commit, killed_after=killed_after)
         return result
 
     async def _commit(self, merge: Merge, target: Target, scratch: Worktree, tree: str) -> str:

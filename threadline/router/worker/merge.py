@@ -247,10 +247,11 @@ class MergeStages:
             await self._landed(merge, worktree)
         elif now != target:
             self._move(merge, stage="combining", landing_at=0, refusal=None)
-        elif merge.refusal:
+        elif merge.refusal:  # Git may have failed halfway, as on a full disk.
+            await landing.roll_back(target, commit, killed_after=None)
             self._move(merge, stage="failed", error=merge.refusal)
         elif merge.landing_at:  # Git was killed, or never started.
-            await landing.roll_back(target, commit, merge.landing_at)
+            await landing.roll_back(target, commit, killed_after=merge.landing_at)
             self._move(merge, stage="combining", landing_at=0)
         else:
             paths = await combining.changed_paths(path, target.head, commit)
