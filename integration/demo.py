@@ -129,7 +129,7 @@ def main():
     click.echo("Cleaned up.")
     if "--picture" in sys.argv:
         lines = [line for one in (*steps[:8], steps[9], *steps[11:]) for line in one]
-        (PROJECT / "docs/demo.svg").write_text(picture(lines), "utf-8")
+        (PROJECT / "docs/demo.svg").write_text(picture(lines).replace(str(box.root), "~"), "utf-8")
 
 
 if __name__ == "__main__":
