@@ -13,7 +13,7 @@ import click
 
 from threadline.client import Approval, Client, ThreadlineError
 from threadline.core.durations import format_duration
-from threadline.core.text import escape_invisible
+from threadline.core.text import escape_invisible, escape_name
 from threadline_cli.base import Command, completer, thread_option
 from threadline_cli.output import echo, echo_err, report, report_thread, style, wants_json
 
@@ -32,7 +32,7 @@ def _describe(approval: Approval) -> str:
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         lines.append(escape_invisible(f"  {name}: {text}").replace("\n", "\n    | "))
     if approval["rules"]:
-        rules = escape_invisible(", ".join(approval["rules"])).replace("\n", r"\n")
+        rules = escape_name(", ".join(approval["rules"]))
         lines.append(style(f"  always would allow {rules}", dim=True))
     return "\n".join(lines)
 

@@ -13,7 +13,7 @@ from threadline import phrases
 from threadline.client import Client, Event, Thread, UsageError
 from threadline.core.days import parse_day
 from threadline.core.durations import format_duration, parse_duration
-from threadline.core.text import escape_invisible, one_line
+from threadline.core.text import escape_invisible, escape_name, one_line
 from threadline.shapes import Changes, Conversation, FileChange, Message, Remark, Step
 from threadline_cli.base import Command, completer, thread_command
 from threadline_cli.layout import Cell, ago, clock, short_path, table
@@ -288,7 +288,7 @@ def _file_row(file: FileChange) -> list[Cell]:
     counts: list[Cell] = [(f"+{file['additions']}", "green"), (f"-{file['deletions']}", "red")]
     if flag and not (file["additions"] or file["deletions"]):
         counts = [(flag, "yellow"), ""]
-    shown = escape_invisible(name).replace("\n", r"\n")
+    shown = escape_name(name)
     return [(file["status"], _STATUS_COLOURS.get(file["status"])), *counts, shown]
 
 

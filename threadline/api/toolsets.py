@@ -23,10 +23,8 @@ class Toolsets:
     _features: list[Feature]
 
     def of_session(self, thread: Thread) -> Toolset:
-        offered, given = (
-            TOOLS | (FULL_ACCESS_TOOLS if thread.access == "full" else {}),
-            (self._router, Caller(thread)),
-        )
+        offered = TOOLS | FULL_ACCESS_TOOLS if thread.access == "full" else TOOLS
+        given = self._router, Caller(thread)
         core: Toolset = {name: (tool, given) for name, tool in offered.items()}
         return core | {k: v for one in self._features for k, v in one.tools(thread).items()}
 

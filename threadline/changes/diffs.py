@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Iterator
 from urllib.parse import unquote_to_bytes
 
-from threadline.changes.git import GitError
 from threadline.changes.snapshots import Snapshots
 from threadline.core.changes import Diff, FileChange, FileVersions
 
@@ -87,14 +86,8 @@ async def _convert_line_ends(snapshots: Snapshots, ends: FileVersions) -> FileVe
 
 async def _store_with_lf(snapshots: Snapshots, blobs: list[str]) -> list[str]:
     """Stores a copy of each blob with LF line ends, and returns the ids of the copies."""
-    command = ("cat-file", "--batch=%(objectsize)")
-    source = io.BytesIO(await snapshots.git(*command, stdin="\n".join(blobs).encode()))
-    contents = []
-    for _ in blobs:
-        if not (size := source.readline().strip()).isdigit():
-            raise GitError("the store no longer has a file of the snapshot")
-        contents.append(source.read(int(size) + 1)[:-1].replace(b"\r\n", b"\n"))
-    return await snapshots.store_blobs(contents)
+    contents = await snapshots.read_blobs(blobs)
+    return await snapshots.store_blobs([one.replace(b"\r\n", b"\n") for one in contents])
 
 
 async def _compare(snapshots: Snapshots, ends: FileVersions) -> bytes:

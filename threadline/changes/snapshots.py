@@ -7,6 +7,7 @@ configuration, which can name programs to run.
 import asyncio
 import functools
 import hashlib
+import io
 import os
 import shutil
 import stat
@@ -16,7 +17,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
-from threadline.changes.git import GitTimeout, config_args, git, join_nul, split_nul
+from threadline.changes.git import GitError, GitTimeout, config_args, git, join_nul, split_nul
 from threadline.changes.linked import is_linked, worktrees_of
 from threadline.changes.listing import Listing, by_repository, find_top, lf_paths, tracks_file_mode
 from threadline.changes.state import StateFolders
@@ -149,6 +150,18 @@ class Snapshots:
                 inside = await lf_paths(location, [path.removeprefix(root) for path in group])
                 found += [quote_from_bytes(root + path) for path in inside]
         return found
+
+    async def read_blobs(self, blobs: list[str]) -> list[bytes]:
+        """Raises `GitError` if the store lacks any of the files."""
+        command = ("cat-file", "--batch=%(objectsize)")
+        source, contents = io.BytesIO(await self.git(*command, stdin="\n".join(blobs).encode())), []
+        for _ in blobs:
+            if not (size := source.readline().strip()).isdigit():
+                raise GitError("the store no longer has a file of the snapshot")
+            if len(content := source.read(int(size) + 1)) <= int(size):
+                raise ThreadlineError("not_exact", "Over 256 MiB of files have changed.")
+            contents.append(content[:-1])
+        return contents
 
     async def store_blobs(self, contents: list[bytes]) -> list[str]:
         """Adds files to the store, and returns their ids."""

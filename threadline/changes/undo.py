@@ -1,6 +1,5 @@
 """Takes changes back in a folder, from the versions of its files in the snapshot store."""
 
-import io
 import os
 import stat
 from contextlib import suppress
@@ -197,18 +196,14 @@ async def _read_versions(
     snapshots: Snapshots, periods: list[FileVersions]
 ) -> dict[str | None, File | None]:
     versions = sorted({one for ends in periods for pair in ends.values() for one in pair if one})
-    blobs = "\n".join(version.split()[1] for version in versions).encode()
-    found: dict[str | None, File | None] = {None: None}
-    with suppress(GitError, ValueError):  # The store is gone, or lacks a file.
-        source = io.BytesIO(await snapshots.git("cat-file", "--batch=%(objectsize)", stdin=blobs))
-        for version in versions:
-            size = int(source.readline())
-            if len(content := source.read(size + 1)) <= size:
-                raise ThreadlineError("not_exact", "Over 256 MiB of files have changed.")
-            found[version] = File(version.split()[0], content[:-1])
-        return found
-    why = "The copies of the files from that time have been dropped (changes.max_store_mb, or age)."
-    raise ThreadlineError("too_old", f"{why} Nothing was changed.")
+    try:
+        contents = await snapshots.read_blobs([version.split()[1] for version in versions])
+    except GitError:  # The store is gone, or lacks a file.
+        why = "The copies of the files from that time have been dropped"
+        cause = "(changes.max_store_mb, or age)"
+        raise ThreadlineError("too_old", f"{why} {cause}. Nothing was changed.") from None
+    files = zip(versions, contents, strict=True)
+    return {None: None, **{one: File(one.split()[0], content) for one, content in files}}
 
 
 async def _store_versions(snapshots: Snapshots, files: list[File | None]) -> list[str | None]:

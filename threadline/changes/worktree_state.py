@@ -48,7 +48,8 @@ async def _standing(worktree: Worktree) -> Standing:
         assert base
         combined = await combine_work(path, base, tip, head)
         if not combined.conflicts and combined.tree == await tree_of(path, head):
-            return Standing("merged", removable=not await has_only_copy(worktree, head))
+            only_copy = await has_only_copy(worktree, await starting_work(worktree, head))
+            return Standing("merged", removable=not only_copy)
     return Standing("merged" if in_history else "unmerged", in_history)
 
 
@@ -100,9 +101,9 @@ async def starting_work(worktree: Worktree, head: str | None) -> list[bytes]:
     return sorted(set(await changed_paths(path, before, base)).difference(since))
 
 
-async def has_only_copy(worktree: Worktree, head: str | None) -> bool:
-    """Whether the user has since dropped some of the uncommitted work that it began with."""
-    if not (lost := set(await starting_work(worktree, head))):
+async def has_only_copy(worktree: Worktree, started_with: list[bytes]) -> bool:
+    """Whether the user has since dropped some of the worktree's `starting_work`."""
+    if not (lost := set(started_with)):
         return False
     assert worktree.base
     status = await read_status(worktree.root, {}, untracked=True)

@@ -12,6 +12,7 @@ from threadline.changes.combining import commit_tree, is_ancestor, resolve, take
 from threadline.changes.generated import Generated
 from threadline.changes.git import config_args, git, git_text, join_nul, split_nul
 from threadline.changes.included import copy_included
+from threadline.changes.landing import branch_of, top_of
 from threadline.changes.listing import shows_untracked
 from threadline.changes.state import StateFolders
 from threadline.changes.status import SCRATCH_SETTINGS, Status, copy_index, is_readable, read_status
@@ -36,7 +37,7 @@ async def create(worktree: Worktree) -> str:
     """
     start = worktree.start or WorktreeStart()
     source = start.folder or worktree.source
-    top = await git_text("rev-parse", "--show-toplevel", cwd=source)
+    top = await top_of(source)
     if not os.path.samefile(top, source) and await git_text("check-ignore", ".", cwd=source):
         why = "This folder is ignored by its repository, so a worktree would lack it."
         raise ThreadlineError("git_failed", f"{why} Run git init there, or use no worktree.")
@@ -67,7 +68,7 @@ async def commit(worktree: Worktree, title: str) -> str:
     async with _committing.setdefault(path, asyncio.Lock()):
         old = await resolve(path, ref)
         new, _ = await commit_files(worktree, path, title, untracked=True)
-        on_its_branch = await git_text("symbolic-ref", "--quiet", "HEAD", cwd=path) == ref
+        on_its_branch = await branch_of(path) == ref
         if old and not (on_its_branch or await is_ancestor(path, old, new)):
             new = await commit_tree(path, await tree_of(path, new), title, old, new)
         if new != old:  # Refused if a child's merge has moved the branch meanwhile.

@@ -95,10 +95,15 @@ def dollars(amount: float) -> str:
     return f"${amount:.{2 if amount >= 0.1 else 4}f}"
 
 
+def escape_name(name: str) -> str:
+    """Shows every character of a name, on one line."""
+    return escape_invisible(name).replace("\n", r"\n")
+
+
 def listed(paths: Sequence[str | bytes], most: int = 20) -> str:
     """Names files in a sentence."""
     names = (
         one if isinstance(one, str) else one.decode(errors="backslashreplace") for one in paths
     )
-    shown = [escape_invisible(name).replace("\n", r"\n") for name in names]
+    shown = list(map(escape_name, names))
     return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if shown[most:] else "")

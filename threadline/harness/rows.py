@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +31,12 @@ def read(path: str | Path, offset: int = 0, *, containing: bytes = b"") -> Itera
     with open(path, "rb") as file:
         file.seek(offset)
         yield from parse(line for line in file if containing in line)
+
+
+def time_of(row: Row) -> float | None:
+    with suppress(KeyError, TypeError, ValueError):
+        return datetime.fromisoformat(row["timestamp"]).timestamp()
+    return None
 
 
 def find_transcript(entry: ResumeEntry, pattern: str) -> str | None:

@@ -90,11 +90,9 @@ class Send(BaseModel):
         check_sizes([len(one.content) for one in self.attachments])
         if self.now and self.interrupt:
             raise UsageError("bad_usage", "Give --now or --interrupt, not both.")
-        if self.now and self.answer_schema is not None:
-            why = "With --now, a message shares its turn's answer, so it can't have a --schema."
-            raise UsageError("bad_usage", f"{why} Use --interrupt, or leave one out.")
-        if self.now and self.check:
-            why = "With --now, a message shares its turn's answer, so it can't have a --check."
+        if self.now and (self.answer_schema is not None or self.check):
+            option = "--check" if self.answer_schema is None else "--schema"
+            why = f"With --now, a message shares its turn's answer, so it can't have a {option}."
             raise UsageError("bad_usage", f"{why} Use --interrupt, or leave one out.")
         if self.answer_schema is not None:
             schemas.check(self.answer_schema)

@@ -134,10 +134,7 @@ class Router:
         self.abandon, self.promote = children.abandon, children.promote
         self.find_config_dir = screens.find_config_dir
         self.plan_screen, self.open_screen = screens.plan, screens.open
-        self.fork, self.merge_patch = (
-            forks.fork,
-            patches.merge,
-        )
+        self.fork, self.merge_patch = forks.fork, patches.merge
         # Agents and peers
         self.check_worktree_shares = sharing.check_worktrees
         self.add_agent, self.remove_agent = agents.add, agents.remove

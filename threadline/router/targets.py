@@ -63,6 +63,12 @@ def find_message(store: Store, word: str) -> Message:
     return found
 
 
+def find_message_in(store: Store, thread: Thread, word: str) -> Message:
+    if (message := find_message(store, word)).thread != thread.id:
+        raise UsageError("bad_usage", f"Message {message.id} isn't in thread {thread.label}.")
+    return message
+
+
 def find_approval(store: Store, word: str) -> Approval:
     if (found := _by_prefix(word, store.approvals.by_prefix)) is None:
         why = f"There is no request {one_line(word, 70)}. List them with: threadline approvals"

@@ -26,8 +26,8 @@ class WorktreeStore(Queries):
             self._db.update("threads", holder.id, {"worktree": holder.worktree})
 
     def kept(self, thread: str | None = None) -> list[KeptWorktree]:
-        """The oldest first. `thread` is a name or an id."""
-        which = "?1 IS NULL OR ?1 IN (thread, name)"
+        """All, or those of one thread. The oldest first."""
+        which = "?1 IS NULL OR thread = ?1"
         sql = f"SELECT * FROM kept_worktrees WHERE {which} ORDER BY at"
         return self._db.select(KeptWorktree, sql, thread)
 

@@ -9,7 +9,7 @@ from threadline import phrases
 from threadline.api.views import timestamp
 from threadline.core.attention import LIMITS
 from threadline.core.states import FINAL
-from threadline.core.text import escape_invisible, printable
+from threadline.core.text import escape_invisible, escape_name, printable
 from threadline.features.review.models import Category, Severity
 from threadline.web.markdown import render_markdown
 
@@ -32,7 +32,7 @@ _templates = Environment(
 _templates.filters |= {
     "markdown": render_markdown,
     "escape_invisible": _escape_invisible,
-    "path": lambda path: escape_invisible(path).replace("\n", r"\n"),
+    "path": escape_name,
     "timestamp": timestamp,
 }
 _templates.globals |= {

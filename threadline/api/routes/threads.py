@@ -13,12 +13,12 @@ from threadline.api.routing import Call, Number, Stream, route
 from threadline.api.step_views import StepViews
 from threadline.api.thread_views import ThreadViews
 from threadline.core.errors import UsageError
-from threadline.core.models import Message, Thread
+from threadline.core.models import Thread
 from threadline.core.text import one_line
 from threadline.router.removal import Leftovers
 from threadline.router.screens import Open
 from threadline.router.service import Router
-from threadline.router.targets import find_message, find_thread
+from threadline.router.targets import find_message_in, find_thread
 from threadline.store.store import Store
 
 _ACTIONS = "stop|continue|archive|pin|unpin|revoke|promote|finish|abandon"
@@ -106,7 +106,7 @@ class ThreadRoutes:
     @route("GET", "/threads/{thread}/steps")
     async def steps(self, call: Call) -> list[shapes.Step]:
         router, thread, word = self._router, call.thread(), call.query(Steps).message
-        turn = None if word is None else self._message_in(thread, word).turn or ""
+        turn = None if word is None else find_message_in(self._store, thread, word).turn or ""
         since = router.clock() - router.config.steps.keep
         found = StepViews(self._store, router.scrubber).steps(thread, since)
         return [step for step in found if turn in (None, step["turn"])]
@@ -124,7 +124,9 @@ class ThreadRoutes:
             segments = await self._router.changes_so_far(thread)
         else:
             is_undo = self._store.changes.segments(thread.id, turn := asked.message, last=True)
-            turn = turn if is_undo else self._message_in(thread, asked.message).turn or ""
+            turn = (
+                turn if is_undo else find_message_in(self._store, thread, asked.message).turn or ""
+            )
             segments = self._store.changes.segments(thread.id, turn, patches=True)
         if not asked.patch:
             return views.diff(segments)
@@ -206,11 +208,6 @@ class ThreadRoutes:
             yield [{"after": entry.seq, "event": views.event(store, entry)} for entry in entries]
             if thread and store.threads.get(thread) is None:
                 return
-
-    def _message_in(self, thread: Thread, word: str) -> Message:
-        if (message := find_message(self._store, word)).thread != thread.id:
-            raise UsageError("bad_usage", f"Message {message.id} isn't in thread {thread.label}.")
-        return message
 
     def _continue(self, thread: Thread, budget: float | None) -> dict[str, object]:
         waited_on = self._summary(thread)["waiting_on"]

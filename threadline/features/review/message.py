@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Iterator
 
-from threadline.core.text import escape_invisible, printable
+from threadline.core.text import escape_invisible, escape_name, printable
 from threadline.features.review.models import Finding, Review
 
 QUOTED_LINES = 20
@@ -52,7 +52,7 @@ def _fence(text: str, least: int) -> str:
 
 def _code(name: str) -> str:
     fence, pad = _fence(name, 1), " " if "`" in name else ""
-    return fence + pad + escape_invisible(name).replace("\n", r"\n") + pad + fence
+    return fence + pad + escape_name(name) + pad + fence
 
 
 def _quoted(text: str) -> str:

@@ -15,7 +15,7 @@ from threadline.harness.base import Files, Prompt, Session
 from threadline.harness.claude import hooks, status_files, transcripts, vocabulary
 from threadline.harness.claude.output import UUID, HeadlessCursor
 from threadline.harness.claude.run_record import RunRecord
-from threadline.harness.claude.steps import time_of
+from threadline.harness.rows import time_of
 from threadline.system.fifo import write_fifo
 
 MAX_JOINING = 20

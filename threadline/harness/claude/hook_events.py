@@ -15,10 +15,9 @@ from threadline.harness.claude import transcripts
 from threadline.harness.claude.failures import outcome_of
 from threadline.harness.claude.messages import ends_with
 from threadline.harness.claude.run_record import RunRecord
-from threadline.harness.claude.steps import time_of
 from threadline.harness.claude.transcript_steps import Subagents, TurnSteps
 from threadline.harness.claude.vocabulary import tool_used
-from threadline.harness.rows import Row
+from threadline.harness.rows import Row, time_of
 
 _TASK_REPORT = "<task-notification"
 

@@ -2,15 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime
 
 from threadline.core.answer import Answer
 from threadline.core.session_events import ToolDone, ToolUsed, Wrote
 from threadline.harness.claude.messages import add_to_answer, blocks_of
 from threadline.harness.claude.vocabulary import tool_used
-from threadline.harness.rows import Row, text_of_blocks
+from threadline.harness.rows import Row, text_of_blocks, time_of
 
 
 def steps_of(row: Row, answer: Answer, parent: str | None) -> Iterator[Wrote | ToolUsed | ToolDone]:
@@ -27,12 +25,6 @@ def steps_of(row: Row, answer: Answer, parent: str | None) -> Iterator[Wrote | T
             case "user", {"type": "tool_result", "tool_use_id": str(call)}:
                 output, ok = text_of_blocks(block.get("content")), not block.get("is_error")
                 yield ToolDone(call, output, ok, _exit_code(row, output, ok=ok), at)
-
-
-def time_of(row: Row) -> float | None:
-    with suppress(KeyError, TypeError, ValueError):
-        return datetime.fromisoformat(row["timestamp"]).timestamp()
-    return None
 
 
 def _exit_code(row: Row, output: str, *, ok: bool) -> int | None:

@@ -74,8 +74,12 @@ def fork_point(transcript: str, later: set[str], until: float) -> str | None:
         )
         if row.get("subtype") == "compact_boundary":
             point = None
-        elif row.get("type") == "assistant" and "timestamp" in row and not row.get("isSidechain"):
-            ended |= datetime.fromisoformat(row["timestamp"]).timestamp() > until
+        elif (
+            row.get("type") == "assistant"
+            and not row.get("isSidechain")
+            and (at := rows.time_of(row))
+        ):
+            ended |= at > until
             point = point if ended else row.get("uuid")
     return point
 

@@ -5,12 +5,11 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import datetime
 from pathlib import Path
 
 from threadline.core.work import ResumeEntry
 from threadline.harness.codex.runs import Run
-from threadline.harness.rows import Row, find_transcript, read
+from threadline.harness.rows import Row, find_transcript, read, time_of
 from threadline.system.process_table import UNREADABLE, all_processes, open_paths
 
 _TAIL_BYTES = 4 * 1024 * 1024
@@ -44,7 +43,7 @@ def fork_point(transcript: str, later: set[str], until: float) -> str | None:
                 break
             case {"payload": {"type": "task_complete" | "turn_aborted", "turn_id": str(turn)}}:
                 # The row may be written a moment after the turn's end is reported.
-                if datetime.fromisoformat(row["timestamp"]).timestamp() > until + 1:
+                if (time_of(row) or 0) > until + 1:
                     break
                 point = turn
     return point

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from threadline.core.errors import ThreadlineError, UsageError
+from threadline.core.errors import ThreadlineError
 from threadline.core.models import Message, Thread, WorktreeStart, new_id
 from threadline.core.states import FINAL
 from threadline.core.text import check_name
@@ -13,7 +13,7 @@ from threadline.core.work import ForkPoint, ResumeEntry
 from threadline.harness.registry import Harnesses
 from threadline.router.attachments import Attachments
 from threadline.router.controllers import Controllers
-from threadline.router.targets import find_message
+from threadline.router.targets import find_message_in
 from threadline.router.threads import ThreadOpener
 from threadline.store.store import Store
 
@@ -44,9 +44,9 @@ class Forks:
         read = [one for one in store.messages.oldest(source.id) if one.input_id]
         last = None if asked.at is None else self._last_message(source, asked.at)
         kept = [one for one in read if one.state in FINAL and _is_up_to(one, last)]
-        later = [one for one in read if one not in kept]
-        point = self._point(source, kept, later, whole=last is None)
-        entry = store.states.entry(source.id)
+        kept_ids, entry = {one.id for one in kept}, store.states.entry(source.id)
+        later = [one for one in read if one.id not in kept_ids]
+        point = self._point(source, entry, kept, later, whole=last is None)
         inherited = entry.model_dump(include={"trusted", "mode", "mode_sure", "news"})
         with store.transaction():
             thread = self._opener.open(name, source.agent, profile)
@@ -81,21 +81,23 @@ class Forks:
         return {**inherited, "start": self._files(source, last, later)}
 
     def _last_message(self, source: Thread, word: str) -> Message:
-        if (message := find_message(self._store, word)).thread != source.id:
-            raise UsageError("bad_usage", f"Message {message.id} isn't in thread {source.label}.")
+        message = find_message_in(self._store, source, word)
         if message.state not in FINAL or not message.input_id:
             why = f"The agent has no finished turn for {message.id}, which is {message.state}."
             raise ThreadlineError("not_final", f"{why} Wait for it, or fork at another message.")
         return message
 
     def _point(
-        self, source: Thread, kept: list[Message], later: list[Message], *, whole: bool
+        self,
+        source: Thread,
+        entry: ResumeEntry,
+        kept: list[Message],
+        later: list[Message],
+        *,
+        whole: bool,
     ) -> ForkPoint | None:
         """Where the harness can copy the session, unless that session lacks some of the history."""
-        entry, harness = (
-            self._store.states.entry(source.id),
-            self._harnesses[source.profile.harness],
-        )
+        harness = self._harnesses[source.profile.harness]
         if entry.fork_of and whole:
             return entry.fork_of
         latest = max(kept, key=lambda message: message.updated_at, default=None)

@@ -8,13 +8,13 @@ from threadline.changes.diffs import render
 from threadline.changes.snapshot_cache import SnapshotCache
 from threadline.changes.snapshots import Snapshots
 from threadline.core.changes import DiffSegment, FileVersions, describe, summarise
-from threadline.core.errors import NotFoundError, ThreadlineError, UsageError
+from threadline.core.errors import NotFoundError, ThreadlineError
 from threadline.core.folder_work import Undo
 from threadline.core.journal import Undone
 from threadline.core.models import Reason, Thread, new_id
 from threadline.router.controller import ThreadController
 from threadline.router.controllers import Controllers
-from threadline.router.targets import find_folder, find_message
+from threadline.router.targets import find_folder, find_message_in
 from threadline.store.store import Store
 
 PREFIX = "z"  # Of an undo's id.
@@ -38,7 +38,8 @@ class Undos:
         segments = self._store.changes.segments(thread.id, turn)
         diffs = [segment.diff for segment in segments]
         if any(diff.estimated or diff.overlap for diff in diffs):
-            cause = "an estimate" if any(one.estimated for one in diffs) else "mixed with others'"
+            estimated = any(diff.estimated for diff in diffs)
+            cause = "an estimate" if estimated else "mixed with another thread's"
             why = f"The changes of {name} are {cause}, so nothing was undone."
             raise ThreadlineError("not_exact", f"{why} See: threadline diff {thread.label}")
         discarded = self._store.states.work(thread.id).folder.discarded_up_to
@@ -144,8 +145,7 @@ class Undos:
             if not self._store.changes.segments(thread.id, word):
                 raise NotFoundError("unknown_message", f"Thread {thread.label} has no such undo.")
             return word, word
-        if (message := find_message(self._store, word)).thread != thread.id:
-            raise UsageError("bad_usage", f"Message {message.id} isn't in thread {thread.label}.")
+        message = find_message_in(self._store, thread, word)
         return message.turn or "", message.id
 
     def _check_idle(self, thread: Thread) -> None:

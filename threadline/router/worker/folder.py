@@ -115,12 +115,15 @@ class FolderActions:
     async def _check(self) -> Reason | None:
         controller, turn = self._controller, self._controller.work.turn
         assert turn
-        totals, _ = self._store.changes.summary(controller.thread.id, turn.id)
         check = turn.check if turn.checking else None
-        if not (check and (totals.total_files or totals.estimated or check.runs)):
+        if not (check and (check.runs or self._may_have_changed_files(turn.id))):
             with controller.commit():
                 controller.end_check(None)
             return None
 
         folder = controller.thread.profile.folder
         return await self._scripts.check("check", check, folder, controller.end_check)
+
+    def _may_have_changed_files(self, turn: str) -> bool:
+        totals, _ = self._store.changes.summary(self._controller.thread.id, turn)
+        return bool(totals.total_files or totals.estimated)

@@ -136,12 +136,12 @@ class MergeStages:
         self, worktree: Worktree, target: Target, conflicts: dict[str, bool]
     ) -> None:
         """The user's uncommitted work, which the worktree began with, mustn't land or be lost."""
-        started_with = map(os.fsdecode, await worktree_state.starting_work(worktree, target.head))
-        if whole := [name for name in started_with if conflicts.get(name) is False]:
+        started_with = await worktree_state.starting_work(worktree, target.head)
+        if whole := [path for path in started_with if conflicts.get(os.fsdecode(path)) is False]:
             why = f"The thread has changed files that you never committed: {listed(whole)}."
             remedy = "Commit them, or have the agent put its work elsewhere, and merge again."
             raise ThreadlineError("overlap", f"{why} {remedy}")
-        if worktree.base and await worktree_state.has_only_copy(worktree, target.head):
+        if worktree.base and await worktree_state.has_only_copy(worktree, started_with):
             kept = KeptWorktree.of(self._controller.thread)
             self._store.worktrees.keep(await self._worktrees.keep_commit(kept, worktree.base))
 
@@ -149,8 +149,9 @@ class MergeStages:
         """Gives the thread's worktree the combined files, for its agent and for the check."""
         controller, target = self._controller, merge.target
         assert target and merge.combined
-        root = await combining.tree_of(worktree.path, None)
-        base = target.head or await combining.commit_tree(worktree.path, root, "Nothing")
+        if (base := target.head) is None:  # The branch has no commit yet.
+            empty = await combining.tree_of(worktree.path, None)
+            base = await combining.commit_tree(worktree.path, empty, "Nothing")
         theirs = (
             await worktree_state.starting_work(worktree, target.head) if merge.conflicts else []
         )
