@@ -10,7 +10,7 @@ from threadline.shapes import A2AServer
 from threadline_cli.base import Group, completer
 from threadline_cli.layout import table
 from threadline_cli.output import echo, echo_err, hint, report, wants_json, warn
-from threadline_cli.peers import advise_on, require_agents, trust_options
+from threadline_cli.peers import advise_on_access, require_agents, trust_options
 
 _ADD_TOKEN = "Run: threadline a2a token NAME --agent AGENT"
 _SERVER_OFF = 'The server is off. In config.toml, under [a2a], set listen = "127.0.0.1:7411"'
@@ -55,7 +55,7 @@ def token(name: str, agents: Sequence[str], access: str | None, **limits: Any) -
     hint("The token is shown only once. Send it as: Authorization: Bearer TOKEN")
     if not wants_json():
         _print_server(created["server"])
-    advise_on(access, limits["worktree"])
+    advise_on_access(access, limits["worktree"])
 
 
 @a2a.command()

@@ -33,7 +33,7 @@ _COLOURS = {"working": "cyan", "unmerged": "yellow", "merged": "green"}
 @click.option("--keep", is_flag=True, help="Keep the worktree and its branch.")
 @click.option("--message", "-m", metavar="TEXT", help="The commit's message (the thread's title).")
 @click.option("--no-squash", is_flag=True, help="Land each turn's commit, and not one for all.")
-@click.option("--into", metavar="DIR", help="The checkout for a remote thread's patch (this one).")
+@click.option("--into", metavar="DIR", help="The checkout for a peer's patch (the current one).")
 @click.option("--no-wait", is_flag=True, help="Return at once. The merge goes on.")
 @click.option("--cancel", is_flag=True, help="Stop the merge that is under way.")
 def merge(
@@ -48,7 +48,7 @@ def merge(
     """
     client = Client()
     if flags["cancel"]:
-        report(client.cancel_merge(thread), "The merge is cancelled. Nothing has landed.")
+        report(client.cancel_merge(thread), "The merge is cancelled.")
         return 0
     squash = not flags["no_squash"]
     started = client.merge(

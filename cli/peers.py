@@ -55,10 +55,10 @@ trust_options = option_set(
 
 def require_agents(agents: Sequence[str], access: str | None, worktree: bool | None) -> None:
     if (access or worktree is not None) and not agents:
-        raise UsageError("bad_usage", "Say which agents that is for, with --agent.")
+        raise UsageError("bad_usage", "Say which agents get those settings, with --agent.")
 
 
-def advise_on(access: str | None, worktree: bool | None) -> None:
+def advise_on_access(access: str | None, worktree: bool | None) -> None:
     if access == "edit" and worktree is None:
         hint(
             "Their edits go straight into the agent's folder, unless you share it with --worktree."
@@ -92,7 +92,7 @@ def invite(
     invitation = Client().invite(name, agents, access or "read", expires=seconds, **limits)
     report(invitation, invitation["code"])
     hint(f"Give it to {name} in private. They run: threadline join CODE --as YOURNAME")
-    advise_on(access, limits["worktree"])
+    advise_on_access(access, limits["worktree"])
 
 
 @click.command(cls=Command)
@@ -178,9 +178,9 @@ def share(name: str, agents: Sequence[str], access: str | None, **limits: Any) -
     """Share agents, or change their access or limits. This applies at once."""
     require_agents(agents, access, limits["worktree"])
     if limits["worktree"] is not None and access is None:
-        raise UsageError("bad_usage", "Give --access edit or --access full with that option.")
+        raise UsageError("bad_usage", "--worktree and --no-worktree need --access edit or full.")
     _report_shares(Client().share(name, agents, access or "read", **limits))
-    advise_on(access, limits["worktree"])
+    advise_on_access(access, limits["worktree"])
 
 
 @peer.command()

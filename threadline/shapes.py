@@ -79,7 +79,7 @@ class Merge(TypedDict):
 class ListedWorktree(TypedDict):
     thread: str
     thread_name: str | None
-    deleted: bool  # The thread is.
+    deleted: bool  # Whether its thread has been deleted.
     state: str  # "working", "unmerged", "merged", "empty", "discarded", "missing" or "unknown".
     size: int  # Bytes on disk.
     source: str

@@ -1,6 +1,6 @@
 """The files in a worktree that git shows, but that aren't the thread's work, as a setup's aren't.
 
-No commit takes such a file until someone changes it. The list goes when the worktree does.
+Such a file isn't committed until someone changes it. The list goes when the worktree does.
 """
 
 import json

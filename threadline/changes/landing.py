@@ -70,7 +70,7 @@ async def unfinished_operation(folder: str) -> str | None:
     return next((word for name, word in _UNFINISHED.items() if (private / name).exists()), None)
 
 
-async def check_at_rest(folder: str) -> None:
+async def check_no_operation(folder: str) -> None:
     if operation := await unfinished_operation(folder):
         why = f"A {operation} is under way in {one_line(folder, 200)}."
         raise ThreadlineError("checkout_busy", f"{why} Finish or abort it, and merge again.")
@@ -91,7 +91,7 @@ async def find_target(source: str, ref: str | None) -> Target:
 async def check_ready(source: str, target: Target, paths: list[bytes]) -> None:
     """Raises unless these paths can change on the branch with no harm to the user's own work."""
     folder = target.checkout or source  # A branch that is being rebased is in no checkout.
-    await check_at_rest(folder)
+    await check_no_operation(folder)
     if target.checkout and (both := await _overlap(target, paths)):
         why = f"Uncommitted work in {one_line(folder, 200)} overlaps the merge: {listed(both)}."
         raise ThreadlineError("overlap", f"{why} Commit or stash it, and merge again.")

@@ -129,12 +129,12 @@ def _obstacles(root: bytes, changed: dict[str, File | None]) -> list[bytes]:
     found = []
     for name in (name for name, file in changed.items() if file):
         for path in in_the_way(root, own := unquote_to_bytes(name)):
-            removed = path in ours or (path.lower() in folded and not _is_spelt(root, path))
+            removed = path in ours or (path.lower() in folded and not _has_that_case(root, path))
             found += [] if path == own or removed else [path]
     return found
 
 
-def _is_spelt(root: bytes, path: bytes) -> bool:
+def _has_that_case(root: bytes, path: bytes) -> bool:
     folder, name = os.path.split(os.path.join(root, path))
     return not os.path.lexists(os.path.join(folder, name.swapcase())) or name in os.listdir(folder)
 
@@ -143,7 +143,7 @@ def _on_disk(root: bytes, name: str) -> File | None:
     if in_the_way(root, relative := unquote_to_bytes(name)) != [relative]:
         return None
     try:
-        if not _is_spelt(root, relative):
+        if not _has_that_case(root, relative):
             return None
         if stat.S_ISLNK((found := os.lstat(path := os.path.join(root, relative))).st_mode):
             return File(LINK, os.readlink(path))

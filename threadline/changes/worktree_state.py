@@ -18,43 +18,43 @@ from threadline.core.models import Worktree
 
 
 @dataclass(frozen=True)
-class Standing:
+class WorktreeStatus:
     state: Literal["working", "unmerged", "merged", "empty", "missing", "unknown"]
     removable: bool = False
 
 
-async def standing(worktree: Worktree) -> Standing:
+async def status_of(worktree: Worktree) -> WorktreeStatus:
     """Ignored files don't count. A merge by hand does, even one that squashed the commits."""
     if not os.path.isdir(worktree.path):
-        return Standing("missing")
+        return WorktreeStatus("missing")
     try:
-        return await _standing(worktree)
+        return await _status_of(worktree)
     except (ThreadlineError, OSError):
-        return Standing("unknown")
+        return WorktreeStatus("unknown")
 
 
-async def _standing(worktree: Worktree) -> Standing:
+async def _status_of(worktree: Worktree) -> WorktreeStatus:
     path, base = worktree.path, worktree.base
     tip = await _present_commit(worktree)
     branch = await resolve(path, f"refs/heads/{worktree.branch}")
     if await uncommittable(worktree) or (branch and not await is_ancestor(path, branch, tip)):
-        return Standing("unmerged")
+        return WorktreeStatus("unmerged")
     heads = [await resolve(worktree.root, ref) for ref in {"HEAD", worktree.target or "HEAD"}]
     in_history = any([await is_ancestor(path, tip, head) for head in heads])
     if base and await tree_of(path, base) == await tree_of(path, tip) and not worktree.outcome:
         # Its first commit may be the only copy of the user's work in progress.
-        return Standing("empty", in_history)
+        return WorktreeStatus("empty", in_history)
     for head in heads if base and not in_history else ():
         assert base
         combined = await combine_work(path, base, tip, head)
         if not combined.conflicts and combined.tree == await tree_of(path, head):
             only_copy = await has_only_copy(worktree, await starting_work(worktree, head))
-            return Standing("merged", removable=not only_copy)
-    return Standing("merged" if in_history else "unmerged", in_history)
+            return WorktreeStatus("merged", removable=not only_copy)
+    return WorktreeStatus("merged" if in_history else "unmerged", in_history)
 
 
 async def remove_if_merged(worktree: Worktree) -> bool:
-    if removable := (await standing(worktree)).removable:
+    if removable := (await status_of(worktree)).removable:
         await worktrees.remove(worktree, worktree.root)
     return removable
 
@@ -69,7 +69,7 @@ async def _present_commit(worktree: Worktree) -> str:
 
 
 async def uncommittable(worktree: Worktree) -> list[bytes]:
-    """What no commit takes and git doesn't ignore, unless it is a copy of the source's file."""
+    """The files that aren't ignored and can't be committed, but for copies of the source's."""
     path, root, home = worktree.path, os.fsencode(worktree.path), Path(worktree.path).parent.parent
     status = await worktrees.own_changes(path, {}, untracked=True)
     state = StateFolders.of(home, os.environ).within(path, path)

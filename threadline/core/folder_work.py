@@ -3,9 +3,9 @@
 A merge goes through these stages. Each is stored, and is safe to take twice:
 
     waiting ──> combining ──> syncing ──> checking ──> committing ──> landing ──> tidying ──> merged
-       ^            ^            │                                       │
-       │            └────────────┼──────── the branch has moved ─────────┘
-       └── resolving <───────────┘ a conflict, which the agent is sent
+                 ^    ^          │                                       │
+                 │    └──────────┼──────── the branch has moved ─────────┘
+             resolving <─────────┘ a conflict, which the agent is sent
 
 Only `landing` touches the user's checkout. While a merge is waiting or resolving, the thread takes
 its turns, and other merges into the repository may go first.
@@ -112,8 +112,8 @@ class FolderWork(BaseModel):
     uncommitted: bool = False  # The worktree may have changed since its last commit.
     subject: str | None = None  # For that commit, unless the changes are a turn's.
     discarded_up_to: int = 0  # The `seq` of the last stored changes that a discard threw away.
-    making: bool = False  # The worktree is wanted now, and not only at the next message.
-    making_error: Reason | None = None
+    creating: bool = False  # The worktree is wanted now, and not only at the next message.
+    creation_error: Reason | None = None
     script: RunningScript | None = None
     merge: Merge | None = None  # The latest.
     undo: Undo | None = None  # The latest.
@@ -130,7 +130,7 @@ class FolderWork(BaseModel):
     @property
     def busy(self) -> bool:
         """Whether something that the owner or a parent asked for is under way."""
-        return bool(self.open_merge or self.undoing or self.removal or self.making)
+        return bool(self.open_merge or self.undoing or self.removal or self.creating)
 
 
 class KeptWorktree(BaseModel):

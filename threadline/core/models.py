@@ -113,7 +113,7 @@ class Worktree(BaseModel):
     target: str | None = None  # The ref of the branch that it came from.
     port: int | None = None  # The first of its range.
     setup_due: bool = False
-    trusted: bool = True  # Nobody below full access chose or wrote the files that it began with.
+    trusted: bool = True  # False once a sender below full access has chosen or written files.
     conflicts: dict[str, bool] = {}  # Left by a merge: each path, and whether it has markers.
     outcome: Literal["merged", "discarded"] | None = None
     start: WorktreeStart | None = None

@@ -202,7 +202,7 @@ def _preparation(facts: Facts) -> Action | None:
     if worktree is None or facts.deleted:
         return None
     if facts.thread.awaits_worktree:
-        needed = turn or facts.work.folder.making or facts.screen_wanted
+        needed = turn or facts.work.folder.creating or facts.screen_wanted
         return do.MakeWorktree() if needed else None
     return do.RunSetup() if worktree.setup_due and turn and not turn.begun else None
 

@@ -117,7 +117,7 @@ class LandingRoutes:
         thread_id, native = call.once(lambda: router.fork(source, asked))
         await router.discards.until_done(thread_id)
         thread = find_thread(self._store, thread_id)
-        if error := self._store.states.work(thread.id).folder.making_error:
+        if error := self._store.states.work(thread.id).folder.creation_error:
             router.delete(thread)
             raise ThreadlineError(error.code, error.message)
         return {**self._views.summary(thread), "history": "forked" if native else "rebuilt"}

@@ -91,6 +91,7 @@ class Captures:
         messages = (store.messages.get(name) for name in ids if name)
         turns = {one.turn: one.thread for one in messages if one and one.turn}
         merged = [await self._after_merge(one) for one in entries if one.kind == "landed"]
+        # With capture off, the place is saved too, so that those turns aren't captured later.
         if turns or merged or (not wanted and any(one.kind == "answered" for one in entries)):
             with store.transaction():
                 for turn, thread in turns.items():

@@ -45,7 +45,7 @@ class Site(BaseModel):
     source: str | None = None  # For a thread's worktree, the checkout that it was made from.
 
     @property
-    def is_a_worktrees(self) -> bool:
+    def is_in_a_worktree(self) -> bool:
         return self.branch.startswith(("threadline/t-", "threadline-t-"))
 
 

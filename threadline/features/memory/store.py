@@ -29,7 +29,7 @@ class MemoryStore(Store):
 
     def note_change(self, site: Site, path: str, content: str | None) -> None:
         """Keeps what is remembered or forgotten on a worktree's branch, for its merge."""
-        if site.is_a_worktrees:
+        if site.is_in_a_worktree:
             sql = "REPLACE INTO memory_changes VALUES (?, ?, ?, ?)"
             self._db.run(sql, site.store, site.branch, path, content)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from threadline.changes import combining, worktree_state, worktrees
 from threadline.changes.git import git_text
-from threadline.changes.worktree_state import Standing
+from threadline.changes.worktree_state import WorktreeStatus
 from threadline.core.changes import Diff
 from threadline.core.errors import NotFoundError, ThreadlineError, UsageError
 from threadline.core.folder_work import KeptWorktree, WorktreeRemoval
@@ -27,7 +27,7 @@ from threadline.store.store import Store
 
 @dataclass
 class Listed:
-    """A worktree, with how it stands."""
+    """One row of the list of worktrees."""
 
     kept: KeptWorktree
     state: str
@@ -56,7 +56,9 @@ class Discards:
                 found.append(Listed(kept, "discarded", 0, deleted, self.expiry_of(kept)))
                 continue
             busy = self._is_busy(kept.thread)
-            now = Standing("working") if busy else await worktree_state.standing(kept.worktree)
+            now = (
+                WorktreeStatus("working") if busy else await worktree_state.status_of(kept.worktree)
+            )
             size = await asyncio.to_thread(worktree_state.size_of, kept.worktree.path)
             found.append(Listed(kept, now.state, size, deleted, removable=now.removable))
         return found
@@ -130,9 +132,9 @@ class Discards:
             await self.remove_orphan(saved, saved.id)
 
     async def remove_orphan(self, kept: KeptWorktree, discarded: str | None = None) -> None:
-        await self._worktrees.dismantle(kept.worktree, discarded)
+        await self._worktrees.remove_from_disk(kept.worktree, discarded)
         with self._store.transaction():
-            self._worktrees.hand_down(kept.worktree)
+            self._worktrees.reassign_sources(kept.worktree)
             self._store.worktrees.forget(kept.thread)
 
     def restore(self, thread: Thread) -> KeptWorktree:
@@ -150,14 +152,14 @@ class Discards:
             before = old.model_dump(include={"target", "trusted", "conflicts"})
             before["trusted"] &= thread.access == "full"  # The setup would run on its own work.
             controller.change_worktree(start=start, **before)
-            controller.change_folder(making=True, making_error=None, discarded_up_to=0)
+            controller.change_folder(creating=True, creation_error=None, discarded_up_to=0)
             controller.tell("The owner has restored your discarded changes.")
             self._store.changes.move(thread.id, kept.id, None)
         return kept
 
     async def until_restored(self, kept: KeptWorktree) -> None:
         await self.until_done(kept.thread)
-        if error := self._store.states.work(kept.thread).folder.making_error:
+        if error := self._store.states.work(kept.thread).folder.creation_error:
             raise ThreadlineError(error.code, error.message)
         await self._forget(kept)
 

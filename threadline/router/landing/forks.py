@@ -57,7 +57,7 @@ class Forks:
                 if asked.worktree:
                     self._opener.plan_worktree(thread)
                     controller.change_worktree(**self._worktree(source, last, later))
-                    controller.change_folder(making=True)
+                    controller.change_folder(creating=True)
                 if (folder := thread.profile.folder) != source.profile.folder:
                     controller.tell(f"You are a fork, and your folder is now {folder}")
                 copies = [self._copy(one, thread) for one in kept]

@@ -59,7 +59,7 @@ class Worktrees:
             made = {"branch": worktree.branch, "base": base, "first": base, "target": target}
             controller.change_worktree(**made, port=port, trusted=trusted, setup_due=trusted)
             controller.change_worktree(start=None, outcome=None)
-            controller.change_folder(making=False, making_error=None)
+            controller.change_folder(creating=False, creation_error=None)
             if inherited and inherited.diff.files:  # A fork's merge lands this too.
                 self._store.changes.save(thread.id, [inherited])
             if worktree.outcome and not start.commit:
@@ -108,7 +108,7 @@ class Worktrees:
         if launch and launch.interactive and not thread.profile.interactive:
             return "Its session is open on screen."
         if files := await worktree_state.uncommittable(thread.worktree):
-            return f"It has files that no commit takes: {listed(files)}."
+            return f"It has files that can't be committed: {listed(files)}."
         if landed and (files := await worktree_state.changed_since(thread.worktree, landed)):
             return f"Files changed in it during the merge: {listed(files)}."
         return None
@@ -116,13 +116,13 @@ class Worktrees:
     async def remove(self, controller: ThreadController) -> None:
         worktree, removal = controller.thread.worktree, controller.work.folder.removal
         assert worktree and removal
-        await self.dismantle(worktree, removal.discarded)
+        await self.remove_from_disk(worktree, removal.discarded)
         with controller.commit():
-            self.hand_down(worktree)
+            self.reassign_sources(worktree)
             controller.change_worktree(**dict(worktree.planned_again(removal.outcome)))
             controller.change_folder(removal=None, uncommitted=False)
 
-    async def dismantle(self, worktree: Worktree, discarded: str | None = None) -> None:
+    async def remove_from_disk(self, worktree: Worktree, discarded: str | None = None) -> None:
         """For a discard, first sets aside the files that its commit couldn't take."""
         with suppress(ThreadlineError):  # After a crash, half of the worktree may be gone.
             for name in await worktree_state.uncommittable(worktree) if discarded else ():
@@ -140,7 +140,7 @@ class Worktrees:
     def set_aside_in(self, discarded: str) -> Path:
         return Path(self._home.join("discarded", discarded))
 
-    def hand_down(self, worktree: Worktree) -> None:
+    def reassign_sources(self, worktree: Worktree) -> None:
         """The worktrees that were made from this one take over its source, to be merged there."""
         top = projects.root_of(worktree.root)
 

@@ -138,7 +138,7 @@ async def _commit_worktree(thread: Thread, parent: Thread | None) -> str | None:
     if not ((worktree := thread.worktree) and worktree.base):
         return None
     try:
-        await landing.check_at_rest(worktree.path)
+        await landing.check_no_operation(worktree.path)
         await worktrees.commit(worktree, thread.title)
         where = f"is on branch {worktree.branch}"
     except ThreadlineError as error:

@@ -70,7 +70,7 @@ class FolderActions:
         except ThreadlineError as error:
             with controller.commit():
                 controller.stop(failed(error.code, error.message), queue=True)
-                controller.change_folder(making=False, making_error=Reason.of(error))
+                controller.change_folder(creating=False, creation_error=Reason.of(error))
             if request := self._screens.next_request(controller.thread.id):
                 request.finish(error)
 

@@ -103,7 +103,7 @@ class MergeStages:
             why = f"The branch or the worktree has changed {MAX_ROUNDS} times during the merge."
             raise ThreadlineError("checkout_busy", f"{why} Merge again.")
         self._merges.check_no_other_is_at_work(self._controller.thread)
-        await landing.check_at_rest(worktree.path)
+        await landing.check_no_operation(worktree.path)
         if merge.recommit:
             title = "Resolve conflicts" if merge.asked else self._controller.thread.title
             await worktrees.commit(worktree, title)
