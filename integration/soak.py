@@ -48,11 +48,12 @@ class Judge(ModelServer):
 
     def __init__(self, seed):
         super().__init__()
-        self.random, self.lock = random.Random(seed), threading.Lock()
+        self.random, self.lock = random.Random(seed), threading.Condition()
         self.handoffs = defaultdict(set)  # By thread and number.
         self.newest = defaultdict(lambda: -1)
         self.last_read, self.clock = Counter(), itertools.count()
         self.overtakes = {}  # For a steering message, the first number of its burst.
+        self.first_interrupt = None  # Its thread and number.
         self.repeated, self.out_of_order, self.forgotten = set(), set(), set()
         self.counts = Counter()
 
@@ -64,6 +65,10 @@ class Judge(ModelServer):
             luck, pause = self.random.random(), self.random.uniform(0, 0.2)
             status = self.random.choice([429, 500, 529, 529, 401]) if luck < 0.05 else None
             self.counts.update(requests=1, api_errors=bool(status))
+            self.lock.notify_all()
+            # The other interrupts race their turns. Under load, every one of them can come late.
+            if (first := self.first_interrupt) and last.split()[0] == first[0]:
+                self.lock.wait_for(lambda: self.handoffs[first], timeout=150)
         turn, tools_run = newest_turn(body["messages"])
         slow = SLOW in turn and not tools_run
         time.sleep(pause + 0.2 * slow)  # So that kills and steering land in the middle of turns.
@@ -71,6 +76,11 @@ class Judge(ModelServer):
             call = {"name": "Read", "input": {"file_path": "notes.txt"}}
             return {"type": "tool_use", "id": f"toolu_{os.urandom(8).hex()}", **call}
         return status or {"type": "text", "text": f"Done up to {last}"}
+
+    def expect_interrupt(self, thread, number):
+        """The turn before the run's first interrupt gets no answer until that has come."""
+        with self.lock:
+            self.first_interrupt = self.first_interrupt or (thread, number)
 
     def read(self, inputs):
         letters = [(handoff, thread, int(n)) for handoff, thread, n in LETTER.findall(inputs)]
@@ -121,6 +131,8 @@ class Soak:
             how = chance.choice(STEERING) if len(burst) > 1 else None
             plain = burst[:-1] if how else burst
             rest = f" {SLOW}" if how else ""
+            if how == "interrupt":
+                self.world.model.expect_interrupt(thread, burst[-1])
             ids = [client.send(kind, f"MK-{n}{rest}", thread=thread)["id"] for n in plain]
             if how:
                 self.world.model.overtakes[thread, burst[-1]] = burst[0]
