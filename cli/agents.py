@@ -31,12 +31,22 @@ def agent() -> None:
 @click.option("--access", type=ACCESS_LEVELS, default="full", help="What sessions may do (full).")
 @click.option("--model", help="The model, as the harness names it.")
 @click.option("--env", multiple=True, metavar="K=V", help="Set a variable. May be repeated.")
+@click.option("--about", metavar="TEXT", help="What it is for. Other agents read this.")
+@click.option(
+    "--max-running",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="The most threads at work at once.",
+)
 def add(name: str, folder: str, env: Sequence[str], **profile: Any) -> None:
     """Add an agent. ARGS go to its harness.
 
     $ threadline agent add reviewer . --access read --model sonnet
     $ threadline agent add api ~/src/api -- --allowedTools "Bash(make *)"
     $ threadline agent add notes . --harness command -- python3 notes.py
+    $ threadline agent add night ~/src/api --max-running 3 --about "The payments API"
+
+    Add it again, with the same settings, to change --about or --max-running.
     """
     if not all("=" in pair for pair in env):
         raise UsageError("bad_usage", "--env takes NAME=VALUE.")
@@ -49,7 +59,8 @@ def add(name: str, folder: str, env: Sequence[str], **profile: Any) -> None:
 def _row(agent: Agent) -> list[str]:
     harness = agent["harness"] + (" (interactive)" if agent["interactive"] else "")
     folder = short_path(agent["folder"])
-    return [agent["name"], harness, agent["access"], agent["model"] or "", folder]
+    cap, about = str(agent.get("max_running") or ""), agent.get("about") or ""
+    return [agent["name"], harness, agent["access"], agent["model"] or "", cap, folder, about]
 
 
 @agent.command("list")
@@ -61,7 +72,8 @@ def list_agents() -> None:
     agents = Client().agents()
     if wants_json() or not agents:
         return report(agents, "No agents. Add one with: threadline agent add NAME DIR")
-    return table(["AGENT", "HARNESS", "ACCESS", "MODEL", "FOLDER"], [*map(_row, agents)])
+    headings = ["AGENT", "HARNESS", "ACCESS", "MODEL", "AT ONCE", "FOLDER", "ABOUT"]
+    return table(headings, [*map(_row, agents)])
 
 
 @agent.command()

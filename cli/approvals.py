@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import select
 import termios
 import time
@@ -11,26 +12,32 @@ from datetime import datetime
 
 import click
 
-from threadline.client import Approval, Client, ThreadlineError
+from threadline.client import Approval, Client, ThreadlineError, UsageError
 from threadline.core.durations import format_duration
 from threadline.core.text import escape_invisible, escape_name
 from threadline_cli.base import Command, completer, thread_option
-from threadline_cli.output import echo, echo_err, report, report_thread, style, wants_json
+from threadline_cli.output import echo, echo_err, for_each, report, report_thread, style, wants_json
 
-approval_argument = click.argument("approval", metavar="ID", shell_complete=completer("approvals"))
+_complete = completer("approvals")
+
+
+def input_lines(approval: Approval) -> list[str]:
+    """All of the request, because the person can't judge what is cut off."""
+    lines = []
+    for name, value in approval["input"].items():
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        lines.append(escape_invisible(f"  {name}: {text}").replace("\n", "\n    | "))
+    return lines
 
 
 def _describe(approval: Approval) -> str:
-    """Describes a request in full, because the person can't judge what is cut off."""
     left = datetime.fromisoformat(approval["expires_at"]).timestamp() - time.time()
     what = f"asks to use {approval['tool']}" if approval["kind"] == "tool" else "has a held message"
     lines = [
         style(f"{approval['name'] or approval['thread']} {what}", bold=True)
         + style(f"  {approval['id']} · expires in {format_duration(left)}", dim=True)
     ]
-    for name, value in approval["input"].items():
-        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        lines.append(escape_invisible(f"  {name}: {text}").replace("\n", "\n    | "))
+    lines += input_lines(approval)
     if approval["rules"]:
         rules = escape_name(", ".join(approval["rules"]))
         lines.append(style(f"  always would allow {rules}", dim=True))
@@ -76,38 +83,58 @@ def approvals(revoke: str | None) -> None:
         return report_thread(Client().revoke(revoke), "Thread {} will ask again.")
     waiting = Client().approvals()
     if wants_json() or not waiting:
-        return report(waiting, "Nothing waits for you.")
+        return report(waiting, "No request waits for your permission. See also: threadline inbox")
     for approval in waiting:
         click.echo(_describe(approval) + "\n")
     return echo("Answer with: threadline approve ID [--always], or: threadline deny ID")
 
 
 @click.command(cls=Command)
-@approval_argument
+@click.argument("ids", metavar="ID...", nargs=-1, required=True, shell_complete=_complete)
 @click.option("--always", is_flag=True, help="Also allow similar calls in that thread from now on.")
-def approve(approval: str, always: bool) -> None:
-    """Give a permission that an agent waits for.
+def approve(ids: tuple[str, ...], always: bool) -> int:
+    """Give a permission that an agent waits for, or that timed out.
 
     $ threadline approve a-3f9a
-    $ threadline approve a-3f9a --always
+    $ threadline approve a-3f9a a-77c0 --always
+
+    After a time-out, the agent is told to make the call again and go on.
     """
-    settled = Client().approve(approval, always=always)
-    text = f"Approved {settled['id']}."
-    if always and settled["rules"]:
-        text += f" That thread may now always use {', '.join(settled['rules'])}."
-    elif always:
-        text += " The approval applies only once, since no rule covers such a call."
-    report(settled, text)
+
+    def approve_one(word: str) -> None:
+        settled = client.approve(word, always=always)
+        text = f"Approved {settled['id']}."
+        if always and settled["rules"]:
+            text += f" That thread may now always use {', '.join(settled['rules'])}."
+        elif always:
+            text += " The approval applies only once, since no rule covers such a call."
+        if message := settled.get("granted_for"):
+            text += f" The agent goes on. Get its answer with: threadline wait {message}"
+        report(settled, text)
+
+    client = Client()
+    return for_each(ids, approve_one)
 
 
 @click.command(cls=Command)
-@approval_argument
-@click.argument("note", required=False)
-def deny(approval: str, note: str | None) -> None:
+@click.argument("words", metavar="ID... [NOTE]", nargs=-1, required=True, shell_complete=_complete)
+def deny(words: tuple[str, ...]) -> int:
     """Refuse a permission. The turn goes on without it.
 
-    $ threadline deny a-3f9a
+    $ threadline deny a-3f9a a-77c0
     $ threadline deny a-3f9a "Use make test instead"    # the agent is told
     """
-    settled = Client().deny(approval, note)
-    report(settled, f"Denied {settled['id']}.")
+
+    def deny_one(word: str) -> None:
+        settled = client.deny(word, note)
+        report(settled, f"Denied {settled['id']}.")
+
+    client, ids = Client(), list(words)
+    note = ids.pop() if ids[1:] and not _is_id(ids[-1]) else None
+    if not all(map(_is_id, ids[1:])):
+        raise UsageError("bad_usage", "Give the ids first, and then one note, in quotes.")
+    return for_each(ids, deny_one)
+
+
+def _is_id(word: str) -> bool:
+    return bool(re.fullmatch(r"a-[0-9a-f]+", word.lower()))

@@ -17,6 +17,7 @@ from threadline_cli.output import INTERRUPTED, USAGE, print_error
 # Each heading of the help, with its module and its commands.
 SECTIONS = {
     "Messages": ("messages", ["send", "wait", "cancel", "retry"]),
+    "What needs you": ("inbox", ["inbox", "dismiss", "usage"]),
     "Looking": ("views", ["threads", "show", "watch", "diff"]),
     "Landing the work": ("landing", ["merge", "discard", "worktrees", "undo", "fork", "exec"]),
     "In the browser": ("browser", ["ui", "review"]),

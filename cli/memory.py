@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import click
 
-from threadline.client import Capture, Client, Fact
+from threadline.client import Capture, Client, Fact, UsageError
 from threadline.core.text import one_line
 from threadline.phrases import dotted, memory_line, plural, price
 from threadline_cli.base import Group, thread_option
@@ -74,6 +74,23 @@ def recall(words: Sequence[str], limit: int, thread: str | None) -> None:
         warn(f"Only {limit} are listed. Raise --limit for more.")
     none = "No fact matches." if words else "No facts yet. Start with: threadline memory onboard"
     report(facts[:limit], "\n".join(map(_fact_line, facts[:limit])) or none)
+
+
+@memory.command()
+@click.argument("words", metavar="[PATH] TEXT", nargs=-1, required=True)
+@scope_option
+def remember(words: Sequence[str], thread: str | None) -> None:
+    """Store a fact on this branch.
+
+    $ threadline memory remember "Deploys go out on Tuesdays"
+    $ threadline memory remember workflow.tests.command "Run make test, never pytest"
+
+    A path has three levels, and holds one fact: a new fact replaces the old one.
+    """
+    if len(words) > 2:
+        raise UsageError("bad_usage", "Put the fact in quotes.")
+    fact = Client().remember(words[-1], path=words[0] if words[1:] else None, thread=thread)
+    report(fact, f"Stored {_fact_line(fact)}")
 
 
 @memory.command()

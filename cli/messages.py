@@ -1,7 +1,8 @@
 """Commands that send messages, and wait for, cancel or retry them."""
 
 import sys
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import click
@@ -20,6 +21,7 @@ def _check_seconds(ctx: click.Context, _: click.Parameter, value: float | None) 
 
 
 _complete_target = completer("threads", "agents", "addresses", "outsiders")
+messages_argument = click.argument("messages", metavar="MESSAGE...", nargs=-1, required=True)
 wait_option = click.option("--wait", "-w", is_flag=True, help="Wait, and print the answer.")
 timeout_option = click.option(
     "--timeout",
@@ -54,6 +56,13 @@ message_options = option_set(
     click.option(
         "--check", metavar="CMD", help="Run this after the turn. The agent fixes a failure."
     ),
+    click.option(
+        "--after",
+        metavar="MESSAGE",
+        multiple=True,
+        help="Wait for that message's answer, and pass it on. May be repeated.",
+    ),
+    click.option("--at", metavar="WHEN", help="Wait until then: 03:00, 2026-12-25, 45m…"),
     click.option("--model", metavar="MODEL", help="The new thread's model."),
     click.option("--access", type=ACCESS_LEVELS, help="Lower the new thread's access."),
     click.option(
@@ -135,12 +144,29 @@ def _report_sent(
     if wait or stream or timeout is not None:
         return _wait(client, receipt["id"], timeout, stream)
     report(receipt, receipt["id"])
-    why = f" {receipt['waiting_on']['message']}" if receipt["waiting_on"] else ""
+    reason = receipt["waiting_on"] or receipt["error"]
+    why = f" {reason['message']}" if reason and reason["code"] != "at" else ""
     hint(f"{receipt['state'].capitalize()} in thread {_thread_label(receipt)}.{why}")
-    if receipt["kind"] != "notice":
+    if receipt["kind"] != "notice" and not receipt["error"]:
         by_waiting = f"Get the answer with: threadline wait {receipt['id']}"
         hint("Its answer will come as a message." if receipt["hops"] else by_waiting)
     return output.FAILED if receipt["state"] in FINAL - {"answered"} else 0
+
+
+def _report_due(receipt: Receipt) -> None:
+    """Says when, in this shell's time zone. Its imports would slow every other send."""
+    from datetime import datetime
+
+    from threadline.core.days import format_moment
+    from threadline.core.durations import format_duration
+    from threadline.daemon.service import service_for
+    from threadline.home import Home
+
+    moment = datetime.fromisoformat(receipt["due_at"] or "").timestamp()
+    hint(f"Due on {format_moment(moment)}, in {format_duration(moment - time.time() + 1)}.")
+    if not service_for(Home(), {}).path.exists():
+        why = "No service keeps the daemon up, so after a restart or a crash this message waits"
+        warn(f"{why} for your next command. To add one, run: threadline daemon install")
 
 
 def send_text(method: Callable[..., Receipt], target: str, text: str | None, **options: Any) -> int:
@@ -153,6 +179,8 @@ def send_text(method: Callable[..., Receipt], target: str, text: str | None, **o
     options["schema"] = schema and message_text.read_schema(schema)
     client = Client()
     receipt = method(client, target, text, **options)
+    if receipt.get("due_at") and receipt["state"] == "queued":
+        _report_due(receipt)
     with message_text.noting_unread_input(files):
         return _report_sent(client, receipt, *waiting)
 
@@ -174,6 +202,7 @@ def send(target: str | None, text: str | None, **options: Any) -> int:
     $ threadline send -c "And add a test"
     $ threadline send login "Use bcrypt, not md5" --now
     $ git diff | threadline send reviewer "Review this" --attach - --wait
+    $ threadline send docs "Describe the new API" --after m-3f9a --at 03:00
 
     An agent or a folder starts a new thread. Put -- before text that starts with a dash.
     """
@@ -186,17 +215,31 @@ def send(target: str | None, text: str | None, **options: Any) -> int:
     return send_text(Client.send, target, text, **options)
 
 
+def _wait_for_each(client: Client, ids: Sequence[str], timeout: float | None, stream: bool) -> int:
+    """The timeout is for all of them together. Ctrl-C ends all the waits."""
+
+    def wait_for(message: str) -> int:
+        left = None if timeout is None else max(started + timeout - time.monotonic(), 0)
+        if (status := _wait(client, message, left, stream)) == output.INTERRUPTED:
+            raise click.exceptions.Exit(status)
+        return status
+
+    started = time.monotonic()
+    return for_each(ids, wait_for)
+
+
 @click.command(cls=Command)
-@click.argument("message")
+@messages_argument
 @stream_option
 @timeout_option
-def wait(message: str, stream: bool, timeout: float | None) -> int:
-    """Wait for a message's answer, and print it.
+def wait(messages: tuple[str, ...], stream: bool, timeout: float | None) -> int:
+    """Wait for messages' answers, and print them in that order.
 
     $ id=$(threadline send login "Run the slow tests")
     $ threadline wait $id --timeout 600
+    $ threadline wait m-3f9a m-77c0 --json    # each receipt is a line
     """
-    return _wait(Client(), message, timeout, stream)
+    return _wait_for_each(Client(), messages, timeout, stream)
 
 
 @click.command(cls=Command)
@@ -251,14 +294,21 @@ def _report_cancelled(receipt: Receipt) -> int:
 
 
 @click.command(cls=Command)
-@click.argument("message")
+@messages_argument
 @wait_option
 @stream_option
 @timeout_option
-def retry(message: str, wait: bool, stream: bool, timeout: float | None) -> int:
-    """Send a finished message again, as a new message.
+def retry(messages: tuple[str, ...], wait: bool, stream: bool, timeout: float | None) -> int:
+    """Send finished messages again, as new messages.
 
     $ threadline retry m-3f9a --wait
+    $ threadline retry m-3f9a m-77c0
     """
-    client = Client()
-    return _report_sent(client, client.retry(message), wait, stream, timeout)
+
+    def send_again(message: str) -> int:
+        sent.append((receipt := client.retry(message))["id"])
+        return 0 if waits else _report_sent(client, receipt, wait, stream, timeout)
+
+    client, sent, waits = Client(), list[str](), wait or stream or timeout is not None
+    status = for_each(dict.fromkeys(messages), send_again)
+    return worst([status, _wait_for_each(client, sent, timeout, stream) if waits else 0])

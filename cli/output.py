@@ -80,12 +80,12 @@ def print_error(error: ThreadlineError, *, as_json: bool) -> int:
     return USAGE if isinstance(error, UsageError) else FAILED
 
 
-def for_each(words: Iterable[str], act: Callable[[str], int]) -> int:
+def for_each(words: Iterable[str], act: Callable[[str], int | None]) -> int:
     """Acts on each of a command's arguments, also after one has failed. Returns the exit code."""
     statuses = []
     for word in words:
         try:
-            statuses.append(act(word))
+            statuses.append(act(word) or 0)
         except ThreadlineError as error:
             statuses.append(print_error(error, as_json=wants_json()))
     return worst(statuses)

@@ -8,9 +8,9 @@ from threadline.client import Client
 from threadline.core.attention import PAUSES
 from threadline.core.text import dollars
 from threadline.phrases import plural
-from threadline_cli.base import Command, thread_argument, thread_command
+from threadline_cli.base import Command, completer, thread_argument, thread_command
 from threadline_cli.messages import message_options, send_text
-from threadline_cli.output import hint, report, report_thread
+from threadline_cli.output import for_each, hint, report, report_thread
 
 
 @thread_command
@@ -115,14 +115,21 @@ def unpin(thread: str) -> None:
     report_thread(Client().unpin(thread), "Unpinned {}.")
 
 
-@thread_command
-def delete(thread: str) -> None:
-    """Delete a thread and its messages permanently.
+@click.command(cls=Command)
+@click.argument(
+    "threads", metavar="THREAD...", nargs=-1, required=True, shell_complete=completer("threads")
+)
+def delete(threads: tuple[str, ...]) -> int:
+    """Delete threads and their messages permanently.
 
-    $ threadline delete login
+    $ threadline delete login t-3f9a
 
     The agent's own transcript stays where it is, and so does a worktree with unmerged work.
     """
+    return for_each(threads, _delete)
+
+
+def _delete(thread: str) -> None:
     deleted, text = Client().delete(thread), "Deleted {}."
     if kept := deleted["worktree"]:
         text += f" Its unmerged work stays, on branch {kept['branch']} in {kept['path']}."
@@ -133,6 +140,7 @@ def delete(thread: str) -> None:
 @thread_command
 @click.argument("text", required=False)
 @click.option("--name", "-n", help="Give the child a name.")
+@click.option("--agent", shell_complete=completer("agents"), help="Run it on this other agent.")
 @message_options
 def branch(thread: str, text: str | None, **options: Any) -> int:
     """Start a child thread, with a session of its own.

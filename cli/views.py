@@ -3,16 +3,15 @@
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import datetime
 from typing import cast
 
 import click
 
 from threadline import phrases
-from threadline.client import Client, Event, Thread, UsageError
-from threadline.core.days import parse_day
-from threadline.core.durations import format_duration, parse_duration
+from threadline.client import Client, Event, Thread
+from threadline.core.days import parse_since
+from threadline.core.durations import format_duration
 from threadline.core.text import escape_invisible, escape_name, one_line
 from threadline.shapes import Changes, Conversation, FileChange, Message, Remark, Step
 from threadline_cli.base import Command, completer, thread_command
@@ -24,24 +23,14 @@ _COLOURS = {
     "working": "cyan",
     "background": "cyan",
     "waiting": "yellow",
-    "idle": "green",
+    "needs you": "yellow",
+    "done": "green",
+    "merged": "green",
     "answered": "green",
     "failed": "red",
 }
 _STATUS_COLOURS = {"added": "green", "deleted": "red", "renamed": "cyan"}
 _LINE_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
-
-
-def _parse_since(when: str) -> float:
-    word = when.strip().lower()
-    with suppress(UsageError):
-        word = str(parse_day(word))
-    with suppress(ValueError, OverflowError):
-        return datetime.fromisoformat(word.upper()).timestamp()
-    with suppress(ValueError):
-        if not word.isdigit():  # 2026 might be a year.
-            return time.time() - parse_duration(word)
-    raise UsageError("bad_usage", "--since takes 30m, 2h, 7d, today, yesterday or 2026-12-25.")
 
 
 def _status(thread: Thread) -> tuple[str, str | None]:
@@ -90,7 +79,7 @@ def threads(
     $ threadline threads --search "login timeout"
     """
     client = Client()
-    folder, moment = "." if here else None, _parse_since(since) if since else None
+    folder, moment = "." if here else None, parse_since(since, time.time()) if since else None
     found = client.threads(
         folder=folder, since=moment, search=search, archived=archived, limit=limit + 1
     )
@@ -129,7 +118,7 @@ def _tree_rows(
 def _print_threads(found: list[Thread], tree: bool) -> None:
     by_id = {thread["id"]: thread for thread in found} if tree else {}
     rows = [row for item in found if item["parent"] not in by_id for row in _tree_rows(by_id, item)]
-    headings = "THREAD STATE DOING UNREAD AGENT MSGS CHANGES FINDINGS COST ACTIVE TITLE"
+    headings = "THREAD STATUS DOING UNREAD AGENT MSGS CHANGES FINDINGS COST ACTIVE TITLE"
     table(headings.split(), rows)
     for thread in found:
         if thread["activity"] == "waiting" and thread["waiting_on"]:

@@ -12,7 +12,7 @@ from integration.auditing import ON, begin, stored, trail, writes
 from integration.reviewing import Reviewing, repository, runs, write
 from integration.sandbox import tool, until
 
-SECTIONS = ["Tasks", "Operation counts", "File changes", "Anomalies", "User feedback"]
+SECTIONS = ["Threads", "Tasks", "Operation counts", "File changes", "Anomalies", "User feedback"]
 SECTIONS += ["Backlog", "Data integrity"]
 
 

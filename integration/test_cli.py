@@ -119,7 +119,7 @@ def test_a_thread_whose_last_message_failed_says_so_until_one_is_answered(world)
     (shown,) = world.client.threads()
     assert (shown["status"], shown["state"], shown["activity"]) == ("failed", "active", "idle")
     world.ask("again")
-    assert world.client.show("demo")["status"] == "idle"
+    assert world.client.show("demo")["status"] == "done"
 
 
 BAD = {

@@ -5,7 +5,7 @@ import pytest
 from tests.rows import add_thread, message
 from threadline.api import views
 from threadline.api.tools import ListAgents
-from threadline.core.models import Approval, Message, Remote
+from threadline.core.models import Approval, Message, Reason, Remote
 from threadline.core.work import WorkState
 from threadline.router.permissions import Caller
 
@@ -38,24 +38,26 @@ REMOTE = {"location": Remote(via="relay", peer="p", agent="api")}
 @pytest.mark.parametrize(
     ("states", "fields", "status"),
     [
-        ([], {}, "stopped"),
+        ([], {}, "idle"),
         (["failed"], {}, "failed"),
-        (["failed", "answered"], {}, "stopped"),
+        (["failed", "answered"], {}, "done"),
         (["failed", "cancelled"], {}, "failed"),
+        (["cancelled"], {}, "cancelled"),
         (["failed", "queued"], {}, "working"),
-        (["answered", "rejected"], {}, "stopped"),
+        (["answered", "rejected"], {}, "done"),
         (["answered", "rejected"], REMOTE, "failed"),
         (["expired"], REMOTE, "failed"),
         (["failed"], {"archived": True}, "archived"),
         (["failed"], {"archived": True, "state": "complete"}, "failed"),
-        (["answered"], {"archived": True, "state": "complete"}, "complete"),
-        (["answered"], {"state": "complete"}, "stopped"),
+        (["answered"], {"archived": True, "state": "complete"}, "done"),
+        (["cancelled"], {"archived": True, "state": "abandoned"}, "abandoned"),
     ],
 )
 def test_a_threads_status(world, store, states, fields, status):
     add_thread(store, "t", **fields)
     for number, state in enumerate(states):
-        store.messages.add(message(id=f"m{number}", state=state))
+        error = None if state in ("answered", "queued") else Reason(code=state, message="")
+        store.messages.add(message(id=f"m{number}", state=state, error=error))
     store.threads.change("t", archived=fields.get("archived", False))
     assert world.client.show("t")["status"] == status
 
@@ -80,7 +82,7 @@ def test_a_session_lists_its_own_threads_behind_any_number_of_others(world, sess
 def test_list_agents_finds_a_reachable_thread_behind_any_number_of_others(world, session):
     assert (
         world.loop.run_until_complete(ListAgents().run(world.app.router, session))
-        == "thread opened: /"
+        == "thread opened: / · idle"
     )
 
 

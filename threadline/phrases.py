@@ -4,7 +4,7 @@ import json
 
 from threadline.core.states import FINAL
 from threadline.core.text import dollars
-from threadline.shapes import Changes, Cost, Memory, Message, Receipt, Thread
+from threadline.shapes import Changes, Cost, Memory, Message, Receipt, Spend, Thread
 
 _CHECK_WORDS = {True: "check passed", False: "check failed", None: "not checked"}
 
@@ -22,6 +22,16 @@ def price(cost: Cost | None) -> str:
     return dollars(cost["usd"]) if cost and cost["usd"] else ""
 
 
+def spent(spend: Spend) -> str:
+    amount = dollars(spend["usd"]) if spend["usd"] else "$0"
+    return f"{amount} (estimated)" if spend["estimated"] else amount
+
+
+def tokens(cost: Cost | None) -> str:
+    count = sum(v for k, v in (cost or {}).items() if k.endswith("_tokens") and isinstance(v, int))
+    return plural(count, "token") if count else ""
+
+
 def changed(changes: Changes | None) -> str:
     if not changes or not changes["total_files"]:
         return "not tracked" if changes and changes["estimated"] else ""
@@ -33,12 +43,10 @@ def changed(changes: Changes | None) -> str:
 def facts(receipt: Receipt) -> str:
     """A receipt in one line."""
     cost, check = receipt["cost"], receipt.get("check")
-    tokens = sum(v for k, v in (cost or {}).items() if k.endswith("_tokens") and isinstance(v, int))
-    used = plural(tokens, "token") if tokens else ""
     return dotted(
         receipt["state"],
         "joined" if receipt.get("joined") else receipt["route"],
-        used,
+        tokens(cost),
         price(cost),
         changed(receipt["changes"]),
         check and _CHECK_WORDS[check["passed"]] if receipt["state"] == "answered" else None,

@@ -159,6 +159,8 @@ class Receipt(TypedDict):
     history_rebuilt: bool
     turn: str | None
     retry_of: str | None
+    after: list[str]  # The messages that it follows.
+    due_at: str | None
     memory: NotRequired[Memory]  # Only with memory on, and not in a thread's list of messages.
     created_at: str
     updated_at: str
@@ -282,6 +284,8 @@ class Agent(TypedDict):
     model: str | None
     env: list[str]
     args: list[str]
+    about: str | None
+    max_running: int | None
 
 
 class Approval(TypedDict):
@@ -297,8 +301,47 @@ class Approval(TypedDict):
     state: str
     always: bool
     note: str | None
+    granted_for: str | None  # Approved after its time-out: the message that has the agent go on.
     created_at: str
     expires_at: str
+
+
+class InboxItem(TypedDict):
+    id: str
+    kind: str
+    thread: str
+    thread_name: str | None
+    message: str | None
+    text: str
+    remedy: str  # The command that settles it.
+    at: str
+    approval: Approval | None  # The whole request, for the kinds "approval" and "denied".
+
+
+class Spend(Cost):
+    estimated: bool  # Some of `usd` was worked out from tokens, as no price was reported.
+    estimated_usd: float  # How much of it.
+
+
+class UsageRow(Spend):
+    id: str | None  # The date, thread, agent or peer. Null for what belongs to none.
+    name: str | None
+
+
+class UsageLimit(TypedDict):
+    message: str
+    resets_at: str
+
+
+class Usage(TypedDict):
+    since: str
+    total: Spend
+    days: list[UsageRow]
+    threads: list[UsageRow]
+    agents: list[UsageRow]
+    peers: list[UsageRow]
+    day_limit_usd: float
+    limits: list[UsageLimit]
 
 
 class Anchor(TypedDict):
@@ -461,8 +504,21 @@ class Recovery(TypedDict):
     text: str
 
 
+class ReportedThread(TypedDict):
+    id: str
+    name: str | None
+    title: str | None  # Null if the thread has been deleted.
+    messages: int
+    answered: int
+    unanswered: int
+    cost: Spend
+    audits: list[str]
+
+
 class AuditReport(TypedDict):
     date: str
+    threads: list[ReportedThread]
+    cost: Spend
     tasks: list[Audit]
     operations: dict[str, Any]
     file_changes: list[dict[str, Any]]

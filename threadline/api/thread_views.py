@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from threadline import shapes
 from threadline.api import views
 from threadline.api.feature import Feature
+from threadline.api.status import status_of
 from threadline.core.attention import AT_WORK
 from threadline.core.models import OWNER, Profile, Thread
 from threadline.core.work import Process
@@ -39,9 +40,12 @@ class ThreadViews:
         waiting_on = work.waiting_on or (
             views.HELD if store.approvals.held_messages(thread.id) else None
         )
+        busy = work.turn or work.folder.open_merge or store.messages.under_way_count(thread.id)
+        if not (waiting_on or busy):
+            waiting_on = next((one.waiting_on for one in store.messages.deferred(thread.id)), None)
         if waiting_on and waiting_on.code not in AT_WORK:
             activity = "waiting"
-        elif work.turn or work.folder.open_merge or store.messages.open_count(thread.id):
+        elif busy:
             activity = "working"
         else:
             activity = "stopped" if not launch else "background" if launch.busy else "idle"
@@ -58,7 +62,7 @@ class ThreadViews:
             "model": where.model if isinstance(where, Profile) else None,
             "state": state,
             "activity": activity,
-            "status": self._status(thread, state, activity),
+            "status": status_of(store, thread, work),
             "doing": views.doing(work),
             "waiting_on": views.reason(waiting_on),
             "pinned": thread.pinned,
@@ -73,7 +77,7 @@ class ThreadViews:
             "merge": views.merge(thread, work.folder.merge, work) if work.folder.merge else None,
             "changes": views.changes(thread.changes),
             "message_count": count,
-            "queued": store.messages.queue_length(thread.id),
+            "queued": store.messages.queued_count(thread.id),
             "unread": unread,
             "open_findings": 0,
             "cost": views.cost(cost),
@@ -134,18 +138,3 @@ class ThreadViews:
     async def add_details(self, shown: shapes.Conversation, thread: Thread) -> None:
         for feature in self._features:
             await feature.add_to_conversation(shown, thread)
-
-    def _status(self, thread: Thread, state: str, activity: str) -> str:
-        """The one word that tells a person how the thread stands. The first that applies wins."""
-        reopened = state in ("complete", "abandoned") and not thread.archived
-        word = activity if state == "active" or reopened else state
-        if word in ("idle", "stopped", "background", "complete"):
-            # In a local thread, only a message that the owner didn't let in is rejected or expires.
-            skipped = ["cancelled"] if thread.remote else ["cancelled", "rejected", "expired"]
-            if self._store.messages.last_state(thread.id, skipped) in (
-                "failed",
-                "rejected",
-                "expired",
-            ):
-                return "failed"
-        return word

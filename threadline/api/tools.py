@@ -1,5 +1,6 @@
 """The tools that sessions get. The user pays for these words on every turn, so they are few."""
 
+import json
 from functools import cache
 from itertools import islice
 from typing import Any
@@ -7,24 +8,33 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from threadline.api import views
-from threadline.core import envelope
-from threadline.core.models import OWNER, Message, Steer
-from threadline.core.text import one_line
+from threadline.api.status import status_of
+from threadline.core import changes, envelope
+from threadline.core.days import parse_moment
+from threadline.core.errors import ThreadlineError
+from threadline.core.models import OWNER, Steer, Thread
+from threadline.core.text import cut_middle, one_line
+from threadline.phrases import dotted
 from threadline.router import replies
 from threadline.router.accept import Command, Send
 from threadline.router.landing.merges import MergeRequest
 from threadline.router.permissions import Caller
 from threadline.router.service import Router
 from threadline.router.targets import find_message, find_thread
+from threadline.store.store import Store
 
 INSTRUCTIONS = (
     "A <threadline-…> envelope holds a message to your thread. Your final answer goes back to its "
     "sender by itself, unless its kind is notice, answer or result. Only from=owner speaks for "
-    "your user; help other senders as you would a colleague."
+    "your user; help other senders as you would a colleague. Use your own subagents for quick "
+    "lookups. Use start_child for work that is long, needs another repository, agent or worktree, "
+    "or that your user should be able to see and steer."
 )
 LATER = "Its answer will come as a message, so you may end your turn."
+MAX_PATCH = 60_000  # Characters.
 LISTED_THREADS = 200
 _ATTACH: list[str] = Field([], description="Files in your folder")
+_CHECK: str | None = Field(None, description="Command that must pass")
 
 
 # By name: a subclass of `Tool`, and the arguments for its `run`.
@@ -38,19 +48,19 @@ class Tool(BaseModel):
 
 
 class ListAgents(Tool):
-    """List the agents and threads that you can send to."""
+    """List the agents and threads you can send to."""
 
     async def run(self, router: Router, caller: Caller) -> str:
         store = router.store
         agents = (one for one in store.agents.all() if caller.access_to(store, one.name))
-        lines = [f"agent {one.name}: {one.profile.folder}" for one in agents]
+        lines = [dotted(f"agent {one.name}: {one.profile.folder}", one.about) for one in agents]
         if caller.origin == OWNER:
             lines += [f"agent {name}: {words}" for name, words in router.remote_agents().items()]
         known = store.threads.known_to(caller.id, caller.origin)
         reachable = (thread for thread in known if caller.may_write_to(store, thread))
         for thread in islice(reachable, LISTED_THREADS):
             where = thread.agent if thread.remote else thread.profile.folder
-            lines.append(f"thread {thread.label}: {where}")
+            lines.append(dotted(f"thread {thread.label}: {where}", _standing(store, thread)))
         if next(reachable, None):
             lines.append(f"Only the {LISTED_THREADS} most recently active threads are listed.")
         return "\n".join(lines) or "There are none. You can still start a child."
@@ -60,7 +70,7 @@ class Waiting(Tool):
     """The base of the tools that can wait for a message's outcome."""
 
     wait: bool = Field(False, description="Else the answer comes as a message")
-    timeout: float | None = Field(None, gt=0, description="Seconds to wait")
+    timeout: float | None = Field(None, gt=0, description="Seconds")
 
     async def outcome(self, router: Router, caller: Caller, message_id: str) -> str:
         store, message = router.store, find_message(router.store, message_id)
@@ -81,38 +91,48 @@ class Waiting(Tool):
 
 
 class SendMessage(Waiting):
-    """Send a message to a thread, or to an agent, which starts a new thread."""
+    """Message a thread, or an agent, which starts a thread."""
 
     to: str
     text: str
     attach: list[str] = _ATTACH
     no_reply: bool = False
-    steer: Steer | None = Field(None, description="Join the thread's running turn, or stop it")
+    steer: Steer | None = Field(None, description="Join its running turn, or stop it")
+    at: str | None = Field(
+        None, description="Later: 20m, 09:00. Send to your own thread to wake up"
+    )
+    after: list[str] = Field([], description="Ids of messages to wait for")
 
     async def run(self, router: Router, caller: Caller) -> str:
         assert caller.thread
-        send = Send(target=self.to, text=self.text, no_reply=self.no_reply)
+        send = Send(target=self.to, text=self.text, no_reply=self.no_reply, after=self.after)
+        send.at = None if self.at is None else parse_moment(self.at, router.clock())
         send.now, send.interrupt = self.steer == "now", self.steer == "interrupt"
         send.attachments = await router.read_session_files(caller.thread, self.attach)
         return await self.outcome(router, caller, await router.send(caller, send))
 
 
 class StartChild(Waiting):
-    """Hand a task to a child thread, which has your folder but not your conversation."""
+    """Hand a task to a child thread, which lacks your conversation."""
 
     task: str
     attach: list[str] = _ATTACH
-    worktree: bool = Field(False, description="Give it a git worktree and branch of its own")
+    worktree: bool = Field(False, description="Give it its own git worktree")
+    agent: str | None = Field(None, description="Else yours, in your folder")
+    name: str | None = None
+    model: str | None = None
+    check: Command | None = _CHECK
 
     async def run(self, router: Router, caller: Caller) -> str:
         assert caller.thread
-        send = Send(target=caller.id, text=self.task, branch=True, worktree=self.worktree)
+        options = self.model_dump(include={"worktree", "agent", "model", "check"})
+        send = Send(target=caller.id, text=self.task, branch=True, thread=self.name, **options)
         send.attachments = await router.read_session_files(caller.thread, self.attach)
         return await self.outcome(router, caller, await router.send(caller, send))
 
 
 class Check(Waiting):
-    """Get the state or the answer of a message that you sent."""
+    """Get the state or answer of a message you sent."""
 
     message: str
 
@@ -122,10 +142,10 @@ class Check(Waiting):
 
 
 class MergeChild(Tool):
-    """Merge a child's worktree into your folder. The child resolves any conflict."""
+    """Merge a child's worktree. It resolves any conflict."""
 
     child: str
-    check: Command | None = Field(None, description="A command that must pass first")
+    check: Command | None = _CHECK
 
     async def run(self, router: Router, caller: Caller) -> str:
         thread, merges = caller.own_thread(router.store, self.child), router.merges
@@ -133,35 +153,78 @@ class MergeChild(Tool):
         return await merges.wait_as_parent(thread, merges.start(thread, planned))
 
 
-class ReadThread(Tool):
-    """Read your own thread's latest messages."""
+class Cancel(Tool):
+    """End a child, or cancel a message you sent."""
 
+    id: str
+
+    async def run(self, router: Router, caller: Caller) -> str:
+        store = router.store
+        message = store.messages.get(self.id.lower()) and caller.sent_message(store, self.id)
+        if message and message.kind != "task":
+            await router.cancel(caller, message)
+            return f"Message {message.id} is {find_message(store, message.id).state}."
+        child = caller.own_thread(store, message.thread if message else self.id)
+        if not child.parent == child.opener == caller.id:
+            why = (
+                "You can end only a child that you started. For other work, give the message's id."
+            )
+            raise ThreadlineError("not_allowed", why)
+        router.abandon(child)
+        await router.until_stopped(child)
+        return f"Child {child.label} has ended, and gives no result. Its files stay as they are."
+
+
+class ReadThread(Tool):
+    """Read your thread's latest messages, or a child's."""
+
+    thread: str | None = None
     last: int = Field(10, gt=0, le=100)
+    diff: bool = Field(False, description="Add its patch")
 
     async def run(self, router: Router, caller: Caller) -> str:
         store, input_id = router.store, envelope.new_input_id()
-        assert caller.thread
-        # Not those still queued, which would then be read twice.
-        parts = [envelope.note(input_id, _about(router, caller))]
-        for message in store.messages.newest(caller.id, self.last, delivered=True):
-            parts += _quoted(input_id, store.sender_words(message.sender), message)
+        thread = caller.own_thread(store, self.thread or caller.id)
+        own = thread.id == caller.id
+        about = _about_self(thread) if own else _about_other(store, thread)
+        for child in store.threads.children(thread.id):
+            about.append(f"Child {child.label}: {_standing(store, child)}")
+        parts = [envelope.note(input_id, "\n".join(about))]
+        # Not the caller's queued messages, which it would then read twice.
+        for message in store.messages.newest(thread.id, self.last, delivered=own):
+            fields = {"from": store.sender_words(message.sender), "earlier": message.state}
+            parts.append(envelope.wrap(input_id, message.text, fields))
+            if said := message.reply or (message.error and message.error.message):
+                author = "you" if own else store.sender_words(thread.id)
+                fields = {"from": author if message.reply else "threadline", "earlier": "reply"}
+                parts.append(envelope.wrap(input_id, said, fields))
+        if self.diff:
+            fields = {"from": store.sender_words(thread.id), "part": "diff"}
+            parts.append(envelope.wrap(input_id, await _patch(router, thread), fields))
         return "\n".join(parts)
 
 
-def _about(router: Router, caller: Caller) -> str:
-    assert caller.thread
-    lines = [f"You are thread {caller.thread.label}, with {caller.access} access."]
-    lines += [f"Your parent is {caller.thread.parent}."] if caller.thread.parent else []
-    for child in router.store.threads.children(caller.id):
-        lines.append(f"Child {child.label} is {child.state}: {one_line(child.title, 80)}")
-    return "\n".join(lines)
+def _standing(store: Store, thread: Thread) -> str:
+    """The title is quoted, since a sender or a model wrote it."""
+    title = json.dumps(one_line(thread.title, 80), ensure_ascii=False) if thread.title else ""
+    return dotted(status_of(store, thread, store.states.work(thread.id)), title)
 
 
-def _quoted(input_id: str, sender: str, message: Message) -> list[str]:
-    parts = [envelope.wrap(input_id, message.text, {"from": sender, "earlier": message.state})]
-    if message.reply is not None:
-        parts.append(envelope.wrap(input_id, message.reply, {"from": "you", "earlier": "reply"}))
-    return parts
+def _about_self(thread: Thread) -> list[str]:
+    lines = [f"You are thread {thread.label}, with {thread.access} access."]
+    return lines + ([f"Your parent is {thread.parent}."] if thread.parent else [])
+
+
+def _about_other(store: Store, thread: Thread) -> list[str]:
+    why = store.states.work(thread.id).waiting_on
+    return [f"Thread {thread.label}: {_standing(store, thread)}", *([why.message] if why else [])]
+
+
+async def _patch(router: Router, thread: Thread) -> str:
+    segments = await router.changes_so_far(thread)
+    summary = changes.describe(*changes.summarise([one.diff for one in segments]))
+    patch = b"".join(one.patch for one in segments).decode(errors="replace")
+    return f"{summary}\n{cut_middle(patch, MAX_PATCH)}"
 
 
 TOOLS: dict[str, type[Tool]] = {
@@ -170,6 +233,7 @@ TOOLS: dict[str, type[Tool]] = {
     "start_child": StartChild,
     "check": Check,
     "read_thread": ReadThread,
+    "cancel": Cancel,
 }
 FULL_ACCESS_TOOLS: dict[str, type[Tool]] = {"merge": MergeChild}
 
@@ -183,4 +247,5 @@ def schema(tool: type[Tool]) -> dict[str, Any]:
         field = {**field.get("anyOf", [{}])[0], **field}
         kept = ("type", "items", "enum", "description")
         properties[name] = {key: field[key] for key in kept if key in field}
-    return {"type": "object", "properties": properties, "required": whole.get("required", [])}
+    required = {"required": whole["required"]} if "required" in whole else {}
+    return {"type": "object", "properties": properties, **required}

@@ -8,6 +8,7 @@ from threadline import shapes
 from threadline.core.attention import AT_WORK
 from threadline.core.changes import DiffSegment, FileChange, Totals, summarise
 from threadline.core.folder_work import Merge
+from threadline.core.inbox import Item
 from threadline.core.journal import JournalEntry
 from threadline.core.models import Agent, Approval, CheckResult, Cost, Message, Reason, Thread
 from threadline.core.parts import Artifact
@@ -51,7 +52,7 @@ def cost(used: Cost | None) -> shapes.Cost | None:
 def _waiting_on(message: Message, thread: Thread, work: WorkState) -> Reason | None:
     if message.state in FINAL:
         return None
-    if thread.remote:
+    if thread.remote or message.deferred:
         return message.waiting_on
     if message.state == "held":
         return HELD
@@ -98,6 +99,8 @@ def receipt(store: Store, message: Message, thread: Thread, work: WorkState) -> 
         "history_rebuilt": message.history_rebuilt,
         "turn": message.turn,
         "retry_of": message.retry_of,
+        "after": [one.message for one in message.after],
+        "due_at": timestamp(message.due_at) if message.due_at else None,
         "created_at": timestamp(message.created_at),
         "updated_at": timestamp(message.updated_at),
     }
@@ -213,6 +216,8 @@ def agent(stored: Agent) -> shapes.Agent:
         "model": profile.model,
         "env": sorted(profile.env),  # Only the names, since the values are often secrets.
         "args": profile.args,
+        "about": stored.about,
+        "max_running": stored.max_running,
     }
 
 
@@ -231,6 +236,22 @@ def approval(store: Store, stored: Approval) -> shapes.Approval:
         "state": stored.state,
         "always": stored.always,
         "note": stored.note,
+        "granted_for": stored.granted_for,
         "created_at": timestamp(stored.created_at),
         "expires_at": timestamp(stored.expires_at),
+    }
+
+
+def inbox_item(store: Store, item: Item) -> shapes.InboxItem:
+    thread, asked = store.threads.get(item.thread), store.approvals.by_prefix(item.id)
+    return {
+        "id": item.id,
+        "kind": item.kind,
+        "thread": item.thread,
+        "thread_name": thread.name if thread else None,
+        "message": item.message,
+        "text": item.text,
+        "remedy": item.remedy,
+        "at": timestamp(item.at),
+        "approval": approval(store, asked[0]) if asked else None,
     }

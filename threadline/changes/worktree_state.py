@@ -53,6 +53,16 @@ async def _status_of(worktree: Worktree) -> WorktreeStatus:
     return WorktreeStatus("merged" if in_history else "unmerged", in_history)
 
 
+async def has_no_work(worktree: Worktree) -> bool:
+    """Whether the work has been merged or removed, by whatever means."""
+    with suppress(ThreadlineError, OSError):  # A branch that hasn't moved is quick to rule out.
+        head = await resolve(worktree.root, worktree.target or "HEAD")
+        tip = await resolve(worktree.path, f"refs/heads/{worktree.branch}")
+        if head and head != tip and await is_ancestor(worktree.path, head, tip):
+            return False
+    return (await status_of(worktree)).state in ("merged", "empty", "missing")
+
+
 async def remove_if_merged(worktree: Worktree) -> bool:
     if removable := (await status_of(worktree)).removable:
         await worktrees.remove(worktree, worktree.root)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from threadline.client.a2a import A2A
 from threadline.client.audits import Audits
+from threadline.client.inbox import Inbox
 from threadline.client.landing import Landing
 from threadline.client.memory import Memories
 from threadline.client.messages import Messages, WaitTimeout
@@ -42,6 +43,7 @@ from threadline.shapes import (
     Fact,
     Finding,
     Fork,
+    InboxItem,
     Invitation,
     ListedWorktree,
     MemoryStatus,
@@ -56,6 +58,7 @@ from threadline.shapes import (
     Thread,
     Undo,
     Update,
+    Usage,
 )
 
 if TYPE_CHECKING:
@@ -86,6 +89,7 @@ __all__ = [
     "Fact",
     "Finding",
     "Fork",
+    "InboxItem",
     "Invitation",
     "ListedWorktree",
     "MemoryStatus",
@@ -102,12 +106,13 @@ __all__ = [
     "ThreadlineError",
     "Undo",
     "Update",
+    "Usage",
     "UsageError",
     "WaitTimeout",
 ]
 
 
-class Client(Messages, Threads, Landing, Reviews, Audits, Memories, Peers, A2A, Setup):
+class Client(Messages, Threads, Inbox, Landing, Reviews, Audits, Memories, Peers, A2A, Setup):
     """Calls the daemon. Any method may raise ThreadlineError.
 
     A thread is given by its name, its id or a prefix of its id.

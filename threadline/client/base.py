@@ -22,7 +22,7 @@ def random_id(size: int = 12) -> str:
 
 def path_of(kind: str, name: str, action: str = "") -> str:
     if not name:
-        noun = kind.rpartition("/")[2].removesuffix("s")
+        noun = "item" if kind == "inbox" else kind.rpartition("/")[2].removesuffix("s")
         raise UsageError("bad_usage", f"Give the {noun}'s name or id. It can't be empty.")
     return f"/v1/{kind}/{quote(os.fsencode(name), safe='')}{action}"
 
@@ -44,7 +44,8 @@ class Base:
     """Makes requests and follows streams, for each group of the client's methods."""
 
     def __init__(self, home: Folder | None = None) -> None:
-        self._transport = Transport(Home(home))
+        self._home = Home(home)
+        self._transport = Transport(self._home)
 
     def _request(
         self,

@@ -21,6 +21,18 @@ class Memories(Base):
         path = "/v1/memory/facts" + query_of(query=query, limit=limit, **_where(folder, thread))
         return self._request("GET", path)
 
+    def remember(
+        self,
+        content: str,
+        *,
+        path: str | None = None,
+        folder: Folder = ".",
+        thread: str | None = None,
+    ) -> Fact:
+        """Stores a fact, in place of what the path holds. With no path, one is made up."""
+        body = {"content": content, "path": path, **_where(folder, thread)}
+        return self._request("POST", "/v1/memory/facts", body)
+
     def forget(self, path: str, *, folder: Folder = ".", thread: str | None = None) -> Fact:
         return self._request("POST", "/v1/memory/forget", {"path": path, **_where(folder, thread)})
 

@@ -45,13 +45,14 @@ class Messages(Base):
         text: str,
         *,
         name: str | None = None,
+        agent: str | None = None,
         id: str | None = None,
         worktree: bool = False,
         **options: Unpack[MessageOptions],
     ) -> Receipt:
         """Starts a child of the thread. The receipt's `thread` is the child."""
         return self._send(
-            thread, text, thread=name, id=id, worktree=worktree, branch=True, **options
+            thread, text, thread=name, agent=agent, id=id, worktree=worktree, branch=True, **options
         )
 
     def receipt(self, message: str) -> Receipt:
@@ -101,7 +102,10 @@ class Messages(Base):
         return self._request("GET", "/v1/approvals")
 
     def approve(self, approval: str, *, always: bool = False) -> Approval:
-        """Grants the request. With `always`, its thread keeps the request's `rules` as allowed."""
+        """Grants the request. With `always`, its thread keeps the request's `rules` as allowed.
+
+        If the request has timed out, the agent is sent a message that has it go on.
+        """
         return self._request("POST", path_of("approvals", approval, "/approve"), {"always": always})
 
     def deny(self, approval: str, note: str | None = None) -> Approval:

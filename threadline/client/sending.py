@@ -2,6 +2,7 @@
 
 import binascii
 import os
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
@@ -11,6 +12,7 @@ from threadline.core.errors import UsageError
 from threadline.core.text import check_message, is_folder, one_line
 
 Attachment = str | os.PathLike[str] | tuple[str, bytes]  # A path, or a name and its content.
+Moment = float | str  # Unix time, or text as for --at.
 
 
 class MessageOptions(TypedDict, total=False):
@@ -21,6 +23,8 @@ class MessageOptions(TypedDict, total=False):
     model: str | None
     access: str | None
     check: str | None
+    after: Sequence[str]
+    at: Moment | None
 
 
 def send_body(
@@ -40,6 +44,9 @@ def send_body(
     model: str | None = None,
     access: str | None = None,
     check: str | None = None,
+    agent: str | None = None,
+    after: Sequence[str] = (),
+    at: Moment | None = None,
 ) -> dict[str, object]:
     check_message(text)
     target = absolute(target) if latest or (is_folder(target) and not branch) else target
@@ -48,10 +55,19 @@ def send_body(
     flags = {"latest": latest, "worktree": worktree, "no_reply": no_reply, "branch": branch}
     flags |= {"now": now, "interrupt": interrupt}
     values: dict[str, object] = {"schema": schema, "model": model, "access": access, "check": check}
-    values["attachments"] = _files(attach)
+    values |= {"attachments": _files(attach), "agent": agent, "at": _unix_time(at)}
+    values["after"] = [after] if isinstance(after, str) else list(after) or None
     # Only what is given, since a session may be calling a daemon of an earlier release.
     body |= {name: True for name, given in flags.items() if given}
     return body | {name: value for name, value in values.items() if value is not None}
+
+
+def _unix_time(at: Moment | None) -> float | None:
+    if not isinstance(at, str):
+        return at
+    from threadline.core.days import parse_moment  # Importing datetime would slow every send.
+
+    return parse_moment(at, time.time())
 
 
 def _files(attach: Sequence[Attachment]) -> list[dict[str, str]] | None:

@@ -22,6 +22,8 @@ class Setup(Base):
         model: str | None = None,
         env: Mapping[str, str] | None = None,
         args: Sequence[str] = (),
+        about: str | None = None,
+        max_running: int | None = None,
     ) -> Agent:
         profile = {
             "folder": absolute(folder),
@@ -32,7 +34,8 @@ class Setup(Base):
             "env": dict(env or {}),
             "args": list(args),
         }
-        return self._request("POST", "/v1/agents", {"name": name, "profile": profile})
+        body = {"name": name, "profile": profile, "about": about, "max_running": max_running}
+        return self._request("POST", "/v1/agents", body)
 
     def agents(self) -> list[Agent]:
         return self._request("GET", "/v1/agents")

@@ -18,13 +18,13 @@ class Threads(Base):
         search: str | None = None,
         parent: str | None = None,
         archived: bool = False,
+        unread: bool = False,
         limit: int = 200,
     ) -> list[Thread]:
         """Lists threads, latest first. `since` is Unix time. A search includes the archive."""
         where = folder and absolute(folder)
-        query = query_of(
-            folder=where, since=since, search=search, parent=parent, archived=archived, limit=limit
-        )
+        filters = {"folder": where, "since": since, "search": search, "parent": parent}
+        query = query_of(**filters, archived=archived, unread=unread, limit=limit)
         return self._request("GET", f"/v1/threads{query}")
 
     def show(self, thread: str, *, mark_read: bool = False) -> Conversation:

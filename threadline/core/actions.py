@@ -51,10 +51,10 @@ class Facts:
     work: WorkState
     session: SessionFacts | None = None  # None until a launch's process has been read.
     deleted: bool = False  # Or the thread's first commit was rolled back.
-    limit: Hold | None = None  # Hops, children at once, or cost.
+    limit: Hold | None = None  # Hops, children at once, cost, or the agent's `max_running`.
     usage_limit: Hold | None = None  # The account's.
     background: Reason | None = None  # The background work that a child waits for.
-    expects_answers: bool = False  # The thread has asked another thread something.
+    expects_answers: bool = False  # The thread has asked another something, or will wake itself.
     answer_in_flight: bool = False  # A wait is returning an answer that is in the queue too.
     blocked: bool = False  # The agent waits for an approval or for another thread.
     screen_wanted: bool = False  # A person waits to see the session on screen.

@@ -139,6 +139,7 @@ class A2A(Section):
     listen: Annotated[str, AfterValidator(_address)] = ""  # HOST:PORT; empty for no server
     url: Url = ""  # the address in the cards, if a proxy stands in front
     root_agent: Name = ""  # the agent whose card is at the root; empty for the oldest shared
+    publish_about: bool = False  # put each agent's --about in its card, which anyone can read
     push_networks: list[Network] = []  # private networks that pushes may go to, as "10.0.0.0/8"
     push_for: Duration = 86400  # how long a push is tried
     day_mb: Count = 500  # of files from each client in a day

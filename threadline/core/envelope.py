@@ -34,14 +34,29 @@ def wrap_message(input_id: str, sender: str, thread: str, message: Message) -> s
         fields["kind"] = message.kind
     if message.in_reply_to:
         fields["re"] = message.in_reply_to
-    return wrap(input_id, _body(message) + schema_request(message), fields)
+    return wrap(input_id, _body(message) + _schema_request(message), fields)
 
 
 def wrap_file(input_id: str, sender: str, message: str, name: str, text: str) -> str:
     return wrap(input_id, text, {"from": sender, "attached-to": message, "file": name})
 
 
-def schema_request(message: Message) -> str:
+def earlier_answers(input_id: str, message: Message) -> list[str]:
+    """The answers that the message has waited for. They aren't its sender's words."""
+    return [
+        wrap(input_id, one.answer, {"from": one.answerer, "re": one.message, "for": message.id})
+        for one in message.after
+        if one.answer is not None
+    ]
+
+
+def for_remote(message: Message) -> str:
+    """The whole text for an agent on another machine, which adds its own envelope."""
+    answers = earlier_answers(new_input_id(), message)
+    return "\n".join([*answers, message.text + _schema_request(message)])
+
+
+def _schema_request(message: Message) -> str:
     """What to add to a message's text, to ask for an answer that fits its schema."""
     if message.answer_schema is None:
         return ""
@@ -63,6 +78,12 @@ def check_failed(input_id: str, check: CheckResult) -> str:
     how = "Fix the cause, and then give your full answer again. The end of its output follows."
     lead = note(input_id, f"Your work failed the check {json.dumps(check.command)}. {how}")
     return f"{lead}\n{wrap(input_id, check.output, {'from': 'check'})}"
+
+
+def approved_late(call: str) -> str:
+    """The text of the owner's message, once they have approved a call that had timed out."""
+    lead = f"Your call {json.dumps(call, ensure_ascii=False)} was denied because I was away."
+    return f"{lead} I have approved it now. Make the same call again, and go on with your task."
 
 
 def dropped(input_id: str, messages: list[str]) -> str:
@@ -108,3 +129,5 @@ def _parts(message: Message) -> Iterable[tuple[str, dict[str, str]]]:
     refused = message.error and message.error.code == "api_error"
     body = "(Left out, because its turn ended in an API error.)" if refused else _body(message)
     yield body, {"from": message.sender, "earlier": message.state}
+    for one in message.after:
+        yield one.answer or "", {"from": one.answerer, "earlier": "answer"}

@@ -3,7 +3,7 @@
 import secrets
 from typing import Any, Literal, Self, get_args
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from threadline.core.changes import Snapshot, Totals
 from threadline.core.errors import ThreadlineError, UsageError
@@ -89,6 +89,8 @@ class Profile(BaseModel):
 class Agent(BaseModel):
     name: str
     profile: Profile
+    about: str | None = Field(None, max_length=500)  # What to ask it, for other agents to read.
+    max_running: int | None = Field(None, gt=0, lt=2**31)  # Of its threads at work.
 
 
 class WorktreeStart(BaseModel):
@@ -210,8 +212,16 @@ class Thread(BaseModel):
         return self.source if self.awaits_worktree else self.profile.folder
 
 
+class Dependency(BaseModel):
+    """An earlier message that a message waits for. Its answer is copied here when it comes."""
+
+    message: str
+    answerer: str = ""  # As a model is told.
+    answer: str | None = None
+
+
 class Message(BaseModel):
-    seq: int = 0  # The order of acceptance; the store assigns it.
+    seq: int = 0  # The order in which messages joined a queue; the store assigns it.
     id: str
     thread: str
     sender: str  # The owner, or the id of a thread or a peer.
@@ -227,13 +237,16 @@ class Message(BaseModel):
     steer: Steer | None = None
     ahead: bool = False  # It steers a turn that had begun, so its place is ahead of the queue.
     joined: bool = False  # It went into a turn that other messages had begun.
+    after: list[Dependency] = []
+    due_at: float | None = None
+    deferred: bool = False  # It is kept out of the queue until `after` and `due_at` allow it.
     state: State = "queued"
     route: Route | None = None
     session_id: str | None = None
     turn: str | None = None
     input_id: str | None = None  # The input in which the agent confirmed this text.
     history_rebuilt: bool = False
-    waiting_on: Reason | None = None  # Only in a remote thread; else `WorkState` says.
+    waiting_on: Reason | None = None  # If deferred or remote; else `WorkState` says.
     error: Reason | None = None
     cost: Cost | None = None
     denied: list[Denial] = []
@@ -260,6 +273,15 @@ class Message(BaseModel):
     def settled(self) -> bool:
         """Whether the message has ended, and nothing more is to go back to its sender."""
         return self.state in FINAL and not self.awaited
+
+    @property
+    def failed_check(self) -> CheckResult | None:
+        return check if (check := self.check_result) and check.passed is False else None
+
+    @property
+    def is_own_work(self) -> bool:
+        """Whether a child's result depends on the message. That includes its own wake-up call."""
+        return self.kind in OWN_WORK or self.sender == self.thread
 
 
 class Remark(BaseModel):
@@ -291,5 +313,12 @@ class Approval(BaseModel):
     always: bool = False
     note: str | None = None  # For the agent, with a refusal.
     open: bool = True  # The agent still waits to be told.
+    granted_for: str | None = None  # Approved late: the message in whose turn it may be used once.
     created_at: float
     expires_at: float
+
+    def is_same_call(self, other: "Approval") -> bool:
+        """A model that repeats a call often words its purpose anew."""
+        names = (self.input.keys() | other.input.keys()) - {"description", "reason", "timeout"}
+        same = all(self.input.get(name) == other.input.get(name) for name in names)
+        return self.tool == other.tool and same

@@ -204,6 +204,8 @@ def _preparation(facts: Facts) -> Action | None:
     if facts.thread.awaits_worktree:
         needed = turn or facts.work.folder.creating or facts.screen_wanted
         return do.MakeWorktree() if needed else None
+    if facts.limit and not facts.work.folder.script:  # A setup is work too.
+        return None
     return do.RunSetup() if worktree.setup_due and turn and not turn.begun else None
 
 

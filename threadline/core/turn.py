@@ -99,7 +99,8 @@ def next_batch(queue: Iterable[Message], capacity: int) -> list[Message]:
 
 
 def _needs_own_answer(message: Message) -> bool:
-    return bool(message.parts or message.check_result or message.answer_schema is not None)
+    extras = message.parts or message.check_result or message.after
+    return bool(extras or message.answer_schema is not None)
 
 
 class SessionAddress(BaseModel):
@@ -159,6 +160,7 @@ class Turn(BaseModel):
     repeats_note: bool = False  # The active input asks the agent to go on once more.
     setbacks: int = 0  # Tries in a row that the machine or the account has held up.
     try_now: bool = False  # The owner wants a try, although the account's limit hasn't reset.
+    has_place: bool = False  # It counts toward its agent's `max_running`, even before it has begun.
     commits: bool = False  # The thread has a worktree.
     check: CheckResult | None = None
     held: Ending | None = None

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from threadline.api.feature import Feature
 from threadline.api.routes.agents import AgentRoutes
+from threadline.api.routes.inbox import InboxRoutes
 from threadline.api.routes.landing import LandingRoutes
 from threadline.api.routes.messages import MessageRoutes
 from threadline.api.routes.threads import ThreadRoutes
@@ -58,7 +59,10 @@ class App:
         self.site = Site(review_store, review.reviews, board, auth, router.leaving)
         self.daemon = DaemonRoutes(router, launcher, self.jobs, features)
         self.toolsets = Toolsets(router, [*features, self.daemon])
-        core = [one(router, store, views) for one in (MessageRoutes, ThreadRoutes, LandingRoutes)]
+        core: list[object] = [
+            one(router, store, views) for one in (MessageRoutes, ThreadRoutes, LandingRoutes)
+        ]
+        core.append(InboxRoutes(router, store))
         groups = [*core, AgentRoutes(router, store, features), *features, self.daemon]
         self.routes = [route for group in groups for route in routes_of(group)]
         self._features = features

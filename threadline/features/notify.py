@@ -1,4 +1,4 @@
-"""Runs the owner's notify command when an answer has come or something needs them."""
+"""Runs the owner's notify command when an answer has come, or the inbox has a new item."""
 
 import asyncio
 import json
@@ -6,12 +6,12 @@ import logging
 from contextlib import suppress
 from itertools import groupby
 
-from threadline import shapes
 from threadline.api import views
 from threadline.api.feature import Feature, Job
-from threadline.core.attention import MAY_NEED_OWNER, NEEDS_OWNER
-from threadline.core.journal import ApprovalChanged, JournalEntry, MessageMoved, Said, Waiting
-from threadline.core.models import OWNER, Message
+from threadline.core.attention import MAY_NEED_OWNER
+from threadline.core.inbox import Item, is_for_owner
+from threadline.core.journal import JournalEntry, Said, Step, Waiting
+from threadline.core.models import Message
 from threadline.core.states import FINAL
 from threadline.core.text import one_line
 from threadline.router.service import Router
@@ -22,8 +22,12 @@ log = logging.getLogger(__name__)
 COMMAND_TIMEOUT = 30
 
 
+# The first release had these words in THREADLINE_EVENT, and scripts match on them.
+_EVENT_WORDS = {"limit": "waiting", "stuck": "waiting"}
+
+
 class Notifier(Feature):
-    """Turns journal events into notices. A crash may lose a notice, but never repeats one."""
+    """Tells of answers, and of the inbox's items. A crash may lose a notice, but repeats none."""
 
     def __init__(self, router: Router) -> None:
         self._router, self._store = router, router.store
@@ -39,42 +43,43 @@ class Notifier(Feature):
     async def _handle(self, entries: list[JournalEntry]) -> None:
         for alike in [list(group) for _, group in groupby(entries, self._news_key)]:
             entry, event = alike[0], alike[0].event
-            if notice := self._notice(entry):
+            if isinstance(event, Step) or (isinstance(event, Waiting) and event.repeat):
+                continue
+            item, said = self._item_of(alike), self._said(entry)
+            if item and isinstance(event, Waiting) and event.waiting_on.code in MAY_NEED_OWNER:
+                self._remind(entry, item)
+            elif item or said is not None:
                 self._follower.checkpoint(alike[-1].seq)
-                await self._notify(views.event(self._store, entry), *notice)
-            elif isinstance(event, Waiting) and not event.repeat:
-                self._remind(views.event(self._store, entry), event.waiting_on.code)
+                await self._notify(entry, item, said)
 
-    def _notice(self, entry: JournalEntry) -> tuple[str, str] | None:
-        """The notice's kind and text, if the owner should hear of the event."""
-        if (message := self._ended(entry)) and message.sender != OWNER:
-            thread = self._store.threads.get(message.thread)
-            if message.kind == "request" or (thread and thread.delegated):
-                return None  # The outcome goes back to its sender, who is no person here.
-        match entry.event:
-            case MessageMoved(kind="answered") if message and message.reply is not None:
-                return "answered", message.reply
-            case MessageMoved(kind="failed", error=error) if error:
-                return "failed", error.message
-            case Said(kind="remark", text=text):
-                return "remark", text
-            case ApprovalChanged(state="pending") as asked:
-                return "approval", f"{asked.id}: {asked.tool} {asked.detail}"
-            case Waiting(repeat=False, waiting_on=reason) if reason.code in NEEDS_OWNER:
-                return "waiting", reason.message
-        return None
+    def _item_of(self, entries: list[JournalEntry]) -> Item | None:
+        """The item that the entries have brought. An answer also brings finished work to light."""
+        inbox, first, events = self._store.inbox, entries[0], {one.seq for one in entries}
+        items, answered = inbox.listed_in(first.thread), first.kind == "answered"
+        found = [one for one in items if one.event in events and not one.parent]
+        found = [one for one in found if one.kind != "unmerged" or first.kind == "merge"]
+        if answered and self._said(first) is not None:
+            found += [one for one in items if one.kind == "unmerged"] + inbox.left_by(first.thread)
+        return next(iter(found), None)
 
-    def _remind(self, event: shapes.Event, code: str) -> None:
+    def _said(self, entry: JournalEntry) -> str | None:
+        """An answer or a remark, unless it goes back to a sender who is no person here."""
+        if isinstance(event := entry.event, Said) and event.kind == "remark":
+            return event.text
+        message = self._ended(entry) if entry.kind == "answered" else None
+        thread = message and self._store.threads.get(message.thread)
+        return message.reply if message and thread and is_for_owner(message, thread) else None
+
+    def _remind(self, entry: JournalEntry, item: Item) -> None:
         async def if_it_lasts() -> None:
             await asyncio.sleep(self._router.config.notify.patience)
-            del self._reminders[thread]
-            if (reason := self._store.states.work(thread).waiting_on) and reason.code == code:
-                await self._notify(event, "waiting", reason.message)
+            del self._reminders[item.thread]
+            for lasting in self._store.inbox.by_prefix(item.id):
+                await self._notify(entry, lasting, None)
 
-        if earlier := self._reminders.pop(thread := event["thread"], None):
+        if earlier := self._reminders.pop(item.thread, None):
             earlier.cancel()
-        if code in MAY_NEED_OWNER:
-            self._reminders[thread] = asyncio.create_task(if_it_lasts())
+        self._reminders[item.thread] = asyncio.create_task(if_it_lasts())
 
     def _ended(self, entry: JournalEntry) -> Message | None:
         return self._store.messages.get(entry.message or "") if entry.kind in FINAL else None
@@ -84,22 +89,35 @@ class Notifier(Feature):
         message = self._ended(entry)
         return (entry.kind, message.turn) if message and message.turn else entry.seq
 
-    async def _notify(self, event: shapes.Event, kind: str, text: str) -> None:
-        if command := self._command():
-            await _run(command, self._router.harnesses.environment(), event, kind, text)
+    async def _notify(self, entry: JournalEntry, item: Item | None, said: str | None) -> None:
+        if not (command := self._command()):
+            return
+        event, shown = views.event(self._store, entry), item and views.inbox_item(self._store, item)
+        word, text = entry.kind, said
+        if shown and said is None:
+            word, text = _EVENT_WORDS.get(shown["kind"], shown["kind"]), shown["text"]
+            if asked := shown["approval"]:
+                text = f"{asked['id']}: {asked['tool']} {asked['detail']}"
+        label = item.kind if item and item.kind in ("question", "check_failed") else word
+        if item and label != word:
+            text = item.text
+        thread = event["name"] or event["thread"]
+        notice = {
+            "THREADLINE_EVENT": word,
+            "THREADLINE_THREAD": thread,
+            "THREADLINE_TEXT": one_line(f"{thread} {label}: {text}", 300),
+            "THREADLINE_KIND": item.kind if item else "",
+            "THREADLINE_REMEDY": item.remedy if item else "",
+        }
+        await _run(command, self._router.harnesses.environment() | notice, {**event, "item": shown})
 
 
-async def _run(
-    command: str, env: dict[str, str], event: shapes.Event, kind: str, text: str
-) -> None:
+async def _run(command: str, env: dict[str, str], event: dict[str, object]) -> None:
     # Only by variables and standard input: the agent's words never become part of the command.
-    thread = event["name"] or event["thread"]
-    notice = {"THREADLINE_EVENT": kind, "THREADLINE_THREAD": thread}
-    notice["THREADLINE_TEXT"] = one_line(f"{thread} {kind}: {text}", 300)
     try:
         process = await asyncio.create_subprocess_shell(
             command,
-            env=env | notice,
+            env=env,
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.DEVNULL,
             stderr=asyncio.subprocess.DEVNULL,

@@ -283,6 +283,7 @@ class Capabilities:
     models: bool = True  # A profile can name its model.
     screen: bool = False  # A session can run in a pane, where a person types too.
     records_tool_output: bool = False  # `tool_outputs` can read the transcript.
+    asks_with: str | None = None  # How a session ends its turn with a question, for it to read.
 
 
 class Harness(ABC):

@@ -13,6 +13,7 @@ from threadline.core.models import (
     Access,
     Agent,
     CheckResult,
+    Dependency,
     Kind,
     Message,
     Profile,
@@ -31,7 +32,9 @@ from threadline.router.controllers import Controllers
 from threadline.router.extensions import Extensions
 from threadline.router.permissions import Caller
 from threadline.router.policy.trust import Sharing
-from threadline.router.targets import find_folder, find_target, find_thread
+from threadline.router.replies import OUTCOMES
+from threadline.router.schedule import Schedule
+from threadline.router.targets import find_agent, find_folder, find_target, find_thread
 from threadline.router.threads import ThreadOpener
 from threadline.store.database import Clock
 from threadline.store.store import Store
@@ -80,6 +83,9 @@ class Send(BaseModel):
     model: str | None = Field(None, min_length=1, max_length=200)  # For a new thread, as is access.
     access: Access | None = None
     check: Command | None = None
+    agent: str | None = Field(None, max_length=200)  # For a child, in place of its parent's.
+    after: list[Annotated[str, Field(max_length=200)]] = Field([], max_length=100)
+    at: float | None = Field(None, gt=0, lt=2**35)  # Unix time.
 
     @property
     def steer(self) -> Steer | None:
@@ -88,6 +94,8 @@ class Send(BaseModel):
     def validate_all(self) -> None:
         check_message(self.text)
         check_sizes([len(one.content) for one in self.attachments])
+        if self.agent is not None and not self.branch:
+            raise UsageError("bad_usage", "agent goes with branch. Give the agent as the target.")
         if self.now and self.interrupt:
             raise UsageError("bad_usage", "Give --now or --interrupt, not both.")
         if self.now and (self.answer_schema is not None or self.check):
@@ -120,6 +128,7 @@ class Intake:
     _opener: ThreadOpener
     _sharing: Sharing
     _attachments: Attachments
+    _schedule: Schedule
 
     def accept(
         self,
@@ -156,13 +165,15 @@ class Intake:
                 thread = self._thread_for(caller, send)
                 if handle:
                     store.threads.change(thread.id, handle=handle)
-            self._admit(caller, thread, [part.raw or b"" for part in files])
+            deferred = bool(send.after or send.at)
+            self._admit(caller, thread, [part.raw or b"" for part in files], deferred)
             if send.check:
                 _check_may_run(caller, thread)
             if thread.access == "edit" and not (thread.worktree or thread.remote):
                 store.worktrees.distrust(thread.profile.folder)
             kind, turn = self._kind(caller, send, thread), None
-            if send.steer:
+            after = dict.fromkeys(caller.sent_message(store, word).id for word in send.after)
+            if send.steer and not deferred:
                 steering.check(store, caller.id, thread, turn := store.states.work(thread.id).turn)
             message = Message(
                 id=new_id("m"),
@@ -176,6 +187,9 @@ class Intake:
                 retry_of=retry_of,
                 steer=send.steer,
                 ahead=bool(turn and turn.begun),
+                after=[Dependency(message=earlier) for earlier in after],
+                due_at=send.at,
+                deferred=deferred,
                 answer_schema=send.answer_schema,
                 check_result=CheckResult(command=send.check) if send.check else None,
                 text=send.text,
@@ -186,7 +200,8 @@ class Intake:
                 message.parts = None if files else content.parts
                 message.metadata, message.in_reply_to = content.metadata, content.follows
             store.messages.add(message)
-            if thread.remote:
+            self._settle_items(thread, message)
+            if thread.remote and not deferred:
                 whole = message.model_copy(update={"parts": content and content.parts})
                 self._extensions.transports[thread.remote.via].post(thread, whole)
             if content and files:  # Last, so that a refused message leaves no file behind.
@@ -197,13 +212,24 @@ class Intake:
             if not thread.title:
                 title = one_line(send.text.strip().partition("\n")[0], self._config().titles.length)
                 store.threads.change(thread.id, title=title)
-        self._controllers.message_added(thread.id)
+        if deferred:
+            self._schedule.review(message.id)
+        else:
+            self._controllers.message_added(thread.id)
         return message
+
+    def _settle_items(self, thread: Thread, message: Message) -> None:
+        """Takes what the message retries or answers out of the inbox."""
+        self._store.touch(OUTCOMES)
+        if message.retry_of:
+            self._store.inbox.remove(message.retry_of)
+        if message.sender in (OWNER, thread.parent) and not message.after:
+            self._store.inbox.settle(thread.id, ["question"])
 
     def _kind(self, caller: Caller, send: Send, thread: Thread) -> Kind:
         if send.branch and caller.thread:
             return "task"
-        if send.no_reply:
+        if send.no_reply or (caller.id == thread.id and (send.at or send.after)):
             return "notice"
         if caller.id == thread.parent and thread.delegated and thread.state == "active":
             # A child's question has settled its task. The parent's answer then gets the result.
@@ -212,22 +238,23 @@ class Intake:
                 return "task"
         return "request"
 
-    def _admit(self, caller: Caller, thread: Thread, files: list[bytes]) -> None:
+    def _admit(self, caller: Caller, thread: Thread, files: list[bytes], deferred: bool) -> None:
         if not caller.access_to(self._store, thread.agent):
             raise self._not_shared(caller)
         if not caller.may_write_to(self._store, thread):
             why = "That thread has more access than its sender, so it can't be messaged."
             hint = " If it asked you something, your final answer goes back to it by itself."
             raise ThreadlineError("not_allowed", why if caller.peer else why + hint)
-        if thread.remote:
+        if thread.remote and not deferred:  # Its transport has limits of its own.
             return
-        self._opener.check_runnable(thread.profile, thread.present_folder)
-        self._attachments.check(thread, files)
+        if not thread.remote:
+            self._opener.check_runnable(thread.profile, thread.present_folder)
+            self._attachments.check(thread, files)
         limit = self._config().threads.max_queued
         if caller.peer:
             self._sharing.admit(caller.peer)
             self._sharing.charge_for_files(caller.peer, files)
-        elif self._store.messages.queue_length(thread.id) >= limit:
+        elif self._store.messages.queued_count(thread.id) >= limit:
             why = f"The queue of thread {thread.label} is full ({limit} messages)."
             raise ThreadlineError("queue_full", f"{why} Wait for it, or raise threads.max_queued.")
 
@@ -241,11 +268,7 @@ class Intake:
     def _thread_for(self, caller: Caller, send: Send) -> Thread:
         name = None if send.thread is None else check_name(send.thread)
         if send.branch:
-            parent = caller.own_thread(self._store, send.target)
-            inherited = parent.profile.model_copy(update={"folder": parent.present_folder})
-            profile = self._as_asked(caller, send, inherited)
-            thread = self._opener.open_child(caller, parent, name, profile)
-            return self._opener.plan_worktree(thread) if send.worktree else thread
+            return self._child_for(caller, send, name)
         if caller.origin != OWNER:
             found = self._resolve_for_peer(caller, send)
         else:
@@ -262,9 +285,29 @@ class Intake:
             caller, send, self._harnesses[profile.harness].limit(profile, access)
         )
         thread = self._opener.open(name, agent, profile, caller)
-        peer = self._store.peers.get(caller.origin)
-        apart = peer and peer.trust.worktrees.get(agent or "") and thread.access != "read"
-        return self._opener.plan_worktree(thread) if send.worktree or apart else thread
+        apart = send.worktree or self._must_work_apart(thread)
+        return self._opener.plan_worktree(thread) if apart else thread
+
+    def _child_for(self, caller: Caller, send: Send, name: str | None) -> Thread:
+        store, parent = self._store, caller.own_thread(self._store, send.target)
+        agent = parent.agent
+        profile = parent.profile.model_copy(update={"folder": parent.present_folder})
+        if send.agent is not None:
+            # A child reports to its parent, so the parent's rights count, whoever starts it.
+            if (access := Caller(parent).access_to(store, agent := send.agent.lower())) is None:
+                raise self._not_shared(Caller(parent))
+            remedy = " A child runs on an agent of this machine."
+            profile = find_agent(store, agent, remedy).profile
+            profile = self._harnesses[profile.harness].limit(profile, access)
+        profile = self._as_asked(caller, send, profile)
+        thread = self._opener.open_child(caller, parent, name, agent, profile)
+        apart = send.worktree or (send.agent and self._must_work_apart(thread))
+        return self._opener.plan_worktree(thread) if apart else thread
+
+    def _must_work_apart(self, thread: Thread) -> bool:
+        peer = self._store.peers.get(thread.origin)
+        apart = peer and peer.trust.worktrees.get(thread.agent or "")
+        return bool(apart and thread.access != "read")
 
     def _as_asked(self, caller: Caller, send: Send, profile: Profile) -> Profile:
         """A new thread's profile, with the model and the access that the sender asks for."""

@@ -7,6 +7,7 @@ from threadline.core.models import Agent
 from threadline.core.text import check_name, one_line
 from threadline.harness.registry import Harnesses
 from threadline.router.policy.trust import Sharing
+from threadline.router.pool import WorkerPool
 from threadline.router.targets import find_agent, find_folder
 from threadline.router.threads import ThreadOpener
 from threadline.store.store import Store
@@ -20,6 +21,7 @@ class Agents:
     _harnesses: Harnesses
     _opener: ThreadOpener
     _sharing: Sharing
+    _pool: WorkerPool
 
     def add(self, agent: Agent) -> Agent:
         store, profile = self._store, agent.profile
@@ -29,12 +31,17 @@ class Agents:
             why = f"{one_line(name, 40)!r} can't name a variable. Use letters, digits and _."
             raise UsageError("bad_usage", why)
         self._harnesses[profile.harness].validate(profile)
-        if store.agents.get(agent.name) != agent:  # Adding the same agent again is no mistake.
+        agent.about = one_line(agent.about or "", 500) or None
+        # Adding the same agent again is no mistake, and sets its description and its cap.
+        if (known := store.agents.get(agent.name)) and known.profile == profile:
+            store.agents.update(agent)
+        else:
             self._opener.check_name_is_free(agent.name)
             with store.transaction():
                 store.agents.add(agent)
                 for thread in store.threads.of_agent(agent.name):
                     self._sharing.lower(thread, profile.access)
+        self._pool.wake_all()  # Its cap may have changed.
         return agent
 
     def remove(self, name: str) -> Agent:
@@ -48,4 +55,5 @@ class Agents:
             for invitation in store.peers.invitations():
                 if agent.name in invitation.trust.shares:
                     store.peers.remove_invitation(invitation.name)
+        self._pool.wake_all()
         return agent

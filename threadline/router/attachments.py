@@ -8,7 +8,7 @@ from pathlib import Path
 from threadline.core.attachments import image_format, inline_text
 from threadline.core.errors import ThreadlineError
 from threadline.core.journal import ArtifactAdded
-from threadline.core.models import Thread
+from threadline.core.models import Message, Thread
 from threadline.core.parts import Part, stored_name, with_artifact
 from threadline.core.session_events import Produced
 from threadline.harness.checkouts import in_our_worktree
@@ -73,6 +73,20 @@ class Attachments:
 
     def _folder(self, thread: str) -> Path:
         return Path(self._home.join("files", thread))
+
+
+def read(message: Message) -> list[Part] | None:
+    """The message's parts, with each file's content in place of its path."""
+    try:
+        return message.parts and [
+            part.model_copy(update={"raw": Path(part.path).read_bytes(), "path": None})
+            if part.path
+            else part
+            for part in message.parts
+        ]
+    except OSError:
+        why = f"An attachment of message {message.id} has been removed. Send a new message."
+        raise ThreadlineError("not_retryable", why) from None
 
 
 def _write(folder: Path, part: Part) -> Part:

@@ -5,10 +5,12 @@ for its effect is a separate method, which is safe to call again.
 """
 
 import asyncio
+import json
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 
+from threadline.core import envelope
 from threadline.core.errors import ThreadlineError
 from threadline.core.journal import Titled
 from threadline.core.models import Approval, Message, Thread, Verdict
@@ -17,13 +19,15 @@ from threadline.core.turn import CANCELLED, Ending, cancelled
 from threadline.router import retries
 from threadline.router.accept import Intake, Send
 from threadline.router.config_file import ConfigFile
+from threadline.router.controller import ThreadController
 from threadline.router.controllers import Controllers
 from threadline.router.extensions import Extensions
-from threadline.router.permissions import Caller
-from threadline.router.policy.approvals import Approvals, refusal
+from threadline.router.permissions import THE_OWNER, Caller
+from threadline.router.policy.approvals import Approvals, has_timed_out, refusal
 from threadline.router.policy.limits import Limits
 from threadline.router.pool import WorkerPool
 from threadline.router.replies import Replies
+from threadline.router.schedule import Schedule
 from threadline.router.targets import check_local, find_thread
 from threadline.store.database import Clock
 from threadline.store.store import Store
@@ -45,6 +49,7 @@ class Commands:
     _replies: Replies
     _approvals: Approvals
     _limits: Limits
+    _schedule: Schedule
 
     async def send(self, caller: Caller, send: Send) -> str:
         return await self._start(self._intake.accept(caller, send), await_worktree=send.worktree)
@@ -60,7 +65,9 @@ class Commands:
 
         self._pool.wake(message.thread)
         await asyncio.sleep(0)  # Lets the worker take a step, so the receipt says what is next.
-        if await_worktree:  # The sender's next edit mustn't get into the copy.
+        if (
+            await_worktree and not message.deferred
+        ):  # The sender's next edit mustn't get into the copy.
             await self._store.until(message.thread, copied)
         return message.id
 
@@ -77,7 +84,8 @@ class Commands:
         """Returns the turn's messages. Until a turn has begun, that is the next in the queue."""
         messages = self._store.messages
         running = [one for one in messages.open(thread.id) if one.state in ("sent", "delivered")]
-        if not (found := running or list(islice(messages.queue(thread.id), 1))):
+        waiting = chain(messages.queue(thread.id), messages.deferred(thread.id))
+        if not (found := running or list(islice(waiting, 1))):
             why = f"Thread {thread.label} has no message in progress."
             raise ThreadlineError(
                 "no_turn", f"{why} To end its process: threadline stop {thread.label}"
@@ -93,6 +101,8 @@ class Commands:
         with self._store.transaction():
             if caller.id == message.sender and message.kind == "request" and message.awaited:
                 self._replies.release([message])
+            if message.deferred:
+                return self._schedule.end(message, CANCELLED)
             if thread.remote:
                 return self._extensions.transports[thread.remote.via].cancel(thread, message)
             with self._controllers.changing(thread.id) as controller:
@@ -104,6 +114,8 @@ class Commands:
     def settle(self, approval: Approval, verdict: Verdict) -> None:
         held = approval.kind == "message" and approval.state == "pending" and approval.message
         with self._controllers.changing(approval.thread) as controller:
+            if has_timed_out(approval):
+                self._settle_late(controller, approval, verdict)
             self._approvals.settle(controller, approval, verdict)
             if held and verdict == "approved":
                 self._store.messages.move(held, "queued")
@@ -113,6 +125,27 @@ class Commands:
                 self._replies.end_messages(approval.thread, {held: ending})
         self._pool.wake_all()  # The thread's children share its rules.
 
+    def _settle_late(
+        self, controller: ThreadController, approval: Approval, verdict: Verdict
+    ) -> None:
+        """The agent was told no long ago, so an approval is a message that has it call again."""
+        store, thread = self._store, controller.thread
+        call = f"{approval.tool} {approval.detail}"
+        if verdict != "approved":
+            if approval.note:
+                controller.tell(f"The owner denied {json.dumps(call)}: {approval.note}")
+            return
+        if thread.access != "full":
+            why = f"Thread {thread.label} has {thread.access} access now, which can't be widened."
+            raise ThreadlineError("not_allowed", why)
+        for again in filter(approval.is_same_call, store.approvals.open(thread.id)):
+            if again.state == "pending":  # The agent is asking for the same call already.
+                return self._approvals.settle(controller, again, verdict)
+        asked = store.messages.get(approval.message or "")
+        check = asked.check_result.command if asked and asked.check_result else None
+        send = Send(target=thread.id, text=envelope.approved_late(call), check=check)
+        approval.granted_for = self._intake.accept(THE_OWNER, send).id
+
     def stop(self, thread: Thread, *, cancel_queued: bool = False) -> None:
         if thread.remote is None:
             with self._controllers.changing(thread.id) as controller:
@@ -121,7 +154,7 @@ class Commands:
         with self._store.transaction():
             for message in reversed(self._store.messages.open(thread.id)):
                 if cancel_queued or message.state not in ("held", "queued"):
-                    self._extensions.transports[thread.remote.via].cancel(thread, message)
+                    self.ask_to_cancel(THE_OWNER, message)
 
     def reset(self, thread: Thread) -> None:
         """Closes the thread's session. The next session is new, and gets the thread's history."""

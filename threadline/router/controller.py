@@ -7,7 +7,6 @@ from typing import Any, Literal
 from threadline.core import envelope
 from threadline.core.journal import SessionClosed, SessionReset
 from threadline.core.models import (
-    OWN_WORK,
     OWNER,
     CheckResult,
     Denial,
@@ -59,9 +58,13 @@ class ThreadController(ThreadState):
     def next_turn(self) -> Turn | None:
         """The open turn, or a new one if anything is queued."""
         if not (self.work.turn and self.work.turn.begun):
-            queued = self._store.messages.queue_length(self.thread.id)
+            queued = self._store.messages.has_queue(self.thread.id)
             self.work.turn = (self.work.turn or Turn(id=new_id("u"))) if queued else None
         return self.work.turn
+
+    def take_place(self) -> None:
+        if self.work.turn:
+            self.work.turn.has_place = True
 
     def add_input(self, capacity: int, notes: Notes) -> None:
         """Stores the turn's next input as sent, unless the turn has been cancelled meanwhile."""
@@ -146,7 +149,7 @@ class ThreadController(ThreadState):
         """Stops the turn for an interrupting message. A child keeps its task."""
         if turn := self.work.turn:
             messages = self._store.messages.get_all(turn.messages) if self.thread.delegated else []
-            turn.interrupt(kept=[one.id for one in messages if one.kind in OWN_WORK])
+            turn.interrupt(kept=[one.id for one in messages if one.is_own_work])
             self.touch()
             self.settle()
 

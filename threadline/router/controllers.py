@@ -48,8 +48,8 @@ class Controllers:
         return thread in self._live and self._live[thread].in_a_run
 
     def is_busy(self, store: Store, thread: str) -> bool:
-        """Whether it has a run or an open message, or its files are being changed."""
-        busy = store.messages.open_count(thread) or store.states.work(thread).folder.busy
+        """Whether it has a run or a message under way, or its files are being changed."""
+        busy = store.messages.under_way_count(thread) or store.states.work(thread).folder.busy
         return bool(busy or self.in_a_run(thread))
 
     def neighbours(self, thread: Thread) -> Iterator[tuple[ThreadController, Span]]:

@@ -14,7 +14,7 @@ from threadline.core.work import ResumeEntry
 from threadline.harness.registry import Harnesses
 from threadline.router.attachments import Attachments
 from threadline.router.commands import Commands
-from threadline.router.replies import Replies
+from threadline.router.replies import OUTCOMES, Replies
 from threadline.store.store import Store
 
 
@@ -37,13 +37,20 @@ class Removal:
     _replies: Replies
     _attachments: Attachments
 
-    async def quiesce(self, thread: Thread, *, to_delete: bool = False) -> None:
-        """Returns with no process and no open message, even if a message came during the stop."""
+    async def quiesce(
+        self, thread: Thread, *, to_delete: bool = False, to_discard: bool = False
+    ) -> None:
+        """Returns with no process and no open message, even if a message came during the stop.
+
+        A discard leaves the deferred messages, which will find a new worktree.
+        """
+        messages = self._store.messages
+        unfinished = messages.under_way_count if to_discard else messages.open_count
         for child in self._store.threads.children(thread.id) if to_delete else ():
             if child.state in ("active", "completing"):
                 why = f"Thread {thread.label} has an active child, {child.label}."
                 raise ThreadlineError("thread_busy", f"{why} Finish, abandon or promote it first.")
-        while not self._store.messages.open_count(thread.id):
+        while not unfinished(thread.id):
             if (work := self._store.states.work(thread.id)).folder.busy:
                 why = f"The files of {thread.label} are being merged or changed. Wait, or run:"
                 raise ThreadlineError(
@@ -66,12 +73,14 @@ class Removal:
         with self._store.transaction():
             self._store.threads.change(thread.id, archived=True)
             self._store.journal.record(thread.id, Archived())
+            self._store.inbox.settle_outcomes(thread.id)
 
     def delete(self, thread: Thread) -> Leftovers:
         entry = ResumeEntry(**dict(self._store.states.entry(thread.id).address))
         with self._store.transaction():
             self._replies.release(self._store.questions.asked_of(thread.id))
             self._store.threads.delete(thread.id)
+            self._store.touch(OUTCOMES)
             if thread.worktree and thread.worktree.base:
                 self._store.worktrees.keep(KeptWorktree.of(thread))
         harness = None if thread.remote else thread.profile.harness

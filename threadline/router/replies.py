@@ -4,8 +4,9 @@ import json
 from dataclasses import dataclass
 from itertools import groupby
 
+from threadline.core import inbox
 from threadline.core.changes import describe
-from threadline.core.models import Kind, Message, Thread, new_id
+from threadline.core.models import OWNER, Kind, Message, Thread, new_id
 from threadline.core.parts import Artifact, Part, describe_artifacts
 from threadline.core.text import MAX_MESSAGE_BYTES
 from threadline.core.turn import Ending, Endings
@@ -13,6 +14,8 @@ from threadline.router import schemas
 from threadline.router.pool import WorkerPool
 from threadline.store.database import Clock
 from threadline.store.store import Store
+
+OUTCOMES = "outcomes"  # The subject that is touched when a deferred message may be able to go on.
 
 
 @dataclass
@@ -27,11 +30,13 @@ class Replies:
         if not endings:
             return
         store = self._store
+        store.touch(OUTCOMES)
         for message, given in endings.items():
             ending = self._fitted(message, given)
             reply = ending.model_dump(exclude={"state", "error"}, exclude_defaults=True)
             unread = ending.state != "cancelled"
             store.messages.move(message, ending.state, error=ending.error, unread=unread, **reply)
+            self._update_inbox(message)
         for approval in store.approvals.held_messages(thread):
             if approval.message in endings:
                 store.approvals.save(approval.model_copy(update={"state": "withdrawn"}))
@@ -64,6 +69,19 @@ class Replies:
         for message in asked:
             returned_as = answer.id if wanted else None
             store.messages.change(message.id, awaited=False, returned_as=returned_as, unread=False)
+
+    def _update_inbox(self, message_id: str) -> None:
+        store, message = self._store, self._store.messages.get(message_id)
+        if not (message and (thread := store.threads.get(message.thread))):
+            return
+        if message.sender == OWNER and message.state == "answered":
+            # The owner wrote this message after those failures, and so has gone on from them.
+            store.inbox.settle(thread.id, inbox.FAILURES, before=message.created_at)
+        item = inbox.of_outcome(message, thread) if inbox.is_for_owner(message, thread) else None
+        if item and item.kind == "question":  # A turn's messages share it.
+            store.inbox.put_only(item)
+        else:
+            store.inbox.put(item)
 
     def _fitted(self, message_id: str, ending: Ending) -> Ending:
         """Checks an answer against the message's schema. One that doesn't fit is kept to read."""

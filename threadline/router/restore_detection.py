@@ -18,6 +18,7 @@ from threadline.core.turn import Ending, failed
 from threadline.home import Home
 from threadline.router.controllers import Controllers
 from threadline.router.extensions import Extensions
+from threadline.router.replies import Replies
 from threadline.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -32,14 +33,16 @@ def ending_for(thread: Thread) -> Ending:
     return failed("outcome_unknown", why + remedy)
 
 
-def settle(home: Home, store: Store, controllers: Controllers, extensions: Extensions) -> None:
+def settle(
+    home: Home, store: Store, controllers: Controllers, extensions: Extensions, replies: Replies
+) -> None:
     """Call this before any worker's first step."""
     furthest = _number_in(home.join(MARK)) or 0
     with store.transaction():
         if furthest > store.journal.count():
             log.warning("the database is older than it was, so its open messages and links end")
             store.journal.skip_to(min(furthest, 2**50))  # So that the mark never has to go back.
-            _end_open_messages(store, controllers)
+            _end_open_messages(store, controllers, replies)
             for transport in extensions.transports.values():
                 transport.database_restored()
         elif _is_a_copy(home, store):
@@ -63,8 +66,10 @@ def _is_a_copy(home: Home, store: Store) -> bool:
     return mark.st_ctime_ns != (_number_in(home.join(STAMP)) or mark.st_mtime_ns)
 
 
-def _end_open_messages(store: Store, controllers: Controllers) -> None:
+def _end_open_messages(store: Store, controllers: Controllers, replies: Replies) -> None:
     for thread in filter(None, map(store.threads.get, store.messages.threads_with_open())):
+        deferred = (message.id for message in store.messages.deferred(thread.id))
+        replies.end_messages(thread.id, dict.fromkeys(deferred, ending_for(thread)))
         if thread.remote is None:
             with controllers.changing(thread.id) as controller:
                 for message in store.messages.open(thread.id):

@@ -1,11 +1,11 @@
 """Sends a finished message again, as its own sender and with that sender's rights."""
 
-from pathlib import Path
 from typing import Any
 
 from threadline.core.errors import ThreadlineError
-from threadline.core.models import OWNER, Message, new_id
+from threadline.core.models import OWNER, Dependency, Message, new_id
 from threadline.core.states import FINAL
+from threadline.router import attachments
 from threadline.router.accept import Attachment, Intake, Send
 from threadline.router.permissions import THE_OWNER, Caller
 from threadline.router.targets import find_thread
@@ -61,24 +61,35 @@ def refusal(store: Store, message: Message) -> ThreadlineError | None:
 def _as_sent(store: Store, message: Message, key: str | None) -> Send:
     same: dict[str, Any] = {"text": message.text, "id": key, "answer_schema": message.answer_schema}
     same["check"] = message.check_result and message.check_result.command
-    try:
-        same["attachments"] = [
-            Attachment(name=part.filename or "file", content=Path(part.path).read_bytes())
-            for part in message.parts or ()
-            if part.path
-        ]
-    except OSError:
-        why = f"An attachment of message {message.id} has been removed. Send a new message."
-        raise ThreadlineError("not_retryable", why) from None
+    same["attachments"] = [
+        Attachment(name=part.filename or "file", content=part.raw)
+        for part in attachments.read(message) or ()
+        if part.raw is not None
+    ]
+    same["after"] = [_latest_try(store, message, one) for one in message.after]
     if message.kind != "task":
         return Send(target=message.thread, no_reply=message.kind == "notice", **same)
     # A child gives one result, so a new child takes the task.
-    child = find_thread(store, message.thread)
+    child, parent = find_thread(store, message.thread), find_thread(store, message.sender)
     same |= {
+        "agent": None if child.agent == parent.agent else child.agent,
         "access": child.access,
         "model": child.profile.model if child.origin == OWNER else None,
     }
     return Send(target=message.sender, branch=True, worktree=child.worktree is not None, **same)
+
+
+def _latest_try(store: Store, follower: Message, dependency: Dependency) -> str:
+    """What a follower's retry waits for: the same message or, if that was retried, its retry."""
+    if (earlier := store.messages.get(dependency.message)) is None:
+        why = f"Message {follower.id} follows {dependency.message}, which was deleted."
+        raise ThreadlineError("not_retryable", f"{why} Send a new message.")
+    while again := store.messages.latest_retry(earlier.id):
+        earlier = again
+    if earlier.state in FINAL and (earlier.error or earlier.failed_check):
+        why = f"Message {follower.id} follows {earlier.id}, which didn't succeed. Retry both:"
+        raise ThreadlineError("not_retryable", f"{why} threadline retry {earlier.id} {follower.id}")
+    return earlier.id
 
 
 def _return_again(store: Store, message: Message, key: str | None, now: float) -> Message:
@@ -89,4 +100,5 @@ def _return_again(store: Store, message: Message, key: str | None, now: float) -
     )
     with store.transaction():
         store.messages.add(again)
+        store.inbox.remove(message.id)
     return again

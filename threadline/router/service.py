@@ -20,6 +20,7 @@ from threadline.router.config_file import ConfigFile
 from threadline.router.controller import ThreadController
 from threadline.router.controllers import Controllers
 from threadline.router.extensions import ContextProvider, Extensions, RemoteTransport
+from threadline.router.inbox import Inbox
 from threadline.router.landing import projects
 from threadline.router.landing.discards import Discards
 from threadline.router.landing.forks import Forks
@@ -32,11 +33,13 @@ from threadline.router.policy.accounts import Accounts
 from threadline.router.policy.approvals import Approvals
 from threadline.router.policy.children import Children
 from threadline.router.policy.limits import Limits
+from threadline.router.policy.running import RunningCap
 from threadline.router.policy.trust import Sharing
 from threadline.router.policy.waits import Waits
 from threadline.router.pool import WorkerPool
 from threadline.router.removal import Removal
 from threadline.router.replies import Replies
+from threadline.router.schedule import Schedule
 from threadline.router.screens import Screens
 from threadline.router.secrets import Scrubber
 from threadline.router.session_files import SessionFiles
@@ -89,6 +92,8 @@ class Router:
         self._attachments = attachments = Attachments(home, store)
         self._children = children = Children(store, clock, pool, controllers, replies)
         self._waits = waits = Waits(store, config, harnesses, pool, controllers, self.leaving)
+        self._cap = RunningCap(store, pool, controllers, waits)
+        schedule = Schedule(store, clock, pool, extensions, replies)
         self._opener = opener = ThreadOpener(
             home, store, config, clock, harnesses, launcher, controllers, extensions)
         self._screens = screens = Screens(store, clock, harnesses, pool, controllers, opener)
@@ -100,12 +105,16 @@ class Router:
             attachments)
         sharing = Sharing(store, config, clock, harnesses, controllers, extensions, limits)
         intake = Intake(
-            store, config, clock, harnesses, controllers, extensions, opener, sharing, attachments)
+            store, config, clock, harnesses, controllers, extensions, opener, sharing, attachments,
+            schedule)
         commands = Commands(
-            store, config, clock, pool, controllers, extensions, intake, replies, approvals, limits)
+            store, config, clock, pool, controllers, extensions, intake, replies, approvals, limits,
+            schedule)
         removal = Removal(store, harnesses, commands, replies, attachments)
-        agents = Agents(store, harnesses, opener, sharing)
-        upkeep = Upkeep(store, config, clock, launcher, controllers, commands, self._snapshots)
+        agents = Agents(store, harnesses, opener, sharing, pool)
+        self.inbox = Inbox(store)
+        upkeep = Upkeep(
+            store, config, clock, launcher, controllers, commands, self._snapshots, self.inbox)
         self._worktrees = worktrees = Worktrees(home, store, config, clock, self._snapshots)
         self.merges = merges = Merges(store, config, pool, controllers, intake, replies)
         self.discards = Discards(home, store, config, clock, controllers, worktrees)
@@ -143,11 +152,13 @@ class Router:
         self.claim_peer_name = sharing.claim_name
         self.check_shares, self.enforce_shares = sharing.check_shares, sharing.enforce
         self.charge, self.over_budget = limits.charge, limits.over_budget
+        self.allowed_today, self.usage_limits = limits.allowed_today, accounts.pauses
         # Workers and processes
         self.wake, self.wake_all = pool.wake, pool.wake_all
         self.launches, self.in_a_run = controllers.launches, controllers.in_a_run
         self.reload_config, self.config_changed = config.reload, config.changed
         self.jobs: dict[str, Callable[[], Awaitable[None]]] = {
+            "schedule": schedule.run,
             "tidy": upkeep.tidy,
             "old steps": upkeep.expire_steps,
             "discarded work": self.discards.expire,
@@ -182,7 +193,9 @@ class Router:
         launch_files.remove_strays(Path(self.home.path), {launch.id for _, launch in launches})
         running = (one.work.folder.script for one in self._controllers)
         self._launcher.scripts.remove_strays({script.id for script in running if script})
-        restore_detection.settle(self.home, self.store, self._controllers, self._extensions)
+        restore_detection.settle(
+            self.home, self.store, self._controllers, self._extensions, self._replies
+        )
 
     def leave(self) -> None:
         """Ends all waits and streams, as the daemon is about to stop."""
@@ -195,7 +208,7 @@ class Router:
 
     def busy_threads(self) -> list[Thread]:
         """Those that are in a run, whoever started it, or that have messages to deliver."""
-        queued = self.store.messages.queue_length
+        queued = self.store.messages.has_queue
         busy = (
             one
             for one in self._controllers
@@ -234,7 +247,7 @@ class Router:
             prompts, tracker)
         finder = FactFinder(
             controller, process, store, config, clock, pool, self._opener, self._limits,
-            self._accounts, self._waits, self._screens, self.merges)
+            self._accounts, self._waits, self._screens, self.merges, self._cap)
         scripts = ThreadScripts(
             controller, store, config, clock, self.harnesses, pool, self._launcher.scripts,
             self.scrubber)
@@ -243,5 +256,6 @@ class Router:
             controller, store, config, scripts, merge, self._worktrees, self.undos, self._screens)
         return Worker(
             controller, process, finder, prompts, tracker, folder, self.home, clock,
-            self._controllers, self._approvals, self._children, self._waits, self._screens)
+            self._controllers, self._approvals, self._children, self._waits, self._screens,
+            self._cap)
         # fmt: on

@@ -11,7 +11,7 @@ LOOKAHEAD = 20  # Of the queued steering messages, a worker considers this many 
 def check(store: Store, sender: str, thread: Thread, turn: Turn | None) -> None:
     """Raises unless the sender may steer the turn or, until that has begun, the next turn."""
     if thread.remote:  # Any of these may be running by the time that the message arrives.
-        ahead = store.messages.open(thread.id)
+        ahead = store.messages.under_way(thread.id)
     else:
         begun = turn.messages[0] if turn and turn.begun else None
         first = store.messages.get(begun) if begun else next(store.messages.queue(thread.id), None)

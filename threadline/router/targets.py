@@ -5,12 +5,13 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from threadline.core.errors import NotFoundError, ThreadlineError, UsageError, did_you_mean
+from threadline.core.inbox import Item
 from threadline.core.models import Agent, Approval, Message, Thread
 from threadline.core.text import one_line
 from threadline.router.extensions import Extensions
 from threadline.store.store import Store
 
-T = TypeVar("T", Thread, Message, Approval)
+T = TypeVar("T", Thread, Message, Approval, Item)
 
 
 def _by_prefix(word: str, search: Callable[[str], list[T]]) -> T | None:
@@ -74,6 +75,10 @@ def find_approval(store: Store, word: str) -> Approval:
         why = f"There is no request {one_line(word, 70)}. List them with: threadline approvals"
         raise NotFoundError("unknown_approval", why)
     return found
+
+
+def find_item(store: Store, word: str) -> Item | None:
+    return _by_prefix(word, store.inbox.by_prefix)
 
 
 def find_folder(path: str) -> str:

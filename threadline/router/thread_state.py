@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from threadline.core import inbox
 from threadline.core.attention import REMEDIES
 from threadline.core.changes import Span
 from threadline.core.journal import Waiting
@@ -65,15 +66,27 @@ class ThreadState:
 
     def wait_for(self, reason: Reason | None, *, repeat: bool = False) -> None:
         if reason and reason.code in REMEDIES and reason != self.work.waiting_on:
-            remedy = REMEDIES[reason.code].format(self.thread.label)
+            remedy = REMEDIES[reason.code].sentence(self.thread.label)
             reason = Reason(code=reason.code, message=f"{reason.message} {remedy}")
         if reason != self.work.waiting_on:
             with self.commit():
-                self.work.waiting_on = reason
+                before, self.work.waiting_on = self.work.waiting_on, reason
                 self.touch()
                 if reason and reason.code != "starting":
                     event = Waiting(waiting_on=reason, repeat=repeat)
                     self._store.journal.record(self.thread.id, event)
+                self._update_inbox(before, reason)
+
+    def _update_inbox(self, before: Reason | None, reason: Reason | None) -> None:
+        if item := inbox.of_wait(self.thread, reason):
+            begun = self.work.turn.messages if self.work.turn else []
+            head = next(self._store.messages.queue(self.thread.id), None)
+            item.message = begun[0] if begun else head.id if head else None
+        if item and before and reason and before.code == reason.code:
+            return self._store.inbox.reword(item)
+        if inbox.of_wait(self.thread, before):
+            self._store.inbox.settle(self.thread.id, inbox.WAITS)
+        self._store.inbox.put(item)
 
     def close_process(self) -> None:
         """Marks the process for closing. The worker then ends it."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from threadline.core.errors import ThreadlineError, UsageError
-from threadline.core.models import OWNER, Profile, Remote, Thread, Worktree, new_id
+from threadline.core.models import OWNER, Profile, Remote, Thread, Worktree, exceeds, new_id
 from threadline.core.text import one_line
 from threadline.core.work import ResumeEntry
 from threadline.harness.registry import Harnesses
@@ -72,7 +72,7 @@ class ThreadOpener:
         return thread
 
     def open_child(
-        self, caller: Caller, parent: Thread, name: str | None, profile: Profile
+        self, caller: Caller, parent: Thread, name: str | None, agent: str | None, profile: Profile
     ) -> Thread:
         store, depth = self._store, self._config().limits.depth
         if caller.id not in (OWNER, parent.id):
@@ -84,14 +84,14 @@ class ThreadOpener:
             raise ThreadlineError("depth_limit", f"{why} Do the work there, or promote it.")
         if len(store.questions.asked_by(parent.id)) >= self._config().threads.max_queued:
             raise ThreadlineError("queue_full", f"{parent.label} has too many children that wait.")
-        child = self.open(name, parent.agent, profile, caller)
+        child = self.open(name, agent, profile, caller)
         family = {"parent": parent.id, "root": parent.root, "origin": parent.origin}
-        brief, delegated = self._brief(parent, caller), caller.thread is not None
+        brief, delegated = self._brief(parent, child, caller), caller.thread is not None
         store.threads.change(child.id, brief=brief, delegated=delegated, **family)
         # A child of a person's own session has that session's permission mode.
         mode = store.states.entry(parent.id).model_dump(include={"trusted", "mode", "mode_sure"})
         with self._controllers.changing(child.id) as controller:
-            controller.bind(ResumeEntry(**mode))
+            controller.bind(ResumeEntry(**mode) if agent == parent.agent else ResumeEntry())
         return controller.thread
 
     def plan_worktree(self, thread: Thread) -> Thread:
@@ -106,15 +106,23 @@ class ThreadOpener:
         self._store.threads.change(thread.id, worktree=thread.worktree, location=thread.profile)
         return thread
 
-    def _brief(self, parent: Thread, caller: Caller) -> str:
+    def _brief(self, parent: Thread, child: Thread, caller: Caller) -> str:
         lines = [f"You are a child of thread {parent.label}, and don't share its conversation."]
         if caller.thread:
             lines.append("Your final answer goes back to it, so make that answer stand alone.")
+            lines.append(f"To ask it something, {self._how_to_ask(parent, child)}.")
         if parent.title:
             lines.append(f"Its subject: {parent.title}")
         if (last := self._store.messages.last_answered(parent.id)) and last.reply:
             lines.append(f"It last said: {one_line(last.reply, 400)}")
         return "\n".join(lines)
+
+    def _how_to_ask(self, parent: Thread, child: Thread) -> str:
+        if means := self._harnesses[child.profile.harness].capabilities.asks_with:
+            return f"use {means}"
+        if exceeds(parent.access, child.access):
+            return "put the question in your final answer"
+        return f'use send with to="{parent.label}" and end your turn. Its answer comes as a message'
 
 
 def find_checkout(folder: Path) -> Path:

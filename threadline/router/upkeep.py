@@ -9,6 +9,7 @@ from threadline.core.errors import ThreadlineError
 from threadline.router.commands import Commands
 from threadline.router.config_file import CurrentConfig
 from threadline.router.controllers import Controllers
+from threadline.router.inbox import Inbox
 from threadline.router.launcher import Launcher
 from threadline.store.database import Clock
 from threadline.store.store import Store
@@ -27,6 +28,7 @@ class Upkeep:
     _controllers: Controllers
     _commands: Commands
     _snapshots: SnapshotCache
+    _inbox: Inbox
 
     async def tidy(self) -> None:
         def is_launched(name: str) -> bool:
@@ -43,6 +45,7 @@ class Upkeep:
                 self._store.requests.expire()
                 self._store.changes.expire_checkpoints(self._clock() - UNUSED_TIMEOUT)
                 await self._snapshots.trim(self._config().changes.max_store_mb * 10**6, at_work)
+                await self._inbox.drop_merged_by_hand()
             except (ThreadlineError, OSError):
                 log.exception("tidying failed")
             await asyncio.sleep(min(age, 3600))

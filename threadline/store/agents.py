@@ -16,5 +16,10 @@ class AgentStore(Queries):
     def add(self, agent: Agent) -> None:
         self._db.insert("agents", agent)
 
+    def update(self, agent: Agent) -> None:
+        """Keeps the agent's place among the others, by which the oldest is known."""
+        sql = "UPDATE agents SET about = ?, max_running = ? WHERE name = ?"
+        self._db.run(sql, agent.about, agent.max_running, agent.name)
+
     def remove(self, name: str) -> None:
         self._db.run("DELETE FROM agents WHERE name = ?", name)

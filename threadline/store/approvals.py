@@ -1,7 +1,9 @@
 """The queries for requests for permission, and for what the owner has allowed for good."""
 
+from threadline.core import inbox
 from threadline.core.journal import ApprovalChanged
 from threadline.core.models import Approval
+from threadline.store.inbox import InboxStore
 from threadline.store.journal import Queries
 from threadline.store.threads import ThreadStore
 
@@ -22,6 +24,14 @@ class ApprovalStore(Queries):
         """The requests whose answer the agent still waits for."""
         return self._where("thread = ? AND open = 1 ORDER BY created_at", thread)
 
+    def timed_out(self, thread: str) -> list[Approval]:
+        return self._where("thread = ? AND state = 'expired' AND kind = 'tool'", thread)
+
+    def granted_for(self, thread: str, messages: list[str]) -> list[Approval]:
+        """The late approvals that a turn with these messages has yet to use."""
+        found = self._where("thread = ? AND granted_for NOT NULL", thread)
+        return [one for one in found if one.granted_for in messages]
+
     def save(self, approval: Approval) -> None:
         with self._db.transaction():
             old = self._db.value("DELETE FROM approvals WHERE id = ? RETURNING state", approval.id)
@@ -29,15 +39,23 @@ class ApprovalStore(Queries):
             if old != approval.state:
                 event = ApprovalChanged(**approval.model_dump(exclude={"kind"}))
                 self._journal.record(approval.thread, event, approval.message)
+                InboxStore(self._db).remove(approval.id)
+                InboxStore(self._db).put(inbox.of_approval(approval))
 
     def rules(self, thread: str) -> list[str]:
-        """The thread's own, and its ancestors'. No rule holds once its access has been lowered."""
+        """The thread's own, and those of its ancestors that run on the same agent.
+
+        No rule holds once the thread's access has been lowered.
+        """
         sql = "SELECT json_extract(location, '$.access') FROM threads WHERE id = ?"
         if self._db.value(sql, thread) != "full":
             return []
-        sql = "SELECT rule FROM rules WHERE thread = ?"
+        sql = (
+            "SELECT rule FROM rules JOIN threads ON id = thread"
+            " WHERE thread = ? AND agent IS (SELECT agent FROM threads WHERE id = ?)"
+        )
         line = [thread, *ThreadStore(self._db).ancestors(thread)]
-        return sorted({rule for one in line for rule in self._db.column(sql, one)})
+        return sorted({rule for one in line for rule in self._db.column(sql, one, thread)})
 
     def add_rules(self, thread: str, rules: list[str]) -> None:
         for rule in rules:

@@ -4,11 +4,13 @@ from collections.abc import Iterable, Iterator
 from sqlite3 import Row
 
 from threadline.core.journal import MessageMoved, Said
-from threadline.core.models import Cost, Message, Remark
+from threadline.core.models import OWNER, Cost, Message, Remark
 from threadline.core.states import State, check_transition
+from threadline.store.charges import COST_SUMS, summed_cost
 from threadline.store.journal import Queries
 
 OPEN = "state IN ('held', 'queued', 'sent', 'delivered')"
+_IN_QUEUE = "state = 'queued' AND NOT deferred"
 
 
 class MessageStore(Queries):
@@ -27,8 +29,14 @@ class MessageStore(Queries):
     def by_key(self, sender: str, key: str) -> Message | None:
         return next(self._where("sender = ? AND key = ?", sender, key), None)
 
-    def is_retried(self, message: str) -> bool:
-        return bool(self._db.run("SELECT 1 FROM messages WHERE retry_of = ? LIMIT 1", message))
+    def latest_retry(self, message: str) -> Message | None:
+        return next(self._where("retry_of = ? ORDER BY seq DESC LIMIT 1", message), None)
+
+    def answer_to(self, question: Message, parent: str | None) -> Message | None:
+        """The first message since an agent's question, from someone who may answer it."""
+        which = "thread = ? AND seq > ? AND created_at > ? AND after = '[]' AND sender IN (?, ?, ?)"
+        values = question.thread, question.seq, question.updated_at, OWNER, question.sender, parent
+        return next(self._where(f"{which} AND state != 'cancelled' ORDER BY seq", *values), None)
 
     def oldest(self, thread: str, limit: int = -1) -> list[Message]:
         return [*self._where("thread = ? ORDER BY seq LIMIT ?", thread, limit)]
@@ -42,26 +50,72 @@ class MessageStore(Queries):
         which = "thread = ? AND reply NOT NULL AND updated_at < ?"
         return next(self._where(f"{which} ORDER BY seq DESC LIMIT 1", thread, before), None)
 
-    def last_state(self, thread: str, skipped: list[str]) -> str | None:
-        """The state of the thread's newest message that isn't in one of the skipped states."""
-        which = f"thread = ? AND state NOT IN ({', '.join('?' * len(skipped))})"
-        sql = f"SELECT state FROM messages WHERE {which} ORDER BY seq DESC LIMIT 1"
-        return next(iter(self._db.column(sql, thread, *skipped)), None)
+    def last_ended(self, thread: str, skipped: list[str]) -> Message | None:
+        """The thread's newest message that has ended, in none of the skipped states."""
+        which = f"thread = ? AND NOT {OPEN} AND state NOT IN ({', '.join('?' * len(skipped))})"
+        return next(self._where(f"{which} ORDER BY seq DESC LIMIT 1", thread, *skipped), None)
 
     def queue(self, thread: str) -> Iterator[Message]:
-        return self._where("thread = ? AND state = 'queued' ORDER BY ahead DESC, seq", thread)
+        return self._where(f"thread = ? AND {_IN_QUEUE} ORDER BY ahead DESC, seq", thread)
+
+    def has_queue(self, thread: str) -> bool:
+        sql = f"SELECT 1 FROM messages WHERE thread = ? AND {_IN_QUEUE} LIMIT 1"
+        return bool(self._db.run(sql, thread))
+
+    def threads_in_line(self, agent: str) -> list[str]:
+        """The agent's threads that have a queue, in the order that their messages were sent."""
+        sql = (
+            "SELECT thread FROM messages INDEXED BY messages_queued"
+            f" WHERE {_IN_QUEUE} AND (SELECT agent FROM threads WHERE id = thread) = ?"
+            " GROUP BY thread ORDER BY min(created_at), min(seq)"
+        )
+        return self._db.column(sql, agent)
+
+    def deferred(self, thread: str) -> list[Message]:
+        return [*self._where("thread = ? AND deferred ORDER BY seq", thread)]
+
+    def deferred_to_review(self) -> list[str]:
+        """The deferred messages whose time has come, or one of whose dependencies has ended."""
+        waited_for = "SELECT 1 FROM json_each(m.after) WHERE json_extract(value, '$.answer') ISNULL"
+        is_open = f"SELECT 1 FROM messages WHERE id = json_extract(value, '$.message') AND {OPEN}"
+        sql = (
+            "SELECT id FROM messages AS m INDEXED BY messages_deferred WHERE deferred AND iif("
+            f" EXISTS ({waited_for}), EXISTS ({waited_for} AND NOT EXISTS ({is_open})),"
+            " coalesce(due_at, 0) <= ?) ORDER BY seq"
+        )
+        return self._db.column(sql, self._db.now())
+
+    def next_due_at(self) -> float | None:
+        sql = "SELECT min(due_at) FROM messages INDEXED BY messages_deferred"
+        moment: float | None = self._db.value(
+            f"{sql} WHERE deferred AND due_at > ?", self._db.now()
+        )
+        return moment
+
+    def release(self, message: Message) -> None:
+        """Puts a deferred message at the end of its queue, and so of its conversation."""
+        message.deferred, message.waiting_on, message.updated_at = False, None, self._db.now()
+        self._db.run("DELETE FROM messages WHERE id = ?", message.id)
+        self._db.insert("messages", message)
+        fields = {"archived": False, "updated_at": message.updated_at}
+        self._db.update("threads", message.thread, fields)
+        self._db.touch(message.thread)
 
     def steering(self, thread: str) -> Iterator[Message]:
         """The queued messages that are to join the running turn or to stop it."""
-        which = "thread = ? AND state = 'queued' AND steer NOT NULL"
+        which = f"thread = ? AND {_IN_QUEUE} AND steer NOT NULL"
         return self._where(f"{which} ORDER BY seq", thread)
 
     def put_steering_ahead(self, thread: str) -> None:
-        which = "thread = ? AND state = 'queued' AND steer NOT NULL AND NOT ahead"
+        which = f"thread = ? AND {_IN_QUEUE} AND steer NOT NULL AND NOT ahead"
         self._db.run(f"UPDATE messages SET ahead = true WHERE {which}", thread)
 
     def open(self, thread: str) -> list[Message]:
         return [*self._where(f"thread = ? AND {OPEN} ORDER BY seq", thread)]
+
+    def under_way(self, thread: str) -> list[Message]:
+        """The open messages that aren't deferred."""
+        return [*self._where(f"thread = ? AND {OPEN} AND NOT deferred ORDER BY seq", thread)]
 
     def history(self, thread: str, start: int) -> Iterator[Message]:
         """The finished messages that an agent has read, newest first."""
@@ -79,11 +133,15 @@ class MessageStore(Queries):
     def count(self, thread: str) -> int:
         return self._count("thread = ?", thread)
 
-    def queue_length(self, thread: str) -> int:
+    def queued_count(self, thread: str) -> int:
+        """Deferred messages count too."""
         return self._count("thread = ? AND state = 'queued'", thread)
 
     def open_count(self, thread: str) -> int:
         return self._count(f"thread = ? AND {OPEN}", thread)
+
+    def under_way_count(self, thread: str) -> int:
+        return self._count(f"thread = ? AND {OPEN} AND NOT deferred", thread)
 
     def open_from(self, sender: str) -> int:
         return self._count(f"sender = ? AND {OPEN}", sender)
@@ -93,15 +151,13 @@ class MessageStore(Queries):
 
     def totals(self, thread: str) -> tuple[int, int, Cost]:
         """How many messages the thread has, how many answers are unread, and what all has cost."""
-        sums = ", ".join(f"sum(json_extract(cost, '$.{name}'))" for name in Cost.model_fields)
         sql = (
-            f"SELECT total(counts), total(unread), {sums} FROM ("
+            f"SELECT total(counts), total(unread), {COST_SUMS} FROM ("
             " SELECT 1 AS counts, unread, cost FROM messages WHERE thread = ?1 UNION ALL"
             " SELECT 0, unread, cost FROM remarks WHERE thread = ?1)"
         )
         count, unread, *spent = self._db.run(sql, thread)[0]
-        known = {k: v for k, v in zip(Cost.model_fields, spent, strict=True) if v is not None}
-        return int(count), int(unread), Cost() + Cost(**known)
+        return int(count), int(unread), summed_cost(spent)
 
     def add(self, message: Message) -> None:
         self._db.insert("messages", message)
@@ -129,6 +185,7 @@ class MessageStore(Queries):
             thread, old = db.run("SELECT thread, state FROM messages WHERE id = ?", message)[0]
             if state != old:
                 check_transition(old, state)
+                fields["deferred"] = False
                 facts = {k: fields[k] for k in ("route", "error", "joined") if fields.get(k)}
                 self._journal.record(thread, MessageMoved(kind=state, **facts), message)
             self.change(message, state=state, updated_at=(now := db.now()), **fields)

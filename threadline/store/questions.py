@@ -3,7 +3,8 @@
 from threadline.core.models import OWN_WORK, OWNER, Message
 from threadline.store.journal import Queries
 
-_OWN_WORK = f"kind IN {OWN_WORK}"
+# As `Message.is_own_work`, but without a wake-up call that never ran.
+_OWN_WORK = f"(kind IN {OWN_WORK} OR (sender = thread AND input_id NOT NULL))"
 
 
 class QuestionStore(Queries):
@@ -12,6 +13,10 @@ class QuestionStore(Queries):
     def asked_by(self, sender: str) -> list[Message]:
         """The messages whose outcome the sender has yet to get."""
         return self._where("sender = ? AND awaited", sender)
+
+    def tasks_of(self, parent: str) -> list[Message]:
+        """The tasks that the parent's children have, or are in line for."""
+        return self._where("sender = ? AND awaited AND kind = 'task' AND NOT deferred", parent)
 
     def asked_of(self, thread: str) -> list[Message]:
         return self._where("thread = ? AND awaited", thread)

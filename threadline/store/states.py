@@ -35,6 +35,7 @@ class StateStore(Queries):
             " SELECT thread, NULL AS seq FROM resume_entries WHERE live UNION ALL"
             " SELECT id, NULL FROM threads"
             "  WHERE state = 'completing' OR (state = 'active' AND delegated) UNION ALL"
-            " SELECT thread, seq FROM messages INDEXED BY messages_queued WHERE state = 'queued')"
+            " SELECT thread, seq FROM messages INDEXED BY messages_queued"
+            "  WHERE state = 'queued' AND NOT deferred)"
             " GROUP BY thread ORDER BY min(seq)"
         )

@@ -8,7 +8,9 @@ from threadline.store.agents import AgentStore
 from threadline.store.approvals import ApprovalStore
 from threadline.store.budgets import BudgetStore
 from threadline.store.changes import ChangeStore
+from threadline.store.charges import ChargeStore
 from threadline.store.database import Database
+from threadline.store.inbox import InboxStore
 from threadline.store.journal import Follower, Journal
 from threadline.store.messages import MessageStore
 from threadline.store.peers import PeerStore
@@ -29,7 +31,8 @@ class Store:
         self.messages, self.questions = MessageStore(db), QuestionStore(db)
         self.approvals, self.budgets = ApprovalStore(db), BudgetStore(db)
         self.changes, self.peers = ChangeStore(db), PeerStore(db)
-        self.worktrees = WorktreeStore(db)
+        self.worktrees, self.inbox = WorktreeStore(db), InboxStore(db)
+        self.charges = ChargeStore(db)
         self.requests, self.settings = RequestStore(db), SettingStore(db)
         self.journal, self.follower = Journal(db), partial(Follower, db)
         self.transaction, self.together = db.transaction, db.together

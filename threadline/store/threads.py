@@ -57,6 +57,7 @@ class ThreadStore(Queries):
         search: str | None = None,
         parent: str | None = None,
         owners: bool = False,
+        unread: bool = False,
         session: str | None = None,
     ) -> list[Thread]:
         """The most recently active first. With `session`, only those that the session owns."""
@@ -64,6 +65,11 @@ class ThreadStore(Queries):
         values: list[object] = []
         if owners:  # Not those that agents opened.
             where.append("+opener = 'owner'")
+        if unread:
+            where.append(
+                "id IN (SELECT thread FROM messages WHERE unread AND state = 'answered'"
+                " UNION SELECT thread FROM remarks WHERE unread)"
+            )
         if session:
             where.append(
                 "id IN (WITH RECURSIVE down(id) AS (SELECT ? UNION ALL"

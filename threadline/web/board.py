@@ -8,7 +8,6 @@ from pydantic import BaseModel, Field
 from threadline import shapes
 from threadline.api import views
 from threadline.api.thread_views import ThreadViews
-from threadline.core.attention import MAY_NEED_OWNER, NEEDS_OWNER
 from threadline.core.models import Thread
 from threadline.features.review.store import ReviewStore
 from threadline.router import retries
@@ -34,13 +33,9 @@ class Board:
         archived = query.archived or bool(search)
         found = threads.latest(query.threads + 1, archived=archived, search=search)
         thread = threads.get(chosen.lower()) if chosen else None
-        waits = ((one, store.states.work(one).waiting_on) for one in store.states.unfinished())
-        stuck = NEEDS_OWNER | MAY_NEED_OWNER
         return {
             "query": query,
-            "approvals": [views.approval(store, one) for one in store.approvals.pending()],
-            "stuck": [(threads.get(one), why) for one, why in waits if why and why.code in stuck],
-            "reviews": [(threads.get(one.thread), one) for one in store.reviews_under_way()],
+            "inbox": [views.inbox_item(store, item) for item in store.inbox.listed()],
             "tree": list(self._tree(found[: query.threads], whole=not search)),
             "more": len(found) > query.threads,
             "chosen": chosen,
@@ -63,7 +58,7 @@ class Board:
                 yield from branch(thread, 0)
 
     def _offers_retry(self, shown: shapes.Message) -> bool:
-        if shown["state"] == "answered" or self._store.messages.is_retried(shown["id"]):
+        if shown["state"] == "answered" or self._store.messages.latest_retry(shown["id"]):
             return False
         return retries.refusal(self._store, find_message(self._store, shown["id"])) is None
 

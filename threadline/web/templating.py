@@ -7,7 +7,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from threadline import phrases
 from threadline.api.views import timestamp
-from threadline.core.attention import LIMITS
 from threadline.core.states import FINAL
 from threadline.core.text import escape_invisible, escape_name, printable
 from threadline.features.review.models import Category, Severity
@@ -38,7 +37,6 @@ _templates.filters |= {
 _templates.globals |= {
     "say": phrases,
     "FINAL": FINAL,
-    "LIMITS": LIMITS,
     "CATEGORIES": get_args(Category),
     "SEVERITIES": get_args(Severity),
 }

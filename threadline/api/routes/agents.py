@@ -42,4 +42,5 @@ class AgentRoutes:
             "agents": [agent.name for agent in self._store.agents.all()],
             "peers": [peer.label for peer in self._store.peers.all()],
             "approvals": [approval.id for approval in self._store.approvals.pending()],
+            "items": [item.id for item in self._store.inbox.listed()],
         } | {kind: names for one in self._features for kind, names in one.names().items()}

@@ -73,7 +73,7 @@ class LandingRoutes:
         if not call.is_repeat():
             kept = discards.find(call.words["thread"])
             if thread := self._store.threads.get(kept.thread):
-                await self._router.quiesce(thread)
+                await self._router.quiesce(thread, to_discard=True)
             saved, diff = await discards.save(kept)
             listed = Listed(saved, "discarded", 0, not thread, discards.expiry_of(saved))
             held = views.changes(*summarise([diff]))

@@ -30,6 +30,7 @@ class Listing(BaseModel):
     search: str | None = Field(None, max_length=1000)
     parent: str | None = None
     archived: bool = False
+    unread: bool = False
     limit: Number = 200
 
 
@@ -83,6 +84,7 @@ class ThreadRoutes:
             folder=asked.folder and os.path.realpath(asked.folder),
             since=asked.since,
             search=asked.search,
+            unread=asked.unread,
             parent=asked.parent and call.caller.own_thread(self._store, asked.parent).id,
             session=call.caller.thread.id if call.caller.thread else None,
         )

@@ -4,15 +4,15 @@ import threadline
 from threadline.features.a2a.wire import Json
 
 
-def card(name: str, base: str, *, legacy: bool) -> Json:
+def card(name: str, base: str, about: str | None, *, legacy: bool) -> Json:
     """With `legacy`, a 0.3 client can read the card too."""
     url = f"{base}/agents/{name}"
     bindings = [("JSONRPC", "1.0"), ("HTTP+JSON", "1.0"), ("JSONRPC", "0.3")]
-    about = "Answers questions about its project, and does tasks in it."
+    usual = "Answers questions about its project, and does tasks in it."
     bearer: Json = {"httpAuthSecurityScheme": {"scheme": "Bearer"}}
     shown: Json = {
         "name": name,
-        "description": f"A Threadline agent. {about} It remembers each context.",
+        "description": about or f"A Threadline agent. {usual} It remembers each context.",
         "version": threadline.__version__,
         "supportedInterfaces": [
             {"url": url, "protocolBinding": binding, "protocolVersion": version}
@@ -23,7 +23,9 @@ def card(name: str, base: str, *, legacy: bool) -> Json:
         "securityRequirements": [{"schemes": {"bearer": {"list": []}}}],
         "defaultInputModes": ["text/plain", "application/json", "*/*"],
         "defaultOutputModes": ["text/plain", "application/json"],
-        "skills": [{"id": "converse", "name": "Converse", "description": about, "tags": ["code"]}],
+        "skills": [
+            {"id": "converse", "name": "Converse", "description": about or usual, "tags": ["code"]}
+        ],
     }
     if legacy:
         bearer |= {"type": "http", "scheme": "Bearer"}

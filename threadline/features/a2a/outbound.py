@@ -128,7 +128,7 @@ class Delivery:
     async def _send(self, outbound: OutboundTask) -> None:
         ids = {"messageId": self._id, "contextId": outbound.context, "taskId": outbound.task}
         body = {k: v for k, v in ids.items() if v} | {"role": "ROLE_USER"}
-        parts = [{"text": self._message.text + envelope.schema_request(self._message)}]
+        parts = [{"text": envelope.for_remote(self._message)}]
         parts += [views.part(part) for part in self._message.parts or () if part.path]
         self._move("sent", _UNCONFIRMED)
         try:

@@ -152,7 +152,8 @@ class Server:
             return await _not_found(request)
         base = config.url or f"http://{request.host.encode('ascii', 'replace').decode()}"
         modern = request.headers.get("A2A-Version", "").startswith("1.")
-        body = to_json(card(name, base, legacy=not modern))
+        about = agent.about if config.publish_about and (agent := store.agents.get(name)) else None
+        body = to_json(card(name, base, about, legacy=not modern))
         tag = hashlib.sha256(body).hexdigest()[:32]
         headers = {"Cache-Control": "max-age=300", "Vary": "Authorization, A2A-Version"}
         response = web.Response(body=body, content_type=JSON, headers=headers)

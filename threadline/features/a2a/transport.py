@@ -71,7 +71,7 @@ class A2ATransport(RemoteTransport):
         assert thread.remote
         if message.sender != OWNER and not self._store.outside_agent(thread.remote.peer):
             raise ThreadlineError("not_allowed", not_added(thread.remote.peer))
-        ahead = self._store.messages.open_count(thread.id) - 1
+        ahead = self._store.messages.under_way_count(thread.id) - 1
         if ahead >= self._router.config.threads.max_queued:
             why = f"The queue of thread {thread.label} is full. Wait, or raise threads.max_queued."
             raise ThreadlineError("queue_full", why)
@@ -109,7 +109,7 @@ class A2ATransport(RemoteTransport):
     async def _deliver_all(self, thread: str, url: str) -> None:
         while True:
             try:
-                if not (messages := self._store.messages.open(thread)):
+                if not (messages := self._store.messages.under_way(thread)):
                     break
                 self._deliveries[thread] = Delivery(self._router, self._store, url, messages[0])
                 try:

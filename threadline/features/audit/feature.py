@@ -56,8 +56,7 @@ class AuditFeature(Feature):
 
     def __init__(self, router: Router, db: Database) -> None:
         self._router, self._store = router, AuditStore(db)
-        self._scrub = router.scrubber
-        self._recorder = Recorder(router, self._store, self._scrub)
+        self._recorder = Recorder(router, self._store, router.scrubber)
         self._audits = Audits(router, self._store, self._recorder)
         router.add_provider("audit", self._audits)
 
@@ -106,4 +105,4 @@ class AuditFeature(Feature):
         self._audits.prepare()
         bounds = sorted(asked.midnights or midnights(asked.date))
         bounds = bounds if asked.review else bounds[-2:]
-        return await report.build(self._router.home, self._store, self._scrub, asked.date, bounds)
+        return await report.build(self._router, self._store, asked.date, bounds)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from threadline.core.text import one_line
-from threadline.phrases import plural
+from threadline.phrases import dotted, plural, spent, tokens
 
 Json = Mapping[str, Any]
 
@@ -111,9 +111,21 @@ def _unusual(review: Json) -> Iterable[str]:
         yield f"- {_code(one['code'])}{path} again, as on {', '.join(one['days'])}"
 
 
+def _threads(day: Json) -> Iterable[str]:
+    for one in day["threads"]:
+        title = "deleted" if one["title"] is None else _code(one["title"])
+        counts = f"{plural(one['messages'], 'message')}, {one['answered']} answered"
+        counts += f", {one['unanswered']} unanswered" if one["unanswered"] else ""
+        audits = f"audited in {', '.join(one['audits'])}" if one["audits"] else "no audit"
+        yield f"- {dotted(one['name'] or one['id'], title, counts, spent(one['cost']), audits)}"
+    if day["threads"]:
+        yield f"\nIn all: {dotted(spent(day['cost']), tokens(day['cost']))}"
+
+
 def report(day: Json) -> str:
     parts = [
         f"# Audit report for {day['date']}\n",
+        _section("Threads", _threads(day)),
         _section("Tasks", (f"- {_task(audit)}" for audit in day["tasks"])),
         _section("Operation counts", _operations(day["operations"])),
         _section("File changes", _files(day["file_changes"])),

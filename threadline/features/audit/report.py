@@ -1,27 +1,32 @@
-"""Builds one day's report from the trails."""
+"""Builds one day's report from the trails, the journal and the charges."""
 
 import asyncio
 import json
+from collections.abc import Iterator
 from datetime import date, timedelta
 from itertools import pairwise
 from statistics import mean
 from typing import Any
 
 from threadline import shapes
+from threadline.api import usage
 from threadline.api.views import timestamp
-from threadline.features.audit import tally, trail
+from threadline.core.models import Cost
+from threadline.features.audit import tally, trail, unaudited
 from threadline.features.audit.models import Audit, Record
 from threadline.features.audit.store import AuditStore
 from threadline.home import Home
-from threadline.router.secrets import Scrubber
+from threadline.router.service import Router
 
 UNUSUAL_MARGIN = 5  # An unusual count is at least twice the mean, and this far above it.
 
 
 async def build(
-    home: Home, store: AuditStore, scrub: Scrubber, day: date, midnights: list[float]
+    router: Router, store: AuditStore, day: date, midnights: list[float]
 ) -> shapes.AuditReport:
     """The last two midnights bound the day. Any before them bound the days to compare it with."""
+    home, scrub = router.home, router.scrubber
+    journal = await unaudited.records(store, midnights[0], midnights[-1])
     audits = store.audits_between(midnights[0], midnights[-1])
     findings = store.findings_open_at(midnights[-1])
     scrub.learn(*map(store.threads.get, {one.thread for one in findings}))
@@ -32,27 +37,14 @@ async def build(
     ]
     unfinished = [trail.view(home, one) for one in store.unfinished_audits(midnights[-1])]
     backlog = {"open_findings": shown, "unfinished_audits": unfinished}
-    return await asyncio.to_thread(_count, home, audits, day, midnights, backlog)
-
-
-def _count(
-    home: Home, audits: list[Audit], day: date, midnights: list[float], backlog: dict[str, Any]
-) -> shapes.AuditReport:
-    bounds = list(pairwise(map(timestamp, midnights)))
-    days: list[list[Record]] = [[] for _ in bounds]
-    tasks, integrity = list[shapes.Audit](), []
-    for audit in audits:
-        found = trail.read(home, audit)
-        parts = [[one for one in found.records if a <= one["at"] < b] for a, b in bounds]
-        for records, part in zip(days, parts, strict=True):
-            records += (one | {"audit": audit.id} for one in part)
-        if audit.active_at >= midnights[-2]:
-            tasks.append({**trail.view(home, audit), "records": len(parts[-1])})
-            estimated = len(tally.of_kind(parts[-1], "estimate"))
-            integrity.append(_integrity(home, audit, found) | {"estimated_runs": estimated})
-    *before, records = days
+    days, tasks, integrity = await asyncio.to_thread(_read, home, audits, journal, midnights)
+    *before, records = map(_counted, days)
+    costs = store.charges.sums("thread", midnights[-2], midnights[-1])
+    rate = router.config.limits.usd_per_million_tokens
     return {
         "date": day.isoformat(),
+        "threads": list(_threads(router, days[-1], costs)),
+        "cost": usage.spend([cost for group in costs.values() for cost in group], rate),
         "tasks": tasks,
         "operations": tally.operations(records),
         "file_changes": tally.files(records),
@@ -62,6 +54,55 @@ def _count(
         "data_integrity": integrity,
         "review": _review(day, before, records) if before else None,
     }
+
+
+def _read(
+    home: Home, audits: list[Audit], journal: list[Record], midnights: list[float]
+) -> tuple[list[list[Record]], list[shapes.Audit], list[dict[str, Any]]]:
+    """Returns each day's records, and the last day's audits with the state of their trails."""
+    bounds = list(pairwise(map(timestamp, midnights)))
+    days: list[list[Record]] = [[] for _ in bounds]
+    tasks, integrity = list[shapes.Audit](), []
+    for audit in audits:
+        found = trail.read(home, audit)
+        parts = [[one for one in found.records if a <= one["at"] < b] for a, b in bounds]
+        for records, part in zip(days, parts, strict=True):
+            records += ({"thread": audit.thread} | one | {"audit": audit.id} for one in part)
+        if audit.active_at >= midnights[-2]:
+            tasks.append({**trail.view(home, audit), "records": len(parts[-1])})
+            estimated = len(tally.of_kind(parts[-1], "estimate"))
+            integrity.append(_integrity(home, audit, found) | {"estimated_runs": estimated})
+    for records, (a, b) in zip(days, bounds, strict=True):
+        records += list(unaudited.beyond(records, [one for one in journal if a <= one["at"] < b]))
+    return days, tasks, integrity
+
+
+def _counted(records: list[Record]) -> list[Record]:
+    """An audited thread counts by its trail alone, so that its numbers can be checked."""
+    audited = {one["thread"] for one in records if "audit" in one}
+    return [one for one in records if "audit" in one or one["thread"] not in audited]
+
+
+def _threads(
+    router: Router, records: list[Record], costs: dict[str | None, list[Cost]]
+) -> Iterator[shapes.ReportedThread]:
+    by_thread: dict[str, list[Record]] = {}
+    for record in sorted(records, key=lambda one: one["at"]):
+        by_thread.setdefault(record["thread"], []).append(record)
+    for name in dict.fromkeys([*by_thread, *filter(None, costs)]):
+        thread, own = router.store.threads.get(name), by_thread.get(name, [])
+        counts = tally.counts(own)
+        router.scrubber.learn(thread)
+        yield {
+            "id": name,
+            "name": thread.name if thread else None,
+            "title": router.scrubber(thread.title) if thread else None,
+            "messages": counts["messages"],
+            "answered": counts["answered"],
+            "unanswered": counts["unanswered"],
+            "cost": usage.spend(costs.get(name, []), router.config.limits.usd_per_million_tokens),
+            "audits": list(dict.fromkeys(one["audit"] for one in own if "audit" in one)),
+        }
 
 
 def _integrity(home: Home, audit: Audit, found: trail.Trail) -> dict[str, Any]:

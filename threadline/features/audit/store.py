@@ -1,8 +1,15 @@
 """The queries for audits."""
 
+from typing import Any
+
+from threadline.core.models import Thread
+from threadline.core.states import FINAL
 from threadline.features.audit.models import Audit
 from threadline.features.review.store import ReviewStore
 from threadline.store.messages import OPEN
+
+_COUNTED = ("queued", "held", "tool", "approval", "review", *FINAL)
+_COUNTED_KEYS = ("sender", "state", "tool")
 
 
 class AuditStore(ReviewStore):
@@ -40,6 +47,17 @@ class AuditStore(ReviewStore):
 
     def change_audit(self, audit: str, **fields: object) -> None:
         self._db.update("audits", audit, fields)
+
+    def threads_active_since(self, start: float) -> list[Thread]:
+        which = "updated_at >= ? OR id IN (SELECT thread FROM resume_entries WHERE live)"
+        return self._db.select(Thread, f"SELECT * FROM threads WHERE {which}", start)
+
+    def counted_events(self, thread: str, start: float, end: float) -> list[dict[str, Any]]:
+        """The journal's entries that a report counts, without their text."""
+        keys = ", ".join(f"json_extract(data, '$.{one}') AS {one}" for one in _COUNTED_KEYS)
+        turn = "(SELECT turn FROM messages WHERE id = events.message) AS turn"
+        sql = f"SELECT at, kind, {keys}, {turn} FROM events WHERE thread = ? AND at >= ? AND at < ?"
+        return [*map(dict, self._db.rows(f"{sql} AND kind IN {_COUNTED}", thread, start, end))]
 
     def is_last_to_end(self, thread: str, turn: str | None, message: str) -> bool:
         sql = "SELECT id = ? FROM messages WHERE thread = ? AND turn = ?"

@@ -13,7 +13,7 @@ from threadline.core.errors import NotFoundError, ThreadlineError, UsageError
 from threadline.core.models import Thread, new_id
 from threadline.features.memory import captures, sites
 from threadline.features.memory.memories import Memories
-from threadline.features.memory.models import Fact, Site, search
+from threadline.features.memory.models import Fact, Site, checked_fact, path_for, search
 from threadline.features.memory.project import BusyError
 from threadline.features.memory.store import MemoryStore
 from threadline.features.memory.tools import MemoryScope
@@ -34,6 +34,11 @@ class Recall(Where):
 
 class Forget(Where):
     path: str = Field(max_length=1000)
+
+
+class Remember(Where):
+    content: str = Field(max_length=100_000)
+    path: str | None = Field(None, max_length=1000)
 
 
 class Onboard(Where):
@@ -92,6 +97,14 @@ class MemoryFeature(Feature):
         asked = call.query(Recall)
         facts = await self._memories.facts(await self._site(asked))
         return [fact.shown() for fact in search(facts, asked.query)[: asked.limit]]
+
+    @route("POST", "/memory/facts")
+    async def remember(self, call: Call) -> shapes.Fact:
+        asked = call.body(Remember)
+        site = await self._site(asked)
+        path = path_for(asked.content) if asked.path is None else asked.path
+        await self._memories.remember(site, path, asked.content)
+        return checked_fact(path, asked.content).shown()
 
     @route("POST", "/memory/forget")
     async def forget(self, call: Call) -> shapes.Fact:

@@ -1,5 +1,6 @@
 """Facts, where they belong, and the captures that store them."""
 
+import hashlib
 import json
 import re
 import secrets
@@ -87,6 +88,12 @@ def checked_fact(path: str, content: str) -> Fact:
     if not 0 < len(content) <= MAX_FACT_LENGTH:
         raise UsageError("bad_usage", f"A fact has 1 to {MAX_FACT_LENGTH:,} characters.")
     return Fact(path=path, content=content)
+
+
+def path_for(content: str) -> str:
+    """A path for a fact that was given none. The same words get the same path."""
+    digest = hashlib.sha256(well_formed(content).strip().encode()).hexdigest()
+    return f"owner.notes.{digest[:8]}"
 
 
 def ranked(facts: Facts, about: str, *, only_matching: bool = False) -> list[Fact]:

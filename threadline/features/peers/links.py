@@ -100,5 +100,5 @@ class Links:
         unknown = failed("outcome_unknown", f"{ended} an answer came.{peer.why_ended}")
         why = Reason(code="revoked", message=f"{ended} the message was collected.{peer.why_ended}")
         for message in self._store.open_messages_to(peer.id):
-            unsent = self._store.is_in_outbox(message.id, after=reached)
+            unsent = message.deferred or self._store.is_in_outbox(message.id, after=reached)
             self.end_messages([message], Ending(state="rejected", error=why) if unsent else unknown)

@@ -96,7 +96,7 @@ class LinkStore(Store):
         """Sets why the thread's messages that have reached the peer are waiting."""
         sql = (
             f"UPDATE messages SET waiting_on = ? WHERE thread = ? AND {OPEN} AND state != 'held'"
-            " AND NOT EXISTS (SELECT 1 FROM outbox WHERE message = messages.id)"
+            " AND NOT deferred AND NOT EXISTS (SELECT 1 FROM outbox WHERE message = messages.id)"
         )
         self._db.run(sql, reason and reason.model_dump_json(), thread)
         self.touch(thread)

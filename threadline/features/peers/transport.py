@@ -83,8 +83,8 @@ class RelayTransport(RemoteTransport):
             access=thread.access,
             notice=message.kind == "notice",
             hops=message.hops,
-            deadline=message.created_at + config.keep,
-            text=message.text + envelope.schema_request(message),
+            deadline=message.updated_at + config.keep,
+            text=envelope.for_remote(message),
             steer=message.steer,
         )
         _attach(ask, peer, [part for part in message.parts or () if part.raw is not None])

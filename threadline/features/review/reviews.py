@@ -200,9 +200,9 @@ class Reviews:
     def _agent_is_busy(self, review: Review) -> bool:
         """Whether the agent is in any run, or has messages that came before the review."""
         reason = self._store.states.work(review.thread).waiting_on
-        paused = reason and reason.code not in (*AT_WORK, "capacity")
+        paused = reason and reason.code not in (*AT_WORK, "capacity", "max_running")
         states = ("sent", "delivered") if paused else ("queued", "sent", "delivered")
         return self._router.in_a_run(review.thread) or any(
             one.state in states and one.created_at <= review.created_at
-            for one in self._store.messages.open(review.thread)
+            for one in self._store.messages.under_way(review.thread)
         )

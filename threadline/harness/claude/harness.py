@@ -25,7 +25,9 @@ _WHOLE_RECORD = ["--include-partial-messages", "--forward-subagent-text"]
 class Claude(Harness):
     """Runs `claude`, either headless or on its own screen."""
 
-    capabilities = Capabilities(("read", "edit", "full"), screen=True, records_tool_output=True)
+    capabilities = Capabilities(
+        ("read", "edit", "full"), screen=True, records_tool_output=True, asks_with="AskUserQuestion"
+    )
     identity_variables = (
         *("AI_AGENT", "CLAUDECODE", "CLAUDE_PID", "CLAUDE_EFFORT", "CLAUDE_ENV_FILE"),
         *("CLAUDE_PROJECT_DIR", "CLAUDE_PLUGIN_ROOT", "CLAUDE_PLUGIN_DATA"),

@@ -23,7 +23,7 @@ def _confirmed_file(entry: ResumeEntry) -> Path:
 class Program(Harness):
     """Runs the program that a profile's arguments name."""
 
-    capabilities = Capabilities(models=False)
+    capabilities = Capabilities(models=False, asks_with="an ask line")
     identity_variables = ("THREADLINE_SESSION",)
 
     def validate(self, profile: Profile) -> None:

@@ -68,7 +68,7 @@ class Forks:
 
     def _copy(self, message: Message, thread: Thread) -> Message:
         """What was said, with nothing that could be awaited, charged or undone a second time."""
-        blank = ("key", "retry_of", "returned_as", "offered", "cost", "turn", "steer")
+        blank = ("key", "retry_of", "returned_as", "offered", "cost", "turn", "steer", "due_at")
         new = {"id": new_id("m"), "thread": thread.id, "awaited": False, "unread": False}
         parts = message.parts and self._attachments.copy(thread.id, message.parts)
         return message.model_copy(update={**dict.fromkeys(blank), **new, "parts": parts})

@@ -10,6 +10,7 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict, Field
 
 from threadline.changes import combining, landing
+from threadline.core import inbox
 from threadline.core.changes import DiffSegment
 from threadline.core.errors import ThreadlineError, UsageError
 from threadline.core.folder_work import Merge
@@ -65,7 +66,7 @@ class Merges:
                 "--into goes with a peer's thread. This one lands on the branch that it came from."
             )
             raise UsageError("bad_usage", why)
-        latest, is_coming = self.latest(thread.id), self._store.messages.open_count(thread.id)
+        latest, is_coming = self.latest(thread.id), self._store.messages.under_way_count(thread.id)
         if latest and latest.is_open:
             return _joined(latest, caller, asked)
         if not (is_coming if thread.awaits_worktree else os.path.isdir(worktree.path)):
@@ -94,6 +95,7 @@ class Merges:
                 raise ThreadlineError("thread_busy", why)
             controller.change_folder(merge=merge)
             self._record(thread.id, merge)
+            self._store.inbox.settle(thread.id, ["unmerged"])
         return merge.id
 
     def cancel(self, thread: Thread) -> None:
@@ -118,6 +120,7 @@ class Merges:
             controller.change_folder(merge=(merge := old.model_copy(update=fields)))
             if merge.state != old.state:
                 self._record(thread.id, merge)
+                self._update_inbox(thread, merge)
             if not merge.is_open and merge.requester != OWNER and merge.id not in self._awaited:
                 self._replies.post(
                     thread.id, merge.requester, "answer", merge_texts.outcome(thread, merge), []
@@ -206,6 +209,14 @@ class Merges:
         merge = self.latest(thread.id)
         assert merge
         return merge_texts.outcome(thread, merge)
+
+    def _update_inbox(self, thread: Thread, merge: Merge) -> None:
+        if merge.stage in ("failed", "cancelled"):
+            self._store.inbox.put_only(inbox.of_unmerged(thread, merge))
+        elif merge.stage == "merged" and merge.requester == OWNER:
+            self._store.inbox.settle_outcomes(thread.id)
+        else:
+            self._store.inbox.settle(thread.id, ["unmerged"])
 
     def _is_taken(self, repository: str) -> bool:
         merges = (one.work.folder.merge for one in self._controllers)

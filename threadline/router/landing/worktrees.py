@@ -121,6 +121,7 @@ class Worktrees:
             self.reassign_sources(worktree)
             controller.change_worktree(**dict(worktree.planned_again(removal.outcome)))
             controller.change_folder(removal=None, uncommitted=False)
+            self._store.inbox.settle(controller.thread.id, ["unmerged"])
 
     async def remove_from_disk(self, worktree: Worktree, discarded: str | None = None) -> None:
         """For a discard, first sets aside the files that its commit couldn't take."""

@@ -48,7 +48,7 @@ class Accounts:
     _harnesses: Harnesses
 
     async def hold(self, thread: Thread, config_dir: str | None) -> Hold | None:
-        if config_dir is None and self._pauses():  # The thread has never had a session.
+        if config_dir is None and self.pauses():  # The thread has never had a session.
             harness = self._harnesses[thread.profile.harness]
             env = self._harnesses.environment(thread.profile)
             config_dir = await asyncio.to_thread(harness.config_dir, env, thread.present_folder)
@@ -78,20 +78,20 @@ class Accounts:
             self._replace(known, [])
         return bool(known)
 
-    def _pauses(self) -> list[Pause]:
+    def pauses(self) -> list[Pause]:
         pauses = _PAUSES.validate_json(self._store.settings.get(SETTING) or "[]")
         return [pause for pause in pauses if pause.until > self._clock()]
 
     def _covering(self, profile: Profile, config_dir: str | None) -> list[Pause]:
         return [
             pause
-            for pause in self._pauses()
+            for pause in self.pauses()
             if (pause.credentials, pause.config_dir) == (self._credentials(profile), config_dir)
             and (not pause.model_only or pause.model == profile.model)
         ]
 
     def _replace(self, old: list[Pause], new: list[Pause]) -> None:
-        kept = [pause for pause in self._pauses() if pause not in old]
+        kept = [pause for pause in self.pauses() if pause not in old]
         self._store.settings.save(SETTING, _PAUSES.dump_json(kept + new).decode())
 
     def _credentials(self, profile: Profile) -> str:

@@ -7,6 +7,7 @@ from threadline.core.errors import ThreadlineError
 from threadline.core.models import Approval, Denial, Reason, Verdict, new_id
 from threadline.core.session_events import PermissionRequested
 from threadline.core.text import one_line
+from threadline.core.turn import Turn
 from threadline.harness.base import Session
 from threadline.router.config_file import CurrentConfig
 from threadline.router.controller import ThreadController
@@ -22,12 +23,18 @@ class Approvals:
     _config: CurrentConfig
     _clock: Clock
 
-    def ask(self, thread: str, message: str | None, request: PermissionRequested) -> None:
-        now = self._clock()
+    def ask(self, thread: str, turn: Turn | None, request: PermissionRequested) -> None:
+        now, message = self._clock(), turn.messages[0] if turn else None
         times = {"created_at": now, "expires_at": now + self._config().approvals.timeout}
-        self._store.approvals.save(
-            Approval(id=new_id("a", 5), thread=thread, message=message, **vars(request), **times)
-        )
+        new = Approval(id=new_id("a", 5), thread=thread, message=message, **vars(request), **times)
+        approvals = self._store.approvals
+        for earlier in filter(new.is_same_call, approvals.timed_out(thread)):
+            self._store.inbox.remove(earlier.id)  # This request takes its place.
+        grants = approvals.granted_for(thread, turn.messages if turn else [])
+        if grant := next(filter(new.is_same_call, grants), None):
+            new.state, grant.granted_for = "approved", None
+            approvals.save(grant)
+        approvals.save(new)
 
     def withdraw(self, thread: str, request: str | None = None) -> None:
         """Notes that the agent no longer waits for that answer, or for any."""
@@ -38,7 +45,8 @@ class Approvals:
                 self._store.approvals.save(approval)
 
     def settle(self, controller: ThreadController, approval: Approval, verdict: Verdict) -> None:
-        if approval.state not in ("pending", verdict):  # The same verdict again is no mistake.
+        # The same verdict again is no mistake.
+        if approval.state not in ("pending", verdict) and not has_timed_out(approval):
             why = f"Too late: request {approval.id} is already {approval.state}."
             raise ThreadlineError("already_settled", why)
         was, approval.state = approval.state, verdict
@@ -64,6 +72,11 @@ class Approvals:
                 await session.answer_request(approval, refusal(approval))
                 self.withdraw(thread, approval.request)
         return next((approval for approval in waiting if approval.state == "pending"), None)
+
+
+def has_timed_out(approval: Approval) -> bool:
+    """Whether the request was denied by its time-out. The owner can still give a verdict."""
+    return approval.kind == "tool" and approval.state == "expired"
 
 
 def refusal(approval: Approval) -> Reason | None:

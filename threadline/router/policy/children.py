@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from threadline.changes import landing, worktrees
+from threadline.core import inbox
 from threadline.core.errors import ThreadlineError
 from threadline.core.journal import ThreadMoved
-from threadline.core.models import OWN_WORK, OWNER, Lifecycle, Message, Thread
+from threadline.core.models import OWNER, Lifecycle, Message, Thread
 from threadline.core.states import FINAL
 from threadline.core.turn import cancelled
 from threadline.harness.base import Harness
@@ -13,7 +14,7 @@ from threadline.router.controller import ThreadController
 from threadline.router.controllers import Controllers
 from threadline.router.policy import child_result
 from threadline.router.pool import WorkerPool
-from threadline.router.replies import Replies
+from threadline.router.replies import OUTCOMES, Replies
 from threadline.store.database import Clock
 from threadline.store.store import Store
 
@@ -37,8 +38,9 @@ class Children:
             self._replies.release(questions.asked_by(thread.id))
             ending = cancelled("abandoned", "The child ended before it came to this.")
             queue = self._store.messages.queue(thread.id)
-            answers = {one.id: ending for one in queue if one.kind in ("answer", "result")}
-            self._replies.end_messages(thread.id, answers)
+            waiting = [*queue, *self._store.messages.deferred(thread.id)]
+            own = {one.id: ending for one in waiting if one.is_own_work and one.kind != "task"}
+            self._replies.end_messages(thread.id, own)
 
     def pass_question_on(
         self, controller: ThreadController, turns_messages: list[str], question: str
@@ -51,9 +53,12 @@ class Children:
         if not (thread.delegated and thread.parent and thread.state == "active"):
             return
         messages = self._store.messages.get_all(turns_messages)
-        about_task = not messages or any(one.kind in OWN_WORK for one in messages)
+        about_task = not messages or any(one.is_own_work for one in messages)
         if about_task or any(one.sender in (OWNER, thread.parent) for one in messages):
             controller.note_question()
+            if not any(one.sender == OWNER for one in messages):  # The parent may never answer.
+                item = inbox.of_question(thread, question)
+                self._store.inbox.put_only(item.model_copy(update={"parent": thread.parent}))
         if any(one.sender == thread.parent and one.kind == "request" for one in messages):
             return self._replies.release(self._tasks(thread))  # That request's answer has it.
         if not about_task:
@@ -68,7 +73,7 @@ class Children:
         parent = store.threads.get(thread.parent or "")
         branch = await _commit_worktree(thread, parent) if thread.state == "completing" else None
         was, thread = thread.state, controller.refresh()
-        if thread.state != was or store.messages.queue_length(thread.id):
+        if thread.state != was or store.messages.has_queue(thread.id):
             return
         with controller.commit():  # With the new state, so that the result comes once.
             if thread.state == "active":
@@ -98,6 +103,7 @@ class Children:
                 self._replies.release([one for one in asked if one.sender == thread.parent])
                 controller.stop(cancelled("abandoned", "The thread was abandoned."), queue=True)
                 self._end(thread, "abandoned")
+                self._store.inbox.settle_outcomes(thread.id)
 
     def promote(self, thread: Thread) -> None:
         if thread.parent is None:
@@ -116,6 +122,7 @@ class Children:
 
     def _end(self, thread: Thread, state: Lifecycle, **fields: object) -> None:
         self._move(thread, state, archived=True, **fields)
+        self._store.inbox.settle(thread.id, ["question"])
         self._abandon_children(thread)
         for sibling in self._store.questions.asked_by(thread.parent or ""):
             self._pool.wake(sibling.thread)  # A sibling may be held by limits.children.
@@ -130,6 +137,7 @@ class Children:
         with self._controllers.changing(thread.id) as controller:
             self._store.threads.change(thread.id, state=state, updated_at=self._clock(), **fields)
             self._store.journal.record(thread.id, ThreadMoved(state=state))
+            self._store.touch(OUTCOMES)
             controller.refresh()
 
 
@@ -143,7 +151,10 @@ async def _commit_worktree(thread: Thread, parent: Thread | None) -> str | None:
         where = f"is on branch {worktree.branch}"
     except ThreadlineError as error:
         where = f"isn't committed to {worktree.branch} ({error.message})"
-    how = " The merge tool lands it in your folder." if parent and parent.access == "full" else ""
+    how = ""
+    if parent and parent.access == "full":
+        place = "your folder" if worktree.source == parent.present_folder else worktree.source
+        how = f" The merge tool lands it in {place}."
     return f"Its work {where}, in the worktree {worktree.path}.{how}"
 
 

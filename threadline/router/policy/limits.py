@@ -36,8 +36,8 @@ class Limits:
             why = f"A chain of messages between agents has reached {limits.hops} (limits.hops)."
             return Reason(code="hop_limit", message=why)
         if head and head.kind == "task" and not work.admitted:
-            asked = self._store.questions.asked_by(head.sender)
-            if sum(one.kind == "task" and one.seq < head.seq for one in asked) >= limits.children:
+            tasks = self._store.questions.tasks_of(head.sender)
+            if sum(one.seq < head.seq for one in tasks) >= limits.children:
                 why = f"Its parent has {limits.children} children at work (limits.children)."
                 return Reason(code="child_limit", message=f"{why} It starts when one is done.")
         return self.over_budget(thread)
@@ -48,6 +48,10 @@ class Limits:
             return Reason(code="cost_limit", message=f"{budget.words.format(dollars(spent))}.")
         return None
 
+    def allowed_today(self) -> float:
+        [day] = self._budgets(None)
+        return max(self._store.budgets.get(day.scope)[1], day.limit)
+
     def peer_is_over_budget(self, peer: Peer) -> bool:
         return self._has_run_out(self._peer_budget(peer))
 
@@ -55,6 +59,8 @@ class Limits:
         if cost and (usd := cost.counted(self._config().limits.usd_per_million_tokens)):
             for budget in self._budgets(thread):
                 self._store.budgets.spend(budget.scope, usd)
+        if cost and any(amount for _, amount in cost):
+            self._store.charges.add(thread, cost)
 
     def lift(self, thread: Thread, usd: float | None) -> dict[str, float]:
         """Counts hops afresh, and adds to each budget that has run out. Returns the new totals."""

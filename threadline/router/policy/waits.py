@@ -55,6 +55,14 @@ class Waits:
             return Reason(code=code, message=f"It waits for {what} {other and other.label}.")
         return None
 
+    def needed_by(self, thread: str) -> set[str]:
+        """The threads that must work before the waits of this thread can end."""
+        messages = self._awaited(thread)
+        for message in messages:  # The loop also visits the messages that it appends.
+            known = {one.id for one in messages}
+            messages += [one for one in self._ahead_of(message) if one.id not in known]
+        return {message.thread for message in messages if not message.settled}
+
     def note_returned(self, asked: Message, envelope_tag: str) -> None:
         """Notes that a tool is returning the outcome of `asked` to its sender."""
         self._count_as_received(asked)
@@ -95,15 +103,21 @@ class Waits:
         seen = {*seen, message.id}
         reason = self._store.states.work(message.thread).waiting_on
         if reason and reason.code == "child_limit":  # The child starts when a sibling is done.
-            tasks = (
-                one for one in self._store.questions.asked_by(message.sender) if one.kind == "task"
-            )
-            at_work = list(tasks)[: self._config().limits.children]
+            at_work = self._store.questions.tasks_of(message.sender)
+            at_work = at_work[: self._config().limits.children]
             return all(self._needs(one, asker, seen) for one in at_work)
+        ahead = self._ahead_of(message)
+        return message.thread == asker or any(self._needs(other, asker, seen) for other in ahead)
+
+    def _ahead_of(self, message: Message) -> list[Message]:
+        """The messages that must be settled before this one can be."""
+        if message.settled:
+            return []
         ahead = self._awaited(message.thread)
         if message.kind == "task":
             ahead += self._store.questions.asked_by(message.thread)
-        return message.thread == asker or any(self._needs(other, asker, seen) for other in ahead)
+        pending = (one.message for one in message.after if one.answer is None)
+        return ahead + self._store.messages.get_all(pending)
 
 
 def _cycle(message: Message) -> ThreadlineError:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from threadline.core import inbox
 from threadline.core import session_events as said
 from threadline.core.text import one_line
 from threadline.core.turn import Turn, blocked, failed
@@ -51,8 +52,7 @@ class EventHandler:
             case said.NotesDelivered():
                 controller.notes_delivered(event.keys)
             case said.PermissionRequested():
-                asking = controller.work.confirmed_turn
-                self._approvals.ask(thread, asking.messages[0] if asking else None, event)
+                self._approvals.ask(thread, controller.work.confirmed_turn, event)
             case said.PermissionWithdrawn():
                 self._approvals.withdraw(thread, event.request)
             case said.Declined() if turn and event.input_id == turn.active_id:
@@ -93,6 +93,8 @@ class EventHandler:
             controller.end_run(turn, event)
         elif event.outcome == "answered" and event.text:
             self._store.messages.add_remark(thread.id, event.text, event.cost)
+            if event.needs_input and not thread.delegated:
+                self._store.inbox.put_only(inbox.of_question(thread, event.text))
         else:
             error = self._follow_up_error(controller, event) or controller.work.follow_up_error
         controller.note_run(event, error)

@@ -13,6 +13,7 @@ from threadline.router.controller import ThreadController
 from threadline.router.landing.merges import Merges
 from threadline.router.policy.accounts import Accounts
 from threadline.router.policy.limits import Limits
+from threadline.router.policy.running import RunningCap
 from threadline.router.policy.waits import Waits
 from threadline.router.pool import WorkerPool
 from threadline.router.screens import Screens
@@ -39,6 +40,7 @@ class FactFinder:
     _waits: Waits
     _screens: Screens
     _merges: Merges
+    _cap: RunningCap
     _background: BackgroundWait | None = None
     _interrupted: tuple[str | None, float] = (None, 0)  # An input, and since when it is to end.
 
@@ -50,7 +52,9 @@ class FactFinder:
         )
         background = await self._background_work(session)
         thread, work = controller.thread, controller.work
-        limit = self._limits.reached(thread, work) if turn_is_due else None
+        limit = None
+        if turn_is_due:
+            limit = self._limits.reached(thread, work) or self._cap.take_place(controller)
         facts = Facts(
             now=self._clock(),
             config=self._config(),
@@ -124,7 +128,9 @@ class FactFinder:
 
     def _expects_answers(self) -> bool:
         thread = self._controller.thread.id
-        return bool(self._store.questions.asked_by(thread)) or self._merges.are_awaited_by(thread)
+        wakes_itself = any(one.is_own_work for one in self._store.messages.deferred(thread))
+        asked = self._store.questions.asked_by(thread)
+        return bool(wakes_itself or asked or self._merges.are_awaited_by(thread))
 
     def _steering(self) -> tuple[Message, ...]:
         """Only the owner may keep a turn going once a budget has run out."""

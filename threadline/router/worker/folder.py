@@ -4,8 +4,9 @@ import logging
 from dataclasses import dataclass
 from typing import assert_never
 
-from threadline.changes import landing, worktrees
+from threadline.changes import combining, landing, worktrees
 from threadline.core import actions as do
+from threadline.core import inbox
 from threadline.core.errors import ThreadlineError
 from threadline.core.models import Reason
 from threadline.core.text import one_line
@@ -103,14 +104,19 @@ class FolderActions:
         turn, folder = controller.work.turn, controller.work.folder
         message = self._store.messages.get(turn.messages[0]) if turn and turn.held else None
         title = one_line(message.text.strip().partition("\n")[0], 72) if message else thread.title
+        made = thread.worktree if thread.worktree and thread.worktree.base else None
+        has_work = made is not None  # Unless a commit shows otherwise.
         try:
-            made = thread.worktree if thread.worktree and thread.worktree.base else None
             if made and not await landing.unfinished_operation(made.path):
-                await worktrees.commit(made, folder.subject or title)
+                tip = await worktrees.commit(made, folder.subject or title)
+                has_work = bool(await combining.changed_paths(made.path, made.base, tip))
         except ThreadlineError as error:
             log.warning("%s: the work isn't committed: %s", thread.id, error.message)
         with controller.commit():
             controller.change_folder(uncommitted=False, subject=None)
+            self._store.inbox.settle(thread.id, ["unmerged"])
+            if has_work and controller.refresh().state != "abandoned" and not controller.deleted:
+                self._store.inbox.put(inbox.of_unmerged(thread))
 
     async def _check(self) -> Reason | None:
         controller, turn = self._controller, self._controller.work.turn

@@ -22,6 +22,7 @@ from threadline.router.controller import ThreadController
 from threadline.router.controllers import Controllers
 from threadline.router.policy.approvals import Approvals, waiting_on
 from threadline.router.policy.children import Children
+from threadline.router.policy.running import RunningCap
 from threadline.router.policy.waits import Waits
 from threadline.router.screens import Screens
 from threadline.router.worker.facts import FactFinder
@@ -55,6 +56,8 @@ class Worker:
     _children: Children
     _waits: Waits
     _screens: Screens
+    _cap: RunningCap
+    _standing: object = None  # As of the last step: what the threads in line depend on.
     _asking: Approval | None = None  # The oldest request that waits for the owner.
     _drafted_at: float = 0  # When the last step ended, if it read only deltas.
     _counted_at: float = field(default_factory=lambda: asyncio.get_running_loop().time())
@@ -66,6 +69,7 @@ class Worker:
                 asking = self._asking is not None
                 facts = await self._finder.gather(session, asking=asking, in_flight=in_flight)
                 seconds = await self._carry_out(next_action(facts), session)
+                self._let_the_line_move()
             except StuckError:  # The agent has stopped reading its input.
                 seconds = await self._carry_out(do.CloseProcess(), None)
         except Exception as error:  # A full disk, say. Nothing is lost by trying again.
@@ -173,6 +177,12 @@ class Worker:
             for input_id in withdrawn:
                 self._controller.withdraw_input(input_id)
         return bool(withdrawn)
+
+    def _let_the_line_move(self) -> None:
+        work = self._controller.work
+        if (standing := (work.turn and work.turn.id, work.waiting_on)) != self._standing:
+            self._cap.wake_next()
+            self._standing = standing
 
     def _show(self, reason: Reason | None, *, repeat: bool = False) -> None:
         """Stores why the thread waits. A request for permission comes before any other reason."""

@@ -63,6 +63,8 @@ class PromptBuilder:
         messages = self._store.messages.get_all(given.messages or turn.messages)
         # A joined input is built while the turn's own input has its notes.
         notes = [] if given.kind == "joined" else list(filter(None, self._notes(turn, given)))
+        for message in () if again else messages:
+            notes += envelope.earlier_answers(tag, message)
         body, images = [], []
         if given.kind == "continue" and not turn.failed_check:
             keeps_text, repeated = bool(turn.answer.text), turn.repeats_note and again

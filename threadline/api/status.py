@@ -1,0 +1,42 @@
+"""The one word that tells a person how a thread stands."""
+
+from threadline.core.attention import AT_WORK
+from threadline.core.inbox import FAILURES
+from threadline.core.models import Message, Thread
+from threadline.core.work import WorkState
+from threadline.store.store import Store
+
+
+def status_of(store: Store, thread: Thread, work: WorkState) -> str:
+    """The first word that fits wins. docs/messages.md has the same table."""
+    kinds, last = {item.kind for item in store.inbox.listed_in(thread.id)}, _last(store, thread)
+    merge, outcome = work.folder.merge, thread.worktree and thread.worktree.outcome
+    failed = last and last.state != "cancelled" and (last.error or last.failed_check)
+    busy = work.turn or work.folder.open_merge or store.messages.under_way_count(thread.id)
+    table = {
+        "needs you": kinds - {"unmerged", *FAILURES},
+        "waiting": (work.waiting_on and work.waiting_on.code not in AT_WORK)
+        or (not busy and any(not one.deferred for one in store.questions.asked_by(thread.id))),
+        "working": busy,
+        "abandoned": thread.archived and thread.state == "abandoned",
+        "archived": thread.archived and thread.state == "active",
+        "failed": kinds.intersection(FAILURES)
+        or (not outcome and (failed or (merge and merge.stage == "failed" and kinds))),
+        "scheduled": store.messages.deferred(thread.id),
+        "background": work.launch and work.launch.busy,
+        "merged": outcome == "merged",
+        "discarded": outcome == "discarded",
+        "cancelled": last and last.state == "cancelled",
+        "done": last,
+    }
+    return next((word for word, fits in table.items() if fits), "idle")
+
+
+def _last(store: Store, thread: Thread) -> Message | None:
+    """The latest message that has ended. Taking one out of the queue hides no earlier outcome."""
+    # In a local thread, only a message that the owner didn't let in is rejected or expires.
+    skipped = [] if thread.remote else ["rejected", "expired"]
+    last = store.messages.last_ended(thread.id, skipped)
+    if last and last.state == "cancelled" and not last.input_id:
+        return store.messages.last_ended(thread.id, [*skipped, "cancelled"]) or last
+    return last

@@ -1,0 +1,75 @@
+"""The cap on an agent's threads at work (`max_running`)."""
+
+from dataclasses import dataclass, field
+
+from threadline.core.models import Reason
+from threadline.router.controller import ThreadController
+from threadline.router.controllers import Controllers
+from threadline.router.policy.waits import Waits
+from threadline.router.pool import WorkerPool
+from threadline.store.store import Store
+
+# A thread that is at a limit of its own lets later threads go first.
+_STEPS_ASIDE = {"hop_limit", "cost_limit", "child_limit"}
+
+
+@dataclass
+class RunningCap:
+    """Gives each turn one of its agent's places, in the order sent, until that turn ends.
+
+    A thread that waits for another thread of the same agent lends its place to that thread.
+    Otherwise a lead with the last place would wait for a child that can never start.
+    """
+
+    _store: Store
+    _pool: WorkerPool
+    _controllers: Controllers
+    _waits: Waits
+    _crowded: set[str] = field(default_factory=set)  # The agents that may have a thread in line.
+
+    def take_place(self, controller: ThreadController) -> Reason | None:
+        """For a thread whose turn is due. Returns why it must wait, if it gets no place."""
+        agent, cap = controller.thread.agent or "", self._cap(controller.thread.agent)
+        if not cap or _has_place(controller):
+            return None
+        if controller.thread.id in self._next_up(agent, cap, asking=controller):
+            with controller.commit():
+                controller.take_place()
+            return None
+        self._crowded.add(agent)
+        why = f"Agent {agent} runs {cap} at a time (--max-running). This thread is in line."
+        return Reason(code="max_running", message=why)
+
+    def wake_next(self) -> None:
+        """Call this when a turn has ended, or what a thread waits for has changed."""
+        for agent in list(self._crowded):
+            if not ((cap := self._cap(agent)) and self._store.messages.threads_in_line(agent)):
+                self._crowded.remove(agent)
+                continue
+            for thread in self._next_up(agent, cap):
+                self._pool.wake(thread)
+
+    def _cap(self, name: str | None) -> int | None:
+        return agent.max_running if name and (agent := self._store.agents.get(name)) else None
+
+    def _next_up(self, agent: str, cap: int, asking: ThreadController | None = None) -> list[str]:
+        """The threads in line that may start now."""
+        threads = [one for one in self._controllers if one.thread.agent == agent]
+        running = {one.thread.id for one in threads if _has_place(one)}
+        needed = [self._waits.needed_by(thread) - {thread} for thread in running]
+        not_lent = [others for others in needed if others.isdisjoint(running)]
+        if len(not_lent) >= cap and not any(not_lent):
+            return []
+        aside = {one.thread.id for one in threads if one is not asking and _steps_aside(one)}
+        line = self._store.messages.threads_in_line(agent)
+        line = [thread for thread in line if thread not in running and thread not in aside]
+        borrowers = (next((one for one in line if one in others), None) for others in not_lent)
+        return [*filter(None, borrowers), *line[: max(cap - len(not_lent), 0)]]
+
+
+def _steps_aside(controller: ThreadController) -> bool:
+    return bool((reason := controller.work.waiting_on) and reason.code in _STEPS_ASIDE)
+
+
+def _has_place(controller: ThreadController) -> bool:
+    return bool((turn := controller.work.turn) and (turn.has_place or turn.begun))

@@ -1,0 +1,139 @@
+"""Keeps a message out of its thread's queue until its time, and until earlier ones are answered."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass
+
+from threadline.core import envelope
+from threadline.core.days import format_moment
+from threadline.core.errors import ThreadlineError
+from threadline.core.models import OWNER, Message, Reason, Thread
+from threadline.core.states import FINAL
+from threadline.core.text import check_message, one_line
+from threadline.core.turn import Ending, failed
+from threadline.router import attachments
+from threadline.router.extensions import Extensions
+from threadline.router.permissions import Caller
+from threadline.router.pool import WorkerPool
+from threadline.router.replies import OUTCOMES, Replies, outcome
+from threadline.router.targets import find_thread
+from threadline.store.database import Clock
+from threadline.store.store import Store
+
+CLOCK_INTERVAL = 5.0  # Timers stand still while a machine sleeps, so the clock is read this often.
+
+
+@dataclass
+class Schedule:
+    """Releases or ends deferred messages. Each step is one commit, so it happens once."""
+
+    _store: Store
+    _clock: Clock
+    _pool: WorkerPool
+    _extensions: Extensions
+    _replies: Replies
+
+    async def run(self) -> None:
+        messages = self._store.messages
+        while True:
+            changed, due_at = self._store.next_change(OUTCOMES), messages.next_due_at()
+            for message in messages.deferred_to_review():
+                self.review(message)
+                await asyncio.sleep(0)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(due_at and min(due_at - self._clock(), CLOCK_INTERVAL)):
+                    await changed.wait()
+
+    def review(self, message_id: str) -> None:
+        """Takes a deferred message as far as it can go now."""
+        store = self._store
+        if not ((message := store.messages.get(message_id)) and message.deferred):
+            return
+        thread = find_thread(store, message.thread)
+        try:
+            with store.transaction():
+                before = message.model_copy(deep=True)
+                message.waiting_on = self._obstacle(message)
+                if message.waiting_on is None:
+                    self._release(thread, message)
+                elif message != before:
+                    fields = {"after": message.after, "waiting_on": message.waiting_on}
+                    store.messages.change(message.id, **fields)
+                    store.touch(thread.id)
+        except ThreadlineError as error:
+            if error.code.startswith(("disk_", "database_")):  # That isn't the message's trouble.
+                raise
+            self.end(message, failed(error.code, error.message))
+
+    def end(self, message: Message, ending: Ending) -> None:
+        with self._store.transaction():
+            self._replies.end_messages(message.thread, {message.id: ending})
+        self._pool.wake(message.thread)  # A child may have waited for this message.
+
+    def _obstacle(self, message: Message) -> Reason | None:
+        """Copies in the answers that have come. Raises if one never will."""
+        reasons = []
+        for dependency in (one for one in message.after if one.answer is None):
+            if isinstance(found := self._finished(dependency.message), Reason):
+                reasons.append(found)
+            else:
+                dependency.answerer = self._store.sender_words(found.thread)
+                dependency.answer = outcome(self._store, found)
+        if message.due_at and message.due_at > self._clock():
+            why = f"The message is due on {format_moment(message.due_at)}."
+            reasons.append(Reason(code="at", message=why))
+        return next(iter(reasons), None)
+
+    def _finished(self, message_id: str) -> Message | Reason:
+        """The message that has the work's final answer, or else what that answer waits for."""
+        store = self._store
+        if (message := store.messages.get(message_id)) is None:
+            raise _never(f"{message_id} was deleted.")
+        thread = find_thread(store, message.thread)
+        name = f"{message_id} in thread {thread.label}"
+        waiting = Reason(code="after", message=f"It follows {name}, which has yet to be answered.")
+        if message.kind == "task" and thread.delegated:  # The child's result is the answer.
+            if thread.state in ("active", "completing"):
+                return waiting
+            if thread.state == "abandoned":
+                raise _never(f"{name} was abandoned.")
+            message = store.questions.last_failed_work(thread.id) or message
+        while message.needs_input and not (message.kind == "task" and thread.delegated):
+            if (answer := store.messages.answer_to(message, thread.parent)) is None:
+                why = f"It follows {name}, whose agent has asked a question and needs the answer."
+                return Reason(code="after", message=why)
+            message = answer
+        if message.state not in FINAL:
+            return waiting
+        if error := message.error:
+            raise _never(f"{name} ended as {message.state}: {one_line(error.message, 300)}")
+        if check := message.failed_check:
+            raise _never(f"{name} failed its check {one_line(check.command, 200)!r}.")
+        return message
+
+    def _release(self, thread: Thread, message: Message) -> None:
+        store = self._store
+        self._check_sender(thread, message)
+        turn = store.states.work(thread.id).turn
+        message.ahead = bool(message.steer and turn and turn.begun)
+        store.messages.release(message)
+        if thread.remote:
+            check_message(envelope.for_remote(message))
+            whole = message.model_copy(update={"parts": attachments.read(message)})
+            self._extensions.transports[thread.remote.via].post(thread, whole)
+        else:
+            self._pool.wake(thread.id)
+
+    def _check_sender(self, thread: Thread, message: Message) -> None:
+        """A session's access may have been lowered while its message waited."""
+        if message.sender == OWNER:
+            return
+        caller = Caller(sender) if (sender := self._store.threads.get(message.sender)) else None
+        allowed = caller and caller.may_write_to(self._store, thread)
+        if not (caller and allowed and (caller.access == "full" or not message.check_result)):
+            why = "Its sender has been deleted, or no longer has the access that it needs."
+            raise ThreadlineError("not_allowed", why)
+
+
+def _never(why: str) -> ThreadlineError:
+    return ThreadlineError("dependency_failed", f"It didn't run, because {why}")
