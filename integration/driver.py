@@ -8,9 +8,9 @@ class Driver:
 
     default = None
 
-    def send(self, text, thread="demo"):
+    def send(self, text, thread="demo", **options):
         target = self.default or str(self.folder)
-        return self.client.send(target, text, thread=thread)["id"]
+        return self.client.send(target, text, thread=thread, **options)["id"]
 
     def ask(self, text, thread="demo"):
         return self.final(self.send(text, thread))
@@ -79,6 +79,12 @@ class Driver:
             return [t for t in self.client.threads() if (t["waiting_on"] or {}).get("code") == code]
 
         return self.until(found, f"a thread to pause on {code}")
+
+    def inbox(self):
+        return [(item["kind"], item["thread_name"]) for item in self.client.inbox()]
+
+    def status(self, thread="demo"):
+        return self.client.show(thread)["status"]
 
     def warm_threads(self):
         return {thread["name"] for thread in self.client.threads() if thread["session"]["alive"]}

@@ -46,13 +46,13 @@ def is_running(pid):
         return False
 
 
-def tool(name, **arguments):
+def tool(name, /, **arguments):
     """The directive that makes the scripted model call a tool."""
     inert = json.dumps(arguments).replace("[[", r"[\u005b").replace("]]", r"\u005d]")
     return f"[[tool {name} {inert} ]]"  # Directives inside it are for whoever is sent them.
 
 
-def call(name, **arguments):
+def call(name, /, **arguments):
     """The same for one of Threadline's own tools."""
     return tool(f"mcp__threadline__{name}", **arguments)
 

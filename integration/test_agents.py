@@ -28,7 +28,7 @@ def test_every_session_has_a_few_short_tools_and_an_answer_that_they_gave_comes_
     world.ask(call("list_agents") + call("read_thread") + ask)
     ours = [one for one in world.last.body["tools"] if one["name"].startswith("mcp__threadline")]
     texts = [(one["name"], one["description"], one["input_schema"]) for one in ours]
-    assert len(ours) == (6 if kind == "paste" else 7) and len(json.dumps(texts)) < 2900
+    assert len(ours) == (6 if kind == "paste" else 7) and len(json.dumps(texts)) < 2550
     listed, read, answer = world.last.tool_results
     assert f"agent api: {world.folder}" in listed and "You are thread demo" in read
     assert "MK-answer" in answer

@@ -42,7 +42,7 @@ def test_a_child_has_its_own_session_the_parents_settings_and_a_note(world):
     assert '1 file +2 -0\n  added "new.txt" +2 -0\n' in result and result.endswith(long)
     assert shown["parent"] == parent["thread"]
     assert shown["id"] in world.cli("show", "demo").stdout
-    assert f"└ {shown['id']}  complete" in (tree := world.cli("threads", "--tree").stdout)
+    assert f"└ {shown['id']}  done" in (tree := world.cli("threads", "--tree").stdout)
     assert "1 file +2 -0" in tree.splitlines()[2]
 
 

@@ -391,3 +391,15 @@ def test_what_a_worktrees_thread_has_learnt_follows_its_merge(world):
     assert world.client.merge("demo")["state"] == "merged"
     assert until(lambda: known(world), pause=0.2) == {PORT["path"]: PORT["content"]}
     assert "5544" in told(world, "next")
+
+
+def test_the_owner_stores_a_fact_that_the_next_thread_is_told(world):
+    enable(world)
+    assert world.json("memory", "remember", PORT["path"], PORT["content"]) == PORT
+    made = [world.json("memory", "remember", "Deploy on Tuesdays") for _ in range(2)]
+    assert made[0] == made[1] and status(world)["count"] == 2
+    assert (
+        world.json("memory", "remember", f"The key is {KEY}")["error"]["code"] == "memory_refused"
+    )
+    world.ask("MK-a")
+    assert all(words in turn_of(world, "MK-a").turn for words in ("5544", "Tuesdays"))

@@ -14,7 +14,7 @@ ADD = "CREATE TABLE later (x INTEGER) STRICT;"
 def path(tmp_path):
     path = tmp_path / "threadline.db"
     with closing(open_database(path, NOW)) as db:
-        db.execute("INSERT INTO agents VALUES ('api', '{}')")
+        db.execute("INSERT INTO agents (name, profile) VALUES ('api', '{}')")
     return path
 
 
@@ -41,7 +41,7 @@ def test_an_upgrade_keeps_the_data_and_leaves_a_backup(path):
 @pytest.mark.parametrize("version", range(1, len(NOW)))
 def test_every_earlier_schema_upgrades_to_the_present_one(tmp_path, path, version):
     with closing(open_database(old := tmp_path / "old.db", NOW[:version])) as db:
-        db.execute("INSERT INTO agents VALUES ('api', '{}')")
+        db.execute("INSERT INTO agents (name, profile) VALUES ('api', '{}')")
     open_database(old, NOW).close()
     assert contents(old) == contents(path)
 

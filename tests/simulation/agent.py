@@ -89,6 +89,10 @@ class Agent:
             self._conversation.append({"role": "assistant", "content": answer.blocks})
             if (last := answer.blocks[-1])["type"] == "text":
                 return said.Ended(input_id, "answered", last["text"])
+            if last["name"] == "AskUserQuestion":
+                self._conversation.append({"role": "assistant", "content": "Asked."})
+                question = last["input"]["questions"][0]["question"]
+                return said.Ended(input_id, "answered", question, needs_input=True)
             self._say(said.Wrote("".join(block.get("text", "") for block in answer.blocks)))
             output = await self._use(call := new_id("c"), last["name"], last["input"])
             self._say(said.ToolDone(call, output, ok=True))

@@ -87,7 +87,7 @@ class SimulatedSession(Session):
 
 
 class SimulatedHarness(Harness):
-    capabilities = Capabilities(access_levels=("read", "edit", "full"))
+    capabilities = Capabilities(access_levels=("read", "edit", "full"), asks_with="AskUserQuestion")
 
     def __init__(self, machine):
         self._machine = machine

@@ -33,7 +33,7 @@ INSTRUCTIONS = (
 LATER = "Its answer will come as a message, so you may end your turn."
 MAX_PATCH = 60_000  # Characters.
 LISTED_THREADS = 200
-_ATTACH: list[str] = Field([], description="Files in your folder")
+_ATTACH: list[str] = Field([], description="Paths")
 _CHECK: str | None = Field(None, description="Command that must pass")
 
 
@@ -48,7 +48,7 @@ class Tool(BaseModel):
 
 
 class ListAgents(Tool):
-    """List the agents and threads you can send to."""
+    """List agents and threads to send to."""
 
     async def run(self, router: Router, caller: Caller) -> str:
         store = router.store
@@ -69,7 +69,7 @@ class ListAgents(Tool):
 class Waiting(Tool):
     """The base of the tools that can wait for a message's outcome."""
 
-    wait: bool = Field(False, description="Else the answer comes as a message")
+    wait: bool = False
     timeout: float | None = Field(None, gt=0, description="Seconds")
 
     async def outcome(self, router: Router, caller: Caller, message_id: str) -> str:
@@ -101,7 +101,7 @@ class SendMessage(Waiting):
     at: str | None = Field(
         None, description="Later: 20m, 09:00. Send to your own thread to wake up"
     )
-    after: list[str] = Field([], description="Ids of messages to wait for")
+    after: list[str] = Field([], description="Message ids to wait for")
 
     async def run(self, router: Router, caller: Caller) -> str:
         assert caller.thread
@@ -117,7 +117,7 @@ class StartChild(Waiting):
 
     task: str
     attach: list[str] = _ATTACH
-    worktree: bool = Field(False, description="Give it its own git worktree")
+    worktree: bool = Field(False, description="A git worktree of its own")
     agent: str | None = Field(None, description="Else yours, in your folder")
     name: str | None = None
     model: str | None = None
@@ -132,7 +132,7 @@ class StartChild(Waiting):
 
 
 class Check(Waiting):
-    """Get the state or answer of a message you sent."""
+    """Get a sent message's state or answer."""
 
     message: str
 
@@ -142,7 +142,7 @@ class Check(Waiting):
 
 
 class MergeChild(Tool):
-    """Merge a child's worktree. It resolves any conflict."""
+    """Merge a child's worktree."""
 
     child: str
     check: Command | None = _CHECK
@@ -176,11 +176,11 @@ class Cancel(Tool):
 
 
 class ReadThread(Tool):
-    """Read your thread's latest messages, or a child's."""
+    """Read your thread, or a child's."""
 
     thread: str | None = None
     last: int = Field(10, gt=0, le=100)
-    diff: bool = Field(False, description="Add its patch")
+    diff: bool = False
 
     async def run(self, router: Router, caller: Caller) -> str:
         store, input_id = router.store, envelope.new_input_id()

@@ -30,9 +30,9 @@ class MemoryScope:
 
 
 class Recall(Tool):
-    """Search what earlier threads learned about this project."""
+    """Search what earlier threads learned here."""
 
-    query: str = Field("", description="Some words; none for the latest")
+    query: str = ""
 
     async def run(self, scope: MemoryScope) -> str:
         facts = await scope.memories.facts(await scope.site())
