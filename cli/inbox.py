@@ -8,7 +8,7 @@ import click
 
 from threadline.client import Client, InboxItem, Usage
 from threadline.core.days import format_moment, parse_since
-from threadline.core.text import dollars
+from threadline.core.text import dollars, one_line
 from threadline.phrases import dotted, plural, spent, tokens
 from threadline.shapes import UsageRow
 from threadline_cli.base import Command, completer
@@ -24,8 +24,9 @@ def _print_item(item: InboxItem) -> None:
 
     kind = style(item["kind"].replace("_", " "), _COLOURS.get(item["kind"], "yellow"), bold=True)
     thread = style(item["thread_name"] or item["thread"], bold=True)
-    click.echo(f"{kind}  {thread}" + style(f"  {item['id']} · {ago(item['at'])}", dim=True))
-    echo(f"  {item['text']}")
+    about = dotted(one_line(item["thread_title"], 60), item["id"], ago(item["at"]))
+    click.echo(f"{kind}  {thread}  {style(about, dim=True)}")
+    echo(f"  {one_line(item['text'], 2000)}")
     for line in input_lines(item["approval"]) if item["approval"] else ():
         echo(line, dim=True)
     echo(f"  → {item['remedy']}\n", "green")

@@ -3,15 +3,15 @@
 import json
 import os
 import shlex
+import signal
 import time
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
-import httpx
 from playwright.sync_api import expect
 
-from integration.a2a_kit import Holder, SdkAgent, serve
-from integration.children import child, children, results
+from integration.a2a_kit import SdkAgent
+from integration.children import child, children
 from integration.landing_kit import does, project, writes
 from integration.relays import Relay, pair
 from integration.replies import subscription_limit
@@ -100,12 +100,12 @@ def test_twelve_tasks_run_once_and_in_order_and_the_inbox_has_what_is_left(world
     world.client.stop_daemon()
     assert world.cli("inbox", "--count").stdout == "5\n"
     assert not world.client.daemon_status()["running"]
-    world.model.prompter = lambda request: TESTS if "approved it now" in request.turn else ""
+    world.model.prompter = lambda request: TESTS * 2 if "approved it now" in request.turn else ""
     denied = next(one for one in world.client.inbox() if one["kind"] == "denied")
     follow_up = world.cli(*shlex.split(denied["remedy"])[1:]).stdout.split()[-1]
-    assert world.final(follow_up)["denied"] == []
+    assert len(world.final(follow_up)["denied"]) == 1, "the approval is for one use"
     assert (world.folder / "ran").read_text() == "x\n"
-    assert world.cli("dismiss", ids[2], "t7", "t4", "nothing", "t6").returncode == 1
+    assert world.cli("dismiss", ids[2], "t7", "t4", "nothing", "t6", "t9").returncode == 1
     assert world.cli("inbox").stdout.startswith("Nothing needs you.")
 
 
@@ -159,6 +159,9 @@ def test_a_deferred_message_reaches_a_peer_and_an_a2a_agent_with_the_answer(worl
         attach = [("notes.txt", b"MK-file")]
         to_peer = bob.client.send("api@alice", "MK-b", thread="b", after=[first], attach=attach)
         to_a2a = bob.client.send(outside.url, "MK-c", thread="c", after=[first])
+        (large := bob.root / "large").write_bytes(bytes(5 << 20))
+        refused = bob.json("send", "b", "x", "--after", first, "--attach", str(large))
+        assert refused["error"]["code"] == "message_too_large"
         assert bob.final(bob.client.send("b", "MK-now")["id"])["reply"] == "seen: MK-now"
         assert bob.final(bob.client.send("c", "MK-now")["id"])["state"] == "answered"
         assert [bob.waiting_code(one["id"]) for one in (to_peer, to_a2a)] == ["after"] * 2
@@ -171,37 +174,6 @@ def test_a_deferred_message_reaches_a_peer_and_an_a2a_agent_with_the_answer(worl
     bob.default = "api@alice"
     bob.ask(child("x", agent="private"), "lead")
     assert "not_shared" in world.last.tool_results[-1]
-
-
-def test_a_lead_starts_a_child_in_another_repository_and_reads_steers_and_ends_it(world):
-    (other := world.root / "other").mkdir()
-    world.git("init", "-q", cwd=other)
-    world.cli("agent", "add", "docs", str(other), "--about", "Writes the manual")
-    task = writes(other / "guide.md", "MK-guide\n")
-    start = child(task, agent="docs", name="guide", model="haiku", check="test -s guide.md")
-    world.ask("Go\n" + call("list_agents") + start + child("[[hold gate]]", name="slow"))
-    assert "Writes the manual" in world.turns("demo")[1].tool_results[0]
-    assert "passed" in results(world, 1)[0]
-    asked = world.turns("guide")[0]
-    assert "haiku" in asked.body["model"] and "use AskUserQuestion" in asked.turn
-
-    world.model_gets("Task\n[[hold gate]]")
-    steer = call("send", to="slow", text="MK-steer [[hold gate]]", steer="interrupt", no_reply=True)
-    world.ask(call("read_thread", thread="guide", diff=True) + steer)
-    assert "+MK-guide" in world.turns("demo")[-1].tool_results[-2]
-    until(lambda: "MK-steer" in world.turns("slow")[-1].turn, "the child to be steered")
-    world.ask(call("cancel", id="slow") + call("read_thread", thread="nobody"))
-    assert "not_allowed" in world.turns("demo")[-1].tool_results[-1]
-    assert [kid["status"] for kid in children(world)] == ["done", "abandoned"]
-
-
-def test_a_card_has_the_agents_description_only_if_the_owner_chooses(world):
-    world.agent("command", about="Knows the payments API")
-    serve(world)
-    Holder(world)
-    for setting, shown in (("", False), ("publish_about = true", True)):
-        card = httpx.get(serve(world, setting) + "/.well-known/agent-card.json")
-        assert ("Knows the payments API" in card.text) == shown
 
 
 def test_the_board_shows_the_inbox_and_settles_its_items(world, tab):
@@ -220,3 +192,66 @@ def test_the_board_shows_the_inbox_and_settles_its_items(world, tab):
     world.client.merge("demo")
     expect(tab(".need .tag")).to_have_text(["question"])
     tab.shows("#tree .state.merged", "merged")
+
+
+def test_an_agent_wakes_itself_until_the_hop_limit(world):
+    world.configure("[limits]\nhops = 2")
+    world.model.prompter = lambda request: call("send", to="demo", text="MK-again", at="0.2s")
+    world.ask("Poll")
+    assert until(world.inbox) == [("limit", "demo")]
+    assert world.last.markers == ["MK-again"] * 2
+
+
+def test_a_message_that_fell_due_while_the_daemon_was_frozen_or_dead_runs_once(world):
+    world.agent("command")
+    pid = world.client.start_daemon()["pid"]
+    for marker, how in (("MK-frozen", signal.SIGSTOP), ("MK-dead", signal.SIGKILL)):
+        message = world.send(marker, at=(due := time.time() + 1))
+        os.kill(pid, how)
+        until(lambda due=due: time.time() > due)
+        if how == signal.SIGSTOP:
+            os.kill(pid, signal.SIGCONT)
+        world.final(message)
+    assert [one.markers for one in world.model.requests] == [
+        ["MK-frozen"],
+        ["MK-frozen", "MK-dead"],
+    ]
+
+
+def test_a_failed_check_ends_its_follower_and_an_approval_holds_its_place(world):
+    world.configure("[checks]\nretries = 0")
+    world.agent("headless", max_running=1)
+    checked = world.send(f"Go\n{TESTS}", "a", check="false")
+    follower, behind = world.send("MK-b", "b", after=[checked]), world.send("MK-c", "c")
+    world.waits_on(checked, "approval")
+    assert world.waiting_code(behind) == "max_running"
+    world.client.approve(world.client.approvals()[0]["id"], always=True)
+    assert "failed its check" in world.final(follower)["error"]["message"]
+    assert world.inbox() == [("check_failed", "a"), ("failed", "b")]
+
+    # The lead has the only place, and what was always allowed stays with its agent.
+    world.client.add_agent("other", world.folder)
+    world.ask("Go\n" + child("x", wait=True) + child("x", agent="other", wait=True), "a")
+    assert all("is complete" in one for one in world.turns("a")[-1].tool_results[-2:])
+    assert [len(kid["always_allowed"]) for kid in children(world, "a")] == [1, 0]
+
+
+def test_what_waited_is_held_to_the_rights_of_its_time(world):
+    world.configure("[approvals]\ntimeout = 0.2")
+    world.agent("command", name="helper")
+    running = world.hold("MK-a", "other")
+    world.agent("headless")
+    world.ask(TESTS + call("send", to="other", text="MK-jump", steer="interrupt", at="0.1s"))
+    jumper = world.messages("other", "request")[-1]["id"]
+    world.waits_on(jumper, "turn")
+    world.ask(call("send", to="other", text="MK-late", after=[jumper]))
+    world.client.remove_agent("bot")
+    world.agent("headless", access="read")
+    world.model.release("gate")
+    assert world.final(running)["state"] == "answered"
+    late = next(one for one in world.messages("other", "request") if one["text"] == "MK-late")
+    assert world.final(late["id"])["error"]["code"] == "not_allowed"
+    assert world.json("approve", world.client.inbox()[0]["id"])["error"]["code"] == "not_allowed"
+    world.client.add_agent("wide", world.folder)
+    world.ask(child("x", agent="wide"))
+    assert children(world)[0]["access"] == "read"

@@ -9,6 +9,7 @@ from integration.replies import subscription_limit
 from integration.sandbox import call, tool
 from integration.turn_kit import QUESTION
 from tests.refusals import refusal
+from threadline.core.models import Approval
 
 MAKE, FAILS = tool("Bash", command="make"), "[[fail 404]]"
 
@@ -217,3 +218,56 @@ def test_a_lead_waits_while_its_child_works(world):
     world.model.release("gate")
     results(world, 1)
     assert (world.status(), children(world)[0]["status"]) == ("done", "done")
+
+
+def test_retrying_one_failure_leaves_the_threads_others(world):
+    first = world.ask("[[fail 404 1]]")["id"]
+    follower = world.send("MK-b", after=[first])
+    world.advance(1)
+    world.final(world.client.retry(first)["id"])
+    assert only_item(world)["message"] == follower
+
+
+def test_each_turns_question_is_listed(world):
+    world.hold(QUESTION)
+    world.client.send("demo", QUESTION, schema={})
+    world.model.release("gate")
+    assert world.until(lambda: world.inbox()[1:]) == [("question", "demo")]
+
+
+def test_neither_a_late_approval_nor_a_timed_message_answers_a_question(world):
+    world.configure("[approvals]\ntimeout = 10")
+    asked = world.ask(MAKE + QUESTION)["id"]
+    follower = world.send("MK-b", "b", after=[asked])
+    world.advance(1)
+    world.client.approve(world.client.inbox()[0]["id"])
+    world.final(world.send("Later", at=world.loop.unix_time() + 60))
+    assert (world.inbox(), world.waiting_code(follower)) == ([("question", "demo")], "after")
+
+
+def test_a_running_turn_that_repeats_a_call_uses_its_late_approval_and_nothing_runs_twice(world):
+    world.configure("[approvals]\ntimeout = 10")
+    message = world.send("Go\n" + MAKE + child("[[hold gate]]", wait=True) + MAKE)
+    world.waits_on(message, "child")
+    follow_up = world.client.approve(only_item(world)["id"])["granted_for"]
+    world.model.release("gate")
+    assert [world.final(one)["state"] for one in (message, follow_up)] == ["answered", "cancelled"]
+    assert (world.machine.commands, world.inbox()) == (["make"], [])
+
+
+@pytest.mark.parametrize(("name", "same"), [("Bash", True), ("mcp__issues__update", False)])
+def test_only_a_shell_commands_description_may_differ(name, same):
+    calls = ({"command": "x", "description": words} for words in ("Fix a typo", "Anything"))
+    first, second = (Approval.model_construct(tool=name, input=call) for call in calls)
+    assert first.is_same_call(second) == same
+
+
+def test_a_leads_deferred_message_hides_no_question_of_its_child(world):
+    notices = world.notices()
+    world.ask("hello", "other")
+    world.ask("Go\n" + child(QUESTION, name="kid") + call("send", to="other", text="x", at="3d"))
+    assert world.until(world.inbox) == [("question", "kid")]
+    world.ask("[[say forty two]]")
+    world.advance(60)
+    assert [text for kind, text in notices() if kind != "answered"] == ["kid question: Which hash?"]
+    assert notices()[-1] == ("answered", "demo answered: forty two")

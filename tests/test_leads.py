@@ -4,6 +4,7 @@ import pytest
 
 from integration.children import child, children, results
 from integration.sandbox import call, tool
+from threadline.harness.claude import rules
 
 
 @pytest.fixture(autouse=True)
@@ -88,3 +89,29 @@ def test_an_agent_cancels_its_own_wake_up(world):
     said = result_of(world, call("send", to="demo", text="Later", at="1h"))
     assert "is cancelled" in result_of(world, call("cancel", id=said.split()[1]))
     assert world.status() == "done"
+
+
+def test_a_lead_cannot_end_a_child_that_the_owner_has_written_to(world):
+    world.ask("Go\n" + child("[[hold gate]]", name="kid"))
+    world.client.send("kid", "And this")
+    assert "not_allowed" in result_of(world, call("cancel", id="kid"))
+
+
+@pytest.mark.parametrize(
+    ("rule", "command", "forbidden"),
+    [
+        ("Bash", "true", True),
+        ("Bash(*)", "true", True),
+        ("Read", "true", False),
+        ("Bash(rm *)", "make test;rm -r x", True),
+        ("Bash(rm *)", "sh -c '/bin/rm x'", True),
+        ("Bash(rm *)", "make format", False),
+        ("Bash(git push:*)", "make && git  push origin", True),
+        ("Bash(git push:*)", "git diff --exit-code", False),
+        ("Bash(git * --force)", "git push --force", True),
+        ("Bash(make deploy)", "(make deploy)", True),
+        ("Bash(make deploy)", "make deploy-test", False),
+    ],
+)
+def test_which_rules_forbid_a_check(rule, command, forbidden):
+    assert rules.forbid_running(rules.parse([rule]), command) == forbidden

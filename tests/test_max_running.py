@@ -2,7 +2,7 @@
 
 import pytest
 
-from integration.children import child, results
+from integration.children import child, children, results
 from integration.sandbox import tool
 
 
@@ -104,3 +104,26 @@ def test_a_lead_that_does_not_wait_gets_its_results(world):
     world.agent(max_running=1)
     world.ask("Go\n" + child("one") + child("two"))
     assert len(results(world, 2)) == 2
+
+
+def test_waits_that_time_out_start_no_more_than_one_child(world):
+    world.agent(max_running=1)
+    world.ask("Go\n" + child("[[hold gate]]", wait=True, timeout=2) * 4)
+    assert [kid["status"] for kid in children(world)] == ["working", *["waiting"] * 3]
+
+
+def test_a_place_is_lent_to_the_sibling_that_an_awaited_child_is_behind(world):
+    world.configure("[limits]\nchildren = 1")
+    world.agent(max_running=1)
+    world.ask("Go\n" + child("one") + child("two", wait=True))
+    assert world.loop.time() < 10
+
+
+def test_leads_that_wait_for_children_on_each_others_agents_both_go_on(world):
+    leads = []
+    for own, other in ("ab", "ba"):
+        world.agent(name=own, max_running=1)
+        leads.append(world.hold(f"Go {own}\n" + child("x", agent=other, wait=True), f"lead-{own}"))
+    world.model.release("gate")
+    assert [world.final(lead)["state"] for lead in leads] == ["answered"] * 2
+    assert world.loop.time() < 10

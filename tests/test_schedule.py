@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from integration.children import child, children, results
-from integration.sandbox import call
+from integration.sandbox import call, tool
 from integration.turn_kit import QUESTION
 from tests.refusals import refusal
 
@@ -103,7 +103,7 @@ def test_a_retry_follows_the_retry_of_what_failed(world):
     first = world.send("MK-a [[fail 404 1]]", "a")
     follower = world.send("MK-b", "b", after=[first])
     world.final(follower)
-    assert f"retry {first} {follower}" in refusal(world.client.retry, follower).message
+    assert f"{first}, which didn't succeed" in refusal(world.client.retry, follower).message
     world.model.script = ["fixed"]
     again = world.client.retry(first)["id"]
     receipt = world.final(world.client.retry(follower)["id"])
@@ -209,3 +209,67 @@ def test_deferred_messages_count_toward_the_queues_limit(world):
     world.configure("[threads]\nmax_queued = 1")
     world.send("MK-a", at=later(world, 60))
     assert refusal(world.send, "MK-b", at=later(world, 60)).code == "queue_full"
+
+
+@pytest.mark.parametrize("way", ["dismiss", "archive"])
+def test_a_follower_fails_if_the_question_that_it_waits_for_is_dropped(world, way):
+    follower = world.send("MK-b", "b", after=[world.ask(QUESTION, "a")["id"]])
+    getattr(world.client, way)("a")
+    assert "dropped unanswered" in world.client.receipt(follower)["error"]["message"]
+
+
+def test_a_follower_can_be_retried_after_the_answer_to_a_question_was(world):
+    follower = world.send("MK-b", "b", after=[world.ask(QUESTION, "a")["id"]])
+    world.advance(1)
+    answer = world.ask("[[fail 404 1]]", "a")["id"]
+    assert world.final(follower)["state"] == "failed"
+    world.client.retry(answer)
+    assert world.final(world.client.retry(follower)["id"])["state"] == "answered"
+
+
+def test_a_sessions_follower_gets_no_reply_that_was_for_the_owner(world):
+    world.ask("hello", "other")
+    world.ask("hello")
+    session = world.client_in("demo")
+    follower = session.send("demo", "x", after=[session.send("other", QUESTION)["id"]])["id"]
+    world.advance(1)
+    world.ask("[[say SECRET]]", "other")
+    assert world.final(follower)["error"]["code"] == "dependency_failed"
+    assert "SECRET" not in world.turns("demo")[-1].inputs
+
+
+def test_deferring_gives_no_right_to_steer(world):
+    world.ask("hello")
+    world.hold("MK-a", "other")
+    world.send("MK-owner", "other")
+    jumper = world.client_in("demo").send("other", "MK-jump", interrupt=True, at=later(world, 1))
+    world.advance(5)
+    world.model.release("gate")
+    assert world.final(jumper["id"])["reply"] == "seen: MK-a MK-owner MK-jump"
+
+
+def test_deferred_messages_neither_answer_a_childs_question_nor_hold_its_result(world):
+    status = call("send", to="kid", text="Status?", at="5m")
+    world.ask("Go\n" + child(QUESTION, name="kid") + status)
+    [task] = world.messages("kid", "task")
+    world.ask(call("send", to="kid", text="MK-next", after=[task["id"]]))
+    world.advance(600)
+    assert world.messages("demo", "result") == []
+    world.ask(call("send", to="kid", text="[[say bcrypt it is]]"))
+    assert "bcrypt it is" in results(world, 1)[0]
+    world.model_gets("MK-next")
+
+
+def test_a_follower_is_told_of_a_call_that_timed_out(world):
+    first = world.send(tool("Bash", command="make test"), "a")
+    world.final(world.send("MK-b", "b", after=[first]))
+    assert 'in time: "Bash make test"' in world.last.turn
+
+
+def test_what_a_cancelled_child_had_scheduled_never_runs(world):
+    world.ask("hello", "other")
+    timed = call("send", to="other", text="MK-late", at="1h")
+    world.ask("Go\n" + child(timed, name="kid"))
+    world.ask(call("cancel", id="kid"))
+    world.advance(7200)
+    assert times_read(world, ">\nMK-late") == 0

@@ -11,7 +11,7 @@ from threadline.store.database import Database
 from threadline.store.schema import migrations
 from threadline.store.store import Store
 
-NEW_COLUMNS = {"after", "due_at", "deferred"}
+NEW_COLUMNS = {"after", "due_at", "deferred", "approval"}
 
 
 def old_home(path, monkeypatch):

@@ -311,6 +311,7 @@ class InboxItem(TypedDict):
     kind: str
     thread: str
     thread_name: str | None
+    thread_title: str
     message: str | None
     text: str
     remedy: str  # The command that settles it.
@@ -511,6 +512,7 @@ class ReportedThread(TypedDict):
     messages: int
     answered: int
     unanswered: int
+    timed_out: int  # Requests for permission that nobody answered.
     cost: Spend
     audits: list[str]
 

@@ -2,6 +2,7 @@ ALTER TABLE agents ADD COLUMN about TEXT;
 ALTER TABLE agents ADD COLUMN max_running INTEGER;
 
 ALTER TABLE messages ADD COLUMN after TEXT NOT NULL DEFAULT '[]'; -- JSON
+ALTER TABLE messages ADD COLUMN approval TEXT;
 ALTER TABLE messages ADD COLUMN due_at REAL;
 ALTER TABLE messages ADD COLUMN deferred INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX messages_deferred ON messages (thread, seq) WHERE deferred;
@@ -46,6 +47,12 @@ SELECT id, 'approval', thread, message, 'Waits for your permission: ' || tool ||
     'threadline approve ' || id, created_at
 FROM approvals WHERE state = 'pending'
 UNION ALL
+SELECT id, 'denied', thread, message,
+    'Denied, because nobody answered in time: ' || tool || ' ' || detail,
+    'threadline approve ' || id, expires_at
+FROM approvals
+WHERE state = 'expired' AND kind = 'tool' AND message IN (SELECT id FROM messages WHERE unread)
+UNION ALL
 SELECT m.id, iif(needs_input, 'question', 'failed'), thread, m.id,
     iif(needs_input, substr(reply, -500), coalesce(json_extract(error, '$.message'), '')),
     iif(needs_input, 'threadline send ' || coalesce(name, thread) || ' ANSWER',
@@ -65,7 +72,9 @@ FROM (SELECT *, json_extract(work, '$.waiting_on.code') AS code FROM resume_entr
 WHERE code IN (
     'hop_limit', 'cost_limit', 'usage_limit', 'login', 'trust', 'no_hooks', 'inbox',
     'session_in_use', 'fault', 'submit_key', 'settings_changed', 'dialog', 'draft', 'copy_mode',
-    'suspended', 'pane_setting', 'tmux_failed'
+    'suspended', 'pane_setting', 'tmux_failed', 'no_claude', 'no_codex', 'no_program', 'no_tmux',
+    'no_folder', 'launch_failed', 'claude_too_old', 'codex_too_old', 'tmux_too_old',
+    'loopback_proxied'
 )
 UNION ALL
 SELECT 'i-' || lower(hex(randomblob(5))), 'unmerged', id, NULL, 'Its work isn''t merged.',

@@ -5,6 +5,7 @@ import pytest
 from integration.children import child, results
 from integration.landing_kit import configure_project, start, worktree, writes
 from integration.sandbox import call
+from integration.turn_kit import QUESTION
 from tests.programs.test_landing_kills import project, sh  # noqa: F401 - a fixture
 
 EDIT = writes("new", "x")
@@ -89,3 +90,30 @@ def test_a_setup_waits_for_a_place(world):
     world.model.release("gate")
     world.final(second)
     assert (world.root / "setups").read_text() == "x\nx\n"
+
+
+def test_a_failed_check_stays_until_a_check_passes(world):
+    world.final(start(world, EDIT, check="test -e fixed"))
+    world.advance(1)
+    world.ask("What went wrong?")
+    assert world.inbox() == [("check_failed", "demo")]
+    world.final(start(world, writes("fixed", "x"), check="test -e fixed"))
+    assert world.inbox() == [("unmerged", "demo")]
+
+
+def test_the_answer_to_a_question_takes_the_check_along(world):
+    world.configure("[changes]\nenabled = true")
+    asked = world.send(EDIT + QUESTION, check="false")
+    follower = world.send("MK-b", "b", after=[asked])
+    world.final(asked)
+    world.advance(1)
+    assert world.ask("bcrypt")["check"]["passed"] is False
+    assert "failed its check" in world.final(follower)["error"]["message"]
+
+
+def test_a_forks_inherited_work_is_listed(world):
+    world.final(start(world, EDIT))
+    world.client.fork("demo", name="copy", worktree=True)
+    world.client.discard("demo")
+    [item] = world.client.inbox()
+    assert (item["thread_name"], item["text"]) == ("copy", "Its work isn't merged: new.")

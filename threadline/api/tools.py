@@ -125,6 +125,8 @@ class StartChild(Waiting):
 
     async def run(self, router: Router, caller: Caller) -> str:
         assert caller.thread
+        if self.check:
+            await router.permit_check(caller.thread, self.check)
         options = self.model_dump(include={"worktree", "agent", "model", "check"})
         send = Send(target=caller.id, text=self.task, branch=True, thread=self.name, **options)
         send.attachments = await router.read_session_files(caller.thread, self.attach)
@@ -149,6 +151,8 @@ class MergeChild(Tool):
 
     async def run(self, router: Router, caller: Caller) -> str:
         thread, merges = caller.own_thread(router.store, self.child), router.merges
+        if self.check and caller.thread:
+            await router.permit_check(caller.thread, self.check)
         planned = await merges.plan(caller, thread, MergeRequest(check=self.check))
         return await merges.wait_as_parent(thread, merges.start(thread, planned))
 
@@ -169,6 +173,9 @@ class Cancel(Tool):
             why = (
                 "You can end only a child that you started. For other work, give the message's id."
             )
+            raise ThreadlineError("not_allowed", why)
+        if any(one.sender == OWNER for one in store.messages.open(child.id)):
+            why = "The owner has written to that child, and is waiting for its answer."
             raise ThreadlineError("not_allowed", why)
         router.abandon(child)
         await router.until_stopped(child)

@@ -249,6 +249,7 @@ def inbox_item(store: Store, item: Item) -> shapes.InboxItem:
         "kind": item.kind,
         "thread": item.thread,
         "thread_name": thread.name if thread else None,
+        "thread_title": thread.title if thread else "",
         "message": item.message,
         "text": item.text,
         "remedy": item.remedy,

@@ -83,7 +83,8 @@ def check_failed(input_id: str, check: CheckResult) -> str:
 def approved_late(call: str) -> str:
     """The text of the owner's message, once they have approved a call that had timed out."""
     lead = f"Your call {json.dumps(call, ensure_ascii=False)} was denied because I was away."
-    return f"{lead} I have approved it now. Make the same call again, and go on with your task."
+    how = "Make the same call again, unless it has run since, and go on with your task."
+    return f"{lead} I have approved it now. {how}"
 
 
 def dropped(input_id: str, messages: list[str]) -> str:

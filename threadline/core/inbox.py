@@ -1,5 +1,6 @@
 """The items of the owner's inbox: what each says, and the command that settles it."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -7,7 +8,7 @@ from pydantic import BaseModel, Field
 from threadline.core import attention
 from threadline.core.folder_work import Merge
 from threadline.core.models import OWNER, Approval, Message, Reason, Thread, new_id
-from threadline.core.text import one_line
+from threadline.core.text import listed, one_line
 
 ItemKind = Literal[
     "approval", "question", "failed", "denied", "check_failed", "limit", "stuck", "unmerged",
@@ -26,7 +27,7 @@ class Item(BaseModel):
     text: str
     remedy: str
     at: float = 0
-    event: int | None = None  # The `seq` of the journal entry that brought it.
+    event: int | None = None  # The `seq` of the journal entry that brought it, if any.
     parent: str | None = None  # While this thread is at work, the item is left to it.
 
 
@@ -44,7 +45,9 @@ def of_outcome(message: Message, thread: Thread) -> Item | None:
     # In a local thread, only a message that the owner didn't let in is rejected or expires.
     refused = thread.remote and message.state in ("rejected", "expired")
     if (message.state == "failed" or refused) and message.error:
-        return Item(**names, kind="failed", text=_short(message.error.message), remedy=retry)
+        text = _short(message.error.message)
+        text += " Retry that first." if message.error.code == "dependency_failed" else ""
+        return Item(**names, kind="failed", text=text, remedy=retry)
     if message.state != "answered":
         return None
     if message.needs_input:
@@ -84,8 +87,10 @@ def of_wait(thread: Thread, reason: Reason | None) -> Item | None:
     )
 
 
-def of_unmerged(thread: Thread, failed: Merge | None = None) -> Item:
-    text = "Its work isn't merged."
+def of_unmerged(
+    thread: Thread, paths: Sequence[str | bytes] = (), failed: Merge | None = None
+) -> Item:
+    text = f"Its work isn't merged: {listed(paths, 5)}." if paths else "Its work isn't merged."
     if failed and failed.error:
         text = f"Its merge failed: {_short(failed.error.message)}"
     return Item(

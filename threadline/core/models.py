@@ -137,6 +137,7 @@ class CheckResult(BaseModel):
     passed: bool | None = None  # None until it has run.
     output: str = ""  # The end of it.
     runs: int = 0
+    carried: bool = False  # From an earlier turn, so it runs even if this turn changes nothing.
 
 
 class Remote(BaseModel):
@@ -202,6 +203,10 @@ class Thread(BaseModel):
         """The folder that it was started on."""
         return self.worktree.source if self.worktree else self.profile.folder
 
+    def merges_into(self, other: "Thread | None") -> bool:
+        """Whether its worktree's work would land in the other thread's own folder."""
+        return bool(other and self.source == other.local_folder)
+
     @property
     def awaits_worktree(self) -> bool:
         return bool(self.worktree and not self.worktree.base)
@@ -239,6 +244,7 @@ class Message(BaseModel):
     joined: bool = False  # It went into a turn that other messages had begun.
     after: list[Dependency] = []
     due_at: float | None = None
+    approval: str | None = None  # The late approval for which it has the agent go on.
     deferred: bool = False  # It is kept out of the queue until `after` and `due_at` allow it.
     state: State = "queued"
     route: Route | None = None
@@ -279,6 +285,11 @@ class Message(BaseModel):
         return check if (check := self.check_result) and check.passed is False else None
 
     @property
+    def is_response(self) -> bool:
+        """Whether its sender wrote it for the thread as it stands, and so may be answering."""
+        return not (self.after or self.due_at or self.approval or self.retry_of)
+
+    @property
     def is_own_work(self) -> bool:
         """Whether a child's result depends on the message. That includes its own wake-up call."""
         return self.kind in OWN_WORK or self.sender == self.thread
@@ -313,12 +324,14 @@ class Approval(BaseModel):
     always: bool = False
     note: str | None = None  # For the agent, with a refusal.
     open: bool = True  # The agent still waits to be told.
-    granted_for: str | None = None  # Approved late: the message in whose turn it may be used once.
+    granted_for: str | None = None  # Approved late: it may be used once, until this message ends.
     created_at: float
     expires_at: float
 
     def is_same_call(self, other: "Approval") -> bool:
-        """A model that repeats a call often words its purpose anew."""
-        names = (self.input.keys() | other.input.keys()) - {"description", "reason", "timeout"}
+        """A model that repeats a shell command often words its purpose anew."""
+        is_shell = "command" in self.input and not self.tool.startswith("mcp__")
+        ignored = {"description", "reason", "timeout"} if is_shell else set()
+        names = (self.input.keys() | other.input.keys()) - ignored
         same = all(self.input.get(name) == other.input.get(name) for name in names)
         return self.tool == other.tool and same

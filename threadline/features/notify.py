@@ -51,16 +51,21 @@ class Notifier(Feature):
             elif item or said is not None:
                 self._follower.checkpoint(alike[-1].seq)
                 await self._notify(entry, item, said)
+            for left in self._store.inbox.left_by(entry.thread) if entry.kind in FINAL else ():
+                self._store.inbox.mark_told(left)
+                await self._notify(entry, left, None)
 
     def _item_of(self, entries: list[JournalEntry]) -> Item | None:
-        """The item that the entries have brought. An answer also brings finished work to light."""
-        inbox, first, events = self._store.inbox, entries[0], {one.seq for one in entries}
-        items, answered = inbox.listed_in(first.thread), first.kind == "answered"
-        found = [one for one in items if one.event in events and not one.parent]
-        found = [one for one in found if one.kind != "unmerged" or first.kind == "merge"]
-        if answered and self._said(first) is not None:
-            found += [one for one in items if one.kind == "unmerged"] + inbox.left_by(first.thread)
-        return next(iter(found), None)
+        """The item that the entries have brought. Finished work comes with the turn's answer."""
+        first, events = entries[0], {one.seq for one in entries}
+        for item in self._store.inbox.listed_in(first.thread):
+            if item.kind == "unmerged" and first.kind != "merge":
+                brought = first.kind == "answered" and self._said(first) is not None
+            else:
+                brought = item.event in events
+            if brought and not item.parent:
+                return item
+        return None
 
     def _said(self, entry: JournalEntry) -> str | None:
         """An answer or a remark, unless it goes back to a sender who is no person here."""
@@ -101,7 +106,7 @@ class Notifier(Feature):
         label = item.kind if item and item.kind in ("question", "check_failed") else word
         if item and label != word:
             text = item.text
-        thread = event["name"] or event["thread"]
+        thread = shown["thread_name"] or shown["thread"] if shown else event["name"] or entry.thread
         notice = {
             "THREADLINE_EVENT": word,
             "THREADLINE_THREAD": thread,

@@ -394,6 +394,10 @@ class Harness(ABC):
         """Whether a running session's settings let it read these files of its folder. May block."""
         return True
 
+    def may_run(self, thread: Thread, entry: ResumeEntry, command: str) -> bool:
+        """False if a session's settings forbid that shell command, or some of it. May block."""
+        return True
+
     def diagnose(self, env: dict[str, str]) -> list[Check]:
         """Checks the program's installation for `threadline doctor`. May block."""
         return []

@@ -12,6 +12,7 @@ from threadline.core.models import (
     OWNER,
     Access,
     Agent,
+    Approval,
     CheckResult,
     Dependency,
     Kind,
@@ -32,11 +33,11 @@ from threadline.router.controllers import Controllers
 from threadline.router.extensions import Extensions
 from threadline.router.permissions import Caller
 from threadline.router.policy.trust import Sharing
-from threadline.router.replies import OUTCOMES
 from threadline.router.schedule import Schedule
 from threadline.router.targets import find_agent, find_folder, find_target, find_thread
 from threadline.router.threads import ThreadOpener
 from threadline.store.database import Clock
+from threadline.store.journal import OUTCOMES
 from threadline.store.store import Store
 
 
@@ -91,6 +92,10 @@ class Send(BaseModel):
     def steer(self) -> Steer | None:
         return "interrupt" if self.interrupt else "now" if self.now else None
 
+    @property
+    def deferred(self) -> bool:
+        return bool(self.after or self.at)
+
     def validate_all(self) -> None:
         check_message(self.text)
         check_sizes([len(one.content) for one in self.attachments])
@@ -139,11 +144,12 @@ class Intake:
         handle: str | None = None,
         content: Content | None = None,
         hops: int | None = None,
+        late: Approval | None = None,
     ) -> Message:
         """Once this returns, the message is on disk. If this raises, nothing is stored.
 
         `handle` is a peer's own id for the thread. `hops` is for a message that the sender's
-        present turn didn't write.
+        present turn didn't write. `late` is the approval for which the agent is to go on.
         """
         store = self._store
         send.validate_all()
@@ -165,7 +171,7 @@ class Intake:
                 thread = self._thread_for(caller, send)
                 if handle:
                     store.threads.change(thread.id, handle=handle)
-            deferred = bool(send.after or send.at)
+            deferred = send.deferred
             self._admit(caller, thread, [part.raw or b"" for part in files], deferred)
             if send.check:
                 _check_may_run(caller, thread)
@@ -190,6 +196,7 @@ class Intake:
                 after=[Dependency(message=earlier) for earlier in after],
                 due_at=send.at,
                 deferred=deferred,
+                approval=late.id if late else None,
                 answer_schema=send.answer_schema,
                 check_result=CheckResult(command=send.check) if send.check else None,
                 text=send.text,
@@ -199,11 +206,12 @@ class Intake:
             if content:
                 message.parts = None if files else content.parts
                 message.metadata, message.in_reply_to = content.metadata, content.follows
+            self._take_up(thread, message, late)
             store.messages.add(message)
-            self._settle_items(thread, message)
-            if thread.remote and not deferred:
+            if thread.remote:
                 whole = message.model_copy(update={"parts": content and content.parts})
-                self._extensions.transports[thread.remote.via].post(thread, whole)
+                transport = self._extensions.transports[thread.remote.via]
+                (transport.check if deferred else transport.post)(thread, whole)
             if content and files:  # Last, so that a refused message leaves no file behind.
                 message.parts = self._attachments.keep(thread.id, content.parts)
                 store.messages.change(message.id, parts=message.parts)
@@ -218,19 +226,27 @@ class Intake:
             self._controllers.message_added(thread.id)
         return message
 
-    def _settle_items(self, thread: Thread, message: Message) -> None:
-        """Takes what the message retries or answers out of the inbox."""
-        self._store.touch(OUTCOMES)
+    def _take_up(self, thread: Thread, message: Message, late: Approval | None) -> None:
+        """Settles what the message retries or answers, and gives it that work's check."""
+        store = self._store
+        resumed = store.messages.get(late.message or "") if late else None
+        store.touch(OUTCOMES)
         if message.retry_of:
-            self._store.inbox.remove(message.retry_of)
-        if message.sender in (OWNER, thread.parent) and not message.after:
-            self._store.inbox.settle(thread.id, ["question"])
+            store.inbox.remove(message.retry_of)
+        may_answer = message.is_response and message.sender in (OWNER, thread.parent)
+        if may_answer and store.inbox.has_question(thread.id):
+            store.inbox.settle(thread.id, ["question"])
+            resumed = store.messages.last_question(thread.id)
+        if resumed and resumed.check_result and not message.check_result:
+            message.check_result = CheckResult(command=resumed.check_result.command, carried=True)
 
     def _kind(self, caller: Caller, send: Send, thread: Thread) -> Kind:
         if send.branch and caller.thread:
             return "task"
-        if send.no_reply or (caller.id == thread.id and (send.at or send.after)):
+        if send.no_reply or (send.deferred and caller.id == thread.id):
             return "notice"
+        if send.deferred:
+            return "request"
         if caller.id == thread.parent and thread.delegated and thread.state == "active":
             # A child's question has settled its task. The parent's answer then gets the result.
             awaited = self._store.questions.asked_of(thread.id)

@@ -141,10 +141,8 @@ class Commands:
         for again in filter(approval.is_same_call, store.approvals.open(thread.id)):
             if again.state == "pending":  # The agent is asking for the same call already.
                 return self._approvals.settle(controller, again, verdict)
-        asked = store.messages.get(approval.message or "")
-        check = asked.check_result.command if asked and asked.check_result else None
-        send = Send(target=thread.id, text=envelope.approved_late(call), check=check)
-        approval.granted_for = self._intake.accept(THE_OWNER, send).id
+        send = Send(target=thread.id, text=envelope.approved_late(call))
+        approval.granted_for = self._intake.accept(THE_OWNER, send, late=approval).id
 
     def stop(self, thread: Thread, *, cancel_queued: bool = False) -> None:
         if thread.remote is None:

@@ -262,7 +262,8 @@ class ThreadController(ThreadState):
             return False
         messages = self._store.messages.get_all(turn.messages)
         answerers = OWNER, self.thread.parent
-        return any(one.sender in answerers and one.seq > asked_after for one in messages)
+        answers = (one for one in messages if one.is_response or one.retry_of)
+        return any(one.sender in answerers and one.seq > asked_after for one in answers)
 
     def note_unfinished(self, description: str | None) -> None:
         self.work.unfinished = description

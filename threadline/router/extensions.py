@@ -46,6 +46,10 @@ class RemoteTransport(ABC):
         """The targets that the owner has set up, each with a few words for a model."""
 
     @abstractmethod
+    def check(self, thread: Thread, message: Message) -> None:
+        """For a deferred message: raises now what `post` would raise, however long it waited."""
+
+    @abstractmethod
     def post(self, thread: Thread, message: Message) -> None:
         """Called in the commit that accepts the message. If this raises, nothing is stored."""
 

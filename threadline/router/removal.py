@@ -14,7 +14,8 @@ from threadline.core.work import ResumeEntry
 from threadline.harness.registry import Harnesses
 from threadline.router.attachments import Attachments
 from threadline.router.commands import Commands
-from threadline.router.replies import OUTCOMES, Replies
+from threadline.router.replies import Replies
+from threadline.store.journal import OUTCOMES
 from threadline.store.store import Store
 
 

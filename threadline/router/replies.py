@@ -13,9 +13,8 @@ from threadline.core.turn import Ending, Endings
 from threadline.router import schemas
 from threadline.router.pool import WorkerPool
 from threadline.store.database import Clock
+from threadline.store.journal import OUTCOMES
 from threadline.store.store import Store
-
-OUTCOMES = "outcomes"  # The subject that is touched when a deferred message may be able to go on.
 
 
 @dataclass
@@ -74,12 +73,16 @@ class Replies:
         store, message = self._store, self._store.messages.get(message_id)
         if not (message and (thread := store.threads.get(message.thread))):
             return
-        if message.sender == OWNER and message.state == "answered":
-            # The owner wrote this message after those failures, and so has gone on from them.
-            store.inbox.settle(thread.id, inbox.FAILURES, before=message.created_at)
+        # The owner wrote this message after those failures, and so has gone on from them.
+        if message.sender == OWNER and message.state == "answered" and message.is_response:
+            store.inbox.settle(thread.id, ["failed"], before=message.created_at)
+        if message.check_result and message.check_result.passed:
+            store.inbox.settle(thread.id, ["check_failed"], before=message.created_at)
+        if message.state == "cancelled":
+            store.inbox.settle_denials(thread.id, message.id)
         item = inbox.of_outcome(message, thread) if inbox.is_for_owner(message, thread) else None
-        if item and item.kind == "question":  # A turn's messages share it.
-            store.inbox.put_only(item)
+        if item and item.kind == "question":
+            store.inbox.put_question(item, message.turn)
         else:
             store.inbox.put(item)
 
@@ -123,9 +126,16 @@ def outcome(store: Store, message: Message) -> str:
         said += f"\n\n(Cut here. All of it is in: threadline show {thread.label})"
     said += describe_artifacts(message.artifacts)
     said += "\n\nIt needs your input. Send that to its thread." if message.needs_input else ""
-    said += describe_check(message)
+    said += describe_check(message) + describe_timeouts(message)
     totals, files = store.changes.summary(message.thread, message.own_turn or "")
     return f"{said}\n\n{describe(totals, files)}" if files or totals.estimated else said
+
+
+def describe_timeouts(message: Message) -> str:
+    """An answer can read like a success, although its tests were never allowed to run."""
+    late = (one for one in message.denied if one.reason and one.reason.code == "approval_timeout")
+    calls = ", ".join(json.dumps(f"{one.tool} {one.detail}", ensure_ascii=False) for one in late)
+    return calls and f"\n\nDenied, because the owner didn't answer in time: {calls}"
 
 
 def describe_check(message: Message) -> str:

@@ -84,11 +84,10 @@ def _latest_try(store: Store, follower: Message, dependency: Dependency) -> str:
     if (earlier := store.messages.get(dependency.message)) is None:
         why = f"Message {follower.id} follows {dependency.message}, which was deleted."
         raise ThreadlineError("not_retryable", f"{why} Send a new message.")
-    while again := store.messages.latest_retry(earlier.id):
-        earlier = again
+    earlier = store.messages.latest_try(earlier)
     if earlier.state in FINAL and (earlier.error or earlier.failed_check):
-        why = f"Message {follower.id} follows {earlier.id}, which didn't succeed. Retry both:"
-        raise ThreadlineError("not_retryable", f"{why} threadline retry {earlier.id} {follower.id}")
+        why = f"Message {follower.id} follows {earlier.id}, which didn't succeed."
+        raise ThreadlineError("not_retryable", f"{why} Retry that first, and then this.")
     return earlier.id
 
 

@@ -4,20 +4,21 @@ import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
 
-from threadline.core import envelope
+from threadline.core import envelope, inbox
 from threadline.core.days import format_moment
 from threadline.core.errors import ThreadlineError
 from threadline.core.models import OWNER, Message, Reason, Thread
 from threadline.core.states import FINAL
 from threadline.core.text import check_message, one_line
 from threadline.core.turn import Ending, failed
-from threadline.router import attachments
+from threadline.router import attachments, steering
 from threadline.router.extensions import Extensions
-from threadline.router.permissions import Caller
+from threadline.router.permissions import THE_OWNER, Caller
 from threadline.router.pool import WorkerPool
-from threadline.router.replies import OUTCOMES, Replies, outcome
+from threadline.router.replies import Replies, outcome
 from threadline.router.targets import find_thread
 from threadline.store.database import Clock
+from threadline.store.journal import OUTCOMES
 from threadline.store.store import Store
 
 CLOCK_INTERVAL = 5.0  # Timers stand still while a machine sleeps, so the clock is read this often.
@@ -63,6 +64,8 @@ class Schedule:
         except ThreadlineError as error:
             if error.code.startswith(("disk_", "database_")):  # That isn't the message's trouble.
                 raise
+            if error.code == "queue_full":  # Nor is this, and the next ending makes room.
+                return store.messages.change(message.id, waiting_on=Reason.of(error))
             self.end(message, failed(error.code, error.message))
 
     def end(self, message: Message, ending: Ending) -> None:
@@ -74,7 +77,7 @@ class Schedule:
         """Copies in the answers that have come. Raises if one never will."""
         reasons = []
         for dependency in (one for one in message.after if one.answer is None):
-            if isinstance(found := self._finished(dependency.message), Reason):
+            if isinstance(found := self._finished(dependency.message, message.sender), Reason):
                 reasons.append(found)
             else:
                 dependency.answerer = self._store.sender_words(found.thread)
@@ -84,7 +87,7 @@ class Schedule:
             reasons.append(Reason(code="at", message=why))
         return next(iter(reasons), None)
 
-    def _finished(self, message_id: str) -> Message | Reason:
+    def _finished(self, message_id: str, asker: str) -> Message | Reason:
         """The message that has the work's final answer, or else what that answer waits for."""
         store = self._store
         if (message := store.messages.get(message_id)) is None:
@@ -92,29 +95,49 @@ class Schedule:
         thread = find_thread(store, message.thread)
         name = f"{message_id} in thread {thread.label}"
         waiting = Reason(code="after", message=f"It follows {name}, which has yet to be answered.")
+        checked = message
         if message.kind == "task" and thread.delegated:  # The child's result is the answer.
             if thread.state in ("active", "completing"):
                 return waiting
             if thread.state == "abandoned":
                 raise _never(f"{name} was abandoned.")
+            checked = store.messages.last_checked(thread.id) or message
             message = store.questions.last_failed_work(thread.id) or message
-        while message.needs_input and not (message.kind == "task" and thread.delegated):
-            if (answer := store.messages.answer_to(message, thread.parent)) is None:
+        elif message.needs_input:
+            if (answer := self._after_questions(thread, message, asker, name)) is None:
                 why = f"It follows {name}, whose agent has asked a question and needs the answer."
                 return Reason(code="after", message=why)
-            message = answer
+            message = checked = answer
         if message.state not in FINAL:
             return waiting
         if error := message.error:
             raise _never(f"{name} ended as {message.state}: {one_line(error.message, 300)}")
-        if check := message.failed_check:
+        if check := checked.failed_check:
             raise _never(f"{name} failed its check {one_line(check.command, 200)!r}.")
+        return message
+
+    def _after_questions(
+        self, thread: Thread, message: Message, asker: str, name: str
+    ) -> Message | None:
+        """The message with which the work went on. None while a question is open."""
+        store = self._store
+        while message.needs_input:
+            if (answer := store.messages.answer_to(message, thread.parent)) is None:
+                if inbox.is_for_owner(message, thread) and not store.inbox.has_question(thread.id):
+                    raise _never(f"{name} asked a question, which was dropped unanswered.")
+                return None
+            message = store.messages.latest_try(answer)
+            reader = THE_OWNER if asker == OWNER else Caller(find_thread(store, asker))
+            if message.sender != asker and not reader.owns(store, thread):
+                raise _never(f"someone else answered the question of {name}, and has the reply.")
         return message
 
     def _release(self, thread: Thread, message: Message) -> None:
         store = self._store
         self._check_sender(thread, message)
         turn = store.states.work(thread.id).turn
+        if message.steer and not steering.is_allowed(store, message.sender, thread, turn):
+            message.steer = None  # It waits for a turn of its own.
         message.ahead = bool(message.steer and turn and turn.begun)
         store.messages.release(message)
         if thread.remote:
@@ -128,10 +151,11 @@ class Schedule:
         """A session's access may have been lowered while its message waited."""
         if message.sender == OWNER:
             return
-        caller = Caller(sender) if (sender := self._store.threads.get(message.sender)) else None
+        sender = self._store.threads.get(message.sender)
+        caller = Caller(sender) if sender and sender.state != "abandoned" else None
         allowed = caller and caller.may_write_to(self._store, thread)
         if not (caller and allowed and (caller.access == "full" or not message.check_result)):
-            why = "Its sender has been deleted, or no longer has the access that it needs."
+            why = "Its sender was deleted or abandoned, or no longer has the access that it needs."
             raise ThreadlineError("not_allowed", why)
 
 

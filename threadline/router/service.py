@@ -42,6 +42,7 @@ from threadline.router.replies import Replies
 from threadline.router.schedule import Schedule
 from threadline.router.screens import Screens
 from threadline.router.secrets import Scrubber
+from threadline.router.session_checks import permit_check
 from threadline.router.session_files import SessionFiles
 from threadline.router.threads import ThreadOpener
 from threadline.router.upkeep import Upkeep
@@ -88,7 +89,7 @@ class Router:
         self._replies = replies = Replies(store, pool, clock)
         self._limits = limits = Limits(store, config, clock)
         self._accounts = accounts = Accounts(store, clock, harnesses)
-        self._approvals = approvals = Approvals(store, config, clock)
+        self._approvals = approvals = Approvals(store, config, clock, replies)
         self._attachments = attachments = Attachments(home, store)
         self._children = children = Children(store, clock, pool, controllers, replies)
         self._waits = waits = Waits(store, config, harnesses, pool, controllers, self.leaving)
@@ -133,6 +134,7 @@ class Router:
         self.end_remote_messages, self.keep_files = replies.end_messages, attachments.keep
         self.draft_for = controllers.draft_for
         self.read_session_files = SessionFiles(home, store, harnesses, attachments).read
+        self.permit_check = partial(permit_check, store, harnesses)
         # Threads
         self.stop, self.until_stopped = commands.stop, commands.until_stopped
         self.reset, self.continue_thread = commands.reset, commands.continue_thread

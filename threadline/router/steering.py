@@ -9,16 +9,20 @@ LOOKAHEAD = 20  # Of the queued steering messages, a worker considers this many 
 
 
 def check(store: Store, sender: str, thread: Thread, turn: Turn | None) -> None:
-    """Raises unless the sender may steer the turn or, until that has begun, the next turn."""
+    if not is_allowed(store, sender, thread, turn):
+        why = "Only the owner, a turn's own sender or the thread's parent may steer that turn."
+        raise ThreadlineError("not_allowed", f"{why} Send it as an ordinary message.")
+
+
+def is_allowed(store: Store, sender: str, thread: Thread, turn: Turn | None) -> bool:
+    """Whether the sender may steer the turn or, until that has begun, the next turn."""
     if thread.remote:  # Any of these may be running by the time that the message arrives.
         ahead = store.messages.under_way(thread.id)
     else:
         begun = turn.messages[0] if turn and turn.begun else None
         first = store.messages.get(begun) if begun else next(store.messages.queue(thread.id), None)
         ahead = [first] if first else []
-    if not all(_may_steer(sender, thread, message.sender) for message in ahead):
-        why = "Only the owner, a turn's own sender or the thread's parent may steer that turn."
-        raise ThreadlineError("not_allowed", f"{why} Send it as an ordinary message.")
+    return all(_may_steer(sender, thread, message.sender) for message in ahead)
 
 
 def waiting(store: Store, thread: Thread, turn: Turn, max_hops: int) -> list[Message]:

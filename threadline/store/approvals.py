@@ -5,6 +5,7 @@ from threadline.core.journal import ApprovalChanged
 from threadline.core.models import Approval
 from threadline.store.inbox import InboxStore
 from threadline.store.journal import Queries
+from threadline.store.messages import OPEN
 from threadline.store.threads import ThreadStore
 
 
@@ -27,10 +28,10 @@ class ApprovalStore(Queries):
     def timed_out(self, thread: str) -> list[Approval]:
         return self._where("thread = ? AND state = 'expired' AND kind = 'tool'", thread)
 
-    def granted_for(self, thread: str, messages: list[str]) -> list[Approval]:
-        """The late approvals that a turn with these messages has yet to use."""
-        found = self._where("thread = ? AND granted_for NOT NULL", thread)
-        return [one for one in found if one.granted_for in messages]
+    def grants(self, thread: str) -> list[Approval]:
+        """The late approvals that are still to be used."""
+        open_messages = f"SELECT id FROM messages WHERE thread = ?1 AND {OPEN}"
+        return self._where(f"thread = ?1 AND granted_for IN ({open_messages})", thread)
 
     def save(self, approval: Approval) -> None:
         with self._db.transaction():

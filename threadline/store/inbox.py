@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from threadline.core.inbox import Item, ItemKind
 from threadline.store.inbox_count import LISTED
-from threadline.store.journal import Queries
+from threadline.store.journal import OUTCOMES, Queries
 
 
 class InboxStore(Queries):
@@ -18,8 +18,17 @@ class InboxStore(Queries):
         return self._where(f"thread = ? AND {LISTED}", thread)
 
     def left_by(self, parent: str) -> list[Item]:
-        """The listed items of the thread's children."""
-        return self._where(f"parent = ? AND {LISTED}", parent)
+        """The listed items of the thread's children that the owner hasn't been told of."""
+        return self._where(f"parent = ? AND event NOT NULL AND {LISTED}", parent)
+
+    def mark_told(self, item: Item) -> None:
+        self._db.run("UPDATE inbox SET event = NULL WHERE id = ?", item.id)
+
+    def has_question(self, thread: str) -> bool:
+        return bool(self._where("thread = ? AND kind = 'question'", thread))
+
+    def take_from_parent(self, thread: str) -> None:
+        self._db.run("UPDATE inbox SET parent = NULL WHERE thread = ?", thread)
 
     def by_prefix(self, prefix: str) -> list[Item]:
         return self._where("id >= ?1 AND id < ?1 || '~'", prefix)
@@ -36,6 +45,15 @@ class InboxStore(Queries):
         with self._db.transaction():
             self.settle(item.thread, [item.kind])
             self.put(item)
+
+    def put_question(self, item: Item, turn: str | None) -> None:
+        """A turn's messages share its question."""
+        same_turn = "(SELECT turn FROM messages WHERE id = inbox.message) = ?"
+        self._delete(f"thread = ? AND kind = 'question' AND {same_turn}", item.thread, turn)
+        self.put(item)
+
+    def settle_denials(self, thread: str, message: str) -> None:
+        self._delete("thread = ? AND kind = 'denied' AND message = ?", thread, message)
 
     def reword(self, item: Item) -> None:
         """Gives the thread's item of that kind the new text, unless it has been dismissed."""
@@ -60,6 +78,7 @@ class InboxStore(Queries):
             sql = f"DELETE FROM inbox WHERE {condition} RETURNING thread"
             for thread in self._db.column(sql, *values):
                 self._db.touch(thread)
+                self._db.touch(OUTCOMES)  # A follower may have waited for a question's answer.
 
     def _where(self, condition: str, *values: object) -> list[Item]:
         sql = f"SELECT * FROM inbox WHERE {condition} ORDER BY at, rowid"

@@ -10,15 +10,16 @@ from threadline.core.errors import ThreadlineError
 _UNDER_WAY = (
     "SELECT 1 FROM messages WHERE state IN ('held', 'queued', 'sent', 'delivered') AND NOT deferred"
 )
+_AWAITED = "SELECT 1 FROM messages WHERE awaited AND NOT deferred"
 # An item isn't listed while its thread's parent may deal with it. Nor is unfinished work.
 LISTED = f"""
     (parent IS NULL OR NOT (
         EXISTS ({_UNDER_WAY} AND thread = inbox.parent)
-        OR EXISTS (SELECT 1 FROM messages WHERE awaited AND sender = inbox.parent)
+        OR EXISTS ({_AWAITED} AND sender = inbox.parent)
     ))
     AND (kind != 'unmerged' OR NOT (
         EXISTS ({_UNDER_WAY} AND thread = inbox.thread)
-        OR EXISTS (SELECT 1 FROM messages WHERE awaited AND sender = inbox.thread)
+        OR EXISTS ({_AWAITED} AND sender = inbox.thread)
         OR EXISTS (
             SELECT 1 FROM inbox AS other
             WHERE other.thread = inbox.thread AND kind IN ('question', 'failed', 'check_failed')

@@ -11,6 +11,7 @@ from threadline.store.database import Database
 log = logging.getLogger(__name__)
 
 BATCH = 500
+OUTCOMES = "outcomes"  # The subject that is touched when a deferred message may be able to go on.
 RETRY_INTERVAL = 5
 STEP_KINDS = ("text", "tool", "tool_result", "approval", "progress", "delivered")
 

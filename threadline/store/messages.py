@@ -33,10 +33,26 @@ class MessageStore(Queries):
         return next(self._where("retry_of = ? ORDER BY seq DESC LIMIT 1", message), None)
 
     def answer_to(self, question: Message, parent: str | None) -> Message | None:
-        """The first message since an agent's question, from someone who may answer it."""
-        which = "thread = ? AND seq > ? AND created_at > ? AND after = '[]' AND sender IN (?, ?, ?)"
+        """The first response since an agent's question, from someone who may answer it."""
+        which = "thread = ? AND seq > ? AND created_at > ? AND sender IN (?, ?, ?)"
         values = question.thread, question.seq, question.updated_at, OWNER, question.sender, parent
-        return next(self._where(f"{which} AND state != 'cancelled' ORDER BY seq", *values), None)
+        since = self._where(f"{which} AND state != 'cancelled' ORDER BY seq", *values)
+        return next((one for one in since if one.is_response or one.retry_of == question.id), None)
+
+    def latest_try(self, message: Message) -> Message:
+        """The message itself or, if it has been retried, the last of its retries."""
+        while again := self.latest_retry(message.id):
+            message = again
+        return message
+
+    def last_question(self, thread: str) -> Message | None:
+        return next(
+            self._where("thread = ? AND needs_input ORDER BY seq DESC LIMIT 1", thread), None
+        )
+
+    def last_checked(self, thread: str) -> Message | None:
+        which = "thread = ? AND json_extract(check_result, '$.passed') NOT NULL"
+        return next(self._where(f"{which} ORDER BY seq DESC LIMIT 1", thread), None)
 
     def oldest(self, thread: str, limit: int = -1) -> list[Message]:
         return [*self._where("thread = ? ORDER BY seq LIMIT ?", thread, limit)]
@@ -67,7 +83,7 @@ class MessageStore(Queries):
         sql = (
             "SELECT thread FROM messages INDEXED BY messages_queued"
             f" WHERE {_IN_QUEUE} AND (SELECT agent FROM threads WHERE id = thread) = ?"
-            " GROUP BY thread ORDER BY min(created_at), min(seq)"
+            " GROUP BY thread ORDER BY created_at, min(seq)"  # SQLite takes the time from that row.
         )
         return self._db.column(sql, agent)
 

@@ -34,7 +34,7 @@ class InboxRoutes:
             items = self._router.inbox.dismiss(call.words["item"])
             return [views.inbox_item(self._store, item) for item in items]
 
-        return call.once(dismiss, erased={"text", "input", "detail", "rules"})
+        return call.once(dismiss, erased={"text", "thread_title", "input", "detail", "rules"})
 
     @route("GET", "/usage")
     async def usage(self, call: Call) -> shapes.Usage:

@@ -67,10 +67,13 @@ class A2ATransport(RemoteTransport):
         name, url = (added.name, added.url) if added else (word, word)
         return name, Remote(via="a2a", peer=url, agent="")
 
-    def post(self, thread: Thread, message: Message) -> None:
+    def check(self, thread: Thread, message: Message) -> None:
         assert thread.remote
         if message.sender != OWNER and not self._store.outside_agent(thread.remote.peer):
             raise ThreadlineError("not_allowed", not_added(thread.remote.peer))
+
+    def post(self, thread: Thread, message: Message) -> None:
+        self.check(thread, message)
         ahead = self._store.messages.under_way_count(thread.id) - 1
         if ahead >= self._router.config.threads.max_queued:
             why = f"The queue of thread {thread.label} is full. Wait, or raise threads.max_queued."

@@ -116,6 +116,7 @@ def _threads(day: Json) -> Iterable[str]:
         title = "deleted" if one["title"] is None else _code(one["title"])
         counts = f"{plural(one['messages'], 'message')}, {one['answered']} answered"
         counts += f", {one['unanswered']} unanswered" if one["unanswered"] else ""
+        counts += f", {plural(one['timed_out'], 'request')} timed out" if one["timed_out"] else ""
         audits = f"audited in {', '.join(one['audits'])}" if one["audits"] else "no audit"
         yield f"- {dotted(one['name'] or one['id'], title, counts, spent(one['cost']), audits)}"
     if day["threads"]:

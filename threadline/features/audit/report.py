@@ -100,6 +100,7 @@ def _threads(
             "messages": counts["messages"],
             "answered": counts["answered"],
             "unanswered": counts["unanswered"],
+            "timed_out": len(tally.of_kind(own, "approval", "expired")),
             "cost": usage.spend(costs.get(name, []), router.config.limits.usd_per_million_tokens),
             "audits": list(dict.fromkeys(one["audit"] for one in own if "audit" in one)),
         }

@@ -65,15 +65,24 @@ class RelayTransport(RemoteTransport):
         peers = self._store.peers.all()
         return {address: "someone else's" for peer in peers for address in peer.addresses}
 
+    def check(self, thread: Thread, message: Message) -> None:
+        self._ask(thread, message)
+
     def post(self, thread: Thread, message: Message) -> None:
         assert thread.remote
-        channel, config = self._links.channel(thread.remote.peer), self._router.config.peers
-        if (peer := channel.peer).ended:
+        ask, channel = self._ask(thread, message), self._links.channel(thread.remote.peer)
+        peer, most = channel.peer, self._router.config.peers.max_open
+        if peer.written - peer.confirmed >= most:
+            why = f"{most} messages wait for {peer.label} already (peers.max_open)."
+            raise ThreadlineError("queue_full", why)
+        channel.write(ask, message.id, ask.deadline)
+        self._store.messages.change(message.id, waiting_on=channel.waiting_on())
+
+    def _ask(self, thread: Thread, message: Message) -> Ask:
+        assert thread.remote
+        if (peer := self._links.channel(thread.remote.peer).peer).ended:
             why = f"The link with {peer.label} has ended.{peer.why_ended}"
             raise ThreadlineError("revoked", f"{why} To link again, use a new invitation.")
-        if peer.written - peer.confirmed >= config.max_open:
-            why = f"{config.max_open} messages wait for {peer.label} already (peers.max_open)."
-            raise ThreadlineError("queue_full", why)
         self._mailbox.identity  # noqa: B018 - raises if the key is lost.
         ask = Ask(
             id=message.id,
@@ -83,13 +92,12 @@ class RelayTransport(RemoteTransport):
             access=thread.access,
             notice=message.kind == "notice",
             hops=message.hops,
-            deadline=message.updated_at + config.keep,
+            deadline=message.updated_at + self._router.config.peers.keep,
             text=envelope.for_remote(message),
             steer=message.steer,
         )
         _attach(ask, peer, [part for part in message.parts or () if part.raw is not None])
-        channel.write(ask, message.id, ask.deadline)
-        self._store.messages.change(message.id, waiting_on=channel.waiting_on())
+        return ask
 
     def cancel(self, thread: Thread, message: Message) -> None:
         assert thread.remote

@@ -9,7 +9,15 @@ from threadline.core.errors import ThreadlineError, UsageError
 from threadline.core.models import Profile, Thread
 from threadline.core.work import Launch, ResumeEntry, WorkState
 from threadline.harness.base import Capabilities, Command, Files, Harness, Session, Start
-from threadline.harness.claude import access, arguments, carryover, hooks, install, transcripts
+from threadline.harness.claude import (
+    access,
+    arguments,
+    carryover,
+    hooks,
+    install,
+    rules,
+    transcripts,
+)
 from threadline.harness.claude.diagnosis import diagnose
 from threadline.harness.claude.headless import Headless
 from threadline.harness.claude.install import Installation
@@ -123,11 +131,18 @@ class Claude(Harness):
     def may_read(
         self, thread: Thread, entry: ResumeEntry, launch: Launch, files: Files, paths: list[Path]
     ) -> bool:
+        return self._settings(thread, entry).readable(paths) == paths
+
+    def may_run(self, thread: Thread, entry: ResumeEntry, command: str) -> bool:
+        return not rules.forbid_running(
+            self._settings(thread, entry).restrictions("deny", "ask"), command
+        )
+
+    def _settings(self, thread: Thread, entry: ResumeEntry) -> Settings:
         profile = thread.profile
         env = {**os.environ, **profile.env, "CLAUDE_CONFIG_DIR": entry.config_dir or ""}
         installation = _inspect(self.program(profile), env, profile)
-        settings = Settings(installation, profile.args, profile.folder, thread.source)
-        return settings.readable(paths) == paths
+        return Settings(installation, profile.args, profile.folder, thread.source)
 
     def transcript(self, entry: ResumeEntry) -> str | None:
         path = transcripts.find(entry)

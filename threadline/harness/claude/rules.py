@@ -4,11 +4,13 @@ A path in a rule is a gitignore pattern. It starts at the root after `//`, at th
 `~/`, at a folder that depends on the settings file after `/`, and else at the session's folder.
 """
 
+import glob
 import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,7 @@ from pathspec import PathSpec
 from threadline.harness import checkouts
 
 _RULE = re.compile(r"([\w*.:-]+)(?:\((.*)\))?", re.DOTALL)
+_SEPARATORS = r"[\s;&|()`'\"]+"
 _PATH_TOOLS = ("Read", "Edit")
 
 
@@ -106,13 +109,27 @@ def forbid_reading(rules: list[Rule], path: Path, folder: Path, home: Path) -> b
     reading = [rule for rule in rules if rule.tool in ("Read", "*")]
     if any(rule.pattern in ("", "*") for rule in reading):
         return True
-    absolute = [glob for rule in reading if (glob := _absolute(rule.path, home))]
+    absolute = [line for rule in reading if (line := _absolute(rule.path, home))]
     relative = [_gitignore_line(rule.path) for rule in reading if not _absolute(rule.path, home)]
     return any(
         _matches(absolute, str(file).lstrip("/"))
         or (file.is_relative_to(folder) and _matches(relative, str(file.relative_to(folder))))
         for file in (path, Path(os.path.realpath(path)))
     )
+
+
+def forbid_running(rules: list[Rule], command: str) -> bool:
+    """Whether a rule matches from any word of a shell command on. This errs toward forbidding."""
+    words = f" {' '.join(re.split(_SEPARATORS, command))} "
+    for rule in (rule for rule in rules if rule.tool in ("Bash", "*")):
+        pieces = (" ".join(re.split(_SEPARATORS, one)).strip() for one in rule.pattern.split("*"))
+        pattern = "*".join(glob.escape(piece.removesuffix(":")) for piece in pieces)
+        if (
+            fnmatchcase(words, f"*[ /]{pattern}{'*' if '*' in rule.pattern else ' *'}")
+            or not pattern
+        ):
+            return True
+    return False
 
 
 def _absolute(path: str, home: Path) -> str | None:

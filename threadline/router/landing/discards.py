@@ -9,7 +9,6 @@ from pathlib import Path
 from threadline.changes import combining, worktree_state, worktrees
 from threadline.changes.git import git_text
 from threadline.changes.worktree_state import WorktreeStatus
-from threadline.core import inbox
 from threadline.core.changes import Diff
 from threadline.core.errors import NotFoundError, ThreadlineError, UsageError
 from threadline.core.folder_work import KeptWorktree, WorktreeRemoval
@@ -157,7 +156,6 @@ class Discards:
             controller.change_folder(creating=True, creation_error=None, discarded_up_to=0)
             controller.tell("The owner has restored your discarded changes.")
             self._store.changes.move(thread.id, kept.id, None)
-            self._store.inbox.put_only(inbox.of_unmerged(thread))
         return kept
 
     async def until_restored(self, kept: KeptWorktree) -> None:

@@ -15,7 +15,7 @@ def check_failed(check: CheckResult) -> Reason:
     return Reason(code="check_failed", message=why)
 
 
-def outcome(thread: Thread, merge: Merge) -> str:
+def outcome(thread: Thread, merge: Merge, parent: Thread | None) -> str:
     """What a parent is told of a merge."""
     name = f"The merge of {thread.label}"
     if merge.is_open:
@@ -27,9 +27,10 @@ def outcome(thread: Thread, merge: Merge) -> str:
         return f"{name} has failed. {merge.error.message}{output}"
     if merge.stage == "cancelled":
         return f"{name} was cancelled."
+    place = "your folder" if thread.merges_into(parent) else thread.source
     if merge.commit is None:
-        return f"{name} had nothing to land: your folder has all of its work."
-    lines = [f"{name} has landed in your folder, as commit {merge.commit[:12]}."]
+        return f"{name} had nothing to land: {place} has all of its work."
+    lines = [f"{name} has landed in {place}, as commit {merge.commit[:12]}."]
     if merge.resolved:
         lines.append(f"The child resolved conflicts in: {listed(merge.resolved)}.")
     if merge.skipped_check:

@@ -61,6 +61,9 @@ class Merges:
             why = f"Thread {thread.label} has no worktree: its changes are in its folder already."
             remedy = f"To go on apart: threadline fork {thread.label} --worktree"
             raise UsageError("no_worktree", f"{why} {remedy}")
+        if caller.origin != OWNER and not thread.merges_into(caller.thread):
+            why = "A session that works for a peer can merge only into its own folder."
+            raise ThreadlineError("not_allowed", f"{why} The owner can merge this child.")
         if asked.into:
             why = (
                 "--into goes with a peer's thread. This one lands on the branch that it came from."
@@ -123,7 +126,7 @@ class Merges:
                 self._update_inbox(thread, merge)
             if not merge.is_open and merge.requester != OWNER and merge.id not in self._awaited:
                 self._replies.post(
-                    thread.id, merge.requester, "answer", merge_texts.outcome(thread, merge), []
+                    thread.id, merge.requester, "answer", self._outcome(thread, merge), []
                 )
         if not merge.is_active:
             self._pool.wake_all()
@@ -208,11 +211,14 @@ class Merges:
             self._awaited.remove(merge_id)
         merge = self.latest(thread.id)
         assert merge
-        return merge_texts.outcome(thread, merge)
+        return self._outcome(thread, merge)
+
+    def _outcome(self, thread: Thread, merge: Merge) -> str:
+        return merge_texts.outcome(thread, merge, self._store.threads.get(merge.requester))
 
     def _update_inbox(self, thread: Thread, merge: Merge) -> None:
         if merge.stage in ("failed", "cancelled"):
-            self._store.inbox.put_only(inbox.of_unmerged(thread, merge))
+            self._store.inbox.put_only(inbox.of_unmerged(thread, failed=merge))
         elif merge.stage == "merged" and merge.requester == OWNER:
             self._store.inbox.settle_outcomes(thread.id)
         else:

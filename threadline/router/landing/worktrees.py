@@ -11,6 +11,7 @@ from urllib.parse import quote_from_bytes
 from threadline.changes import combining, landing, undo, worktree_state, worktrees
 from threadline.changes.git import GitError, git
 from threadline.changes.snapshot_cache import SnapshotCache
+from threadline.core import inbox
 from threadline.core.errors import ThreadlineError
 from threadline.core.folder_work import KeptWorktree
 from threadline.core.models import Thread, Worktree, WorktreeStart, new_id
@@ -50,6 +51,11 @@ class Worktrees:
             inherited = None
             if start.base and start.folder:
                 inherited = await combining.difference(worktree.path, start.base, first, inside)
+            work = (
+                await combining.changed_paths(worktree.path, start.base, first)
+                if start.base
+                else []
+            )
             port = projects.free_port(self._store, self._config())
         except ThreadlineError:
             await worktrees.remove(worktree, worktree.root)
@@ -62,6 +68,8 @@ class Worktrees:
             controller.change_folder(creating=False, creation_error=None)
             if inherited and inherited.diff.files:  # A fork's merge lands this too.
                 self._store.changes.save(thread.id, [inherited])
+            if work:  # It is a fork, or has been restored.
+                self._store.inbox.put_only(inbox.of_unmerged(thread, work))
             if worktree.outcome and not start.commit:
                 controller.tell("Your folder is a new worktree of the project as it is now.")
 

@@ -7,12 +7,15 @@ from threadline.core.errors import ThreadlineError
 from threadline.core.models import Approval, Denial, Reason, Verdict, new_id
 from threadline.core.session_events import PermissionRequested
 from threadline.core.text import one_line
-from threadline.core.turn import Turn
+from threadline.core.turn import Turn, cancelled
 from threadline.harness.base import Session
 from threadline.router.config_file import CurrentConfig
 from threadline.router.controller import ThreadController
+from threadline.router.replies import Replies
 from threadline.store.database import Clock
 from threadline.store.store import Store
+
+_NOT_NEEDED = cancelled("cancelled", "The agent has made the approved call in an earlier turn.")
 
 
 @dataclass
@@ -22,6 +25,7 @@ class Approvals:
     _store: Store
     _config: CurrentConfig
     _clock: Clock
+    _replies: Replies
 
     def ask(self, thread: str, turn: Turn | None, request: PermissionRequested) -> None:
         now, message = self._clock(), turn.messages[0] if turn else None
@@ -30,8 +34,10 @@ class Approvals:
         approvals = self._store.approvals
         for earlier in filter(new.is_same_call, approvals.timed_out(thread)):
             self._store.inbox.remove(earlier.id)  # This request takes its place.
-        grants = approvals.granted_for(thread, turn.messages if turn else [])
-        if grant := next(filter(new.is_same_call, grants), None):
+        if grant := next(filter(new.is_same_call, approvals.grants(thread)), None):
+            follow_up = self._store.messages.get(grant.granted_for or "")
+            if follow_up and follow_up.state == "queued":  # It would have the call made twice.
+                self._replies.end_messages(thread, {follow_up.id: _NOT_NEEDED})
             new.state, grant.granted_for = "approved", None
             approvals.save(grant)
         approvals.save(new)

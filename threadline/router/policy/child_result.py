@@ -11,7 +11,7 @@ from threadline.core.text import one_line
 from threadline.core.work import WorkState
 from threadline.harness.base import Harness
 from threadline.router.controller import ThreadController
-from threadline.router.replies import describe_check
+from threadline.router.replies import describe_check, describe_timeouts
 from threadline.store.store import Store
 
 
@@ -44,7 +44,8 @@ def _outcome_of_task(store: Store, thread: Thread, work: WorkState) -> tuple[str
     follow_up = found.last_answered_after(last, thread.parent)
     if follow_up and last.needs_input:  # The parent has had the question, and answered by a notice.
         last = follow_up
-    said = [(last.reply or "") + describe_artifacts(last.artifacts) + describe_check(last)]
+    notes = describe_artifacts(last.artifacts) + describe_check(last) + describe_timeouts(last)
+    said = [(last.reply or "") + notes]
     # A message that joined the turn shares its answer.
     if follow_up and follow_up.turn != last.turn:
         said.append(f"Its answer to your later message {follow_up.id}:\n{follow_up.reply}")

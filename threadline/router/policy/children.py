@@ -14,8 +14,9 @@ from threadline.router.controller import ThreadController
 from threadline.router.controllers import Controllers
 from threadline.router.policy import child_result
 from threadline.router.pool import WorkerPool
-from threadline.router.replies import OUTCOMES, Replies
+from threadline.router.replies import Replies
 from threadline.store.database import Clock
+from threadline.store.journal import OUTCOMES
 from threadline.store.store import Store
 
 
@@ -115,6 +116,7 @@ class Children:
             self._replies.send_back([task for task in tasks if task.state in FINAL])
             self._move(thread, "active", parent=None, delegated=False, archived=False, brief=None)
             self._store.threads.make_root(thread.id)
+            self._store.inbox.take_from_parent(thread.id)
             self._pool.wake_all()
 
     def _tasks(self, thread: Thread) -> list[Message]:
@@ -153,8 +155,10 @@ async def _commit_worktree(thread: Thread, parent: Thread | None) -> str | None:
         where = f"isn't committed to {worktree.branch} ({error.message})"
     how = ""
     if parent and parent.access == "full":
-        place = "your folder" if worktree.source == parent.present_folder else worktree.source
-        how = f" The merge tool lands it in {place}."
+        if thread.merges_into(parent):
+            how = " The merge tool lands it in your folder."
+        elif parent.origin == OWNER:
+            how = f" The merge tool lands it in {worktree.source}."
     return f"Its work {where}, in the worktree {worktree.path}.{how}"
 
 

@@ -17,7 +17,7 @@ _STEPS_ASIDE = {"hop_limit", "cost_limit", "child_limit"}
 class RunningCap:
     """Gives each turn one of its agent's places, in the order sent, until that turn ends.
 
-    A thread that waits for another thread of the same agent lends its place to that thread.
+    A thread that waits for another keeps its place, but lends it to a thread that is waited for.
     Otherwise a lead with the last place would wait for a child that can never start.
     """
 
@@ -56,15 +56,16 @@ class RunningCap:
         """The threads in line that may start now."""
         threads = [one for one in self._controllers if one.thread.agent == agent]
         running = {one.thread.id for one in threads if _has_place(one)}
-        needed = [self._waits.needed_by(thread) - {thread} for thread in running]
-        not_lent = [others for others in needed if others.isdisjoint(running)]
-        if len(not_lent) >= cap and not any(not_lent):
+        needs = [self._waits.needed_by(thread) - {thread} for thread in running]
+        free = max(cap - sum(others.isdisjoint(running) for others in needs), 0)
+        spare = cap - sum(not others for others in needs)  # The free places, and the idle ones.
+        if spare <= 0:
             return []
         aside = {one.thread.id for one in threads if one is not asking and _steps_aside(one)}
         line = self._store.messages.threads_in_line(agent)
         line = [thread for thread in line if thread not in running and thread not in aside]
-        borrowers = (next((one for one in line if one in others), None) for others in not_lent)
-        return [*filter(None, borrowers), *line[: max(cap - len(not_lent), 0)]]
+        needed = self._waits.needed_by(None) if spare > free else set()
+        return [*line[:free], *(thread for thread in line[free:] if thread in needed)][:spare]
 
 
 def _steps_aside(controller: ThreadController) -> bool:

@@ -55,12 +55,14 @@ class Waits:
             return Reason(code=code, message=f"It waits for {what} {other and other.label}.")
         return None
 
-    def needed_by(self, thread: str) -> set[str]:
-        """The threads that must work before the waits of this thread can end."""
-        messages = self._awaited(thread)
+    def needed_by(self, thread: str | None) -> set[str]:
+        """The threads that must work before the waits of this thread, or of any, can end."""
+        ids = (message for asker, message in self._waits if thread in (None, asker))
+        messages = self._store.messages.get_all(ids)
         for message in messages:  # The loop also visits the messages that it appends.
             known = {one.id for one in messages}
-            messages += [one for one in self._ahead_of(message) if one.id not in known]
+            ahead = [*self._ahead_of(message), *self._siblings_ahead(message)]
+            messages += [one for one in ahead if one.id not in known]
         return {message.thread for message in messages if not message.settled}
 
     def note_returned(self, asked: Message, envelope_tag: str) -> None:
@@ -101,13 +103,17 @@ class Waits:
         if message.settled or message.id in seen:
             return False
         seen = {*seen, message.id}
-        reason = self._store.states.work(message.thread).waiting_on
-        if reason and reason.code == "child_limit":  # The child starts when a sibling is done.
-            at_work = self._store.questions.tasks_of(message.sender)
-            at_work = at_work[: self._config().limits.children]
-            return all(self._needs(one, asker, seen) for one in at_work)
+        if siblings := self._siblings_ahead(message):
+            return all(self._needs(one, asker, seen) for one in siblings)
         ahead = self._ahead_of(message)
         return message.thread == asker or any(self._needs(other, asker, seen) for other in ahead)
+
+    def _siblings_ahead(self, task: Message) -> list[Message]:
+        """For a child at limits.children: the tasks of which one must be done before it starts."""
+        reason = self._store.states.work(task.thread).waiting_on
+        if not (reason and reason.code == "child_limit"):
+            return []
+        return self._store.questions.tasks_of(task.sender)[: self._config().limits.children]
 
     def _ahead_of(self, message: Message) -> list[Message]:
         """The messages that must be settled before this one can be."""

@@ -105,24 +105,25 @@ class FolderActions:
         message = self._store.messages.get(turn.messages[0]) if turn and turn.held else None
         title = one_line(message.text.strip().partition("\n")[0], 72) if message else thread.title
         made = thread.worktree if thread.worktree and thread.worktree.base else None
-        has_work = made is not None  # Unless a commit shows otherwise.
+        paths = None  # Unknown, unless the commit is made.
         try:
             if made and not await landing.unfinished_operation(made.path):
                 tip = await worktrees.commit(made, folder.subject or title)
-                has_work = bool(await combining.changed_paths(made.path, made.base, tip))
+                paths = await combining.changed_paths(made.path, made.base, tip)
         except ThreadlineError as error:
             log.warning("%s: the work isn't committed: %s", thread.id, error.message)
         with controller.commit():
             controller.change_folder(uncommitted=False, subject=None)
             self._store.inbox.settle(thread.id, ["unmerged"])
-            if has_work and controller.refresh().state != "abandoned" and not controller.deleted:
-                self._store.inbox.put(inbox.of_unmerged(thread))
+            thread = controller.refresh()
+            if made and paths != [] and thread.state != "abandoned" and not controller.deleted:
+                self._store.inbox.put(inbox.of_unmerged(thread, paths or ()))
 
     async def _check(self) -> Reason | None:
         controller, turn = self._controller, self._controller.work.turn
         assert turn
         check = turn.check if turn.checking else None
-        if not (check and (check.runs or self._may_have_changed_files(turn.id))):
+        if not (check and (check.runs or check.carried or self._may_have_changed_files(turn.id))):
             with controller.commit():
                 controller.end_check(None)
             return None
