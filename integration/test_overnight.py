@@ -239,7 +239,8 @@ def test_a_failed_check_ends_its_follower_and_an_approval_holds_its_place(world)
 def test_what_waited_is_held_to_the_rights_of_its_time(world):
     world.configure("[approvals]\ntimeout = 0.2")
     world.agent("command", name="helper")
-    running = world.hold("MK-a", "other")
+    world.hold("MK-a", "other")
+    owners = world.send("MK-owner", "other")
     world.agent("headless")
     world.ask(TESTS + call("send", to="other", text="MK-jump", steer="interrupt", at="0.1s"))
     jumper = world.messages("other", "request")[-1]["id"]
@@ -248,7 +249,7 @@ def test_what_waited_is_held_to_the_rights_of_its_time(world):
     world.client.remove_agent("bot")
     world.agent("headless", access="read")
     world.model.release("gate")
-    assert world.final(running)["state"] == "answered"
+    assert world.final(owners)["reply"] == "seen: MK-a MK-owner"
     late = next(one for one in world.messages("other", "request") if one["text"] == "MK-late")
     assert world.final(late["id"])["error"]["code"] == "not_allowed"
     assert world.json("approve", world.client.inbox()[0]["id"])["error"]["code"] == "not_allowed"

@@ -273,3 +273,12 @@ def test_what_a_cancelled_child_had_scheduled_never_runs(world):
     world.ask(call("cancel", id="kid"))
     world.advance(7200)
     assert times_read(world, ">\nMK-late") == 0
+
+
+def test_a_follower_says_what_it_waits_for_wherever_the_daemon_dies_in_accepting_it(world):
+    first = world.hold("MK-a")
+    for count in itertools.count(1):
+        (daemon := world.daemon).statements_left = count
+        assert world.waits_on(world.send("MK-b", f"b{count}", after=[first]), "after")
+        if daemon.alive:
+            break

@@ -16,9 +16,9 @@ from threadline.core.models import OWNER, Steer, Thread
 from threadline.core.text import cut_middle, one_line
 from threadline.phrases import dotted
 from threadline.router import replies
-from threadline.router.accept import Command, Send
 from threadline.router.landing.merges import MergeRequest
 from threadline.router.permissions import Caller
+from threadline.router.send import Command, Send
 from threadline.router.service import Router
 from threadline.router.targets import find_message, find_thread
 from threadline.store.store import Store

@@ -17,7 +17,7 @@ from threadline.core.models import Approval, Message, Thread, Verdict
 from threadline.core.states import FINAL
 from threadline.core.turn import CANCELLED, Ending, cancelled
 from threadline.router import retries
-from threadline.router.accept import Intake, Send
+from threadline.router.accept import Intake
 from threadline.router.config_file import ConfigFile
 from threadline.router.controller import ThreadController
 from threadline.router.controllers import Controllers
@@ -28,6 +28,7 @@ from threadline.router.policy.limits import Limits
 from threadline.router.pool import WorkerPool
 from threadline.router.replies import Replies
 from threadline.router.schedule import Schedule
+from threadline.router.send import Send
 from threadline.router.targets import check_local, find_thread
 from threadline.store.database import Clock
 from threadline.store.store import Store

@@ -6,8 +6,9 @@ from threadline.core.errors import ThreadlineError
 from threadline.core.models import OWNER, Dependency, Message, new_id
 from threadline.core.states import FINAL
 from threadline.router import attachments
-from threadline.router.accept import Attachment, Intake, Send
+from threadline.router.accept import Intake
 from threadline.router.permissions import THE_OWNER, Caller
+from threadline.router.send import Attachment, Send
 from threadline.router.targets import find_thread
 from threadline.store.store import Store
 

@@ -19,6 +19,7 @@ from threadline.router.commands import Commands
 from threadline.router.config_file import ConfigFile
 from threadline.router.controller import ThreadController
 from threadline.router.controllers import Controllers
+from threadline.router.destinations import Destinations
 from threadline.router.extensions import ContextProvider, Extensions, RemoteTransport
 from threadline.router.inbox import Inbox
 from threadline.router.landing import projects
@@ -105,9 +106,10 @@ class Router:
             store, pool, controllers, steps, replies, approvals, children, limits, accounts,
             attachments)
         sharing = Sharing(store, config, clock, harnesses, controllers, extensions, limits)
+        destinations = Destinations(store, harnesses, extensions, opener)
         intake = Intake(
-            store, config, clock, harnesses, controllers, extensions, opener, sharing, attachments,
-            schedule)
+            store, config, clock, destinations, controllers, extensions, opener, sharing,
+            attachments, schedule)
         commands = Commands(
             store, config, clock, pool, controllers, extensions, intake, replies, approvals, limits,
             schedule)

@@ -14,8 +14,8 @@ from threadline.harness.base import Files
 from threadline.harness.checkouts import in_our_worktree
 from threadline.harness.registry import Harnesses
 from threadline.home import Home
-from threadline.router.accept import Attachment
 from threadline.router.attachments import Attachments
+from threadline.router.send import Attachment
 from threadline.store.store import Store
 
 

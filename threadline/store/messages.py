@@ -91,13 +91,14 @@ class MessageStore(Queries):
         return [*self._where("thread = ? AND deferred ORDER BY seq", thread)]
 
     def deferred_to_review(self) -> list[str]:
-        """The deferred messages whose time has come, or one of whose dependencies has ended."""
+        """The deferred messages that are new or due, or one of whose dependencies has ended."""
         waited_for = "SELECT 1 FROM json_each(m.after) WHERE json_extract(value, '$.answer') ISNULL"
         is_open = f"SELECT 1 FROM messages WHERE id = json_extract(value, '$.message') AND {OPEN}"
         sql = (
-            "SELECT id FROM messages AS m INDEXED BY messages_deferred WHERE deferred AND iif("
+            "SELECT id FROM messages AS m INDEXED BY messages_deferred WHERE deferred"
+            " AND (waiting_on IS NULL OR iif("
             f" EXISTS ({waited_for}), EXISTS ({waited_for} AND NOT EXISTS ({is_open})),"
-            " coalesce(due_at, 0) <= ?) ORDER BY seq"
+            " coalesce(due_at, 0) <= ?)) ORDER BY seq"
         )
         return self._db.column(sql, self._db.now())
 

@@ -12,8 +12,8 @@ from threadline.api.thread_views import ThreadViews
 from threadline.core.errors import ThreadlineError
 from threadline.core.models import Message, Reason, Thread
 from threadline.core.states import FINAL
-from threadline.router.accept import Send
 from threadline.router.replies import outcome
+from threadline.router.send import Send
 from threadline.router.service import Router
 from threadline.router.targets import find_approval
 from threadline.store.store import Store

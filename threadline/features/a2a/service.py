@@ -17,8 +17,9 @@ from threadline.features.a2a.models import Push, Task
 from threadline.features.a2a.pushes import Pusher
 from threadline.features.a2a.store import A2AStore
 from threadline.features.a2a.wire import Json
-from threadline.router.accept import Content, Send
+from threadline.router.accept import Content
 from threadline.router.permissions import Caller
+from threadline.router.send import Send
 from threadline.router.service import Router
 
 KEEP_ALIVE_INTERVAL = 15  # Under the idle limit of ordinary proxies.

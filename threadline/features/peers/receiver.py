@@ -22,8 +22,8 @@ from threadline.features.peers.restores import RestoreDetector
 from threadline.features.peers.store import LinkStore
 from threadline.features.peers.transport import RelayTransport
 from threadline.relay.protocol import Stored, verifies
-from threadline.router.accept import Attachment, Send
 from threadline.router.permissions import Caller
+from threadline.router.send import Attachment, Send
 from threadline.router.service import Router
 
 log = logging.getLogger(__name__)

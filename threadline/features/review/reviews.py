@@ -13,8 +13,8 @@ from threadline.features.review import lines, message, sources
 from threadline.features.review.models import Review, ReviewState, Scope
 from threadline.features.review.relocation import Relocator
 from threadline.features.review.store import ReviewStore
-from threadline.router.accept import Send
 from threadline.router.permissions import THE_OWNER
+from threadline.router.send import Send
 from threadline.router.service import Router
 from threadline.router.targets import find_thread
 

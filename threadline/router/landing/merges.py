@@ -16,7 +16,7 @@ from threadline.core.errors import ThreadlineError, UsageError
 from threadline.core.folder_work import Merge
 from threadline.core.journal import MergeMoved
 from threadline.core.models import OWNER, Thread, new_id
-from threadline.router.accept import Command, Intake, Send
+from threadline.router.accept import Intake
 from threadline.router.config_file import ConfigFile
 from threadline.router.controller import ThreadController
 from threadline.router.controllers import Controllers
@@ -24,6 +24,7 @@ from threadline.router.landing import merge_texts, projects
 from threadline.router.permissions import Caller
 from threadline.router.pool import WorkerPool
 from threadline.router.replies import Replies
+from threadline.router.send import Command, Send
 from threadline.router.targets import find_thread
 from threadline.store.store import Store
 
