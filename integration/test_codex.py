@@ -308,3 +308,14 @@ def test_a_read_client_can_have_its_file_read(world):
     part = {"raw": base64.b64encode(b"ATTACHED").decode(), "filename": "notes.txt"}
     Holder(world, access="read").ask("Read it", part)
     assert "ATTACHED" in world.last.tool_results[0]
+
+
+def test_a_command_that_timed_out_runs_after_a_late_approval(world):
+    world.agent("codex")
+    world.configure("[approvals]\ntimeout = 0.2")
+    world.ask(command := outside(world))
+    [item] = world.client.inbox()
+    world.model.prompter = lambda request: command
+    follow_up = world.client.approve(item["id"])["granted_for"]
+    assert (item["kind"], world.final(follow_up)["denied"], world.inbox()) == ("denied", [], [])
+    assert (world.user / "ran").read_text() == "x\n"

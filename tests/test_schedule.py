@@ -69,7 +69,7 @@ def test_a_failure_ends_its_followers_at_once_and_none_runs(world, end):
     for follower in (second, third):
         receipt = world.final(follower)
         assert (receipt["state"], receipt["error"]["code"]) == ("failed", "dependency_failed")
-        assert why in receipt["error"]["message"] or end == "fail"
+        assert receipt["error"]["message"].endswith(why)
     assert times_read(world, "MK-b") == times_read(world, "MK-c") == 0
 
 

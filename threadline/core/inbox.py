@@ -46,7 +46,7 @@ def of_outcome(message: Message, thread: Thread) -> Item | None:
     refused = thread.remote and message.state in ("rejected", "expired")
     if (message.state == "failed" or refused) and message.error:
         text = _short(message.error.message)
-        text += " Retry that first." if message.error.code == "dependency_failed" else ""
+        text += " Retry what it follows first." if message.error.code == "dependency_failed" else ""
         return Item(**names, kind="failed", text=text, remedy=retry)
     if message.state != "answered":
         return None

@@ -33,6 +33,8 @@ def ending(error: Reason) -> Reason:
 
 
 def wait_code(reason: Reason | None) -> str | None:
+    if reason and reason.code == "max_running":  # Earlier releases don't know this code.
+        return "capacity"
     return reason.code if reason and reason.code not in _ROUTINE else None
 
 

@@ -111,6 +111,8 @@ class Schedule:
         if message.state not in FINAL:
             return waiting
         if error := message.error:
+            if error.code == "dependency_failed":  # A whole chain gives its first cause.
+                raise ThreadlineError(error.code, error.message)
             raise _never(f"{name} ended as {message.state}: {one_line(error.message, 300)}")
         if check := checked.failed_check:
             raise _never(f"{name} failed its check {one_line(check.command, 200)!r}.")
