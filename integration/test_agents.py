@@ -179,4 +179,5 @@ def test_tokens_are_counted_where_no_price_is_reported(world):
     world.configure("[limits]\ntree_usd = 0.1\nusd_per_million_tokens = 1000")
     world.agent("inbox")
     assert world.ask("100 tokens in and 10 out")["cost"]["usd"] is None
+    assert "$0.15 (estimated)" in world.cli("usage").stdout
     assert "$0.15" in world.waits_on(world.send("more"), "cost_limit")["waiting_on"]["message"]

@@ -31,6 +31,8 @@ def test_a_lead_starts_a_child_in_another_repository_and_reads_steers_and_ends_i
     world.ask(call("cancel", id="slow") + call("read_thread", thread="nobody"))
     assert "not_allowed" in world.turns("demo")[-1].tool_results[-1]
     assert [kid["status"] for kid in children(world)] == ["done", "abandoned"]
+    mine = world.json("branch", "demo", "hello", "--agent", "docs", "--wait")["thread"]
+    assert world.client.show(mine)["folder"] == str(other)
 
 
 def test_a_card_has_the_agents_description_only_if_the_owner_chooses(world):

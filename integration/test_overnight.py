@@ -256,3 +256,16 @@ def test_what_waited_is_held_to_the_rights_of_its_time(world):
     world.client.add_agent("wide", world.folder)
     world.ask(child("x", agent="wide"))
     assert children(world)[0]["access"] == "read"
+
+
+def test_the_notify_command_is_told_of_items_and_a_merge_by_hand_settles_one(world):
+    project(world)
+    log = world.root / "log"
+    log.touch()
+    world.configure(f"[notify]\ncommand = 'echo $THREADLINE_KIND: $THREADLINE_REMEDY >> {log}'")
+    world.ask(script({"type": "confirm"}, {"type": "ask", "text": "Which hash?"}), "asks")
+    world.final(world.send(does("echo x > new.py"), worktree=True))
+    told = ["question: threadline send asks ANSWER", "unmerged: threadline merge demo"]
+    until(lambda: log.read_text().splitlines() == told, "both notices")
+    world.git("merge", "-q", world.client.show("demo")["worktree"]["branch"])
+    assert world.inbox() == [("question", "asks")]

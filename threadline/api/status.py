@@ -11,17 +11,18 @@ def status_of(store: Store, thread: Thread, work: WorkState) -> str:
     """The first word that fits wins. docs/messages.md has the same table."""
     kinds, last = {item.kind for item in store.inbox.listed_in(thread.id)}, _last(store, thread)
     merge, outcome = work.folder.merge, thread.worktree and thread.worktree.outcome
-    failed = last and last.state != "cancelled" and (last.error or last.failed_check)
+    last_failed = last and last.state != "cancelled" and (last.error or last.failed_check)
+    merge_failed = merge and merge.stage == "failed" and "unmerged" in kinds
     busy = work.turn or work.folder.open_merge or store.messages.under_way_count(thread.id)
+    held_up = work.waiting_on and work.waiting_on.code not in AT_WORK
+    awaits_answers = any(not one.deferred for one in store.questions.asked_by(thread.id))
     table = {
         "needs you": kinds - {"unmerged", *FAILURES},
-        "waiting": (work.waiting_on and work.waiting_on.code not in AT_WORK)
-        or (not busy and any(not one.deferred for one in store.questions.asked_by(thread.id))),
+        "waiting": held_up or (awaits_answers and not busy),
         "working": busy,
         "abandoned": thread.archived and thread.state == "abandoned",
         "archived": thread.archived and thread.state == "active",
-        "failed": kinds.intersection(FAILURES)
-        or (not outcome and (failed or (merge and merge.stage == "failed" and kinds))),
+        "failed": kinds.intersection(FAILURES) or merge_failed or (last_failed and not outcome),
         "scheduled": store.messages.deferred(thread.id),
         "background": work.launch and work.launch.busy,
         "merged": outcome == "merged",

@@ -16,6 +16,7 @@ ItemKind = Literal[
 ]  # fmt: skip
 WAITS: tuple[ItemKind, ...] = ("limit", "stuck")
 FAILURES: tuple[ItemKind, ...] = ("failed", "check_failed")
+UNFINISHED: tuple[ItemKind, ...] = ("question", *FAILURES)  # These hide unmerged work.
 MAX_TEXT = 1000
 
 

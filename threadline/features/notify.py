@@ -6,10 +6,11 @@ import logging
 from contextlib import suppress
 from itertools import groupby
 
+from threadline import shapes
 from threadline.api import views
 from threadline.api.feature import Feature, Job
 from threadline.core.attention import MAY_NEED_OWNER
-from threadline.core.inbox import Item, is_for_owner
+from threadline.core.inbox import WAITS, Item, is_for_owner
 from threadline.core.journal import JournalEntry, Said, Step, Waiting
 from threadline.core.models import Message
 from threadline.core.states import FINAL
@@ -20,10 +21,6 @@ from threadline.system.process import signal_group
 log = logging.getLogger(__name__)
 
 COMMAND_TIMEOUT = 30
-
-
-# The first release had these words in THREADLINE_EVENT, and scripts match on them.
-_EVENT_WORDS = {"limit": "waiting", "stuck": "waiting"}
 
 
 class Notifier(Feature):
@@ -98,23 +95,27 @@ class Notifier(Feature):
         if not (command := self._command()):
             return
         event, shown = views.event(self._store, entry), item and views.inbox_item(self._store, item)
-        word, text = entry.kind, said
-        if shown and said is None:
-            word, text = _EVENT_WORDS.get(shown["kind"], shown["kind"]), shown["text"]
-            if asked := shown["approval"]:
-                text = f"{asked['id']}: {asked['tool']} {asked['detail']}"
-        label = item.kind if item and item.kind in ("question", "check_failed") else word
-        if item and label != word:
-            text = item.text
+        # A child's item comes with an event of its parent.
         thread = shown["thread_name"] or shown["thread"] if shown else event["name"] or entry.thread
+        word = _word_for(shown) if shown and said is None else entry.kind
+        text = f"{word}: {said}"
+        if shown and (said is None or shown["kind"] != "unmerged"):
+            asked = shown["approval"]
+            about = f"{asked['id']}: {asked['tool']} {asked['detail']}" if asked else shown["text"]
+            text = f"{_word_for(shown)}: {about}"
         notice = {
             "THREADLINE_EVENT": word,
             "THREADLINE_THREAD": thread,
-            "THREADLINE_TEXT": one_line(f"{thread} {label}: {text}", 300),
-            "THREADLINE_KIND": item.kind if item else "",
-            "THREADLINE_REMEDY": item.remedy if item else "",
+            "THREADLINE_TEXT": one_line(f"{thread} {text}", 300),
+            "THREADLINE_KIND": shown["kind"] if shown else "",
+            "THREADLINE_REMEDY": shown["remedy"] if shown else "",
         }
         await _run(command, self._router.harnesses.environment() | notice, {**event, "item": shown})
+
+
+def _word_for(item: shapes.InboxItem) -> str:
+    """Release 0.1.0 called both kinds of wait "waiting", and scripts match on that word."""
+    return "waiting" if item["kind"] in WAITS else item["kind"]
 
 
 async def _run(command: str, env: dict[str, str], event: dict[str, object]) -> None:

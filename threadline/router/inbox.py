@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from threadline.changes import worktree_state
 from threadline.core.errors import NotFoundError
-from threadline.core.inbox import Item
+from threadline.core.inbox import UNFINISHED, Item
 from threadline.core.text import one_line
 from threadline.router.targets import find_item, find_thread
 from threadline.store.store import Store
@@ -51,6 +51,6 @@ class Inbox:
         with store.transaction():
             for item in items:
                 store.inbox.remove(item.id)
-                if item.kind in ("question", "failed", "check_failed"):  # This item hid that one.
+                if item.kind in UNFINISHED:
                     store.inbox.settle(item.thread, ["unmerged"])
         return items

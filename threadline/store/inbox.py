@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from threadline.core.inbox import Item, ItemKind
+from threadline.core.inbox import UNFINISHED, Item, ItemKind
 from threadline.store.inbox_count import LISTED
 from threadline.store.journal import OUTCOMES, Queries
 
@@ -71,7 +71,7 @@ class InboxStore(Queries):
 
     def settle_outcomes(self, thread: str) -> None:
         """For a thread whose work the owner has merged, discarded or put away."""
-        self.settle(thread, ("question", "failed", "check_failed", "denied", "unmerged"))
+        self.settle(thread, (*UNFINISHED, "denied", "unmerged"))
 
     def _delete(self, condition: str, *values: object) -> None:
         with self._db.transaction():

@@ -56,9 +56,10 @@ class RunningCap:
         """The threads in line that may start now."""
         threads = [one for one in self._controllers if one.thread.agent == agent]
         running = {one.thread.id for one in threads if _has_place(one)}
-        needs = [self._waits.needed_by(thread) - {thread} for thread in running]
-        free = max(cap - sum(others.isdisjoint(running) for others in needs), 0)
-        spare = cap - sum(not others for others in needs)  # The free places, and the idle ones.
+        awaited = [self._waits.needed_by(thread) - {thread} for thread in running]
+        # A lender and its running borrower have one place between them.
+        free = max(cap - sum(others.isdisjoint(running) for others in awaited), 0)
+        spare = cap - sum(not others for others in awaited)  # Also the places that can be lent.
         if spare <= 0:
             return []
         aside = {one.thread.id for one in threads if one is not asking and _steps_aside(one)}
