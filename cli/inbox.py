@@ -20,7 +20,7 @@ _COLOURS = {"failed": "red", "check_failed": "red", "unmerged": "cyan", "review"
 
 
 def _print_item(item: InboxItem) -> None:
-    from threadline_cli.approvals import input_lines  # Its imports would slow --count.
+    from threadline_cli.approvals import input_lines  # At the top, this import slows --count.
 
     kind = style(item["kind"].replace("_", " "), _COLOURS.get(item["kind"], "yellow"), bold=True)
     thread = style(item["thread_name"] or item["thread"], bold=True)

@@ -13,7 +13,7 @@ def status_of(store: Store, thread: Thread, work: WorkState) -> str:
     merge, outcome = work.folder.merge, thread.worktree and thread.worktree.outcome
     last_failed = last and last.state != "cancelled" and (last.error or last.failed_check)
     merge_failed = merge and merge.stage == "failed" and "unmerged" in kinds
-    busy = work.turn or work.folder.open_merge or store.messages.under_way_count(thread.id)
+    busy = is_busy(store, thread, work)
     held_up = work.waiting_on and work.waiting_on.code not in AT_WORK
     awaits_answers = any(not one.deferred for one in store.questions.asked_by(thread.id))
     table = {
@@ -31,6 +31,10 @@ def status_of(store: Store, thread: Thread, work: WorkState) -> str:
         "done": last,
     }
     return next((word for word, fits in table.items() if fits), "idle")
+
+
+def is_busy(store: Store, thread: Thread, work: WorkState) -> bool:
+    return bool(work.turn or work.folder.open_merge or store.messages.under_way_count(thread.id))
 
 
 def _last(store: Store, thread: Thread) -> Message | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from threadline import shapes
 from threadline.api import views
 from threadline.api.feature import Feature
-from threadline.api.status import status_of
+from threadline.api.status import is_busy, status_of
 from threadline.core.attention import AT_WORK
 from threadline.core.models import OWNER, Profile, Thread
 from threadline.core.work import Process
@@ -40,7 +40,7 @@ class ThreadViews:
         waiting_on = work.waiting_on or (
             views.HELD if store.approvals.held_messages(thread.id) else None
         )
-        busy = work.turn or work.folder.open_merge or store.messages.under_way_count(thread.id)
+        busy = is_busy(store, thread, work)
         if not (waiting_on or busy):
             waiting_on = next((one.waiting_on for one in store.messages.deferred(thread.id)), None)
         if waiting_on and waiting_on.code not in AT_WORK:

@@ -60,7 +60,9 @@ class ListAgents(Tool):
         reachable = (thread for thread in known if caller.may_write_to(store, thread))
         for thread in islice(reachable, LISTED_THREADS):
             where = thread.agent if thread.remote else thread.profile.folder
-            lines.append(dotted(f"thread {thread.label}: {where}", _standing(store, thread)))
+            lines.append(
+                dotted(f"thread {thread.label}: {where}", _status_and_title(store, thread))
+            )
         if next(reachable, None):
             lines.append(f"Only the {LISTED_THREADS} most recently active threads are listed.")
         return "\n".join(lines) or "There are none. You can still start a child."
@@ -195,7 +197,7 @@ class ReadThread(Tool):
         own = thread.id == caller.id
         about = _about_self(thread) if own else _about_other(store, thread)
         for child in store.threads.children(thread.id):
-            about.append(f"Child {child.label}: {_standing(store, child)}")
+            about.append(f"Child {child.label}: {_status_and_title(store, child)}")
         parts = [envelope.note(input_id, "\n".join(about))]
         # Not the caller's queued messages, which it would then read twice.
         for message in store.messages.newest(thread.id, self.last, delivered=own):
@@ -211,7 +213,7 @@ class ReadThread(Tool):
         return "\n".join(parts)
 
 
-def _standing(store: Store, thread: Thread) -> str:
+def _status_and_title(store: Store, thread: Thread) -> str:
     """The title is quoted, since a sender or a model wrote it."""
     title = json.dumps(one_line(thread.title, 80), ensure_ascii=False) if thread.title else ""
     return dotted(status_of(store, thread, store.states.work(thread.id)), title)
@@ -224,7 +226,10 @@ def _about_self(thread: Thread) -> list[str]:
 
 def _about_other(store: Store, thread: Thread) -> list[str]:
     why = store.states.work(thread.id).waiting_on
-    return [f"Thread {thread.label}: {_standing(store, thread)}", *([why.message] if why else [])]
+    return [
+        f"Thread {thread.label}: {_status_and_title(store, thread)}",
+        *([why.message] if why else []),
+    ]
 
 
 async def _patch(router: Router, thread: Thread) -> str:

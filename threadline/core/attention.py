@@ -20,13 +20,13 @@ MAY_NEED_OWNER = _ON_SCREEN | _MACHINE
 
 
 class Remedy(NamedTuple):
-    """A command, and the words that lead up to it."""
+    """A command, and the words that come before the command."""
 
-    lead: str
+    intro: str
     command: str  # `{}` stands for the thread's label.
 
     def sentence(self, thread: str) -> str:
-        return f"{self.lead}: {self.command.format(thread)}"
+        return f"{self.intro}: {self.command.format(thread)}"
 
 
 _ATTACH, _CONTINUE = "threadline attach {}", "threadline continue {}"

@@ -29,7 +29,7 @@ class Item(BaseModel):
     remedy: str
     at: float = 0
     event: int | None = None  # The `seq` of the journal entry that brought it, if any.
-    parent: str | None = None  # While this thread is at work, the item is left to it.
+    parent: str | None = None  # The item isn't listed while this parent thread is at work.
 
 
 def is_for_owner(message: Message, thread: Thread) -> bool:
@@ -65,13 +65,13 @@ def of_question(thread: Thread, question: str) -> Item:
 
 
 def of_approval(approval: Approval) -> Item | None:
-    call = one_line(f"{approval.tool} {approval.detail}", 300)
+    call = one_line(approval.call, 300)
     names = {"id": approval.id, "thread": approval.thread, "message": approval.message}
     remedy = f"threadline approve {approval.id}"
     if approval.state == "pending":
         text = f"Waits for your permission: {call}"
         return Item(**names, kind="approval", text=text, remedy=remedy)
-    if approval.state == "expired" and approval.kind == "tool":
+    if approval.timed_out:
         text = f"Denied, because nobody answered in time: {call}"
         return Item(**names, kind="denied", text=text, remedy=remedy)
     return None
@@ -101,6 +101,12 @@ def of_unmerged(
         remedy=f"threadline merge {thread.label}",
         parent=thread.parent if thread.delegated else None,
     )
+
+
+def of_review(thread: Thread, review: str) -> Item:
+    text = "A review is open. Finish it on its page, which threadline ui leads to."
+    remedy = f"threadline review {thread.label} --cancel"
+    return Item(id=review, kind="review", thread=thread.id, text=text, remedy=remedy)
 
 
 def _short(text: str) -> str:

@@ -245,7 +245,7 @@ class Message(BaseModel):
     after: list[Dependency] = []
     due_at: float | None = None
     approval: str | None = None  # The late approval for which it has the agent go on.
-    deferred: bool = False  # It is kept out of the queue until `after` and `due_at` allow it.
+    deferred: bool = False  # Kept out of the queue until `after` and `due_at` allow.
     state: State = "queued"
     route: Route | None = None
     session_id: str | None = None
@@ -327,6 +327,15 @@ class Approval(BaseModel):
     granted_for: str | None = None  # Approved late: it may be used once, until this message ends.
     created_at: float
     expires_at: float
+
+    @property
+    def call(self) -> str:
+        return f"{self.tool} {self.detail}"
+
+    @property
+    def timed_out(self) -> bool:
+        """Whether a tool call was denied by its time-out. The owner can still give a verdict."""
+        return self.kind == "tool" and self.state == "expired"
 
     def is_same_call(self, other: "Approval") -> bool:
         """A model that repeats a shell command often words its purpose anew."""

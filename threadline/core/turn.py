@@ -160,7 +160,7 @@ class Turn(BaseModel):
     repeats_note: bool = False  # The active input asks the agent to go on once more.
     setbacks: int = 0  # Tries in a row that the machine or the account has held up.
     try_now: bool = False  # The owner wants a try, although the account's limit hasn't reset.
-    has_place: bool = False  # It counts toward its agent's `max_running`, even before it has begun.
+    has_place: bool = False  # The turn counts toward `max_running`, even before it begins.
     commits: bool = False  # The thread has a worktree.
     check: CheckResult | None = None
     held: Ending | None = None

@@ -59,11 +59,9 @@ class App:
         self.site = Site(review_store, review.reviews, board, auth, router.leaving)
         self.daemon = DaemonRoutes(router, launcher, self.jobs, features)
         self.toolsets = Toolsets(router, [*features, self.daemon])
-        core: list[object] = [
-            one(router, store, views) for one in (MessageRoutes, ThreadRoutes, LandingRoutes)
-        ]
-        core.append(InboxRoutes(router, store))
-        groups = [*core, AgentRoutes(router, store, features), *features, self.daemon]
+        core = [one(router, store, views) for one in (MessageRoutes, ThreadRoutes, LandingRoutes)]
+        inbox, agents = InboxRoutes(router, store), AgentRoutes(router, store, features)
+        groups = [*core, inbox, agents, *features, self.daemon]
         self.routes = [route for group in groups for route in routes_of(group)]
         self._features = features
 

@@ -130,7 +130,7 @@ class Intake:
             if content:
                 message.parts = None if files else content.parts
                 message.metadata, message.in_reply_to = content.metadata, content.follows
-            self._take_up(thread, message, late)
+            self._continue_earlier_work(thread, message, late)
             store.messages.add(message)
             if thread.remote:
                 whole = message.model_copy(update={"parts": content and content.parts})
@@ -151,7 +151,9 @@ class Intake:
             self._controllers.message_added(thread.id)
         return message
 
-    def _take_up(self, thread: Thread, message: Message, late: Approval | None) -> None:
+    def _continue_earlier_work(
+        self, thread: Thread, message: Message, late: Approval | None
+    ) -> None:
         """Settles what the message retries or answers, and gives it that work's check."""
         store = self._store
         resumed = store.messages.get(late.message or "") if late else None

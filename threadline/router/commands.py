@@ -23,7 +23,7 @@ from threadline.router.controller import ThreadController
 from threadline.router.controllers import Controllers
 from threadline.router.extensions import Extensions
 from threadline.router.permissions import THE_OWNER, Caller
-from threadline.router.policy.approvals import Approvals, has_timed_out, refusal
+from threadline.router.policy.approvals import Approvals, refusal
 from threadline.router.policy.limits import Limits
 from threadline.router.pool import WorkerPool
 from threadline.router.replies import Replies
@@ -66,9 +66,8 @@ class Commands:
 
         self._pool.wake(message.thread)
         await asyncio.sleep(0)  # Lets the worker take a step, so the receipt says what is next.
-        if (
-            await_worktree and not message.deferred
-        ):  # The sender's next edit mustn't get into the copy.
+        # The sender's next edit mustn't get into the copy.
+        if await_worktree and not message.deferred:
             await self._store.until(message.thread, copied)
         return message.id
 
@@ -115,7 +114,7 @@ class Commands:
     def settle(self, approval: Approval, verdict: Verdict) -> None:
         held = approval.kind == "message" and approval.state == "pending" and approval.message
         with self._controllers.changing(approval.thread) as controller:
-            if has_timed_out(approval):
+            if approval.timed_out:
                 self._settle_late(controller, approval, verdict)
             self._approvals.settle(controller, approval, verdict)
             if held and verdict == "approved":
@@ -129,9 +128,8 @@ class Commands:
     def _settle_late(
         self, controller: ThreadController, approval: Approval, verdict: Verdict
     ) -> None:
-        """The agent was told no long ago, so an approval is a message that has it call again."""
-        store, thread = self._store, controller.thread
-        call = f"{approval.tool} {approval.detail}"
+        """The agent was told no long ago, so a message asks the agent to repeat the call."""
+        store, thread, call = self._store, controller.thread, approval.call
         if verdict != "approved":
             if approval.note:
                 controller.tell(f"The owner denied {json.dumps(call)}: {approval.note}")

@@ -62,9 +62,9 @@ class Schedule:
                     store.messages.change(message.id, **fields)
                     store.touch(thread.id)
         except ThreadlineError as error:
-            if error.code.startswith(("disk_", "database_")):  # That isn't the message's trouble.
+            if error.code.startswith(("disk_", "database_")):  # The message isn't at fault.
                 raise
-            if error.code == "queue_full":  # Nor is this, and the next ending makes room.
+            if error.code == "queue_full":  # The next message that ends makes room.
                 return store.messages.change(message.id, waiting_on=Reason.of(error))
             self.end(message, failed(error.code, error.message))
 
@@ -91,7 +91,7 @@ class Schedule:
         """The message that has the work's final answer, or else what that answer waits for."""
         store = self._store
         if (message := store.messages.get(message_id)) is None:
-            raise _never(f"{message_id} was deleted.")
+            raise _dependency_failed(f"{message_id} was deleted.")
         thread = find_thread(store, message.thread)
         name = f"{message_id} in thread {thread.label}"
         waiting = Reason(code="after", message=f"It follows {name}, which has yet to be answered.")
@@ -100,7 +100,7 @@ class Schedule:
             if thread.state in ("active", "completing"):
                 return waiting
             if thread.state == "abandoned":
-                raise _never(f"{name} was abandoned.")
+                raise _dependency_failed(f"{name} was abandoned.")
             checked = store.messages.last_checked(thread.id) or message
             message = store.questions.last_failed_work(thread.id) or message
         elif message.needs_input:
@@ -113,9 +113,11 @@ class Schedule:
         if error := message.error:
             if error.code == "dependency_failed":  # A whole chain gives its first cause.
                 raise ThreadlineError(error.code, error.message)
-            raise _never(f"{name} ended as {message.state}: {one_line(error.message, 300)}")
+            raise _dependency_failed(
+                f"{name} ended as {message.state}: {one_line(error.message, 300)}"
+            )
         if check := checked.failed_check:
-            raise _never(f"{name} failed its check {one_line(check.command, 200)!r}.")
+            raise _dependency_failed(f"{name} failed its check {one_line(check.command, 200)!r}.")
         return message
 
     def _after_questions(
@@ -126,12 +128,16 @@ class Schedule:
         while message.needs_input:
             if (answer := store.messages.answer_to(message, thread.parent)) is None:
                 if inbox.is_for_owner(message, thread) and not store.inbox.has_question(thread.id):
-                    raise _never(f"{name} asked a question, which was dropped unanswered.")
+                    raise _dependency_failed(
+                        f"{name} asked a question, which was dropped unanswered."
+                    )
                 return None
             message = store.messages.latest_try(answer)
             reader = THE_OWNER if asker == OWNER else Caller(find_thread(store, asker))
             if message.sender != asker and not reader.owns(store, thread):
-                raise _never(f"someone else answered the question of {name}, and has the reply.")
+                raise _dependency_failed(
+                    f"someone else answered the question of {name}, and has the reply."
+                )
         return message
 
     def _release(self, thread: Thread, message: Message) -> None:
@@ -139,7 +145,7 @@ class Schedule:
         self._check_sender(thread, message)
         turn = store.states.work(thread.id).turn
         if message.steer and not steering.is_allowed(store, message.sender, thread, turn):
-            message.steer = None  # It waits for a turn of its own.
+            message.steer = None  # The message waits for a turn of its own.
         message.ahead = bool(message.steer and turn and turn.begun)
         store.messages.release(message)
         if thread.remote:
@@ -161,5 +167,5 @@ class Schedule:
             raise ThreadlineError("not_allowed", why)
 
 
-def _never(why: str) -> ThreadlineError:
+def _dependency_failed(why: str) -> ThreadlineError:
     return ThreadlineError("dependency_failed", f"It didn't run, because {why}")

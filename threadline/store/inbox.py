@@ -78,7 +78,7 @@ class InboxStore(Queries):
             sql = f"DELETE FROM inbox WHERE {condition} RETURNING thread"
             for thread in self._db.column(sql, *values):
                 self._db.touch(thread)
-                self._db.touch(OUTCOMES)  # A follower may have waited for a question's answer.
+                self._db.touch(OUTCOMES)  # A deferred message may wait on a question.
 
     def _where(self, condition: str, *values: object) -> list[Item]:
         sql = f"SELECT * FROM inbox WHERE {condition} ORDER BY at, rowid"

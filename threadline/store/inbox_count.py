@@ -11,7 +11,7 @@ _UNDER_WAY = (
     "SELECT 1 FROM messages WHERE state IN ('held', 'queued', 'sent', 'delivered') AND NOT deferred"
 )
 _AWAITED = "SELECT 1 FROM messages WHERE awaited AND NOT deferred"
-# An item isn't listed while its thread's parent may deal with it. Nor is unfinished work.
+# Not listed: an item that its thread's parent may yet deal with, and unfinished work.
 LISTED = f"""
     (parent IS NULL OR NOT (
         EXISTS ({_UNDER_WAY} AND thread = inbox.parent)

@@ -38,7 +38,7 @@ async def build(
     unfinished = [trail.view(home, one) for one in store.unfinished_audits(midnights[-1])]
     backlog = {"open_findings": shown, "unfinished_audits": unfinished}
     days, tasks, integrity = await asyncio.to_thread(_read, home, audits, journal, midnights)
-    *before, records = map(_counted, days)
+    *before, records = map(_for_totals, days)
     costs = store.charges.sums("thread", midnights[-2], midnights[-1])
     rate = router.config.limits.usd_per_million_tokens
     return {
@@ -73,11 +73,13 @@ def _read(
             estimated = len(tally.of_kind(parts[-1], "estimate"))
             integrity.append(_integrity(home, audit, found) | {"estimated_runs": estimated})
     for records, (a, b) in zip(days, bounds, strict=True):
-        records += list(unaudited.beyond(records, [one for one in journal if a <= one["at"] < b]))
+        records += list(
+            unaudited.missing_from_trails(records, [one for one in journal if a <= one["at"] < b])
+        )
     return days, tasks, integrity
 
 
-def _counted(records: list[Record]) -> list[Record]:
+def _for_totals(records: list[Record]) -> list[Record]:
     """An audited thread counts by its trail alone, so that its numbers can be checked."""
     audited = {one["thread"] for one in records if "audit" in one}
     return [one for one in records if "audit" in one or one["thread"] not in audited]

@@ -26,7 +26,7 @@ async def records(store: AuditStore, start: float, end: float) -> list[Record]:
     return found
 
 
-def beyond(audited: list[Record], journal: list[Record]) -> Iterator[Record]:
+def missing_from_trails(audited: list[Record], journal: list[Record]) -> Iterator[Record]:
     """The journal's records that no trail has, each with the files of the turn that it ends."""
     known = {(one["thread"], one["at"], one["kind"]) for one in audited}
     for record in journal:

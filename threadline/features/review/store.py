@@ -1,6 +1,6 @@
 """The queries for reviews and findings."""
 
-from threadline.core.inbox import Item
+from threadline.core.inbox import of_review
 from threadline.features.review.models import Finding, FindingChanged, Review, ReviewChanged
 from threadline.store.store import Store
 
@@ -33,11 +33,7 @@ class ReviewStore(Store):
             self.journal.record(review.thread, ReviewChanged(**dict(review)), review.message)
             self.inbox.remove(review.id)
             if review.state == "open" and (thread := self.threads.get(review.thread)):
-                remedy = f"threadline review {thread.label} --cancel"
-                text = "A review is open. Finish it on its page, which threadline ui leads to."
-                self.inbox.put(
-                    Item(id=review.id, kind="review", thread=thread.id, text=text, remedy=remedy)
-                )
+                self.inbox.put(of_review(thread, review.id))
 
     def add_patches(self, review: str, patches: list[bytes]) -> None:
         for file, patch in enumerate(patches):

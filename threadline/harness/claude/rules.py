@@ -124,10 +124,8 @@ def forbid_running(rules: list[Rule], command: str) -> bool:
     for rule in (rule for rule in rules if rule.tool in ("Bash", "*")):
         pieces = (" ".join(re.split(_SEPARATORS, one)).strip() for one in rule.pattern.split("*"))
         pattern = "*".join(glob.escape(piece.removesuffix(":")) for piece in pieces)
-        if (
-            fnmatchcase(words, f"*[ /]{pattern}{'*' if '*' in rule.pattern else ' *'}")
-            or not pattern
-        ):
+        ending = "*" if "*" in rule.pattern else " *"  # With no wildcard, the last word is whole.
+        if not pattern or fnmatchcase(words, f"*[ /]{pattern}{ending}"):
             return True
     return False
 

@@ -33,10 +33,10 @@ class Approvals:
         new = Approval(id=new_id("a", 5), thread=thread, message=message, **vars(request), **times)
         approvals = self._store.approvals
         for earlier in filter(new.is_same_call, approvals.timed_out(thread)):
-            self._store.inbox.remove(earlier.id)  # This request takes its place.
+            self._store.inbox.remove(earlier.id)  # The new request replaces the item.
         if grant := next(filter(new.is_same_call, approvals.grants(thread)), None):
             follow_up = self._store.messages.get(grant.granted_for or "")
-            if follow_up and follow_up.state == "queued":  # It would have the call made twice.
+            if follow_up and follow_up.state == "queued":  # The follow-up would repeat the call.
                 self._replies.end_messages(thread, {follow_up.id: _NOT_NEEDED})
             new.state, grant.granted_for = "approved", None
             approvals.save(grant)
@@ -52,7 +52,7 @@ class Approvals:
 
     def settle(self, controller: ThreadController, approval: Approval, verdict: Verdict) -> None:
         # The same verdict again is no mistake.
-        if approval.state not in ("pending", verdict) and not has_timed_out(approval):
+        if approval.state not in ("pending", verdict) and not approval.timed_out:
             why = f"Too late: request {approval.id} is already {approval.state}."
             raise ThreadlineError("already_settled", why)
         was, approval.state = approval.state, verdict
@@ -80,11 +80,6 @@ class Approvals:
         return next((approval for approval in waiting if approval.state == "pending"), None)
 
 
-def has_timed_out(approval: Approval) -> bool:
-    """Whether the request was denied by its time-out. The owner can still give a verdict."""
-    return approval.kind == "tool" and approval.state == "expired"
-
-
 def refusal(approval: Approval) -> Reason | None:
     if approval.state == "expired":
         waited = format_duration(round(approval.expires_at - approval.created_at, 3))
@@ -96,6 +91,6 @@ def refusal(approval: Approval) -> Reason | None:
 
 
 def waiting_on(approval: Approval) -> Reason:
-    call = one_line(f"{approval.tool} {approval.detail}", 120)
+    call = one_line(approval.call, 120)
     remedy = f"Answer with: threadline approve {approval.id}, or: threadline deny {approval.id}"
     return Reason(code="approval", message=f"The agent asks to use {call!r}. {remedy}")

@@ -50,7 +50,7 @@ class Limits:
 
     def allowed_today(self) -> float:
         [day] = self._budgets(None)
-        return max(self._store.budgets.get(day.scope)[1], day.limit)
+        return self._spent_and_allowed(day)[1]
 
     def peer_is_over_budget(self, peer: Peer) -> bool:
         return self._has_run_out(self._peer_budget(peer))
@@ -89,5 +89,9 @@ class Limits:
         return _Budget("peer", scope, limit, f"Today, {peer.label} has cost {{}}")
 
     def _has_run_out(self, budget: _Budget) -> bool:
-        spent, allowed = self._store.budgets.get(budget.scope)
-        return spent >= max(allowed, budget.limit)
+        spent, allowed = self._spent_and_allowed(budget)
+        return spent >= allowed
+
+    def _spent_and_allowed(self, budget: _Budget) -> tuple[float, float]:
+        spent, raised_to = self._store.budgets.get(budget.scope)
+        return spent, max(raised_to, budget.limit)

@@ -10,7 +10,7 @@ from threadline.router.pool import WorkerPool
 from threadline.store.store import Store
 
 # A thread that is at a limit of its own lets later threads go first.
-_STEPS_ASIDE = {"hop_limit", "cost_limit", "child_limit"}
+_OWN_LIMITS = {"hop_limit", "cost_limit", "child_limit"}
 
 
 @dataclass
@@ -25,52 +25,54 @@ class RunningCap:
     _pool: WorkerPool
     _controllers: Controllers
     _waits: Waits
-    _crowded: set[str] = field(default_factory=set)  # The agents that may have a thread in line.
+    _agents_with_a_line: set[str] = field(default_factory=set)  # A line may have emptied since.
 
     def take_place(self, controller: ThreadController) -> Reason | None:
         """For a thread whose turn is due. Returns why it must wait, if it gets no place."""
-        agent, cap = controller.thread.agent or "", self._cap(controller.thread.agent)
-        if not cap or _has_place(controller):
+        if _has_place(controller):
             return None
-        if controller.thread.id in self._next_up(agent, cap, asking=controller):
+        agent, cap = controller.thread.agent or "", self._cap(controller.thread.agent)
+        if not cap:
+            return None
+        if controller.thread.id in self._startable(agent, cap, asking=controller):
             with controller.commit():
                 controller.take_place()
             return None
-        self._crowded.add(agent)
+        self._agents_with_a_line.add(agent)
         why = f"Agent {agent} runs {cap} at a time (--max-running). This thread is in line."
         return Reason(code="max_running", message=why)
 
     def wake_next(self) -> None:
         """Call this when a turn has ended, or what a thread waits for has changed."""
-        for agent in list(self._crowded):
+        for agent in list(self._agents_with_a_line):
             if not ((cap := self._cap(agent)) and self._store.messages.threads_in_line(agent)):
-                self._crowded.remove(agent)
+                self._agents_with_a_line.remove(agent)
                 continue
-            for thread in self._next_up(agent, cap):
+            for thread in self._startable(agent, cap):
                 self._pool.wake(thread)
 
     def _cap(self, name: str | None) -> int | None:
         return agent.max_running if name and (agent := self._store.agents.get(name)) else None
 
-    def _next_up(self, agent: str, cap: int, asking: ThreadController | None = None) -> list[str]:
+    def _startable(self, agent: str, cap: int, asking: ThreadController | None = None) -> list[str]:
         """The threads in line that may start now."""
         threads = [one for one in self._controllers if one.thread.agent == agent]
         running = {one.thread.id for one in threads if _has_place(one)}
         awaited = [self._waits.needed_by(thread) - {thread} for thread in running]
-        # A lender and its running borrower have one place between them.
+        # A waiting thread and the running thread that it waits for share one place.
         free = max(cap - sum(others.isdisjoint(running) for others in awaited), 0)
         spare = cap - sum(not others for others in awaited)  # Also the places that can be lent.
         if spare <= 0:
             return []
-        aside = {one.thread.id for one in threads if one is not asking and _steps_aside(one)}
+        paused = {one.thread.id for one in threads if one is not asking and _is_at_own_limit(one)}
         line = self._store.messages.threads_in_line(agent)
-        line = [thread for thread in line if thread not in running and thread not in aside]
+        line = [thread for thread in line if thread not in running and thread not in paused]
         needed = self._waits.needed_by(None) if spare > free else set()
         return [*line[:free], *(thread for thread in line[free:] if thread in needed)][:spare]
 
 
-def _steps_aside(controller: ThreadController) -> bool:
-    return bool((reason := controller.work.waiting_on) and reason.code in _STEPS_ASIDE)
+def _is_at_own_limit(controller: ThreadController) -> bool:
+    return bool((reason := controller.work.waiting_on) and reason.code in _OWN_LIMITS)
 
 
 def _has_place(controller: ThreadController) -> bool:

@@ -57,7 +57,7 @@ class Worker:
     _waits: Waits
     _screens: Screens
     _cap: RunningCap
-    _standing: object = None  # As of the last step: what the threads in line depend on.
+    _turn_and_wait: object = None  # As of the last step: what the threads in line depend on.
     _asking: Approval | None = None  # The oldest request that waits for the owner.
     _drafted_at: float = 0  # When the last step ended, if it read only deltas.
     _counted_at: float = field(default_factory=lambda: asyncio.get_running_loop().time())
@@ -69,7 +69,7 @@ class Worker:
                 asking = self._asking is not None
                 facts = await self._finder.gather(session, asking=asking, in_flight=in_flight)
                 seconds = await self._carry_out(next_action(facts), session)
-                self._let_the_line_move()
+                self._wake_threads_in_line()
             except StuckError:  # The agent has stopped reading its input.
                 seconds = await self._carry_out(do.CloseProcess(), None)
         except Exception as error:  # A full disk, say. Nothing is lost by trying again.
@@ -178,11 +178,11 @@ class Worker:
                 self._controller.withdraw_input(input_id)
         return bool(withdrawn)
 
-    def _let_the_line_move(self) -> None:
+    def _wake_threads_in_line(self) -> None:
         work = self._controller.work
-        if (standing := (work.turn and work.turn.id, work.waiting_on)) != self._standing:
+        if (now := (work.turn and work.turn.id, work.waiting_on)) != self._turn_and_wait:
             self._cap.wake_next()
-            self._standing = standing
+            self._turn_and_wait = now
 
     def _show(self, reason: Reason | None, *, repeat: bool = False) -> None:
         """Stores why the thread waits. A request for permission comes before any other reason."""
