@@ -31,7 +31,7 @@ def agent() -> None:
 @click.option("--access", type=ACCESS_LEVELS, default="full", help="What sessions may do (full).")
 @click.option("--model", help="The model, as the harness names it.")
 @click.option("--env", multiple=True, metavar="K=V", help="Set a variable. May be repeated.")
-@click.option("--about", metavar="TEXT", help="What it is for. Other agents read this.")
+@click.option("--about", metavar="TEXT", help="What the agent is for. Other agents read this.")
 @click.option(
     "--max-running",
     type=click.IntRange(min=1),
@@ -46,7 +46,7 @@ def add(name: str, folder: str, env: Sequence[str], **profile: Any) -> None:
     $ threadline agent add notes . --harness command -- python3 notes.py
     $ threadline agent add night ~/src/api --max-running 3 --about "The payments API"
 
-    Add it again, with the same settings, to change --about or --max-running.
+    To change --about or --max-running, add the agent again with the same settings.
     """
     if not all("=" in pair for pair in env):
         raise UsageError("bad_usage", "--env takes NAME=VALUE.")

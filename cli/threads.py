@@ -140,7 +140,7 @@ def _delete(thread: str) -> None:
 @thread_command
 @click.argument("text", required=False)
 @click.option("--name", "-n", help="Give the child a name.")
-@click.option("--agent", shell_complete=completer("agents"), help="Run it on this other agent.")
+@click.option("--agent", shell_complete=completer("agents"), help="Run the child on this agent.")
 @message_options
 def branch(thread: str, text: str | None, **options: Any) -> int:
     """Start a child thread, with a session of its own.

@@ -47,7 +47,8 @@ def of_outcome(message: Message, thread: Thread) -> Item | None:
     refused = thread.remote and message.state in ("rejected", "expired")
     if (message.state == "failed" or refused) and message.error:
         text = _short(message.error.message)
-        text += " Retry what it follows first." if message.error.code == "dependency_failed" else ""
+        if message.error.code == "dependency_failed":
+            text += " First retry the message that this one waited for."
         return Item(**names, kind="failed", text=text, remedy=retry)
     if message.state != "answered":
         return None

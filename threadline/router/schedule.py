@@ -94,7 +94,7 @@ class Schedule:
             raise _dependency_failed(f"{message_id} was deleted.")
         thread = find_thread(store, message.thread)
         name = f"{message_id} in thread {thread.label}"
-        waiting = Reason(code="after", message=f"It follows {name}, which has yet to be answered.")
+        waiting = Reason(code="after", message=f"The message waits for the answer to {name}.")
         checked = message
         if message.kind == "task" and thread.delegated:  # The child's result is the answer.
             if thread.state in ("active", "completing"):
@@ -105,7 +105,7 @@ class Schedule:
             message = store.questions.last_failed_work(thread.id) or message
         elif message.needs_input:
             if (answer := self._after_questions(thread, message, asker, name)) is None:
-                why = f"It follows {name}, whose agent has asked a question and needs the answer."
+                why = f"The message waits for {name}, whose agent has asked a question."
                 return Reason(code="after", message=why)
             message = checked = answer
         if message.state not in FINAL:
@@ -163,9 +163,11 @@ class Schedule:
         caller = Caller(sender) if sender and sender.state != "abandoned" else None
         allowed = caller and caller.may_write_to(self._store, thread)
         if not (caller and allowed and (caller.access == "full" or not message.check_result)):
-            why = "Its sender was deleted or abandoned, or no longer has the access that it needs."
+            why = (
+                "The message's sender was deleted or abandoned, or has lost the access to send it."
+            )
             raise ThreadlineError("not_allowed", why)
 
 
 def _dependency_failed(why: str) -> ThreadlineError:
-    return ThreadlineError("dependency_failed", f"It didn't run, because {why}")
+    return ThreadlineError("dependency_failed", f"The message didn't run, because {why}")
