@@ -188,7 +188,7 @@ class Config(Section):
     checks: Checks = Checks()  # see worktrees.md
     worktrees: Worktrees = Worktrees()
     titles: Titles = Titles()
-    review: Review = Review()  # see browser.md
+    review: Review = Review()  # see review.md
     peers: Peers = Peers()  # see peers.md
     a2a: A2A = A2A()  # see a2a.md
     audit: Audit = Audit()  # see audit.md

@@ -7,18 +7,19 @@ from pathlib import Path
 
 from aiohttp import web
 
-from threadline.core.errors import NotFoundError
 from threadline.features.review.reviews import Reviews
 from threadline.features.review.store import ReviewStore
-from threadline.web.auth import PREFIX, PageAuth, add_security_headers
+from threadline.web.auth import PageAuth, add_security_headers
 from threadline.web.board import Board, BoardQuery
+from threadline.web.pages import page
+from threadline.web.review_site import ReviewSite
 
 _STATIC = Path(__file__).with_name("static")
 
 
 @dataclass
 class Site:
-    """The pages' handlers. They import the rendering libraries late, as few daemons need those."""
+    """Serves the board, the reviews, their static files, and the socket that keeps them current."""
 
     _store: ReviewStore
     _reviews: Reviews
@@ -30,9 +31,7 @@ class Site:
         for path, handler in {
             "/": self._threads,
             "/threads/{thread}": self._threads,
-            "/reviews/{review}": self._review,
-            "/reviews/{review}/findings": self._findings,
-            r"/reviews/{review}/files/{file:\d{1,6}}/{chunk:\d{1,6}}": self._chunk,
+            **ReviewSite(self._store, self._reviews).pages(),
             r"/static/{name:[a-z]+\.[a-z]+}": self._static,
             "/live": self._live,
         }.items():
@@ -46,30 +45,7 @@ class Site:
     async def _threads(self, request: web.Request) -> web.StreamResponse:
         query = BoardQuery.model_validate(dict(request.query))
         chosen = request.match_info.get("thread")
-        return _page(request, "board.html", **self._board.values(chosen, query))
-
-    async def _review(self, request: web.Request) -> web.StreamResponse:
-        from threadline.web.review_page import page_values
-
-        if (review := self._store.review(request.match_info["review"])) is None:
-            return _page(request, "gone.html")
-        template = "review.html" if review.state == "open" else "outcome.html"
-        return _page(request, template, **page_values(self._store, review))
-
-    async def _findings(self, request: web.Request) -> web.StreamResponse:
-        if (review := self._store.review(request.match_info["review"])) is None:
-            return _page(request, "gone.html")
-        findings = self._store.findings(review.thread)
-        return _page(request, "findings.html", review=review, findings=findings)
-
-    async def _chunk(self, request: web.Request) -> web.StreamResponse:
-        from threadline.web.review_page import chunk
-
-        review = self._reviews.find_open(request.match_info["review"])
-        file, number = int(request.match_info["file"]), int(request.match_info["chunk"])
-        if file >= len(review.diff.files):
-            raise NotFoundError("bad_request", "The review has no such file.")
-        return _page(request, "chunk.html", chunk=chunk(self._store, review, file, number))
+        return page(request, "board.html", **self._board.values(chosen, query))
 
     async def _live(self, request: web.Request) -> web.StreamResponse:
         """Tells a page when to refresh. A WebSocket, as a browser allows only six HTTP streams."""
@@ -93,10 +69,3 @@ class Site:
         finally:
             announcing.cancel()
         return socket
-
-
-def _page(request: web.Request, template: str, **values: object) -> web.Response:
-    from threadline.web.templating import render
-
-    root = f"{PREFIX}/{request.match_info['token']}"
-    return web.Response(text=render(template, root=root, **values), content_type="text/html")

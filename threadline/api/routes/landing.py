@@ -34,7 +34,7 @@ class LandingRoutes:
     _store: Store
     _views: ThreadViews
 
-    @route("POST", "/threads/{thread}/merge", sessions=True)
+    @route("POST", "/threads/{thread}/merge", sessions=True, page=True)
     async def merge(self, call: Call) -> shapes.Merge:
         thread, asked, merges = call.thread(), call.body(MergeRequest), self._router.merges
         if thread.remote:
