@@ -6,8 +6,9 @@ from typing import Any
 import click
 
 from threadline.client import Agent, Client, UsageError
+from threadline.phrases import short_path
 from threadline_cli.base import ACCESS_LEVELS, Group, completer
-from threadline_cli.layout import short_path, table
+from threadline_cli.layout import table
 from threadline_cli.output import report, wants_json
 
 

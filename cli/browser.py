@@ -48,7 +48,10 @@ def ui(no_open: bool, new_token: bool) -> None:
     """
     client = Client()
     url = client.ui(new_token=new_token)
-    report({"url": url}, url)
+    public_url = client.public_ui()
+    report({"url": url, "public_url": public_url}, url)
+    if public_url:
+        echo_err(f"From another device: {public_url}", dim=True)
     _print_ssh_hint(url)
     if not no_open:
         _open_browser(client, url)

@@ -9,9 +9,9 @@ from threadline import phrases
 from threadline.client import Client, ListedWorktree, Merge, UsageError
 from threadline.client.landing import cannot_run
 from threadline.core.states import MERGE_ENDINGS
-from threadline.core.text import listed
+from threadline.phrases import short_path
 from threadline_cli.base import Command, thread_command
-from threadline_cli.layout import Cell, clock, short_path, table
+from threadline_cli.layout import Cell, clock, table
 from threadline_cli.output import (
     FAILED,
     INTERRUPTED,
@@ -67,35 +67,23 @@ def merge(
 
 
 def _say_progress(merge: Merge, said: list[str]) -> None:
-    why = merge["waiting_on"]
-    code, line = (why["code"], why["message"]) if why and why["code"] != "starting" else ("", "")
-    if merge["state"] == "resolving" and code in ("", "turn", "merge"):
-        line = f"The agent is resolving conflicts in: {listed(merge['conflicts'])}"
-    if line and line not in said:
+    if (line := phrases.merge_progress(merge)) and line not in said:
         said.append(line)
         hint(line)
 
 
 def _report_merge(merge: Merge) -> int:
-    name, check = merge["thread_name"] or merge["thread"], merge["check"]
+    check = merge["check"]
     if wants_json():
         report(merge)
     elif merge["state"] != "merged":
         if check and check["passed"] is False:
             echo_err(check["output"])
-        echo_err(merge["error"]["message"] if merge["error"] else "The merge was cancelled.", "red")
+        echo_err(phrases.merge_outcome(merge), "red")
     else:
-        facts = phrases.dotted(phrases.changed(merge["changes"]), check and "check passed")
-        landed = f"Merged {name} into {merge['branch']} as {(merge['commit'] or '')[:12]}: {facts}"
-        echo(
-            landed
-            if merge["commit"]
-            else f"Nothing to merge: {merge['branch']} has all the work of {name}."
-        )
-        if merge["skipped_check"]:
-            warn("The project's check wasn't run, since this work is from below full access.")
-        if merge["kept"]:
-            warn(f"The worktree stays. {merge['kept']}")
+        echo(phrases.merge_outcome(merge))
+        for warning in phrases.merge_warnings(merge):
+            warn(warning)
     return 0 if merge["state"] == "merged" else FAILED
 
 

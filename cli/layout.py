@@ -1,6 +1,5 @@
 """Tables, times and paths, laid out for people."""
 
-import os
 import re
 import shutil
 import sys
@@ -69,8 +68,3 @@ def ago(timestamp: str) -> str:
 def clock(timestamp: str) -> str:
     moment = datetime.fromisoformat(timestamp).astimezone()
     return moment.strftime("%H:%M:%S" if moment.date() == datetime.now().date() else "%b %d %H:%M")
-
-
-def short_path(path: str) -> str:
-    home = os.path.expanduser("~")
-    return "~" + path.removeprefix(home) if f"{path}/".startswith(f"{home}/") else path

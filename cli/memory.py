@@ -6,9 +6,9 @@ import click
 
 from threadline.client import Capture, Client, Fact, UsageError
 from threadline.core.text import one_line
-from threadline.phrases import dotted, memory_line, plural, price
+from threadline.phrases import dotted, memory_line, plural, price, short_path
 from threadline_cli.base import Group, thread_option
-from threadline_cli.layout import ago, short_path
+from threadline_cli.layout import ago
 from threadline_cli.output import FAILED, echo, report, wants_json, warn
 
 scope_option = thread_option(

@@ -4,8 +4,9 @@ import click
 
 from threadline.client import Client, FoundSession
 from threadline.core.text import check_name
+from threadline.phrases import short_path
 from threadline_cli.base import ACCESS_LEVELS, Command
-from threadline_cli.layout import Cell, ago, short_path, table
+from threadline_cli.layout import Cell, ago, table
 from threadline_cli.output import report, wants_json, warn
 
 _ID_LENGTH = 13  # Codex's ids begin with the time, so eight characters don't tell them apart.

@@ -6,21 +6,11 @@ from typing import Any
 import click
 
 from threadline.client import Step, Update
-from threadline.core.durations import format_duration
 from threadline.core.text import excerpt, one_line, printable
-from threadline.phrases import dotted
+from threadline.phrases import step_outcome
 from threadline_cli.output import style
 
 LIVE_OUTPUT = 600  # Characters of a failed tool's output that a stream shows.
-
-
-def outcome(step: Mapping[str, Any]) -> str:
-    """How a tool call ended, and how long it took."""
-    if step["ok"] is None:
-        return "no result"
-    how = f"exit {step['exit_code']}" if step["exit_code"] else "ok" if step["ok"] else "failed"
-    seconds = step["seconds"]
-    return dotted(how, f"{seconds:.1f}s" if seconds < 60 else format_duration(seconds))
 
 
 def record_lines(steps: list[Step]) -> Iterator[str]:
@@ -60,7 +50,7 @@ def _lines(kind: str, step: Mapping[str, Any]) -> Iterator[str]:
 def _result_lines(step: Mapping[str, Any], output: str) -> Iterator[str]:
     yield from _quoted("  │", output, dim=True)
     failed = step["ok"] is False
-    yield style(f"  └ {outcome(step)}", "red" if failed else None, dim=not failed)
+    yield style(f"  └ {step_outcome(step)}", "red" if failed else None, dim=not failed)
 
 
 def _quoted(mark: str, text: str, *, dim: bool = False) -> Iterator[str]:

@@ -13,11 +13,12 @@ from threadline.client import Client, Event, Thread
 from threadline.core.days import parse_since
 from threadline.core.durations import format_duration
 from threadline.core.text import escape_invisible, escape_name, one_line
+from threadline.phrases import short_path
 from threadline.shapes import Changes, Conversation, FileChange, Message, Remark, Step
 from threadline_cli.base import Command, completer, thread_command
-from threadline_cli.layout import Cell, ago, clock, short_path, table
+from threadline_cli.layout import Cell, ago, clock, table
 from threadline_cli.output import echo, report, style, wants_json, warn
-from threadline_cli.steps import outcome, record_lines
+from threadline_cli.steps import record_lines
 
 _COLOURS = {
     "working": "cyan",
@@ -241,7 +242,12 @@ def _describe(event: Event) -> str:
     keys = ("route", "state", "path", "reason", "tool", "detail", "text", "reply", "title")
     words = [data.get(key) for key in keys]
     if event["kind"] == "tool_result":
-        words = [data["tool"], one_line(data["detail"], 60), f"· {outcome(data)} ·", data["output"]]
+        words = [
+            data["tool"],
+            one_line(data["detail"], 60),
+            f"· {phrases.step_outcome(data)} ·",
+            data["output"],
+        ]
     words += [data.get("of"), data.get("target")]
     words += ["(joined)"] if data.get("joined") else []
     words += [fact["path"] for fact in data.get("writes", ())]

@@ -8,7 +8,10 @@ from contextlib import contextmanager
 from playwright.sync_api import expect, sync_playwright
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-ONLY_LOOPBACK = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"
+ONLY_LOOPBACK = (
+    "--host-resolver-rules=MAP tunnel.test 127.0.0.1, MAP * ~NOTFOUND,"
+    " EXCLUDE 127.0.0.1, EXCLUDE localhost"
+)
 
 # Each new window would render two hidden address bar popups, at two seconds of processor time.
 # This switch replaces Playwright's own, so the features that Playwright turns off follow.

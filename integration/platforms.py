@@ -15,8 +15,11 @@ from pathlib import Path
 
 import pytest
 
+from integration import firefox
+from integration.landing_kit import project, subjects
 from integration.proxy import RecordingProxy
 from integration.sandbox import CLAUDE, PROJECT, Sandbox, copy_project, tool
+from integration.turn_kit import QUESTION
 
 NOBODY = 65534
 
@@ -62,6 +65,11 @@ def machine():
         assert " ERROR " not in logged
 
 
+def conda_create(prefix, *packages):
+    channel = ["--override-channels", "--channel", "conda-forge"]
+    return ["micromamba", "create", "--yes", "--quiet", "--prefix", prefix, *channel, *packages]
+
+
 @pytest.fixture(scope="module")
 def conda():
     """conda-forge's newest Python, tmux and git, with Threadline installed as the README says.
@@ -73,9 +81,8 @@ def conda():
         root.chmod(0o755)
         programs, venv, source = root / "conda/bin", root / "venv/bin", root / "source"
         copy_project(source)
-        create = ["micromamba", "create", "--yes", "--quiet", "--prefix", programs.parent]
         for command in (
-            [*create, "--override-channels", "--channel", "conda-forge", "python", "tmux", "git"],
+            conda_create(programs.parent, "python", "tmux", "git"),
             [programs / "python", "-m", "venv", venv.parent],
             [venv / "pip", "install", "--quiet", "."],
         ):
@@ -180,3 +187,60 @@ def test_a_user_who_is_not_root(machine, conda):
     if os.geteuid() == 0:
         machine.become_nobody()
     assert exercise(machine, "id -u") == str(os.geteuid() or NOBODY)
+
+
+@pytest.fixture(scope="module")
+def window():
+    with tempfile.TemporaryDirectory() as folder:
+        programs = Path(folder, "conda/bin")
+        subprocess.run(
+            conda_create(programs.parent, "firefox", "geckodriver"), check=True, timeout=600
+        )
+        with closing(firefox.Window(programs, Path(folder))) as opened:
+            yield opened
+
+
+def test_the_board_and_a_review_in_firefox(window, world):
+    project(world, "headless")
+    world.claude_settings()
+    (log := world.root / "log.txt").write_text("MK-file")
+    window.open(world.client.ui())
+    window.click("#apart input")
+    window.attach(log)
+    write = tool("Bash", command="sh -c 'echo one > new.txt'")
+    window.type("#text", write + "[[say Half{{pause half}} and **whole**]]")
+    window.click("#send button", "Start")
+    window.shows("#count", "1")
+    window.click(".need button", "Approve")
+    window.shows(".step", "ok")
+    window.shows("#draft", "Half")
+    window.shows("#so-far", "new.txt")
+    world.model.release("half")
+    window.shows(".reply strong", "whole")
+    assert "MK-file" in json.dumps(world.last.body)
+
+    window.type("#text", QUESTION)
+    window.reload()
+    window.click("#send button", "Send")
+    window.click(".need button", "bcrypt")
+    window.shows(".reply", "seen: MK-file")
+    window.type("#search", "whol")
+    window.shows(".snippet mark", "whol")
+    window.click(".row")
+    window.shows(".hit", "whole")
+
+    window.click("#changes button", "Review")
+    window.click('.cell.new[data-new="1"] .no.b')
+    window.type("[name=comment]", "Spell it 1")
+    window.click("button", "Save finding")
+    window.shows("article.draft", "Spell it 1")
+    window.click("[data-open=finish]")
+    window.click("button", "Submit review")
+    world.model_gets("Spell it 1")
+    window.click("a", "Go to the thread")
+
+    window.click("#to-merge")
+    window.click("button", "Merge it")
+    window.shows("#merging", "Merged")
+    assert len(subjects(world)) == 2 and (world.folder / "new.txt").exists()
+    assert window.errors == []

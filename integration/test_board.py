@@ -1,29 +1,28 @@
-"""The page of `threadline ui`, in real Chromium, and who may see it."""
+"""The board in real Chromium: starting work, following it, and the commands on a thread."""
 
-import json
-import socket
+import re
+import time
 
 from playwright.sync_api import expect
 
+from integration.board_kit import answers, at_thread, box, names_no_command, send
 from integration.browser import HOSTILE
-from integration.relays import Relay, pair
-from integration.reviewing import fetch, runs
-from integration.sandbox import THREADLINE, tool, until
+from integration.landing_kit import (
+    configure_project,
+    does,
+    project,
+    subjects,
+    work,
+)
+from integration.reviewing import runs
+from integration.sandbox import tool, until
+from integration.turn_kit import PNG, Shell, images
 from integration.world import script
-
-
-def at_thread(world, tab, name="demo"):
-    tab.open(f"{world.client.ui()}threads/{name}")
-
-
-def send(tab, text):
-    tab.type("Message", text)
-    tab.click("Send")
 
 
 def test_ui_prints_a_url_whose_page_follows_what_happens(world, tab):
     done = world.cli("ui", "--no-open")
-    assert world.json("ui", "--no-open") == {"url": done.stdout.strip()}
+    assert world.json("ui", "--no-open")["url"] == done.stdout.strip()
     tab.open(done.stdout.strip())
     tab.shows("#tree", "There are no threads")
     world.ask("Fix login " + runs(world, "echo x > a.txt") + "[[say **Done**]]")
@@ -46,42 +45,6 @@ def test_ui_prints_a_url_whose_page_follows_what_happens(world, tab):
     tab.shows(".file", "a.txt")
 
 
-def test_approvals_come_first_and_are_answered_in_the_page(world, tab):
-    tab.open(world.client.ui())
-    message = world.send(
-        "".join(tool("Bash", command=f"sh -c 'echo x >> {name}'") for name in ("one", "two"))
-    )
-    tab.shows("#needs", ">> one")
-    expect(tab.page).to_have_title("(1) Threadline")
-    tab.click("Approve")
-    tab.shows("#needs", ">> two")
-    tab.page.get_by_label("A note with a denial").fill("Not that one")
-    tab.click("Deny")
-    assert len(world.final(message)["denied"]) == 1
-    assert "Not that one" in world.last.tool_results[-1]
-    assert [path.name for path in world.folder.iterdir()] == ["one"]
-    tab.lacks("#needs")
-
-
-def test_a_request_that_slides_under_the_pointer_takes_no_click_at_once(world, tab):
-    for name in ("one", "two"):
-        world.waits_on(world.send(tool("Bash", command=f"sh -c 'touch {name}'"), name), "approval")
-    tab.page.clock.install(time=0)
-    tab.open(world.client.ui())
-    tab.page.clock.pause_at(10**6)
-    world.client.deny(world.client.approvals()[0]["id"])
-
-    def settled():
-        tab.page.clock.run_for(10)
-        return tab(".need").count() == 1
-
-    until(settled)
-    assert tab("button.primary").is_disabled()
-    tab.page.clock.resume()
-    tab.click("Approve")
-    until((world.folder / "two").exists)
-
-
 def test_a_long_thread_shows_its_end_and_what_the_agent_is_doing(world, tab):
     world.agent("command")
     for _ in range(3):
@@ -90,36 +53,12 @@ def test_a_long_thread_shows_its_end_and_what_the_agent_is_doing(world, tab):
     steps = {"type": "confirm"}, reading, {"wait": str(go := world.root / "go")}, nothing
     world.reaches(world.send(script(*steps)), "delivered")
     tab.open(f"{world.client.ui()}threads/demo?messages=2")
-    tab.shows(".doing", "Reading")
+    tab.shows("#doing", "Reading")
     go.touch()
-    tab.shows(".doing", "Thinking")
+    tab.shows("#doing", "Thinking")
     until(lambda: world.client.show("demo")["unread"] == 0, "the earlier ones to be read too")
     tab.click("Show earlier messages (2)")
     expect(tab(".exchange")).to_have_count(4)
-
-
-def test_a_peers_held_message_is_approved_here_and_answered_there(world, bob, tab):
-    pair(world, bob, Relay(world).url, hold=True)
-    bob.client.send("api@alice", "MK-a", thread="ask")
-    tab.open(world.client.ui())
-    tab.shows(".need", "has a held message")
-    tab(".need a").click()
-    tab.shows(".exchange", "peer bob")
-    tab.click("Approve")
-    tab.shows(".reply", "seen: MK-a")
-    tab.open(f"{bob.client.ui()}threads/ask")
-    tab.shows(".reply", "seen: MK-a")
-
-
-def test_a_limit_and_a_stuck_thread_are_shown_with_the_way_on(world, tab):
-    world.configure("[limits]\ntree_usd = 0.0001")
-    world.ask("MK-a")
-    paused = world.send("MK-b")
-    world.send("MK-c [[fail 401]]", "locked")
-    tab.open(world.client.ui())
-    tab.shows(".need:has(.tag:text('stuck'))", "Log in again")
-    tab.click("Continue", ".need:has(.tag:text('limit'))")
-    assert world.final(paused)["state"] == "answered"
 
 
 def test_a_message_is_cancelled_and_retried_once(world, tab):
@@ -135,85 +74,278 @@ def test_a_message_is_cancelled_and_retried_once(world, tab):
     assert world.client.show("demo")["message_count"] == 2
 
 
-def test_it_recovers_after_a_restart_and_what_was_typed_is_sent_once(world, tab):
-    world.agent("command")
-    world.ask("MK-a")
-    at_thread(world, tab)
-    world.kill_daemon()
-    tab.shows("#offline", "threadline daemon start")
-    send(tab, "MK-typed")
-    tab.shows("#problem", "isn't answering")
-    world.ask("MK-b")
-    tab.shows(".reply", "seen: MK-a MK-b")
-    tab.lacks("#offline")
-    tab.problems.clear()
-    tab.page.reload()
-
-    def lose_the_answer(route):
-        route.fetch()
-        route.abort("aborted")
-
-    tab.page.route("**/v1/messages", lose_the_answer, times=1)
-    tab.click("Send")
-    tab.shows("#problem")
-    tab.click("Send")
-    expect(tab.page.get_by_label("Message")).to_have_value("")
-    texts = [message["text"] for message in world.client.show("demo")["messages"]]
-    assert texts == ["MK-a", "MK-b", "MK-typed"]
-
-
 def test_hostile_messages_titles_and_requests_stay_text(world, tab):
     world.ask(f'{HOSTILE}\n[[say {HOSTILE}\n\n|a|\n|-:|\n|b|\n\n```"><b>\nx\n```]]')
     world.waits_on(world.send(tool("Bash", command=f"sh -c x\u202e # {HOSTILE}")), "approval")
     at_thread(world, tab)
+    tab.shows(".asked", "<script>alert(1)</script>")
     tab.shows(".reply", "<script>alert(1)</script>")
     tab.shows("h1", "</textarea></pre><script>")
     tab.shows(".need pre", "x\\u202e # </textarea>")
     tab("#search").fill(HOSTILE)
     tab.page.reload()
     expect(tab("#search")).to_have_value(HOSTILE)
+    tab("#search").fill("<script>alert(1)")
+    tab.shows(".snippet mark", "<script>alert(1)")
     tab.is_inert()
 
 
-def test_only_the_token_from_this_host_and_origin_opens_it(world):
-    world.agent("command")
-    url = world.client.ui()
-    origin, token = url[: url.index("/ui/")], url.split("/")[4]
-    status, _, headers = fetch(url)
-    assert (status, "default-src 'none'" in headers["Content-Security-Policy"]) == (200, True)
-    assert "unsafe" not in headers["Content-Security-Policy"] and "Set-Cookie" not in headers
-    assert fetch(url, Host="localhost:9000")[0] == 200, "as through ssh -L"
-    message = {"target": "bot", "text": "hello"}
-    for page, body in (
-        ("", None),
-        ("live", None),
-        ("static/base.css", None),
-        ("v1/messages", message),
-    ):
-        assert fetch(url.replace(token, token[:-1] + "%C3%A9") + page, body)[0] == 403
-        assert fetch(url + page, body, Host="127.0.0.1.example.com")[0] == 403
-        for other in ("http://127.0.0.1:1", "https://example.com", "null"):
-            assert fetch(url + page, body, Origin=other)[0] == 403
-    assert world.client.threads() == []
-    assert fetch(f"{url}v1/messages", message, Origin=origin)[0] == 200
-    assert fetch(f"{url}v1/daemon/stop", {})[0] == fetch(f"{url}static/..%2Fauth.py")[0] == 403
-    assert token not in (world.home / "daemon.log").read_text()
+def paste_image(tab):
+    tab.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    tab.page.evaluate(
+        """(bytes) => navigator.clipboard.write([new ClipboardItem(
+            {"image/png": new Blob([new Uint8Array(bytes)], {type: "image/png"})})])""",
+        list(PNG),
+    )
+    box(tab).press("ControlOrMeta+v")
 
 
-def test_a_new_token_or_a_new_port_shuts_out_the_old_url(world, tab):
-    tab.open(first := world.client.ui())
-    second = world.json("ui", "--no-open", "--new-token")["url"]
-    tab.shows("#offline", "Get one with: threadline ui")
-    tab.open("about:blank")
+def test_the_empty_board_starts_a_thread_with_a_worktree_a_file_and_a_pasted_image(world, tab):
+    project(world)
+    world.client.remove_agent("bot")
+    (world.user / "my app").symlink_to(world.folder)
+    tab.open(world.client.ui())
+    expect(tab("#start")).to_be_in_viewport()
+    box(tab).fill("MK-a")
+    tab.page.get_by_label("Path of the folder").fill("~/missing")
+    tab.click("Start")
+    tab.shows("#problem", "There is no folder")
     tab.problems.clear()
-    assert (fetch(first)[0], fetch(second)[0]) == (403, 200)
-    world.client.stop_daemon()
-    with socket.create_server(("127.0.0.1", int((world.home / "port").read_text()))):
-        assert world.client.ui().split("/")[4] != second.split("/")[4]
+    tab.page.get_by_label("Path of the folder").fill("~/my app")
+    tab("#start").get_by_label("In a worktree of its own").check()
+    tab.page.reload()
+    for name, size in {"huge.bin": 11 << 20, "wrong.txt": 1, "log.txt": 1}.items():
+        (world.root / name).write_text("MK-file" * size if size == 1 else "x" * size)
+        with tab.page.expect_file_chooser() as chooser:
+            tab.click("Attach")
+        chooser.value.set_files(world.root / name)
+    tab.shows("#problem", "10 MiB")
+    tab.click("Remove wrong.txt")
+    paste_image(tab)
+    expect(tab("#attached span")).to_have_text(["log.txt", "image.png"])
+    tab.click("Start")
+
+    tab.shows(".reply", "seen: MK-a MK-file")
+    expect(tab(".asked .tag")).to_have_text(["log.txt", "image.png"])
+    assert images(world.last) == 1
+    [thread] = world.client.threads()
+    assert thread["worktree"]["source"] == str(world.folder)
+
+    world.agent("command")
+    tab("#new").click()
+    expect(box(tab)).to_have_value("")
+    expect(tab("#target option")).to_have_text(
+        [re.compile("^bot"), str(world.folder), re.compile("another")]
+    )
+    for option, task in enumerate(["MK-b", "MK-c"]):
+        tab("#new").click()
+        tab("#target").select_option(index=option)
+        tab("#start").get_by_label("In a worktree of its own").uncheck()
+        box(tab).fill(task)
+        tab.click("Start")
+        tab.shows(".reply", f"seen: {task}")
+    started = {
+        (one["agent"], one["folder"]) for one in world.client.threads() if not one["worktree"]
+    }
+    assert started == {("bot", str(world.folder)), (None, str(world.folder))}
 
 
-def test_a_session_can_get_neither_the_page_nor_a_review(world):
-    commands = (f"{THREADLINE} {words} --no-open --json >> said" for words in ("ui", "review demo"))
-    world.ask(runs(world, "; ".join(commands)))
-    said = map(json.loads, (world.folder / "said").read_text().splitlines())
-    assert [one["error"]["code"] for one in said] == ["owner_only"] * 2
+def test_a_running_turn_shows_its_steps_its_text_and_its_changes_as_they_come(world, tab):
+    shell = Shell(world, "headless")
+    world.claude_settings()
+    world.ask("MK-a")
+    at_thread(world, tab)
+    wait = "sh -c 'echo x > a.txt; until [ -e ../go ]; do sleep 0.05; done; echo waited'"
+    send(tab, shell.run(wait))
+    tab.click("Approve")
+    tab.shows(".step.tool", "until [ -e ../go ]")
+    expect(tab(".step.tool time")).to_have_text(re.compile(r"^[1-9]\d*s$"))
+    tab.shows("#changes", "a.txt")
+
+    box(tab).fill("MK-later")
+    tab.click("Send after this turn")
+    tab.shows(".receipt", "queued")
+    tab.shows("#doing", "until [ -e ../go ]")
+    tab.shows("#tree .doing", "until [ -e ../go ]")
+    box(tab).fill("MK-now [[say First half, {{pause half}}second **half**.]]")
+    tab.click("Send now")
+    tab.shows(".reply", "after its current step")
+
+    (world.root / "go").touch()
+    expect(tab("#draft")).to_have_text("First half,")
+    tab.shows(".step.tool", "ok ·")
+    tab.lacks(".doing", "until [ -e ../go ]")
+    tab(".step.tool summary").click()
+    tab.shows(".step.tool pre.muted", "waited")
+    world.model.release("half")
+    tab.shows(".reply strong", "half")
+    tab.shows(".reply", "MK-later")
+    tab.shows(".receipt", "answered · joined")
+    expect(tab(".reply", "First half")).to_have_count(1)
+    tab.lacks(".steps, #draft, #doing")
+    tab.shows("#changes", "a.txt")
+    tab.click("Steps", ".exchange:has(.reply strong)")
+    tab.shows(".step", "Permission for Bash: approved")
+
+
+def test_a_long_turn_shows_its_last_steps_and_the_rest_on_request(world, tab):
+    world.agent("command")
+    calls = [{"type": "tool", "name": "Run", "text": f"number {n}."} for n in range(40)]
+    steps = [one for call in calls for one in (call, {"type": "result", "text": "fine"})]
+    world.send(script(*steps, {"type": "text", "text": "Nearly"}, {"wait": str(world.root / "go")}))
+    at_thread(world, tab)
+    expect(tab("#draft")).to_have_text("Nearly")
+    expect(tab(".step", "number 39.")).to_be_in_viewport()
+    tab.lacks(".step", "number 0.")
+    tab.click("Show earlier steps")
+    expect(tab(".step.tool")).to_have_count(40)
+
+
+def test_text_is_shown_as_typed_and_a_table_keeps_its_words_whole(world, tab):
+    world.agent("command")
+    typed = "2*3*4 and src/__init__.py"
+    row = "|src/threadline/features/review/relocation.py|10/42|1200|" + "A long sentence. " * 9
+    world.ask(answers(f"{typed}\n\n|File|Passed|Lines|Note|\n|-|-|-|-|\n{row}|"))
+    tab.page.set_viewport_size({"width": 1280, "height": 800})
+    at_thread(world, tab)
+    send(tab, f"{typed} **not bold**")
+    expect(tab(".asked").last).to_have_text(f"{typed} **not bold**")
+    tab.shows(".reply p", typed)
+    lines = """(cell) => { const range = new Range(); range.selectNodeContents(cell);
+        return range.getClientRects().length; }"""
+    assert [
+        tab(cell, text).evaluate(lines) for cell, text in (("td", "10/42"), ("th", "Lines"))
+    ] == [1, 1]
+    assert tab("table").evaluate("(table) => table.scrollWidth > table.clientWidth")
+    assert tab("#talk").evaluate("(talk) => talk.scrollWidth === talk.clientWidth")
+
+
+def test_a_change_that_may_be_another_threads_is_marked_as_shared(world, tab):
+    world.agent("command")
+    go = world.root / "go"
+    idle = world.send(script({"type": "confirm"}, {"wait": str(go)}, {"type": "answer"}), "idle")
+    world.reaches(idle, "delivered")
+    world.ask(does("echo x > a.txt"))
+    go.touch()
+    world.final(idle)
+    world.ask(does("echo x > b.txt"), "alone")
+    at_thread(world, tab, "idle")
+    tab.shows(".row[aria-current] .figures", "shared")
+    tab.shows("#changes", "some of this may be its work")
+    expect(tab(".row", "alone ·").locator(".figures")).not_to_contain_text("shared")
+
+
+def test_search_finds_what_a_row_shows_and_opens_a_hit_in_place(world, tab):
+    world.agent("command")
+    (other := world.root / "billing").mkdir()
+    world.client.send(str(other), "Later", thread="pay", at=time.time() + 3600)
+    world.ask("hello")
+    world.ask(answers("Filler. " * 200 + "The zebra crossed."))
+    for number in range(14):
+        world.ask(answers(f"Answer {number}"))
+    demo = world.client.show("demo")["id"]
+    tab.open(f"{world.client.ui()}?messages=12")
+    for words, name in {demo: "demo", "billing/": "pay", "bot": "demo", "billing": "pay"}.items():
+        tab("#search").fill(words)
+        expect(tab("#tree .who")).to_have_text([re.compile(f"^{name} ·")])
+    tab("#search").fill("zebr")
+    expect(tab(".snippet mark")).to_have_text("zebr")
+    tab(".row").click()
+    expect(tab(".hit")).to_be_in_viewport()
+    expect(tab(".exchange", "Answer 13")).not_to_be_in_viewport()
+    word_in_view = """() => {
+        const { top, bottom } = [...CSS.highlights.get("found")][0].getBoundingClientRect();
+        const talk = document.getElementById("talk").getBoundingClientRect();
+        return top > talk.top && bottom < talk.bottom; }"""
+    assert tab.page.evaluate(word_in_view)
+
+    tab.open(f"{tab.page.url}&messages=12")
+    expect(tab(".hit")).to_be_in_viewport()
+    tab.click("Go to the latest messages (4 more)")
+    expect(tab(".exchange", "Answer 13")).to_be_in_viewport()
+
+
+def test_a_thread_is_renamed_stopped_forked_finished_and_archived(world, tab):
+    world.agent("command")
+    world.ask("MK-a")
+    at_thread(world, tab)
+    tab.click("Rename")
+    tab("#title input").fill("Slow <b>login</b>")
+    world.hold("MK-b")  # The dialog outlasts the redraws.
+    world.send("MK-c")
+    tab.shows(".receipt", "queued")
+    tab.click("Save")
+    tab.shows("h1", "Slow <b>login</b>")
+
+    tab.click("Archive")
+    tab.shows("#problem", "Wait for them, or press the Stop button.")
+    tab.problems.clear()
+    tab.click("Stop")
+    tab.page.get_by_label("Also cancel the queued messages").check()
+    tab.click("Yes, stop it")
+    expect(tab(".receipt", "cancelled")).to_have_count(2)
+
+    tab.click("Fork")
+    tab("#fork [name=name]").fill("no spaces")
+    tab.click("Make the fork")
+    tab.shows("#fork #problem", "can't be a name")
+    tab.problems.clear()
+    tab("#fork [name=name]").fill("copy")
+    tab.click("Make the fork")
+    tab.shows("#heading", "copy")
+    tab.shows(".reply", "seen: MK-a")
+
+    world.final(world.client.branch("copy", answers("The child's result"), name="child")["id"])
+    tab("#children .row").click()
+    tab.click("Finish")
+    tab.click("Yes, finish it")
+    tab.shows("#result", "The child's result")
+    tab(".row", "demo ·").click()
+    tab.shows("#heading", "demo")
+    tab.click("Archive")
+    tab.lacks(".row", "demo ·")
+    assert world.client.show("demo")["archived"]
+
+
+def test_work_is_undone_discarded_restored_and_merged(world, tab):
+    project(world)
+    tree = work(world, "echo one > one.txt")
+    work(world, "echo two > two.txt")
+    at_thread(world, tab)
+    tab.click("Undo", ".exchange >> nth=0")
+    tab.shows("#undone", "were undone")
+    assert [(tree / name).exists() for name in ("one.txt", "two.txt")] == [False, True]
+    tab.click("Take this back")
+    tab.shows("#changes", "one.txt")
+
+    tab.click("Discard")
+    tab.shows("#discard", "2 files +2 -0")
+    tab.click("Yes, discard it")
+    tab.shows("#heading", "discarded")
+    assert not tree.exists()
+    tab.click("Restore")
+    tab.shows("#changes", "two.txt")
+
+    configure_project(
+        world, check="until [ -e ~/go ]; do sleep 0.05; done; cat ~/go; ! [ -s ~/go ]"
+    )
+    tab.click("Merge", "#toolbar")
+    tab.click("Merge it")
+    tab.click("Cancel merge")
+    tab.shows("#merging", "The merge was cancelled.")
+    (world.user / "go").write_text("3 tests failed")
+    tab.click("Merge", "#toolbar")
+    tab.click("Merge it")
+    tab.shows("#merging pre", "3 tests failed")
+    names_no_command(tab)
+    (world.user / "go").write_text("")
+    tab.click("Merge", ".need")
+    tab.page.get_by_label("Commit message").fill("Add two files")
+    tab.click("Merge it")
+    tab.shows("#merging", "Merged demo into main")
+    assert subjects(world)[0] == "Add two files" and (world.folder / "one.txt").exists()
+
+    work(world, "echo three > three.txt", "other")
+    tab("#count").click()
+    tab.click("Merge", "#needs")
+    tab.shows("#merging", "Merged other into main")

@@ -1,10 +1,14 @@
 """Describes the public shapes in words, for both the terminal and the web page."""
 
 import json
+import os
+from collections.abc import Mapping
+from typing import Any
 
+from threadline.core.durations import format_duration
 from threadline.core.states import FINAL
-from threadline.core.text import dollars
-from threadline.shapes import Changes, Cost, Memory, Message, Receipt, Spend, Thread
+from threadline.core.text import dollars, listed
+from threadline.shapes import Changes, Cost, Memory, Merge, Message, Receipt, Spend, Thread
 
 _CHECK_WORDS = {True: "check passed", False: "check failed", None: "not checked"}
 
@@ -18,6 +22,11 @@ def dotted(*parts: str | None) -> str:
     return " · ".join(filter(None, parts))
 
 
+def short_path(path: str) -> str:
+    home = os.path.expanduser("~")
+    return "~" + path.removeprefix(home) if f"{path}/".startswith(f"{home}/") else path
+
+
 def price(cost: Cost | None) -> str:
     return dollars(cost["usd"]) if cost and cost["usd"] else ""
 
@@ -25,6 +34,15 @@ def price(cost: Cost | None) -> str:
 def spent(spend: Spend) -> str:
     amount = dollars(spend["usd"]) if spend["usd"] else "$0"
     return f"{amount} (estimated)" if spend["estimated"] else amount
+
+
+def allowance(usd: dict[str, float], hops: int) -> str:
+    """What `continue` allows: more dollars, by budget, and more messages between agents."""
+    whose = {"tree": "for this thread's tree", "day": "today", "peer": "for its peer today"}
+    parts = [f"{dollars(more)} more {whose[budget]}" for budget, more in usd.items()]
+    return " and ".join(
+        [*parts, f"{plural(hops, 'more message')} between agents"] if hops else parts
+    )
 
 
 def tokens(cost: Cost | None) -> str:
@@ -80,6 +98,40 @@ def warnings(receipt: Receipt) -> list[str]:
             "The session lacked some or all of this conversation, so it was given the thread's log."
         )
     return lines
+
+
+def step_outcome(step: Mapping[str, Any]) -> str:
+    """How a tool call ended, and how long it took."""
+    if step["ok"] is None:
+        return "no result"
+    how = f"exit {step['exit_code']}" if step["exit_code"] else "ok" if step["ok"] else "failed"
+    seconds = step["seconds"]
+    return dotted(how, f"{seconds:.1f}s" if seconds < 60 else format_duration(seconds))
+
+
+def merge_progress(merge: Merge) -> str:
+    """What a merge that is under way waits for, if anything."""
+    why = merge["waiting_on"]
+    code, line = (why["code"], why["message"]) if why and why["code"] != "starting" else ("", "")
+    if merge["state"] == "resolving" and code in ("", "turn", "merge"):
+        return f"The agent is resolving conflicts in: {listed(merge['conflicts'])}"
+    return line
+
+
+def merge_outcome(merge: Merge) -> str:
+    name = merge["thread_name"] or merge["thread"]
+    if merge["state"] != "merged":
+        return merge["error"]["message"] if merge["error"] else "The merge was cancelled."
+    if not merge["commit"]:
+        return f"Nothing to merge: {merge['branch']} has all the work of {name}."
+    facts = dotted(changed(merge["changes"]), merge["check"] and "check passed")
+    return f"Merged {name} into {merge['branch']} as {merge['commit'][:12]}: {facts}"
+
+
+def merge_warnings(merge: Merge) -> list[str]:
+    skipped = "The project's check wasn't run, since this work is from below full access."
+    lines = [skipped] if merge["skipped_check"] else []
+    return [*lines, f"The worktree stays. {merge['kept']}"] if merge["kept"] else lines
 
 
 def worker(thread: Thread) -> str:

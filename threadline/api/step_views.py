@@ -1,6 +1,6 @@
 """Shows the journal's entries as a thread's steps, and as a live stream of one message's turn."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from threadline import shapes
@@ -21,12 +21,12 @@ class StepViews:
     _store: Store
     _scrub: Scrubber
 
-    def steps(self, thread: Thread, since: float) -> list[shapes.Step]:
+    def steps(self, thread: Thread, entries: Iterable[JournalEntry]) -> list[shapes.Step]:
         """Each tool call has its result folded in, and each approval its outcome."""
         found: list[shapes.Step] = []
         earlier: dict[str | None, shapes.Step] = {}  # By the call's or the approval's id.
         self._scrub.learn(thread)
-        for entry in self._store.journal.steps(thread.id, since):
+        for entry in entries:
             match event := entry.event:
                 case journal.ToolReturned() if call := earlier.get(event.call):
                     _add_result(call, event)
@@ -99,6 +99,12 @@ def _blank(entry: JournalEntry) -> shapes.Step:
     }
 
 
+def draft_lines(shown: str, draft: str) -> list[object]:
+    """The reader keeps the first `keep` characters of what it shows, and adds the text."""
+    keep = len(shown) if draft.startswith(shown) else 0
+    return [] if draft == shown else [{"draft": {"keep": keep, "text": draft[keep:]}}]
+
+
 @dataclass
 class TurnStream:
     """Makes one reader's lines for a message's turn. The reader's pace affects nobody else."""
@@ -118,12 +124,8 @@ class TurnStream:
                 yield {"after": entry.seq, "step": step}
 
     def draft_lines(self, draft: str) -> list[object]:
-        """The reader keeps the first `keep` characters of its draft, and adds the text."""
-        if draft == self._draft:
-            return []
-        keep = len(self._draft) if draft.startswith(self._draft) else 0
-        self._draft = draft
-        return [{"draft": {"keep": keep, "text": draft[keep:]}}]
+        lines, self._draft = draft_lines(self._draft, draft), draft
+        return lines
 
     def _shown(self, entry: JournalEntry) -> shapes.Step | None:
         if not isinstance(done := entry.event, journal.ToolReturned):

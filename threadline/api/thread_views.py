@@ -102,8 +102,8 @@ class ThreadViews:
             feature.add_to_thread(shown)
         return shown
 
-    def conversation(self, thread: Thread, newest: int = -1) -> shapes.Conversation:
-        """The summary with all of the thread's messages, or only the newest."""
+    def conversation(self, thread: Thread, newest: int = -1, skip: int = 0) -> shapes.Conversation:
+        """The summary with all of the thread's messages, or the newest before the last `skip`."""
         store, work = self._store, self._store.states.work(thread.id)
         messages: list[shapes.Message] = [
             {
@@ -114,7 +114,7 @@ class ThreadViews:
                 "attachments": views.attachments(one),
                 "unread": one.unread,
             }
-            for one in store.messages.newest(thread.id, newest)
+            for one in store.messages.newest(thread.id, newest, skip=skip)
         ]
         remarks: list[shapes.Remark] = [
             {

@@ -14,9 +14,14 @@ class Reviews(Base):
 
     def ui(self, *, new_token: bool = False) -> str:
         """The page's URL. Whoever has it can act as you, until there is a new token."""
-        return self._request("POST", "/v1/ui", {"new_token": new_token}, shape=dict[str, str])[
-            "url"
-        ]
+        return str(self._urls(new_token=new_token)["url"])
+
+    def public_ui(self) -> str | None:
+        """The page's URL through your tunnel or proxy, if the setting ui.url names one."""
+        return self._urls().get("public_url")
+
+    def _urls(self, **body: bool) -> dict[str, str | None]:
+        return self._request("POST", "/v1/ui", body, shape=dict[str, str | None])
 
     def link_to(self, url: str) -> str:
         """A single-use link to `url`, for places that others can read, such as a command line."""

@@ -102,9 +102,9 @@ class Threads(Base):
         """Removes the thread and its messages for good. A worktree with unmerged work stays."""
         return self._request("DELETE", path_of("threads", thread))
 
-    def revoke(self, thread: str) -> Thread:
-        """Withdraws every rule that `approve(always=True)` has allowed in the thread."""
-        return self._act(thread, "revoke")
+    def revoke(self, thread: str, *, rule: str | None = None) -> Thread:
+        """Withdraws that rule, or every rule that `approve(always=True)` has allowed there."""
+        return self._act(thread, "revoke", rule=rule)
 
     def attach(self, thread: str, *, own_pane: bool = False) -> Screen:
         """Puts the thread on screen in tmux, once a headless turn has ended.

@@ -1,6 +1,7 @@
 """The settings in `config.toml`. `make docs` copies their comments into the manual."""
 
 import ipaddress
+import re
 import tomllib
 from typing import Annotated
 
@@ -145,6 +146,17 @@ class A2A(Section):
     day_mb: Count = 500  # of files from each client in a day
 
 
+def _https_origin(text: str) -> str:
+    origin = text.lower().rstrip("/").removesuffix(":443")
+    if text and not re.fullmatch(r"https://([a-z0-9.-]+|\[[0-9a-f:]+\])(:[0-9]{1,5})?", origin):
+        raise ValueError('should be https:// and a host with no path, as "https://me.example.net"')
+    return origin
+
+
+class Ui(Section):
+    url: Annotated[str, AfterValidator(_https_origin)] = ""  # of your own HTTPS tunnel or proxy
+
+
 class Audit(Section):
     enabled: bool = False
     critical: list[str] = [".env*", ".github/workflows/", ".gitlab-ci.yml", ".mcp.json"]
@@ -188,6 +200,7 @@ class Config(Section):
     checks: Checks = Checks()  # see worktrees.md
     worktrees: Worktrees = Worktrees()
     titles: Titles = Titles()
+    ui: Ui = Ui()  # see browser.md
     review: Review = Review()  # see review.md
     peers: Peers = Peers()  # see peers.md
     a2a: A2A = A2A()  # see a2a.md

@@ -31,6 +31,9 @@ from threadline.store.database import Clock, Database
 from threadline.store.store import Store
 from threadline.web.auth import PageAuth
 from threadline.web.board import Board
+from threadline.web.cards import Cards
+from threadline.web.conversation import Conversations
+from threadline.web.running_turn import RunningTurn
 from threadline.web.site import Site
 
 
@@ -48,7 +51,7 @@ class App:
 
         auth = PageAuth(router)
         review = ReviewFeature(router, db, auth.url)
-        features: list[Feature] = [auth, review, Notifier(router), Titles(router)]
+        features: list[Feature] = [auth, review, Notifier(router, auth.public_url), Titles(router)]
         features += [PeersFeature(router, db), A2AFeature(router, db)]
         # A session gets their notes and tools in this order.
         features += [AuditFeature(router, db), MemoryFeature(router, db)]
@@ -56,8 +59,9 @@ class App:
             router.add_secrets(feature.secrets)
 
         views = ThreadViews(store, launcher.is_alive, features)
-        board = Board(review_store := ReviewStore(db), views)
-        self.site = Site(review_store, review.reviews, board, auth, router.leaving)
+        review_store, cards, turn = ReviewStore(db), Cards(router), RunningTurn(router)
+        board = Board(router, views, cards, Conversations(router, review_store, views, cards))
+        self.site = Site(review_store, review.reviews, board, turn, auth, router.leaving)
         self.daemon = DaemonRoutes(router, launcher, self.jobs, features)
         self.toolsets = Toolsets(router, [*features, self.daemon])
         core = [one(router, store, views) for one in (MessageRoutes, ThreadRoutes, LandingRoutes)]

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import groupby
 
@@ -26,8 +27,8 @@ COMMAND_TIMEOUT = 30
 class Notifier(Feature):
     """Tells of answers, and of the inbox's items. A crash may lose a notice, but repeats none."""
 
-    def __init__(self, router: Router) -> None:
-        self._router, self._store = router, router.store
+    def __init__(self, router: Router, public_url: Callable[[str], str | None]) -> None:
+        self._router, self._store, self._public_url = router, router.store, public_url
         self._follower = self._store.follower("notify")
         self._reminders: dict[str, asyncio.Task[None]] = {}
 
@@ -96,7 +97,8 @@ class Notifier(Feature):
             return
         event, shown = views.event(self._store, entry), item and views.inbox_item(self._store, item)
         # A child's item comes with an event of its parent.
-        thread = shown["thread_name"] or shown["thread"] if shown else event["name"] or entry.thread
+        thread_id = item.thread if item else entry.thread
+        thread = (shown["thread_name"] if shown else event["name"]) or thread_id
         word = _word_for(shown) if shown and said is None else entry.kind
         text = f"{word}: {said}"
         if shown and (said is None or shown["kind"] != "unmerged"):
@@ -109,6 +111,7 @@ class Notifier(Feature):
             "THREADLINE_TEXT": one_line(f"{thread} {text}", 300),
             "THREADLINE_KIND": shown["kind"] if shown else "",
             "THREADLINE_REMEDY": shown["remedy"] if shown else "",
+            "THREADLINE_URL": self._public_url(f"threads/{thread_id}") or "",
         }
         await _run(command, self._router.harnesses.environment() | notice, {**event, "item": shown})
 

@@ -179,8 +179,8 @@ class Commands:
                     controller.lift_limits()
             return self._limits.lift(thread, budget)
 
-    def revoke(self, thread: Thread) -> None:
-        self._store.approvals.remove_rules(thread.id)
+    def revoke(self, thread: Thread, rule: str | None) -> None:
+        self._store.approvals.remove_rules(thread.id, rule)
         self._pool.wake_all()
 
     def pin(self, thread: Thread, *, pinned: bool) -> None:

@@ -68,6 +68,11 @@ class Controllers:
         writers = (other.thread for other, span in self.neighbours(thread) if not span.read_only)
         return next(writers, None)
 
+    def draft_in(self, thread: str) -> str:
+        """The text that the thread's agent is writing in a turn."""
+        controller = self._live.get(thread)
+        return controller.draft if controller and controller.work.confirmed_turn else ""
+
     def draft_for(self, message: Message) -> str:
         """The text that the agent is writing in the message's turn."""
         controller = self._live.get(message.thread)

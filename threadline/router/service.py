@@ -139,7 +139,7 @@ class Router:
         self.settle, self.wait = commands.settle, waits.wait
         self.note_returned, self.note_printed = waits.note_returned, waits.note_printed
         self.end_remote_messages, self.keep_files = replies.end_messages, attachments.keep
-        self.draft_for = controllers.draft_for
+        self.draft_for, self.draft_in = controllers.draft_for, controllers.draft_in
         self.read_session_files = SessionFiles(home, store, harnesses, attachments).read
         self.permit_check = partial(permit_check, store, harnesses)
         # Threads
@@ -164,6 +164,7 @@ class Router:
         self.check_shares, self.enforce_shares = sharing.check_shares, sharing.enforce
         self.charge, self.over_budget = limits.charge, limits.over_budget
         self.allowed_today, self.usage_limits = limits.allowed_today, accounts.pauses
+        self.continue_would_add = limits.continue_would_add
         # Workers and processes
         self.wake, self.wake_all = pool.wake, pool.wake_all
         self.launches, self.in_a_run = controllers.launches, controllers.in_a_run

@@ -44,7 +44,10 @@ class ApprovalStore(Queries):
                 InboxStore(self._db).put(inbox.of_approval(approval))
 
     def rules(self, thread: str) -> list[str]:
-        """The thread's own, and those of its ancestors that run on the same agent.
+        return sorted({rule for rule, _ in self.rules_with_threads(thread)})
+
+    def rules_with_threads(self, thread: str) -> list[tuple[str, str]]:
+        """The thread's own rules, and those of its ancestors that run on the same agent.
 
         No rule holds once the thread's access has been lowered.
         """
@@ -56,14 +59,17 @@ class ApprovalStore(Queries):
             " WHERE thread = ? AND agent IS (SELECT agent FROM threads WHERE id = ?)"
         )
         line = [thread, *ThreadStore(self._db).ancestors(thread)]
-        return sorted({rule for one in line for rule in self._db.column(sql, one, thread)})
+        return sorted((rule, one) for one in line for rule in self._db.column(sql, one, thread))
 
     def add_rules(self, thread: str, rules: list[str]) -> None:
         for rule in rules:
             self._db.run("REPLACE INTO rules VALUES (?, ?)", thread, rule)
 
-    def remove_rules(self, thread: str) -> None:
-        self._db.run("DELETE FROM rules WHERE thread = ?", thread)
+    def remove_rules(self, thread: str, only: str | None = None) -> None:
+        with self._db.transaction():
+            sql = "DELETE FROM rules WHERE thread = ? AND rule = coalesce(?, rule)"
+            self._db.run(sql, thread, only)
+            self._db.touch(thread)
 
     def _where(self, condition: str, *values: object) -> list[Approval]:
         return self._db.select(Approval, f"SELECT * FROM approvals WHERE {condition}", *values)

@@ -46,6 +46,13 @@ class Journal:
         sql = f"SELECT * FROM events WHERE {which} ORDER BY seq"
         return self._db.each(JournalEntry, sql, thread, since)
 
+    def last_steps(self, thread: str, turn: str, since: float, most: int) -> list[JournalEntry]:
+        """The newest entries for the steps of one turn, in order."""
+        of_turn = "message IN (SELECT id FROM messages WHERE thread = ?1 AND turn = ?2)"
+        which = f"thread = ?1 AND at >= ?3 AND kind IN {STEP_KINDS} AND {of_turn}"
+        sql = f"SELECT * FROM events WHERE {which} ORDER BY seq DESC LIMIT ?4"
+        return self._db.select(JournalEntry, sql, thread, turn, since, most)[::-1]
+
     def expire_steps(self, before: float) -> bool:
         """Deletes one batch. Returns whether there may be more."""
         old = f"SELECT seq FROM events WHERE at < ? AND {_EXPIRES} LIMIT {BATCH}"

@@ -57,10 +57,13 @@ class MessageStore(Queries):
     def oldest(self, thread: str, limit: int = -1) -> list[Message]:
         return [*self._where("thread = ? ORDER BY seq LIMIT ?", thread, limit)]
 
-    def newest(self, thread: str, limit: int, *, delivered: bool = False) -> list[Message]:
+    def newest(
+        self, thread: str, limit: int, *, skip: int = 0, delivered: bool = False
+    ) -> list[Message]:
         """In the order sent. With `delivered`, only messages that the agent has read."""
         which = "thread = ? AND input_id NOT NULL" if delivered else "thread = ?"
-        return [*self._where(f"{which} ORDER BY seq DESC LIMIT ?", thread, limit)][::-1]
+        found = self._where(f"{which} ORDER BY seq DESC LIMIT ? OFFSET ?", thread, limit, skip)
+        return [*found][::-1]
 
     def last_answered(self, thread: str, before: float = float("inf")) -> Message | None:
         which = "thread = ? AND reply NOT NULL AND updated_at < ?"
@@ -149,6 +152,9 @@ class MessageStore(Queries):
 
     def count(self, thread: str) -> int:
         return self._count("thread = ?", thread)
+
+    def count_after(self, message: Message) -> int:
+        return self._count("thread = ? AND seq > ?", message.thread, message.seq)
 
     def queued_count(self, thread: str) -> int:
         """Deferred messages count too."""
@@ -241,5 +247,5 @@ class MessageStore(Queries):
     def _where(self, condition: str, *values: object) -> Iterator[Message]:
         return self._db.each(Message, f"SELECT * FROM messages WHERE {condition}", *values)
 
-    def _count(self, condition: str, value: str) -> int:
-        return int(self._db.value(f"SELECT count(*) FROM messages WHERE {condition}", value))
+    def _count(self, condition: str, *values: object) -> int:
+        return int(self._db.value(f"SELECT count(*) FROM messages WHERE {condition}", *values))

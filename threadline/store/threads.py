@@ -6,7 +6,7 @@ from threadline.core.journal import Archived
 from threadline.core.models import Thread
 from threadline.store.journal import Queries
 from threadline.store.messages import OPEN
-from threadline.store.search import conditions
+from threadline.store.search import conditions, matching_messages
 
 
 class ThreadStore(Queries):
@@ -42,6 +42,13 @@ class ThreadStore(Queries):
 
     def names(self) -> list[str]:
         return self._db.column("SELECT name FROM threads WHERE name IS NOT NULL ORDER BY name")
+
+    def recent_folders(self, most: int) -> list[str]:
+        """The folders on which the owner has started threads, the most recently active first."""
+        latest = "SELECT folder, updated_at FROM threads INDEXED BY threads_by_time"
+        latest += " WHERE opener = 'owner' AND folder NOT NULL ORDER BY updated_at DESC LIMIT 500"
+        sql = f"SELECT folder FROM ({latest}) GROUP BY folder ORDER BY max(updated_at) DESC LIMIT ?"
+        return self._db.column(sql, most)
 
     def within(self, path: str) -> list[Thread]:
         """Those that were started on that folder, or on a folder in it."""
@@ -92,6 +99,10 @@ class ThreadStore(Queries):
         return self._where(
             f"{' AND '.join(where)} ORDER BY updated_at DESC LIMIT ?", *values, limit
         )
+
+    def search_hits(self, search: str, threads: list[Thread]) -> dict[str, str]:
+        """The id of a message that matches the search, for each of the threads that has one."""
+        return matching_messages(self._db, search.split(), {thread.id for thread in threads})
 
     def known_to(self, session: str, origin: str) -> Iterator[Thread]:
         """The other current threads that have a name or that the session opened, latest first."""

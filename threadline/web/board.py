@@ -1,50 +1,74 @@
-"""Gathers what the board shows: what needs the owner, the tree of threads, and one conversation."""
+"""Gathers what the board shows: the list of threads, beside the inbox or one conversation."""
 
+import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from threadline import shapes
-from threadline.api import views
 from threadline.api.thread_views import ThreadViews
+from threadline.core import attachments
 from threadline.core.models import Thread
-from threadline.features.review.store import ReviewStore
-from threadline.router import retries
-from threadline.router.targets import find_message
+from threadline.core.text import printable
+from threadline.router.service import Router
+from threadline.web.cards import Cards
+from threadline.web.conversation import Conversations, Window
+
+RECENT_FOLDERS = 10
+SNIPPET_BEFORE, SNIPPET_AFTER = 30, 120  # Characters around the word that was found.
 
 
-class BoardQuery(BaseModel):
+class BoardQuery(Window):
     q: str = Field("", max_length=1000)
     archived: bool = False
     threads: int = Field(100, gt=0, le=5000)
-    messages: int = Field(50, gt=0, le=5000)
+
+
+class Hit(NamedTuple):
+    """A message that a search has found, and the text around the word."""
+
+    message: str
+    before: str
+    word: str
+    after: str
 
 
 @dataclass
 class Board:
     """Makes the values for `board.html`."""
 
-    _store: ReviewStore
+    _router: Router
     _views: ThreadViews
+    _cards: Cards
+    _conversations: Conversations
 
     def values(self, chosen: str | None, query: BoardQuery) -> dict[str, object]:
-        store, threads, search = self._store, self._store.threads, query.q.replace("\0", " ")
+        store, search = self._router.store, " ".join(query.q.replace("\0", " ").split())
         archived = query.archived or bool(search)
-        found = threads.latest(query.threads + 1, archived=archived, search=search)
-        thread = threads.get(chosen.lower()) if chosen else None
+        found = store.threads.latest(query.threads + 1, archived=archived, search=search)
+        listed, items = found[: query.threads], store.inbox.listed()
+        thread = store.threads.get(chosen.lower()) if chosen else None
+        hits = store.threads.search_hits(search, listed).items()
         return {
             "query": query,
-            "inbox": [views.inbox_item(store, item) for item in store.inbox.listed()],
-            "tree": list(self._tree(found[: query.threads], whole=not search)),
+            "needs": len(items),
+            "cards": [] if chosen else list(map(self._cards.of, items)),
+            "tree": list(self._tree(listed, whole=not search)),
+            "hits": {thread: self._hit(message, search.split()) for thread, message in hits},
             "more": len(found) > query.threads,
             "chosen": chosen,
-            "thread": thread and self._conversation(thread, query.messages),
+            "thread": thread and self._conversations.of(thread, query),
+            "targets": self._targets() if thread is None or thread.remote else None,
+            "limits": {"files": attachments.MAX_FILES, "bytes": attachments.MAX_BYTES},
+            "home": os.path.expanduser("~"),
         }
 
     def _tree(self, found: list[Thread], *, whole: bool) -> Iterator[tuple[int, shapes.Thread]]:
         """Yields each thread with its depth. A whole tree also has the completed children."""
-        threads, listed = self._store.threads, {thread.id for thread in found}
+        threads, listed = self._router.store.threads, {thread.id for thread in found}
 
         def branch(thread: Thread, depth: int) -> Iterator[tuple[int, shapes.Thread]]:
             yield depth, self._views.summary(thread)
@@ -57,25 +81,21 @@ class Board:
             if not (whole and listed.intersection(threads.ancestors(thread.id))):
                 yield from branch(thread, 0)
 
-    def _offers_retry(self, shown: shapes.Message) -> bool:
-        if shown["state"] == "answered" or self._store.messages.latest_retry(shown["id"]):
-            return False
-        return retries.refusal(self._store, find_message(self._store, shown["id"])) is None
+    def _hit(self, message_id: str, words: list[str]) -> Hit:
+        [message] = self._router.store.messages.get_all([message_id])
+        text = f"{message.text}\n{message.reply or ''}"
+        found = re.search("|".join(map(re.escape, words)), text, re.IGNORECASE)
+        start, end = found.span() if found else (0, 0)  # The index also ignores accents.
+        lead = "…" if start > SNIPPET_BEFORE else ""
+        before = lead + text[max(start - SNIPPET_BEFORE, 0) : start]
+        pieces = before, text[start:end], text[end : end + SNIPPET_AFTER]
+        return Hit(message_id, *map(printable, pieces))
 
-    def _conversation(self, thread: Thread, messages: int) -> dict[str, object]:
-        store, shown = self._store, self._views.conversation(thread, messages)
-        earlier = shown["message_count"] - len(shown["messages"])
-        since = shown["messages"][0]["created_at"] if earlier else ""
-        said: list[tuple[str, object]] = [(one["created_at"], one) for one in shown["messages"]]
-        said += [(one["at"], one) for one in shown["remarks"] if one["at"] >= since]
+    def _targets(self) -> dict[str, object]:
+        """Where a new thread can be started."""
+        store = self._router.store
         return {
-            **shown,
-            "said": [one for _, one in sorted(said, key=lambda pair: pair[0])],
-            "earlier": earlier,
-            "retryable": {one["id"] for one in shown["messages"] if self._offers_retry(one)},
-            "parent": thread.parent and store.threads.get(thread.parent),
-            "children": [self._views.summary(one) for one in store.threads.children(thread.id)],
-            "findings": store.findings(thread.id),
-            "review": store.review_under_way(thread.id),
-            "local": thread.remote is None,
+            "agents": store.agents.all(),
+            "remote": list(self._router.remote_agents()),
+            "folders": store.threads.recent_folders(RECENT_FOLDERS),
         }

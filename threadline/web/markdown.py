@@ -1,13 +1,18 @@
 """Renders Markdown as HTML, with no raw HTML, no images, and only http and https links."""
 
+import re
 from functools import lru_cache
+from itertools import pairwise
 
 from markdown_it import MarkdownIt
+from markdown_it.token import Token
 from markupsafe import Markup
 
 from threadline.core.text import is_url, printable
 from threadline.system.budget import within_budget
 from threadline.web import highlight
+
+SENTENCE = 40  # A table's cell with more characters is kept wide enough to read.
 
 
 class _Markdown(MarkdownIt):
@@ -26,8 +31,26 @@ _markdown = _Markdown("js-default", {"html": False, "breaks": True, "highlight":
 _markdown.disable("image")
 
 
+def _keep_marks_of_code(tokens: list[Token]) -> None:
+    """Shows `2*3*4`, `src/*.py` and `__init__.py` as written. Agents mean none as emphasis."""
+    opened: list[bool] = []  # For each open emphasis: whether its marks are text.
+    for before, token, after in zip([None, *tokens], tokens, [*tokens[1:], None], strict=False):
+        if token.type in ("em_open", "strong_open"):
+            around = (before.content[-1:] if before else "") + (after.content[:1] if after else "")
+            in_a_word = bool(re.fullmatch(r"[A-Za-z0-9].|/\W", around))
+            opened.append(is_text := token.markup == "__" or in_a_word)
+        else:
+            is_text = token.type in ("em_close", "strong_close") and opened.pop()
+        if is_text:
+            token.type, token.content = "text", token.markup
+
+
 def _render(text: str) -> Markup:
     blocks = _markdown.parse(text)
+    for before, block in pairwise(blocks):
+        if before.type == "td_open" and len(block.content) > SENTENCE:
+            before.attrs["class"] = "sentence"
+        _keep_marks_of_code([one for one in block.children or () if one.content or one.tag])
     for token in (one for block in blocks for one in (block, *(block.children or ()))):
         if token.type == "link_open":
             token.attrs |= {"target": "_blank", "rel": "noreferrer", "title": token.attrs["href"]}

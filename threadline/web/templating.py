@@ -7,10 +7,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from threadline import phrases
 from threadline.api.views import timestamp
-from threadline.core.states import FINAL
+from threadline.core.states import FINAL, MERGE_ENDINGS
 from threadline.core.text import escape_invisible, escape_name, printable
 from threadline.features.review.models import Category, Severity
+from threadline.web.edits import split_edits
 from threadline.web.markdown import render_markdown
+from threadline.web.remedies import for_page
 
 
 def _escape_invisible(value: object) -> str:
@@ -31,12 +33,15 @@ _templates = Environment(
 _templates.filters |= {
     "markdown": render_markdown,
     "escape_invisible": _escape_invisible,
+    "for_page": for_page,
     "path": escape_name,
     "timestamp": timestamp,
 }
 _templates.globals |= {
     "say": phrases,
+    "split_edits": split_edits,
     "FINAL": FINAL,
+    "MERGE_ENDINGS": MERGE_ENDINGS,
     "CATEGORIES": get_args(Category),
     "SEVERITIES": get_args(Severity),
 }

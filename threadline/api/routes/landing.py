@@ -54,7 +54,7 @@ class LandingRoutes:
                 return
             await changed.wait()
 
-    @route("POST", "/threads/{thread}/merge/cancel")
+    @route("POST", "/threads/{thread}/merge/cancel", page=True)
     async def cancel_merge(self, call: Call) -> shapes.Merge:
         call.once(lambda: self._router.merges.cancel(call.thread()))
         return self._merge(call.thread())
@@ -67,7 +67,7 @@ class LandingRoutes:
     async def prune(self, call: Call) -> list[shapes.ListedWorktree]:
         return list(map(_listed, await self._router.discards.prune()))
 
-    @route("POST", "/threads/{thread}/discard")
+    @route("POST", "/threads/{thread}/discard", page=True)
     async def discard(self, call: Call) -> object:
         discards, outcome = self._router.discards, None
         if not call.is_repeat():
@@ -88,14 +88,14 @@ class LandingRoutes:
         await discards.until_discarded(KeptWorktree.model_validate(stored))
         return shown
 
-    @route("POST", "/threads/{thread}/restore")
+    @route("POST", "/threads/{thread}/restore", page=True)
     async def restore(self, call: Call) -> shapes.Thread:
         thread, discards = check_local(call.thread()), self._router.discards
         kept = call.once(lambda: discards.restore(thread))
         await discards.until_restored(KeptWorktree.model_validate(kept))
         return self._views.summary(find_thread(self._store, thread.id))
 
-    @route("POST", "/threads/{thread}/undo")
+    @route("POST", "/threads/{thread}/undo", page=True)
     async def undo(self, call: Call) -> shapes.Undo:
         thread, undos = check_local(call.thread()), self._router.undos
         word = call.body(UndoRequest).message
@@ -111,7 +111,7 @@ class LandingRoutes:
             "changes": views.changes(*self._store.changes.summary(thread.id, done.id)),
         }
 
-    @route("POST", "/threads/{thread}/fork")
+    @route("POST", "/threads/{thread}/fork", page=True)
     async def fork(self, call: Call) -> object:
         router, source, asked = self._router, check_local(call.thread()), call.body(ForkRequest)
         thread_id, native = call.once(lambda: router.fork(source, asked))

@@ -45,6 +45,7 @@ class Read(BaseModel):
 class Act(BaseModel):
     cancel_queued: bool = False
     budget: float | None = Field(None, gt=0, allow_inf_nan=False)
+    rule: str | None = None
 
 
 class Title(BaseModel):
@@ -110,7 +111,8 @@ class ThreadRoutes:
         router, thread, word = self._router, call.thread(), call.query(Steps).message
         turn = None if word is None else find_message_in(self._store, thread, word).turn or ""
         since = router.clock() - router.config.steps.keep
-        found = StepViews(self._store, router.scrubber).steps(thread, since)
+        entries = self._store.journal.steps(thread.id, since)
+        found = StepViews(self._store, router.scrubber).steps(thread, entries)
         return [step for step in found if turn in (None, step["turn"])]
 
     @route("POST", "/threads/{thread}/read", page=True)
@@ -136,7 +138,7 @@ class ThreadRoutes:
         patch = base64.b64encode(b"".join(one.patch for one in segments)).decode()
         return {**views.diff(segments), "patch_base64": patch}
 
-    @route("POST", "/threads/{thread}/title")
+    @route("POST", "/threads/{thread}/title", page=True)
     async def title(self, call: Call) -> shapes.Thread:
         text, thread = one_line(call.body(Title).title, 200), call.thread()
         if not text:
@@ -159,7 +161,7 @@ class ThreadRoutes:
                     await router.quiesce(thread)
                 call.once(lambda: router.archive(thread))
             case "revoke":
-                call.once(lambda: router.revoke(thread))
+                call.once(lambda: router.revoke(thread, asked.rule))
             case "promote":
                 call.once(lambda: router.promote(thread))
             case "finish":

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from threadline.core import questions
 from threadline.core.changes import FileChange
 from threadline.core.models import Cost
 from threadline.core.session_events import ToolUsed
@@ -48,13 +49,12 @@ def user_message(text: str, images: Sequence[Image] = ()) -> Row:
 
 def question_text(arguments: Row) -> str:
     """The questions of an AskUserQuestion call, each with its options."""
-    paragraphs = []
+    found = []
     for asked in arguments["questions"]:
-        several = " (Choose any that apply.)" if asked.get("multiSelect") else ""
-        options = (filter(None, (one["label"], one.get("description"))) for one in asked["options"])
-        lines = [asked["question"] + several, *(f"- {': '.join(words)}" for words in options)]
-        paragraphs.append("\n".join(lines))
-    return well_formed("\n\n".join(paragraphs))
+        words = (filter(None, (one["label"], one.get("description"))) for one in asked["options"])
+        options = [": ".join(option) for option in words]
+        found.append(questions.Question(asked["question"], options, bool(asked.get("multiSelect"))))
+    return well_formed(questions.as_text(found))
 
 
 def our_tools(folder: Path, url: str, token: str) -> list[str]:

@@ -65,13 +65,21 @@ class Limits:
     def lift(self, thread: Thread, usd: float | None) -> dict[str, float]:
         """Counts hops afresh, and adds to each budget that has run out. Returns the new totals."""
         self._store.questions.reset_hops(thread.id)
-        budgets, raised = self._budgets(thread), {}
-        run_out = list(filter(self._has_run_out, budgets))
-        # If none has run out, an amount goes to the tree's budget, ahead of need.
-        for name, scope, limit, _ in run_out or (budgets[:1] if usd else []):
-            raised[name] = max(*self._store.budgets.get(scope), limit) + (usd or limit)
-            self._store.budgets.allow(scope, raised[name])
+        raised = {}
+        for budget, more in self._raises(thread, usd):
+            raised[budget.name] = max(*self._store.budgets.get(budget.scope), budget.limit) + more
+            self._store.budgets.allow(budget.scope, raised[budget.name])
         return raised
+
+    def continue_would_add(self, thread: Thread) -> dict[str, float]:
+        """The dollars that `lift` adds to each budget, when it is given no amount."""
+        return {budget.name: more for budget, more in self._raises(thread, None)}
+
+    def _raises(self, thread: Thread, usd: float | None) -> list[tuple[_Budget, float]]:
+        budgets = self._budgets(thread)
+        # If none has run out, an amount goes to the tree's budget, ahead of need.
+        raised = list(filter(self._has_run_out, budgets)) or (budgets[:1] if usd else [])
+        return [(budget, usd or budget.limit) for budget in raised]
 
     def _budgets(self, thread: Thread | None) -> list[_Budget]:
         limits, today = self._config().limits, date.fromtimestamp(self._clock())

@@ -156,7 +156,7 @@ class ChangeTracker:
         """The thread's changes, with those of the running turn. Nothing is stored."""
         span, thread = self._controller.work.span, self._controller.thread.id
         stored = self._store.changes.segments(thread, None, patches=True)
-        if not (span and span.tools):
+        if not (span and span.tools and span.settled):  # Until then, the tools wait at the gate.
             return stored
         segment, _ = await self._measure(span)
         latest = await self._extend(stored[-1] if stored else None, segment)
