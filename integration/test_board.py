@@ -196,6 +196,9 @@ def test_a_long_turn_shows_its_last_steps_and_the_rest_on_request(world, tab):
     at_thread(world, tab)
     expect(tab("#draft")).to_have_text("Nearly")
     expect(tab(".step", "number 39.")).to_be_in_viewport()
+    world.send("Queued")
+    tab.open(f"{tab.page.url}?messages=1")
+    expect(tab("#draft")).to_have_text("Nearly")
     tab.lacks(".step", "number 0.")
     tab.click("Show earlier steps")
     expect(tab(".step.tool")).to_have_count(40)
@@ -319,7 +322,7 @@ def test_work_is_undone_discarded_restored_and_merged(world, tab):
     tab.shows("#changes", "one.txt")
 
     tab.click("Discard")
-    tab.shows("#discard", "2 files +2 -0")
+    tab.shows("#discard", "back for 7d")
     tab.click("Yes, discard it")
     tab.shows("#heading", "discarded")
     assert not tree.exists()

@@ -122,8 +122,10 @@ def test_always_allowed_rules_are_listed_and_revoked_one_by_one(world, tab):
     tab.shows(".need pre", "git gc")
 
     expect(tab("button", "Approve")).to_be_enabled()
-    tab("button", "Approve").press("Enter")
+    tab("button", "Approve").press("Control+Enter")  # It sends a message, and mustn't deny.
+    tab.page.keyboard.press("Enter")
     expect(box(tab)).to_be_focused()
+    assert world.final(world.client.show("demo")["messages"][-1]["id"])["denied"] == []
 
 
 def test_a_questions_options_are_buttons(world, tab):
@@ -137,7 +139,8 @@ def test_a_questions_options_are_buttons(world, tab):
 
     world.agent("command")
     two = "Hash?\n- a\n- b\n\nStores? (Choose any that apply.)\n- <b>\n- y\n- z"
-    world.ask(answers(two, "ask"), "two")
+    world.ask(answers(f"This drops a table.\n\n{two}", "ask"), "two")
+    tab.shows(".need .lead", "This drops a table.")
     at_thread(world, tab, "two")
     for option in ("b", "<b>", "z"):
         tab(".need").get_by_label(option, exact=True).check()

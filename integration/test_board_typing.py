@@ -127,3 +127,30 @@ def test_keys_lead_from_the_list_to_the_message_box_and_back(world, tab):
     press("Escape")
     press("?")
     tab.shows("#keys", "Go to the message box")
+
+
+def test_a_new_thread_starts_where_its_own_tab_has_chosen(world, tab):
+    for name in ("aaa", "bbb", "ccc"):
+        world.agent("command", name=name)
+    tab.open(f"{world.client.ui()}new")
+    tab("#target").select_option("bbb")
+    box(tab).fill("For bbb")
+    other = tab.context.new_page()
+    other.goto(tab.page.url)
+    other.locator("#target").select_option("ccc")
+    other.locator("#apart input").check()
+    world.client.remove_agent("bbb")
+    world.ask("hello")
+    tab.shows(".row")
+    expect(tab("#target")).to_have_value("bbb")
+    expect(tab("#apart input")).not_to_be_checked()
+
+    world.agent("command", name="bbb")
+    tab.click("Start")
+    tab.shows(".receipt", "answered")
+    [started] = world.client.threads(search="For bbb")
+    assert (started["agent"], started["worktree"]) == ("bbb", None)
+
+    box(tab).fill("Half a thought")
+    world.client.delete(started["id"])
+    expect(tab("#unknown textarea")).to_have_value("Half a thought")

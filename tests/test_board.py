@@ -26,12 +26,13 @@ QUESTIONS = st.builds(
 @given(st.lists(QUESTIONS, min_size=1, max_size=3))
 def test_options_are_read_back_from_a_questions_text_and_a_list_before_it_is_not(asked):
     reply = f"I found:\n- one\n- two\n\n{questions.as_text(asked)}\n"
-    assert questions.in_text(reply) == questions.in_text(reply.replace("\n", "\r\n")) == asked
+    for text in (reply, reply.replace("\n", "\r\n")):
+        assert questions.from_text(text) == ("I found:\n- one\n- two", asked)
 
 
 @pytest.mark.parametrize("reply", ["Which?", "- a\n- b", "Which?\n- a", "Which?\n- a\n- b\n\nOr?"])
 def test_a_reply_that_ends_with_no_options_has_none(reply):
-    assert questions.in_text(reply) == []
+    assert questions.from_text(reply) == (reply, [])
 
 
 @pytest.mark.parametrize(
@@ -43,6 +44,7 @@ def test_a_reply_that_ends_with_no_options_has_none(reply):
         ),
         ("Wait, or run: threadline merge a --cancel", "Wait, or press the Cancel merge button."),
         ("To go on apart: threadline fork a --worktree", "To go on apart: press the Fork button."),
+        ("Wait, or run: threadline cancel b", "Wait, or press the Cancel button in that thread."),
         ("Nothing was undone. See: threadline diff a", "Nothing was undone."),
         ("It asks. Answer it with: threadline attach a", None),
         ("It printed: threadline stop a, and went on.", None),
@@ -103,9 +105,22 @@ def test_an_input_of_an_unknown_form_is_shown_whole(tool, given):
     assert split_edits(tool, given) == ([], given)
 
 
-@pytest.mark.parametrize("text", ["2*3*4", "2**3**4", "src/__init__.py", "a/*.py and b/*.js"])
+@pytest.mark.parametrize(
+    "text", ["2*3*4", "2**3**4", "(1+2)*3*4", "a[i]*b*c", "src/__init__.py", "a/*.py and b/*.js"]
+)
 def test_marks_in_code_and_paths_are_no_emphasis(text):
     assert render_markdown(f"**a** {text} *b*") == f"<p><strong>a</strong> {text} <em>b</em></p>\n"
+
+
+def test_emphasis_may_follow_code_or_a_script_that_has_no_spaces():
+    assert render_markdown("`x`**a** 这是**重点**").count("<strong>") == 2
+
+
+def test_removed_lines_past_a_limit_are_counted_and_every_added_line_is_shown(tmp_path):
+    (path := tmp_path / "a").write_text("x\n" * 50_000)
+    [edit], _ = split_edits("Write", {"file_path": str(path), "content": "y\n" * 2000})
+    assert (edit.additions, edit.deletions, len(edit.lines)) == (2000, 50_000, 3001)
+    assert ("gap", "and 49,000 more removed lines") in edit.lines
 
 
 def test_continue_is_worded_for_each_limit():

@@ -25,19 +25,22 @@ def as_text(questions: list[Question]) -> str:
     return "\n\n".join(paragraphs)
 
 
-def in_text(reply: str) -> list[Question]:
-    """The questions with which a reply ends. A list in the words before them is no question."""
+def from_text(reply: str) -> tuple[str, list[Question]]:
+    """The questions with which a reply ends, and first the words before them."""
     found: list[Question] = []
-    for paragraph in reversed(reply.replace("\r\n", "\n").strip().split("\n\n")):
-        lines, options = paragraph.split("\n"), []
+    paragraphs = reply.replace("\r\n", "\n").strip().split("\n\n")
+    while paragraphs:
+        lines, options = paragraphs[-1].split("\n"), []
         while lines and lines[-1].startswith(_OPTION):
             options.append(lines.pop().removeprefix(_OPTION).strip())
         head = "\n".join(lines).strip()
         if len(options) < 2 or not head or (found and not _asks(head)):
             break
+        paragraphs.pop()
         found.append(Question(head.removesuffix(_SEVERAL), options[::-1], head.endswith(_SEVERAL)))
-    return found[::-1]
+    return "\n\n".join(paragraphs), found[::-1]
 
 
 def _asks(text: str) -> bool:
+    """Tells an earlier question from a list among the words before the questions."""
     return text.endswith(_SEVERAL) or "?" in text or "\N{FULLWIDTH QUESTION MARK}" in text

@@ -133,6 +133,11 @@ class MessageStore(Queries):
     def open(self, thread: str) -> list[Message]:
         return [*self._where(f"thread = ? AND {OPEN} ORDER BY seq", thread)]
 
+    def first_delivered(self, thread: str) -> Message | None:
+        """The first message of the turn that is running."""
+        which = f"thread = ? AND {OPEN} AND state = 'delivered'"
+        return next(self._where(f"{which} ORDER BY seq LIMIT 1", thread), None)
+
     def under_way(self, thread: str) -> list[Message]:
         """The open messages that aren't deferred."""
         return [*self._where(f"thread = ? AND {OPEN} AND NOT deferred ORDER BY seq", thread)]

@@ -14,6 +14,7 @@ from threadline.core import attachments
 from threadline.core.models import Thread
 from threadline.core.text import printable
 from threadline.router.service import Router
+from threadline.store.search import MAX_WORDS
 from threadline.web.cards import Cards
 from threadline.web.conversation import Conversations, Window
 
@@ -46,7 +47,8 @@ class Board:
     _conversations: Conversations
 
     def values(self, chosen: str | None, query: BoardQuery) -> dict[str, object]:
-        store, search = self._router.store, " ".join(query.q.replace("\0", " ").split())
+        store, words = self._router.store, query.q.replace("\0", " ").split()[:MAX_WORDS]
+        search = " ".join(words)
         archived = query.archived or bool(search)
         found = store.threads.latest(query.threads + 1, archived=archived, search=search)
         listed, items = found[: query.threads], store.inbox.listed()
@@ -57,7 +59,7 @@ class Board:
             "needs": len(items),
             "cards": [] if chosen else list(map(self._cards.of, items)),
             "tree": list(self._tree(listed, whole=not search)),
-            "hits": {thread: self._hit(message, search.split()) for thread, message in hits},
+            "hits": {thread: self._hit(message, words) for thread, message in hits},
             "more": len(found) > query.threads,
             "chosen": chosen,
             "thread": thread and self._conversations.of(thread, query),

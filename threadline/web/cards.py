@@ -21,13 +21,15 @@ class Cards:
     def of(self, item: Item) -> dict[str, object]:
         store = self._router.store
         thread = find_thread(store, item.thread)
-        question = self._question(item, thread) if item.kind == "question" else ""
+        text = self._question(item, thread) if item.kind == "question" else ""
+        lead, asked = questions.from_text(text)
         return {
             **views.inbox_item(store, item),
             "command": item.remedy.split()[1],
             "place": thread.agent if thread.remote else phrases.short_path(thread.source),
             "in_worktree": thread.worktree is not None,
-            "questions": questions.in_text(question),
+            "lead": lead,
+            "questions": asked,
             "continues": self.continues(thread) if item.kind in WAITS else None,
         }
 

@@ -41,7 +41,10 @@ class Conversations:
 
     def of(self, thread: Thread, window: Window) -> dict[str, object]:
         store, later = self._store, self._left_out_after(thread, window)
-        shown = self._views.conversation(thread, window.messages, later)
+        first = store.messages.first_delivered(thread.id)
+        # A long queue mustn't push the running turn out of view.
+        least = store.messages.count_after(first) + 1 if first and not later else 0
+        shown = self._views.conversation(thread, max(window.messages, least), later)
         messages, items = shown["messages"], store.inbox.listed_in(thread.id)
         earlier = shown["message_count"] - len(messages) - later
         running = [one for one in messages if one["state"] == "delivered"]
@@ -54,7 +57,8 @@ class Conversations:
             # The messages of a turn share its steps and its answer, which stand under the last.
             "last_of_turn": {one["turn"]: one for one in messages if one["turn"]},
             "running": running,
-            "in_a_run": bool(running) or self._router.in_a_run(thread.id),
+            "in_a_turn": first is not None,
+            "in_a_run": first is not None or self._router.in_a_run(thread.id),
             "steps": self._steps(thread, running[-1]["turn"] if running else None, window.steps),
             "retryable": {one["id"] for one in messages if self._offers_retry(one)},
             "cards": list(map(self._cards.of, items)),

@@ -33,12 +33,12 @@ _markdown.disable("image")
 
 def _keep_marks_of_code(tokens: list[Token]) -> None:
     """Shows `2*3*4`, `src/*.py` and `__init__.py` as written. Agents mean none as emphasis."""
+    texts = ["", *(one.content if one.type == "text" else "" for one in tokens), ""]
     opened: list[bool] = []  # For each open emphasis: whether its marks are text.
-    for before, token, after in zip([None, *tokens], tokens, [*tokens[1:], None], strict=False):
+    for before, token, after in zip(texts, tokens, texts[2:], strict=False):
         if token.type in ("em_open", "strong_open"):
-            around = (before.content[-1:] if before else "") + (after.content[:1] if after else "")
-            in_a_word = bool(re.fullmatch(r"[A-Za-z0-9].|/\W", around))
-            opened.append(is_text := token.markup == "__" or in_a_word)
+            in_a_word = re.fullmatch(r"[A-Za-z0-9)\]].|/\W", f"{before[-1:]:1}{after[:1]}")
+            opened.append(is_text := token.markup == "__" or bool(in_a_word))
         else:
             is_text = token.type in ("em_close", "strong_close") and opened.pop()
         if is_text:

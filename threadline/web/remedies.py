@@ -36,7 +36,8 @@ def _press(found: re.Match[str]) -> str:
     lead, command, arguments = found.groups()
     button = f"Cancel {command}" if arguments.endswith("--cancel") else _BUTTONS[command]
     words = {" run": " press", " with": " with", None: ": press"}[lead]
-    return f"{words} the {button} button."
+    where = " in that thread" if command == "cancel" else ""  # It may be another thread's turn.
+    return f"{words} the {button} button{where}."
 
 
 @web.middleware

@@ -19,6 +19,7 @@ from threadline.router.removal import Leftovers
 from threadline.router.screens import Open
 from threadline.router.service import Router
 from threadline.router.targets import find_message_in, find_thread
+from threadline.store.search import MAX_WORDS
 from threadline.store.store import Store
 
 _ACTIONS = "stop|continue|archive|pin|unpin|revoke|promote|finish|abandon"
@@ -77,8 +78,9 @@ class ThreadRoutes:
     @route("GET", "/threads", sessions=True)
     async def threads(self, call: Call) -> list[shapes.Thread]:
         asked = call.query(Listing)
-        if len((asked.search or "").split()) > 20:
-            raise UsageError("bad_usage", "A search has at most 20 words. Leave some out.")
+        if len((asked.search or "").split()) > MAX_WORDS:
+            why = f"A search has at most {MAX_WORDS} words. Leave some out."
+            raise UsageError("bad_usage", why)
         found = self._store.threads.latest(
             asked.limit,
             archived=asked.archived or bool(asked.search),

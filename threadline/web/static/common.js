@@ -111,9 +111,11 @@ addEventListener("submit", (event) => {
 
 addEventListener("keydown", (event) => {
   const { form } = event.target;
-  if (form && event.key === "Enter" && (event.ctrlKey || event.metaKey)) {
+  // Not on a button, where the form's first button may be the opposite of the focused one.
+  const submit = form && !event.target.matches("button") && $("button:not([type=button])", form);
+  if (submit && event.key === "Enter" && (event.ctrlKey || event.metaKey)) {
     event.preventDefault();
-    form.requestSubmit($("button:not([type=button])", form));
+    form.requestSubmit(submit);
   }
 });
 

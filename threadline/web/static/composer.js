@@ -46,17 +46,23 @@ function setFiles(wanted) {
   $(".composer textarea").focus();
 }
 
-// A new thread starts where the last one did, unless another place has been chosen since.
-function showChoices({ target, folder, worktree }) {
-  const chosen = storage.get("start") ?? {};
-  if ([...target.options].some((option) => option.value === chosen.target)) target.value = chosen.target;
-  if (folder.value !== chosen.folder) folder.value = chosen.folder ?? "";
+// Where this tab's new thread starts. Neither another tab nor a redraw may change that unseen.
+let chosen = JSON.parse(sessionStorage.getItem("start"));
+
+function showChoices(fields) {
+  const { target, folder, worktree } = fields;
+  const isOffered = (value) => [...target.options].some((option) => option.value === value);
+  const last = storage.get("start");
+  chosen ??= isOffered(last?.target) ? last : choicesIn(fields);
+  if (!isOffered(chosen.target)) target.add(new Option(decodeURIComponent(chosen.target), chosen.target));
+  target.value = chosen.target;
+  if (folder.value !== chosen.folder) folder.value = chosen.folder;
   worktree.checked = chosen.worktree;
   folder.disabled = $("#other").hidden = target.value !== "";
 }
 
-function saveChoices({ target, folder, worktree }) {
-  storage.set("start", { target: target.value, folder: folder.value, worktree: worktree.checked });
+function choicesIn({ target, folder, worktree }) {
+  return { target: target.value, folder: folder.value, worktree: worktree.checked };
 }
 
 function destination(form, submitter) {
@@ -97,7 +103,9 @@ addEventListener("input", ({ target }) => {
     target.value = "";
   }
   if (target.form.id === "start") {
-    saveChoices(target.form.elements);
+    chosen = choicesIn(target.form.elements);
+    sessionStorage.setItem("start", JSON.stringify(chosen));
+    storage.set("start", chosen); // A new tab begins with these.
     showChoices(target.form.elements);
   }
 });
