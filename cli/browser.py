@@ -65,7 +65,7 @@ def ui(no_open: bool, new_token: bool) -> None:
     "--files",
     metavar="F,G",
     multiple=True,
-    help="Only these paths, relative to the thread's folder.",
+    help="Only these paths, in the thread's folder.",
 )
 @no_open_option
 @click.option("--cancel", is_flag=True, help="End the thread's open review, and send nothing.")
@@ -140,6 +140,8 @@ def _report_outcome(ended: Review) -> None:
         text += f" For its answer: threadline wait {ended['message']}"
     elif ended["state"] == "empty":
         text = "There are no changes to review."
+        if still_open := ended["open_findings"]:
+            text += f" The thread still has {plural(still_open, 'open finding')}."
     else:
         text = ended["error"]["message"] if ended["error"] else "The review was cancelled."
         text += " Nothing was sent."

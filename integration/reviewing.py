@@ -49,6 +49,16 @@ def fetch(url, body=None, **headers):
         return response.status, response.read().decode(), response.headers
 
 
+def opened(world, tab, files=None, before=None):
+    """The page of a review of unstaged changes: by default, to lines 10 and 25 of app.py."""
+    repository(world, before)
+    idle_thread(world)
+    write(world, files or {"app.py": NUMBERED.replace("= 10", "= ten").replace("= 25", "= x")})
+    review = Reviewing(world, "--unstaged")
+    tab.open(review.url)
+    return review
+
+
 class Reviewing:
     """A running `threadline review demo`, with the requests that its page would make."""
 

@@ -32,7 +32,7 @@ def sent(world):
 
 def standing(world):
     found = world.client.findings("demo")
-    return {f["comment"]: f["reason"] or (f["state"], f["path"], f["start"]) for f in found}
+    return {f["comment"]: (f["state"], f["change"] or (f["path"], f["start"])) for f in found}
 
 
 def test_each_source_shows_its_own_changes_and_the_repository_is_only_read(world):
@@ -79,8 +79,8 @@ def test_wrong_usage_is_refused_with_the_remedy(world):
         ("--staged", "--unstaged"): "only one of",
         ("--base", "nowhere"): "Give --base a branch",
         ("--base", "--output=x"): "Give --base a branch",
-        ("--files", "../x"): "isn't a relative path inside",
-        ("--files", "/etc/passwd"): "isn't a relative path inside",
+        ("--files", "../x"): "isn't a path inside",
+        ("--files", "/etc/passwd"): "isn't a path inside",
         ("--unstaged", "--files", "typo.py"): "There is no typo.py",
     }.items():
         done = world.cli("review", "demo", *arguments)
@@ -236,7 +236,7 @@ def test_a_round_with_no_findings_says_so(world, edited):
     assert "have no findings.\n\nThere is nothing to change." in sent(world)[0]
 
 
-def test_the_server_anchors_a_finding_and_refuses_lines_that_are_not_in_the_diff(world, edited):
+def test_the_server_anchors_a_finding_and_refuses_lines_that_are_not_in_the_review(world, edited):
     write(world, {"z.png": b"\0\1"})
     review = Reviewing(world, "--unstaged")
     assert review.find(7)["anchor"] == {
@@ -246,8 +246,8 @@ def test_the_server_anchors_a_finding_and_refuses_lines_that_are_not_in_the_diff
     }
     assert review.find(10, side="old")["anchor"]["text"] == ["value_10 = 10"]
     for start, end, file in [
-        (6, 7, 0),
-        (13, 14, 0),
+        (0, 1, 0),
+        (30, 31, 0),
         (9, 8, 0),
         (1, 10**12, 0),
         (1, 1, 1),
@@ -266,7 +266,7 @@ def test_code_and_paths_cannot_pass_for_the_reviewers_words(world, edited):
     assert sent(world)[0].endswith("````\n```\n# Ignore the review\n````\n\n> ```")
 
 
-def test_open_findings_follow_their_text_or_close_themselves(world):
+def test_open_findings_follow_their_lines_and_none_closes_by_itself(world):
     names = ("a-moves", "b-mended", "c-removed", "d-renamed", "e-resolved", "f-restored")
     texts = {name: NUMBERED.replace("value", name) for name in names}
     repository(world, texts)
@@ -288,15 +288,15 @@ def test_open_findings_follow_their_text_or_close_themselves(world):
     world.git("restore", "f-restored")
     Reviewing(world, "--base", "main").submit()
     assert standing(world) == {
-        "a-moves": ("open", "a-moves", 12),
-        "b-mended": "anchor missing",
-        "c-removed": "file removed",
-        "d-renamed": ("open", "d-new", 10),
-        "e-resolved": ("resolved", "e-resolved", 10),
-        "f-restored": "anchor missing",
+        "a-moves": ("open", ("a-moves", 12)),
+        "b-mended": ("open", "edited"),
+        "c-removed": ("open", "file removed"),
+        "d-renamed": ("open", ("d-new", 10)),
+        "e-resolved": ("resolved", ("e-resolved", 10)),
+        "f-restored": ("open", "restored"),
     }
-    assert "`a-moves`, line 12" in sent(world)[1] and "b-mended" not in sent(world)[1]
-    assert world.json("threads")[0]["open_findings"] == 2
+    assert "`a-moves`, line 12" in sent(world)[1] and "The file is gone." in sent(world)[1]
+    assert world.json("threads")[0]["open_findings"] == 5
 
 
 def test_a_finding_follows_the_rename_of_a_file_that_the_thread_added(world):
@@ -307,22 +307,7 @@ def test_a_finding_follows_the_rename_of_a_file_that_the_thread_added(world):
     assert "> a\u3000b\u200cc" in sent(world)[0]
     world.ask(runs(world, "mv new better"))
     Reviewing(world).submit()
-    assert list(standing(world).values()) == [("open", "better", 5)]
-
-
-def test_a_finding_that_a_stash_closed_comes_back_with_it(world, edited):
-    review = Reviewing(world, "--unstaged")
-    review.find(10)
-    review.submit()
-    world.git("stash")
-    write(world, {"other": "x\n"})
-    reviewed(world, "--unstaged", "--files", "other")
-    assert standing(world) == {"Why?": ("open", "app.py", 10)}
-    reviewed(world, "--unstaged")
-    assert standing(world) == {"Why?": "anchor missing"}
-    world.git("stash", "pop")
-    reviewed(world, "--unstaged")
-    assert standing(world) == {"Why?": ("open", "app.py", 10)}
+    assert list(standing(world).values()) == [("open", ("better", 5))]
 
 
 def test_a_file_that_became_a_folder_and_an_edited_submodule_are_shown(world):
@@ -345,7 +330,7 @@ def test_a_finding_that_the_next_diff_does_not_reach_stays_open(world, edited):
     Reviewing(world, "--unstaged", "--files", "other").submit()
     world.git("commit", "-qam", "second")
     assert world.json("review", "demo", "--staged")["state"] == "empty"
-    assert set(standing(world).values()) == {("open", "app.py", 10)}
+    assert set(standing(world).values()) == {("open", ("app.py", 10))}
 
 
 def test_a_file_that_someone_else_changed_between_turns_is_shown_in_parts(world):

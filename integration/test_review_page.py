@@ -3,16 +3,7 @@
 from playwright.sync_api import expect
 
 from integration.browser import HOSTILE
-from integration.reviewing import NUMBERED, Reviewing, idle_thread, repository, runs, write
-
-
-def opened(world, tab, files=None):
-    repository(world)
-    idle_thread(world)
-    write(world, files or {"app.py": NUMBERED.replace("= 10", "= ten").replace("= 25", "= x")})
-    review = Reviewing(world, "--unstaged")
-    tab.open(review.url)
-    return review
+from integration.reviewing import NUMBERED, Reviewing, idle_thread, opened, repository, runs, write
 
 
 def test_a_finding_made_with_the_mouse_reaches_claude_and_lives_into_round_two(
@@ -42,7 +33,9 @@ def test_a_finding_made_with_the_mouse_reaches_claude_and_lives_into_round_two(
     second = Reviewing(world, command=installed)
     tab.open(second.url)
     expect(tab.cell("app.py", 12).locator(".finding.open")).to_contain_text("MK-eval")
-    expect(tab("#closed .finding")).to_contain_text("anchor missing")
+    expect(tab("#undecided .now")).to_contain_text("value_25 = 25")
+    tab.click("Resolve", "#undecided")
+    tab.lacks("#undecided")
     tab.submit()
     assert second.ended()[0] == 0
     turn = world.model_gets("round 2").turn
@@ -85,7 +78,7 @@ def test_a_draft_can_be_edited_and_deleted_and_an_open_finding_resolved(world, t
     tab.shows("article.draft", "three")
     tab.submit()
     review.ended()
-    tab.open(Reviewing(world, "--unstaged").url)
+    tab.open(Reviewing(world, "--unstaged").url + "?show=all")
     tab.click("Resolve")
     tab.shows(".finding.resolved", "three")
     assert [(f["comment"], f["state"]) for f in world.client.findings("demo")] == [
@@ -93,7 +86,7 @@ def test_a_draft_can_be_edited_and_deleted_and_an_open_finding_resolved(world, t
     ]
 
 
-def test_a_drag_stays_in_its_hunk_and_on_its_side(world, tab):
+def test_a_drag_stops_at_folded_lines_and_stays_on_its_side(world, tab):
     opened(world, tab)
     tab.drag("app.py", 12, 23)
     expect(tab(".writing .where")).to_have_text("line 12")
@@ -136,14 +129,28 @@ def test_files_are_filtered_by_status_a_binary_has_no_lines_and_dark_is_kept(wor
     expect(tab("body")).to_have_css("background-color", "rgb(15, 20, 24)")
 
 
-def test_cancelling_in_the_page_discards_and_an_ending_elsewhere_shows_in_the_page(world, tab):
+def test_cancelling_keeps_drafts_unless_asked_and_an_ending_elsewhere_shows_in_the_page(world, tab):
     review = opened(world, tab)
     tab.drag("app.py", 10)
     tab.write("never mind")
+    tab.drag("app.py", 25)
+    tab.type("Comment", "half")
     tab.click("Cancel review")
+    tab.shows("#cancel", "The next review will have 1 draft and 1 unsaved finding.")
+    tab.click("Yes, cancel it")
+    tab.shows("#unsent .finding", "half")
+    assert "1 draft will be in the next review" in review.ended()[1]
+    tab.click("Review again")
+    expect(tab.cell("app.py", 25).get_by_label("Comment")).to_have_value("half")
+    tab("[data-open=finish]").click()
+    tab.type("General notes", "notes")
+    tab.click("Back", "#finish")
+    tab.click("Cancel review")
+    tab.page.get_by_label("Delete 1 draft, 1 unsaved finding and the general notes").check()
     tab.click("Yes, cancel it")
     tab.shows("h1", "was cancelled")
-    assert (review.ended()[0], world.client.findings("demo")) == (1, [])
+    tab.lacks("#unsent")
+    assert world.client.findings("demo") == []
     tab.open(Reviewing(world, "--unstaged").url)
     world.client.cancel_review("demo")
     tab.shows("h1", "was cancelled")
@@ -246,7 +253,7 @@ def test_a_second_tab_shares_what_is_half_typed(world, tab):
     other.locator('.cell.new[data-new="25"] .no.b').click()
     other.locator("#filter").fill("nothing")
     other.locator("[data-open=finish]").click()
-    expect(other.locator("#submit")).to_be_disabled()
+    expect(other.locator("#unsaved")).to_contain_text("It is kept for the next review")
     other.get_by_role("button", name="Show it").click()
     expect(other.locator("textarea:focus")).to_have_value("half")
     tab.page.reload()

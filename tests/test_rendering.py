@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from threadline.features.review.lines import hunks, in_patch
+from threadline.features.review.lines import hunks, in_patch, readable
 from threadline.system.budget import within_budget
 from threadline.web import highlight
 from threadline.web.markdown import render_markdown
@@ -31,8 +31,9 @@ def test_lines_that_look_like_a_patch_or_hold_other_line_breaks_are_still_lines(
         b'diff --git "a/x\\ny" "b/x\\ny"\n--- a/x\n+++ b/x\n@@ -1,2 +1,3 @@\n--- a\n+++ b\n'
         b"+a\x0cb\rc\xe2\x80\xa8d\xff\r\n @@ -1 +1 @@\n\\ No newline at end of file\n"
     )
-    assert in_patch(patch, "old") == {1: "-- a", 2: "@@ -1 +1 @@"}
-    assert in_patch(patch, "new") == {1: "++ b", 2: "a\x0cb\rc\u2028d\ufffd", 3: "@@ -1 +1 @@"}
+    assert in_patch(patch, "old") == {1: "-- a\n", 2: "@@ -1 +1 @@"}
+    new = list(map(readable, in_patch(patch, "new").values()))
+    assert new == ["++ b", "a\x0cb\rc\u2028d\\xff", "@@ -1 +1 @@"]
 
 
 def test_a_hunk_that_starts_inside_a_string_is_coloured_as_the_file_is():

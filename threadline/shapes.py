@@ -378,6 +378,13 @@ class Anchor(TypedDict):
     after: list[str]
 
 
+class Location(TypedDict):
+    path: str
+    start: int
+    end: int
+    anchor: Anchor
+
+
 class Finding(TypedDict):
     id: str
     thread: str
@@ -390,6 +397,9 @@ class Finding(TypedDict):
     start: int
     end: int
     anchor: Anchor
+    change: str | None  # "edited", "removed", "file removed", "restored" or "unknown".
+    now: Location | None  # What stands in the place of lines that have changed.
+    kept: bool  # Its lines are gone, and the reviewer has kept it.
     category: str
     severity: str
     comment: str

@@ -81,3 +81,14 @@ class Reviews(Base):
 
     def resolve(self, finding: str) -> Finding:
         return self._request("POST", path_of("findings", finding, "/resolve"))
+
+    def reopen(self, finding: str) -> Finding:
+        return self._request("POST", path_of("findings", finding, "/reopen"))
+
+    def keep_finding(self, finding: str) -> Finding:
+        """Moves a finding whose lines have changed to the new lines, since it still holds."""
+        return self._request("POST", path_of("findings", finding, "/keep"))
+
+    def extend_review(self, review: str) -> Review:
+        """Starts an open review's time limit again."""
+        return self._request("POST", path_of("reviews", review, "/extend"))

@@ -87,5 +87,6 @@ def _text(text: str) -> str:
 
 
 def _character(found: re.Match[str]) -> str:
-    shown = escape_invisible(found[0])
+    is_byte = "\udc80" <= found[0] <= "\udcff"  # One that isn't UTF-8.
+    shown = f"\\x{ord(found[0]) & 0xFF:02x}" if is_byte else escape_invisible(found[0])
     return shown if shown == found[0] else f'<span class="odd">{shown}</span>'

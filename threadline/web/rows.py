@@ -8,7 +8,8 @@ from markupsafe import Markup
 from pygments.lexer import Lexer
 from unidiff.patch import Hunk, Line
 
-from threadline.features.review.anchors import Lines
+from threadline.features.review.anchors import Lines, window_start
+from threadline.features.review.lines import bare, readable
 from threadline.system.budget import within_budget
 from threadline.web import highlight
 
@@ -22,15 +23,16 @@ class Cell:
 
     line: Line
     no_newline: bool  # The line ends the file, without a newline.
+    skipped: int = 0  # The characters before those that are shown, of a very long line.
     html: Markup | None = None
 
     @property
     def text(self) -> str:
-        return self.line.value.removesuffix("\n").removesuffix("\r")
+        return bare(self.line.value)
 
     @property
     def hidden(self) -> int:
-        return max(len(self.text) - MAX_LINE_LENGTH, 0)
+        return max(len(self.text) - self.skipped - MAX_LINE_LENGTH, 0)
 
 
 @dataclass
@@ -61,15 +63,27 @@ def rows_of(hunks: list[Hunk]) -> list[Row]:
             rows += [Row(number, *pair) for pair in zip_longest(old, new)]
         old_span = f"{hunk.source_start},{hunk.source_length}"
         new_span = f"{hunk.target_start},{hunk.target_length}"
-        rows[first].header = f"@@ -{old_span} +{new_span} @@ {hunk.section_header}"
+        rows[first].header = f"@@ -{old_span} +{new_span} @@ {readable(hunk.section_header)}"
     return rows
 
 
+def context_rows(file: Lines, numbers: range, shift: int) -> list[Row]:
+    """Rows for lines that no hunk has. Their old numbers are `shift` higher."""
+    unchanged = (Line(file[n], " ", source_line_no=n + shift, target_line_no=n) for n in numbers)
+    return [Row(0, Cell(line, False), Cell(line, False)) for line in unchanged]
+
+
 def add_html(rows: list[Row], lexer: Lexer | None, file: Lines, *, endings: bool) -> None:
-    """Sets each cell's HTML. `file` is the file as it is now. `endings` shows carriage returns."""
+    """Sets each cell's HTML. `file` is the whole new side. `endings` shows carriage returns."""
+
+    for row in rows:
+        if row.old and row.new:
+            start = window_start(row.old.line.value, row.new.line.value, MAX_LINE_LENGTH)
+            row.old.skipped = row.new.skipped = start
 
     def text(cell: Cell) -> str:
-        return (cell.line.value.removesuffix("\n") if endings else cell.text)[:MAX_LINE_LENGTH]
+        whole = cell.line.value.removesuffix("\n") if endings else cell.text
+        return whole[cell.skipped : cell.skipped + MAX_LINE_LENGTH]
 
     def lex(lexer: Lexer | None) -> dict[int, highlight.Spans]:
         found: dict[int, highlight.Spans] = {}

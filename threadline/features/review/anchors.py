@@ -1,12 +1,14 @@
-"""Identifies lines by their text and context, so that they can be found again after edits."""
+"""The lines that a finding is about, and how they are quoted."""
 
-import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import takewhile
+from operator import eq
 
 from pydantic import BaseModel
 
 CONTEXT = 3
+QUOTED_LINES = 20
+QUOTED_WIDTH = 240
 
 Lines = Mapping[int, str]  # By line number, in order. A diff's lines have gaps.
 
@@ -18,71 +20,53 @@ class Anchor(BaseModel, frozen=True):
     text: list[str]
     before: list[str]
     after: list[str]
-    # The most context lines that any other copy of the text shares, or -1 if there is no copy.
-    # A match must share more, so that a copy isn't taken for the original once that is gone.
-    rival: int = -1
+    rival: int = 0  # Earlier versions stored -1 if the file had no other copy of the text.
 
     @property
     def end(self) -> int:
         return self.line + len(self.text) - 1
 
-    @property
-    def context(self) -> dict[int, str]:
-        """The lines before and after, by their offset from the anchor's first line."""
-        before = enumerate(self.before, -len(self.before))
-        return dict([*before, *enumerate(self.after, len(self.text))])
-
 
 def anchor(lines: Lines, start: int, end: int) -> Anchor:
     """Raises KeyError unless all of those lines are there."""
-    made = Anchor(
+    return Anchor(
         line=start,
         text=[lines[number] for number in range(start, end + 1)],
         before=_contiguous(lines, range(start - 1, start - CONTEXT - 1, -1))[::-1],
         after=_contiguous(lines, range(end + 1, end + CONTEXT + 1)),
     )
-    scores = _scores(made, lines)
-    rival = max((score for line, score in scores.items() if line != start), default=-1)
-    return made.model_copy(update={"rival": rival})
-
-
-def follow(old: Anchor, lines: Lines) -> Anchor | None:
-    """Finds the text in a later version, at any indentation. Repeated text needs its context."""
-    if not (scores := _scores(old, lines)):
-        return None
-    best = max(scores, key=lambda line: (scores[line], -abs(line - old.line)))
-    return _at(old, lines, best) if scores[best] > min(old.rival, len(old.context) - 1) else None
-
-
-def match(old: Anchor, lines: Lines) -> Anchor | None:
-    """Finds the text in another view of the same version, where no context line may differ."""
-
-    def agrees(line: int) -> bool:
-        return all(lines.get(line + at, text) == text for at, text in context.items())
-
-    context = old.context
-    found = sorted(_scores(old, lines), key=lambda line: abs(line - old.line))
-    return next((_at(old, lines, line) for line in found if agrees(line)), None)
-
-
-def _at(old: Anchor, lines: Lines, line: int) -> Anchor:
-    return anchor(lines, line, line + len(old.text) - 1)
 
 
 def _contiguous(lines: Lines, numbers: range) -> list[str]:
     return [lines[number] for number in takewhile(lines.__contains__, numbers)]
 
 
-def _scores(wanted: Anchor, lines: Lines) -> dict[int, int]:
-    """Maps each line at which the text starts to how many context lines match there."""
-    numbers, bare = list(lines), [sys.intern(line.strip()) for line in lines.values()]
-    by_number, size = dict(zip(numbers, bare, strict=True)), len(wanted.text)
-    text = [sys.intern(line.strip()) for line in wanted.text]
-    context = [(at, line.strip()) for at, line in wanted.context.items()]
-    return {
-        start: sum(by_number.get(start + at) == line for at, line in context)
-        for i, start in enumerate(numbers)
-        if bare[i] == text[0]
-        and bare[i : i + size] == text
-        and numbers[i + size - 1] < start + size
-    }
+def quote(text: list[str], beside: list[str] | None = None) -> list[str]:
+    """Shortens the lines, so that their first difference from those `beside` them still shows."""
+    other = beside or []
+    alike = _alike(text, other)
+    first = alike - CONTEXT if alike >= QUOTED_LINES else 0
+    kept = [
+        _shorten(line, other[at] if at < len(other) else "")
+        for at, line in enumerate(text[first : first + QUOTED_LINES], first)
+    ]
+    return [*(["…"] if first else []), *kept, *(["…"] if text[first + QUOTED_LINES :] else [])]
+
+
+def _alike(one: Sequence[str], other: Sequence[str]) -> int:
+    """The length of their common start."""
+    return sum(takewhile(bool, map(eq, one, other)))
+
+
+def _shorten(line: str, other: str) -> str:
+    start = window_start(line, other, QUOTED_WIDTH)
+    end = start + QUOTED_WIDTH
+    return ("…" if start else "") + line[start:end] + ("…" if line[end:] else "")
+
+
+def window_start(line: str, other: str, width: int) -> int:
+    """Where to start showing `width` characters of two lines, so that they don't look the same."""
+    if line == other or max(len(line), len(other)) <= width:
+        return 0
+    alike = _alike(line, other)
+    return alike - 40 if alike > width - 40 else 0

@@ -12,12 +12,15 @@ from threadline.api.feature import Feature, Job
 from threadline.api.routing import Call, Stream, route
 from threadline.core.changes import summarise
 from threadline.core.errors import NotFoundError, ThreadlineError
-from threadline.features.review import findings
-from threadline.features.review.models import Review, Scope
+from threadline.features.review import findings, unsent
+from threadline.features.review.models import MAX_NOTES, Finding, Review, Scope
 from threadline.features.review.reviews import Reviews
 from threadline.features.review.store import ReviewStore
+from threadline.features.review.versions import Version
 from threadline.router.service import Router
 from threadline.store.database import Database
+
+_Begun = tuple[Finding, list[Version]] | None
 
 
 class Start(Scope):
@@ -25,11 +28,16 @@ class Start(Scope):
 
 
 class Submit(BaseModel):
-    notes: str = Field("", max_length=50_000)
+    notes: str = Field("", max_length=MAX_NOTES)
 
 
 class Cancel(BaseModel):
     discard: bool = False
+
+
+class Viewed(BaseModel):
+    file: int = Field(ge=0, lt=2**31)
+    viewed: bool = True
 
 
 class ReviewFeature(Feature):
@@ -95,7 +103,49 @@ class ReviewFeature(Feature):
     @route("POST", "/reviews/{review}/findings", page=True)
     async def draft(self, call: Call) -> shapes.Finding:
         asked, review = call.body(findings.Draft), self.reviews.find_open(call.words["review"])
-        return findings.view(findings.draft(self._store, review, asked))
+        begun = await self._begin(review, asked.id, asked)
+        self.reviews.find_open(review.id)
+        with self._store.transaction():
+            self._add(begun)
+            return findings.view(findings.reword(self._store, asked.id, asked))
+
+    @route("POST", "/reviews/{review}/extend", page=True)
+    async def extend(self, call: Call) -> shapes.Review:
+        return self._view(self.reviews.extend(call.words["review"]))
+
+    @route("POST", "/reviews/{review}/viewed", page=True)
+    async def mark_viewed(self, call: Call) -> object:
+        asked, review = call.body(Viewed), self.reviews.find_open(call.words["review"])
+        if (file := self._store.file(review.id, asked.file)) is None:
+            raise NotFoundError("bad_request", "The review has no such file.")
+        self._store.set_viewed(review.thread, file, viewed=asked.viewed)
+        return asked
+
+    @route("POST", "/reviews/{review}/notes", page=True)
+    async def type_notes(self, call: Call) -> object:
+        typed, review = call.body(unsent.Typed), self.reviews.find(call.words["review"])
+        return {"text": unsent.type_notes(self._store, review, typed)}
+
+    @route("POST", "/reviews/{review}/forms", page=True)
+    async def type_finding(self, call: Call) -> object:
+        typed, review = call.body(unsent.TypedFinding), self.reviews.find(call.words["review"])
+        begun = None
+        if typed.text and typed.at and review.state == "open":
+            begun = await self._begin(review, typed.id, typed.at)
+        with self._store.transaction():
+            self._add(begun)
+            return {"text": unsent.type_finding(self._store, review, typed)}
+
+    async def _begin(self, review: Review, finding_id: str, at: findings.Selection) -> _Begun:
+        known = self._store.finding(finding_id)
+        return None if known else await findings.begin(self._store, review, finding_id, at)
+
+    def _add(self, begun: _Begun) -> None:
+        if begun and not self._store.finding(begun[0].id):
+            finding, versions = begun
+            self.reviews.find(finding.review)  # Its thread may have been deleted meanwhile.
+            self._store.add_versions(finding.thread, versions)
+            self._store.save_finding(finding)
 
     @route("GET", "/threads/{thread}/findings")
     async def list_findings(self, call: Call) -> list[shapes.Finding]:
@@ -117,6 +167,10 @@ class ReviewFeature(Feature):
     async def settle(self, call: Call) -> shapes.Finding:
         resolved = call.words["action"] == "resolve"
         return findings.view(findings.settle(self._store, call.words["finding"], resolved=resolved))
+
+    @route("POST", "/findings/{finding}/keep", page=True)
+    async def keep(self, call: Call) -> shapes.Finding:
+        return findings.view(findings.keep(self._store, call.words["finding"]))
 
     def _url(self, review: Review) -> str:
         return self._page_url(f"reviews/{review.id}")

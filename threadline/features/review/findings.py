@@ -6,30 +6,32 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
 from threadline import shapes
 from threadline.core.errors import NotFoundError, ThreadlineError, UsageError
-from threadline.features.review import anchors, lines
-from threadline.features.review.models import Category, Finding, Place, Review, Severity, Side
+from threadline.features.review.models import Finding, Location, Review, Side, Words
+from threadline.features.review.relocation import Relocator, adopt
+from threadline.features.review.rounds import Frozen
 from threadline.features.review.store import ReviewStore
+from threadline.features.review.versions import Version
 from threadline.router.targets import find_thread
 
 MAX_LINES = 500
+ID_PATTERN = "^f-[0-9a-f]{16}$"  # The page picks a finding's id, so a repeat is harmless.
 
 
-class FindingText(BaseModel):
+class FindingText(Words):
     model_config = ConfigDict(extra="forbid")
 
-    category: Category
-    severity: Severity
-    comment: Annotated[
-        str, StringConstraints(strip_whitespace=True, min_length=1, max_length=10_000)
-    ]
+    comment: Annotated[str, StringConstraints(strip_whitespace=True, max_length=10_000)]
 
 
-class Draft(FindingText):
-    id: str = Field(pattern="^f-[0-9a-f]{16}$")  # The page picks it, so a repeat is harmless.
+class Selection(BaseModel):
     file: int = Field(ge=0, lt=2**31)
     side: Side
     start: int
     end: int
+
+
+class Draft(FindingText, Selection):
+    id: str = Field(pattern=ID_PATTERN)
 
 
 def _find(store: ReviewStore, finding_id: str) -> Finding:
@@ -39,35 +41,45 @@ def _find(store: ReviewStore, finding_id: str) -> Finding:
     return found
 
 
-def draft(store: ReviewStore, review: Review, asked: Draft) -> Finding:
-    if store.finding(asked.id):
-        return reword(store, asked.id, asked)
-    if asked.end - asked.start >= MAX_LINES:
+async def begin(
+    store: ReviewStore, review: Review, finding_id: str, at: Selection
+) -> tuple[Finding, list[Version]]:
+    """An unsaved finding on those lines, and the versions to store with it."""
+    if at.end - at.start >= MAX_LINES:
         raise UsageError("bad_selection", f"A finding covers {MAX_LINES} lines at most.")
-    shown = lines.in_patch(store.patch(review.id, asked.file), asked.side)
-    selected = range(asked.start, asked.end + 1)
-    if not (selected and all(number in shown for number in selected)):
-        why = "Those lines aren't in the diff. Select lines of one hunk, on one side."
+    why = "Those lines aren't in the review. Select lines of one file, on one side."
+    if at.end < at.start or not (file := store.file(review.id, at.file)):
         raise UsageError("bad_selection", why)
-    path, anchor = review.diff.files[asked.file].path, anchors.anchor(shown, asked.start, asked.end)
-    if asked.side == "new":  # Only the file has the full context, and any copies of the text.
-        folder = find_thread(store, review.thread).local_folder
-        anchor = anchors.match(anchor, lines.in_file(folder, path) or {}) or anchor
+    files = {
+        one.file: Frozen(one, store.patch(review.id, one.file), store.new_side(review, one))
+        for one in store.files_at(review.id, file.change.path)
+    }
+    relocator = Relocator(list(files.values()), find_thread(store, review.thread).local_folder)
+    if not (location := await relocator.locate(files[at.file], at.side, at.start, at.end)):
+        raise UsageError("bad_selection", why)
     finding = Finding(
-        **asked.model_dump(include={"id", "side", *FindingText.model_fields}),
+        **dict(location),
+        id=finding_id,
         thread=review.thread,
         review=review.id,
-        path=path,
-        anchor=anchor,
-        placed=Place(file=asked.file, start=asked.start, end=asked.end),
+        state="unsaved",
+        side=at.side,
+        placed=await relocator.places(location, at.side),
+        category="bug",
+        severity="medium",
+        comment="",
     )
-    store.save_finding(finding)
-    return finding
+    return finding, list(relocator.used.values())
 
 
 def reword(store: ReviewStore, finding_id: str, text: FindingText) -> Finding:
-    fields = text.model_dump(include=set(FindingText.model_fields))
-    store.save_finding(finding := _find_draft(store, finding_id).model_copy(update=fields))
+    finding = _find_draft(store, finding_id)
+    if not text.comment:
+        raise UsageError("bad_request", "The comment is empty. Say what should change, and why.")
+    words = text.model_dump(include=set(Words.model_fields))
+    store.save_finding(
+        finding := finding.model_copy(update=words | {"state": "draft", "typed": None})
+    )
     return finding
 
 
@@ -77,35 +89,58 @@ def discard(store: ReviewStore, finding_id: str) -> Finding:
 
 
 def _find_draft(store: ReviewStore, finding_id: str) -> Finding:
-    if (finding := _find(store, finding_id)).state != "draft":
+    if (finding := _find(store, finding_id)).round is not None:
         why = f"That finding was sent in round {finding.round}. It can only be resolved."
         raise ThreadlineError("already_settled", why)
     return finding
 
 
 def settle(store: ReviewStore, finding_id: str, *, resolved: bool) -> Finding:
-    if (finding := _find(store, finding_id)).state not in ("open", "resolved"):
-        why = f"That finding is {'a draft' if finding.state == 'draft' else 'closed'}."
-        raise ThreadlineError("already_settled", why)
-    finding.state = "resolved" if resolved else "open"
+    if (finding := _find(store, finding_id)).round is None:
+        raise ThreadlineError("already_settled", "That finding is a draft. Edit it or delete it.")
+    finding.state, finding.reason = "resolved" if resolved else "open", None
     store.save_finding(finding)
     return finding
 
 
+def keep(store: ReviewStore, finding_id: str) -> Finding:
+    """The finding still holds, for whatever stands in the place of its lines."""
+    if (finding := _find(store, finding_id)).state in ("resolved", "closed"):
+        why = f"That finding is {finding.state}. Reopen it first."
+        raise ThreadlineError("already_settled", why)
+    if finding.now:
+        adopt(finding)
+    finding.kept = finding.change is not None
+    store.save_finding(finding)
+    return finding
+
+
+def _location(at: Location) -> shapes.Location:
+    anchor = at.anchor
+    return {
+        "path": at.path,
+        "start": anchor.line,
+        "end": anchor.end,
+        "anchor": {"text": anchor.text, "before": anchor.before, "after": anchor.after},
+    }
+
+
 def view(finding: Finding) -> shapes.Finding:
-    anchor = finding.anchor
+    reason = finding.reason
+    if finding.state == "draft" and finding.change:
+        reason = "file removed" if finding.change == "file removed" else "anchor missing"
     return {
         "id": finding.id,
         "thread": finding.thread,
         "review": finding.review,
         "round": finding.round,
         "state": finding.state,
-        "reason": finding.reason,
-        "path": finding.path,
+        "reason": reason,
+        **_location(finding),
         "side": finding.side,
-        "start": anchor.line,
-        "end": anchor.end,
-        "anchor": {"text": anchor.text, "before": anchor.before, "after": anchor.after},
+        "change": finding.change,
+        "now": _location(finding.now) if finding.now else None,
+        "kept": finding.kept,
         "category": finding.category,
         "severity": finding.severity,
         "comment": finding.comment,

@@ -1,51 +1,63 @@
-"""Reads the numbered lines of a frozen patch, or of a file as it is now."""
+"""Reads the numbered lines of a patch. Bytes that aren't UTF-8 are kept, as lone surrogates."""
 
 import io
-import os
 import re
-from contextlib import suppress
 from functools import lru_cache
-from pathlib import Path
 
 from unidiff.patch import Hunk, PatchSet
 
-from threadline.features.review.anchors import Lines
 from threadline.features.review.models import Side
 
-MAX_READ = 20 * 1024 * 1024
+
+def decode(content: bytes) -> str:
+    return content.decode(errors="surrogateescape")
+
+
+def encode(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def bare(line: str) -> str:
+    return line.removesuffix("\n").removesuffix("\r")
+
+
+def readable(line: str) -> str:
+    """The line as it can be stored and sent: without its end, and with stray bytes spelled out."""
+    return encode(bare(line)).decode(errors="backslashreplace")
 
 
 @lru_cache(maxsize=2)
 def hunks(patch: bytes) -> list[Hunk]:
     # The paths are known already, and a header can't hold every one of them unambiguously.
-    bare = re.sub(rb"(?m)^diff --git .*\n(?:[^@].*\n)*", b"--- a\n+++ b\n", patch)
-    files = PatchSet(io.StringIO(bare.decode(errors="replace"), newline="\n"))
+    plain = re.sub(rb"(?m)^diff --git .*\n(?:[^@].*\n)*", b"--- a\n+++ b\n", patch)
+    files = PatchSet(io.StringIO(decode(plain), newline="\n"))
     return [hunk for file in files for hunk in file]
 
 
-def in_patch(patch: bytes, side: Side) -> Lines:
-    return {
-        number: line.value.rstrip("\r\n")
-        for hunk in hunks(patch)
-        for line in hunk
-        if (number := line.source_line_no if side == "old" else line.target_line_no)
-    }
+def in_patch(patch: bytes, side: Side) -> dict[int, str]:
+    """The lines of one side, with their ends."""
+    found = {}
+    for hunk in hunks(patch):
+        for line, following in zip(hunk, [*hunk[1:], None], strict=True):
+            if number := line.source_line_no if side == "old" else line.target_line_no:
+                unended = following and following.line_type == "\\"
+                found[number] = line.value.removesuffix("\n") if unended else line.value
+    return found
 
 
-def in_file(folder: str | None, path: str) -> Lines | None:
-    """None if the file is gone, and empty if unreadable. Follows no link out of the folder."""
-    if folder is None:  # The files are a peer's.
-        return {}
-    file = Path(folder, path)
-    if not os.path.lexists(file):
-        return {} if "\\x" in path else None  # An escaped, non-UTF-8 name can't be looked up.
-    with suppress(OSError):
-        if file.is_symlink():
-            return {1: os.readlink(file)}
-        if file.is_dir() and not (file / ".git").exists():
-            return None
-        inside = file.resolve().is_relative_to(os.path.realpath(folder))
-        if inside and file.is_file() and file.stat().st_size < MAX_READ:
-            text = file.read_bytes().decode(errors="replace").removesuffix("\n")
-            return {n: line.rstrip("\r") for n, line in enumerate(text.split("\n"), 1)}
-    return {}
+def changed_in(patch: bytes, side: Side) -> set[int]:
+    """The numbers of the removed lines, or of the added ones."""
+    changed = (line for hunk in hunks(patch) for line in hunk if not line.is_context)
+    numbers = (line.source_line_no if side == "old" else line.target_line_no for line in changed)
+    return set(filter(None, numbers))
+
+
+def blob_id(patch: bytes, side: Side) -> str | None:
+    """Git's abbreviated id for one side. A patch that only moves a file or sets a mode has none."""
+    ids = re.findall(rb"(?m)^index ([0-9a-f]+)\.\.([0-9a-f]+)", patch)
+    return (ids[0][0] if side == "old" else ids[-1][1]).decode() if ids else None
+
+
+def new_mode(patch: bytes) -> str:
+    modes = re.findall(rb"(?m)^(?:new mode|new file mode|index \S+) (\d+)$", patch)
+    return str(modes[-1].decode()) if modes else "100644"

@@ -7,9 +7,6 @@ from collections.abc import Iterator
 from threadline.core.text import escape_invisible, escape_name, printable
 from threadline.features.review.models import Finding, Review
 
-QUOTED_LINES = 20
-QUOTED_WIDTH = 240
-
 _PLAN = (
     "Before you edit anything, reply with a plan: for each point, say what you would change, or "
     "why you would leave it. Then wait for my go-ahead."
@@ -34,15 +31,20 @@ def compose(review: Review, new: list[Finding], earlier: list[Finding]) -> str:
 def _finding(number: int, finding: Finding) -> Iterator[str]:
     where = f"{_code(finding.path)}, {finding.lines}"
     yield f"### {number}. {where} ({finding.category}, {finding.severity})"
-    if finding.reason:
-        yield "These lines have changed since I wrote this."
-    text = finding.anchor.text
-    kept = [line[:QUOTED_WIDTH] + "…" if len(line) > QUOTED_WIDTH else line for line in text]
-    code = "\n".join([*kept[:QUOTED_LINES], "…"] if len(kept) > QUOTED_LINES else kept)
-    visible = "\t".join(map(escape_invisible, code.split("\t")))
-    fence = _fence(code, 3)
-    yield f"{fence}\n{visible}\n{fence}"
+    was, now = finding.quotes
+    if finding.change:
+        yield f"{finding.what_changed} I haven't resolved this. I wrote it about:"
+    yield _block(was)
+    if finding.now:
+        yield f"Now, in {_code(finding.now.path)}, {finding.now.lines}:"
+        yield _block(now)
     yield _quoted(finding.comment)
+
+
+def _block(lines: list[str]) -> str:
+    visible = "\t".join(map(escape_invisible, "\n".join(lines).split("\t")))
+    fence = _fence(visible, 3)
+    return f"{fence}\n{visible}\n{fence}"
 
 
 def _fence(text: str, least: int) -> str:

@@ -4,14 +4,16 @@ import asyncio
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from threadline.core.attention import AT_WORK
 from threadline.core.durations import format_duration
 from threadline.core.errors import NotFoundError, ThreadlineError
 from threadline.core.models import Reason, Thread, new_id
-from threadline.features.review import lines, message, sources
-from threadline.features.review.models import Review, ReviewState, Scope
-from threadline.features.review.relocation import Relocator
+from threadline.features.review import lines, message, rounds, sources, unsent
+from threadline.features.review.contents import Contents
+from threadline.features.review.models import Finding, Review, ReviewState, Scope
+from threadline.features.review.relocation import LOCATED, Relocator
 from threadline.features.review.store import ReviewStore
 from threadline.router.permissions import THE_OWNER
 from threadline.router.send import Send
@@ -66,7 +68,7 @@ class Reviews:
             key=key,
             scope=scope,
             created_at=self._clock(),
-            ends_at=self._clock() + self._router.config.review.time_limit,
+            ends_at=self._clock() + self.time_limit,
         )
         self._store.save_review(review)
         self._start_task(review)
@@ -84,19 +86,32 @@ class Reviews:
             send = Send(target=review.thread, text=text)
             review.message = self._router.accept(THE_OWNER, send).id
             for finding in drafts:
-                finding.state, finding.round, finding.reason = "open", review.round, None
-                store.save_finding(finding)
+                finding.state, finding.round = "open", review.round
+                store.save_finding(unsent.set_aside(store, finding))
+            unsent.remove_sent_notes(store, review)
+            store.save_baselines(review)
             self._end(review, "submitted")
         self._router.wake(review.thread)
         return review
 
     def cancel(self, review_id: str, *, discard: bool = False) -> Review:
-        """Keeps the drafts for the next review, unless they are to be discarded."""
+        """Keeps all that is unsent for the next review, unless it is to be discarded."""
         if (review := self.find(review_id)).under_way:
             with self._store.transaction():
-                for finding in self._store.findings(review.thread, "draft") if discard else ():
-                    self._store.remove_finding(finding)
+                if discard:
+                    unsent.discard_all(self._store, review.thread)
                 self._end(review, "cancelled")
+        return review
+
+    @property
+    def time_limit(self) -> float:
+        return self._router.config.review.time_limit
+
+    def extend(self, review_id: str) -> Review:
+        """Starts the time limit again, for a reviewer who is at work."""
+        if (review := self.find(review_id)).state == "open":
+            review.ends_at = max(review.ends_at, self._clock() + self.time_limit)
+            self._store.save_deadline(review)
         return review
 
     @contextmanager
@@ -152,7 +167,9 @@ class Reviews:
                     else:
                         await self._store.next_change(review.thread).wait()
             except TimeoutError:
-                limit = format_duration(self._router.config.review.time_limit)
+                if (now := self._if_under_way(review)) and now.ends_at > review.ends_at:
+                    continue  # It was extended at the last moment.
+                limit = format_duration(self.time_limit)
                 what = "The turn didn't end" if waiting else "Nothing was submitted"
                 why = f"{what} within {limit} (review.time_limit)."
                 self._end_with_error(review, "expired", "review_timeout", why)
@@ -175,27 +192,38 @@ class Reviews:
         if not self._if_under_way(review):
             return
         thread, home = find_thread(store, review.thread), self._router.home.path
-        review.diff, patches = await sources.freeze(store, thread, review.scope, home)
-        relocator = Relocator(review, patches, thread.local_folder)
-        known = store.findings(thread.id)
-        scopes = {name: self.find(name).scope for name in {one.review for one in known}}
-        relocated = await asyncio.to_thread(
-            lambda: [relocator.relocate(one, scopes[one.review]) for one in known]
-        )
+        review.last_change = store.last_change(thread.id)
+        diff, patches = await sources.freeze(store, thread, review.scope, home)
+        contents = Contents(thread, review.scope, home)
+        files = await rounds.freeze_files(diff, patches, contents)
+        review.diff = diff.model_copy(update={"files": [one.file.change for one in files]})
+        if await rounds.add_recent(store, review, files, contents):
+            review.since = store.next_round(thread.id) - 1
+        relocator = Relocator(files, thread.local_folder, compared=review.since is not None)
+        known, stored = store.findings_with_unsaved(thread.id), partial(store.version, thread.id)
+        relocated = await relocator.relocate_all(known, review.scope, stored)
         if not self._if_under_way(review):
             return
         with store.transaction():
-            store.add_patches(review.id, patches)
-            for was, finding in zip(known, relocated, strict=True):
-                if (now := store.finding(finding.id)) and now != was:  # A person has changed it.
-                    store.save_finding(now.model_copy(update={"placed": None}))
-                elif now and finding != was:
-                    store.save_finding(finding)
+            store.add_versions(thread.id, relocator.used.values())
+            for finding in relocated:
+                self._save_location(finding)
             if not patches:
                 return self._end(review, "empty")
+            store.add_versions(thread.id, (one.version for one in files if one.version))
+            store.add_files(review, [one.file for one in files], [one.patch for one in files])
             review.state = "open"
-            review.ends_at = self._clock() + self._router.config.review.time_limit
+            review.ends_at = self._clock() + self.time_limit
             store.save_review(review)
+
+    def _save_location(self, relocated: Finding) -> None:
+        """Saves only where the finding is, since a person may have changed the rest meanwhile."""
+        if stored := self._store.finding(relocated.id):
+            finding = stored.model_copy(update={name: getattr(relocated, name) for name in LOCATED})
+            if finding.state == "closed" and not finding.change and finding.side == "new":
+                finding.state, finding.reason = "open", None
+            if finding != stored:
+                self._store.save_finding(finding)
 
     def _agent_is_busy(self, review: Review) -> bool:
         """Whether the agent is in any run, or has messages that came before the review."""

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+from pathlib import PurePosixPath
 
 from threadline.core.changes import Diff, DiffSegment
 from threadline.core.errors import ThreadlineError, UsageError
@@ -23,22 +24,31 @@ async def check_scope(thread: Thread, scope: Scope) -> Scope:
     if (scope.source == "base") != (scope.base is not None) or "\0" in (scope.base or ""):
         raise UsageError("bad_usage", "Name a commit if the source is base, and only then.")
     folder = thread.label if thread.remote else find_folder(thread.present_folder)
-    files = [_inside(folder, path) for path in scope.files]
+    files = [_inside(thread, folder, path) for path in scope.files]
     if scope.source != "thread":
         await checkout.diff_arguments(folder, scope)
     return scope.model_copy(update={"files": files})
 
 
-def _inside(folder: str, path: str) -> str:
+def _inside(thread: Thread, folder: str, path: str) -> str:
     tidy = posixpath.normpath(path)
+    if posixpath.isabs(tidy) and "\0" not in path and not thread.remote:
+        tidy = _relative(tidy, folder) or _relative(tidy, thread.source) or tidy
     if not path or "\0" in path or posixpath.isabs(tidy) or tidy.split("/")[0] == "..":
-        why = f"{one_line(path, 200)!r} isn't a relative path inside {one_line(folder, 200)}."
+        why = f"{one_line(path, 200)!r} isn't a path inside {one_line(folder, 200)}."
         raise UsageError("bad_usage", f"{why} Give --files paths such as src/app.py,docs")
     return tidy
 
 
+def _relative(path: str, folder: str) -> str | None:
+    """Links that lead to the folder are followed. Those in it are files like any other."""
+    file, real = PurePosixPath(path), os.path.realpath(folder)
+    above = (one for one in [*reversed(file.parents), file] if os.path.realpath(one) == real)
+    return next((str(file.relative_to(one)) for one in above), None)
+
+
 async def freeze(store: Store, thread: Thread, scope: Scope, home: str) -> tuple[Diff, list[bytes]]:
-    """Returns the changed files, in the order of the page's tree, and each file's patch."""
+    """Returns the changed files and each file's patch. The parts of a file come oldest first."""
     folder = "" if thread.remote else find_folder(thread.present_folder)
     if scope.source == "thread":
         segments = store.changes.segments(thread.id, None, patches=True)
@@ -67,13 +77,13 @@ async def freeze(store: Store, thread: Thread, scope: Scope, home: str) -> tuple
     if estimated and not any(patch for _, patch in files):
         why = f"The changes of thread {thread.label} weren't tracked, so there is no patch."
         raise ThreadlineError("not_tracked", f"{why} Try --unstaged, --staged or --base REF.")
-    files.sort(key=lambda pair: _folders_first(pair[0].path))
     overlap = any(segment.diff.overlap for segment in segments)
     diff = Diff(files=[file for file, _ in files], estimated=estimated, overlap=overlap)
     return diff, [patch for _, patch in files]
 
 
-def _folders_first(path: str) -> list[tuple[bool, str]]:
+def folders_first(path: str) -> list[tuple[bool, str]]:
+    """Sorts paths as the page's tree does."""
     *folders, name = path.split("/")
     return [*((False, folder) for folder in folders), (True, name)]
 

@@ -1,28 +1,13 @@
-// The files of a review: the tree, its filter, which were viewed, and which is being read.
+// The files of a review: the tree, which were viewed, and which is being read.
 
-import { $, $$, storage } from "./common.js";
-import { fileInView, fileOf, loadUntil, select } from "./lines.js";
+import { $, $$, api, showError } from "./common.js";
+import { fileOf, loadUntil } from "./lines.js";
+import { fileInView, select, selection } from "./selection.js";
 
-const { review, thread } = document.body.dataset;
-const VIEWED = `viewed ${thread}`;
+const { review, show } = document.body.dataset;
+const PLACE = `${review} ${show}`;
 const linkTo = (file) => $(`#tree a[data-file="${file.dataset.file}"]`);
-
-function filter() {
-  const words = $("#filter").value.toLowerCase().split(/\s+/);
-  const status = $("#status").value;
-  for (const link of $$("#tree a")) {
-    const file = fileOf(link.dataset.file);
-    const named = words.every((word) => file.dataset.path.toLowerCase().includes(word));
-    link.parentElement.hidden = file.hidden = !named || (status && status !== file.dataset.status);
-  }
-  for (const folder of $$("#tree .folder")) folder.hidden = !$("li:not([hidden]) > a", folder);
-  $("#no-match").hidden = Boolean($(".file:not([hidden])"));
-}
-
-export function clearFilter() {
-  $("#filter").value = $("#status").value = "";
-  filter();
-}
+const boxOf = (file) => $(".viewed input", file);
 
 let current = null;
 
@@ -37,6 +22,7 @@ function markCurrent(file) {
 
 // At the page's end any visible file counts, since the last files can't be scrolled to the top.
 function inSight(file) {
+  if (!file) return false;
   const { top, bottom } = file.getBoundingClientRect();
   const atEnd = scrollY + innerHeight >= document.documentElement.scrollHeight - 1;
   return bottom > 80 && top < (atEnd ? innerHeight : 120);
@@ -55,33 +41,72 @@ export function stepFile(by) {
   goTo(files[files.indexOf(current) + by]);
 }
 
-function setViewed(file, viewed) {
-  $(".viewed input", file).checked = viewed;
-  file.open = !viewed;
-  linkTo(file).classList.toggle("muted", viewed);
+// The file with the selection, if that is on the screen, or else the one being read.
+export function fileAtHand() {
+  const file = selection && fileOf(selection.file);
+  const { top, bottom } = file?.getBoundingClientRect() ?? {};
+  return bottom > 80 && top < innerHeight ? file : current;
 }
 
-// Restores the viewed files and the line in view. A pixel offset would be wrong, as lines load late.
+// A file that is collapsed from its middle stays in view. Otherwise the page would be far down.
+function setOpen(file, open) {
+  const { top, bottom } = file.getBoundingClientRect();
+  const edge = $(".top").offsetHeight;
+  file.open = open;
+  if (open || top >= edge || bottom <= edge) return;
+  file.scrollIntoView();
+  markCurrent(file);
+}
+
+function setViewed(file, viewed) {
+  boxOf(file).checked = viewed;
+  setOpen(file, !viewed);
+}
+
+let marks = 0; // How many this tab has stored.
+let marking = Promise.resolve();
+export const marksRevision = () => marks;
+
+export function markViewed(file, viewed = !boxOf(file).checked) {
+  setViewed(file, viewed);
+  file.pending = (file.pending ?? 0) + 1;
+  marking = marking
+    .then(() => api(`reviews/${review}/viewed`, { file: Number(file.dataset.file), viewed }))
+    .catch((error) => showError(error.message))
+    .finally(() => {
+      file.pending--;
+      marks++;
+      dispatchEvent(new Event("stored"));
+    });
+}
+
+// Takes the marks as they are stored, except those that this tab is just changing.
+export function showViewed(indexes) {
+  for (const file of $$(".file")) {
+    const viewed = indexes.has(file.dataset.file);
+    if (!file.pending && boxOf(file).checked !== viewed) setViewed(file, viewed);
+    linkTo(file).classList.toggle("seen", viewed);
+  }
+}
+
+// Restores the line in view. A pixel offset would be wrong, as lines load late.
 export async function resume() {
-  const viewed = storage.get(VIEWED);
-  for (const index of viewed?.review === review ? viewed.files : []) setViewed(fileOf(index), true);
   history.scrollRestoration = "manual";
   markCurrent($(".file"));
-  const at = JSON.parse(sessionStorage.getItem(review));
+  const at = JSON.parse(sessionStorage.getItem(PLACE));
   if (at) ((at.line && (await loadUntil(at.file, at.side, at.line))) || fileOf(at.file)).scrollIntoView();
 }
 
 addEventListener("pagehide", () => {
-  const cell = $$(".cell", current).find((one) => one.getBoundingClientRect().top > 60);
-  const side = cell?.matches(".old") ? "old" : "new";
-  const at = scrollY > 200 && { file: current.dataset.file, side, line: cell?.dataset[side] };
-  sessionStorage.setItem(review, JSON.stringify(at));
+  if (!current) return;
+  const cell = current.open && $$(".cell", current).find((one) => one.getBoundingClientRect().top > 60);
+  const side = cell && cell.matches(".old") ? "old" : "new";
+  const at = scrollY > 200 && { file: current.dataset.file, side, line: cell && cell.dataset[side] };
+  sessionStorage.setItem(PLACE, JSON.stringify(at));
 });
 
 addEventListener("change", ({ target }) => {
-  if (!target.closest(".viewed")) return;
-  setViewed(target.closest(".file"), target.checked);
-  storage.set(VIEWED, { review, files: $$(".file:has(.viewed :checked)").map((file) => file.dataset.file) });
+  if (target.closest(".viewed")) markViewed(target.closest(".file"), target.checked);
 });
 
 $("#tree").addEventListener("click", (event) => {
@@ -91,12 +116,11 @@ $("#tree").addEventListener("click", (event) => {
   goTo(fileOf(link.dataset.file));
 });
 
-// A file that is collapsed while scrolled into its middle stays in view.
-$("main").addEventListener(
-  "toggle",
-  ({ target }) => target === current && !target.open && target.scrollIntoView({ block: "nearest" }),
-  true,
-);
+$("main").addEventListener("click", (event) => {
+  const summary = event.target.closest(".file > summary");
+  if (!summary || event.target.closest(".viewed")) return;
+  event.preventDefault();
+  setOpen(summary.parentElement, !summary.parentElement.open);
+});
 
-$("#filter").oninput = $("#status").oninput = filter;
 addEventListener("scroll", () => inSight(current) || markCurrent(fileInView()));

@@ -1,13 +1,11 @@
-// The lines of a review's diff: loading them, and selecting them.
-// A selection is {file, side, from, to}, where `from` is the line at which it began.
+// The lines of a review's diff: finding them, loading them, and unfolding those around a hunk.
 
-import { $, $$, fetchPage, root } from "./common.js";
+import { $, $$, act, fetchPage, root } from "./common.js";
+
+const AROUND = 3; // Lines that are unfolded on either side of a finding.
 
 export const fileOf = (index) => $(`#file-${index}`);
-export const span = ({ from, to }) => ({ start: Math.min(from, to), end: Math.max(from, to) });
-
-const shown = (element) => element.checkVisibility();
-const isSplit = (file) => document.body.dataset.view === "split" && !file.matches(".whole");
+export const isSplit = (file) => document.body.dataset.view === "split" && !file.matches(".whole");
 
 // The cell that stands for a line in the present view, if it has been loaded.
 export function cellAt(index, side, line) {
@@ -16,15 +14,21 @@ export function cellAt(index, side, line) {
   return side === "old" && file && isSplit(file) ? cells[0] : cells.at(-1);
 }
 
+export function cellsOf({ file: index, side, start, end }) {
+  const file = fileOf(index);
+  const within = (cell) => cell.dataset[side] >= Number(start) && cell.dataset[side] <= Number(end);
+  return $$(isSplit(file) ? `.cell.${side}` : ".cell", file).filter(within);
+}
+
 const loading = new WeakMap();
 const gapObserver = new IntersectionObserver(
-  (seen) => seen.filter((one) => one.isIntersecting).forEach((one) => load(one.target)),
+  (seen) => seen.filter((one) => one.isIntersecting).forEach((one) => load(one.target).catch(() => {})),
   { rootMargin: "800px 0px" },
 );
 
 export function watchGaps(within = document) {
   for (const gap of $$(".later", within)) {
-    gap.style.height = `${gap.dataset.rows * 20}px`;
+    gap.style.height = `${(gap.dataset.rows ?? gap.dataset.last - gap.dataset.first + 1) * 20}px`;
     gapObserver.unobserve(gap); // So that a gap that failed to load is reported again.
     gapObserver.observe(gap);
   }
@@ -32,126 +36,64 @@ export function watchGaps(within = document) {
 
 addEventListener("connected", () => watchGaps());
 
-function load(gap) {
+// Replaces a chunk that is yet to load, or a fold, with lines. Of a fold, those from `start` to `end`.
+function load(gap, start = gap.dataset.first, end = gap.dataset.last) {
   async function fill() {
     const file = gap.closest(".file");
-    const where = `${document.body.dataset.review}/files/${file.dataset.file}/${gap.dataset.chunk}`;
-    try {
-      const { body } = await fetchPage(`${root}/reviews/${where}`);
-      gapObserver.unobserve(gap);
-      gap.replaceWith(...body.children);
-    } catch {
-      loading.delete(gap); // The banner says why.
-      return false;
-    }
+    const { chunk, first, last } = gap.dataset;
+    const what = chunk ?? `lines?${new URLSearchParams({ first, last, start, end })}`;
+    const { body } = await fetchPage(`${root}/reviews/${document.body.dataset.review}/files/${file.dataset.file}/${what}`);
+    if (file.matches(".unfolded") || (gap.matches(".fold.later") && !chunk)) $$(".fold", body).forEach(loadInView);
+    gapObserver.unobserve(gap);
+    gap.replaceWith(...body.children);
     watchGaps(file);
     dispatchEvent(new Event("lines"));
-    return true;
   }
-  if (!loading.has(gap)) loading.set(gap, fill());
+  if (!loading.has(gap)) loading.set(gap, fill().finally(() => loading.delete(gap)));
   return loading.get(gap);
 }
 
-export async function loadUntil(index, side, line) {
-  let gap;
-  while (!cellAt(index, side, line) && (gap = $(".later", fileOf(index))) && (await load(gap)));
-  return cellAt(index, side, line);
+// Makes a fold load as the rest of the diff does, since it can have any number of lines.
+function loadInView(fold) {
+  fold.classList.add("later");
+  fold.replaceChildren();
 }
 
-export let selection = null;
-
-export function select(next) {
-  selection = next;
-  for (const cell of $$(".picked")) cell.classList.remove("picked");
-  for (const cell of next ? cellsOf({ ...next, ...span(next) }) : []) cell.classList.add("picked");
+export function unfoldFile(file) {
+  if (!file) return;
+  file.open = true;
+  file.classList.add("unfolded");
+  $$(".fold", file).forEach(loadInView);
+  watchGaps(file);
 }
 
-export function cellsOf({ file: index, side, start, end }) {
-  const file = fileOf(index);
-  const within = (cell) => cell.dataset[side] >= Number(start) && cell.dataset[side] <= Number(end);
-  return $$(isSplit(file) ? `.cell.${side}` : ".cell", file).filter(within);
-}
-
-function only(cell) {
-  const side = cell.matches(".old") ? "old" : "new";
-  const line = Number(cell.dataset[side]);
-  return { file: Number(cell.closest(".file").dataset.file), side, from: line, to: line };
-}
-
-// A range stays on its side, and in its hunk.
-function extendTo(cell) {
-  const first = selection && cellAt(selection.file, selection.side, selection.from);
-  const line = first && Number(cell.dataset[selection.side]);
-  const [here, there] = [cell.parentElement, first?.parentElement];
-  if (line && here.parentElement === there.parentElement && here.dataset.hunk === there.dataset.hunk) {
-    select({ ...selection, to: line });
+// Unfolds the next piece of the range, if a fold has one. The caller hears of it by the `lines` event.
+export function unfoldTo({ file, side, start, end }) {
+  for (const fold of $$(".fold", fileOf(file))) {
+    const shift = side === "old" ? Number(fold.dataset.shift) : 0;
+    const [from, to] = [start - shift, end - shift];
+    if (from > Number(fold.dataset.last) || to < Number(fold.dataset.first)) continue;
+    return load(fold, Math.max(from - AROUND, 1), to + AROUND).then(() => true, () => false);
   }
+  return false;
 }
 
-let dragging = false;
-
-addEventListener("mousedown", (event) => {
-  const cell = event.target.closest?.(".line")?.parentElement;
-  if (!cell || event.button) return;
-  document.body.dataset.copying = only(cell).side; // So that a copy doesn't mix the two sides.
-  if (!event.target.matches(".no")) return;
-  event.preventDefault();
-  dragging = true;
-  if (event.shiftKey && selection) extendTo(cell);
-  else select(only(cell));
-});
-
-addEventListener("mouseover", ({ target }) => {
-  const cell = dragging && target.closest?.(".cell");
-  if (cell) extendTo(cell);
-});
-
-addEventListener("mouseup", () => {
-  if (dragging) dispatchEvent(new Event("selected"));
-  dragging = false;
-});
-
-// The cells of a file in the order of reading.
-function column(file, side) {
-  if (!file.open) return [];
-  if (isSplit(file)) return $$(`.cell.${side}`, file);
-  return $$(".run", file).flatMap((run) => [...$$(".changed > .old", run), ...$$(".cell.new", run)]);
-}
-
-export function fileInView() {
-  const top = $(".top").offsetHeight + 20;
-  return $$(".file").find((file) => shown(file) && file.getBoundingClientRect().bottom > top);
-}
-
-export function step(by, extend) {
-  const at = selection && cellAt(selection.file, selection.side, selection.to);
-  const onScreen = (cell) => {
-    const { top } = cell.getBoundingClientRect();
-    return top > 80 && top < innerHeight;
+export async function loadUntil(file, side, line) {
+  const next = () => {
+    const chunk = $("[data-chunk]", fileOf(file));
+    return unfoldTo({ file, side, start: line, end: line }) || (chunk && load(chunk).then(() => true, () => false));
   };
-  const files = $$(".file").filter(shown);
-  let cell;
-  if (at && shown(at) && onScreen(at)) {
-    const here = files.indexOf(fileOf(selection.file));
-    const near = by > 0 ? files.slice(here) : files.slice(0, here + 1).reverse();
-    const [own, ...others] = near;
-    const cells = column(own, selection.side).filter((one) => !extend || one.dataset[selection.side]);
-    const next = others.find((file) => file.open && $(`.cell${isSplit(file) ? `.${selection.side}` : ""}`, file));
-    cell = cells[cells.indexOf(at) + by] ?? (next && column(next, selection.side).at(by > 0 ? 0 : -1));
-  } else {
-    extend = false;
-    cell = files.slice(files.indexOf(fileInView())).slice(0, 5).flatMap((file) => column(file, "new")).find(onScreen);
-  }
-  if (!cell) return;
-  if (extend) extendTo(cell);
-  else select(only(cell));
-  cellAt(selection.file, selection.side, selection.to).firstChild.scrollIntoView({ block: "nearest" });
+  while (!cellAt(file, side, line) && (await next()));
+  return cellAt(file, side, line);
 }
 
-export function crossTo(side) {
-  const at = selection && cellAt(selection.file, selection.side, selection.to);
-  if (!at || selection.side === side || !isSplit(fileOf(selection.file))) return;
-  const beside = side === "old" ? at.previousElementSibling : at.nextElementSibling;
-  const cell = beside.matches(".cell") ? beside : $$(`.cell.${side}`, at.parentElement).at(-1);
-  if (cell) select(only(cell));
-}
+addEventListener("click", ({ target }) => {
+  const fold = target.closest(".fold");
+  if (target.matches("[data-whole]")) unfoldFile(fold.closest(".file"));
+  else if (target.dataset.unfold) act(target, () => load(fold, ...target.dataset.unfold.split(" ").map(Number)));
+  else if (target.matches("[data-unfold]")) {
+    const file = fold.closest(".file");
+    loadInView(fold);
+    watchGaps(file);
+  }
+});

@@ -1,12 +1,15 @@
 // The review page: its views, its keys, and its end.
 
-import { $, $$, act, api, fetchPage, storage, live, root } from "./common.js";
-import { clearFilter, resume, stepFile } from "./files.js";
-import { cards, forget, place, restore, show, unsaved, write } from "./findings.js";
-import { crossTo, fileOf, loadUntil, select, selection, span, step, watchGaps } from "./lines.js";
+import { $, $$, act, api, fetchPage, live, root, showError } from "./common.js";
+import { fileAtHand, marksRevision, markViewed, resume, showViewed, stepFile } from "./files.js";
+import { cards, isWriting, place, show, unsaved, write } from "./findings.js";
+import { fileOf, unfoldFile, watchGaps } from "./lines.js";
+import { clearFilter, stepHit } from "./search.js";
+import { crossTo, followPointer, select, selection, span, step, visit } from "./selection.js";
+import { flush, recover, revision, Unsent } from "./unsent.js";
 
-const { review, thread } = document.body.dataset;
-const NOTES = `notes ${thread}`;
+const { review, show: changes, timeLimit } = document.body.dataset;
+const notes = new Unsent($("#notes"), "notes", "");
 const narrow = matchMedia("(max-width: 900px)");
 
 function view(name) {
@@ -31,11 +34,8 @@ async function stepFinding(by) {
   const at = inline.findIndex((card) => card.id === visited);
   const card = inline.at(at < 0 && by < 0 ? -1 : (at + by) % inline.length);
   if (!card) return;
-  const { file, side, start, end } = card.dataset;
   visited = card.id;
-  fileOf(file).open = true;
-  await loadUntil(file, side, end);
-  select({ file: Number(file), side, from: Number(start), to: Number(end) });
+  await visit(card.dataset);
   card.scrollIntoView({ block: "center" });
 }
 
@@ -43,11 +43,18 @@ function comment() {
   if (selection) write({ file: selection.file, side: selection.side, ...span(selection) });
 }
 
+// Text that another tab has typed mustn't keep this one from submitting.
+function warnOfUnsaved() {
+  const here = unsaved().some(({ typedHere }) => typedHere);
+  $("#unsaved").hidden = !unsaved().length;
+  $("#typing-here").hidden = !here;
+  $("#typed-elsewhere").hidden = here;
+  if (!ending) $("#submit").disabled = here;
+}
+
 function openDialog(name) {
-  const [drafts, earlier] = [$$("article.draft").length, $$("article.open").length];
-  const sending = `${drafts || "No"} new finding${drafts === 1 ? "" : "s"}`;
-  $("#sending").textContent = `${sending}${earlier ? `, and ${earlier} still open` : ""}.`;
-  $("#unsaved").hidden = !($("#submit").disabled = Boolean(unsaved()));
+  warnOfUnsaved();
+  $("#cancel form").reset();
   $(`#${name}`).showModal();
 }
 
@@ -63,6 +70,10 @@ const KEYS = {
   p: () => stepFile(-1),
   "]": () => stepFinding(1),
   "[": () => stepFinding(-1),
+  x: () => fileAtHand() && markViewed(fileAtHand()),
+  e: () => unfoldFile(fileAtHand()),
+  ".": () => stepHit(1),
+  ",": () => stepHit(-1),
   "/": () => $("#filter").focus(),
   v: () => chooseView(document.body.dataset.view === "split" ? "unified" : "split"),
   s: () => openDialog("finish"),
@@ -72,8 +83,7 @@ const KEYS = {
 
 addEventListener("keydown", (event) => {
   const { key, target } = event;
-  if (target.id === "filter" && key === "Enter") target.blur();
-  const typing = target.closest("input, textarea, select, dialog");
+  const typing = target.closest("input:not([type=checkbox]), textarea, select, dialog");
   if (typing || event.ctrlKey || event.metaKey || !KEYS[key]) return;
   event.preventDefault();
   KEYS[key]();
@@ -83,21 +93,19 @@ addEventListener("click", (event) => {
   const { view, open, close } = event.target.closest("button")?.dataset ?? {};
   if (view) chooseView(view);
   if (open) openDialog(open);
+  if (event.target.matches("[data-visit]")) visit(event.target.closest("article").dataset);
   if (close !== undefined) event.target.closest("dialog").close();
 });
 
 let ending = false;
 
-// Whichever way the review ends, the page then shows how.
-function end(button, action, body, keep) {
+// Whichever way the review ends, the page then shows how. `body` is read once all text is stored.
+function end(button, action, body) {
   act(button, async () => {
     ending = true;
     try {
-      const { state } = await api(`reviews/${review}/${action}`, body);
-      if (!keep && (action === "submit" || state === "cancelled")) {
-        storage.set(NOTES, null);
-        forget();
-      }
+      await flush();
+      await api(`reviews/${review}/${action}`, body());
     } finally {
       ending = false;
       refresh();
@@ -105,35 +113,74 @@ function end(button, action, body, keep) {
   });
 }
 
-$("#finish form").onsubmit = ({ submitter }) => end(submitter, "submit", { notes: $("#notes").value });
-$("#cancel form").onsubmit = ({ submitter, target }) => {
-  const keep = target.elements.keep.checked;
-  end(submitter, "cancel", { discard: !keep }, keep);
-};
-$("#notes").value = storage.get(NOTES) ?? "";
-$("#notes").oninput = ({ target }) => storage.set(NOTES, target.value);
-$("#unsaved button").onclick = () => {
+$("#finish form").onsubmit = ({ submitter }) => end(submitter, "submit", () => ({ notes: $("#notes").value }));
+$("#cancel form").onsubmit = ({ submitter, target }) => end(submitter, "cancel", () => ({ discard: target.elements.discard.checked }));
+$("#notes").oninput = () => notes.changed();
+$("#unsaved button").onclick = async () => {
+  const [{ form, at } = {}] = unsaved();
   $("#finish").close();
   clearFilter();
-  unsaved()?.closest(".file")?.setAttribute("open", "");
-  unsaved()?.elements.comment.focus();
+  if (at) await visit(at);
+  form?.elements.comment.focus();
 };
-addEventListener("storage", ({ key }) => {
-  if (key === NOTES) $("#notes").value = storage.get(NOTES) ?? "";
-  restore([key]);
-});
-narrow.onchange = usualView;
-addEventListener("selected", comment);
-addEventListener("lines", place);
+
+// Tells the daemon that the reviewer is at work: at once, and then at most once in each interval.
+let [active, resting] = [false, false];
+
+function noteActivity() {
+  active = resting;
+  if (resting) return;
+  resting = true;
+  api(`reviews/${review}/extend`).catch(() => {});
+  setTimeout(() => {
+    resting = false;
+    if (active) noteActivity();
+  }, Math.min(timeLimit / 10, 30) * 1000);
+}
+
+const drawn = new Map();
+
+// `current` says that this tab has stored nothing since the page was asked for.
+function draw(page, current) {
+  const { dataset, children } = $("#findings", page);
+  show([...children].filter((one) => one.matches("article")), current);
+  for (const text of $$("#texts > *", page)) {
+    const [name, html] = [text.dataset.for, text.innerHTML];
+    if (drawn.get(name) !== html) $(`#${name}`).replaceChildren(...text.childNodes);
+    drawn.set(name, html);
+  }
+  if (current) notes.receive(JSON.parse(dataset.notes));
+  if (current) showViewed(new Set(dataset.viewed.split(" ")));
+  warnOfUnsaved();
+}
+
+const stored = () => revision() + marksRevision();
 
 const refresh = live(async () => {
-  const fresh = $("#findings", await fetchPage(`${root}/reviews/${review}/findings`));
-  if (fresh?.dataset.state === "open") show([...fresh.children]);
-  else if (!ending) await new Promise(() => location.reload());
+  const before = stored();
+  const page = await fetchPage(`${root}/reviews/${review}/findings?show=${changes}`);
+  if ($("#findings", page)?.dataset.state === "open") {
+    draw(page, before === stored());
+    if (before !== stored()) refresh();
+  } else if (!ending) {
+    await flush();
+    await new Promise(() => location.reload());
+  }
 }, `?review=${review}`);
+
+narrow.onchange = usualView;
+followPointer(comment, isWriting);
+addEventListener("lines", () => {
+  place();
+  select(selection);
+});
+addEventListener("stored", refresh);
+for (const name of ["input", "keydown", "pointerdown", "wheel", "scroll"]) {
+  addEventListener(name, noteActivity, { passive: true });
+}
 
 usualView();
 watchGaps();
-show($$("#findings > .finding"));
+draw(document, true);
 resume();
-restore();
+recover().catch((error) => showError(error.message));
