@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 
 from integration.browser import Tab
 from integration.reviewing import NUMBERED, Reviewing, idle_thread, opened, repository, write
+from integration.sandbox import until
 
 LONG = "".join(f"line_{number} = {number}\n" for number in range(1, 701))
 
@@ -25,8 +26,7 @@ def test_lines_unfold_up_to_the_whole_file_as_it_was_frozen_and_take_findings(wo
     expect(tab.cell("a.py", 99).locator(".draft")).to_contain_text("lines 96-99")
     tab.shows(".noted", "line_95 = 95")
     tab(".fold").first.get_by_role("button", name="Whole file").click()
-    while not tab.cell("a.py", 701).count():
-        tab.page.keyboard.press("End")
+    until(lambda: tab.page.keyboard.press("End") or tab.cell("a.py", 701).count(), "the last line")
     tab.page.keyboard.press("Home")
     expect(tab(".cell.new")).to_have_count(701)
 

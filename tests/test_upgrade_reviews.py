@@ -25,8 +25,8 @@ def store(tmp_path, monkeypatch):
     with closing(Database(tmp_path / "db", lambda: 0)) as db:
         add_thread(ReviewStore(db), "t")
         diff = Diff(files=[FileChange(path="app", status="modified")]).model_dump_json()
-        review = "INSERT INTO reviews VALUES ('r', 't', NULL, '{}', 'open', NULL, ?, NULL, '', NULL, 0, 9)"
-        db.run(review, diff)
+        review = "'r', 't', NULL, '{}', 'open', NULL, ?, NULL, '', NULL, 0, 9"
+        db.run(f"INSERT INTO reviews VALUES ({review})", diff)
         db.run("INSERT INTO review_patches VALUES ('r', 0, ?)", PATCH)
         for state, *rest in [
             ("open", 1, None, '{"file": 0, "start": 2, "end": 2}'),

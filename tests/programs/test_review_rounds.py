@@ -55,7 +55,7 @@ class Project:
         return self.submit()
 
     def look(self, **scope):
-        """Opens a review and cancels it. Returns what it had of the changes since the last round."""
+        """Opens a review and cancels it. Returns its changes since the last round."""
         self.open(**scope)
         recent = {
             (one.change.status, one.change.path): [
@@ -246,6 +246,13 @@ def test_an_edit_that_was_unfinished_as_its_draft_was_sent_is_kept(project):
     [unsaved] = project.store.findings(project.thread, "unsaved")
     assert (unsaved.typed.comment, unsaved.lines) == ("Why? And how?", "line 10")
     assert project.finding["comment"] == "Why?"
+
+
+def test_a_draft_whose_form_was_emptied_can_be_written_anew(project):
+    project.open()
+    words = {"id": project.find(10)["id"], "category": "bug", "severity": "low"}
+    project.post("forms", **words, base="Why?", text="")
+    assert project.post("forms", **words, base="", text="New") == {"text": "New"}
 
 
 def test_words_that_arrive_after_their_review_has_ended_join_the_notes(project):

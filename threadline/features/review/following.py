@@ -76,8 +76,9 @@ class Links:
         for at, to in unchanged.items():
             self._link(at, (path, to))
 
-    def __len__(self) -> int:
-        return len(self._links)
+    @property
+    def found_any(self) -> bool:
+        return bool(self._links)
 
     def follow(self, start: int, stop: int) -> Found | None:
         """Where those lines are now, or what took their place. None if nothing did."""

@@ -4,8 +4,10 @@ import io
 import re
 from functools import lru_cache
 
+from unidiff.errors import UnidiffParseError
 from unidiff.patch import Hunk, PatchSet
 
+from threadline.core.errors import ThreadlineError
 from threadline.features.review.models import Side
 
 
@@ -30,7 +32,11 @@ def readable(line: str) -> str:
 def hunks(patch: bytes) -> list[Hunk]:
     # The paths are known already, and a header can't hold every one of them unambiguously.
     plain = re.sub(rb"(?m)^diff --git .*\n(?:[^@].*\n)*", b"--- a\n+++ b\n", patch)
-    files = PatchSet(io.StringIO(decode(plain), newline="\n"))
+    try:
+        files = PatchSet(io.StringIO(decode(plain), newline="\n"))
+    except UnidiffParseError:  # A peer can send anything.
+        why = "A file's patch is damaged. Review the other files, with --files F,G"
+        raise ThreadlineError("not_tracked", why) from None
     return [hunk for file in files for hunk in file]
 
 

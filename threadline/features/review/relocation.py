@@ -211,4 +211,4 @@ def _by_context(anchor: anchors.Anchor, path: str, version: Version, others: Fil
     if top >= 0 and new[top : top + len(old)] == old:
         return Found(path, anchor.line - 1, anchor.end, same=True)
     links = Links(old, path, new, others, {}, repeated=own if anchor.rival >= 0 else ())
-    return links.follow(own.start, own.stop) if links else None
+    return links.follow(own.start, own.stop) if links.found_any else None

@@ -220,7 +220,8 @@ class Reviews:
         """Saves only where the finding is, since a person may have changed the rest meanwhile."""
         if stored := self._store.finding(relocated.id):
             finding = stored.model_copy(update={name: getattr(relocated, name) for name in LOCATED})
-            if finding.state == "closed" and not finding.change and finding.side == "new":
+            is_there = not finding.change and (finding.side == "new" or finding.placed)
+            if finding.state == "closed" and is_there:  # An earlier version lost sight of it.
                 finding.state, finding.reason = "open", None
             if finding != stored:
                 self._store.save_finding(finding)

@@ -66,9 +66,12 @@ def type_finding(store: ReviewStore, review: Review, typed: TypedFinding) -> str
         if typed.text.strip() in ("", finding.comment):
             return ""
         finding = store.finding(_copy_id(finding)) or _unsaved_copy(finding)
-    stored = finding.typed.comment if finding.typed else finding.comment
-    # A copy starts empty, and a form that was closed in another tab leaves nothing to merge with.
-    text = merge(stored, typed) if finding.typed or (stored and typed.text) else typed.text
+    if finding.typed:
+        text = merge(finding.typed.comment, typed)
+    elif finding.comment and typed.base and typed.text:  # Another tab may have saved it anew.
+        text = merge(finding.comment, typed)
+    else:
+        text = typed.text
     words_now = Words(category=typed.category, severity=typed.severity, comment=text)
     finding.typed = words_now if text else None
     if finding.state == "unsaved" and not text:

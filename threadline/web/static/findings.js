@@ -1,7 +1,7 @@
 // Findings on the review page: the cards that the server draws, and the forms in which they are written.
 
 import { $, $$, act, api, randomHex, remember, unchanged } from "./common.js";
-import { cellAt, cellsOf, fileOf, unfoldTo } from "./lines.js";
+import { cellAt, cellsOf, fileOf, loadUntil, unfoldTo } from "./lines.js";
 import { select, selection } from "./selection.js";
 import { Unsent } from "./unsent.js";
 
@@ -36,6 +36,7 @@ function followTyping() {
     const { comment, ...others } = JSON.parse(card.dataset.typed);
     const entry = forms.get(card.id) ?? open(card.id, placeOf(card), others);
     if (entry.text.receive(comment)) fill(entry.form, others);
+    if (!entry.stored && entry.at) loadUntil(entry.at.file, entry.at.side, entry.at.end);
     entry.stored = true;
   }
 }

@@ -1,5 +1,6 @@
 // The review page: its views, its keys, and its end.
 
+import "./activity.js";
 import { $, $$, act, api, fetchPage, live, root, showError } from "./common.js";
 import { fileAtHand, marksRevision, markViewed, resume, showViewed, stepFile } from "./files.js";
 import { cards, isWriting, place, show, unsaved, write } from "./findings.js";
@@ -8,7 +9,7 @@ import { clearFilter, stepHit } from "./search.js";
 import { crossTo, followPointer, select, selection, span, step, visit } from "./selection.js";
 import { flush, recover, revision, Unsent } from "./unsent.js";
 
-const { review, show: changes, timeLimit } = document.body.dataset;
+const { review, show: changes } = document.body.dataset;
 const notes = new Unsent($("#notes"), "notes", "");
 const narrow = matchMedia("(max-width: 900px)");
 
@@ -124,20 +125,6 @@ $("#unsaved button").onclick = async () => {
   form?.elements.comment.focus();
 };
 
-// Tells the daemon that the reviewer is at work: at once, and then at most once in each interval.
-let [active, resting] = [false, false];
-
-function noteActivity() {
-  active = resting;
-  if (resting) return;
-  resting = true;
-  api(`reviews/${review}/extend`).catch(() => {});
-  setTimeout(() => {
-    resting = false;
-    if (active) noteActivity();
-  }, Math.min(timeLimit / 10, 30) * 1000);
-}
-
 const drawn = new Map();
 
 // `current` says that this tab has stored nothing since the page was asked for.
@@ -175,9 +162,6 @@ addEventListener("lines", () => {
   select(selection);
 });
 addEventListener("stored", refresh);
-for (const name of ["input", "keydown", "pointerdown", "wheel", "scroll"]) {
-  addEventListener(name, noteActivity, { passive: true });
-}
 
 usualView();
 watchGaps();
