@@ -164,10 +164,10 @@ def test_the_outcome_follows_the_message_and_a_clean_round_offers_to_merge(world
     world.client.cancel(world.client.show("demo")["messages"][-1]["id"])
     tab.shows("h1", "Round 1 was cancelled")
     world.model.prompter = lambda request: "[[fail 400]]"
-    tab.click("Send it again")
+    tab.click("Retry")
     tab.shows("h1", "Round 1 failed")
     world.model.prompter = lambda request: ""
-    tab.click("Send it again")
+    tab.click("Retry")
     tab.shows("#reply")
     tab.shows("h1", "was sent")
 

@@ -1,6 +1,5 @@
 """Gathers what the page of a review shows while the review waits, and once it has ended."""
 
-import re
 from typing import Any, Literal
 
 from threadline.api import views
@@ -25,7 +24,6 @@ def outcome_values(store: ReviewStore, review: Review) -> dict[str, Any]:
         "review": review,
         "thread": thread,
         "receipt": message and views.receipt(store, message, thread, store.states.work(thread.id)),
-        "error": _without_command(message.error.message) if message and message.error else "",
         "retryable": bool(message and message.state in FINAL and message.state != "answered"),
         "own": own if review.round else [],
         "still_open": still_open if is_latest or review.state == "empty" else [],
@@ -34,11 +32,6 @@ def outcome_values(store: ReviewStore, review: Review) -> dict[str, Any]:
         "current": store.review_under_way(thread.id),
         "merge": _merge(store, review, thread) if is_latest and not (own or still_open) else None,
     }
-
-
-def _without_command(error: str) -> str:
-    """Drops the advice to run `threadline retry`, for which the page has a button."""
-    return re.sub(r"[^.]*: threadline retry.*", "", error)
 
 
 def _merge(store: ReviewStore, review: Review, thread: Thread) -> Offer | None:

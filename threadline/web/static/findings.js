@@ -146,7 +146,7 @@ export function write(range) {
   const isNew = (id) => !cards.has(id) || cards.get(id).matches(".unsaved");
   const isLost = (card) => card?.dataset.path === path && $(".change", card);
   const [moving, from] =
-    [...forms].find(([id, { form, at }]) => isNew(id) && !$("button:disabled", form) && (at ? overlaps(at) : isLost(cards.get(id)))) ?? [];
+    [...forms].find(([id, { form, at }]) => isNew(id) && !$("[aria-disabled=true]", form) && (at ? overlaps(at) : isLost(cards.get(id)))) ?? [];
   const { comment = "", ...others } = from ? valuesOf(from.form) : {};
   for (const [id, { form }] of forms) if (!valuesOf(form).comment) drop(id).catch(() => {});
   const { form, text } = open(`f-${Date.now().toString(16).padStart(12, "0")}${randomHex(2)}`, range, others);
