@@ -121,7 +121,6 @@ def test_unsent_text_survives_a_new_port_and_a_submit_in_another_tab(world, tab,
         other.click("Submit review")
         other.shows("h1", "was sent")
     tab.context.set_offline(False)
-    tab.page.reload()
     tab.shows("#unsent", "MK-mine")
     tab.problems.clear()
     assert "> MK-notes MK-theirs" in last_message(world) and "MK-half" not in last_message(world)

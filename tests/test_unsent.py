@@ -16,6 +16,8 @@ from threadline.features.review.unsent import Typed, merge
         ("rewritten", "one", "one", "rewritten"),
         ("one theirs", "one", "", "theirs"),
         ("", "sent", "sent and more", "and more"),
+        ("and more", "sent", "sent and more", "and more"),
+        ("and more", "sent and more", "sent and more yet", "and more yet"),
         ("", "sent", "sent", ""),
     ],
 )

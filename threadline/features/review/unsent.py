@@ -35,8 +35,10 @@ def merge(stored: str, typed: Typed) -> str:
     # A request can be overtaken by a later one from the same tab.
     if typed.text == typed.base or (typed.text and stored.startswith(typed.text)):
         return stored
-    if not stored:  # What the tab knew has been sent or deleted.
-        return _without(typed.text, typed.base)
+    if typed.base.endswith(stored):  # What the tab knew, or its start, has been sent or deleted.
+        return _without(typed.text, typed.base.removesuffix(stored))
+    if stored == _without(typed.text, typed.base):  # The same, and the request is a repeat.
+        return stored
     theirs = _without(stored, typed.base)
     return typed.text if theirs in typed.text else f"{typed.text}\n\n{theirs}".strip()
 

@@ -162,6 +162,7 @@ addEventListener("lines", () => {
   select(selection);
 });
 addEventListener("stored", refresh);
+addEventListener("online", refresh);
 
 usualView();
 watchGaps();

@@ -92,7 +92,7 @@ export async function recover() {
   saveOutbox();
 }
 
-addEventListener("connected", () => flush().catch(() => {}));
+for (const name of ["connected", "online"]) addEventListener(name, () => flush().catch(() => {}));
 
 addEventListener("pagehide", () => {
   for (const [path, body] of [...texts].filter((one) => one.dirty).map((one) => one.request())) {
