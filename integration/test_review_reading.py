@@ -22,9 +22,10 @@ def test_lines_unfold_up_to_the_whole_file_as_it_was_frozen_and_take_findings(wo
     tab.click("Show 23 lines")
     tab.drag("a.py", 96, 99)
     tab.write("MK-unfolded")
+    tab.page.evaluate("scrollTo(0, 0)")  # Or the page would unfold to the line that was in view.
     tab.page.reload()
     expect(tab.cell("a.py", 99).locator(".draft")).to_contain_text("lines 96-99")
-    tab.shows(".noted", "line_95 = 95")
+    expect(tab.cell("a.py", 96)).to_contain_class("noted")
     tab(".fold").first.get_by_role("button", name="Whole file").click()
     until(lambda: tab.page.keyboard.press("End") or tab.cell("a.py", 701).count(), "the last line")
     tab.page.keyboard.press("Home")
