@@ -1,8 +1,9 @@
-import gc
 import os
 
 import pytest
 from hypothesis import settings
+
+from threadline.system.imports import collector_paused
 
 pytest.register_assert_rewrite("integration.harness_contract", "integration.acp_contract")
 
@@ -12,8 +13,10 @@ settings.load_profile("seeded")
 IN_CI = bool(os.environ.get("CI"))
 
 
-def pytest_collection_finish():
-    gc.freeze()  # The imported modules stay, and needn't be searched for garbage again.
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with collector_paused():
+        return (yield)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -6,6 +6,7 @@ import sys
 
 from threadline.core.errors import ThreadlineError
 from threadline.home import Home
+from threadline.system.imports import collector_paused
 
 
 def _close_output() -> None:
@@ -16,7 +17,8 @@ def _close_output() -> None:
 
 def _run(lock: int | None) -> None:
     # After the fork: on macOS, a child can crash in system libraries that its parent has used.
-    from threadline.daemon.server import run
+    with collector_paused():
+        from threadline.daemon.server import run
 
     run(Home(), _close_output if lock is None else lambda: None, lock)
 

@@ -12,6 +12,7 @@ from aiohttp import web
 from threadline.api.http import MAX_BODY
 from threadline.api.toolsets import Toolsets
 from threadline.home import Home
+from threadline.system.imports import collector_paused
 
 if TYPE_CHECKING:
     from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
@@ -39,7 +40,8 @@ class Loopback:
     async def host_tools(self) -> None:
         # The SDK takes a second to import, which no command should have to wait for.
         try:
-            host = await asyncio.to_thread(importlib.import_module, "threadline.api.mcp_host")
+            with collector_paused():
+                host = await asyncio.to_thread(importlib.import_module, "threadline.api.mcp_host")
         finally:
             self._ready.set()
         sdk = host.manager()
