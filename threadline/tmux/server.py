@@ -157,8 +157,10 @@ def _find_server(socket: str) -> psutil.Process | None:
     """Finds our server by its arguments. Unlike a client, a server leads a Unix session."""
     for pid in sorted(psutil.pids(), reverse=True):
         with suppress(*UNREADABLE):
+            if os.getsid(pid) != pid:  # Checked first, since it reads no file.
+                continue
             found = psutil.Process(pid)
-            ours = os.getsid(pid) == pid and found.uids().real == os.getuid()
+            ours = found.uids().real == os.getuid()
             if ours and "tmux" in found.name() and f"-S{socket}" in found.cmdline():
                 return found
     return None
