@@ -7,6 +7,7 @@ Imports are most of a daemon's start. Each is still a process of its own, runnin
 import asyncio
 import fcntl
 import gc
+import glob
 import json
 import os
 import runpy
@@ -15,6 +16,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest import mock
 
@@ -60,7 +62,13 @@ class Forks:
         return None
 
 
-def become_a_daemon(env, output):
+def become_a_daemon(env, output, database):
+    # Building the schema is a tenth of an average daemon's work. A lost database is still rebuilt.
+    home = Home(env["THREADLINE_HOME"])
+    if not (os.path.lexists(home.lock) or glob.glob(f"{glob.escape(home.database)}*")):
+        with suppress(OSError), open(home.database, "xb") as file:
+            os.fchmod(file.fileno(), 0o600)
+            file.write(database)
     os.setsid()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(output, 1)
@@ -75,25 +83,35 @@ def become_a_daemon(env, output):
 
 
 def serve():
+    gc.disable()  # Imports make little garbage.
+    from aiohttp import web
+
     from threadline.api import mcp_host, tools
     from threadline.daemon import server
+    from threadline.store.schema import migrations, open_database
 
     async def build_once(folder):
         mcp_host.manager()  # The SDK imports its asyncio backend only inside a loop.
         app = server.App(Home(folder), time.time, server.HARNESSES, mock.AsyncMock(), "")
-        server.control_api(app, mock.Mock())  # Compiles each route's pattern.
+        # These compile each route's pattern.
+        server.control_api(app, mock.Mock())
+        app.site.add_to(pages := server.control_api(app, None))
+        web.Application().add_subapp(server.PREFIX, pages)
         await app.close()
 
     # These fill caches, and leave no other trace.
     with TemporaryDirectory(dir="/tmp") as folder:
+        open_database(path := Path(Home(folder).database), migrations()).close()
+        database = path.read_bytes()
         asyncio.run(build_once(folder))
     list(map(tools.schema, tools.TOOLS.values()))
     gc.freeze()
+    gc.enable()
     for line in sys.stdin:
         source, output = os.pipe()
         if (pid := os.fork()) == 0:
             os.close(source)
-            become_a_daemon(json.loads(line), output)
+            become_a_daemon(json.loads(line), output, database)
         os.close(output)
         with open(source) as said:  # It ends once the daemon listens.
             print(json.dumps(said.read()), flush=True)
