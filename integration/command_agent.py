@@ -11,8 +11,6 @@ import subprocess
 import sys
 import threading
 import time
-import urllib.error
-import urllib.request
 from pathlib import Path
 
 HISTORY = Path(os.environ["THREADLINE_SESSION_DIR"], "history.json")
@@ -52,6 +50,9 @@ def remember(role, content):
 
 
 def converse(given):
+    import urllib.error
+    import urllib.request  # Half of this program's start, and a played message doesn't need it.
+
     said = given["notes"] + (given["text"] if given["type"] == "message" else "Go on.")
     history = remember("user", said)
     say(given, type="confirm")

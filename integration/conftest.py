@@ -9,6 +9,7 @@ from unittest import mock
 import pytest
 
 from integration import browser
+from integration.commands import Commands
 from integration.forks import Forks
 from integration.relays import Postgres
 from integration.sandbox import copy_project
@@ -28,9 +29,16 @@ def forks():
         yield server
 
 
+@pytest.fixture(scope="session")
+def commands():
+    """What a world forks its commands and its relays from."""
+    with closing(Commands()) as plain, closing(Commands("threadline.relay.server")) as relays:
+        yield {"commands": plain, "relays": relays}
+
+
 @pytest.fixture
-def world(forks):
-    world = World(forks=forks)
+def world(forks, commands):
+    world = World(forks=forks, **commands)
     try:
         with mock.patch.dict(os.environ, world.env, clear=True):
             yield world
@@ -40,12 +48,12 @@ def world(forks):
 
 
 @pytest.fixture
-def guests(world, forks):
+def guests(world, forks, commands):
     """Makes other people's homes, each with a daemon and a model of its own."""
     made = []
 
     def make(**env):
-        made.append(guest := World(forks=forks))
+        made.append(guest := World(forks=forks, **commands))
         if env:  # Some variables are read as a module is imported.
             guest.cli("daemon", "start", env=env)
         with mock.patch.dict(os.environ, guest.env, clear=True):

@@ -13,7 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 from pathlib import Path
 
-from integration.sandbox import THREADLINE, until
+from integration.sandbox import until
 
 
 class Postgres:
@@ -54,7 +54,9 @@ class Postgres:
 
 
 class Relay:
-    def __init__(self, world, *arguments, command=THREADLINE):
+    """Forked, unless it is given the `command` to run."""
+
+    def __init__(self, world, *arguments, command=None):
         self.world, self.arguments, self.command, self.port = world, arguments, command, 0
         self.log = world.root / "relay.log"
         self.start()
@@ -64,7 +66,10 @@ class Relay:
         with self.log.open("a") as log:
             # A relay calls nobody, and the system's certificates are slow to load.
             env = {"THREADLINE_HOME": str(self.world.root / "relay"), "SSL_CERT_FILE": os.devnull}
-            self.process = self.world.start(self.command, *serve, env=env, stderr=log)
+            if self.command:
+                self.process = self.world.start(self.command, *serve, env=env, stderr=log)
+            else:
+                self.process = self.world.start_relay(serve, env, log)
         self.url = json.loads(self.process.stdout.readline())["url"]
         self.port = int(self.url.rpartition(":")[2])
 

@@ -76,7 +76,7 @@ class Sandbox:
         programs = {"claude": CLAUDE, "tmux": shutil.which("tmux"), "git": shutil.which("git")}
         for name, path in {**programs, "threadline": THREADLINE}.items():
             (self.bin / name).symlink_to(path)
-        self.forked = []  # Daemons that show the environment of what they were forked from.
+        self.forked = []  # Processes that show the environment of what they were forked from.
         psutil.process_iter.cache_clear()  # A pid may have been reused since the last look.
         # A root that was used before may have processes left from a killed run.
         self._older = {psutil.Process()} if root else set(psutil.process_iter())
@@ -95,6 +95,7 @@ class Sandbox:
             "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1",  # It clones from GitHub.
             "CLAUDE_CODE_MAX_RETRIES": "0",
             "DISABLE_AUTOUPDATER": "1",
+            "DISABLE_INSTALLATION_CHECKS": "1",  # On screen, it has dpkg search every package.
         }
         self.skip_first_run(self.user)
 

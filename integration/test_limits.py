@@ -136,7 +136,7 @@ def test_a_reviews_files_and_words(capped):
 
 
 def test_a_relays_requests(world):
-    cap((relay := Relay(world)).process.pid)
+    cap((relay := Relay(world, command=THREADLINE)).process.pid)
     owner, sender, _ = users(relay)
     assert endless(("127.0.0.1", relay.port), f"/v1/mailboxes/{owner.key}/mail") == 413
     assert sender.call("POST", f"{owner.key}/mail", DEEP) == (400, "bad_request")
@@ -188,7 +188,7 @@ def test_a_flood_past_a_clients_rate_or_a_threads_queue(capped):
 
 
 def test_a_flood_past_a_relays_rate(world):
-    cap((relay := Relay(world, "--rate", "1")).process.pid)
+    cap((relay := Relay(world, "--rate", "1", command=THREADLINE)).process.pid)
     owner, sender, other = users(relay)
     with ThreadPoolExecutor(16) as pool:
         told = list(pool.map(lambda _: sender.post(owner, "a"), range(200)))

@@ -8,10 +8,11 @@ import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
+from subprocess import CompletedProcess
 
 from integration import acp, codex
 from integration.driver import Driver
-from integration.sandbox import Sandbox, is_running, until
+from integration.sandbox import THREADLINE, Sandbox, is_running, until
 from threadline.client import Client
 from threadline.core.errors import ThreadlineError
 from threadline.core.text import printable
@@ -85,20 +86,38 @@ class World(Sandbox, Driver):
 
     until, is_running = staticmethod(until), staticmethod(is_running)
 
-    def __init__(self, model=None, forks=None, root=None):
+    def __init__(self, model=None, forks=None, root=None, commands=None, relays=None):
         super().__init__(model, root)
         self.client, self._forks = Client(self.home), forks
+        self._commands, self._relays, self._has_forked = commands, relays, False
         if forks:
             self.client._transport.start = lambda: self._fork(dict(os.environ))
         self.configure("")
 
     def _fork(self, env):
         self.forked.append(self._forks.start(self.client._transport, env))
+        self._has_forked = True
 
     def cli(self, *arguments, **options):
-        if not (options.get("env") or {"daemon", "doctor"} & {*arguments[:1]}):
-            self._fork_the_first()
-        return super().cli(*arguments, **options)
+        if options.get("env") or {"daemon", "doctor"} & {*arguments[:1]}:
+            return super().cli(*arguments, **options)
+        self._fork_the_first()
+        if not self._commands or options.keys() - {"cwd", "input"}:
+            return super().cli(*arguments, **options)
+        command = self._fork_command(self._commands, arguments, cwd=options.get("cwd"))
+        output, errors = command.communicate(options.get("input", b""), timeout=150)
+        return CompletedProcess(command.args, command.returncode, output.decode(), errors.decode())
+
+    def start_relay(self, arguments, env, log):
+        if not self._relays:
+            return self.start(THREADLINE, *arguments, env=env, stderr=log)
+        return self._fork_command(self._relays, arguments, env, stderr=log)
+
+    def _fork_command(self, server, arguments, env=None, cwd=None, stderr=None):
+        argv, env = [THREADLINE, *arguments], self.env | (env or {})
+        command = server.start(argv, env, cwd or self.folder, stderr)
+        self.forked.append(command.process)
+        return command
 
     def shell(self):
         self._fork_the_first()
@@ -107,7 +126,7 @@ class World(Sandbox, Driver):
         return shell
 
     def _fork_the_first(self):
-        if self._forks and not self.forked:
+        if self._forks and not self._has_forked:
             with suppress(ThreadlineError):  # The command will say why.
                 self._fork(self.env)
 
@@ -129,7 +148,11 @@ class World(Sandbox, Driver):
     def agent(self, kind, name="bot", **options):
         """An agent that takes messages that way: headless, inbox, paste, or a harness's name."""
         if kind == "command":
-            options = {"harness": kind, "args": [sys.executable, str(COMMAND_AGENT)], **options}
+            options = {
+                "harness": kind,
+                "args": [sys.executable, "-S", str(COMMAND_AGENT)],
+                **options,
+            }
         if kind == "codex":
             codex.install(self)
             options["harness"] = kind
