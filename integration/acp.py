@@ -53,6 +53,20 @@ def _settings(login, **more):
     return {"security": {"auth": {"selectedType": login}}, **quiet, **more}
 
 
+def _catalog(*names):
+    """OpenCode's list of models. Reading its built-in thousands is a third of its start."""
+    facts = {
+        **dict.fromkeys(("attachment", "reasoning", "temperature", "tool_call"), True),
+        "release_date": "2025-09-29",
+        "modalities": {"input": ["text", "image", "pdf"], "output": ["text"]},
+        "limit": {"context": 200_000, "output": 64_000},
+        "cost": {"input": 3, "output": 15},
+    }
+    provider = {"id": "anthropic", "name": "Anthropic", "npm": "@ai-sdk/anthropic"}
+    models = {name: {"id": name, "name": name, **facts} for name in names}
+    return {"anthropic": {**provider, "env": ["ANTHROPIC_API_KEY"], "models": models}}
+
+
 PROGRAMS = {
     "gemini": Program(
         OTHERS / ".bin/gemini",
@@ -80,7 +94,13 @@ PROGRAMS = {
                 "model": "anthropic/claude-sonnet-4-5",
                 "autoupdate": False,
                 "provider": {"anthropic": {"options": {"baseURL": "URL/v1", "apiKey": KEY}}},
-            }
+            },
+            ".cache/opencode/models.json": _catalog("claude-sonnet-4-5", "claude-haiku-4-5"),
+            # As after its first start, at which it runs npm to install this library.
+            ".config/opencode/node_modules/.package-lock.json": {},
+            ".config/opencode/package-lock.json": {
+                "packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}
+            },
         },
     ),
     "copilot": Program(
