@@ -2,6 +2,8 @@
 
 `scripts.py` passes this file's text to a bare interpreter, so it can use only the standard library.
 It inherits the lock of the script's folder, and holds that lock until it exits.
+
+One merge starts it several times, so it does without pathlib and typing, which are slow to import.
 """
 
 import json
@@ -11,16 +13,19 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
-from pathlib import Path
-from typing import Any
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 KEPT_BYTES = 32 * 1024
 GRACE = 3  # Seconds between SIGTERM and SIGKILL.
 
 
-def main(folder: Path) -> None:
-    spec = json.loads((folder / "spec").read_bytes())
-    (folder / "spec").unlink()  # The environment has secrets.
+def main(folder: str) -> None:
+    with open(f"{folder}/spec", "rb") as file:
+        spec = json.load(file)
+    os.unlink(f"{folder}/spec")  # The environment has secrets.
     output = bytearray()
     try:
         status, timed_out = _run(folder, spec, output)
@@ -28,11 +33,12 @@ def main(folder: Path) -> None:
         status, timed_out = 127, False
         output += f"{error.filename}: {error.strerror}".encode(errors="replace")
     result = {"status": status, "timed_out": timed_out, "output": output.decode(errors="replace")}
-    (folder / "draft").write_text(json.dumps(result))
-    (folder / "draft").replace(folder / "result")
+    with open(f"{folder}/draft", "w") as draft:
+        draft.write(json.dumps(result))
+    os.replace(f"{folder}/draft", f"{folder}/result")
 
 
-def _run(folder: Path, spec: dict[str, Any], output: bytearray) -> tuple[int, bool]:
+def _run(folder: str, spec: "dict[str, Any]", output: bytearray) -> tuple[int, bool]:
     child = subprocess.Popen(
         spec["argv"],
         cwd=spec["folder"],
@@ -59,7 +65,7 @@ def _run(folder: Path, spec: dict[str, Any], output: bytearray) -> tuple[int, bo
 
     # In a thread, since the interrupted code may hold the event's lock.
     signal.signal(signal.SIGTERM, lambda *_: threading.Thread(target=stop).start())
-    (folder / "pid").symlink_to(str(os.getpid()))
+    os.symlink(str(os.getpid()), f"{folder}/pid")
     reader, waiter = (threading.Thread(target=job, daemon=True) for job in (read, wait))
     reader.start()
     waiter.start()
@@ -75,4 +81,4 @@ def _run(folder: Path, spec: dict[str, Any], output: bytearray) -> tuple[int, bo
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(sys.argv[1])
