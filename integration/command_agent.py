@@ -3,17 +3,18 @@
 A message that is a JSON list is played instead: each item is a line to write, or one of
 {"wait": PATH}, {"print": TEXT}, {"run": SHELL}, {"exit": CODE} and {"echo": true}, which answers
 with its input.
+
+Hundreds of tests start it, so it puts off the imports that are slow.
 """
 
 import json
 import os
-import subprocess
+import socket
 import sys
 import threading
 import time
-from pathlib import Path
 
-HISTORY = Path(os.environ["THREADLINE_SESSION_DIR"], "history.json")
+HISTORY = os.path.join(os.environ["THREADLINE_SESSION_DIR"], "history.json")
 TOOLS = [{"name": "Write"}]
 running = set()
 
@@ -31,6 +32,8 @@ def play(given, script):
         elif "print" in step:
             print(step["print"])
         elif "run" in step:
+            import subprocess
+
             subprocess.run(["sh", "-ec", step["run"]], stdout=sys.stderr)
         elif "exit" in step:
             print("out of ideas", file=sys.stderr)
@@ -42,33 +45,61 @@ def play(given, script):
 
 
 def remember(role, content):
-    history = json.loads(HISTORY.read_text()) if HISTORY.exists() else []
+    history = []
+    if os.path.exists(HISTORY):
+        with open(HISTORY) as file:
+            history = json.load(file)
     history.append({"role": role, "content": content})
-    HISTORY.with_suffix(".new").write_text(json.dumps(history))
-    HISTORY.with_suffix(".new").replace(HISTORY)
+    write(f"{HISTORY}.new", json.dumps(history))
+    os.replace(f"{HISTORY}.new", HISTORY)
     return history
 
 
-def converse(given):
-    import urllib.error
-    import urllib.request  # Half of this program's start, and a played message doesn't need it.
+def write(path, text):
+    with open(path, "w") as file:
+        file.write(text)
 
+
+def post(url, body):
+    """Returns the status of the response, and its body."""
+    if any(name.lower() in ("http_proxy", "all_proxy") for name in os.environ):
+        return post_as_programs_do(url, body)
+    host, port = url.removeprefix("http://").encode().split(b":")
+    with socket.socket() as connection, connection.makefile("rb") as response:
+        connection.connect((host, int(port)))
+        connection.sendall(b"POST / HTTP/1.0\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
+        head, _, answer = response.read().partition(b"\r\n\r\n")
+    return int(head.split()[1]), answer
+
+
+def post_as_programs_do(url, body):
+    """Obeys the variables about proxies."""
+    import urllib.error
+    import urllib.request
+
+    try:
+        with urllib.request.urlopen(url, body) as response:
+            return response.status, response.read()
+    except urllib.error.HTTPError as error:
+        return error.code, b""
+
+
+def converse(given):
     said = given["notes"] + (given["text"] if given["type"] == "message" else "Go on.")
     history = remember("user", said)
     say(given, type="confirm")
     while True:
         body = json.dumps({"model": "scripted", "messages": history, "tools": TOOLS}).encode()
-        try:
-            with urllib.request.urlopen(os.environ["ANTHROPIC_BASE_URL"], body) as response:
-                [block] = json.load(response)["content"]
-        except urllib.error.HTTPError as error:
-            return say(given, type="fail", text=str(error))
+        status, answer = post(os.environ["ANTHROPIC_BASE_URL"], body)
+        if status != 200:
+            return say(given, type="fail", text=f"HTTP Error {status}")
+        [block] = json.loads(answer)["content"]
         if given["id"] not in running:
             return None
         remember("assistant", [block])
         if block["type"] == "text":
             return say(given, type="answer", text=block["text"])
-        Path(block["input"]["file_path"]).write_text(block["input"]["content"])
+        write(block["input"]["file_path"], block["input"]["content"])
         history = remember("user", [{"type": "tool_result", "content": "Written."}])
 
 
