@@ -5,6 +5,7 @@ import click
 from threadline.client import Client, FoundSession
 from threadline.core.text import check_name
 from threadline.phrases import short_path
+from threadline.system.imports import collector_paused
 from threadline_cli.base import ACCESS_LEVELS, Command
 from threadline_cli.layout import Cell, ago, table
 from threadline_cli.output import report, wants_json, warn
@@ -80,6 +81,7 @@ def mcp(access: str, name: str | None, folder: str) -> None:
 
     The client runs this command. It calls as a session does, and never as you.
     """
-    from threadline_cli.mcp_server import serve
+    with collector_paused():
+        from threadline_cli.mcp_server import serve
 
     serve(Client(), name if name is None else check_name(name), folder, access)

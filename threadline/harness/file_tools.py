@@ -9,12 +9,14 @@ from fnmatch import fnmatch
 from itertools import islice
 from pathlib import Path
 
-from mcp.server.mcpserver import MCPServer
-from mcp.server.mcpserver.exceptions import ToolError
-
 from threadline.core.text import well_formed
 from threadline.harness.path_policy import OUT_OF_REACH, PathPolicy
 from threadline.system.budget import within_budget
+from threadline.system.imports import collector_paused
+
+with collector_paused():  # The session waits for this import.
+    from mcp.server.mcpserver import MCPServer
+    from mcp.server.mcpserver.exceptions import ToolError
 
 _MAX_PAGE = 30_000  # Characters. Codex would cut the middle out of a much longer result.
 _MAX_LINE = 2000
