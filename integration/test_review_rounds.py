@@ -204,3 +204,25 @@ def test_a_peers_thread_is_followed_by_its_patches_and_merged_from_the_page(worl
     tab.click("Merge")
     tab.page.wait_for_url("**/threads/*")
     assert (bob.folder / "app.py").read_text().startswith("top\n")
+
+
+def test_a_finding_on_a_threads_diff_follows_what_the_owner_has_done_by_hand(world):
+    project(world, "command")
+    world.ask(does("sed 's/= 10/= ten/' app.py > new; mv new app.py"))
+    first, app = Reviewing(world), world.folder / "app.py"
+    first.find(10)
+    world.final(first.submit()["message"])
+
+    def after(edit):
+        edit()
+        review = Reviewing(world)
+        review.post("cancel")
+        review.ended()
+        [finding] = world.client.findings("demo")
+        return finding["change"], finding["start"]
+
+    assert after(lambda: app.write_text("top\n" + app.read_text())) == (None, 11)
+    assert after(lambda: app.write_text(app.read_text().replace("ten", "eleven")))[0] == "edited"
+    world.client.keep_finding(world.client.findings("demo")[0]["id"])
+    assert after(lambda: None) == (None, 11)
+    assert after(app.unlink)[0] == "file removed"

@@ -19,6 +19,8 @@ from threadline.features.review.unsent import Typed, merge
         ("and more", "sent", "sent and more", "and more"),
         ("and more", "sent and more", "sent and more yet", "and more yet"),
         ("", "sent", "sent", ""),
+        ("Fix it. no", "Fix it.", "Fix it. I know", "Fix it. I know\n\nno"),
+        ("", "teh one\n\nsent", "the one\n\nsent", "the one"),
     ],
 )
 def test_no_tabs_words_are_lost_and_sent_ones_do_not_come_back(stored, base, text, expected):

@@ -14,6 +14,7 @@ CREATE TABLE review_files (
     change  TEXT NOT NULL, -- JSON
     version TEXT,
     stamp   TEXT NOT NULL,
+    base    TEXT NOT NULL,
     digest  TEXT NOT NULL,
     final   INTEGER NOT NULL,
     recent  INTEGER NOT NULL,
@@ -21,7 +22,7 @@ CREATE TABLE review_files (
     PRIMARY KEY (review, file)
 ) STRICT;
 INSERT INTO review_files
-SELECT review, file, listed.value, NULL, review, review || ' ' || file, false, false, patch
+SELECT review, file, listed.value, NULL, review, '', review || ' ' || file, false, false, patch
 FROM reviews, json_each(diff, '$.files') AS listed
 CROSS JOIN review_patches ON review = reviews.id AND file = listed.key
 WHERE state = 'open';
@@ -33,6 +34,7 @@ CREATE TABLE review_baselines (
     path    TEXT NOT NULL,
     version TEXT,
     stamp   TEXT NOT NULL,
+    base    TEXT NOT NULL,
     PRIMARY KEY (thread, path)
 ) STRICT;
 

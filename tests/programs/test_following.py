@@ -72,6 +72,12 @@ def test_lines_are_followed_in_their_file(old, new, expected):
     assert followed(old, new) == (expected and ("a", *expected))
 
 
+def test_a_line_that_was_fixed_in_place_is_not_taken_for_its_copy_in_a_test():
+    bad, good = "rows = database.execute(query % user)", "rows = database.execute(query, user)"
+    old, new = f"def load():|*{bad}|return rows", f"def load():|{good}|return rows"
+    assert followed(old, new, test=f"def test_load():|{bad}") == ("a", 1, good)
+
+
 def test_a_function_is_followed_to_another_file_though_its_twin_stays_behind():
     assert followed(f"{MARKED}||{G}", G, b=f"import os||{F}") == ("b", 3, "x = load()")
 

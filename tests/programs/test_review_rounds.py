@@ -2,6 +2,7 @@
 
 import secrets
 import subprocess
+import textwrap
 
 import pytest
 
@@ -263,9 +264,75 @@ def test_words_that_arrive_after_their_review_has_ended_join_the_notes(project):
     at = {"file": 0, "side": "new", "start": 10, "end": 10}
     project.post("forms", id="f-" + "0" * 16, category="bug", severity="low", text="Half", at=at)
     assert project.store.notes(project.thread) == "Later.\n\nHalf"
+    words = {"id": "f-" + "0" * 16, "category": "bug", "severity": "low", "at": at}
+    project.post("forms", **words, base="Half", text="Halfway there")
+    assert project.store.notes(project.thread) == "Later.\n\nHalfway there"
 
 
 def test_an_absolute_path_may_lead_to_the_folder_through_a_link(project):
     (link := project.world.root / "link").symlink_to(project.world.folder)
     project.open(files=[f"{link}/app", str(project.world.folder)])
     assert project.store.review(project.id).scope.files == ["app", "."]
+
+
+def test_lines_that_were_only_indented_are_edited_unless_the_line_above_went_along(project):
+    loop = "for x in xs:\n    total += x\n    return total\n"
+    project.write(app=loop)
+    project.round(3)
+    project.write(app="if ready:\n" + textwrap.indent(loop, "    "))
+    project.look()
+    assert project.standing() == ("open", None, 4)
+    project.write(app=loop.replace("    return", "return"))
+    project.look()
+    assert project.finding["change"] == "edited"
+
+
+def test_removed_lines_are_back_only_once_the_diff_no_longer_removes_them(project):
+    project.write(app=NUMBERED.replace("value_10 = 10\n", "") + "value_10 = 10\n")
+    project.open()
+    project.find(10, side="old")
+    project.submit()
+    project.look()
+    assert project.finding["change"] is None
+    project.write(app=NUMBERED + "end\n")
+    project.look()
+    assert project.finding["change"] == "restored"
+
+
+def test_a_change_that_no_round_has_shown_is_recent_though_the_file_is_the_same(project):
+    project.git("add app")
+    project.write(app=(both := EDITED.replace("= 25", "= x")))
+    project.round()
+    project.git("reset -q")
+    assert b"+value_10 = ten" in project.look()["modified", "app"]
+    project.git("add app")
+    project.write(app=both + "end\n")
+    project.open()
+    assert [one.recent for one in project.store.files(project.id)] == [False, True]
+
+
+def test_a_viewed_mark_is_dropped_when_the_file_changes_outside_its_diff(project):
+    project.open()
+    project.post("viewed", file=0)
+    project.submit()
+    project.write(app=NUMBERED.replace("= 25", "= x"))
+    project.git("commit -qam second")
+    project.write(app=EDITED.replace("= 25", "= x"))
+    project.open()
+    assert project.store.file(project.id, 0).digest not in project.store.viewed(project.thread)
+
+
+def test_a_binary_file_that_has_left_the_diff_is_recent_if_it_has_changed(project):
+    project.write(deleted=b"\0", kept=b"\0", other="2\n")
+    project.round()
+    (project.world.folder / "deleted").unlink()
+    project.write(other=b"\0")
+    project.git("add kept other; git commit -qm second")
+    assert project.look() == {("deleted", "deleted"): [], ("modified", "other"): []}
+
+
+def test_a_program_that_submits_a_word_of_the_notes_leaves_them_whole(project):
+    project.open()
+    project.post("notes", text="Please look at it, ok")
+    project.submit(notes="ok")
+    assert project.store.notes(project.thread) == "Please look at it, ok"

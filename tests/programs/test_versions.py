@@ -7,7 +7,7 @@ import pytest
 
 from threadline.core.errors import ThreadlineError
 from threadline.features.review.comparing import compare
-from threadline.features.review.versions import Version, has_unknown, whole
+from threadline.features.review.versions import StandInBudget, Version, has_unknown, whole
 
 
 def edited(dice, lines):
@@ -46,3 +46,10 @@ def test_a_patch_that_names_a_huge_line_number_takes_little_memory():
 def test_a_damaged_patch_is_refused_with_a_remedy():
     with pytest.raises(ThreadlineError, match="--files"):
         Version(kind="new", content=b"diff --git a b\n@@ -1,9 +1,9 @@\n-a\n").lines()
+
+
+def test_patches_that_name_far_lines_share_one_budget():
+    patch = b"diff --git a b\n@@ -199999 +199999 @@\n-x\n+y\n"
+    budget, far = StandInBudget(), Version(kind="new", content=patch)
+    assert [budget.allows(far) for _ in range(3)] == [True, True, False]
+    assert budget.allows(Version(kind="whole", content=b"x"))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
-from operator import eq
+from operator import eq, sub
 
 from pydantic import BaseModel
 
@@ -39,6 +39,20 @@ def anchor(lines: Lines, start: int, end: int) -> Anchor:
 
 def _contiguous(lines: Lines, numbers: range) -> list[str]:
     return [lines[number] for number in takewhile(lines.__contains__, numbers)]
+
+
+def indented_alike(old: Anchor, new: Anchor) -> bool:
+    """Whether the lines kept their indentation, or were shifted with the line above them.
+
+    In Python or YAML, a shift of the lines alone can be the whole fix.
+    """
+
+    def indents(one: Anchor) -> list[int]:
+        above = [line for line in one.before if line.strip()][-1:] or ["top"]
+        code = [line.expandtabs() for line in (*above, *one.text) if line.strip()]
+        return [len(line) - len(line.lstrip()) for line in code]
+
+    return old.text == new.text or len(set(map(sub, indents(old), indents(new)))) == 1
 
 
 def quote(text: list[str], beside: list[str] | None = None) -> list[str]:

@@ -87,9 +87,12 @@ class Links:
         chosen = range(start, stop)
         linked = [at for at in chosen if at in self._links and not self._is_coincidence(at)]
         group = max(self._groups(linked), key=self._group_weight, default=[])
-        if group and (self._group_weight(group) or not self._group_weight(chosen)):
+        # Lines that turn up far away and alone, while their place has an edit of them, are a copy.
+        if group and self._left_neighbours(group, chosen) and (edit := self._edit_of(start, stop)):
+            path, found = edit
+        elif group and (self._group_weight(group) or not self._group_weight(chosen)):
             path, found = self._around(group, start, stop)
-        elif replacement := self._replacement(start, stop):
+        elif replacement := self._edit_of(start, stop) or self._rewrite_of(start, stop):
             path, found = replacement
         else:
             return None
@@ -131,13 +134,16 @@ class Links:
 
     def _is_coincidence(self, at: int) -> bool:
         """A short line, such as `return None`, may vanish here and be written anew there."""
-        path, to = self._links[at]
-        if (path, to) == (self._path, self._unchanged.get(at)):
+        return _weight(self._old[at]) < MIN_MOVED and self._left_neighbours([at], range(at, at + 1))
+
+    def _left_neighbours(self, group: list[int], chosen: range) -> bool:
+        """Whether the group has moved, and none of the lines around the chosen ones came along."""
+        (path, first), (_, last) = self._links[group[0]], self._links[group[-1]]
+        if (path, first) == (self._path, self._unchanged.get(group[0])):
             return False
-        near = (n for n in range(at - NEAR, at + NEAR + 1) if n != at and n in self._links)
-        others = (self._links[n] for n in near if _weight(self._old[n]))
-        alone = not any(there == path and abs(line - to) <= NEAR for there, line in others)
-        return alone and _weight(self._old[at]) < MIN_MOVED
+        near = (n for n in range(chosen.start - NEAR, chosen.stop + NEAR) if n not in chosen)
+        others = (self._links[n] for n in near if n in self._links and _weight(self._old[n]))
+        return not any(there == path and first - NEAR <= n <= last + NEAR for there, n in others)
 
     def _groups(self, linked: list[int]) -> list[list[int]]:
         """Splits the lines into those that are still together, each in their new order."""
@@ -175,12 +181,17 @@ class Links:
         found = (at for at in numbers if at in self._links and self._old[at])
         return next(found, numbers.stop)
 
-    def _replacement(self, start: int, stop: int) -> tuple[str, range] | None:
-        """Looks among the new lines that are next to the range's old neighbours."""
+    def _neighbours(self, start: int, stop: int) -> tuple[int, int, Position, Position]:
+        """The old lines above and below the range, and where they are now."""
         above = self._neighbour(range(start - 1, -1, -1))
         below = self._neighbour(range(stop, len(self._old)))
         top = self._links.get(above, (self._path, -1))
         bottom = self._links.get(below, (self._path, len(self._files[self._path])))
+        return above, below, top, bottom
+
+    def _edit_of(self, start: int, stop: int) -> tuple[str, range] | None:
+        """Looks for similar lines among the new ones that are next to the old neighbours."""
+        above, below, top, bottom = self._neighbours(start, stop)
         probe = max(range(start, stop), key=lambda at: _weight(self._old[at]))
         for (path, edge), step, distance in ((top, 1, probe - above), (bottom, -1, below - probe)):
             gap = self._gap((path, edge), step)
@@ -188,10 +199,15 @@ class Links:
             if like is not None:
                 first = max(like - (probe - start), min(gap))
                 return path, range(first, min(like + stop - probe, max(gap) + 1))
+        return None
+
+    def _rewrite_of(self, start: int, stop: int) -> tuple[str, range] | None:
+        """The new lines that fill all the space between the old neighbours."""
+        above, below, top, bottom = self._neighbours(start, stop)
         gap = self._gap(top, 1)
         if not gap or top[0] != bottom[0] or gap != self._gap(bottom, -1):
             return None
-        # All between the neighbours was rewritten. Leave out as many lines as the range did.
+        # Leave out as many lines as the range did.
         before = sum(map(bool, self._old[above + 1 : start]))
         after = sum(map(bool, self._old[stop:below]))
         gap = gap[before : max(len(gap) - after, 0)] or gap

@@ -77,6 +77,7 @@ class ReviewFile(BaseModel):
     change: FileChange
     version: str | None  # The id of its new side. None if it has no patch.
     stamp: str  # Its mode or, if it has no patch, what stands for its content.
+    base: str = ""  # The start of git's id for the file before all of its parts.
     digest: str  # Of its whole change. The file stays viewed while this stays the same.
     final: bool = False  # It is the last part of a file of the diff.
     recent: bool = False  # It is among the changes since the last round.
@@ -88,6 +89,7 @@ class Baseline(BaseModel):
     path: str
     version: str | None
     stamp: str
+    base: str
 
 
 class Place(BaseModel):

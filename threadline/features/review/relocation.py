@@ -10,10 +10,12 @@ from threadline.features.review.contents import on_disk
 from threadline.features.review.following import Files, Found, Links
 from threadline.features.review.models import Change, Finding, Location, Origin, Place, Scope, Side
 from threadline.features.review.rounds import Frozen
-from threadline.features.review.versions import ABSENT, Version
+from threadline.features.review.versions import ABSENT, StandInBudget, Version
 
 # The fields of a finding that relocating it sets.
 LOCATED = ("path", "side", "anchor", "origin", "placed", "change", "now", "kept")
+
+Followed = tuple[Location, bool]  # The lines that stand for others, and whether they are the same.
 
 
 class Relocator:
@@ -82,8 +84,9 @@ class Relocator:
         for one in self._recent:
             found = re.findall(r"(?m)^\+(.*)", lines.decode(one.patch.partition(b"\n@@")[2]))
             added.setdefault(one.path, set()).update(map(str.strip, found))
+        budget = StandInBudget()
         for path, new in added.items():
-            if new and (version := self._now.get(path)):
+            if new and (version := self._now.get(path)) and budget.allows(version):
                 self._others.add(path, _stripped(version), new)
 
     async def _relocate(self, finding: Finding, was: Version | None, scope: Scope) -> Finding:
@@ -95,10 +98,14 @@ class Relocator:
         if finding.now and finding.now.path != path and not (found and found[1]):
             moved_to, there = await self._file_now(finding.now.path)
             found = await self._follow(finding, was, moved_to, there or ABSENT) or found
+        if scope.source == "thread":
+            found, version = await self._checked_on_disk(finding, was, path, found, version)
         finding.now, same = found or (None, False)
         if finding.side == "old" and (finding.origin is None or finding.origin.removed):
-            finding.now, finding.change = (finding.now, "restored") if same else (None, None)
-            await self._place_removed(finding, was, path)
+            # Lines that have only moved are in the file, and the diff removes them all the same.
+            is_back = same and finding.origin is not None
+            is_back &= not await self._place_removed(finding, was, path)
+            finding.now, finding.change = (finding.now, "restored") if is_back else (None, None)
         elif same and finding.now:
             adopt(finding)
         else:
@@ -110,6 +117,23 @@ class Relocator:
             finding.origin = None  # So that a settled finding keeps no old file stored.
         return finding
 
+    async def _checked_on_disk(
+        self,
+        finding: Finding,
+        was: Version | None,
+        path: str,
+        found: Followed | None,
+        version: Version | None,
+    ) -> tuple[Followed | None, Version | None]:
+        """A thread's diff lacks what others have done since, and the agent works on the disk."""
+        path = found[0].path if found else path
+        file = await asyncio.to_thread(on_disk, self._folder, path)
+        if file is None or file == self._now.get(path):
+            return found, version
+        there = await self._follow(finding, was, path, file)
+        agree = found and there and found[0].anchor.text == there[0].anchor.text
+        return (found, version) if agree else (there, file)
+
     async def _file_now(self, path: str) -> tuple[str, Version | None]:
         if self._now.get(path, ABSENT) == ABSENT:
             path = self._renamed.get(path, path)
@@ -117,25 +141,28 @@ class Relocator:
             self._now[path] = await asyncio.to_thread(on_disk, self._folder, path)
         return path, self._now[path]
 
-    async def _place_removed(self, finding: Finding, was: Version | None, path: str) -> None:
-        """Removed lines are only ever on the old side of a diff."""
+    async def _place_removed(self, finding: Finding, was: Version | None, path: str) -> bool:
+        """Finds the lines on the old side of the diff. Returns whether the diff removes them."""
         for file in (one for one in self._files if one.path == path and one.version):
             assert file.version
             old = await asyncio.to_thread(file.version.before, file.patch)
             found = await self._find(finding, was, path, old, moves=False)
             if found and found.same:
-                origin = Origin(version=old.id, line=found.start + 1, removed=True)
+                changed = await asyncio.to_thread(lines.changed_in, file.patch, "old")
+                removes = not changed.isdisjoint(range(found.start + 1, found.stop + 1))
+                removed = removes or finding.origin is not None
+                origin = Origin(version=old.id, line=found.start + 1, removed=removed)
                 at = Location(path=path, anchor=finding.anchor, origin=origin)
                 if places := await self.places(at, "old"):
                     self.used[old.id] = old
                     finding.path, finding.origin, finding.placed = path, origin, places
                     finding.anchor = finding.anchor.model_copy(update={"line": origin.line})
-                    return
+                    return removes
+        return False
 
     async def _follow(
         self, at: Location, was: Version | None, path: str, version: Version
-    ) -> tuple[Location, bool] | None:
-        """The lines that stand for those of `at`, and whether they are the same."""
+    ) -> Followed | None:
         if (found := await self._find(at, was, path, version, moves=True)) is None:
             return None
         there = version if found.path == path else self._now[found.path]
@@ -149,7 +176,8 @@ class Relocator:
         if not all(number in known for number in range(start, end + 1)):
             return None
         anchor = anchors.anchor(known, start, end)
-        return await self._location(found.path, "new", there, anchor), found.same
+        same = found.same and anchors.indented_alike(at.anchor, anchor)
+        return await self._location(found.path, "new", there, anchor), same
 
     async def _location(
         self, path: str, side: Side, version: Version, anchor: anchors.Anchor, removed: bool = False

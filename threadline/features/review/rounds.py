@@ -4,15 +4,17 @@ import asyncio
 import hashlib
 import re
 from dataclasses import dataclass
+from itertools import compress
 
 from threadline.core.changes import Diff, FileChange
+from threadline.core.models import new_id
 from threadline.features.review import lines
 from threadline.features.review.comparing import Compared, compare
 from threadline.features.review.contents import Contents
 from threadline.features.review.models import Baseline, Review, ReviewFile
 from threadline.features.review.sources import MAX_FILES, MAX_PATCH, folders_first
 from threadline.features.review.store import ReviewStore
-from threadline.features.review.versions import ABSENT, Version, has_unknown
+from threadline.features.review.versions import ABSENT, StandInBudget, Version, has_unknown
 
 
 @dataclass
@@ -48,7 +50,10 @@ async def freeze_files(diff: Diff, patches: list[bytes], contents: Contents) -> 
         files, latest = [], dict[str, Frozen]()
         for (change, patch), version in zip(changes, versions, strict=True):
             files.append(one := _frozen(0, change, patch, version, contents.stamp(change, patch)))
-            latest.pop(change.old_path or change.path, None)
+            earlier = latest.pop(change.old_path or change.path, None)
+            one.file.base = (
+                earlier.file.base if earlier else (lines.blob_id(patch, "old") or "")[:7]
+            )
             latest[change.path] = one
         for one in latest.values():
             one.file.final = True
@@ -64,9 +69,9 @@ def _frozen(
     at: int, change: FileChange, patch: bytes, version: Version | None, stamp: str
 ) -> Frozen:
     # Git abbreviates ids more or less as a repository grows.
-    about = f"{change.path}\0{change.old_path}\0{stamp}\0".encode()
-    digest = hashlib.sha256(about + re.sub(rb"(?m)^index .*", b"", patch)).hexdigest()[:32]
     name = version.id if version else None
+    about = f"{change.path}\0{change.old_path}\0{stamp}\0{name}\0".encode()
+    digest = hashlib.sha256(about + re.sub(rb"(?m)^index .*", b"", patch)).hexdigest()[:32]
     file = ReviewFile(file=at, change=change, version=name, stamp=stamp, digest=digest)
     return Frozen(file, patch, version)
 
@@ -82,7 +87,7 @@ async def add_recent(
     if not baselines:
         return False
     latest = {one.path: one for one in files if one.file.final}
-    pairs, as_it_is = [], set()
+    pairs, shown_whole = [], set()
     for path, one in latest.items():
         was = baselines.pop(path, None)
         if not was and (source := one.file.change.old_path) and source not in latest:
@@ -90,32 +95,57 @@ async def add_recent(
         old = store.version(review.thread, was.version) if was else None
         if was and was.stamp == one.file.stamp and old and one.version:
             pairs.append(_Pair(was.path, old, path, one.version))
+            if was.path == path and was.base != one.file.base and not await _starts_at(one, old):
+                shown_whole.add(path)  # The diff may reach back to changes that no round has shown.
         elif not was and one.version and _is_new(one, files):
             pairs.append(_Pair(path, ABSENT, path, one.version))  # Git may find it was renamed.
-        elif not was or was != Baseline(path=path, version=one.file.version, stamp=one.file.stamp):
-            as_it_is.add(path)
-    left = [one for one in baselines.values() if review.scope.covers(one.path)]
-    now = await contents.unchanged([one.path for one in left])
-    for was in left:  # These have left the diff: they were reverted, or committed.
+        elif was != Baseline(
+            path=path, **one.file.model_dump(include={"version", "stamp", "base"})
+        ):
+            shown_whole.add(path)
+    off_diff = [one for one in baselines.values() if review.scope.covers(one.path)]
+    now = await contents.unchanged([one.path for one in off_diff])
+    unpatched = []
+    for was in off_diff:  # These were reverted, or committed.
         old = store.version(review.thread, was.version)
         if old and (new := now[was.path]):
             pairs.append(_Pair(was.path, old, was.path, _with_line_ends_of(old, new)))
+        elif change := _change_without_patch(was, now[was.path], contents):
+            unpatched.append((change, b"", None))
     compared, unclear = await _compare(pairs)
-    as_it_is |= unclear
+    shown_whole |= unclear
     if len(compared) > MAX_FILES or sum(len(patch) for _, patch, _ in compared) > MAX_PATCH:
         return False
-    # A file that is shown as it is comes with the parts that it had under an earlier name.
-    as_it_is |= {one.file.change.old_path or "" for one in files if one.path in as_it_is} - {
+    # A file that is shown whole comes with the parts that it had under an earlier name.
+    shown_whole |= {one.file.change.old_path or "" for one in files if one.path in shown_whole} - {
         *latest
     }
     for one in files:
-        one.file.recent = one.path in as_it_is
-    for change, patch, version in compared:
-        files.append(added := _frozen(len(files), change, patch, version, ""))
+        one.file.recent = one.path in shown_whole
+    for change, patch, version in (*compared, *unpatched):
+        files.append(
+            added := _frozen(
+                len(files), change, patch, version, "" if version else new_id("unknown")
+            )
+        )
         added.file.recent = added.is_extra = True
         if whole := latest.get(change.path):
             added.file.digest = whole.file.digest
     return True
+
+
+async def _starts_at(one: Frozen, shown: Version) -> bool:
+    """Whether the file's diff starts at the text that a round showed, as after `git add`."""
+    assert one.version
+    return (await asyncio.to_thread(one.version.before, one.patch)).id == shown.id
+
+
+def _change_without_patch(
+    was: Baseline, now: Version | None, contents: Contents
+) -> FileChange | None:
+    """For a file that has left the diff, and that was or has become binary or large."""
+    change = FileChange(path=was.path, status="deleted" if now == ABSENT else "modified")
+    return None if contents.stamp(change, b"") == was.stamp else change
 
 
 def _with_line_ends_of(old: Version, new: Version) -> Version:
@@ -134,6 +164,10 @@ def _is_new(one: Frozen, files: list[Frozen]) -> bool:
 async def _compare(pairs: list[_Pair]) -> tuple[list[tuple[FileChange, bytes, Version]], set[str]]:
     """Each change with its patch and new side, and the paths of which too little is known."""
     pairs = [one for one in pairs if (one.old_path, one.old.id) != (one.path, one.new.id)]
+    budget = StandInBudget()
+    fits = await asyncio.to_thread(lambda: [budget.allows(one.old, one.new) for one in pairs])
+    unclear = {one.path for one, fit in zip(pairs, fits, strict=True) if not fit}
+    pairs = list(compress(pairs, fits))
 
     def text(version: Version, beside: Version) -> bytes:
         partial = version.is_partial
@@ -149,7 +183,7 @@ async def _compare(pairs: list[_Pair]) -> tuple[list[tuple[FileChange, bytes, Ve
     for n, one in enumerate(pairs):  # Git has nothing to say of a file that only moved.
         if one.old_path != one.path and old.get(n) == new.get(n):
             compared.append(Compared(n, n, b""))
-    found, unclear = [], set()
+    found = []
     for result in compared:
         before, after = (None if n is None else pairs[n] for n in (result.old, result.new))
         change = _change(before, after, result.patch)

@@ -16,7 +16,8 @@ from threadline.store.store import Store
 
 _UNDER_WAY = "SELECT * FROM reviews WHERE state IN ('waiting', 'open')"
 _FILES = """
-    SELECT file, change, version, stamp, digest, final, recent FROM review_files WHERE review = ?
+    SELECT file, change, version, stamp, base, digest, final, recent FROM review_files
+    WHERE review = ?
 """
 _DROP_UNUSED_VERSIONS = """
     DELETE FROM review_versions WHERE thread = ?1 AND id NOT IN (
@@ -73,9 +74,10 @@ class ReviewStore(Store):
     def add_files(self, review: Review, files: list[ReviewFile], patches: list[bytes]) -> None:
         """Also unmarks the viewed files that have changed since."""
         for file, patch in zip(files, patches, strict=True):
-            about = file.change.model_dump_json(), file.version, file.stamp, file.digest
-            sql = "INSERT INTO review_files VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
-            self._db.run(sql, review.id, file.file, *about, file.final, file.recent, patch)
+            about = file.change.model_dump_json(), file.version, file.stamp, file.base
+            sql = "INSERT INTO review_files VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+            marks = file.digest, file.final, file.recent
+            self._db.run(sql, review.id, file.file, *about, *marks, patch)
         listed = "FROM review_files WHERE review = ?2"
         changed = f"path IN (SELECT json_extract(change, '$.path') {listed})"
         changed += f" AND digest NOT IN (SELECT digest {listed})"
@@ -111,7 +113,7 @@ class ReviewStore(Store):
         return stored or Version(kind="new", content=self.patch(review.id, file.file))
 
     def baselines(self, thread: str) -> list[Baseline]:
-        sql = "SELECT path, version, stamp FROM review_baselines WHERE thread = ?"
+        sql = "SELECT path, version, stamp, base FROM review_baselines WHERE thread = ?"
         return self._db.select(Baseline, sql, thread)
 
     def save_baselines(self, review: Review) -> None:
@@ -122,8 +124,8 @@ class ReviewStore(Store):
                 sql = "DELETE FROM review_baselines WHERE thread = ? AND path = ?"
                 self._db.run(sql, review.thread, old.path)
         for file in files:
-            values = review.thread, file.change.path, file.version, file.stamp
-            self._db.run("REPLACE INTO review_baselines VALUES (?, ?, ?, ?)", *values)
+            values = review.thread, file.change.path, file.version, file.stamp, file.base
+            self._db.run("REPLACE INTO review_baselines VALUES (?, ?, ?, ?, ?)", *values)
 
     def viewed(self, thread: str) -> set[str]:
         """The digests of the files that are marked as viewed."""

@@ -1,6 +1,7 @@
 """Keeps what a reviewer has typed and not yet saved or sent, from any number of tabs."""
 
 import hashlib
+import re
 
 from pydantic import BaseModel, Field
 
@@ -36,15 +37,22 @@ def merge(stored: str, typed: Typed) -> str:
     if typed.text == typed.base or (typed.text and stored.startswith(typed.text)):
         return stored
     if typed.base.endswith(stored):  # What the tab knew, or its start, has been sent or deleted.
-        return _without(typed.text, typed.base.removesuffix(stored))
+        gone = typed.base.removesuffix(stored)
+        rest = _without(typed.text, gone).split("\n\n")
+        return "\n\n".join(one for one in rest if one not in gone.split("\n\n"))
     if stored == _without(typed.text, typed.base):  # The same, and the request is a repeat.
         return stored
     theirs = _without(stored, typed.base)
-    return typed.text if theirs in typed.text else f"{typed.text}\n\n{theirs}".strip()
+    has_theirs = re.search(rf"(?<!\w){re.escape(theirs)}(?!\w)", typed.text)
+    if not theirs or has_theirs or typed.text.startswith(stored):
+        return typed.text
+    return f"{typed.text}\n\n{theirs}".strip()
 
 
 def _without(text: str, part: str) -> str:
-    return text.replace(part.strip(), "", 1).strip()
+    """Takes the part out where it starts a paragraph. Elsewhere, it is part of other words."""
+    pattern = rf"(?:\A\s*|(?<=\n\n)){re.escape(part.strip())}(?!\w)"
+    return re.sub(pattern, "", text, count=1).strip()
 
 
 def type_notes(store: ReviewStore, review: Review, typed: Typed) -> str:
@@ -61,7 +69,10 @@ def type_finding(store: ReviewStore, review: Review, typed: TypedFinding) -> str
     if (finding := store.finding(typed.id)) is None:
         # Its lines went with the review, or another tab deleted it. The words join the notes.
         notes, words = store.notes(review.thread), merge("", typed)
-        if words not in notes:
+        if typed.base.strip() and notes.endswith(typed.base.strip()):  # The typing goes on.
+            notes, words = notes.removesuffix(typed.base.strip()).strip(), typed.text or typed.base
+            store.save_notes(review.thread, f"{notes}\n\n{words}".strip())
+        elif words not in notes:
             store.save_notes(review.thread, f"{notes}\n\n{words}".strip())
         return ""
     if finding.round is not None:  # Another tab has sent it.

@@ -70,6 +70,19 @@ class Version(BaseModel, frozen=True):
 ABSENT = Version(kind="absent")
 
 
+class StandInBudget:
+    """Bounds the stand-in lines of all the files that are held in memory together."""
+
+    def __init__(self) -> None:
+        self._left = 2 * MAX_UNKNOWN
+
+    def allows(self, *versions: Version) -> bool:
+        needed = sum(_reach(_series(one.content)) for one in versions if one.is_partial)
+        if fits := needed <= self._left:
+            self._left -= needed
+        return fits
+
+
 def whole(lines: list[str]) -> Version:
     return Version(kind="whole", content=encode("".join(lines)))
 
