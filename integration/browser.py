@@ -36,7 +36,8 @@ expect.set_options(timeout=60_000)
 def chromium():
     with tempfile.TemporaryDirectory() as home, sync_playwright() as playwright:
         running = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"),
+            # The shell is the same engine with no window around it, which takes less time.
+            executable_path=shutil.which("chromium-headless-shell") or shutil.which("chromium"),
             args=[*QUIET, "--disable-quic", ONLY_LOOPBACK, DISABLED_FEATURES],
             env={"HOME": home, "PATH": os.environ["PATH"]},
         )
@@ -75,6 +76,7 @@ class Tab:
 
     def shows(self, selector, text=None):
         expect(self(selector, text).first).to_be_visible()
+        self.page.wait_for_load_state()  # A new page shows before its scripts have run.
 
     def lacks(self, selector, text=None):
         expect(self(selector, text).filter(visible=True)).to_have_count(0)
@@ -85,7 +87,9 @@ class Tab:
         assert self(made).count() == 0
 
     def click(self, name, within="body"):
-        self(within).get_by_role("button", name=name, exact=True).click()
+        (button := self(within).get_by_role("button", name=name, exact=True)).wait_for()
+        self.page.wait_for_load_state()
+        button.click()
 
     def cell(self, path, line, side="new"):
         return self(f'.file[data-path="{path}"] .cell.{side}[data-{side}="{line}"]')
@@ -113,6 +117,7 @@ class Tab:
         expect(self("article.draft")).to_have_count(before + 1)
 
     def submit(self, notes=None):
+        self.shows("[data-open=finish]")
         self("[data-open=finish]").click()
         if notes:
             self.type("General notes", notes)

@@ -46,7 +46,9 @@ class Window:
         def attempt(driver):
             for element in driver.find_elements(By.CSS_SELECTOR, selector):
                 if element.is_displayed() and text in element.text:
-                    return action(element) is not False
+                    # A new page shows before its scripts have run.
+                    loaded = driver.execute_script("return document.readyState") == "complete"
+                    return loaded and action(element) is not False
             return False
 
         WebDriverWait(self._driver, 60, 0.1, _REDRAWN).until(attempt, f"{selector} with {text!r}")

@@ -274,7 +274,8 @@ def test_a_thread_is_renamed_stopped_forked_finished_and_archived(world, tab):
     at_thread(world, tab)
     tab.click("Rename")
     tab("#title input").fill("Slow <b>login</b>")
-    world.hold("MK-b")  # The dialog outlasts the redraws.
+    world.client.set_title("demo", "Renamed meanwhile")  # What is typed outlasts the redraw.
+    world.hold("MK-b")
     world.send("MK-c")
     tab.shows(".receipt", "queued")
     tab.click("Save")

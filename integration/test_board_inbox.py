@@ -69,12 +69,12 @@ def test_a_second_click_or_key_never_answers_the_next_request(world, tab):
 
 
 def test_on_a_phone_an_edit_is_a_diff_with_its_buttons_and_the_count_in_view(world, chromium):
+    world.claude_settings(permissions={"allow": ["Read"]})
     (outside := world.root / "settings.py").write_text(
         "a = 1\n" + "debug = False\n" + "z = 0\n" * 50
     )
     world.ask("[[say " + "A long answer.\n\n" * 60 + "]]")
     world.client.set_title("demo", "Turn debugging on")
-    world.claude_settings(permissions={"allow": ["Read"]})
     edit = tool(
         "Edit", file_path=str(outside), old_string="debug = False", new_string="debug = <b>\u202e"
     )

@@ -154,3 +154,16 @@ def test_a_new_thread_starts_where_its_own_tab_has_chosen(world, tab):
     box(tab).fill("Half a thought")
     world.client.delete(started["id"])
     expect(tab("#unknown textarea")).to_have_value("Half a thought")
+
+
+def test_text_typed_while_the_scripts_load_is_kept(world, tab):
+    world.agent("command")
+    world.ask("hello")
+    held = []
+    tab.page.route("**/drafts.js", lambda route: held.append(route))
+    tab.page.goto(f"{world.client.ui()}threads/demo", wait_until="commit")
+    box(tab).fill("Early")
+    world.until(lambda: box(tab).is_visible() and held)
+    held[0].continue_()
+    tab.click("Send")
+    tab.shows(".asked", "Early")

@@ -125,10 +125,9 @@ addEventListener("going", (event) => {
 });
 
 addEventListener("click", (event) => {
-  const { set: setting, open, close, details } = event.target.closest("button")?.dataset ?? {};
+  const { set: setting, open, details } = event.target.closest("button")?.dataset ?? {};
   if (setting) set(...setting.split("="));
   if (open) document.getElementById(open).showModal();
-  if (close !== undefined) event.target.closest("dialog").close();
   if (details !== undefined) document.body.classList.toggle("details");
   const link = event.target.closest(`a[href^="${root}/"]`);
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;

@@ -92,6 +92,7 @@ addEventListener("click", (event) => {
   if (isDisabled(button) || (event.detail > 1 && button.matches("[data-post], [data-delete], [data-post] *"))) {
     return event.preventDefault();
   }
+  if ("close" in button.dataset) button.closest("dialog").close();
   if (button.dataset.delete && !button.confirmed) {
     button.confirmed = true;
     button.textContent = "Really delete";

@@ -11,8 +11,10 @@ const files = () => attached.get(owner) ?? [];
 
 // Call this after each redraw, with the thread that is shown.
 export function showComposer(thread = "new") {
+  const early = owner ? "" : $(".composer textarea")?.value; // Typed while the scripts were loading.
   owner = thread;
   if (!$(".composer")) return;
+  if (early) draftFor(owner).type(draftFor(owner).text + early);
   draftFor(owner).addEventListener("change", showText);
   showText();
   if ($("#attached").files !== attached.get(owner)) showFiles();

@@ -91,11 +91,10 @@ addEventListener("keydown", (event) => {
 });
 
 addEventListener("click", (event) => {
-  const { view, open, close } = event.target.closest("button")?.dataset ?? {};
+  const { view, open } = event.target.closest("button")?.dataset ?? {};
   if (view) chooseView(view);
   if (open) openDialog(open);
   if (event.target.matches("[data-visit]")) visit(event.target.closest("article").dataset);
-  if (close !== undefined) event.target.closest("dialog").close();
 });
 
 let ending = false;
