@@ -39,7 +39,9 @@ def test_spawn_inject_and_resume_share_one_session(world, kind):
 
 def test_100_messages_sent_during_start_up_arrive_once_and_in_order(world, kind):
     markers = [f"MK-{n}" for n in range(100)]
-    sent = [world.send(marker) for marker in markers]
+    # Otherwise, on a busy machine, turns may be as quick as sends, and no message waits.
+    sent = [world.send(f"{marker} [[hold all]]") for marker in markers]
+    world.model.release("all")
     receipts = [world.final(message) for message in sent]
     assert {receipt["state"] for receipt in receipts} == {"answered"}
     assert world.last.markers == markers
