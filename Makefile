@@ -7,7 +7,7 @@ demo: setup
 	@$(BIN)/python -m integration.demo
 
 test: setup integration/node_modules/installed .venv-memoir/installed
-	@sh integration/system-packages.sh postgresql chromium
+	@sh integration/system-packages.sh postgresql chromium curl
 	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 test-fast: .venv/installed

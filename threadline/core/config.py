@@ -92,7 +92,7 @@ class Titles(Section):
 
 
 class Review(Section):
-    time_limit: Duration = 30 * 60
+    time_limit: Duration = 30 * 60  # after the last activity in the page
     silence: Duration = 30  # with no page open, before the command warns
 
 
