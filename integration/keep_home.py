@@ -43,11 +43,18 @@ def contents(world):
 
 
 @contextmanager
-def example_world():
-    """Always in the same place, since a home holds absolute paths."""
+def example_root_absent():
+    """Every kept home names that folder, so only one test at a time may open a home."""
     with open(ROOT.with_suffix(".lock"), "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         shutil.rmtree(ROOT, ignore_errors=True)
+        yield
+
+
+@contextmanager
+def example_world():
+    """Always in the same place, since a home holds absolute paths."""
+    with example_root_absent():
         ROOT.mkdir()
         with closing(World(root=ROOT)) as world, mock.patch.dict(os.environ, world.env, clear=True):
             (world.bin / "memoir-mcp").symlink_to(MEMOIR)

@@ -13,7 +13,7 @@ from contextlib import closing
 import pytest
 
 from integration.a2a_kit import Target
-from integration.keep_home import HOMES, contents, example_world
+from integration.keep_home import HOMES, contents, example_root_absent, example_world
 from integration.sandbox import MEMOIR, tool
 from threadline.store.schema import migrations
 
@@ -45,7 +45,8 @@ def check_contents(world, kept):
 def test_a_released_database_opens_whole_in_another_place(world):
     shutil.copytree(HOMES / "0.1.0/home", world.home, dirs_exist_ok=True)
     (world.bin / "memoir-mcp").symlink_to(MEMOIR)
-    check_contents(world, HOMES / "0.1.0")
+    with example_root_absent():
+        check_contents(world, HOMES / "0.1.0")
     assert world.ask("MK-a", "new")["reply"] == "seen: MK-a"
 
 
