@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from integration.sandbox import tool, until
+from integration.world import script
 
 
 def sh(command):
@@ -223,3 +224,18 @@ def test_a_turn_that_a_person_typed_counts_for_the_thread_and_for_no_receipt(wor
     assert list(rows(world.ask(sh("touch sent"))["changes"])) == ["sent"]
     assert list(rows(world.client.diff("demo"))) == ["sent", "typed"]
     assert not world.client.diff("demo")["estimated"]
+
+
+def test_a_look_at_a_running_turn_that_fails_leaves_its_summary_exact(world):
+    world.configure("[changes]\nmax_files = 5")
+    world.agent("command")
+    many, go = (
+        {"run": "mkdir build; cd build; touch 1 2 3 4 5 6 7"},
+        {"wait": str(world.root / "go")},
+    )
+    steps = many, {"type": "confirm"}, go, {"run": "rm -r build; touch kept"}, {"type": "answer"}
+    world.reaches(message := world.send(script(*steps)), "delivered")
+    assert world.client.diff("demo")["estimated"]
+    (world.root / "go").touch()
+    changes = world.final(message)["changes"]
+    assert (changes["total_files"], changes["estimated"]) == (1, False)

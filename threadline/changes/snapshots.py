@@ -81,6 +81,16 @@ class Snapshots:
                     await self.discard()  # The store is a cache, so a new one repairs any damage.
         return None
 
+    async def peek(self, limits: Changes) -> Snapshot | None:
+        """Like `take`, in the middle of a run. A failure keeps the store, with the run's start."""
+        async with self.lock:
+            with suppress(
+                FolderTooLarge, ThreadlineError, OSError
+            ):  # TimeoutError is one of these.
+                async with asyncio.timeout(SNAPSHOT_TIMEOUT):
+                    return await self._take(limits)
+        return None
+
     async def between(self, old: Snapshot, new: Snapshot) -> FileVersions:
         """The changed files. `new` must be fresh, as the disk tells deleted from hidden files."""
         sides: dict[str, list[str | None]] = {}

@@ -12,8 +12,10 @@ from threadline.core.changes import summarise
 from threadline.core.errors import ThreadlineError
 from threadline.router.service import Router
 
-CHANGES_INTERVAL = 1  # Nothing reports a write to the folder, so the changes are polled.
-CHANGES_LOAD = 0.1  # The most of the time that the polling may take in a large folder.
+# Nothing reports a write to the folder, so the changes are polled. Each look stores the files that
+# have changed, so the looks grow rarer during a long step.
+SHORTEST_INTERVAL, LONGEST_INTERVAL = 1.0, 30.0
+MOST_LOAD = 0.1  # The share of the time that the looks may take in a large folder.
 
 
 @dataclass
@@ -32,12 +34,22 @@ class RunningTurn:
     async def changes(self, thread_id: str) -> AsyncIterator[list[object]]:
         from threadline.web.templating import render
 
-        shown = None
-        while thread := self._router.store.threads.get(thread_id):
-            started = time.monotonic()
+        store, shown = self._router.store, None
+        while thread := store.threads.get(thread_id):
+            started, stepped_at = time.monotonic(), store.states.work(thread_id).stepped_at
             with suppress(ThreadlineError):  # The turn's receipt will say what is known.
                 segments = await self._router.changes_so_far(thread)
                 changes = views.changes(*summarise([one.diff for one in segments]))
                 html = render("changes.html", changes=changes)
                 yield [] if html == shown else [{"changes": (shown := html)}]
-            await asyncio.sleep(max((time.monotonic() - started) / CHANGES_LOAD, CHANGES_INTERVAL))
+            await asyncio.sleep(max((time.monotonic() - started) / MOST_LOAD, SHORTEST_INTERVAL))
+            await self._until_next_step(thread_id, stepped_at)
+
+    async def _until_next_step(self, thread: str, stepped_at: float) -> None:
+        """Waits for half as long as the present step has lasted, at most."""
+        store, lasted = self._router.store, self._router.clock() - stepped_at
+        with suppress(TimeoutError):
+            async with asyncio.timeout(min(lasted / 2, LONGEST_INTERVAL)):
+                await store.until(
+                    thread, lambda: store.states.work(thread).stepped_at != stepped_at
+                )

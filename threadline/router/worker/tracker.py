@@ -158,7 +158,7 @@ class ChangeTracker:
         stored = self._store.changes.segments(thread, None, patches=True)
         if not (span and span.tools and span.settled):  # Until then, the tools wait at the gate.
             return stored
-        segment, _ = await self._measure(span)
+        segment, _ = await self._measure(span, running=True)
         latest = await self._extend(stored[-1] if stored else None, segment)
         return [*(one for one in stored if one.seq != latest.seq), latest]
 
@@ -223,11 +223,12 @@ class ChangeTracker:
         # Never since the span's start, which a daemon that was away learns of late.
         return written > (base.at if base else launch.at) - MTIME_RESOLUTION
 
-    async def _snapshot(self) -> Snapshot | None:
+    async def _snapshot(self, *, running: bool = False) -> Snapshot | None:
         if not self._config().changes.enabled:
             return None
         self._snapshots.exclude(self._state_folders())
-        return await self._snapshots.take(self._config().changes)
+        take = self._snapshots.peek if running else self._snapshots.take
+        return await take(self._config().changes)
 
     async def _baseline(self, wanted: Span, files: Files) -> None:
         base = None if wanted.read_only else await self._snapshot()
@@ -261,10 +262,12 @@ class ChangeTracker:
             segments[-1].turn = turn
         return end
 
-    async def _measure(self, span: Span) -> tuple[DiffSegment, Snapshot | None]:
+    async def _measure(
+        self, span: Span, *, running: bool = False
+    ) -> tuple[DiffSegment, Snapshot | None]:
         guesses = filter(self._took_effect, [*span.guesses, *span.outside])
         diff, patch = Diff(files=[*guesses], estimated=True), b""
-        if span.base and (end := await self._snapshot()):
+        if span.base and (end := await self._snapshot(running=running)):
             with suppress(ThreadlineError, OSError):  # The store was started over meanwhile.
                 ends = await self._snapshots.between(span.base, end)
                 old = self._snapshots.spurious_changes(ends, span.base, end)

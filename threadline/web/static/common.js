@@ -75,6 +75,7 @@ async function call(element, body) {
   if (tell && answer.error) throw new Error(answer.error.message);
   const filled = (text) => text.replace(/{(\w+)}/g, (_, key) => answer[key]);
   element.closest("dialog")?.close();
+  element.reset?.();
   if (tell) showError(filled(tell), { isGoodNews: true });
   if (follow) goTo(`${root}/${filled(follow)}`);
 }
