@@ -65,6 +65,7 @@ def test_the_quick_tests_of_processes_and_files_pass_there_too(world):
         "-p",
         "no:cacheprovider",
     ]
+    world.env["HYPOTHESIS_NO_PLUGINS"] = "1"  # Trio's plugin would need a real kqueue.
     done = world.run(
         *pytest_there, *files, cwd=PROJECT, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     )

@@ -1,7 +1,9 @@
+import asyncio
 import logging
 import sys
+from contextlib import closing
 
-from threadline.daemon.logs import RedactingFormatter
+from threadline.daemon.logs import RedactingFormatter, log_loop_error
 
 
 def test_an_exception_is_logged_by_place_and_kind_without_the_data_that_it_quotes():
@@ -13,3 +15,10 @@ def test_an_exception_is_logged_by_place_and_kind_without_the_data_that_it_quote
     logged = RedactingFormatter().format(record)
     assert "ValueError" in logged and "test_logs.py" in logged
     assert data not in logged
+
+
+def test_only_a_childs_unread_input_is_left_out_of_the_loops_errors(caplog):
+    with closing(asyncio.new_event_loop()) as loop:
+        for error in (BrokenPipeError(), OSError()):
+            log_loop_error(loop, {"exception": error, "future": loop.create_future()})
+    assert [type(record.exc_info[1]) for record in caplog.records] == [OSError]

@@ -1,8 +1,10 @@
 """The daemon's log: rotated, and with no message text or secrets in it."""
 
+import asyncio
 import logging
 import traceback
 from logging.handlers import RotatingFileHandler
+from typing import Any
 
 MAX_BYTES = 1024 * 1024
 BACKUPS = 3
@@ -29,3 +31,10 @@ def log_to(path: str) -> None:
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
     logging.getLogger("threadline").setLevel(logging.INFO)
     logging.raiseExceptions = False  # A full disk mustn't stop the daemon.
+
+
+def log_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """Leaves out the error that Python 3.11.2 reports when a child exits with its input unread."""
+    is_pipe = isinstance(context.get("exception"), BrokenPipeError)
+    if not (is_pipe and type(context.get("future")) is asyncio.Future):
+        loop.default_exception_handler(context)

@@ -17,7 +17,7 @@ from threadline.daemon.api import control_api
 from threadline.daemon.callers import caller_of
 from threadline.daemon.control_socket import ControlSocket
 from threadline.daemon.lock import HomeLock, identity
-from threadline.daemon.logs import log_to
+from threadline.daemon.logs import log_loop_error, log_to
 from threadline.daemon.loopback import Loopback, bind
 from threadline.daemon.wiring import App
 from threadline.harness.builtin import HARNESSES
@@ -57,6 +57,7 @@ async def _serve(
     home: Home, lock: HomeLock, umask: int, on_ready: Callable[[], None]
 ) -> str | None:
     """Returns the interpreter that should take over, if any."""
+    asyncio.get_running_loop().set_exception_handler(log_loop_error)
     listener = bind(home)
     url, launcher = f"http://127.0.0.1:{listener.getsockname()[1]}", Launcher(home, umask)
     app = App(home, time.time, HARNESSES, launcher, url)

@@ -4,7 +4,6 @@ import asyncio
 import json
 import logging
 from collections.abc import Callable
-from contextlib import suppress
 from itertools import groupby
 
 from threadline import shapes
@@ -135,13 +134,9 @@ async def _run(command: str, env: dict[str, str], event: dict[str, object]) -> N
     except (OSError, ValueError):
         log.exception("the notify command can't start")
         return
-    assert process.stdin
     try:
         async with asyncio.timeout(COMMAND_TIMEOUT):
             await process.communicate(f"{json.dumps(event)}\n".encode())
-            # Without this wait, Python 3.11.2 logs an error if the command ignored its input.
-            with suppress(ConnectionError):
-                await process.stdin.wait_closed()
     except TimeoutError:
         signal_group(process.pid)
     if status := await process.wait():
