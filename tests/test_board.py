@@ -12,10 +12,13 @@ from threadline import phrases
 from threadline.core import attention, questions
 from threadline.core.config import parse_config
 from threadline.core.errors import ThreadlineError
+from threadline.core.models import MCP, Remote
 from threadline.core.questions import Question
+from threadline.web.board import BoardQuery
 from threadline.web.edits import split_edits
 from threadline.web.markdown import render_markdown
 from threadline.web.remedies import for_page
+from threadline.web.templating import render
 
 WORDS = st.lists(st.sampled_from(["a", "b:", "-"]), min_size=1, max_size=3).map(" ".join)
 QUESTIONS = st.builds(
@@ -154,3 +157,21 @@ def test_a_search_finds_an_id_or_a_folders_name_but_not_every_folder_above(world
         )
     )
     assert not any(map(finds, ["ada", "t-", "gxa", "%", "billing/"]))
+
+
+def test_a_thread_with_no_agent_here_has_a_page_without_the_buttons_that_need_one(world):
+    outside = Remote(via="a2a", peer="c-1", agent="bot")
+    with world.stored.transaction():
+        add_thread(world.stored, "t-client", opener=MCP)
+        add_thread(world.stored, "t-outside", agent="bot", location=outside)
+
+    world.client.threads()  # Starts the daemon.
+
+    def page(thread):
+        values = world.daemon.app.site._board.values(thread, BoardQuery())
+        return render("board.html", root="/ui/x", starting=False, **values).partition("<template")[
+            0
+        ]
+
+    assert ['id="composer"' in page(one) for one in ("t-client", "t-outside")] == [False, True]
+    assert not any('id="to-fork"' in page(one) for one in ("t-client", "t-outside"))
