@@ -84,9 +84,7 @@ class Snapshots:
     async def peek(self, limits: Changes) -> Snapshot | None:
         """Like `take`, in the middle of a run. A failure keeps the store, with the run's start."""
         async with self.lock:
-            with suppress(
-                FolderTooLarge, ThreadlineError, OSError
-            ):  # TimeoutError is one of these.
+            with suppress(FolderTooLarge, ThreadlineError, TimeoutError, OSError):
                 async with asyncio.timeout(SNAPSHOT_TIMEOUT):
                     return await self._take(limits)
         return None

@@ -12,10 +12,10 @@ from threadline.core.changes import summarise
 from threadline.core.errors import ThreadlineError
 from threadline.router.service import Router
 
-# Nothing reports a write to the folder, so the changes are polled. Each look stores the files that
-# have changed, so the looks grow rarer during a long step.
+# Nothing reports a write to the folder, so the changes are polled. Each poll stores the files that
+# have changed, so the polls grow rarer during a long step.
 SHORTEST_INTERVAL, LONGEST_INTERVAL = 1.0, 30.0
-MOST_LOAD = 0.1  # The share of the time that the looks may take in a large folder.
+MOST_LOAD = 0.1  # The share of the time that polling may take in a large folder.
 
 
 @dataclass

@@ -2,13 +2,12 @@
 
 import asyncio
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from threadline.changes.git import git
-from threadline.features.review.lines import changed_in, encode
+from threadline.features.review.lines import changed_in, encode, split_patches
 from threadline.system.scratch import directory
 
 _DIFF = ("diff", "--no-index", "--no-prefix", "--text", "--patience", "-M")
@@ -35,7 +34,7 @@ async def compare(old: Mapping[int, bytes], new: Mapping[int, bytes]) -> list[Co
         }
         output = await git(*_DIFF, "a", "b", cwd=scratch, env=env, ok_statuses=(0, 1))
     found = []
-    for patch in re.split(rb"(?m)^(?=diff --git )", output)[1:]:
+    for patch in split_patches(output):
         names = (name.split(b"/") for name in patch.partition(b"\n")[0].split()[2:])
         keys = {side: int(key) for side, key in names}
         found.append(Compared(keys.get(b"a"), keys.get(b"b"), patch))

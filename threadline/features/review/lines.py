@@ -58,6 +58,14 @@ def changed_in(patch: bytes, side: Side) -> set[int]:
     return set(filter(None, numbers))
 
 
+def removes_any(patch: bytes, numbers: range) -> bool:
+    return not changed_in(patch, "old").isdisjoint(numbers)
+
+
+def split_patches(series: bytes) -> list[bytes]:
+    return re.split(rb"(?m)^(?=diff --git )", series)[1:]
+
+
 def blob_id(patch: bytes, side: Side) -> str | None:
     """Git's abbreviated id for one side. A patch that only moves a file or sets a mode has none."""
     ids = re.findall(rb"(?m)^index ([0-9a-f]+)\.\.([0-9a-f]+)", patch)

@@ -40,8 +40,8 @@ class Relocator:
             version = file.version.before(file.patch) if side == "old" else file.version
             shown = {n: lines.readable(one) for n, one in lines.in_patch(file.patch, side).items()}
             known = shown | version.numbered(start - anchors.CONTEXT, end + anchors.CONTEXT)
-            removed = lines.changed_in(file.patch, "old") if side == "old" else set()
-            return version, known, not removed.isdisjoint(range(start, end + 1))
+            removed = side == "old" and lines.removes_any(file.patch, range(start, end + 1))
+            return version, known, removed
 
         version, known, removed = await asyncio.to_thread(selected)
         if not all(number in known for number in range(start, end + 1)):
@@ -148,8 +148,8 @@ class Relocator:
             old = await asyncio.to_thread(file.version.before, file.patch)
             found = await self._find(finding, was, path, old, moves=False)
             if found and found.same:
-                changed = await asyncio.to_thread(lines.changed_in, file.patch, "old")
-                removes = not changed.isdisjoint(range(found.start + 1, found.stop + 1))
+                numbers = range(found.start + 1, found.stop + 1)
+                removes = await asyncio.to_thread(lines.removes_any, file.patch, numbers)
                 removed = removes or finding.origin is not None
                 origin = Origin(version=old.id, line=found.start + 1, removed=removed)
                 at = Location(path=path, anchor=finding.anchor, origin=origin)

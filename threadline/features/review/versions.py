@@ -2,13 +2,19 @@
 
 import hashlib
 import io
-import re
 from functools import cached_property
 from typing import Literal
 
 from pydantic import BaseModel
 
-from threadline.features.review.lines import blob_id, decode, encode, in_patch, readable
+from threadline.features.review.lines import (
+    blob_id,
+    decode,
+    encode,
+    in_patch,
+    readable,
+    split_patches,
+)
 from threadline.features.review.models import Side
 
 MAX_UNKNOWN = 200_000  # A peer's patch can name any line number.
@@ -39,8 +45,8 @@ class Version(BaseModel, frozen=True):
         """The lines, with their ends. One that isn't known, even from `beside`, has a stand-in."""
         if not self.is_partial:
             return io.StringIO(decode(self.content), newline="\n").readlines()
-        own = _series(self.content)
-        other = _series(beside.content) if beside and self.shares_base(beside) else []
+        own = split_patches(self.content)
+        other = split_patches(beside.content) if beside and self.shares_base(beside) else []
         size, name = max(_reach(own), _reach(other)), blob_id(self.content, "old")
         base = [f"{_UNKNOWN}{name} {number}\n" for number in range(min(size, MAX_UNKNOWN))]
         known: dict[str, str] = {}
@@ -77,7 +83,7 @@ class StandInBudget:
         self._left = 2 * MAX_UNKNOWN
 
     def allows(self, *versions: Version) -> bool:
-        needed = sum(_reach(_series(one.content)) for one in versions if one.is_partial)
+        needed = sum(_reach(split_patches(one.content)) for one in versions if one.is_partial)
         if fits := needed <= self._left:
             self._left -= needed
         return fits
@@ -89,10 +95,6 @@ def whole(lines: list[str]) -> Version:
 
 def has_unknown(text: str) -> bool:
     return _UNKNOWN in text
-
-
-def _series(content: bytes) -> list[bytes]:
-    return re.split(rb"(?m)^(?=diff --git )", content)[1:]
 
 
 def _reach(series: list[bytes]) -> int:
