@@ -1,12 +1,16 @@
 """threadline claude and threadline attach."""
 
+import json
 import os
+import socket
 import uuid
 
 import psutil
 import pytest
 
-from integration.sandbox import hooks, is_running, tool, until
+from integration.sandbox import hooks, is_running, stopped, tool, until
+from threadline.home import Home
+from threadline.transport import Transport
 
 NO_AUTO = {"disableAutoMode": "disable"}  # Or Claude opens with a dialog that offers it.
 
@@ -180,6 +184,21 @@ def test_a_name_that_exists_reopens_its_thread(world):
     says(world, own(world), "MK-b")
     assert (world.last.markers, world.last.session) == (["MK-a", "MK-b"], first["id"])
     assert "sonnet" in world.last.body["model"]
+
+
+def test_a_thread_takes_new_arguments_the_moment_its_session_has_exited(world):
+    says(world, own(world), "MK-a")
+    pid, daemon = world.session()["pid"], world.client.daemon_status()["pid"]
+    again = {"harness": "claude", "folder": str(world.folder), "env": world.env}
+    body = {"thread": "demo", "own": {**again, "args": ["--model", "sonnet"]}}
+    with socket.socket(socket.AF_UNIX) as connection:
+        with stopped(daemon):  # The daemon then learns of the exit and the request together.
+            world.kill(pid)
+            connection.connect(f"{world.home}/daemon.sock")
+            connection.sendall(Transport(Home(world.home)).request("POST", "/v1/screens", body, ""))
+        answer = json.loads(connection.makefile().readlines()[-1])
+    assert "error" not in answer
+    assert "sonnet" in psutil.Process(answer["thread"]["session"]["pid"]).cmdline()
 
 
 def test_a_conversation_that_began_without_us_is_brought_in(world):

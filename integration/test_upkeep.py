@@ -3,13 +3,11 @@
 import json
 import os
 import shutil
-import signal
-from contextlib import contextmanager
 
 import psutil
 import pytest
 
-from integration.sandbox import THREADLINE, is_running, until
+from integration.sandbox import THREADLINE, is_running, stopped, until
 from threadline.client import Client
 
 PROMPTLY = 40  # Seconds. Far more than is needed, and less than a command waits for a daemon.
@@ -27,16 +25,6 @@ def doctor(world):
     report = finishes(world, "doctor")
     assert report["ok"] == all(check["status"] != "failed" for check in report["checks"])
     return {check["name"]: check for check in report["checks"]}
-
-
-@contextmanager
-def stopped(pid):
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        until(lambda: psutil.Process(pid).status() == psutil.STATUS_STOPPED)
-        yield
-    finally:
-        os.kill(pid, signal.SIGCONT)
 
 
 def test_a_deleted_socket_and_lock_come_back_and_no_second_daemon_starts(world):

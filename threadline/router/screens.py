@@ -13,7 +13,7 @@ from threadline.harness.base import Harness, Invocation
 from threadline.harness.registry import Harnesses
 from threadline.router.controller import ThreadController
 from threadline.router.controllers import Controllers
-from threadline.router.launcher import LaunchOptions
+from threadline.router.launcher import Launcher, LaunchOptions
 from threadline.router.pool import WorkerPool
 from threadline.router.targets import check_has_agent, find_folder, find_thread
 from threadline.router.threads import ThreadOpener
@@ -68,6 +68,7 @@ class Screens:
     _store: Store
     _clock: Clock
     _harnesses: Harnesses
+    _launcher: Launcher
     _pool: WorkerPool
     _controllers: Controllers
     _opener: ThreadOpener
@@ -84,6 +85,19 @@ class Screens:
         folder = thread.profile.folder if thread else find_folder(own.folder)
         env = self._harnesses.without_identity(own.env)
         return await asyncio.to_thread(harness.config_dir, env, folder)
+
+    async def until_exit_is_stored(self, asked: Open) -> None:
+        """Waits for the worker to clear a process that has just exited. `plan` trusts the store."""
+        store, word = self._store, asked.thread
+        thread = store.threads.get(word.lower()) if asked.own else find_thread(store, word)
+        if thread is None:
+            return
+
+        def is_current() -> bool:
+            launch = store.states.work(thread.id).launch
+            return not (launch and launch.process) or self._launcher.is_alive(launch.process)
+
+        await store.until(thread.id, is_current)
 
     def plan(self, asked: Open, config_dir: str | None) -> Thread:
         """Finds or makes the thread, and checks that it can open. On an error nothing is stored."""

@@ -100,7 +100,8 @@ class Router:
         schedule = Schedule(store, clock, pool, extensions, replies)
         self._opener = opener = ThreadOpener(
             home, store, config, clock, harnesses, launcher, controllers, extensions)
-        self._screens = screens = Screens(store, clock, harnesses, pool, controllers, opener)
+        self._screens = screens = Screens(
+            store, clock, harnesses, launcher, pool, controllers, opener)
         self._adoption = adoption = Adoption(
             store, config, clock, harnesses, launcher, controllers, opener)
         self.clients = Clients(store, harnesses, opener)
@@ -151,6 +152,7 @@ class Router:
         self.finish, self.until_finished = children.finish, children.until_finished
         self.abandon, self.promote = children.abandon, children.promote
         self.find_config_dir = screens.find_config_dir
+        self.until_exit_is_stored = screens.until_exit_is_stored
         self.plan_screen, self.open_screen = screens.plan, screens.open
         self.search_sessions = partial(session_search.search, harnesses)
         self.read_session, self.adopt = adoption.read, adoption.adopt

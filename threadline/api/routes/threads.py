@@ -198,6 +198,7 @@ class ThreadRoutes:
     async def open_screen(self, call: Call) -> shapes.Screen:
         asked, router = call.body(Open), self._router
         config_dir = await router.find_config_dir(asked)
+        await router.until_exit_is_stored(asked)
         thread = find_thread(
             self._store, call.once(lambda: router.plan_screen(asked, config_dir).id)
         )
