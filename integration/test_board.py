@@ -100,6 +100,37 @@ def paste_image(tab):
     box(tab).press("ControlOrMeta+v")
 
 
+def drop_file(tab, path):
+    """As from a file manager: the browser itself makes the events, with the real file."""
+    devtools = tab.context.new_cdp_session(tab.page)
+    dragged = {"items": [], "files": [str(path)], "dragOperationsMask": 1}
+    for event in ("dragEnter", "dragOver", "drop"):
+        devtools.send(
+            "Input.dispatchDragEvent", {"type": event, "x": 600, "y": 300, "data": dragged}
+        )
+
+
+def test_a_dropped_file_reaches_a_session_that_the_owner_runs_and_stop_leaves_it_running(
+    world, tab
+):
+    screen = world.terminal("claude")
+    screen.submit("MK-a")
+    screen.shows("seen: MK-a")
+    [found] = until(lambda: world.client.sessions(search="seen"))
+    pid = world.client.adopt(found["id"], name="demo")["session"]["pid"]
+    at_thread(world, tab)
+    tab.shows(".reply", "seen: MK-a")
+    (log := world.root / "log.txt").write_text("MK-file")
+    drop_file(tab, log)
+    expect(tab("#attached span")).to_have_text(["log.txt"])
+    send(tab, "MK-b")
+    tab.shows(".reply", "seen: MK-a MK-b MK-file")
+    screen.shows("seen: MK-a MK-b MK-file")
+    tab.click("Stop")
+    tab.lacks("#to-stop")
+    assert world.is_running(pid)
+
+
 def test_the_empty_board_starts_a_thread_with_a_worktree_a_file_and_a_pasted_image(world, tab):
     project(world)
     world.client.remove_agent("bot")

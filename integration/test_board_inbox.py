@@ -128,6 +128,19 @@ def test_always_allowed_rules_are_listed_and_revoked_one_by_one(world, tab):
     assert world.final(world.client.show("demo")["messages"][-1]["id"])["denied"] == []
 
 
+def test_a_request_that_ran_out_of_time_can_still_be_approved(world, tab):
+    world.configure("[approvals]\ntimeout = 0.1")
+    call = tool("Bash", command="sh -c 'touch late'")
+    assert world.ask(call)["denied"]
+    world.model.prompter = lambda request: call
+    at_thread(world, tab)
+    tab.shows(".need", "Got no answer in time when it asked to use Bash")
+    names_no_command(tab)
+    tab.click("Approve")
+    until((world.folder / "late").exists)
+    tab.lacks(".need")
+
+
 def test_a_questions_options_are_buttons(world, tab):
     world.ask(QUESTION)
     tab.open(world.client.ui())
@@ -205,7 +218,8 @@ def test_a_peers_patch_is_merged_into_the_checkout_that_is_named(world, bob, tab
     )
     tab.open(f"{bob.client.ui()}threads/ask")
     tab.click("Merge")
-    tab.page.get_by_label("Your checkout").fill(str(bob.folder))
+    (bob.user / "api").symlink_to(bob.folder)
+    tab.page.get_by_label("Your checkout").fill("~/api")
     tab.click("Merge it")
     tab.shows("#problem.good", "Its work is on main.")
     assert (bob.folder / "new.txt").exists()

@@ -1,5 +1,6 @@
 """Merges a remote thread's patch into a folder here."""
 
+import os
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -62,7 +63,7 @@ class PatchMerges:
     async def merge(self, thread: Thread, asked: MergeRequest) -> Merge:
         if asked.keep or not asked.squash:
             raise UsageError("bad_usage", "--keep and --no-squash don't go with a peer's thread.")
-        folder = find_folder(asked.into or asked.cwd or "")
+        folder = find_folder(os.path.expanduser(asked.into or asked.cwd or ""))
         if (top := await find_top(folder)) is None:
             why = f"A merge needs a git repository, and {one_line(folder, 200)} isn't in one."
             raise UsageError("no_repository", f"{why} Run it in your checkout, or give --into.")
