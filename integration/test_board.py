@@ -16,6 +16,7 @@ from integration.landing_kit import (
 )
 from integration.reviewing import runs
 from integration.sandbox import tool, until
+from integration.test_adoption import own_claude
 from integration.turn_kit import PNG, Shell, images
 from integration.world import script
 
@@ -113,11 +114,8 @@ def drop_file(tab, path):
 def test_a_dropped_file_reaches_a_session_that_the_owner_runs_and_stop_leaves_it_running(
     world, tab
 ):
-    screen = world.terminal("claude")
-    screen.submit("MK-a")
-    screen.shows("seen: MK-a")
-    [found] = until(lambda: world.client.sessions(search="seen"))
-    pid = world.client.adopt(found["id"], name="demo")["session"]["pid"]
+    screen = own_claude(world)
+    pid = world.session()["pid"]
     at_thread(world, tab)
     tab.shows(".reply", "seen: MK-a")
     (log := world.root / "log.txt").write_text("MK-file")
