@@ -217,6 +217,25 @@ def test_a_running_turn_shows_its_steps_its_text_and_its_changes_as_they_come(wo
     tab.shows(".step", "Permission for Bash: approved")
 
 
+def test_a_turn_that_is_left_before_its_socket_opens_closes_it_without_a_warning(world, tab):
+    world.agent("command")
+    world.ask("MK-a")
+    at_thread(world, tab)
+    # In one script, so that the socket can't open in between.
+    start_and_end = """async () => {
+        const { followTurn } = await import(new URL("../static/turn.js", location.href));
+        const { dataset } = document.querySelector("[data-thread]");
+        dataset.running = "";
+        followTurn();
+        delete dataset.running;
+        followTurn();
+    }"""
+    with tab.page.expect_websocket(lambda socket: socket.url.endswith("/turn")) as opened:
+        tab.page.evaluate(start_and_end)
+    until(lambda: tab.page.evaluate("true") and opened.value.is_closed())
+    assert tab.problems == []
+
+
 def test_a_long_turn_shows_its_last_steps_and_the_rest_on_request(world, tab):
     world.agent("command")
     calls = [{"type": "tool", "name": "Run", "text": f"number {n}."} for n in range(40)]

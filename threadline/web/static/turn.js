@@ -9,7 +9,7 @@ export function followTurn(change, refresh) {
   // A hidden page lets go, since measuring the changes costs the daemon time.
   const thread = document.hidden ? undefined : $("[data-running]")?.dataset.thread;
   if (thread !== followed.thread || followed.socket?.readyState > WebSocket.OPEN) {
-    followed.socket?.close();
+    if (followed.socket) close(followed.socket);
     followed = thread ? follow(thread, change, refresh) : {};
   }
   show();
@@ -26,6 +26,13 @@ function follow(thread, change, refresh) {
     else change(show);
   };
   return turn;
+}
+
+// A browser reports a socket that is closed while it connects as a failed connection.
+function close(socket) {
+  socket.onmessage = null;
+  if (socket.readyState === WebSocket.CONNECTING) socket.onopen = () => socket.close();
+  else socket.close();
 }
 
 function show() {
