@@ -232,6 +232,7 @@ def test_a_turn_that_is_left_before_its_socket_opens_closes_it_without_a_warning
     }"""
     with tab.page.expect_websocket(lambda socket: socket.url.endswith("/turn")) as opened:
         tab.page.evaluate(start_and_end)
+    # Playwright takes in events, such as the close, only during a call to the page.
     until(lambda: tab.page.evaluate("true") and opened.value.is_closed())
     assert tab.problems == []
 
