@@ -91,6 +91,14 @@ def well_formed(text: str) -> str:
     return re.sub(r"[\ud800-\udfff]", "\ufffd", text)
 
 
+def append_text(owner: object, attribute: str, text: str) -> None:
+    """`+=` on an attribute copies the whole string. Python extends it in place only in a local."""
+    whole = getattr(owner, attribute)
+    setattr(owner, attribute, "")
+    whole += text
+    setattr(owner, attribute, whole)
+
+
 def is_well_formed(text: str) -> bool:
     return well_formed(text) == text
 

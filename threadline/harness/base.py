@@ -17,6 +17,7 @@ The router starts and ends the process itself. The process outlives the daemon, 
 repeat any call on a new `Session`. All that a session must remember belongs in its `Cursor`.
 """
 
+import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
@@ -25,7 +26,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, PrivateAttr
 
 from threadline.core.errors import UsageError
 from threadline.core.models import Access, Approval, Cost, Message, Profile, Reason, Thread, exceeds
@@ -35,6 +36,7 @@ from threadline.core.work import Launch, ResumeEntry, WorkState
 from threadline.harness.finder import SessionFinder
 
 MAX_SPOOL_BYTES = 32 * 1024 * 1024  # Past this, the process is replaced, and its spool with it.
+BLOCK_BYTES = 8 * 1024  # Of a spool. Little enough to be dealt with in a few milliseconds.
 USUAL_MAX_WAIT = 50.0  # Seconds. Many MCP clients give a call up after 60.
 NO_RIVAL_CHECK = "Threadline can't see whether you have opened the session yourself."
 
@@ -182,15 +184,28 @@ class Cursor(BaseModel):
     """
 
     offset: int = 0
+    # Where an unfinished line starts, and how far it is known to reach.
+    _unfinished: tuple[int, int] = PrivateAttr((0, 0))
+
+    def new_blocks(self, spool: Path, *, finished: bool = False) -> Iterator[bytes]:
+        """Yields what is there now, a few whole lines at a time, and moves past each block."""
+        with spool.open("rb", buffering=0) as file:
+            size, (start, reached) = os.fstat(file.fileno()).st_size, self._unfinished
+            at = reached if start == self.offset and not finished else self.offset
+            while data := os.pread(file.fileno(), max(min(BLOCK_BYTES, size - at), 0), at):
+                newline, at = data.rfind(b"\n"), at + len(data)
+                # The writer may be in the middle of a line.
+                if (is_last := finished and at == size) or newline >= 0:
+                    start, self.offset = (
+                        self.offset,
+                        at - (0 if is_last else len(data) - newline - 1),
+                    )
+                    yield os.pread(file.fileno(), self.offset - start, start)
+            self._unfinished = self.offset, at
 
     def new_lines(self, spool: Path, *, finished: bool = False) -> list[bytes]:
-        with spool.open("rb") as file:
-            file.seek(self.offset)
-            data = file.read()
-        # The writer may be in the middle of a line.
-        whole = data if finished else data[: data.rfind(b"\n") + 1]
-        self.offset += len(whole)
-        return [line for line in whole.split(b"\n") if line]
+        blocks = self.new_blocks(spool, finished=finished)
+        return [line for block in blocks for line in block.split(b"\n") if line]
 
 
 class Session(ABC):
@@ -209,6 +224,8 @@ class Session(ABC):
     recheck: float | None = None  # Seconds until the next poll, for changes that no file shows.
     draft: str = ""  # The text that the agent is writing, which no event has reported yet.
     only_drafted: bool = False  # The poll read nothing but deltas, so its cursor needn't be stored.
+    streaming: bool = False  # It read only pieces of which more may follow, so the next can wait.
+    behind: bool = False  # It left output unread, to keep its commit short.
 
     def __init__(self, launch: Launch, files: Files) -> None:
         self.launch, self.files = launch, files

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from threadline.core.answer import Answer
 from threadline.core.models import Cost, Denial
 from threadline.core.session_events import Ended, Outcome
-from threadline.core.text import well_formed
+from threadline.core.text import append_text, well_formed
 from threadline.harness import rows
 from threadline.harness.acp.agents import Agent
 from threadline.harness.acp.logs import LoggedRun
@@ -62,18 +62,19 @@ class Run(BaseModel):
     @property
     def text(self) -> str:
         pieces = self.pieces[:-1] if self.error else self.pieces
-        return well_formed(without_repeats([piece.text for piece in pieces]))
+        return without_repeats([piece.text for piece in pieces])
 
     def write(self, text: str, at: float, agent: Agent) -> bool:
         """Adds a chunk. Returns whether the model wrote it."""
         if not text or (agent.notice_text and re.match(agent.notice_text, text)):
             return False
+        text = well_formed(text)
         is_error = bool(agent.error_text and re.match(agent.error_text, text, re.DOTALL))
         paused = at - self.written_at > RETRY_PAUSE and len(self.pieces) < _MAX_PIECES
         if is_error or paused or self.error or not self.pieces:
             self.pieces.append(Piece(text=text, is_error=is_error))
         else:
-            self.pieces[-1].text += text
+            append_text(self.pieces[-1], "text", text)
         self.written_at = at
         return not is_error
 
@@ -110,6 +111,8 @@ def without_repeats(pieces: list[str]) -> str:
     are only beginnings of it.
     """
     for start in range(len(pieces) - 1, 0, -1):
+        if not (pieces[start].startswith(pieces[0]) or pieces[0].startswith(pieces[start])):
+            continue  # Saves joining a long text for each of its pieces.
         rest, earlier = "".join(pieces[start:]), ""
         for piece in pieces[:start]:
             earlier = earlier + piece if rest.startswith(earlier + piece) else piece

@@ -22,6 +22,7 @@ from threadline.harness.acp.run import BUSY, Run, cost_of
 from threadline.harness.base import MAX_SPOOL_BYTES, Files, Prompt, Session
 from threadline.harness.feed import Feed
 from threadline.harness.rows import Row
+from threadline.system.pacing import Paced
 from threadline.system.process import reap, terminate
 
 log = logging.getLogger(__name__)
@@ -57,9 +58,10 @@ class AcpSession(Session):
 
     async def poll(self, entry: ResumeEntry, work: WorkState, *, alive: bool) -> list[Event]:
         cursor, turn = self.cursor, work.running_turn
-        lines = list(timed_rows(cursor.new_lines(self.files.spool)))
+        raw_lines = Paced(cursor.new_lines(self.files.spool))
+        lines = [line async for raw in raw_lines for line in timed_rows([raw])]
         events = self._follow_input(turn.active_id if turn else None)
-        for at, line in lines:
+        async for at, line in Paced(lines):
             try:
                 await self._apply(line, at, events, stopping=bool(turn and turn.stopping))
             except (AttributeError, KeyError, TypeError, ValueError) as error:

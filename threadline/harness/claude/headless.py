@@ -17,6 +17,7 @@ from threadline.harness.claude.output import UUID, HeadlessCursor
 from threadline.harness.claude.run_record import RunRecord
 from threadline.harness.rows import time_of
 from threadline.system.fifo import write_fifo
+from threadline.system.pacing import Paced
 
 MAX_JOINING = 20
 LOST_OUTPUT_TIMEOUT = 2.0  # How long Claude is idle with no result, before the result is lost.
@@ -47,7 +48,7 @@ class Headless(Session):
         found = self._locate()
         lines = cursor.new_lines(self.files.spool)
         deltas = bool(lines) or self.only_drafted
-        for raw in lines:
+        async for raw in Paced(lines):
             line = rows.parse_one(raw)
             cursor.torn |= line is None and raw.startswith(b"{")  # A wrapper may print other text.
             if not (line and cursor.apply_delta(line)):

@@ -10,7 +10,7 @@ from threadline.core import session_events as events
 from threadline.core.answer import Answer
 from threadline.core.models import Denial, Profile, Reason
 from threadline.core.session_events import Event, Outcome, UsageLimit
-from threadline.core.text import well_formed
+from threadline.core.text import append_text, well_formed
 from threadline.harness.base import Cursor
 from threadline.harness.claude import vocabulary
 from threadline.harness.claude.background import BackgroundTasks
@@ -75,7 +75,8 @@ class HeadlessCursor(Cursor):
         """Returns False if the line is anything but a piece of a block that is being written."""
         match line:
             case {"event": {"type": "content_block_delta", "delta": {"text": str(text)}}}:
-                self.unfinished += "" if line.get("parent_tool_use_id") else well_formed(text)
+                if not line.get("parent_tool_use_id"):
+                    append_text(self, "unfinished", well_formed(text))
             case {"event": {"type": "content_block_start", "content_block": {"type": kind}}}:
                 if not line.get("parent_tool_use_id"):
                     self.calling = kind == "tool_use"

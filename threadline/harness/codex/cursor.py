@@ -10,6 +10,7 @@ from threadline.core import session_events as events
 from threadline.core.models import Cost, Denial, Reason
 from threadline.core.session_events import Event
 from threadline.harness.base import Cursor
+from threadline.core.text import append_text
 from threadline.harness.codex import access, install, vocabulary
 from threadline.harness.codex.runs import Run
 from threadline.harness.path_policy import PathPolicy
@@ -45,7 +46,7 @@ class ServerCursor(Cursor):
         if line.get("method") != "item/agentMessage/delta":
             return False
         if self.run and line["params"]["threadId"] == self.thread:
-            self.run.unfinished += line["params"]["delta"]
+            append_text(self.run, "unfinished", line["params"]["delta"])
         return True
 
     def apply(self, line: Row, launch: str, policy: PathPolicy | None) -> Iterator[Event]:

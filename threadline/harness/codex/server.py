@@ -18,6 +18,7 @@ from threadline.harness.codex.cursor import ServerCursor
 from threadline.harness.codex.runs import Run
 from threadline.harness.feed import Feed
 from threadline.harness.path_policy import PathPolicy
+from threadline.system.pacing import Paced
 from threadline.system.process import reap_orphans, terminate
 
 POLICY_FILE = "fence.json"  # The name outlives an upgrade, as the launch does.
@@ -67,10 +68,11 @@ class AppServer(Session):
 
     async def poll(self, entry: ResumeEntry, work: WorkState, *, alive: bool) -> list[Event]:
         cursor, lost = self.cursor, await self._lost_turn(entry, work) if alive else None
-        lines = list(rows.parse(cursor.new_lines(self.files.spool)))
+        parsed = Paced(map(rows.parse_one, cursor.new_lines(self.files.spool)))
+        lines = [line async for line in parsed if line is not None]
         events: list[Event] = []
         deltas = bool(lines) or self.only_drafted
-        for line in lines:
+        async for line in Paced(lines):
             if not cursor.apply_delta(line):
                 deltas = False
                 events += cursor.apply(line, self.launch.id, self._policy)

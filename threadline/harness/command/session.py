@@ -21,11 +21,14 @@ from threadline.core.session_events import (
     ToolUsed,
     Wrote,
 )
-from threadline.core.text import one_line, well_formed
+from threadline.core.text import append_text, one_line, well_formed
 from threadline.core.work import ResumeEntry, WorkState
 from threadline.harness.base import Cursor, Files, Prompt, Session
 from threadline.harness.feed import Feed
 from threadline.harness.rows import Row, parse_one
+from threadline.system.pacing import Paced
+
+MAX_EVENTS = 50  # After this many, the rest of the output waits for the next commit.
 
 
 class OutputPart(Part):
@@ -71,7 +74,7 @@ class OutputLine(BaseModel):
 
 
 class ProgramCursor(Cursor):
-    draft: str = ""  # The program's text since its last tool call.
+    draft_from: int | None = None  # The draft can be read again from this byte of the spool.
 
 
 class ProgramSession(Session):
@@ -92,18 +95,29 @@ class ProgramSession(Session):
         self._confirmed = bool(turn and turn.confirmed)
 
     async def poll(self, entry: ResumeEntry, work: WorkState, *, alive: bool) -> list[Event]:
+        cursor, start, stray = self.cursor, self.cursor.offset, b""
+        if cursor.draft_from is not None and not self.draft:
+            await self._read_draft_again(cursor.draft_from)
         events: list[Event] = []
-        stray = b""
-        for raw in (lines := self.cursor.new_lines(self.files.spool, finished=not alive)):
-            if row := self._parse(raw):
-                events += self._translate(row)
-            else:
-                stray = raw
+        async for block in Paced(cursor.new_blocks(self.files.spool, finished=not alive)):
+            block_start = cursor.offset - len(block)
+            for raw in self._lines_to_parse(block):
+                if row := self._parse(raw):
+                    cursor.draft_from = cursor.draft_from if self.draft else block_start
+                    events += self._translate(row)
+                else:
+                    stray = raw or stray
+            if len(events) >= MAX_EVENTS:
+                break
+        self.behind = len(events) >= MAX_EVENTS
         if one_line(text := stray.decode(errors="replace"), 200):  # Helps the program's author.
             events.append(ToolUsed("printed", text, writes=False))
-        self.running = self._message is not None
-        self.draft = self.cursor.draft = self.cursor.draft if self.running else ""
-        self.only_drafted = bool(self.draft and (lines or self.only_drafted)) and not events
+        self.running, has_read = self._message is not None, cursor.offset > start
+        if not (self.running and self.draft):
+            self.draft, cursor.draft_from = "", None
+        self.only_drafted = bool(self.draft and (has_read or self.only_drafted)) and not events
+        is_chatter = all(map(_may_repeat, events)) and not self.behind
+        self.streaming = (has_read or self.streaming) and is_chatter
         return events
 
     async def offer(self, prompt: Prompt) -> Reason | None:
@@ -129,9 +143,29 @@ class ProgramSession(Session):
     async def withdraw(self, input_id: str) -> bool:
         return self.files.withdraw(input_id)
 
+    async def _read_draft_again(self, start: int) -> None:
+        """For a new session. A draft in the cursor would be written whole with every commit."""
+        again = Cursor(offset=start)
+        async for block in Paced(again.new_blocks(self.files.spool)):
+            unread = max(again.offset - self.cursor.offset, 0)
+            for row in map(self._parse, self._lines_to_parse(block[: len(block) - unread])):
+                match row:
+                    case {"type": "text", "text": str(text)}:
+                        append_text(self, "draft", well_formed(text))
+                    case {"type": "tool"}:
+                        self.draft = ""
+            if again.offset >= self.cursor.offset:
+                return
+
+    def _lines_to_parse(self, block: bytes) -> list[bytes]:
+        """Of a block that can't name the message, even with escapes, only the last line counts."""
+        if self._message and (self._message.encode() in block or b"\\u00" in block):
+            return block.split(b"\n")
+        return [block.rstrip(b"\n").rpartition(b"\n")[2]]
+
     def _parse(self, raw: bytes) -> Row | None:
         """Parses a line, if that line is about the running turn's message."""
-        row = parse_one(raw.decode("utf-8-sig", errors="replace"))
+        row = parse_one(raw.decode("utf-8-sig", errors="replace")) if b"{" in raw else None
         return row if row and self._message and row.get("id") == self._message else None
 
     def _translate(self, row: Row) -> Iterator[Event]:
@@ -152,9 +186,9 @@ class ProgramSession(Session):
         if line.type == "progress":
             yield Progress(line.text[:1000])
         elif line.type == "text":
-            self.cursor.draft += line.text
+            append_text(self, "draft", line.text)
         elif line.type == "tool":
-            lead, self.cursor.draft = self.cursor.draft, ""
+            lead, self.draft = self.draft, ""
             yield Wrote(lead)
             name = line.name if "name" in line.model_fields_set else "tool"
             yield ToolUsed(name, line.text, writes=False, call=f"{line.id}.{line.call}")
@@ -172,3 +206,9 @@ class ProgramSession(Session):
             else:
                 ended = Ended(self._input_id, "answered", line.text, cost)
                 yield replace(ended, needs_input=line.type == "ask", direct=line.direct)
+
+
+def _may_repeat(event: Event) -> bool:
+    """Whether a program may write thousands of these a second, with nobody waiting for any one."""
+    is_stray = isinstance(event, ToolUsed) and event.call is None
+    return is_stray or isinstance(event, Produced | Progress)
