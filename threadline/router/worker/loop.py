@@ -209,8 +209,9 @@ class Worker:
         return checks
 
     def _is_drafting(self) -> bool:
-        """Whether the latest output was only a piece of what the model is writing."""
-        return bool(self._process.session and self._process.session.only_drafted)
+        """Whether the latest output was only a piece of what the agent is writing."""
+        session = self._process.session
+        return bool(session and (session.only_drafted or session.streaming))
 
     async def _pace_deltas(self) -> None:
         """A model writes many deltas a second. Reading each alone would waste the daemon's time."""

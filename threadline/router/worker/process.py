@@ -141,8 +141,13 @@ class AgentProcess:
             await self._terminate()
             return await self._exited(files)
         session = await self._read(files, alive=alive)
+        while session.behind and not alive:
+            await asyncio.sleep(0)
+            session = await self._read(files, alive=False)
         if not alive:
             return await self._exited(files)
+        if session.behind:
+            self._wake()
         self.watching = launcher.watch(session.watched(), self._wake)
         if not session.started:
             await session.start()
