@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from threadline.core.models import Thread
+from threadline.core.text import well_formed
 from threadline.router.controllers import Controllers
 from threadline.router.extensions import Extensions
 from threadline.store.store import Store
@@ -17,6 +18,7 @@ _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASS|_PWD|CREDENTIAL|COOKIE|AUTH(?!
 # Secrets that are known by their form: our tokens and invitations, and API keys.
 _SHAPES = r"tl[as]_[\w-]{43}|(?i:tl1-[a-z2-7]{80,})|sk-ant-[\w-]{20,}"
 _UNFINISHED_SHAPE = r"(?:tl[as]_|(?i:tl1-)|sk-ant-)[\w-]{0,80}\Z"
+_LONGEST_OPEN_SHAPE = 100  # More than a shape needs to be recognised.
 _URL_PASSWORD = r"://[^\s/:@]{0,200}:([^\s/@]{1,200})@"
 
 
@@ -54,6 +56,18 @@ class Scrubber:
             text = text if at < 0 else text[:at]
         return text
 
+    def settled(self, text: str) -> tuple[int, str]:
+        """The length of a start of the text that later text can't change, and that start masked."""
+        cut = len(text) - max(map(len, self._known), default=0) - _LONGEST_OPEN_SHAPE
+        if cut > 0 and (start := self(text[:cut])) + self(text[cut:]) == self(text):
+            return cut, start
+        return 0, ""
+
+    @property
+    def count(self) -> int:
+        """How many secrets have been learned."""
+        return len(self._known)
+
     def _held(self, threads: list[Thread]) -> Iterator[str]:
         yield from _in_environment(os.environ, named_only=True)
         for thread, launch in self._controllers.launches():
@@ -65,6 +79,23 @@ class Scrubber:
             yield from _in_environment(profile.env, named_only=named_only)
         for source in self._extensions.secrets:
             yield from source()
+
+
+class DraftMask:
+    """Masks a text that grows, without going through its start again for each new piece."""
+
+    def __init__(self, scrub: Scrubber) -> None:
+        self._scrub, self._secrets = scrub, scrub.count
+        self._start = self._masked_start = ""
+
+    def __call__(self, text: str) -> str:
+        if self._secrets != self._scrub.count or not text.startswith(self._start):
+            self._secrets, self._start, self._masked_start = self._scrub.count, "", ""
+        rest = well_formed(text[len(self._start) :])
+        length, masked = self._scrub.settled(rest)
+        self._start = text[: len(self._start) + length]
+        self._masked_start += masked
+        return self._masked_start + self._scrub.unfinished(rest[length:])
 
 
 def _in_environment(env: Mapping[str, str], *, named_only: bool) -> Iterator[str]:

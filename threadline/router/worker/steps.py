@@ -1,6 +1,7 @@
 """Records what an agent does as steps in the journal, and passes on the text that it is writing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
 
 from threadline.core import session_events as said
 from threadline.core.journal import MAX_STEP_TEXT, Said, Step, TextWritten, ToolCalled, ToolReturned
@@ -9,7 +10,7 @@ from threadline.core.work import OpenCall
 from threadline.router.config_file import CurrentConfig
 from threadline.router.controller import ThreadController
 from threadline.router.extensions import Extensions
-from threadline.router.secrets import Scrubber
+from threadline.router.secrets import DraftMask, Scrubber
 from threadline.store.database import Clock
 from threadline.store.store import Store
 
@@ -23,6 +24,9 @@ class StepRecorder:
     _clock: Clock
     _extensions: Extensions
     _scrub: Scrubber
+    _masks: WeakKeyDictionary[ThreadController, DraftMask] = field(
+        default_factory=WeakKeyDictionary
+    )
 
     def text(self, controller: ThreadController, event: said.Wrote) -> None:
         if event.text.strip():
@@ -74,7 +78,8 @@ class StepRecorder:
         """Shows the text that the agent is writing. Nothing is stored."""
         if text and not controller.draft:
             self._scrub.learn(controller.thread)
-        controller.show_draft(text and self._scrub.unfinished(well_formed(text)).strip("\n"))
+        mask = self._masks.setdefault(controller, DraftMask(self._scrub))
+        controller.show_draft(mask(text).strip("\n"))
 
     def _kept(self, controller: ThreadController, text: str, length: int) -> tuple[str, bool]:
         """The text to store, and whether it was cut. A cut could split a secret, so it is last."""
