@@ -22,10 +22,10 @@ class ThreadViews:
     _is_alive: Callable[[Process], bool]
     _features: list[Feature]
 
-    def receipt(self, message_id: str) -> shapes.Receipt:
+    def receipt(self, message_id: str, *, chunks: bool = True) -> shapes.Receipt:
         store, message = self._store, find_message(self._store, message_id)
         thread = find_thread(store, message.thread)
-        shown = views.receipt(store, message, thread, store.states.work(thread.id))
+        shown = views.receipt(store, message, thread, store.states.work(thread.id), chunks=chunks)
         for feature in self._features:
             feature.add_to_receipt(shown, thread)
         return shown

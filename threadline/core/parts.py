@@ -66,12 +66,17 @@ def _as_text(part: Part) -> str:
     return json.dumps(part.data, ensure_ascii=False)
 
 
-def with_artifact(artifacts: list[Artifact], new: Artifact, *, append: bool) -> list[Artifact]:
-    """Adds `new`, which replaces the artifact with the same id, or extends it if `append`."""
-    by_id = {artifact.id: artifact for artifact in artifacts}
-    if append and (old := by_id.get(new.id)):
-        new = old.model_copy(update={"parts": [*old.parts, *new.parts]})
-    return list((by_id | {new.id: new}).values())
+def with_chunks(
+    artifacts: list[Artifact], chunks: Iterable[tuple[Artifact, bool]]
+) -> list[Artifact]:
+    """Each chunk replaces the artifact with the same id, or extends it if its flag is set."""
+    by_id = {one.id: one.model_copy(update={"parts": [*one.parts]}) for one in artifacts}
+    for chunk, append in chunks:
+        if append and chunk.id in by_id:
+            by_id[chunk.id].parts.extend(chunk.parts)
+        else:
+            by_id[chunk.id] = chunk.model_copy(update={"parts": [*chunk.parts]})
+    return list(by_id.values())
 
 
 def describe_artifacts(artifacts: list[Artifact], *, files: bool = True) -> str:

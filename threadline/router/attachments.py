@@ -9,7 +9,7 @@ from threadline.core.attachments import image_format, inline_text
 from threadline.core.errors import ThreadlineError
 from threadline.core.journal import ArtifactAdded
 from threadline.core.models import Message, Thread
-from threadline.core.parts import Part, stored_name, with_artifact
+from threadline.core.parts import Part, stored_name
 from threadline.core.session_events import Produced
 from threadline.harness.checkouts import in_our_worktree
 from threadline.home import Home
@@ -56,9 +56,8 @@ class Attachments:
         assert message
         parts = self.keep(message.thread, made.artifact.parts)
         new = made.artifact.model_copy(update={"parts": parts})
-        artifacts = with_artifact(message.artifacts, new, append=made.append)
-        self._store.messages.change(message.id, artifacts=artifacts)
-        append = made.append and any(one.id == new.id for one in message.artifacts)
+        append = made.append and self._store.artifacts.has(message, new.id)
+        self._store.artifacts.add(message.id, new, append=append)
         event = ArtifactAdded(artifact=new.shown(), append=append, last=made.last)
         self._store.journal.record(message.thread, event, message.id)
 

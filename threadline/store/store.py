@@ -6,6 +6,7 @@ from functools import partial
 from threadline.core.models import OWNER
 from threadline.store.agents import AgentStore
 from threadline.store.approvals import ApprovalStore
+from threadline.store.artifacts import ArtifactStore
 from threadline.store.budgets import BudgetStore
 from threadline.store.changes import ChangeStore
 from threadline.store.charges import ChargeStore
@@ -32,7 +33,7 @@ class Store:
         self.approvals, self.budgets = ApprovalStore(db), BudgetStore(db)
         self.changes, self.peers = ChangeStore(db), PeerStore(db)
         self.worktrees, self.inbox = WorktreeStore(db), InboxStore(db)
-        self.charges = ChargeStore(db)
+        self.charges, self.artifacts = ChargeStore(db), ArtifactStore(db)
         self.requests, self.settings = RequestStore(db), SettingStore(db)
         self.journal, self.follower = Journal(db), partial(Follower, db)
         self.transaction, self.together = db.transaction, db.together

@@ -1,0 +1,36 @@
+"""The queries for the artifacts of a message that hasn't ended."""
+
+from threadline.core.models import Message
+from threadline.core.parts import Artifact, with_chunks
+from threadline.store.journal import Queries
+
+
+class ArtifactStore(Queries):
+    """Keeps each chunk in a row of its own, so that adding one doesn't rewrite the others."""
+
+    def add(self, message: str, chunk: Artifact, *, append: bool) -> None:
+        values = message, chunk.id, append, chunk.model_dump_json(exclude_defaults=True)
+        self._db.run("INSERT INTO artifact_chunks VALUES (NULL, ?, ?, ?, ?)", *values)
+
+    def has(self, message: Message, artifact: str) -> bool:
+        sql = "SELECT 1 FROM artifact_chunks WHERE message = ? AND artifact = ? LIMIT 1"
+        own = any(one.id == artifact for one in message.artifacts)
+        return own or bool(self._db.run(sql, message.id, artifact))
+
+    def so_far(self, message: Message) -> list[Artifact]:
+        """Only a delivered message gets chunks, so the others need no query."""
+        chunks = self._chunks(message.id) if message.state == "delivered" else []
+        return with_chunks(message.artifacts, chunks)
+
+    def assemble(self, message_id: str) -> None:
+        """Moves the chunks into their message. Call this in the commit that ends the message."""
+        if chunks := self._chunks(message_id):
+            [message] = self._db.select(Message, "SELECT * FROM messages WHERE id = ?", message_id)
+            artifacts = with_chunks(message.artifacts, chunks)
+            self._db.update("messages", message_id, {"artifacts": artifacts})
+            self._db.run("DELETE FROM artifact_chunks WHERE message = ?", message_id)
+
+    def _chunks(self, message: str) -> list[tuple[Artifact, bool]]:
+        sql = "SELECT chunk, append FROM artifact_chunks WHERE message = ? ORDER BY seq"
+        rows = self._db.rows(sql, message)
+        return [(Artifact.model_validate_json(chunk), append) for chunk, append in rows]
