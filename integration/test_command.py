@@ -210,3 +210,12 @@ def test_a_token_for_one_command_does_not_reach_the_agents(world):
     answer = "{'id': json.loads(input())['id'], 'type': 'answer', 'text': str(os.environ)}"
     runs(world, f"print(json.dumps({answer}))")
     assert "PRIVATE" not in world.ask("Hello")["reply"]
+
+
+def test_all_that_a_program_wrote_before_it_exited_is_read(world):
+    lines = "\n".join(
+        '{"id": "ID", "type": "%s", "text": "x"}' % kind for kind in ["progress"] * 600 + ["answer"]
+    )
+    program = f"import json; print({lines!r}.replace('ID', json.loads(input())['id']))"
+    world.agent("command", args=[sys.executable, "-c", program])
+    assert world.ask("hello")["reply"] == "x"

@@ -70,7 +70,11 @@ def _waiting_on(message: Message, thread: Thread, work: WorkState) -> Reason | N
     return _UNCONFIRMED if message.state == "sent" else None
 
 
-def receipt(store: Store, message: Message, thread: Thread, work: WorkState) -> shapes.Receipt:
+def receipt(
+    store: Store, message: Message, thread: Thread, work: WorkState, *, chunks: bool = True
+) -> shapes.Receipt:
+    """Without `chunks`, the artifacts of a running turn are left out."""
+    artifacts = store.artifacts.so_far(message) if chunks else message.artifacts
     ran = message.turn and message.state in FINAL
     return {
         "id": message.id,
@@ -85,7 +89,7 @@ def receipt(store: Store, message: Message, thread: Thread, work: WorkState) -> 
         "check": check(message.check_result),
         "needs_input": message.needs_input,
         "joined": message.joined,
-        "artifacts": list(map(_artifact, message.artifacts)),
+        "artifacts": list(map(_artifact, artifacts)),
         "error": reason(message.error),
         "changes": changes(*store.changes.summary(thread.id, message.turn)) if ran else None,
         "kind": message.kind,

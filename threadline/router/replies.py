@@ -31,6 +31,7 @@ class Replies:
         store = self._store
         store.touch(OUTCOMES)
         for message, given in endings.items():
+            store.artifacts.assemble(message)
             ending = self._fitted(message, given)
             reply = ending.model_dump(exclude={"state", "error"}, exclude_defaults=True)
             unread = ending.state != "cancelled"

@@ -82,10 +82,10 @@ class MessageRoutes:
         async for entries in store.follower(thread=message.thread):
             if store.messages.get(message.id) is None:
                 return  # Deleted. The client hears so when it asks again.
-            shown = self._views.receipt(message.id)
+            shown = self._views.receipt(message.id, chunks=False)
             steps = [one for one in entries if one.kind in ("tool", "progress")]
             events = [{"event": views.event(store, one)} for one in steps]
-            changed, last = [{"receipt": shown}] if shown != last else [], shown
+            changed, last = [self._receipt_line(shown)] if shown != last else [], shown
             yield [*changed, *(events if shown["state"] == "delivered" else [])]
             if shown["state"] in FINAL:
                 store.messages.mark_read([message.id])
@@ -109,6 +109,11 @@ class MessageRoutes:
     def _message(self, call: Call) -> Message:
         return call.caller.sent_message(self._store, call.words["message"])
 
+    def _receipt_line(self, shown: shapes.Receipt) -> object:
+        """A wait doesn't count a chunk as a change, or it would repeat every earlier chunk."""
+        is_whole = shown["state"] != "delivered"
+        return {"receipt": shown if is_whole else self._views.receipt(shown["id"])}
+
     async def _stream(self, message: Message, after: int | None) -> Stream:
         """The turn's steps from the message's delivery on, then its draft, then its receipt."""
         store, scrubber, last = self._store, self._router.scrubber, None
@@ -118,10 +123,10 @@ class MessageRoutes:
         async for entries in store.follower(thread=message.thread, after=start):
             if (now := store.messages.get(message.id)) is None:
                 return
-            shown, ended = self._views.receipt(message.id), now.state in FINAL
+            shown, ended = self._views.receipt(message.id, chunks=False), now.state in FINAL
             lines: list[object] = []
             if shown != last and not (ended and entries):  # The final receipt comes last.
-                lines.append({"receipt": (last := shown)})
+                lines.append(self._receipt_line(last := shown))
             lines += turn.lines(entries, now)
             if not (entries or ended):  # A draft is newer than every entry.
                 lines += turn.draft_lines(self._router.draft_for(now))

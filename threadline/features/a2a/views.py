@@ -31,7 +31,8 @@ def task(store: A2AStore, stored: Task, history: int | None = None, artifacts: b
         status["message"] = said
     shown: Json = {"id": stored.id, "contextId": stored.context, "status": status}
     if artifacts:
-        made = {one.id: one for m in messages for one in (*m.artifacts, *_results(store, m))}
+        own = store.artifacts.so_far
+        made = {one.id: one for m in messages for one in (*own(m), *_results(store, m))}
         shown["artifacts"] = [_artifact(one) for one in made.values()]
     if history != 0:
         pairs = ((_user_message(stored, one), _final_message(stored, one)) for one in messages)

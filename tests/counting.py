@@ -1,0 +1,45 @@
+"""Counts work, for the tests that show a cost not to grow. None of them looks at a clock."""
+
+import asyncio
+from contextlib import contextmanager
+from dataclasses import dataclass
+from unittest import mock
+
+from threadline.system import pacing
+
+
+@dataclass
+class Traffic:
+    size: int = 0  # Of the texts and blobs.
+    statements: int = 0
+
+
+@contextmanager
+def database_traffic(world):
+    """What passes through the simulated daemon's own connection, in either direction."""
+    db, traffic = world.app._db, Traffic()
+
+    def counted(sql, *values, rows=db.rows):
+        found = list(rows(sql, *values))
+        cells = [*values, *(cell for row in found for cell in row)]
+        traffic.size += sum(len(cell) for cell in cells if isinstance(cell, str | bytes))
+        traffic.statements += 1
+        return iter(found)
+
+    with mock.patch.object(db, "rows", counted):
+        yield traffic
+
+
+def calls_of(owner, name):
+    """A context that records the calls of a function, which works as before."""
+    return mock.patch.object(owner, name, autospec=True, side_effect=getattr(owner, name))
+
+
+async def turns_given(work):
+    """The result of the work, and how often another task ran meanwhile if every slice is over."""
+    with mock.patch.object(pacing, "SLICE", 0):
+        task, turns = asyncio.ensure_future(work), 0
+        while not task.done():
+            await asyncio.sleep(0)
+            turns += 1
+    return task.result(), turns
