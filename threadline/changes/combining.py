@@ -67,7 +67,7 @@ async def difference(repository: str, old: str | None, new: str, folder: str = "
     """The files are named from `folder`, which is relative to the repository's root."""
     command = ("diff-tree", "-r", *FORMAT, await tree_of(repository, old), new)
     output = await git(*command, cwd=repository, limit=MAX_PATCH, slow=True)
-    files, patch = parse(output, os.fsencode(f"{folder}/"))
+    files, patch = await parse(output, os.fsencode(f"{folder}/"))
     return DiffSegment(diff=Diff(files=files), patch=patch)
 
 

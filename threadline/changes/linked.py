@@ -12,19 +12,26 @@ from pathlib import Path
 from threadline.changes.git import GitError, git, git_text, split_nul
 from threadline.changes.listing import OFFLINE
 from threadline.core.changes import MAX_FILE_BYTES, FileChange
+from threadline.system.pacing import Paced
 
 _STATUS = {b"A": "added", b"D": "deleted"}
 
 
 async def worktrees_of(top: str | None) -> dict[str, str]:
     """The repository's linked worktrees other than `top`, each with the commit that it is at."""
-    if top is None:
+    if top is None or _has_no_worktrees(f"{top}/.git"):
         return {}
     listing = await git_text("worktree", "list", "--porcelain", cwd=top)
     # The first entry is the main worktree.
     found = re.findall(r"\n\nworktree (.*)\nHEAD (\w+)", listing)
     heads = {os.path.realpath(path): head for path, head in found}
     return {path: head for path, head in heads.items() if path != top and is_linked(path)}
+
+
+def _has_no_worktrees(git_dir: str) -> bool:
+    """Whether that is plain without running git, as it is for most repositories."""
+    signs = (os.path.lexists(f"{git_dir}/{name}") for name in ("worktrees", "commondir"))
+    return os.path.isfile(f"{git_dir}/HEAD") and not any(signs)
 
 
 def is_linked(folder: str) -> bool:
@@ -50,7 +57,7 @@ async def written_since(worktree: str, commit: str, moment: float) -> list[tuple
     command = ("diff-index", "-z", "--raw", "--numstat", "--no-renames", "--ignore-submodules")
     fields = iter(split_nul(await git(*command, commit, "--", cwd=worktree, env=env)))
     statuses, found = {}, []
-    for row in fields:
+    async for row in Paced(fields):
         if row.startswith(b":"):  # Also for a file that was only touched, which gets no counts.
             statuses[next(fields)] = _STATUS.get(row[-1:], "modified")
             continue
@@ -61,7 +68,7 @@ async def written_since(worktree: str, commit: str, moment: float) -> list[tuple
                 file.additions, file.deletions = int(additions), int(deletions)
             found.append((path, file))
     untracked = ("ls-files", "-z", "--others", "--exclude-standard")
-    for name in split_nul(await git(*untracked, cwd=worktree, env=env)):
+    async for name in Paced(split_nul(await git(*untracked, cwd=worktree, env=env))):
         if _written_at(path := os.path.join(worktree, os.fsdecode(name))) >= moment:
             found.append((path, _added_file(path)))
     return found

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from threadline.changes.git import GitError, git, git_text, split_nul
 from threadline.changes.state import StateFilter
+from threadline.system.pacing import Paced
 
 # A partial clone would fetch what it lacks, by a program that its configuration names.
 OFFLINE = {"GIT_ALLOW_PROTOCOL": "none"}
@@ -102,11 +103,11 @@ class Listing:
             digest.update(b"%s\0%d\0%s" % (root, len(output), output))
         return digest.digest()
 
-    def files(self) -> tuple[set[bytes], list[bytes]]:
-        """The files that git checks, and those flagged skip-worktree or assume-unchanged. Slow."""
+    async def files(self) -> tuple[set[bytes], list[bytes]]:
+        """The files that git checks, and those flagged skip-worktree or assume-unchanged."""
         visible, flagged = set(), []
         for root, output in self.outputs.items():
-            for row in split_nul(output):
+            async for row in Paced(split_nul(output)):
                 tag = row[:1]
                 path = root + (row[2:] if tag == b"?" else row.partition(b"\t")[2])
                 if tag not in b"?HM":
@@ -132,6 +133,8 @@ class Listing:
 
 def by_repository(repositories: set[bytes], paths: list[bytes]) -> dict[bytes, list[bytes]]:
     """Groups paths by the innermost repository that holds each. The top's root is empty."""
+    if repositories <= {b""}:
+        return {b"": paths} if paths else {}
     groups: dict[bytes, list[bytes]] = {}
     for path in paths:
         root = path[: path.rfind(b"/") + 1]

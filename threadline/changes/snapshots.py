@@ -12,7 +12,7 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote_from_bytes, unquote_to_bytes
@@ -24,6 +24,7 @@ from threadline.changes.state import StateFolders
 from threadline.core.changes import MAX_FILE_BYTES, FileVersions, Snapshot
 from threadline.core.config import Changes
 from threadline.core.errors import ThreadlineError
+from threadline.system.pacing import Paced
 
 MAX_NEW_BYTES = 1024**3
 SNAPSHOT_TIMEOUT = 120
@@ -60,6 +61,12 @@ class Snapshots:
         self._flagged: str | None = None
         self._repositories: set[bytes] = set()
         self._retry_at = 0.0
+        self._located: tuple[int, int] | None = None  # `.git` as `locate` last found it, if usual.
+
+    @property
+    def prefix(self) -> bytes:
+        """What a path from `top` has in front of the same path from the folder."""
+        return os.fsencode(os.path.relpath(self.folder, self.top) + "/")
 
     def exclude(self, state: StateFolders) -> None:
         """Excludes the state files in these places from all later snapshots of this folder."""
@@ -94,20 +101,21 @@ class Snapshots:
         sides: dict[str, list[str | None]] = {}
         if old.tree != new.tree:
             found = split_nul(await self.git("diff-tree", "-r", "-z", old.tree, new.tree))
-            for info, path in zip(found[::2], found[1::2], strict=True):
+            async for info, path in Paced(zip(found[::2], found[1::2], strict=True)):
                 *modes, before, after, _ = info[1:].decode().split()
                 pairs = zip(modes, (before, after), strict=True)
                 sides[quote_from_bytes(path)] = [f"{m} {b}" if int(m) else None for m, b in pairs]
         for side, snapshot in enumerate((old, new)):
             for name, known_by in snapshot.large.items():
                 sides.setdefault(name, [None, None])[side] = f"large {known_by}"
-        missing = [unquote_to_bytes(name) for name, (_, after) in sides.items() if after is None]
-        hidden = {quote_from_bytes(path) for path, _ in self._existing_files(missing)}
+        missing = [name for name, (_, after) in sides.items() if after is None]
+        existing = self._existing_files(map(unquote_to_bytes, missing))
+        hidden = {quote_from_bytes(path) async for path, _ in existing}
         if missing and old.flagged != new.flagged:
             hidden |= self._flagged_in(new)
         return {
             name: (before, after)
-            for name, (before, after) in sides.items()
+            async for name, (before, after) in Paced(sides.items())
             if before != after and name not in hidden
         }
 
@@ -130,7 +138,7 @@ class Snapshots:
             return os.lstat(os.path.join(os.fsencode(self.top), unquote_to_bytes(name)))
         return None
 
-    def spurious_changes(self, ends: FileVersions, old: Snapshot, new: Snapshot) -> set[str]:
+    async def spurious_changes(self, ends: FileVersions, old: Snapshot, new: Snapshot) -> set[str]:
         """The files that only became visible to git, or came or went with a whole worktree.
 
         An edit to such a file is missed, since there is no earlier version to compare with.
@@ -138,8 +146,8 @@ class Snapshots:
         added = {name for name, (before, _) in ends.items() if before is None}
         found = added & self._flagged_in(old) if old.flagged != new.flagged else set()
         moved = {before for before, after in ends.values() if after is None}
-        new_rules = any(os.path.basename(name) == ".gitignore" for name in ends)
-        for name in added:
+        new_rules = any(name == ".gitignore" or name.endswith("/.gitignore") for name in ends)
+        async for name in Paced(added):
             older = (info := self.stat(name)) and info.st_ctime < old.at
             if older and ends[name][1] not in moved:
                 found.update([name] if new_rules or not self._may_have_moved(name, old.at) else [])
@@ -196,25 +204,44 @@ class Snapshots:
 
     async def locate(self) -> str | None:
         """Sets `top` and `file_mode`. Returns the root of the repository, if there is one."""
+        self._located, entry = None, self._git_entry()
         top, file_mode = await asyncio.gather(find_top(self.folder), tracks_file_mode(self.folder))
         if self._synced and (top or self.folder) != self.top:
             await self.discard()  # The store's paths start at another root.
         self.top, self.file_mode = top or self.folder, file_mode or not top
+        self._located = entry if top == self.folder and file_mode else None
         return top
 
+    def _git_entry(self) -> tuple[int, int] | None:
+        with suppress(OSError):
+            found = os.stat(os.path.join(self.folder, ".git"))
+            return found.st_ino, found.st_ctime_ns
+        return None
+
     async def _take(self, limits: Changes) -> Snapshot:
-        top, file_mode = await self.locate(), self.file_mode
+        # The folder's root and settings rarely change, and matter only if a file has changed too.
+        assumed = self._located is not None and self._located == self._git_entry()
+        top, file_mode = self.top if assumed else await self.locate(), self.file_mode
         if not (self._synced and self.store.exists()):
             self._create_store()
         os.utime(self.store)
         at = self.store.stat().st_mtime  # By the clock that stamps the files.
         (self.store / "index.lock").unlink(missing_ok=True)  # Left by a git that was killed.
         listing = Listing(self.top, self._state.within(self.top, self.folder))
-        _, changed, worktrees = await asyncio.gather(
-            listing.read(self.folder, self.store, repository=bool(top)),
-            self.git(*config_args(f"core.fileMode={file_mode}"), "diff-files", "-z", "--name-only"),
-            worktrees_of(top),
-        )
+        compare = (*config_args(f"core.fileMode={file_mode}"), "diff-files", "-z", "--name-only")
+        try:
+            _, changed, worktrees = await asyncio.gather(
+                listing.read(self.folder, self.store, repository=bool(top)),
+                self.git(*compare),
+                worktrees_of(top),
+            )
+        except GitError:
+            if assumed and await self.locate() != top:
+                return await self._take(limits)
+            raise
+        is_as_before = not changed and listing.digest() == self._synced
+        if assumed and not is_as_before and (await self.locate(), self.file_mode) != (top, True):
+            return await self._take(limits)
         self._repositories = listing.repositories
         large = await self._sync(listing, set(split_nul(changed)), file_mode, limits)
         self._tree = self._tree or (await self.git("write-tree")).decode().strip()
@@ -237,13 +264,13 @@ class Snapshots:
         new, gone = self._unindexed, set[bytes]()
         if digest != synced:
             indexed = set(split_nul(await self.git("ls-files", "-z")))
-            visible, flagged = await asyncio.to_thread(listing.files)
+            visible, flagged = await listing.files()
             new, gone = visible - indexed, indexed - visible
             self._flagged = self._store_path_list(flagged)
         paths = sorted(new | (changed - gone))
         if len(paths) > limits.max_files:
             raise FolderTooLarge
-        kept, large = await asyncio.to_thread(self._split_by_size, paths)
+        kept, large = await self._split_by_size(paths)
         self._unindexed = set(paths).difference(kept)
         gone |= self._unindexed & changed
         if kept or gone:
@@ -260,10 +287,10 @@ class Snapshots:
         self._synced = digest
         return large
 
-    def _split_by_size(self, paths: list[bytes]) -> tuple[list[bytes], dict[str, str]]:
+    async def _split_by_size(self, paths: list[bytes]) -> tuple[list[bytes], dict[str, str]]:
         """Returns the paths to index, and a size:time stamp for each large or unreadable file."""
         kept, large, size, private = [], {}, 0, []
-        for path, found in self._existing_files(paths):
+        async for path, found in self._existing_files(paths):
             readable = os.access(os.path.join(os.fsencode(self.top), path), os.R_OK)
             if stat.S_ISREG(found.st_mode) and (found.st_size > MAX_FILE_BYTES or not readable):
                 large[quote_from_bytes(path)] = stamp(found)
@@ -278,10 +305,12 @@ class Snapshots:
             raise FolderTooLarge
         return kept, large
 
-    def _existing_files(self, paths: Iterable[bytes]) -> Iterator[tuple[bytes, os.stat_result]]:
+    async def _existing_files(
+        self, paths: Iterable[bytes]
+    ) -> AsyncIterator[tuple[bytes, os.stat_result]]:
         """Yields the paths that are a file or a link on disk, and aren't below a linked folder."""
         top, resolve = os.fsencode(self.top), functools.cache(os.path.realpath)
-        for path in paths:
+        async for path in Paced(paths):
             folder = os.path.dirname(location := os.path.join(top, path))
             with suppress(OSError):
                 kind = stat.S_IFMT((found := os.lstat(location)).st_mode)

@@ -3,6 +3,7 @@
 import os
 import stat
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote_to_bytes
@@ -13,6 +14,7 @@ from threadline.changes.snapshots import Snapshots, decoded, stamp
 from threadline.core.changes import FileVersions
 from threadline.core.errors import ThreadlineError
 from threadline.core.text import listed
+from threadline.system.pacing import Paced
 from threadline.system.scratch import directory
 
 MAX_READ_BYTES = 64 * 1024 * 1024
@@ -33,11 +35,11 @@ class Overlap(Exception):
 
 async def plan(snapshots: Snapshots, periods: list[FileVersions]) -> FileVersions:
     """Each file's present version, and its version without the periods' changes. Writes no file."""
-    periods = [await _with_large_files(snapshots, ends) for ends in periods]
+    periods = [await _with_large_files(snapshots, ends) async for ends in Paced(periods)]
     stored, root = await _read_versions(snapshots, periods), os.fsencode(snapshots.top)
-    now = {name: _on_disk(root, name) for ends in periods for name in ends}
+    now = {name: _on_disk(root, name) async for name in Paced(chain(*periods))}
     wanted, overlaps = dict(now), set()
-    for ends in reversed(periods):
+    async for ends in Paced(reversed(periods)):
         for name, (before, after) in ends.items():
             try:
                 wanted[name] = await _without(
@@ -46,7 +48,7 @@ async def plan(snapshots: Snapshots, periods: list[FileVersions]) -> FileVersion
             except Overlap:
                 overlaps.add(name)
     changed = {name: file for name, file in wanted.items() if file != now[name]}
-    if found := [*map(unquote_to_bytes, overlaps), *_obstacles(root, changed)]:
+    if found := [*map(unquote_to_bytes, overlaps), *await _obstacles(root, changed)]:
         raise _overlap(found)
     files = [file for name in changed for file in (now[name], changed[name])]
     versions = await _store_versions(snapshots, files)
@@ -56,16 +58,16 @@ async def plan(snapshots: Snapshots, periods: list[FileVersions]) -> FileVersion
 async def apply(snapshots: Snapshots, ends: FileVersions, umask: int) -> None:
     """Gives each file its second version. Safe to repeat after a crash."""
     stored, root = await _read_versions(snapshots, [ends]), os.fsencode(top := snapshots.top)
-    now = {name: _on_disk(root, name) for name in ends}
+    now = {name: _on_disk(root, name) async for name in Paced(ends)}
     due = {name: stored[new] for name, (_, new) in ends.items() if now[name] != stored[new]}
     if edited := [unquote_to_bytes(name) for name in due if now[name] != stored[ends[name][0]]]:
         raise _overlap(edited)
     try:
-        _write_all(snapshots, top, due, umask)
+        await _write_all(snapshots, top, due, umask)
     except OSError as error:
         with suppress(OSError):
-            written = [name for name in due if _on_disk(root, name) != now[name]]
-            _write_all(snapshots, top, {name: now[name] for name in written}, umask)
+            written = [name async for name in Paced(due) if _on_disk(root, name) != now[name]]
+            await _write_all(snapshots, top, {name: now[name] for name in written}, umask)
         why = f"{listed([error.filename or top])} can't be written: {error.strerror}."
         raise ThreadlineError("not_writable", f"{why} Fix that, and try again.") from None
 
@@ -75,7 +77,7 @@ async def bring_back(snapshots: Snapshots, ends: FileVersions, top: str, umask: 
     _require_copies([name for name, (before, _) in ends.items() if _is_large(before)])
     old = {name: (before, None) for name, (before, _) in ends.items()}
     stored = await _read_versions(snapshots, [{**old}])
-    _write_all(snapshots, top, {name: stored[pair[0]] for name, pair in old.items()}, umask)
+    await _write_all(snapshots, top, {name: stored[pair[0]] for name, pair in old.items()}, umask)
 
 
 async def _with_large_files(snapshots: Snapshots, ends: FileVersions) -> FileVersions:
@@ -122,12 +124,12 @@ async def _without(
             raise Overlap from None
 
 
-def _obstacles(root: bytes, changed: dict[str, File | None]) -> list[bytes]:
+async def _obstacles(root: bytes, changed: dict[str, File | None]) -> list[bytes]:
     """The files that others have put where a file must be written, or a folder made."""
-    ours = set(map(unquote_to_bytes, changed))
+    ours = {unquote_to_bytes(name) async for name in Paced(changed)}
     folded = {path.lower() for path in ours}  # On macOS, a file answers to its name in any case.
     found = []
-    for name in (name for name, file in changed.items() if file):
+    async for name in Paced(name for name, file in changed.items() if file):
         for path in in_the_way(root, own := unquote_to_bytes(name)):
             removed = path in ours or (path.lower() in folded and not _has_that_case(root, path))
             found += [] if path == own or removed else [path]
@@ -155,17 +157,19 @@ def _on_disk(root: bytes, name: str) -> File | None:
     return _UNREADABLE
 
 
-def _write_all(snapshots: Snapshots, top: str, files: dict[str, File | None], umask: int) -> None:
+async def _write_all(
+    snapshots: Snapshots, top: str, files: dict[str, File | None], umask: int
+) -> None:
     own = Path(top, os.path.relpath(snapshots.folder, snapshots.top))
-    paths = {name: Path(top, decoded(name)) for name in files}
-    for path in (paths[name] for name, file in files.items() if file is None):
+    paths = {name: Path(top, decoded(name)) async for name in Paced(files)}
+    async for path in Paced(paths[name] for name, file in files.items() if file is None):
         if path.parent.resolve() == path.parent and (path.is_symlink() or path.is_file()):
             path.unlink()
         with suppress(OSError):  # Ends at the first folder that holds something else.
             for folder in (folder for folder in path.parents if own in folder.parents):
                 folder.rmdir()
     private = snapshots.private_files()
-    for name, file in files.items():
+    async for name, file in Paced(files.items()):
         if file:
             _write(paths[name], file, umask | (0o077 if name in private else 0))
 
@@ -202,8 +206,8 @@ async def _read_versions(
         why = "The copies of the files from that time have been dropped"
         cause = "(changes.max_store_mb, or age)"
         raise ThreadlineError("too_old", f"{why} {cause}. Nothing was changed.") from None
-    files = zip(versions, contents, strict=True)
-    return {None: None, **{one: File(one.split()[0], content) for one, content in files}}
+    files = Paced(zip(versions, contents, strict=True))
+    return {None: None, **{one: File(one.split()[0], content) async for one, content in files}}
 
 
 async def _store_versions(snapshots: Snapshots, files: list[File | None]) -> list[str | None]:

@@ -7,7 +7,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-MAX_LISTED = 100
+MAX_LISTED = 100  # Files, in a text for an agent.
+MAX_SUMMARISED = 300  # Files, on a receipt or a thread. Only `diff` lists more.
 MAX_FILE_BYTES = 2 * 1024 * 1024  # A larger file is known only by its size and time.
 
 # Each file's old and new version, by percent-encoded path: "MODE BLOB", "large STAMP", or None.
@@ -92,12 +93,38 @@ def follow(first: FileVersions, then: FileVersions) -> FileVersions | None:
     return {path: (old, new) for path, (old, new) in both.items() if old != new}
 
 
+def joined(segments: list[DiffSegment]) -> list[DiffSegment]:
+    """Puts a large diff's segments together again, as one patch that can be applied alone."""
+    runs: list[list[DiffSegment]] = []
+    names: set[str] = set()  # Of the last run.
+    for one in segments:
+        if not (
+            names and names.isdisjoint(one.diff.ends) and (one.diff.ends or not one.diff.files)
+        ):
+            runs.append([])
+            names.clear()
+        runs[-1].append(one)
+        names.update(one.diff.ends)
+    return [
+        DiffSegment(
+            diff=Diff(
+                files=[file for one in run for file in one.diff.files],
+                estimated=any(one.diff.estimated for one in run),
+                overlap=any(one.diff.overlap for one in run),
+            ),
+            patch=b"".join(one.patch for one in run),
+        )
+        for run in runs
+    ]
+
+
 def by_file(changes: Iterable[FileChange]) -> list[FileChange]:
     """One row for each file, with its changes added up."""
     rows: dict[str, FileChange] = {}
     for change in changes:
-        row = change.model_copy()
+        row = change
         if earlier := rows.pop(change.old_path or change.path, None) or rows.get(change.path):
+            row = change.model_copy()
             row.additions += earlier.additions
             row.deletions += earlier.deletions
             row.binary |= earlier.binary
@@ -126,15 +153,15 @@ def describe(totals: Totals, files: list[FileChange]) -> str:
     """The summary as text for an agent. File names are quoted, as they may hold line breaks."""
     if not files:
         return "Changes: not tracked." if totals.estimated else "Changes: none."
-    count = "1 file" if len(files) == 1 else f"{len(files)} files"
+    count = "1 file" if totals.total_files == 1 else f"{totals.total_files} files"
     marks = " (estimated)" if totals.estimated else ""
     marks += " (others worked there too)" if totals.overlap else ""
     lines = [f"Changes: {count} +{totals.additions} -{totals.deletions}{marks}"]
     for file in files[:MAX_LISTED]:
         name = json.dumps(file.path, ensure_ascii=False)
         lines.append(f"  {file.status} {name} +{file.additions} -{file.deletions}")
-    if len(files) > MAX_LISTED:
-        lines.append(f"  and {len(files) - MAX_LISTED} more")
+    if totals.total_files > MAX_LISTED:
+        lines.append(f"  and {totals.total_files - MAX_LISTED} more")
     return "\n".join(lines)
 
 

@@ -1,29 +1,79 @@
 """The queries for change summaries."""
 
-from threadline.core.changes import Checkpoint, DiffSegment, FileChange, Totals, summarise
+import json
+from collections.abc import Iterator, Sequence
+from itertools import count
+
+from threadline.core.changes import (
+    MAX_SUMMARISED,
+    Checkpoint,
+    Diff,
+    DiffSegment,
+    FileChange,
+    Totals,
+    by_file,
+)
 from threadline.core.journal import ChangesSaved
+from threadline.core.outlines import Outline, first_files, totals_of
 from threadline.store.journal import Queries
+from threadline.system.pacing import Paced
+
+_OF_TURN = "thread = ? AND turn IS ?"
+_LISTED = "seq IN (SELECT value FROM json_each(?))"
 
 
 class ChangeStore(Queries):
     """Stores each turn's diffs and, under the turn None, the whole thread's."""
 
-    def segments(
-        self, thread: str, turn: str | None, *, patches: bool = False, last: bool = False
-    ) -> list[DiffSegment]:
-        columns = "seq, turn, diff" + (", patch" if patches else "")
-        order = "seq DESC LIMIT 1" if last else "seq"
-        sql = f"SELECT {columns} FROM changes WHERE thread = ? AND turn IS ? ORDER BY {order}"
-        return self._db.select(DiffSegment, sql, thread, turn)
+    def has(self, thread: str, turn: str | None) -> bool:
+        return bool(self._db.run(f"SELECT 1 FROM changes WHERE {_OF_TURN} LIMIT 1", thread, turn))
 
-    def summary(self, thread: str, turn: str | None) -> tuple[Totals, list[FileChange]]:
-        return summarise([segment.diff for segment in self.segments(thread, turn)])
+    def segments(
+        self, thread: str, turn: str | None, *, patches: bool = False
+    ) -> Iterator[DiffSegment]:
+        """All of them, which can be many. Where a caller can await, it uses `read`."""
+        return self._where(_OF_TURN, thread, turn, patches=patches)
+
+    async def read(
+        self, thread: str, turn: str | None, *, patches: bool = False
+    ) -> list[DiffSegment]:
+        return [one async for one in Paced(self.segments(thread, turn, patches=patches))]
+
+    def numbered(self, seqs: list[int]) -> Iterator[DiffSegment]:
+        """Those segments, without their patches."""
+        return self._where(_LISTED, json.dumps(seqs), patches=False) if seqs else iter(())
+
+    def outlines(self, thread: str, turn: str | None) -> dict[int, Outline]:
+        sql = f"SELECT seq, outline FROM changes JOIN change_outlines USING (seq) WHERE {_OF_TURN}"
+        rows = self._db.rows(f"{sql} ORDER BY seq", thread, turn)
+        return {seq: Outline.model_validate_json(outline) for seq, outline in rows}
+
+    def totals(self, thread: str, turn: str | None) -> Totals:
+        return totals_of(self.outlines(thread, turn))
+
+    def summary(
+        self, thread: str, turn: str | None, unsaved: Sequence[DiffSegment] = ()
+    ) -> tuple[Totals, list[FileChange]]:
+        """The totals and the first files, as they would be once `unsaved` were saved."""
+        outlines = self.outlines(thread, turn)
+        unused = count(max(outlines, default=0) + 1)
+        diffs = {one.seq or next(unused): one.diff for one in unsaved}
+        outlines |= {seq: Outline.of(diff) for seq, diff in diffs.items()}
+        paths, seqs = first_files(outlines, MAX_SUMMARISED)
+        stored = self.numbered([seq for seq in seqs if seq not in diffs])
+        diffs |= {one.seq: one.diff for one in stored if one.seq}
+        files = by_file(file for seq in seqs for file in diffs[seq].files)
+        return totals_of(outlines), [file for file in files if file.path in paths]
 
     def save(self, thread: str, segments: list[DiffSegment]) -> None:
         for one in segments:
             values = one.seq, thread, one.turn, one.diff.model_dump_json(), one.patch
-            self._db.run("REPLACE INTO changes VALUES (?, ?, ?, ?, ?)", *values)
-        totals, _ = self.summary(thread, None)
+            seq = self._db.value(
+                "REPLACE INTO changes VALUES (?, ?, ?, ?, ?) RETURNING seq", *values
+            )
+            outline = Outline.of(one.diff).model_dump_json()
+            self._db.run("REPLACE INTO change_outlines VALUES (?, ?)", seq, outline)
+        totals = self.totals(thread, None)
         self._db.update("threads", thread, {"changes": totals})
         self._journal.record(thread, ChangesSaved(**dict(totals)))
 
@@ -51,3 +101,14 @@ class ChangeStore(Queries):
         at_end = self._db.first(Checkpoint, f"{select} turn = ? ORDER BY seq DESC", thread, turn)
         later = f"{select} turn IS NULL AND json_extract(snapshot, '$.at') >= ? ORDER BY seq"
         return at_end or self._db.first(Checkpoint, later, thread, ended_at)
+
+    def _where(self, condition: str, *values: object, patches: bool) -> Iterator[DiffSegment]:
+        """Fetches the rows at once, so that they are of one moment, and parses each when asked."""
+        columns = "seq, turn, diff, " + ("patch" if patches else "x''")
+        rows = self._db.run(
+            f"SELECT {columns} FROM changes WHERE {condition} ORDER BY seq", *values
+        )
+        return (
+            DiffSegment(seq=seq, turn=turn, diff=Diff.model_validate_json(diff), patch=patch)
+            for seq, turn, diff, patch in rows
+        )

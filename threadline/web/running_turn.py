@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 from threadline.api import views
 from threadline.api.step_views import draft_lines
-from threadline.core.changes import summarise
 from threadline.core.errors import ThreadlineError
 from threadline.router.service import Router
 
@@ -38,8 +37,8 @@ class RunningTurn:
         while thread := store.threads.get(thread_id):
             started, stepped_at = time.monotonic(), store.states.work(thread_id).stepped_at
             with suppress(ThreadlineError):  # The turn's receipt will say what is known.
-                segments = await self._router.changes_so_far(thread)
-                changes = views.changes(*summarise([one.diff for one in segments]))
+                unsaved = await self._router.unsaved_changes(thread)
+                changes = views.changes(*store.changes.summary(thread.id, None, unsaved))
                 html = render("changes.html", changes=changes)
                 yield [] if html == shown else [{"changes": (shown := html)}]
             await asyncio.sleep(max((time.monotonic() - started) / MOST_LOAD, SHORTEST_INTERVAL))

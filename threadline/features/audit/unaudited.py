@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from threadline.api.views import timestamp
+from threadline.core.changes import summarise
 from threadline.core.models import Thread
 from threadline.core.states import FINAL
 from threadline.features.audit.models import Record
@@ -48,7 +49,7 @@ def _record(event: dict[str, Any]) -> Record | None:
 
 
 def _files(store: AuditStore, thread: Thread, turn: str) -> Iterator[Record]:
-    totals, files = store.changes.summary(thread.id, turn)
+    totals, files = summarise([one.diff for one in store.changes.segments(thread.id, turn)])
     where = {"folder": thread.agent if thread.remote else thread.profile.folder}
     for file in files:
         counts = file.model_dump(include={"path", "additions", "deletions"})

@@ -60,7 +60,7 @@ async def changes(folder: str, scope: Scope, home: str) -> tuple[list[FileChange
         chosen = (*SCRATCH_SETTINGS, *config_args(f"diff.ignoreSubmodules={ignoring}"))
         diff = (*chosen, *_DIFF, *against, "--", *scope.files)
         output = await git(*diff, cwd=folder, env=env, limit=MAX_PATCH, slow=True)
-    return parse(output) if len(output) < MAX_PATCH else None
+    return await parse(output) if len(output) < MAX_PATCH else None
 
 
 async def _mark_untracked(folder: str, env: dict[str, str], home: str) -> None:

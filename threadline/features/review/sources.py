@@ -12,6 +12,7 @@ from threadline.features.review import checkout
 from threadline.features.review.models import Scope
 from threadline.router.targets import check_local, find_folder
 from threadline.store.store import Store
+from threadline.system.pacing import Paced
 
 MAX_PATCH = 5 * 1024 * 1024
 MAX_FILES = 3000
@@ -51,14 +52,14 @@ async def freeze(store: Store, thread: Thread, scope: Scope, home: str) -> tuple
     """Returns the changed files and each file's patch. The parts of a file come oldest first."""
     folder = "" if thread.remote else find_folder(thread.present_folder)
     if scope.source == "thread":
-        segments = store.changes.segments(thread.id, None, patches=True)
+        segments = await store.changes.read(thread.id, None, patches=True)
     elif found := await checkout.changes(folder, scope, home):
         segments = [DiffSegment(diff=Diff(files=found[0]), patch=found[1])]
     else:
         raise _too_large("The patch is over 5 MiB.")
     files = [
         (file, patch)
-        for segment in segments
+        async for segment in Paced(segments)
         for file, patch in segment.by_file()
         if scope.covers(file.path) or scope.covers(file.old_path or file.path)
     ]

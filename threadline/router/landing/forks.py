@@ -133,7 +133,7 @@ class Forks:
         changes = self._store.changes
         if last.turn and (then := changes.checkpoint_after(source.id, last.turn, last.updated_at)):
             return start.model_copy(update={"snapshot": then.snapshot, "base": then.base})
-        if not last.turn or any(changes.segments(source.id, one.turn or "") for one in later):
+        if not last.turn or any(changes.has(source.id, one.turn or "") for one in later):
             why = f"There is no snapshot of the files as they were after {last.id}."
             raise ThreadlineError("not_exact", f"{why} Leave out --at, or --worktree.")
         return start

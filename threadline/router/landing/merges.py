@@ -10,6 +10,7 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict, Field
 
 from threadline.changes import combining, landing
+from threadline.changes.segments import split
 from threadline.core import inbox
 from threadline.core.changes import DiffSegment
 from threadline.core.errors import ThreadlineError, UsageError
@@ -155,7 +156,7 @@ class Merges:
 
     async def changes_for_parent(
         self, thread: Thread, merge: Merge
-    ) -> tuple[str, DiffSegment] | None:
+    ) -> tuple[str, list[DiffSegment]] | None:
         """The thread's parent and what has changed in its folder, if the merge landed there."""
         parent, target = self._store.threads.get(thread.parent or ""), merge.target
         if not (parent and target and target.checkout and merge.commit):
@@ -164,15 +165,15 @@ class Merges:
             return None
         folder = os.path.relpath(parent.profile.folder, target.checkout)
         changes = await combining.difference(target.checkout, target.head, merge.commit, folder)
-        return parent.id, changes
+        return parent.id, await split(changes)
 
-    def add_changes(self, thread: str, changes: DiffSegment) -> None:
+    def add_changes(self, thread: str, changes: list[DiffSegment]) -> None:
         """A run that is being tracked finds the changes by itself, once it is told to look."""
         with self._controllers.changing(thread) as controller:
             if (span := controller.work.span) and span.base:
                 controller.track(span.model_copy(update={"tools": True}))
             else:
-                self._store.changes.save(thread, [changes])
+                self._store.changes.save(thread, changes)
 
     def is_behind_another(self, controller: ThreadController) -> bool:
         merge = controller.work.folder.open_merge

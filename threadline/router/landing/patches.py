@@ -93,7 +93,7 @@ class PatchMerges:
             await self._finish(key, earlier, top)
         merge.target = target = await landing.find_target(top, None)
         had = [one.seq for one in earlier if await _has(top, target.head, one.commit)]
-        every = self._store.changes.segments(thread.id, None, patches=True)
+        every = await self._store.changes.read(thread.id, None, patches=True)
         segments = [one for one in every if (one.seq or 0) > max(had, default=0)]
         await check_patches(segments)
         tree = await _patched(top, target.head, [one.patch for one in segments if one.patch])

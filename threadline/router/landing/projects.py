@@ -83,10 +83,10 @@ def is_trusted(store: Store, thread: Thread, worktree: Worktree, uncommitted: se
         return False
     for other in store.threads.within(str(root_of(folder))):
         if other.access == "edit" and not other.worktree:
-            diffs = [segment.diff for segment in store.changes.segments(other.id, None)]
-            written = {path for diff in diffs for path in diff.ends}
+            outlines = store.changes.outlines(other.id, None).values()
+            written = {path for one in outlines for path in one.names}
             # A snapshot may hold work that has been undone since.
-            unknown = start.snapshot or any(diff.estimated for diff in diffs)
+            unknown = start.snapshot or any(one.estimated for one in outlines)
             if uncommitted and (unknown or uncommitted & written):
                 return False
     return True

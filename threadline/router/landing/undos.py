@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from threadline.changes import undo
 from threadline.changes.diffs import render
+from threadline.changes.segments import split
 from threadline.changes.snapshot_cache import SnapshotCache
 from threadline.changes.snapshots import Snapshots
 from threadline.core.changes import DiffSegment, FileVersions, describe, summarise
@@ -16,6 +17,7 @@ from threadline.router.controller import ThreadController
 from threadline.router.controllers import Controllers
 from threadline.router.targets import find_folder, find_message_in
 from threadline.store.store import Store
+from threadline.system.pacing import Paced
 
 PREFIX = "z"  # Of an undo's id.
 
@@ -35,7 +37,7 @@ class Undos:
             raise ThreadlineError("no_worktree", f"{why} Undo works only on a thread's own folder.")
         self._check_idle(thread)
         turn, name = self._turn_of(thread, word)
-        segments = self._store.changes.segments(thread.id, turn)
+        segments = await self._store.changes.read(thread.id, turn)
         diffs = [segment.diff for segment in segments]
         if any(diff.estimated or diff.overlap for diff in diffs):
             estimated = any(diff.estimated for diff in diffs)
@@ -83,14 +85,14 @@ class Undos:
                 return controller.change_folder(undo=done)
         whole = await self._new_totals(snapshots, thread, planned)
         what = "an earlier undo" if planned.of.startswith(PREFIX) else f"your work on {planned.of}"
+        own = await split(DiffSegment(turn=planned.id, diff=diff, patch=patch), snapshots.prefix)
+        effect = describe(*summarise([diff]))
         with controller.commit():
-            own = DiffSegment(turn=planned.id, diff=diff, patch=patch)
-            self._store.changes.save(thread.id, [own, *whole])
+            self._store.changes.save(thread.id, [*own, *whole])
             self._store.journal.record(thread.id, Undone(id=planned.id, of=planned.of))
             controller.change_folder(undo=done)
             if thread.worktree:
                 controller.change_folder(uncommitted=True, subject=f"Undo {planned.of}")
-            effect = describe(*summarise([diff]))
             controller.tell(f"The owner has undone {what}. That changed your files.\n{effect}")
 
     async def _new_totals(
@@ -99,14 +101,15 @@ class Undos:
         """The whole thread's segments that change. A file that is as it began drops out of them."""
         assert done.ends
         taken: FileVersions = {}
-        for segment in self._store.changes.segments(thread.id, done.turn):
+        async for segment in Paced(self._store.changes.segments(thread.id, done.turn)):
             taken |= {k: (taken.get(k, v)[0], v[1]) for k, v in segment.diff.ends.items()}
         rest, changed = dict(done.ends), []
-        for segment in reversed(self._store.changes.segments(thread.id, None)):
+        async for segment in Paced(reversed(await self._store.changes.read(thread.id, None))):
             old = segment.diff
             moved = {
                 name: (old.ends[name][0], new)
-                for name in rest.keys() & old.ends.keys()
+                for name in old.ends
+                if name in rest
                 # The first pair fits if someone else has edited the file since the turn.
                 for last, new in (taken[name][::-1], rest[name])
                 if last == old.ends[name][1]
@@ -118,10 +121,11 @@ class Undos:
                 diff, patch = await render(snapshots, ends)
                 diff.estimated, diff.overlap = old.estimated, old.overlap
                 changed.append(DiffSegment(seq=segment.seq, diff=diff, patch=patch))
-                rest = {name: pair for name, pair in rest.items() if name not in moved}
+                for name in moved:
+                    del rest[name]
         if rest:
             diff, patch = await render(snapshots, rest)
-            changed.append(DiffSegment(diff=diff, patch=patch))
+            changed += await split(DiffSegment(diff=diff, patch=patch), snapshots.prefix)
         return changed
 
     async def _snapshots(self, thread: Thread) -> Snapshots:
@@ -142,7 +146,7 @@ class Undos:
             first = self._store.messages.first_of_turn(thread.id, turn)
             return turn, first.id if first else "the latest turn"
         if (word := word.lower()).startswith(f"{PREFIX}-"):
-            if not self._store.changes.segments(thread.id, word):
+            if not self._store.changes.has(thread.id, word):
                 raise NotFoundError("unknown_message", f"Thread {thread.label} has no such undo.")
             return word, word
         message = find_message_in(self._store, thread, word)

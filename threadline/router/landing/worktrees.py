@@ -10,6 +10,7 @@ from urllib.parse import quote_from_bytes
 
 from threadline.changes import combining, landing, undo, worktree_state, worktrees
 from threadline.changes.git import GitError, git
+from threadline.changes.segments import split
 from threadline.changes.snapshot_cache import SnapshotCache
 from threadline.core import inbox
 from threadline.core.errors import ThreadlineError
@@ -48,9 +49,10 @@ class Worktrees:
             paths = set(map(quote_from_bytes, uncommitted))
             trusted = worktree.trusted and projects.is_trusted(self._store, thread, worktree, paths)
             inside = os.path.relpath(thread.profile.folder, worktree.path)
-            inherited = None
+            inherited = []
             if start.base and start.folder:
-                inherited = await combining.difference(worktree.path, start.base, first, inside)
+                whole = await combining.difference(worktree.path, start.base, first, inside)
+                inherited = await split(whole) if whole.diff.files else []
             work = (
                 await combining.changed_paths(worktree.path, start.base, first)
                 if start.base
@@ -66,8 +68,8 @@ class Worktrees:
             controller.change_worktree(**made, port=port, trusted=trusted, setup_due=trusted)
             controller.change_worktree(start=None, outcome=None)
             controller.change_folder(creating=False, creation_error=None)
-            if inherited and inherited.diff.files:  # A fork's merge lands this too.
-                self._store.changes.save(thread.id, [inherited])
+            if inherited:  # A fork's merge lands this too.
+                self._store.changes.save(thread.id, inherited)
             if work:  # It is a fork, or has been restored.
                 self._store.inbox.put_only(inbox.of_unmerged(thread, work))
             if worktree.outcome and not start.commit:

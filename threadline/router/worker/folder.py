@@ -132,5 +132,5 @@ class FolderActions:
         return await self._scripts.check("check", check, folder, controller.end_check)
 
     def _may_have_changed_files(self, turn: str) -> bool:
-        totals, _ = self._store.changes.summary(self._controller.thread.id, turn)
+        totals = self._store.changes.totals(self._controller.thread.id, turn)
         return bool(totals.total_files or totals.estimated)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from threadline.changes import linked
 from threadline.changes.diffs import render
+from threadline.changes.segments import netted, split
 from threadline.changes.snapshot_cache import SnapshotCache
 from threadline.changes.snapshots import Snapshots, decoded
 from threadline.changes.state import StateFolders
@@ -21,11 +22,11 @@ from threadline.core.changes import (
     Snapshot,
     Span,
     by_file,
-    follow,
 )
 from threadline.core.errors import ThreadlineError
 from threadline.core.journal import FilesTouched
 from threadline.core.models import new_id
+from threadline.core.outlines import Outline, paths_of, to_rewrite
 from threadline.core.session_events import Confirmed, Ended, Event, ToolDone, ToolUsed
 from threadline.core.turn import Turn
 from threadline.harness.base import Files
@@ -37,6 +38,7 @@ from threadline.router.controllers import Controllers
 from threadline.router.extensions import Extensions
 from threadline.store.database import Clock
 from threadline.store.store import Store
+from threadline.system.pacing import Paced
 
 SNAPSHOT_TIMEOUT = 10  # A message waits no longer than this for a snapshot.
 MTIME_RESOLUTION = 2  # Seconds by which a file system may round a time down.
@@ -152,15 +154,15 @@ class ChangeTracker:
         with self._controller.commit():
             self.apply(Update(span))
 
-    async def so_far(self) -> list[DiffSegment]:
-        """The thread's changes, with those of the running turn. Nothing is stored."""
-        span, thread = self._controller.work.span, self._controller.thread.id
-        stored = self._store.changes.segments(thread, None, patches=True)
+    async def unsaved(self) -> list[DiffSegment]:
+        """What the running turn would add to the thread's segments, or replace in them, by now."""
+        span = self._controller.work.span
         if not (span and span.tools and span.settled):  # Until then, the tools wait at the gate.
-            return stored
+            return []
         segment, _ = await self._measure(span, running=True)
-        latest = await self._extend(stored[-1] if stored else None, segment)
-        return [*(one for one in stored if one.seq != latest.seq), latest]
+        found = await self._extend(None, segment, await split(segment, self._snapshots.prefix))
+        now = self._controller.work.span
+        return found if now and now.id == span.id else []  # Or else it has been saved meanwhile.
 
     async def _touched(self, span: Span, diff: Diff, end: Snapshot | None) -> FilesTouched:
         named, unseen = [guess.path for guess in span.guesses], []
@@ -249,17 +251,16 @@ class ChangeTracker:
         ended_at = files.spool.stat().st_mtime if files.spool.exists() else self._clock()
         segment, end = await self._measure(span)
         diff, mixed = segment.diff, bool(update.span and update.span.tools)
-        diff.estimated |= mixed or len(used) > 1 or self._changed_since(diff.ends, ended_at + 1)
+        late = await self._changed_since(diff.ends, ended_at + 1)
+        diff.estimated |= mixed or len(used) > 1 or late
         if self._extensions.want_details(self._controller.thread.id):
             update.touched = await self._touched(span, diff, end)
         if not (diff.files or diff.estimated):
             return end
-        segments = update.segments
+        parts = await split(segment, self._snapshots.prefix)
         # Once for the thread, and once for its turn. A typed run is known by its span.
         for turn in (None, span.turn or span.id):
-            earlier = self._store.changes.segments(self._controller.thread.id, turn, last=True)
-            segments.append(await self._extend(next(iter(earlier), None), segment))
-            segments[-1].turn = turn
+            update.segments += await self._extend(turn, segment, parts)
         return end
 
     async def _measure(
@@ -270,14 +271,12 @@ class ChangeTracker:
         if span.base and (end := await self._snapshot(running=running)):
             with suppress(ThreadlineError, OSError):  # The store was started over meanwhile.
                 ends = await self._snapshots.between(span.base, end)
-                old = self._snapshots.spurious_changes(ends, span.base, end)
+                old = await self._snapshots.spurious_changes(ends, span.base, end)
                 diff, patch = await render(
                     self._snapshots, {k: v for k, v in ends.items() if k not in old}
                 )
                 # A file that is no longer ignored, and was also edited, looks like a new file.
-                freed = (
-                    f.deletions for f in diff.files if os.path.basename(f.path) == ".gitignore"
-                )
+                freed = (f.deletions for f in diff.files if f"/{f.path}".endswith("/.gitignore"))
                 diff.estimated = bool(old) or (any(freed) and len(diff.files) > 1)
                 await self._add_elsewhere(diff, span, span.base, end)
         else:
@@ -313,8 +312,8 @@ class ChangeTracker:
         """
         if self._confined or base.worktrees is None or not end.worktrees:
             return
-        _, earlier = self._store.changes.summary(self._controller.thread.id, None)
-        named = [file.path for file in (*span.guesses, *span.outside, *earlier)]
+        earlier = paths_of(self._store.changes.outlines(self._controller.thread.id, None))
+        named = [*(file.path for file in (*span.guesses, *span.outside)), *earlier]
         others = [one.thread for one in self._controllers if one is not self._controller]
         taken = [Path(other.profile.folder) for other in others]
         for name in end.worktrees.keys() - (set(base.covered) & set(end.covered)):
@@ -328,22 +327,23 @@ class ChangeTracker:
                 is_new = name not in base.worktrees
                 yield str(worktree), base.worktrees.get(name, ""), is_named or is_new
 
-    async def _extend(self, last: DiffSegment | None, new: DiffSegment) -> DiffSegment:
-        """Returns a segment that replaces the last with the net change, or else follows it."""
-        diffs = [one.diff for one in (last, new) if one]
-        guessed = any(diff.beyond_ends or (diff.files and not diff.ends) for diff in diffs)
-        if last and not guessed and (ends := follow(last.diff.ends, new.diff.ends)) is not None:
-            with suppress(ThreadlineError, OSError):
-                diff, patch = await render(self._snapshots, ends)
-                diff.estimated = last.diff.estimated or new.diff.estimated
-                diff.overlap = last.diff.overlap or new.diff.overlap
-                return DiffSegment(seq=last.seq, diff=diff, patch=patch)
-        return new.model_copy()
+    async def _extend(
+        self, turn: str | None, new: DiffSegment, parts: list[DiffSegment]
+    ) -> list[DiffSegment]:
+        """Segments that replace some of the turn's with the net change, or else follow them."""
+        changes, thread = self._store.changes, self._controller.thread.id
+        is_exact = Outline.of(new.diff).is_exact
+        seqs = to_rewrite(changes.outlines(thread, turn), new.diff.ends) if is_exact else []
+        earlier = [one async for one in Paced(changes.numbered(seqs))]
+        segments = await netted(self._snapshots, earlier, new.diff) or parts
+        return [one.model_copy(update={"turn": turn}) for one in segments]
 
-    def _changed_since(self, ends: FileVersions, moment: float) -> bool:
+    async def _changed_since(self, ends: FileVersions, moment: float) -> bool:
         """Whether a file changed after the run's end, which a daemon may learn of late."""
-        found = map(self._snapshots.stat, ends if self._clock() > moment else ())
-        return any(one and one.st_mtime > moment for one in found)
+        async for found in Paced(map(self._snapshots.stat, ends if self._clock() > moment else ())):
+            if found and found.st_mtime > moment:
+                return True
+        return False
 
 
 def _claim(gate: Path, word: str) -> bool:
