@@ -213,9 +213,8 @@ def test_a_token_for_one_command_does_not_reach_the_agents(world):
 
 
 def test_all_that_a_program_wrote_before_it_exited_is_read(world):
-    lines = "\n".join(
-        '{"id": "ID", "type": "%s", "text": "x"}' % kind for kind in ["progress"] * 600 + ["answer"]
-    )
+    kinds = ["progress"] * 600 + ["answer"]
+    lines = "\n".join(json.dumps({"id": "ID", "type": kind, "text": "x"}) for kind in kinds)
     program = f"import json; print({lines!r}.replace('ID', json.loads(input())['id']))"
-    world.agent("command", args=[sys.executable, "-c", program])
+    world.agent("command", "brief", args=[sys.executable, "-c", program])
     assert world.ask("hello")["reply"] == "x"

@@ -35,11 +35,9 @@ def calls_of(owner, name):
     return mock.patch.object(owner, name, autospec=True, side_effect=getattr(owner, name))
 
 
-async def turns_given(work):
-    """The result of the work, and how often another task ran meanwhile if every slice is over."""
-    with mock.patch.object(pacing, "SLICE", 0):
-        task, turns = asyncio.ensure_future(work), 0
-        while not task.done():
-            await asyncio.sleep(0)
-            turns += 1
-    return task.result(), turns
+@contextmanager
+def pauses():
+    """Records each point at which a long computation would let other tasks run."""
+    watched = mock.Mock(wraps=asyncio)
+    with mock.patch.multiple(pacing, SLICE=0, asyncio=watched):
+        yield watched.sleep

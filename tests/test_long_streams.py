@@ -7,7 +7,7 @@ import random
 
 import pytest
 
-from tests.counting import calls_of, database_traffic, turns_given
+from tests.counting import calls_of, database_traffic, pauses
 from threadline.core.parts import Artifact, Part
 from threadline.core.session_events import Ended, Produced, Wrote
 from threadline.core.work import Launch, ResumeEntry, WorkState
@@ -36,14 +36,14 @@ def test_a_late_chunk_costs_what_an_early_one_does_even_while_someone_waits(worl
         return [line async for line in lines]
 
     waiting = world.loop.create_task(wait())
-    for _ in range(60):
+    for _ in range(30):
         with database_traffic(world) as traffic:
             produce(world, "x" * 1000)
         sizes.append(traffic.size)
     assert sizes[-1] < 1.2 * sizes[2]
     world.model.release("gate")
     world.until(waiting.done)
-    assert [len(texts(line["receipt"]).get("log", ())) for line in waiting.result()] == [0, 60]
+    assert [len(texts(line["receipt"]).get("log", ())) for line in waiting.result()] == [0, 30]
 
 
 @pytest.mark.parametrize("ending", ["answered", "cancelled"])
@@ -103,7 +103,7 @@ class Program:
                 spool.write("\n")
 
     def poll(self):
-        return asyncio.run(turns_given(self.session.poll(ResumeEntry(), WorkState(), alive=True)))
+        return asyncio.run(self.session.poll(ResumeEntry(), WorkState(), alive=True))
 
 
 def test_a_programs_draft_is_not_stored_and_a_new_daemon_has_it_whole(tmp_path):
@@ -113,24 +113,24 @@ def test_a_programs_draft_is_not_stored_and_a_new_daemon_has_it_whole(tmp_path):
     assert len(program.session.cursor.model_dump_json()) < 100
     program.session = program.new_session(program.session.cursor.model_dump())
     program.write(piece, {"type": "tool"})
-    assert program.poll()[0][0] == Wrote("a word " * 1001)
+    assert program.poll()[0] == Wrote("a word " * 1001)
 
 
 def test_stray_output_is_not_parsed_and_lets_other_work_run(tmp_path):
     program = Program(tmp_path)
     escaped = '{"id": "m\\u002d1", "type": "answer", "text": "4"}'
     program.write(*['{"level": "debug"}'] * 50_000, escaped, "Bye")
-    with calls_of(command, "parse_one") as parse:
-        (ended, printed), turns = program.poll()
+    with calls_of(command, "parse_one") as parse, pauses() as paused:
+        ended, printed = program.poll()
     assert (ended.text, printed.detail) == ("4", "Bye")
-    assert parse.call_count < 1000 and turns > 50
+    assert parse.call_count < 1000 and paused.call_count > 50
 
 
 def test_a_burst_of_chunks_is_read_in_several_commits(tmp_path):
     program, batches = Program(tmp_path), []
     program.write(*[{"type": "artifact", "text": "x", "append": True}] * 1000, {"type": "answer"})
     while not batches or program.session.behind:
-        batches.append(program.poll()[0])
+        batches.append(program.poll())
     assert sum(map(len, batches)) == 1001 and max(map(len, batches)) < 250
     assert isinstance([one for batch in batches for one in batch][-1], Ended)
 

@@ -45,6 +45,7 @@ class Changes(TypedDict):
     estimated: bool
     overlap: bool
     diffs: NotRequired[list[FileChange]]  # Not in a list of threads.
+    omitted_files: NotRequired[int]  # How many `diffs` leaves out, if any. `diff` lists them all.
 
 
 class Worktree(TypedDict):

@@ -58,7 +58,7 @@ class Project:
             untouched = self.git_files()
             after = await snapshots.take(Changes())
             ends = await snapshots.between(before, after)
-            aside = snapshots.spurious_changes(ends, before, after)
+            aside = await snapshots.spurious_changes(ends, before, after)
             diff, patch = await render(snapshots, {k: v for k, v in ends.items() if k not in aside})
             assert self.git_files() == untouched
             return {f.path: (f.status, f.additions, f.deletions) for f in diff.files}, patch, aside

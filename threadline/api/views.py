@@ -6,7 +6,7 @@ from typing import cast, overload
 
 from threadline import shapes
 from threadline.core.attention import AT_WORK
-from threadline.core.changes import DiffSegment, FileChange, Totals, summarise
+from threadline.core.changes import MAX_SUMMARISED, DiffSegment, FileChange, Totals, summarise
 from threadline.core.folder_work import Merge
 from threadline.core.inbox import Item
 from threadline.core.journal import JournalEntry
@@ -16,6 +16,7 @@ from threadline.core.states import FINAL
 from threadline.core.turn import NO_STEERING
 from threadline.core.work import WorkState
 from threadline.store.store import Store
+from threadline.system.pacing import Paced
 
 HELD = Reason(code="approval", message="The owner has yet to answer. See: threadline approvals")
 _BEHIND = Reason(code="turn", message="The current turn has to end first.")
@@ -165,7 +166,11 @@ def changes(totals: Totals, files: list[FileChange] | None = None) -> shapes.Cha
         "estimated": totals.estimated,
         "overlap": totals.overlap,
     }
-    return shown if files is None else {**shown, "diffs": list(map(_file_change, files))}
+    if files is not None:
+        shown["diffs"] = list(map(_file_change, files[:MAX_SUMMARISED]))
+        if omitted := totals.total_files - len(shown["diffs"]):
+            shown["omitted_files"] = omitted
+    return shown
 
 
 def _file_change(file: FileChange) -> shapes.FileChange:
@@ -180,16 +185,18 @@ def _file_change(file: FileChange) -> shapes.FileChange:
     }
 
 
-def diff(segments: list[DiffSegment]) -> shapes.Changes:
-    """The changes with each file's patch, or null where there is none to give."""
+async def diff(segments: list[DiffSegment]) -> shapes.Changes:
+    """The changes with every file and its patch, or null where there is none to give."""
     patches: dict[str, bytes] = {}
-    for segment in segments:
+    async for segment in Paced(segments):
         for file, patch in segment.by_file():
             patches[file.path] = patches.pop(file.old_path or file.path, b"") + patch
-    shown = changes(*summarise([segment.diff for segment in segments]))
-    for row in shown["diffs"]:
-        row["patch"] = patches[row["path"]].decode(errors="replace") or None
-    return shown
+    totals, files = summarise([segment.diff for segment in segments])
+    rows: list[shapes.FileChange] = [
+        {**_file_change(file), "patch": patches[file.path].decode(errors="replace") or None}
+        async for file in Paced(files)
+    ]
+    return {**changes(totals), "diffs": rows}
 
 
 def event(store: Store, entry: JournalEntry) -> shapes.Event:

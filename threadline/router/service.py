@@ -61,6 +61,7 @@ from threadline.router.worker.steps import StepRecorder
 from threadline.router.worker.tracker import ChangeTracker
 from threadline.store.database import Clock
 from threadline.store.store import Store
+from threadline.system.pacing import Paced
 
 
 class Router:
@@ -237,9 +238,17 @@ class Router:
 
     async def changes_so_far(self, thread: Thread) -> list[DiffSegment]:
         """The thread's changes, with those of the run that it is in."""
+        unsaved = await self.unsaved_changes(thread)
+        stored = self.store.changes.segments(thread.id, None, patches=True)
+        replaced = {one.seq: one for one in unsaved}
+        kept = [replaced.get(one.seq, one) async for one in Paced(stored)]
+        return kept + [one for one in unsaved if one.seq is None]
+
+    async def unsaved_changes(self, thread: Thread) -> list[DiffSegment]:
+        """What the run that the thread is in would save, if it ended now."""
         if thread.remote:
-            return self.store.changes.segments(thread.id, None, patches=True)
-        return await self._new_tracker(self._controllers.of(thread.id)).so_far()
+            return []
+        return await self._new_tracker(self._controllers.of(thread.id)).unsaved()
 
     def _new_tracker(self, controller: ThreadController) -> ChangeTracker:
         # fmt: off

@@ -129,16 +129,17 @@ class ThreadRoutes:
         if asked.message is None:
             segments = await self._router.changes_so_far(thread)
         else:
-            is_undo = self._store.changes.segments(thread.id, turn := asked.message, last=True)
+            is_undo = self._store.changes.has(thread.id, turn := asked.message)
             turn = (
                 turn if is_undo else find_message_in(self._store, thread, asked.message).turn or ""
             )
-            segments = self._store.changes.segments(thread.id, turn, patches=True)
+            segments = await self._store.changes.read(thread.id, turn, patches=True)
+        shown = await views.diff(segments)
         if not asked.patch:
-            return views.diff(segments)
+            return shown
         # JSON text can't hold the bytes of a file that isn't UTF-8.
         patch = base64.b64encode(b"".join(one.patch for one in segments)).decode()
-        return {**views.diff(segments), "patch_base64": patch}
+        return {**shown, "patch_base64": patch}
 
     @route("POST", "/threads/{thread}/title", page=True)
     async def title(self, call: Call) -> shapes.Thread:

@@ -7,6 +7,7 @@ from itertools import groupby
 from pathlib import PurePosixPath
 
 from threadline.core import journal
+from threadline.core.changes import joined
 from threadline.core.models import Message, Reason, Thread
 from threadline.core.parts import describe_artifacts
 from threadline.core.peers import Peer
@@ -99,7 +100,7 @@ class Reporter:
         return receipt
 
     def _summaries(self, thread: Thread, turn: str, *, patches: bool) -> Iterator[Summary]:
-        for segment in self._store.changes.segments(thread.id, turn, patches=True)[:100]:
+        for segment in joined([*self._store.changes.segments(thread.id, turn, patches=True)])[:100]:
             kept = []
             for file, patch in segment.by_file():
                 # The owner may have edited a .env file, which a limited session can't read.

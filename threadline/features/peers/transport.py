@@ -177,7 +177,7 @@ class RelayTransport(RemoteTransport):
                 store.messages.change(message.id, waiting_on=NO_STEERING)
             for step in () if state in FINAL else way_to(message.state, state):
                 store.messages.move(message.id, step)
-        if turn and receipt.changes and not store.changes.segments(thread, turn, last=True):
+        if turn and receipt.changes and not store.changes.has(thread, turn):
             segments = [
                 DiffSegment(turn=scope, diff=Diff(**one.model_dump()), patch=one.patch)
                 for scope in (turn, None)

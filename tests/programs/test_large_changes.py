@@ -1,0 +1,148 @@
+"""A turn that changes many files is stored in segments, and later turns cost what they change."""
+
+import asyncio
+import random
+from contextlib import closing
+
+import pytest
+
+from integration.sandbox import tool
+from tests.counting import calls_of, database_traffic, pauses
+from tests.programs.test_landing_kills import project, sh  # noqa: F401 - a fixture
+from tests.rows import add_thread
+from threadline.api import views
+from threadline.changes import git, undo
+from threadline.changes.diffs import render
+from threadline.changes.snapshots import Snapshots
+from threadline.core import outlines
+from threadline.core.changes import Diff, FileChange, joined, summarise
+from threadline.core.config import Changes
+from threadline.store.database import Database
+from threadline.store.schema import migrations
+from threadline.store.store import Store
+
+MANY = "mkdir many; for n in $(seq 1000); do echo $n > many/$n; done"
+
+
+@pytest.fixture(autouse=True)
+def tracked(world, project):  # noqa: F811
+    world.configure("[changes]\nenabled = true")
+    sh(world, "git commit -qam second")
+
+
+def begin(world, command):
+    """Starts a turn, and runs the command once the turn's first snapshot has been taken."""
+    gate = f"gate{len(world.model.requests)}"
+    message = world.send(f"{tool('Write', file_path='../aside', content='')} [[hold {gate}]]")
+    thread = world.client.receipt(message)["thread"]
+    world.until(lambda: (span := world.stored.states.work(thread).span) and span.settled)
+    sh(world, command)
+    return lambda: world.model.release(gate) or world.final(message)
+
+
+def turn(world, command):
+    return begin(world, command)()
+
+
+def test_a_summary_lists_the_first_files_and_diff_lists_them_all(world):
+    receipt = turn(world, MANY)
+    paths = sorted(f"many/{number}" for number in range(1, 1001))
+    for changes in (receipt["changes"], world.client.show("demo")["changes"]):
+        assert [file["path"] for file in changes["diffs"]] == paths[:300]
+        assert (changes["total_files"], changes["additions"]) == (1000, 1000)
+        assert changes["omitted_files"] == 700
+    for whole in (world.client.diff("demo"), world.client.diff("demo", message=receipt["id"])):
+        assert [file["path"] for file in whole["diffs"]] == paths and "omitted_files" not in whole
+    segments = list(world.stored.changes.segments(receipt["thread"], receipt["turn"], patches=True))
+    [for_a_peer] = joined(segments)
+    assert for_a_peer.patch == world.client.patch("demo")[0] and len(segments) == 10
+    assert world.client.undo("demo")["changes"]["omitted_files"] == 700
+    assert world.client.diff("demo")["diffs"] == [] and not (world.folder / "many").exists()
+
+
+def test_an_edit_after_a_large_turn_is_netted_without_reading_or_writing_the_rest(world):
+    thread = turn(world, MANY)["thread"]
+    whole = world.db.value("SELECT sum(length(diff) + length(patch)) FROM changes") / 2
+    end = begin(world, "echo edited > many/555")
+    with database_traffic(world) as traffic:
+        assert "omitted_files" not in end()["changes"]
+    assert traffic.size < whole / 2
+    assert world.stored.threads.get(thread).changes.model_dump(exclude_defaults=True) == {
+        "total_files": 1000,
+        "additions": 1000,
+    }
+
+
+def test_segments_add_up_to_what_git_finds(world, monkeypatch):
+    monkeypatch.setattr(outlines, "SEGMENT_FILES", 3)
+    monkeypatch.setattr("threadline.store.changes.MAX_SUMMARISED", 5)
+    sh(world, "for n in $(seq 12); do seq ${n}00 ${n}20 > f$n; done; git add .; git commit -qm f")
+    dice = random.Random(1)
+    for number in range(5):
+        names = dice.sample(sorted(path.name for path in world.folder.glob("f*")), 5)
+        ways = ["echo x >> {}", "rm {}", f"mv {{0}} f{number}{{0}}", f"echo {{0}} > {{0}}-{number}"]
+        end = begin(world, "; ".join(dice.choice(ways).format(name) for name in names))
+        so_far = world.client.diff("demo")
+        end()
+        patch, whole = world.client.patch("demo")
+        assert so_far["diffs"] == whole["diffs"]
+        (world.root / "patch").write_bytes(patch)
+        scratch = "export GIT_INDEX_FILE=../index; git read-tree HEAD"
+        applied = sh(world, f"{scratch}; git apply --cached ../patch; git write-tree")
+        assert applied == sh(world, f"{scratch}; git add -A; git write-tree")
+        rows = sh(world, f"git diff --numstat -M HEAD {applied}").splitlines()
+        shown = world.client.show("demo")["changes"]
+        assert shown["total_files"] == whole["total_files"] == len(rows)
+        assert shown["additions"] == sum(int(row.split()[0]) for row in rows)
+        assert [{**row, "patch": 0} for row in whole["diffs"][:5]] == [
+            {**row, "patch": 0} for row in shown["diffs"]
+        ]
+
+
+def test_other_work_goes_on_while_many_files_are_compared_and_taken_back(world):
+    async def run():
+        snapshots = Snapshots(world.home, str(world.folder))
+        before = await snapshots.take(Changes())
+        sh(world, MANY.replace("1000", "200"))
+        ends = await snapshots.between(before, await snapshots.take(Changes()))
+        with pauses() as paused:
+            await render(snapshots, ends)
+        assert paused.call_count > 200
+        with pauses() as paused:
+            await undo.apply(snapshots, await undo.plan(snapshots, [ends]), 0)
+        assert paused.call_count > 600
+
+    asyncio.run(run())
+
+
+def test_a_snapshot_of_an_unchanged_repository_runs_git_twice_and_misses_no_setting(world):
+    async def run():
+        snapshots = Snapshots(world.home, str(world.folder))
+        first = await snapshots.take(Changes())
+        with calls_of(git, "_start") as started:
+            assert (await snapshots.take(Changes())).tree == first.tree
+        assert started.call_count == 2
+        sh(world, "echo '[core] fileMode = false' >> .git/config; chmod +x a")
+        assert (await snapshots.take(Changes())).tree == first.tree
+
+    asyncio.run(run())
+
+
+def test_changes_that_were_stored_without_outlines_have_their_summary(tmp_path, monkeypatch):
+    added = FileChange(path="é", status="added", additions=3)
+    moved = FileChange(path="b", old_path="é", status="renamed", deletions=1)
+    diffs = [
+        Diff(files=[added], ends={"%C3%A9": (None, "100644 1")}, overlap=True),
+        Diff(files=[moved], estimated=True, beyond_ends=True),
+        Diff(),
+    ]
+    monkeypatch.setattr("threadline.store.database.migrations", lambda: migrations()[:11])
+    with closing(Database(tmp_path / "db", lambda: 0)) as db:
+        add_thread(Store(db), "t")
+        for diff in diffs:
+            db.run("INSERT INTO changes VALUES (NULL, 't', NULL, ?, x'')", diff.model_dump_json())
+    monkeypatch.undo()
+    with closing(Database(tmp_path / "db", lambda: 0)) as db:
+        stored = Store(db).changes
+        assert [*stored.outlines("t", None).values()] == [*map(outlines.Outline.of, diffs)]
+        assert views.changes(*stored.summary("t", None)) == views.changes(*summarise(diffs))
