@@ -104,7 +104,7 @@ def discard(thread: str, restore: bool) -> None:
         return report(gone)
     name = gone["thread_name"] or gone["thread"]
     echo(f"Discarded the worktree of {name}.")
-    print_changes(gone["changes"])
+    print_changes(gone["changes"], f"git diff --stat HEAD...{gone['ref']}")
     way = (
         f"git branch NAME {gone['ref']}"
         if gone["deleted"]
@@ -159,8 +159,8 @@ def undo(thread: str, message: str | None) -> None:
     if wants_json():
         return report(done)
     echo(f"Undid {done['of']}.")
-    print_changes(done["changes"])
     name = done["thread_name"] or done["thread"]
+    print_changes(done["changes"], f"threadline diff {name} -m {done['id']}")
     hint(f"The agent will be told. To take this back: threadline undo {name} -m {done['id']}")
 
 

@@ -233,7 +233,7 @@ def show(thread: str, steps: bool) -> None:
     _print_conversation(shown, found.get("steps", []))
     if phrases.changed(shown["changes"]):
         click.echo()
-        print_changes(shown["changes"])
+        print_changes(shown["changes"], f"threadline diff {shown['name'] or shown['id']}")
 
 
 def _describe(event: Event) -> str:
@@ -287,9 +287,12 @@ def _file_row(file: FileChange) -> list[Cell]:
     return [(file["status"], _STATUS_COLOURS.get(file["status"])), *counts, shown]
 
 
-def print_changes(changes: Changes) -> None:
+def print_changes(changes: Changes, command: str = "") -> None:
+    """`command` lists the files that a summary leaves out."""
     if changes["diffs"]:
         table(["CHANGE", "ADDED", "REMOVED", "FILE"], [*map(_file_row, changes["diffs"])])
+    if omitted := changes.get("omitted_files"):
+        echo(f"… and {omitted:,} more. List them all with: {command}", dim=True)
     echo(phrases.changed(changes) or "No changes.")
 
 
