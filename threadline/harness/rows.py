@@ -1,6 +1,7 @@
 """Parses what agents print and record: one JSON object, called a row, on each line."""
 
 import json
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
@@ -11,6 +12,9 @@ from threadline.core.text import well_formed
 from threadline.core.work import ResumeEntry
 
 Row = dict[str, Any]
+
+# Searching a block holds the interpreter's lock, which a thread gives up only to read the next.
+BLOCK_BYTES = 64 * 1024
 
 
 def parse_one(line: bytes | str) -> Row | None:
@@ -31,6 +35,43 @@ def read(path: str | Path, offset: int = 0, *, containing: bytes = b"") -> Itera
     with open(path, "rb") as file:
         file.seek(offset)
         yield from parse(line for line in file if containing in line)
+
+
+def backwards(
+    path: str | Path | None, containing: str, before: int | None = None
+) -> Iterator[tuple[int, Row]]:
+    """Yields the rows that hold the text, last first, with their offsets. No file has no rows."""
+    with suppress(FileNotFoundError), open(path or "", "rb") as file:
+        end, needle = file.seek(0, os.SEEK_END) if before is None else before, containing.encode()
+        while end > 0:
+            start, block = _lines_before(file.fileno(), end)
+            at = len(block)
+            while (hit := block.rfind(needle, 0, at)) >= 0:
+                at = block.rfind(b"\n", 0, hit) + 1
+                if row := parse_one(block[at : block.find(b"\n", hit) + 1 or None]):
+                    yield start + at, row
+            end = start
+
+
+def _lines_before(file: int, end: int) -> tuple[int, bytes]:
+    """About a block of whole lines that end there, and where they start."""
+    size = BLOCK_BYTES
+    while True:
+        start = max(end - size, 0)
+        block = os.pread(file, end - start, start)
+        cut = block.find(b"\n", 0, -1) + 1 if start else 0
+        if cut or not start:
+            return start + cut, block[cut:]
+        size *= 2
+
+
+def find(path: str | Path, text: str) -> int | None:
+    """Where the text first is in the file."""
+    with open(path, "rb") as file:
+        while block := file.read(BLOCK_BYTES) + file.readline():
+            if (hit := block.find(text.encode())) >= 0:
+                return file.tell() - len(block) + hit
+    return None
 
 
 def at_path(value: object, path: str | None) -> Any:

@@ -1,6 +1,6 @@
 """Turns an agent's updates and requests into events, and into the state that a new daemon needs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -166,7 +166,7 @@ class AcpCursor(Cursor):
             yield call.done(given, at)
 
 
-def timed_rows(lines: list[bytes]) -> Iterator[tuple[float, Row]]:
+def timed_rows(lines: Iterable[bytes]) -> Iterator[tuple[float, Row]]:
     """Parses what `copy_output` has written. A launcher's banner may lack its last newline."""
     for line in lines:
         if row := rows.parse_one(line[line.find(b"{") :].decode(errors="replace")):

@@ -114,23 +114,25 @@ class Handshake:
     async def _loaded(self) -> list[Event]:
         cursor, record = self._cursor, self._record
         cursor.session = record.header().get("session")
-        cursor.usd = cursor.usd_charged = record.usd()
+        cursor.usd = cursor.usd_charged = await asyncio.to_thread(record.usd)
         if not self._can("loadSession"):  # There is no replay, so the record has to be believed.
             return []
-        replayed, recorded = await asyncio.to_thread(self._replayed), record.inputs()
+        replayed = await asyncio.to_thread(self._replayed)
+        recorded = await asyncio.to_thread(record.inputs)
         # An agent may replace its oldest inputs with a summary, so only the newest can be lost.
         kept = max((at + 1 for at, one in enumerate(recorded) if one in replayed), default=0)
         if recorded and not kept:  # The agent has given the id to another conversation.
             cursor.failure = UNRESUMABLE
         elif lost := recorded[kept:]:
             record.add(lost=lost, launch=self._launch.id)
-        cursor.stale = record.has_lost_inputs_in(self._launch.id)
+        cursor.stale = await asyncio.to_thread(record.has_lost_inputs_in, self._launch.id)
         extra = replayed.keys() - set(recorded)
         cursor.replayed_only = [message for one in extra for message in replayed[one]]
         return []
 
     def _replayed(self) -> dict[str, list[str]]:
-        lines = [line for line in Cursor().new_lines(self._files.spool) if b"user_message" in line]
+        blocks = Cursor().new_blocks(self._files.spool)
+        lines = (line for block in blocks for line in block.split(b"\n") if b"user_message" in line)
         updates = (rows.at_path(row, "params.update") for _, row in timed_rows(lines))
         return prompts.replayed_inputs(one for one in updates if isinstance(one, dict))
 

@@ -3,7 +3,6 @@
 Copilot sends its errors and notices as if the model had written them. Kimi sends no error at all.
 """
 
-import mmap
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -39,13 +38,8 @@ class SessionLog:
         """Parses the rows after the first that holds the mark. None if there is no such row."""
         with suppress(OSError, ValueError):
             for path in folder.glob(self.pattern.format(session)):
-                with (
-                    path.open("rb") as file,
-                    mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as log,
-                ):
-                    if (found := log.find(mark.encode())) < 0:
-                        return None
-                return self.parse(rows.read(path, found))
+                found = rows.find(path, mark)
+                return None if found is None else self.parse(rows.read(path, found))
         return None
 
 

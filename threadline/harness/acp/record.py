@@ -64,6 +64,15 @@ class Record:
                 found.pop(lost, None)
         return list(found)
 
+    def has_inputs(self) -> bool:
+        """Whether `inputs` has any. As a rule, only the record's end has to be read."""
+        lost: set[str] = set()
+        for _, row in rows.backwards(self.path, '{"'):
+            lost.update(row.get("lost", ()))
+            if "input" in row and row["input"] not in lost:
+                return True
+        return False
+
     def has_lost_inputs_in(self, launch: str) -> bool:
         """Whether that launch has corrected the record, after the router had read it."""
         return any(row["launch"] == launch for row in rows.read(self.path, containing=b'{"lost"'))
@@ -75,8 +84,7 @@ class Record:
 
     def usd(self) -> float:
         """The session's total price, as last charged."""
-        charges = [row["usd"] for row in rows.read(self.path, containing=b'{"usd"')]
-        return float(charges[-1]) if charges else 0
+        return next((float(row["usd"]) for _, row in rows.backwards(self.path, '{"usd"')), 0)
 
     def remove(self) -> None:
         if session := self.header().get("session"):

@@ -120,7 +120,7 @@ class AcpSession(Session):
     def _blocks(self, prompt: Prompt) -> list[Row]:
         known, setup = self.cursor.replayed_only, self._setup
         text = prompts.without_messages(prompt, known)
-        if setup.instructions and not (known or self._record.inputs()):
+        if setup.instructions and not (known or self._record.has_inputs()):
             text = f"{envelope.note(prompt.id, setup.instructions)}\n{text}"
         if self._agent.expands_mentions:
             text = prompts.without_mentions(text, setup.policy.folder)

@@ -14,7 +14,7 @@ from threadline.harness import rows
 from threadline.harness.base import Files, Prompt, Session
 from threadline.harness.claude import hooks, status_files, transcripts, vocabulary
 from threadline.harness.claude.output import UUID, HeadlessCursor
-from threadline.harness.claude.run_record import RunRecord
+from threadline.harness.claude.run_record import RunReader, RunRecord
 from threadline.harness.rows import time_of
 from threadline.system.fifo import write_fifo
 from threadline.system.pacing import Paced
@@ -148,7 +148,7 @@ class Headless(Session):
         return self._work.turn.active_id if self._work.turn else None
 
     def _record(self, input_id: str | None) -> RunRecord:
-        return RunRecord.read(transcripts.find(self._entry), input_id)
+        return RunReader().read(transcripts.find(self._entry), input_id)
 
     def _spool_is_torn(self) -> bool:
         with self.files.spool.open("rb") as spool:

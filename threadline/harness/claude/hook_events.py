@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pydantic import AliasChoices, Field
+from pydantic import AliasChoices, Field, PrivateAttr
 
 from threadline.core import session_events as events
 from threadline.core.answer import Answer
@@ -14,7 +14,7 @@ from threadline.harness.base import Cursor
 from threadline.harness.claude import transcripts
 from threadline.harness.claude.failures import outcome_of
 from threadline.harness.claude.messages import ends_with
-from threadline.harness.claude.run_record import RunRecord
+from threadline.harness.claude.run_record import RunReader, RunRecord
 from threadline.harness.claude.transcript_steps import Subagents, TurnSteps
 from threadline.harness.claude.vocabulary import tool_used
 from threadline.harness.rows import Row, time_of
@@ -47,6 +47,7 @@ class HookCursor(Cursor):
     steps: TurnSteps = Field(default_factory=TurnSteps)
     subagents: Subagents = Field(default_factory=Subagents)
     inbox_busy_until: float = 0  # Paces the posts to Claude's inbox.
+    _reader: RunReader = PrivateAttr(default_factory=RunReader)
 
     @property
     def stopped(self) -> bool:
@@ -100,7 +101,7 @@ class HookCursor(Cursor):
         return transcripts.last_answer(self.transcript, stop.get("last_assistant_message") or "")
 
     def record(self) -> RunRecord:
-        return RunRecord.read(self.transcript, self.input_id)
+        return self._reader.read(self.transcript, self.input_id)
 
     def is_recorded(self, record: RunRecord) -> bool:
         """Whether the transcript, which lags the hooks, has reached the end of our turn."""
@@ -113,6 +114,7 @@ class HookCursor(Cursor):
     def end_our_turn(self) -> Iterator[Event]:
         """Ends our turn. The transcript gives the outcome, and the hooks fill in any gap."""
         record, forgotten = self.record(), False
+        self._reader = RunReader()  # Lets go of the turn's rows.
         if self.failure and record.outcome in (None, "answered"):
             record.outcome, record.cause = self.failure
         elif self.answer is not None and record.outcome in (None, "answered"):

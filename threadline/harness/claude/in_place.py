@@ -14,7 +14,7 @@ from threadline.core.models import Reason
 from threadline.core.session_events import Declined, Event, Mode, SessionLeft
 from threadline.core.work import Launch, ResumeEntry, WorkState
 from threadline.harness.base import Files, Prompt, Session
-from threadline.harness.claude import input_channels, status_files, transcripts
+from threadline.harness.claude import input_channels, mentions, status_files, transcripts
 from threadline.harness.claude.hook_events import HookCursor
 from threadline.harness.claude.input_channels import Inbox
 from threadline.harness.claude.interactive import (
@@ -54,6 +54,7 @@ class InPlace(Session):
         self._status: status_files.Status | None = None
 
     async def poll(self, entry: ResumeEntry, work: WorkState, *, alive: bool) -> list[Event]:
+        await mentions.read_ahead(self.cursor.transcript or entry.transcript)
         cursor, turn = self.cursor, work.running_turn
         # Status before transcript: once the status is idle, the transcript is nearly whole.
         self._status = status = status_files.read_status(self._status_file)

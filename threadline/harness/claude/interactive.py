@@ -18,7 +18,13 @@ from threadline.core.text import one_line, printable
 from threadline.core.work import Launch, ResumeEntry, WorkState
 from threadline.harness import rows
 from threadline.harness.base import Files, Prompt, Session
-from threadline.harness.claude import input_channels, keybindings, status_files, transcripts
+from threadline.harness.claude import (
+    input_channels,
+    keybindings,
+    mentions,
+    status_files,
+    transcripts,
+)
 from threadline.harness.claude.hook_events import HookCursor
 from threadline.harness.claude.hooks import PendingNotes, Ticket
 from threadline.harness.claude.input_channels import Inbox, Paste
@@ -66,6 +72,7 @@ class Interactive(Session):
         self._review: tuple[str, float] | None = None  # A held input, and when its dialog was seen.
 
     async def poll(self, entry: ResumeEntry, work: WorkState, *, alive: bool) -> list[Event]:
+        await mentions.read_ahead(self.cursor.transcript)
         cursor, turn = self.cursor, work.turn
         if alive:
             self._unconfirmed = turn.active_id if turn and not turn.confirmed else None

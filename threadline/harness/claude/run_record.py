@@ -1,5 +1,6 @@
 """Reads from Claude's transcript what a run answered, and how the run ended."""
 
+import os
 import re
 from dataclasses import dataclass, field, replace
 
@@ -11,7 +12,7 @@ from threadline.harness.claude import transcripts
 from threadline.harness.claude.failures import failure_of
 from threadline.harness.claude.messages import add_to_answer, blocks_of, text_of
 from threadline.harness.claude.vocabulary import tokens_of, tool_detail
-from threadline.harness.rows import Row
+from threadline.harness.rows import Row, parse_one
 
 
 @dataclass
@@ -24,17 +25,6 @@ class RunRecord:
     cause: str = ""
     limit: UsageLimit | None = None
     over: bool = False  # Claude has noted the end, so no hook can still prolong the run.
-
-    @classmethod
-    def read(cls, transcript: str | None, input_id: str | None) -> "RunRecord":
-        record = cls()
-        for row in transcripts.since(transcript, input_id):
-            if record.rows and is_past_the_run(row):
-                record.over = True
-                break
-            if not row.get("isSidechain"):
-                record._apply(row)
-        return record
 
     @property
     def has_output(self) -> bool:
@@ -62,7 +52,7 @@ class RunRecord:
         ended = Ended(input_id, outcome, text, tokens_of(self.rows), self._denials(), forgotten)
         return replace(ended, answer=self.answer, limit=self.limit)
 
-    def _apply(self, row: Row) -> None:
+    def apply(self, row: Row) -> None:
         self.rows.append(row)
         add_to_answer(self.answer, row)
         match row:
@@ -97,6 +87,34 @@ class RunRecord:
                 elif row.get("toolDenialKind") and block.get("tool_use_id") in calls:
                     denied.append(calls[block["tool_use_id"]])
         return denied
+
+
+class RunReader:
+    """Follows a run through a growing transcript, and parses each of its rows once."""
+
+    def __init__(self) -> None:
+        self._record, self._offset = RunRecord(), 0
+        self._start: tuple[str, int] | None = None
+        self._is_past = False
+
+    def read(self, transcript: str | None, input_id: str | None) -> RunRecord:
+        """The caller may change what it gets, but for the rows."""
+        if not transcript or (start := transcripts.offset_of(transcript, input_id)) is None:
+            return RunRecord()
+        with open(transcript, "rb") as file:
+            if self._start != (transcript, start) or file.seek(0, os.SEEK_END) < self._offset:
+                self._record, self._offset = RunRecord(), start
+                self._start, self._is_past = (transcript, start), False
+            file.seek(self._offset)
+            while not self._is_past and (line := file.readline()):
+                if (row := parse_one(line)) is None and not line.endswith(b"\n"):
+                    break  # Claude is still writing it.
+                self._offset += len(line)
+                if row and self._record.rows and is_past_the_run(row):
+                    self._record.over = self._is_past = True
+                elif row and not row.get("isSidechain"):
+                    self._record.apply(row)
+        return replace(self._record, answer=self._record.answer.model_copy(deep=True))
 
 
 def is_past_the_run(row: Row) -> bool:

@@ -1,10 +1,8 @@
 """Reads Claude's transcript of a session: one JSON row a line. It lags a running session."""
 
-import mmap
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -13,6 +11,7 @@ from threadline.core.session_events import Located
 from threadline.core.text import well_formed
 from threadline.core.work import ResumeEntry
 from threadline.harness import rows
+from threadline.harness.claude.mentions import rows_naming
 from threadline.harness.claude.messages import add_to_answer, ends_with
 from threadline.harness.rows import Row
 
@@ -44,27 +43,14 @@ def of_folder(config_dir: str, folder: str) -> Iterator[str]:
     yield from scripted
 
 
-def _backwards(
-    path: str | None, needle: str, before: int | None = None
-) -> Iterator[tuple[int, Row]]:
-    """Yields the rows that hold the text, last first, with their offsets. Quick on a huge file."""
-    with (
-        suppress(FileNotFoundError, ValueError),  # No path yet, no file, or an empty file.
-        open(path or "", "rb") as file,
-        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
-    ):
-        start = len(data) if before is None else before
-        while (hit := data.rfind(needle.encode(), 0, start)) >= 0:
-            start = data.rfind(b"\n", 0, hit) + 1
-            data.seek(start)
-            if row := rows.parse_one(data.readline()):
-                yield start, row
+def _naming(path: str | None, input_id: str | None) -> Iterator[tuple[int, Row]]:
+    return rows_naming(path, input_id) if input_id else iter(())
 
 
 def input_ids(transcript: str) -> set[str]:
     """The inputs whose text is recorded. A kill may leave only the pointer to an attachment."""
     whole = re.compile(r'<threadline-([0-9a-f]{12}) (?!from="threadline">\\nSee the attached)')
-    found = (row for _, row in _backwards(transcript, "<threadline-") if row.get("type") in _INPUTS)
+    found = (row for _, row in rows_naming(transcript, None) if row.get("type") in _INPUTS)
     return {input_id for row in found for input_id in whole.findall(str(row))}
 
 
@@ -95,12 +81,12 @@ def since(path: str | None, input_id: str | None) -> list[Row]:
 
 def offset_of(path: str | None, input_id: str | None) -> int | None:
     """Where that input's row starts."""
-    found = _backwards(path, f"threadline-{input_id}") if input_id else ()
+    found = _naming(path, input_id)
     return next((offset for offset, row in found if row.get("type") in _INPUTS), None)
 
 
 def last_answered_at(path: str) -> float:
-    for _, row in _backwards(path, '"type":"assistant"'):
+    for _, row in rows.backwards(path, '"type":"assistant"'):
         if row.get("type") == "assistant" and "timestamp" in row:
             return datetime.fromisoformat(row["timestamp"]).timestamp()
     return 0
@@ -108,13 +94,13 @@ def last_answered_at(path: str) -> float:
 
 def last_mode(path: str) -> str | None:
     """The latest permission mode. Claude records it with each prompt, and again on exit."""
-    found = (row for _, row in _backwards(path, '"permissionMode"'))
+    found = (row for _, row in rows.backwards(path, '"permissionMode"'))
     return next((mode for row in found if isinstance(mode := row.get("permissionMode"), str)), None)
 
 
 def has_clean_exit(path: str | None) -> bool:
     """Whether the session's latest process has exited by itself, and so has recorded its mode."""
-    kinds = (row.get("type") for _, row in _backwards(path, _ANY_ROW))
+    kinds = (row.get("type") for _, row in rows.backwards(path, _ANY_ROW))
     return (
         next((one for one in kinds if one in ("cost-state", "user", "assistant")), "")
         == "cost-state"
@@ -124,7 +110,7 @@ def has_clean_exit(path: str | None) -> bool:
 def title(path: str) -> str:
     """The name that the user has given to the session, or else the one that Claude has."""
     for key in ("customTitle", "aiTitle"):
-        for _, row in _backwards(path, f'"{key}"'):
+        for _, row in rows.backwards(path, f'"{key}"'):
             if isinstance(row.get(key), str):
                 return well_formed(row[key])
     return ""
@@ -132,13 +118,13 @@ def title(path: str) -> str:
 
 def mentions(path: str | None, input_id: str) -> bool:
     """Whether any row names that input. Claude notes a post as soon as it is queued."""
-    return any(_backwards(path, f"threadline-{input_id}"))
+    return any(_naming(path, input_id))
 
 
 def follows_a_typed_prompt(path: str | None, offset: int) -> bool:
     """Whether the row there shares its turn with a prompt that a person had queued before it."""
     parent = next(rows.read(path or "", offset), {}).get("parentUuid")
-    for _, row in _backwards(path, '"parentUuid"', offset):
+    for _, row in rows.backwards(path, '"parentUuid"', offset):
         if row.get("uuid") == parent and row.get("type") != "attachment":
             return row.get("type") == "user" and row.get("turnOrigin") == "human"
         parent = row.get("parentUuid") if row.get("uuid") == parent else parent
@@ -149,20 +135,20 @@ def follows_a_typed_prompt(path: str | None, offset: int) -> bool:
 
 def is_held(path: str | None, input_id: str) -> bool:
     """Whether the inbox keeps that input back for a person to review."""
-    found = (row for _, row in _backwards(path, f"threadline-{input_id}"))
+    found = (row for _, row in _naming(path, input_id))
     return any(str(row.get("content")).startswith("Held peer message") for row in found)
 
 
 def review_asked_at(path: str | None, input_id: str) -> float | None:
     """When the inbox put that input to the person, as it does in bypass mode."""
-    found = (row for _, row in _backwards(path, f"threadline-{input_id}"))
+    found = (row for _, row in _naming(path, input_id))
     asks = re.compile(r"(?s)Held peer message.*Review it below")
     return next((rows.time_of(row) for row in found if asks.match(str(row.get("content")))), None)
 
 
 def why_blocked(path: str | None, input_id: str | None) -> str | None:
     """The reason, if a hook other than ours refused that input."""
-    for _, row in _backwards(path, f"threadline-{input_id}") if input_id else ():
+    for _, row in _naming(path, input_id):
         match row:
             case {"promptSubmitEnding": {"ending": {"reason": str(why)}}}:
                 return None if why.startswith("Threadline ") else why
@@ -171,7 +157,7 @@ def why_blocked(path: str | None, input_id: str | None) -> str | None:
 
 def is_at_a_turns_end(path: str | None) -> bool:
     """Whether the last rows end a turn. Only a session on screen records that."""
-    for _, row in _backwards(path, _ANY_ROW):
+    for _, row in rows.backwards(path, _ANY_ROW):
         if row.get("subtype") == "turn_duration" or row.get("type") in ("user", "assistant"):
             return row.get("subtype") == "turn_duration" or bool(row.get("error"))
     return False
@@ -187,7 +173,7 @@ def located(transcript: str | None) -> list[Located]:
 def last_answer(path: str | None, ending_with: str = "") -> str | None:
     """The answer to the latest prompt that the model has answered, once it has that ending."""
     answer, answered = Answer(), False
-    for offset, row in _backwards(path, _ANY_ROW):
+    for offset, row in rows.backwards(path, _ANY_ROW):
         answered = answered or (row.get("type") == "assistant" and not row.get("error"))
         if path and answered and row.get("type") == "user" and "turnOrigin" in row:
             for later in rows.read(path, offset):

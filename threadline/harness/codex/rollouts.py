@@ -1,18 +1,21 @@
 """Reads Codex's transcript of a session, which Codex calls a rollout, and the lock on it."""
 
 import fcntl
-import os
 import re
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
+
+import psutil
 
 from threadline.core.work import ResumeEntry
 from threadline.harness.codex.runs import Run
-from threadline.harness.rows import Row, find_transcript, read, time_of
+from threadline.harness.rows import Row, at_path, backwards, find_transcript, read, time_of
 from threadline.system.process_table import UNREADABLE, all_processes, open_paths
 
-_TAIL_BYTES = 4 * 1024 * 1024
+_holders: deque[psutil.Process] = deque(maxlen=32)
 
 
 def find(entry: ResumeEntry) -> str | None:
@@ -36,7 +39,7 @@ def input_ids(path: str) -> Iterator[str]:
 
 def has_turns(path: str) -> bool:
     """Whether the model has been given an input of ours, or a prompt of the user's own."""
-    return any(input_ids(path)) or any(read(path, containing=b'"task_complete"'))
+    return any(read(path, containing=b'"task_complete"')) or any(input_ids(path))
 
 
 def fork_point(transcript: str, later: set[str], until: float) -> str | None:
@@ -61,22 +64,29 @@ def writer(entry: ResumeEntry) -> int | None:
         with lock.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
-        for process in all_processes():
-            with suppress(*UNREADABLE):
-                # The system gives an open file's real path, as /private/tmp for /tmp on macOS.
-                if "codex" in process.name() and str(lock.resolve()) in open_paths(process):
-                    return process.pid
+        # The system gives an open file's real path, as /private/tmp for /tmp on macOS.
+        return _holder(str(lock.resolve()))
     except OSError:
         pass
     return None
 
 
+def _holder(lock: str) -> int | None:
+    """Tries the recent holders first, since going through every process is slow."""
+    for process in chain(_holders.copy(), all_processes()):
+        with suppress(*UNREADABLE):
+            if "codex" in process.name() and lock in open_paths(process):
+                if process not in _holders:
+                    _holders.appendleft(process)
+                return process.pid
+    return None
+
+
 def ended_turn(path: str, input_id: str) -> tuple[Run, Row] | None:
     """Recovers an input's run and its ending, if that run is the rollout's last and is over."""
-    with open(path, "rb") as file:
-        file.seek(max(os.path.getsize(path) - _TAIL_BYTES, 0))
-        if b'"task_complete"' not in file.read().rstrip().rpartition(b"\n")[2]:
-            return None
+    _, last = next(backwards(path, "{"), (0, {}))
+    if at_path(last, "payload.type") != "task_complete":
+        return None
     run = None
     for event in (row["payload"] for row in read(path, containing=b'"event_msg"')):
         match event:
