@@ -36,6 +36,34 @@ def calls_of(owner, name):
 
 
 @contextmanager
+def calls_on_the_loop(world, owner, *names):
+    """Lists the calls of those methods that the simulated daemon doesn't give to a thread."""
+    start, found, in_a_thread = world.loop.run_in_executor, [], []
+
+    def as_a_thread(executor, function, *arguments):
+        def run():
+            in_a_thread.append(True)
+            try:
+                return function(*arguments)
+            finally:
+                in_a_thread.pop()
+
+        return start(executor, run)
+
+    def watched(name, method):
+        def call(*arguments, **options):
+            found.extend([] if in_a_thread else [name])
+            return method(*arguments, **options)
+
+        return call
+
+    methods = {name: watched(name, getattr(owner, name)) for name in names}
+    threads = mock.patch.object(world.loop, "run_in_executor", as_a_thread)
+    with threads, mock.patch.multiple(owner, **methods):
+        yield found
+
+
+@contextmanager
 def pauses():
     """Records each point at which a long computation would let other tasks run."""
     watched = mock.Mock(wraps=asyncio)

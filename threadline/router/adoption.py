@@ -12,6 +12,7 @@ from threadline.core.models import OWNER, Access, Message, Profile, Reason, Thre
 from threadline.core.session_events import Mode
 from threadline.core.text import MAX_MESSAGE_BYTES, check_name, cut_middle, one_line
 from threadline.core.work import Launch, ResumeEntry
+from threadline.harness.base import Harness
 from threadline.harness.finder import Exchange, FoundSession, ReachableProcess, SessionSettings
 from threadline.harness.registry import Harnesses
 from threadline.router import launch_files, session_search
@@ -46,6 +47,7 @@ class Adoptee:
     profile: Profile
     entry: ResumeEntry
     exchanges: list[Exchange]
+    recorded: tuple[str | None, set[str]]  # The transcript, and the inputs of ours that it holds.
 
 
 @dataclass
@@ -77,7 +79,7 @@ class Adoption:
             store.messages.copy_history(thread.id, [_message(thread, e) for e in adoptee.exchanges])
             with self._controllers.changing(thread.id) as controller:
                 controller.bind(adoptee.entry)
-                self.adopt_process(controller)
+                self._adopt_process(controller, *adoptee.recorded)
         return controller.refresh()
 
     def adoptable_process(self, thread: Thread, entry: ResumeEntry) -> ReachableProcess | None:
@@ -86,10 +88,18 @@ class Adoption:
         allowed = entry.adopted and thread.access == "full"
         return finder.reachable(entry) if allowed and finder else None
 
-    def adopt_process(self, controller: ThreadController) -> None:
+    async def adopt_process(self, controller: ThreadController) -> None:
         """Has messages go into the person's own process, if one that can take them runs."""
+        harness, entry = self._harnesses[controller.thread.profile.harness], controller.entry
+        address = entry.address
+        transcript, inputs = await asyncio.to_thread(_recorded, harness, entry)
+        if controller.entry.address == address and not controller.entry.unusable:
+            self._adopt_process(controller, transcript, inputs)
+
+    def _adopt_process(
+        self, controller: ThreadController, transcript: str | None, inputs: set[str]
+    ) -> None:
         thread, entry = controller.refresh(), controller.entry
-        harness = self._harnesses[thread.profile.harness]
         if not (found := self.adoptable_process(thread, entry)):
             return
         launch = Launch(
@@ -97,8 +107,6 @@ class Adoption:
         )
         launch.process, launch.pane, launch.ready = found.process, found.pane, True
         launch_files.make_files(self._launcher.files(launch.id))
-        transcript = harness.transcript(entry)
-        inputs = harness.remembered(transcript) if transcript else set()
         with controller.commit():
             controller.add_launch(launch, transcript, inputs, entry.config_dir or "")
 
@@ -108,8 +116,12 @@ class Adoption:
         if not entry.adopted or entry.unusable or controller.work.launch:
             return
         harness = self._harnesses[thread.profile.harness]
-        transcript = harness.transcript(entry)
-        seen = transcript and os.path.getmtime(transcript), harness.rival(entry, None)
+
+        def look() -> tuple[object, int | None]:
+            transcript = harness.transcript(entry)
+            return transcript and os.path.getmtime(transcript), harness.rival(entry, None)
+
+        seen = await asyncio.to_thread(look)
         if self._seen.get(thread.id) != seen:
             settings = await asyncio.to_thread(
                 self._harnesses.finder(thread.profile.harness).settings, entry
@@ -140,7 +152,8 @@ class Adoption:
         exchanges = finder.exchanges(session.transcript) if session.transcript else []
         if session.running and exchanges and exchanges[-1].answer is None:
             del exchanges[-1]  # The agent may still be at work on it.
-        return Adoptee(session, profile, entry, exchanges[-MAX_EXCHANGES:])
+        recorded = _recorded(self._harnesses[name], entry)
+        return Adoptee(session, profile, entry, exchanges[-MAX_EXCHANGES:], recorded)
 
     def _with_settings(self, profile: Profile, settings: SessionSettings) -> Profile:
         """An editor may have started the session with a PATH that lacks its program."""
@@ -151,6 +164,11 @@ class Adoption:
             return profile.model_copy(update={"env": env})
         as_run = profile.model_copy(update={"args": settings.args, "env": env, "access": "full"})
         return self._harnesses[profile.harness].limit(as_run, profile.access)
+
+
+def _recorded(harness: Harness, entry: ResumeEntry) -> tuple[str | None, set[str]]:
+    transcript = harness.transcript(entry)
+    return transcript, harness.remembered(transcript) if transcript else set()
 
 
 def _message(thread: Thread, exchange: Exchange) -> Message:

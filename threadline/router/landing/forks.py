@@ -1,7 +1,8 @@
 """Makes a new thread from another's conversation and, if asked, from its files."""
 
+import asyncio
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -13,7 +14,7 @@ from threadline.core.work import ForkPoint, ResumeEntry
 from threadline.harness.registry import Harnesses
 from threadline.router.attachments import Attachments
 from threadline.router.controllers import Controllers
-from threadline.router.targets import check_has_agent, find_message_in
+from threadline.router.targets import check_has_agent, find_message_in, find_thread
 from threadline.router.threads import ThreadOpener
 from threadline.store.store import Store
 
@@ -27,6 +28,27 @@ class ForkRequest(BaseModel):
 
 
 @dataclass
+class ForkPlan:
+    """What a fork takes over from its source's conversation."""
+
+    entry: ResumeEntry
+    last: Message | None  # The message that was asked for.
+    kept: list[Message]
+    later: list[Message]
+    point: ForkPoint | None = None
+
+    @property
+    def basis(self) -> object:
+        """All that the point depends on."""
+        session = self.entry.model_dump(
+            include={"session_id", "unusable", "history_from", "fork_of"}
+        )
+        return session, [
+            [(one.id, one.input_id) for one in part] for part in (self.kept, self.later)
+        ]
+
+
+@dataclass
 class Forks:
     """The fork's session starts with its first message, from a place that is fixed here."""
 
@@ -36,19 +58,24 @@ class Forks:
     _opener: ThreadOpener
     _attachments: Attachments
 
-    def fork(self, source: Thread, asked: ForkRequest) -> tuple[str, bool]:
+    async def plan(self, source: Thread, asked: ForkRequest) -> ForkPlan:
+        """Reads the transcript off the event loop. Call `fork` next, with no await in between."""
+        check_has_agent(source)
+        plan = self._history(source, asked)
+        while True:
+            point = await asyncio.to_thread(self._point, source, plan)
+            before, plan = plan, self._history(find_thread(self._store, source.id), asked)
+            if plan.basis == before.basis:  # No turn has begun or ended meanwhile.
+                return replace(plan, point=point)
+
+    def fork(self, source: Thread, asked: ForkRequest, plan: ForkPlan) -> tuple[str, bool]:
         """Returns the new thread's id, and whether its harness will copy the session itself."""
         store, name = self._store, None if asked.name is None else check_name(asked.name)
-        check_has_agent(source)
+        source = find_thread(store, source.id)
         folder = source.source if asked.worktree else source.present_folder
         profile = source.profile.model_copy(update={"folder": folder, "interactive": False})
-        read = [one for one in store.messages.oldest(source.id) if one.input_id]
-        last = None if asked.at is None else self._last_message(source, asked.at)
-        kept = [one for one in read if one.state in FINAL and _is_up_to(one, last)]
-        kept_ids, entry = {one.id for one in kept}, store.states.entry(source.id)
-        later = [one for one in read if one.id not in kept_ids]
-        point = self._point(source, entry, kept, later, whole=last is None)
-        inherited = entry.model_dump(include={"trusted", "mode", "mode_sure", "news"})
+        kept, point = plan.kept, plan.point
+        inherited = plan.entry.model_dump(include={"trusted", "mode", "mode_sure", "news"})
         with store.transaction():
             thread = self._opener.open(name, source.agent, profile)
             title = source.model_dump(include={"title", "title_source"})
@@ -57,7 +84,7 @@ class Forks:
                 controller.bind(ResumeEntry(**inherited, used=bool(kept or point), fork_of=point))
                 if asked.worktree:
                     self._opener.plan_worktree(thread)
-                    controller.change_worktree(**self._worktree(source, last, later))
+                    controller.change_worktree(**self._worktree(source, plan.last, plan.later))
                     controller.change_folder(creating=True)
                 if (folder := thread.profile.folder) != source.profile.folder:
                     controller.tell(f"You are a fork, and your folder is now {folder}")
@@ -66,6 +93,14 @@ class Forks:
                 if files := [part.path for one in copies for part in one.parts or () if part.path]:
                     controller.tell(f"The attached files are now in {os.path.dirname(files[0])}")
         return thread.id, point is not None
+
+    def _history(self, source: Thread, asked: ForkRequest) -> ForkPlan:
+        read = [one for one in self._store.messages.oldest(source.id) if one.input_id]
+        last = None if asked.at is None else self._last_message(source, asked.at)
+        kept = [one for one in read if one.state in FINAL and _is_up_to(one, last)]
+        kept_ids = {one.id for one in kept}
+        later = [one for one in read if one.id not in kept_ids]
+        return ForkPlan(self._store.states.entry(source.id), last, kept, later)
 
     def _copy(self, message: Message, thread: Thread) -> Message:
         """What was said, with nothing that could be awaited, charged or undone a second time."""
@@ -88,17 +123,10 @@ class Forks:
             raise ThreadlineError("not_final", f"{why} Wait for it, or fork at another message.")
         return message
 
-    def _point(
-        self,
-        source: Thread,
-        entry: ResumeEntry,
-        kept: list[Message],
-        later: list[Message],
-        *,
-        whole: bool,
-    ) -> ForkPoint | None:
+    def _point(self, source: Thread, plan: ForkPlan) -> ForkPoint | None:
         """Where the harness can copy the session, unless that session lacks some of the history."""
         harness = self._harnesses[source.profile.harness]
+        entry, kept, later, whole = plan.entry, plan.kept, plan.later, plan.last is None
         if entry.fork_of and whole:
             return entry.fork_of
         latest = max(kept, key=lambda message: message.updated_at, default=None)

@@ -88,7 +88,12 @@ class FactFinder:
         harness = self._process.harness
         if work.turn and work.turn.refusal:
             return DeliveryFacts(expendable=not session or await self._is_expendable(session))
-        rival = None if entry.unusable else harness.rival(entry, work.launch)
+        if entry.unusable or not entry.session_id:
+            rival = None
+        elif session:
+            rival = harness.rival(entry, work.launch)
+        else:  # With no process of ours, a harness may look through all of the machine's.
+            rival = await asyncio.to_thread(harness.rival, entry, work.launch)
         if session is None and rival and self._adoption.adoptable_process(thread, entry):
             return DeliveryFacts(rival, adoptable=True)
         if session is None:
@@ -96,9 +101,9 @@ class FactFinder:
                 self._opener.check_runnable(thread.profile)
             except ThreadlineError as error:  # As during a reinstall, or while a disk is unmounted.
                 return DeliveryFacts(rival, obstacle=Reason.of(error))
-            return DeliveryFacts(
-                rival, None if rival or entry.unusable else harness.transcript(entry)
-            )
+            if rival or entry.unusable or not entry.session_id:
+                return DeliveryFacts(rival)
+            return DeliveryFacts(transcript=await asyncio.to_thread(harness.transcript, entry))
         closable = not (session.launch.interactive or session.busy)
         stale = closable and (
             self._process.has_stale_tools(session.launch) or session.outdated(entry)
