@@ -157,7 +157,7 @@ class Router:
         self.plan_screen, self.open_screen = screens.plan, screens.open
         self.search_sessions = partial(session_search.search, harnesses)
         self.read_session, self.adopt = adoption.read, adoption.adopt
-        self.fork, self.merge_patch = forks.fork, patches.merge
+        self.plan_fork, self.fork, self.merge_patch = forks.plan, forks.fork, patches.merge
         # Agents and peers
         self.check_worktree_shares = sharing.check_worktrees
         self.add_agent, self.remove_agent = agents.add, agents.remove

@@ -114,7 +114,8 @@ class LandingRoutes:
     @route("POST", "/threads/{thread}/fork", page=True)
     async def fork(self, call: Call) -> object:
         router, source, asked = self._router, check_local(call.thread()), call.body(ForkRequest)
-        thread_id, native = call.once(lambda: router.fork(source, asked))
+        plan = None if call.is_repeat() else await router.plan_fork(source, asked)
+        thread_id, native = call.once(lambda: plan and router.fork(source, asked, plan))
         await router.discards.until_done(thread_id)
         thread = find_thread(self._store, thread_id)
         if error := self._store.states.work(thread.id).folder.creation_error:

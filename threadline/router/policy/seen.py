@@ -1,8 +1,10 @@
-"""Drops the queued copy of an answer that a session has already seen by waiting for it.
+"""Finds the queued answers that a session has already seen by waiting for them.
 
 Only the transcript proves that. An answer that was handed to a wait can still be lost on its way to
 the model: to a redirection, to the harness's limit on output, or to a kill.
 """
+
+import asyncio
 
 from threadline.core.models import Message
 from threadline.core.text import printable
@@ -12,21 +14,27 @@ from threadline.harness.base import Harness
 from threadline.store.store import Store
 
 
-def drop_seen(store: Store, harness: Harness, thread: str, entry: ResumeEntry) -> bool:
-    """Returns whether some answers were given to a wait and aren't yet known to have been seen."""
+async def find_seen(store: Store, harness: Harness, thread: str, entry: ResumeEntry) -> list[str]:
+    """The queued answers that were given to a wait, and that the transcript shows."""
     if not (answers := store.questions.returned_by_waits(thread)):
-        return False
-    if (transcript := harness.transcript(entry)) is None:
-        return True
-    tags = harness.remembered(transcript) if any(one.offered for one in answers) else set()
-    seen = [one for one in answers if one.offered in tags or _was_printed(store, transcript, one)]
-    for answer in seen:
-        store.questions.unqueue(answer.id)
-    return len(seen) < len(answers)
+        return []
+    asked = {one.id: store.messages.get(one.in_reply_to or "") for one in answers}
+
+    def read() -> list[str]:
+        if (transcript := harness.transcript(entry)) is None:
+            return []
+        tags = harness.remembered(transcript) if any(one.offered for one in answers) else set()
+        return [
+            one.id
+            for one in answers
+            if one.offered in tags or _was_printed(transcript, one, asked[one.id])
+        ]
+
+    return await asyncio.to_thread(read)
 
 
-def _was_printed(store: Store, transcript: str, answer: Message) -> bool:
-    if answer.printed_from is None or not (asked := store.messages.get(answer.in_reply_to or "")):
+def _was_printed(transcript: str, answer: Message, asked: Message | None) -> bool:
+    if answer.printed_from is None or asked is None:
         return False
     if asked.kind == "task":
         said = answer.text

@@ -11,7 +11,7 @@ from threadline.harness.registry import Harnesses
 from threadline.router.config_file import CurrentConfig
 from threadline.router.controller import ThreadController
 from threadline.router.controllers import Controllers
-from threadline.router.policy.seen import drop_seen
+from threadline.router.policy.seen import find_seen
 from threadline.router.pool import WorkerPool
 from threadline.router.targets import find_message
 from threadline.store.store import Store
@@ -81,12 +81,19 @@ class Waits:
             size = os.path.getsize(harness.transcript(self._store.states.entry(asker.id)) or "")
         self._store.messages.change(answer, printed_from=size)
 
-    def answer_in_flight(self, controller: ThreadController, *, running: bool) -> bool:
-        """Drops the answers that waits have shown. True if a wait may be showing one now."""
-        thread = controller.thread
-        harness = self._harnesses[thread.profile.harness]
-        in_doubt = drop_seen(self._store, harness, thread.id, controller.entry)
-        return (in_doubt and running) or any(one.settled for one in self._awaited(thread.id))
+    async def seen_answers(self, controller: ThreadController) -> list[str]:
+        """Between turns: the queued answers that waits have shown to the model."""
+        if controller.work.running_turn:
+            return []
+        harness = self._harnesses[controller.thread.profile.harness]
+        return await find_seen(self._store, harness, controller.thread.id, controller.entry)
+
+    def answer_in_flight(self, thread: str, seen: list[str], *, running: bool) -> bool:
+        """Drops the answers that have been seen. True if a wait may be showing one now."""
+        for answer in seen:
+            self._store.questions.unqueue(answer)
+        in_doubt = running and self._store.questions.returned_by_waits(thread)
+        return bool(in_doubt) or any(one.settled for one in self._awaited(thread))
 
     def _count_as_received(self, asked: Message) -> None:
         if (

@@ -99,13 +99,16 @@ class Worker:
             self._asking = await self._approvals.pass_on(controller, session)
             if session.launch.interactive and not (controller.work.turn or session.occupied):
                 session.set_aside(await self._prompts.notes(for_a_message=False))
+        seen = await self._waits.seen_answers(controller)
         with controller.commit():
             thread, running = controller.refresh(), bool(session and session.running)
             self._count_time()
             controller.settle()
             self._children.give_up_if_failed(thread)
             between_turns = not controller.work.running_turn
-            in_flight = between_turns and self._waits.answer_in_flight(controller, running=running)
+            in_flight = between_turns and self._waits.answer_in_flight(
+                thread.id, seen, running=running
+            )
             turn = controller.next_turn()
         if turn:
             await self._adoption.follow_settings(controller)
@@ -127,7 +130,7 @@ class Worker:
                 self._show(STARTING)
                 await self._process.start(action.route, action.transcript)
             case do.AdoptProcess():
-                self._adoption.adopt_process(controller)
+                await self._adoption.adopt_process(controller)
             case do.CloseProcess():
                 await self._process.close()
             case do.AddInput():

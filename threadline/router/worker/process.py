@@ -88,9 +88,14 @@ class AgentProcess:
         self, route: Route | None, transcript: str | None, options: LaunchOptions | None = None
     ) -> list[str]:
         """With no route, starts a person's screen. Returns the command, or nothing on failure."""
+        inputs = set[str]()
+        if transcript:
+            inputs = await asyncio.to_thread(self.harness.remembered, transcript)
+            if self._controller.entry.unusable or not self._controller.entry.session_id:
+                return []  # The thread has left that session meanwhile. The next step starts anew.
         profile = self._controller.refresh().profile
         options = options or LaunchOptions(profile, self._harnesses.environment(profile))
-        launch = await self._store_launch(route, transcript, options)
+        launch = await self._store_launch(route, transcript, inputs, options)
         controller, files = self._controller, self._launcher.files(launch.id)
         start = Start(
             options.profile,
@@ -173,7 +178,7 @@ class AgentProcess:
             await self._launcher.terminate(launch.process)
 
     async def _store_launch(
-        self, route: Route | None, transcript: str | None, options: LaunchOptions
+        self, route: Route | None, transcript: str | None, inputs: set[str], options: LaunchOptions
     ) -> Launch:
         """The session's id is stored before its process starts, so that no crash loses the id."""
         controller, harness, profile = self._controller, self.harness, options.profile
@@ -201,7 +206,6 @@ class AgentProcess:
             profile=profile if profile.personal and route is None else None,
             closing=controller.refresh().access != access or controller.deleted,
         )
-        inputs = harness.remembered(transcript) if transcript else set()
         with controller.commit():
             controller.add_launch(launch, transcript, inputs, config_dir)
         return launch
