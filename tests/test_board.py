@@ -168,7 +168,8 @@ def test_a_thread_with_no_agent_here_has_a_page_without_the_buttons_that_need_on
     world.client.threads()  # Starts the daemon.
 
     def page(thread):
-        values = world.daemon.app.site._board.values(thread, BoardQuery())
+        board = world.daemon.app.site._board
+        values = world.loop.run_until_complete(board.values(thread, BoardQuery()))
         return render("board.html", root="/ui/x", starting=False, **values).partition("<template")[
             0
         ]

@@ -16,6 +16,7 @@ from threadline.store.journal import Follower, Journal
 from threadline.store.messages import MessageStore
 from threadline.store.peers import PeerStore
 from threadline.store.questions import QuestionStore
+from threadline.store.reader import Reader
 from threadline.store.requests import RequestStore
 from threadline.store.settings import SettingStore
 from threadline.store.states import StateStore
@@ -35,6 +36,7 @@ class Store:
         self.worktrees, self.inbox = WorktreeStore(db), InboxStore(db)
         self.charges, self.artifacts = ChargeStore(db), ArtifactStore(db)
         self.requests, self.settings = RequestStore(db), SettingStore(db)
+        self.reader = Reader(db)
         self.journal, self.follower = Journal(db), partial(Follower, db)
         self.transaction, self.together = db.transaction, db.together
         self.on_rollback, self.touch, self.next_change = db.on_rollback, db.touch, db.next_change

@@ -8,6 +8,8 @@ from threadline.store.journal import Queries
 from threadline.store.messages import OPEN
 from threadline.store.search import conditions, matching_messages
 
+_UNSEARCHED = ("text", "tool", "typed_tool", "tool_result", "progress", "artifact")
+
 
 class ThreadStore(Queries):
     """Stores threads, and finds them by name, by relation or by search."""
@@ -103,6 +105,12 @@ class ThreadStore(Queries):
     def search_hits(self, search: str, threads: list[Thread]) -> dict[str, str]:
         """The id of a message that matches the search, for each of the threads that has one."""
         return matching_messages(self._db, search.split(), {thread.id for thread in threads})
+
+    def search_stamp(self) -> tuple[object, ...]:
+        """Changes whenever a search could find more. A running turn's steps don't change it."""
+        latest = f"SELECT seq FROM events WHERE kind NOT IN {_UNSEARCHED} ORDER BY seq DESC LIMIT 1"
+        rows = "(SELECT max(rowid) FROM threads), (SELECT max(seq) FROM messages)"
+        return tuple(self._db.run(f"SELECT ({latest}), {rows}")[0])
 
     def known_to(self, session: str, origin: str) -> Iterator[Thread]:
         """The other current threads that have a name or that the session opened, latest first."""

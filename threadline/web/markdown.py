@@ -12,6 +12,8 @@ from threadline.core.text import is_url, printable
 from threadline.system.budget import within_budget
 from threadline.web import highlight
 
+CACHED_TEXTS = 256
+
 SENTENCE = 40  # A table's cell with more characters is kept wide enough to read.
 
 
@@ -59,7 +61,7 @@ def _render(text: str) -> Markup:
     return Markup(_markdown.renderer.render(blocks, _markdown.options, {}))
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=CACHED_TEXTS)
 def render_markdown(text: str) -> Markup:
     """Shows the text as it is if rendering takes too long."""
     text = printable(text)

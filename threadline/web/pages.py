@@ -10,9 +10,10 @@ from threadline.web.auth import PREFIX
 Pages = Mapping[str, Handler]  # By the path after the token.
 
 
-def page(request: web.Request, template: str, **values: object) -> web.Response:
+async def page(request: web.Request, template: str, **values: object) -> web.Response:
     # Imported late, as few daemons need the rendering libraries.
-    from threadline.web.templating import render
+    from threadline.web.templating import render_paced
 
     root = f"{PREFIX}/{request.match_info['token']}"
-    return web.Response(text=render(template, root=root, **values), content_type="text/html")
+    text = await render_paced(template, root=root, **values)
+    return web.Response(text=text, content_type="text/html")

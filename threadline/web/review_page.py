@@ -1,6 +1,7 @@
 """Gathers what the review page shows, other than the lines of its files."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +10,7 @@ from threadline.features.review.models import Review, ReviewFile
 from threadline.features.review.sources import folders_first
 from threadline.features.review.store import ReviewStore
 from threadline.router.targets import find_thread
+from threadline.system.pacing import Paced
 from threadline.web.chunks import Chunk, chunk
 
 INITIAL_LINES = 80  # The page fetches the files after this many changed lines on demand.
@@ -38,17 +40,18 @@ def shows_recent(store: ReviewStore, review: Review, asked: str | None) -> bool:
     return asked == "recent" if asked else usual
 
 
-def listed(store: ReviewStore, review: Review, *, recent: bool) -> list[ReviewFile]:
-    files = store.files(review.id)
+async def listed(store: ReviewStore, review: Review, *, recent: bool) -> list[ReviewFile]:
+    files = [one async for one in Paced(store.files(review.id))]
     if not recent:
         return files[: len(review.diff.files)]
     return sorted((one for one in files if one.recent), key=lambda f: folders_first(f.change.path))
 
 
-def live_values(store: ReviewStore, review: Review, *, recent: bool) -> dict[str, Any]:
+def live_values(
+    store: ReviewStore, review: Review, files: list[ReviewFile], *, recent: bool
+) -> dict[str, Any]:
     """What can change while the page is open."""
-    files, viewed = listed(store, review, recent=recent), store.viewed(review.thread)
-    findings = store.findings_with_unsaved(review.thread)
+    viewed, findings = store.viewed(review.thread), store.findings_with_unsaved(review.thread)
     return {
         "review": review,
         "thread": find_thread(store, review.thread),
@@ -62,11 +65,11 @@ def live_values(store: ReviewStore, review: Review, *, recent: bool) -> dict[str
 
 
 async def page_values(store: ReviewStore, review: Review, *, recent: bool) -> dict[str, Any]:
-    shown, marked = listed(store, review, recent=recent), store.viewed(review.thread)
+    shown, marked = await listed(store, review, recent=recent), store.viewed(review.thread)
     files, tree = [], Folder()
     parts, seen = Counter(one.change.path for one in shown), Counter[str]()
     left = INITIAL_LINES
-    for one in shown:
+    async for one in Paced(shown):
         change = one.change
         seen[change.path] += 1
         part = f"part {seen[change.path]} of {parts[change.path]}" if parts[change.path] > 1 else ""
@@ -79,12 +82,21 @@ async def page_values(store: ReviewStore, review: Review, *, recent: bool) -> di
             folder = folder.folders.setdefault(name, Folder())
         folder.files.append(file)
     return {
-        **live_values(store, review, recent=recent),
+        **live_values(store, review, shown, recent=recent),
         "round": store.next_round(review.thread),
         "totals": summarise([Diff(files=[one.change for one in shown])])[0],
         "files": files,
-        "tree": _joined(tree),
+        "tree": _outline(_joined(tree)),
     }
+
+
+def _outline(folder: Folder) -> Iterator[str | File | None]:
+    """A name opens a folder and None closes it. A macro would be rendered in one piece."""
+    for name, inner in folder.folders.items():
+        yield name
+        yield from _outline(inner)
+        yield None
+    yield from folder.files
 
 
 def _joined(folder: Folder) -> Folder:

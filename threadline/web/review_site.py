@@ -12,6 +12,7 @@ from threadline.core.errors import NotFoundError
 from threadline.features.review.models import Review, ReviewFile
 from threadline.features.review.reviews import Reviews
 from threadline.features.review.store import ReviewStore
+from threadline.system.pacing import Paced
 from threadline.web.pages import Pages, page
 from threadline.web.review_outcome import outcome_values
 from threadline.web.review_search import search
@@ -49,19 +50,21 @@ class ReviewSite:
         from threadline.web.review_page import page_values
 
         if (review := self._store.review(request.match_info["review"])) is None:
-            return page(request, "gone.html")
+            return await page(request, "gone.html")
         if review.state != "open":
-            return page(request, "outcome.html", **outcome_values(self._store, review))
+            return await page(request, "outcome.html", **outcome_values(self._store, review))
         values = await page_values(self._store, review, recent=self._shows_recent(request, review))
-        return page(request, "review.html", **values, time_limit=self._reviews.time_limit)
+        return await page(request, "review.html", **values, time_limit=self._reviews.time_limit)
 
     async def _findings(self, request: web.Request) -> web.StreamResponse:
-        from threadline.web.review_page import live_values
+        from threadline.web.review_page import listed, live_values
 
         if (review := self._store.review(request.match_info["review"])) is None:
-            return page(request, "gone.html")
-        values = live_values(self._store, review, recent=self._shows_recent(request, review))
-        return page(request, "findings.html", **values)
+            return await page(request, "gone.html")
+        recent = self._shows_recent(request, review)
+        files = await listed(self._store, review, recent=recent)
+        values = live_values(self._store, review, files, recent=recent)
+        return await page(request, "findings.html", **values)
 
     async def _search(self, request: web.Request) -> web.StreamResponse:
         from threadline.web.review_page import listed
@@ -69,16 +72,16 @@ class ReviewSite:
         store, review = self._store, self._reviews.find_open(request.match_info["review"])
         query, found = _Query.model_validate(dict(request.query)).q, []
         for recent in (True, False) if self._shows_recent(request, review) else (False,):
-            files = listed(store, review, recent=recent)
-            patches = [(one, store.patch(review.id, one.file)) for one in files]
+            files = await listed(store, review, recent=recent)
+            patches = [(one, store.patch(review.id, one.file)) async for one in Paced(files)]
             found.append(await asyncio.to_thread(search, patches, query))
-        return page(request, "search.html", query=query, matches=found[0], in_all=found[-1])
+        return await page(request, "search.html", query=query, matches=found[0], in_all=found[-1])
 
     async def _chunk(self, request: web.Request) -> web.StreamResponse:
         from threadline.web.chunks import chunk
 
         made = await chunk(self._store, *self._file(request), int(request.match_info["chunk"]))
-        return page(request, "chunk.html", chunk=made)
+        return await page(request, "chunk.html", chunk=made)
 
     async def _unfold(self, request: web.Request) -> web.StreamResponse:
         from threadline.web.chunks import unfold
@@ -86,7 +89,7 @@ class ReviewSite:
         asked = _Unfold.model_validate(dict(request.query))
         folded, wanted = range(asked.first, asked.last + 1), range(asked.start, asked.end + 1)
         made = await unfold(self._store, *self._file(request), folded, wanted)
-        return page(request, "chunk.html", chunk=made)
+        return await page(request, "chunk.html", chunk=made)
 
     def _file(self, request: web.Request) -> tuple[Review, ReviewFile]:
         review = self._reviews.find_open(request.match_info["review"])

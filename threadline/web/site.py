@@ -55,8 +55,8 @@ class Site:
 
     async def _threads(self, request: web.Request) -> web.StreamResponse:
         query = BoardQuery.model_validate(dict(request.query))
-        values = self._board.values(request.match_info.get("thread"), query)
-        return page(request, "board.html", starting=request.path.endswith("/new"), **values)
+        values = await self._board.values(request.match_info.get("thread"), query)
+        return await page(request, "board.html", starting=request.path.endswith("/new"), **values)
 
     async def _live(self, request: web.Request) -> web.StreamResponse:
         """Tells a page when to refresh."""

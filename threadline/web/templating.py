@@ -10,6 +10,7 @@ from threadline.api.views import timestamp
 from threadline.core.states import FINAL, MERGE_ENDINGS
 from threadline.core.text import escape_invisible, escape_name, printable
 from threadline.features.review.models import Category, Severity
+from threadline.system.pacing import Paced
 from threadline.web.edits import split_edits
 from threadline.web.markdown import render_markdown
 from threadline.web.remedies import for_page
@@ -49,3 +50,9 @@ _templates.globals |= {
 
 def render(template: str, **values: object) -> str:
     return _templates.get_template(template).render(values)
+
+
+async def render_paced(template: str, **values: object) -> str:
+    """For a whole page. Other tasks run between its pieces, and a macro's output is one piece."""
+    pieces = _templates.get_template(template).generate(values)
+    return "".join([piece async for piece in Paced(pieces)])

@@ -2,12 +2,14 @@
 
 import asyncio
 import os
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from threadline.changes.git import git
 from threadline.features.review.lines import changed_in, encode, split_patches
+from threadline.system.pacing import Paced
 from threadline.system.scratch import directory
 
 _DIFF = ("diff", "--no-index", "--no-prefix", "--text", "--patience", "-M")
@@ -33,8 +35,10 @@ async def compare(old: Mapping[int, bytes], new: Mapping[int, bytes]) -> list[Co
             "GIT_CEILING_DIRECTORIES": os.path.dirname(scratch),
         }
         output = await git(*_DIFF, "a", "b", cwd=scratch, env=env, ok_statuses=(0, 1))
+        for side in "ab":  # Thousands of files take a while to remove.
+            await asyncio.to_thread(shutil.rmtree, Path(scratch, side))
     found = []
-    for patch in split_patches(output):
+    async for patch in Paced(split_patches(output)):
         names = (name.split(b"/") for name in patch.partition(b"\n")[0].split()[2:])
         keys = {side: int(key) for side, key in names}
         found.append(Compared(keys.get(b"a"), keys.get(b"b"), patch))

@@ -15,6 +15,7 @@ from threadline.features.review.models import Baseline, Review, ReviewFile
 from threadline.features.review.sources import MAX_FILES, MAX_PATCH, folders_first
 from threadline.features.review.store import ReviewStore
 from threadline.features.review.versions import ABSENT, StandInBudget, Version, has_unknown
+from threadline.system.pacing import Paced
 
 
 @dataclass
@@ -45,24 +46,18 @@ async def freeze_files(diff: Diff, patches: list[bytes], contents: Contents) -> 
     """Takes the files in the order of their changes, and returns them in that of the tree."""
     changes = list(zip(diff.files, patches, strict=True))
     versions = await contents.after(changes)
-
-    def freeze() -> list[Frozen]:
-        files, latest = [], dict[str, Frozen]()
-        for (change, patch), version in zip(changes, versions, strict=True):
-            files.append(one := _frozen(0, change, patch, version, contents.stamp(change, patch)))
-            earlier = latest.pop(change.old_path or change.path, None)
-            one.file.base = (
-                earlier.file.base if earlier else (lines.blob_id(patch, "old") or "")[:7]
-            )
-            latest[change.path] = one
-        for one in latest.values():
-            one.file.final = True
-        files.sort(key=lambda one: folders_first(one.path))
-        for at, one in enumerate(files):
-            one.file.file = at
-        return files
-
-    return await asyncio.to_thread(freeze)
+    files, latest = [], dict[str, Frozen]()
+    async for (change, patch), version in Paced(zip(changes, versions, strict=True)):
+        files.append(one := _frozen(0, change, patch, version, contents.stamp(change, patch)))
+        earlier = latest.pop(change.old_path or change.path, None)
+        one.file.base = earlier.file.base if earlier else (lines.blob_id(patch, "old") or "")[:7]
+        latest[change.path] = one
+    for one in latest.values():
+        one.file.final = True
+    files.sort(key=lambda one: folders_first(one.path))
+    for at, one in enumerate(files):
+        one.file.file = at
+    return files
 
 
 def _frozen(
@@ -88,7 +83,7 @@ async def add_recent(
         return False
     latest = {one.path: one for one in files if one.file.final}
     pairs, shown_whole = [], set()
-    for path, one in latest.items():
+    async for path, one in Paced(latest.items()):
         was = baselines.pop(path, None)
         if not was and (source := one.file.change.old_path) and source not in latest:
             was = baselines.pop(source, None)
@@ -106,7 +101,7 @@ async def add_recent(
     off_diff = [one for one in baselines.values() if review.scope.covers(one.path)]
     now = await contents.unchanged([one.path for one in off_diff])
     unpatched = []
-    for was in off_diff:  # These were reverted, or committed.
+    async for was in Paced(off_diff):  # These were reverted, or committed.
         old = store.version(review.thread, was.version)
         if old and (new := now[was.path]):
             pairs.append(_Pair(was.path, old, was.path, _with_line_ends_of(old, new)))
@@ -122,7 +117,7 @@ async def add_recent(
     }
     for one in files:
         one.file.recent = one.path in shown_whole
-    for change, patch, version in (*compared, *unpatched):
+    async for change, patch, version in Paced((*compared, *unpatched)):
         files.append(
             added := _frozen(
                 len(files), change, patch, version, "" if version else new_id("unknown")
@@ -163,7 +158,7 @@ def _is_new(one: Frozen, files: list[Frozen]) -> bool:
 
 async def _compare(pairs: list[_Pair]) -> tuple[list[tuple[FileChange, bytes, Version]], set[str]]:
     """Each change with its patch and new side, and the paths of which too little is known."""
-    pairs = [one for one in pairs if (one.old_path, one.old.id) != (one.path, one.new.id)]
+    pairs = [p async for p in Paced(pairs) if (p.old_path, p.old.id) != (p.path, p.new.id)]
     budget = StandInBudget()
     fits = await asyncio.to_thread(lambda: [budget.allows(one.old, one.new) for one in pairs])
     unclear = {one.path for one, fit in zip(pairs, fits, strict=True) if not fit}
@@ -184,7 +179,7 @@ async def _compare(pairs: list[_Pair]) -> tuple[list[tuple[FileChange, bytes, Ve
         if one.old_path != one.path and old.get(n) == new.get(n):
             compared.append(Compared(n, n, b""))
     found = []
-    for result in compared:
+    async for result in Paced(compared):
         before, after = (None if n is None else pairs[n] for n in (result.old, result.new))
         change = _change(before, after, result.patch)
         if has_unknown(lines.decode(result.patch)):

@@ -1,7 +1,9 @@
 """The queries for reviews and findings."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Iterator
 
+from threadline.core.changes import FileChange
 from threadline.core.inbox import of_review
 from threadline.features.review.models import (
     Baseline,
@@ -84,8 +86,10 @@ class ReviewStore(Store):
         sql = f"DELETE FROM review_viewed WHERE thread = ?1 AND {changed}"
         self._db.run(sql, review.thread, review.id)
 
-    def files(self, review: str) -> list[ReviewFile]:
-        return self._db.select(ReviewFile, f"{_FILES} ORDER BY file", review)
+    def files(self, review: str) -> Iterator[ReviewFile]:
+        """Fetches the rows at once, and parses each when asked."""
+        for row in self._db.run(f"{_FILES} ORDER BY file", review):
+            yield ReviewFile(**{**row, "change": FileChange.model_validate_json(row["change"])})
 
     def file(self, review: str, file: int) -> ReviewFile | None:
         return self._db.first(ReviewFile, f"{_FILES} AND file = ?", review, file)
@@ -118,14 +122,16 @@ class ReviewStore(Store):
 
     def save_baselines(self, review: Review) -> None:
         """The review's files take the place of all that its scope covers."""
-        files = [one for one in self.files(review.id) if one.final]
-        for old in self.baselines(review.thread):
-            if review.scope.covers(old.path):
-                sql = "DELETE FROM review_baselines WHERE thread = ? AND path = ?"
-                self._db.run(sql, review.thread, old.path)
-        for file in files:
-            values = review.thread, file.change.path, file.version, file.stamp, file.base
-            self._db.run("REPLACE INTO review_baselines VALUES (?, ?, ?, ?, ?)", *values)
+        paths = self._db.column("SELECT path FROM review_baselines WHERE thread = ?", review.thread)
+        covered = json.dumps(list(filter(review.scope.covers, paths)))
+        which = "thread = ? AND path IN (SELECT value FROM json_each(?))"
+        self._db.run(f"DELETE FROM review_baselines WHERE {which}", review.thread, covered)
+        self._db.run(
+            "REPLACE INTO review_baselines SELECT ?, json_extract(change, '$.path'), version,"
+            " stamp, base FROM review_files WHERE review = ? AND final ORDER BY file",
+            review.thread,
+            review.id,
+        )
 
     def viewed(self, thread: str) -> set[str]:
         """The digests of the files that are marked as viewed."""
