@@ -3,6 +3,7 @@
 import asyncio
 import random
 from contextlib import closing
+from unittest import mock
 
 import pytest
 
@@ -17,11 +18,18 @@ from threadline.changes.snapshots import Snapshots
 from threadline.core import outlines
 from threadline.core.changes import Diff, FileChange, joined, summarise
 from threadline.core.config import Changes
+from threadline.features.audit import trail
+from threadline.features.audit.feature import AuditFeature
+from threadline.features.review.store import ReviewStore
+from threadline.home import Home
 from threadline.store.database import Database
 from threadline.store.schema import migrations
 from threadline.store.store import Store
+from threadline.web.review_page import page_values
+from threadline.web.templating import render_paced
 
 MANY = "mkdir many; for n in $(seq 1000); do echo $n > many/$n; done"
+FEW = MANY.replace("1000", "200")
 
 
 @pytest.fixture(autouse=True)
@@ -103,7 +111,7 @@ def test_other_work_goes_on_while_many_files_are_compared_and_taken_back(world):
     async def run():
         snapshots = Snapshots(world.home, str(world.folder))
         before = await snapshots.take(Changes())
-        sh(world, MANY.replace("1000", "200"))
+        sh(world, FEW)
         ends = await snapshots.between(before, await snapshots.take(Changes()))
         with pauses() as paused:
             await render(snapshots, ends)
@@ -113,6 +121,42 @@ def test_other_work_goes_on_while_many_files_are_compared_and_taken_back(world):
         assert paused.call_count > 600
 
     asyncio.run(run())
+
+
+def test_an_audit_records_many_files_in_slices_and_loses_no_correction_meanwhile(world):
+    world.configure("[changes]\nenabled = true\n[audit]\nenabled = true")
+    world.ask("hello")
+    audit = world.client.start_audit("demo", "Add files")["id"]
+    end = begin(world, FEW)
+    [audits] = [one._audits for one in world.app._features if isinstance(one, AuditFeature)]
+    line, pauses_before = trail.next_line, []
+
+    def next_line(given, record, at):
+        if record["kind"] == "file" and len(pauses_before) < 200:
+            pauses_before.append(paused.call_count)
+            if len(pauses_before) == 199:
+                world.loop.call_soon(audits.correct, audit, "Not so many", "key")
+        return line(given, record, at)
+
+    with pauses() as paused, mock.patch.object(trail, "next_line", next_line):
+        end()
+    assert len(set(pauses_before)) == 200
+    found = trail.read(Home(world.home), audits.find(audit))
+    kinds = [record["kind"] for record in found.records]
+    assert found.intact and (kinds.count("file"), kinds.count("correction")) == (200, 1)
+
+
+def test_a_review_page_reads_its_files_once_and_is_rendered_in_slices(world):
+    turn(world, FEW)
+    started, store = world.client.review("demo")["id"], ReviewStore(world.db)
+    world.until(lambda: store.review(started).state == "open")
+    with calls_of(ReviewStore, "files") as listed:
+        gathering = page_values(store, store.review(started), recent=False)
+        values = world.loop.run_until_complete(gathering)
+    with pauses() as paused:
+        rendering = render_paced("review.html", root="/ui/x", time_limit=60, **values)
+        assert world.loop.run_until_complete(rendering).count('href="#file-') == 200
+    assert listed.call_count == 1 and paused.call_count > 400
 
 
 def test_a_snapshot_of_an_unchanged_repository_runs_git_twice_and_misses_no_setting(world):

@@ -14,6 +14,7 @@ from threadline.changes.status import SCRATCH_SETTINGS, copy_index
 from threadline.core.errors import ThreadlineError
 from threadline.core.folder_work import Target
 from threadline.core.text import listed, one_line
+from threadline.system.pacing import Paced
 from threadline.system.scratch import directory
 
 LOCK_WINDOW = 10  # Seconds after a landing's start in which git may have made the index's lock.
@@ -106,14 +107,16 @@ async def _overlap(target: Target, paths: list[bytes]) -> list[bytes]:
         env = await copy_index(top, scratch)
         # Otherwise git wouldn't show an edit to a file that it has been told to skip.
         indexed = set(split_nul(await git("ls-files", "-z", cwd=top, env=env)))
-        present = [one for one in paths if one in indexed and os.path.lexists(root + b"/" + one)]
+        known = Paced(filter(indexed.__contains__, paths))
+        present = [one async for one in known if os.path.lexists(root + b"/" + one)]
         for flag in ("--no-assume-unchanged", "--no-skip-worktree"):
             unflag = (*SCRATCH_SETTINGS, "update-index", flag, "-z", "--stdin")
             await git(*unflag, cwd=top, env=env, stdin=join_nul(present), ok_statuses=(0, 128))
         status = ("status", "--porcelain", "-z", "--no-renames", "-uno", "--ignore-submodules=all")
         rows = await git(*SCRATCH_SETTINGS, *status, cwd=top, env=env, slow=True)
     dirty = {row[3:] for row in split_nul(rows)}.intersection(paths)
-    for path in set(paths) - tracked:  # An untracked or ignored file may be in a new file's way.
+    # An untracked or ignored file may be in a new file's way.
+    async for path in Paced(set(paths) - tracked):
         dirty.update(one for one in in_the_way(root, path) if one not in tracked)
     return sorted(dirty)
 

@@ -171,7 +171,7 @@ class Snapshots:
         """Raises `GitError` if the store lacks any of the files."""
         command = ("cat-file", "--batch=%(objectsize)")
         source, contents = io.BytesIO(await self.git(*command, stdin="\n".join(blobs).encode())), []
-        for _ in blobs:
+        async for _ in Paced(blobs):
             if not (size := source.readline().strip()).isdigit():
                 raise GitError("the store no longer has a file of the snapshot")
             if len(content := source.read(int(size) + 1)) <= int(size):
@@ -181,9 +181,8 @@ class Snapshots:
 
     async def store_blobs(self, contents: list[bytes]) -> list[str]:
         """Adds files to the store, and returns their ids."""
-        commands = (
-            b"blob\nmark :1\ndata %d\n%s\nget-mark :1\n" % (len(one), one) for one in contents
-        )
+        command = b"blob\nmark :1\ndata %d\n%s\nget-mark :1\n"
+        commands = [command % (len(one), one) async for one in Paced(contents)]
         return (await self.git("fast-import", "--quiet", stdin=b"".join(commands))).decode().split()
 
     async def discard(self) -> None:

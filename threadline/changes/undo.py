@@ -212,7 +212,7 @@ async def _read_versions(
 
 async def _store_versions(snapshots: Snapshots, files: list[File | None]) -> list[str | None]:
     blobs = iter(await snapshots.store_blobs([file.content for file in files if file]))
-    return [file and f"{file.mode} {next(blobs)}" for file in files]
+    return [file and f"{file.mode} {next(blobs)}" async for file in Paced(files)]
 
 
 def _is_large(version: str | None) -> bool:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from itertools import count
+from typing import NamedTuple
 
 from threadline.core.changes import (
     MAX_SUMMARISED,
@@ -20,6 +21,26 @@ from threadline.system.pacing import Paced
 
 _OF_TURN = "thread = ? AND turn IS ?"
 _LISTED = "seq IN (SELECT value FROM json_each(?))"
+
+
+class EncodedSegment(NamedTuple):
+    """A segment as it is stored."""
+
+    seq: int | None
+    turn: str | None
+    diff: str
+    patch: bytes
+    outline: str
+
+    @classmethod
+    def of(cls, one: DiffSegment) -> "EncodedSegment":
+        diff, outline = one.diff.model_dump_json(exclude_defaults=True), Outline.of(one.diff)
+        return cls(one.seq, one.turn, diff, one.patch, outline.model_dump_json())
+
+
+async def encoded(segments: list[DiffSegment]) -> list[EncodedSegment]:
+    """Does most of the work of saving ahead of the commit, in which nothing else can run."""
+    return [EncodedSegment.of(one) async for one in Paced(segments)]
 
 
 class ChangeStore(Queries):
@@ -65,14 +86,14 @@ class ChangeStore(Queries):
         files = by_file(file for seq in seqs for file in diffs[seq].files)
         return totals_of(outlines), [file for file in files if file.path in paths]
 
-    def save(self, thread: str, segments: list[DiffSegment]) -> None:
-        for one in segments:
-            values = one.seq, thread, one.turn, one.diff.model_dump_json(), one.patch
-            seq = self._db.value(
-                "REPLACE INTO changes VALUES (?, ?, ?, ?, ?) RETURNING seq", *values
+    def save(self, thread: str, segments: Sequence[DiffSegment | EncodedSegment]) -> None:
+        for given in segments:
+            one = EncodedSegment.of(given) if isinstance(given, DiffSegment) else given
+            values = one.seq, thread, one.turn, one.diff, one.patch
+            self._db.run("REPLACE INTO changes VALUES (?, ?, ?, ?, ?)", *values)
+            self._db.run(
+                "REPLACE INTO change_outlines VALUES (last_insert_rowid(), ?)", one.outline
             )
-            outline = Outline.of(one.diff).model_dump_json()
-            self._db.run("REPLACE INTO change_outlines VALUES (?, ?)", seq, outline)
         totals = self.totals(thread, None)
         self._db.update("threads", thread, {"changes": totals})
         self._journal.record(thread, ChangesSaved(**dict(totals)))

@@ -1,5 +1,7 @@
 """Follows the journal, and keeps the trails of the current audits."""
 
+from collections.abc import Iterator
+
 from threadline.core.journal import JournalEntry
 from threadline.core.text import well_formed
 from threadline.features.audit import markdown, records, tally, trail
@@ -7,6 +9,7 @@ from threadline.features.audit.models import Audit, Record
 from threadline.features.audit.store import AuditStore
 from threadline.router.secrets import Scrubber
 from threadline.router.service import Router
+from threadline.system.pacing import Paced
 
 MAX_TEXT_LENGTH = 20_000  # Characters of one text.
 
@@ -20,6 +23,7 @@ class Recorder:
         self._router, self._home, self._store, self.scrub = router, router.home, store, scrub
         self.current = store.current_audits()
         self._follower = store.follower("audit")
+        self._changes = 0  # Counts the changes to stored audits.
 
     def audit_of(self, thread: str) -> str | None:
         """The thread's audit, or its nearest ancestor's. So an event is in one trail at most."""
@@ -30,17 +34,31 @@ class Recorder:
         """Records for ever. The cue is another follower, which skips while auditing is off."""
 
         async def on_change(_: list[JournalEntry]) -> None:
-            self.catch_up()
+            await self._catch_up_in_slices()
 
         await self._store.follower().run(on_change, lambda: self._router.config.audit.enabled)
 
     def catch_up(self) -> None:
         for entries in self._follower.batches() if self.current else ():
-            self._record(entries)
+            audits: dict[str, Audit] = {}
+            self._commit(audits, list(self._lines(entries, audits)), entries[-1].seq)
         self.write()
 
-    def _record(self, entries: list[JournalEntry]) -> None:
-        store, audits = self._store, dict[str, Audit]()
+    async def _catch_up_in_slices(self) -> None:
+        """One entry can make thousands of records, so other work goes on between them."""
+        for entries in self._follower.batches() if self.current else ():
+            audits, basis = dict[str, Audit](), (self._changes, self._follower.position)
+            lines = [one async for one in Paced(self._lines(entries, audits))]
+            if basis != (self._changes, self._follower.position):  # Our copies are out of date.
+                return self.catch_up()
+            self._commit(audits, lines, entries[-1].seq)
+        self.write()
+
+    def _lines(
+        self, entries: list[JournalEntry], audits: dict[str, Audit]
+    ) -> Iterator[tuple[str, bytes]]:
+        """Yields each new line with its audit's id. `audits` gets the audits, which count them."""
+        store = self._store
         threads = {name: store.threads.get(name) for name in {one.thread for one in entries}}
         owners = {name: self.audit_of(name) for name in threads}
         if any(owners.values()):
@@ -49,13 +67,18 @@ class Recorder:
             name, thread = owners[entry.thread], threads[entry.thread]
             if name and thread and (audit := audits.get(name) or store.audit(name)):
                 audits[name] = audit
-                found = records.from_entry(store, audit, thread, entry)
-                self.add(audit, *({"thread": thread.id} | one for one in found), at=entry.at)
+                for record in records.from_entry(store, audit, thread, entry):
+                    scrubbed = self._scrubbed({"thread": thread.id} | record)
+                    yield name, trail.next_line(audit, scrubbed, entry.at)
+
+    def _commit(self, audits: dict[str, Audit], lines: list[tuple[str, bytes]], seq: int) -> None:
+        for name, audit in audits.items():
+            trail.hold(audit, (line for owner, line in lines if owner == name))
         if any(audit.pending for audit in audits.values()):
-            with store.transaction():
+            with self._store.transaction():
                 for audit in audits.values():
                     self.save(audit)
-                self._follower.checkpoint(entries[-1].seq)
+                self._follower.checkpoint(seq)
 
     def begin(self, audit: Audit) -> None:
         """Stores a new audit, and starts its trail. Call `catch_up` first."""
@@ -79,6 +102,7 @@ class Recorder:
 
     def save(self, audit: Audit) -> None:
         fields = {name: value for name, value in audit if name not in ("id", "watched")}
+        self._changes += 1
         self._store.change_audit(audit.id, **fields)
 
     def write(self) -> None:
@@ -94,6 +118,7 @@ class Recorder:
                         trail.write_file(self._home, audit, name, content)
             except OSError as error:
                 raise self._home.explain(error) from error
+            self._changes += 1
             self._store.change_audit(audit.id, size=size, pending=None)
 
     def _summary(self, audit: Audit) -> str:

@@ -52,17 +52,24 @@ def documents(home: Home, audit: Audit) -> dict[str, object]:
 
 def add(audit: Audit, records: Iterable[Record], at: float) -> None:
     """Adds records to the audit's pending lines. The caller stores the audit."""
-    lines = [audit.pending or b""]
-    for given in records:
-        audit.records, audit.active_at = audit.records + 1, max(audit.active_at, at)
-        record = {"n": audit.records, "at": timestamp(at), "thread": audit.thread} | given
-        lines.append(f"{json.dumps(record, ensure_ascii=False)}\n".encode())
-        audit.digest = _chain(audit.digest, lines[-1])
-        if record["kind"] == "correction":
-            audit.corrections.append(record)
-        elif record["kind"] == "anomaly":
-            audit.anomalies.append(record)
-    audit.pending = b"".join(lines) or None
+    hold(audit, [next_line(audit, record, at) for record in records])
+
+
+def next_line(audit: Audit, given: Record, at: float) -> bytes:
+    """Counts the record in the audit, and returns its line for `hold`."""
+    audit.records, audit.active_at = audit.records + 1, max(audit.active_at, at)
+    record = {"n": audit.records, "at": timestamp(at), "thread": audit.thread} | given
+    line = f"{json.dumps(record, ensure_ascii=False)}\n".encode()
+    audit.digest = _chain(audit.digest, line)
+    if record["kind"] == "correction":
+        audit.corrections.append(record)
+    elif record["kind"] == "anomaly":
+        audit.anomalies.append(record)
+    return line
+
+
+def hold(audit: Audit, lines: Iterable[bytes]) -> None:
+    audit.pending = b"".join([audit.pending or b"", *lines]) or None
 
 
 def append(home: Home, audit: Audit) -> int:

@@ -10,6 +10,7 @@ from threadline.core.models import Thread
 from threadline.core.states import FINAL
 from threadline.features.audit.models import Record
 from threadline.features.audit.store import AuditStore
+from threadline.system.pacing import Paced
 
 
 async def records(store: AuditStore, start: float, end: float) -> list[Record]:
@@ -17,12 +18,12 @@ async def records(store: AuditStore, start: float, end: float) -> list[Record]:
     found = []
     for thread in store.threads_active_since(start):
         turns: set[str] = set()
-        for event in store.counted_events(thread.id, start, end):
+        async for event in Paced(list(store.counted_events(thread.id, start, end))):
             if record := _record(event):
                 found.append(record | {"thread": thread.id, "at": timestamp(event["at"])})
             if event["kind"] in FINAL and event["turn"] and event["turn"] not in turns:
                 turns.add(event["turn"])
-                found[-1]["files"] = list(_files(store, thread, event["turn"]))
+                found[-1]["files"] = await _files(store, thread, event["turn"])
         await asyncio.sleep(0)
     return found
 
@@ -48,9 +49,11 @@ def _record(event: dict[str, Any]) -> Record | None:
             return {"kind": "outcome", "state": state}
 
 
-def _files(store: AuditStore, thread: Thread, turn: str) -> Iterator[Record]:
-    totals, files = summarise([one.diff for one in store.changes.segments(thread.id, turn)])
+async def _files(store: AuditStore, thread: Thread, turn: str) -> list[Record]:
+    totals, files = summarise([one.diff for one in await store.changes.read(thread.id, turn)])
     where = {"folder": thread.agent if thread.remote else thread.profile.folder}
-    for file in files:
-        counts = file.model_dump(include={"path", "additions", "deletions"})
-        yield {"kind": "file", **where, **counts, "estimated": totals.estimated}
+    counts = (file.model_dump(include={"path", "additions", "deletions"}) for file in files)
+    return [
+        {"kind": "file", **where, **one, "estimated": totals.estimated}
+        async for one in Paced(counts)
+    ]

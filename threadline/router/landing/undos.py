@@ -16,6 +16,7 @@ from threadline.core.models import Reason, Thread, new_id
 from threadline.router.controller import ThreadController
 from threadline.router.controllers import Controllers
 from threadline.router.targets import find_folder, find_message_in
+from threadline.store.changes import encoded
 from threadline.store.store import Store
 from threadline.system.pacing import Paced
 
@@ -86,9 +87,10 @@ class Undos:
         whole = await self._new_totals(snapshots, thread, planned)
         what = "an earlier undo" if planned.of.startswith(PREFIX) else f"your work on {planned.of}"
         own = await split(DiffSegment(turn=planned.id, diff=diff, patch=patch), snapshots.prefix)
+        segments = await encoded([*own, *whole])
         effect = describe(*summarise([diff]))
         with controller.commit():
-            self._store.changes.save(thread.id, [*own, *whole])
+            self._store.changes.save(thread.id, segments)
             self._store.journal.record(thread.id, Undone(id=planned.id, of=planned.of))
             controller.change_folder(undo=done)
             if thread.worktree:

@@ -21,6 +21,7 @@ from threadline.home import Home
 from threadline.router.config_file import CurrentConfig
 from threadline.router.controller import ThreadController
 from threadline.router.landing import projects
+from threadline.store.changes import encoded
 from threadline.store.database import Clock
 from threadline.store.store import Store
 
@@ -52,7 +53,7 @@ class Worktrees:
             inherited = []
             if start.base and start.folder:
                 whole = await combining.difference(worktree.path, start.base, first, inside)
-                inherited = await split(whole) if whole.diff.files else []
+                inherited = await encoded(await split(whole)) if whole.diff.files else []
             work = (
                 await combining.changed_paths(worktree.path, start.base, first)
                 if start.base

@@ -26,7 +26,7 @@ from threadline.core.changes import (
 from threadline.core.errors import ThreadlineError
 from threadline.core.journal import FilesTouched
 from threadline.core.models import new_id
-from threadline.core.outlines import Outline, paths_of, to_rewrite
+from threadline.core.outlines import paths_of, to_rewrite
 from threadline.core.session_events import Confirmed, Ended, Event, ToolDone, ToolUsed
 from threadline.core.turn import Turn
 from threadline.harness.base import Files
@@ -36,6 +36,7 @@ from threadline.router.config_file import CurrentConfig
 from threadline.router.controller import ThreadController
 from threadline.router.controllers import Controllers
 from threadline.router.extensions import Extensions
+from threadline.store.changes import EncodedSegment, encoded
 from threadline.store.database import Clock
 from threadline.store.store import Store
 from threadline.system.pacing import Paced
@@ -49,7 +50,7 @@ class Update:
     """What a batch of events does to the thread's changes. It is stored in the events' commit."""
 
     span: Span | None
-    segments: list[DiffSegment] = field(default_factory=list)
+    segments: list[EncodedSegment] = field(default_factory=list)
     touched: FilesTouched | None = None
     snapshots: list[tuple[str | None, Snapshot]] = field(default_factory=list)  # For checkpoints.
 
@@ -260,7 +261,7 @@ class ChangeTracker:
         parts = await split(segment, self._snapshots.prefix)
         # Once for the thread, and once for its turn. A typed run is known by its span.
         for turn in (None, span.turn or span.id):
-            update.segments += await self._extend(turn, segment, parts)
+            update.segments += await encoded(await self._extend(turn, segment, parts))
         return end
 
     async def _measure(
@@ -332,8 +333,8 @@ class ChangeTracker:
     ) -> list[DiffSegment]:
         """Segments that replace some of the turn's with the net change, or else follow them."""
         changes, thread = self._store.changes, self._controller.thread.id
-        is_exact = Outline.of(new.diff).is_exact
-        seqs = to_rewrite(changes.outlines(thread, turn), new.diff.ends) if is_exact else []
+        guessed = new.diff.beyond_ends or (new.diff.files and not new.diff.ends)
+        seqs = [] if guessed else to_rewrite(changes.outlines(thread, turn), new.diff.ends)
         earlier = [one async for one in Paced(changes.numbered(seqs))]
         segments = await netted(self._snapshots, earlier, new.diff) or parts
         return [one.model_copy(update={"turn": turn}) for one in segments]
