@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import random
+from unittest import mock
 
 import pytest
 
@@ -11,6 +12,8 @@ from tests.counting import calls_of, database_traffic, pauses
 from threadline.core.parts import Artifact, Part
 from threadline.core.session_events import Ended, Produced, Wrote
 from threadline.core.work import Launch, ResumeEntry, WorkState
+from threadline.features.a2a.client import AgentClient
+from threadline.features.a2a.models import A2AAgent
 from threadline.harness.base import Cursor, Files
 from threadline.harness.command import session as command
 from threadline.router.secrets import DraftMask, Scrubber
@@ -145,3 +148,16 @@ def test_a_line_that_goes_on_and_on_is_not_read_from_its_start_again(tmp_path):
         assert cursor.new_lines(spool) == [b"x" * 500_000]
         assert 500_000 < sum(call.args[1] for call in read.call_args_list) < 3 * 500_000
         assert cursor.new_lines(spool, finished=True) == [b"last"]
+
+
+def test_an_outside_agents_chunks_are_checked_only_once_its_task_has_ended():
+    client = AgentClient(A2AAgent(name="", url="http://127.0.0.1"))
+    client.interface = mock.Mock(protocol_binding="JSONRPC", protocol_version="1.0", tenant="")
+
+    def artifacts(state):
+        made = [{"artifactId": "a", "parts": [{"text": "x"}]}]
+        task = {"id": "t", "status": {"state": state}, "artifacts": made}
+        client._fetch = mock.AsyncMock(return_value=(200, json.dumps({"result": task}).encode()))
+        return len(asyncio.run(client.poll("t")).artifacts)
+
+    assert [artifacts("TASK_STATE_WORKING"), artifacts("TASK_STATE_COMPLETED")] == [0, 1]

@@ -5,7 +5,7 @@ from typing import TypeVar
 from urllib.parse import quote
 
 import aiohttp
-from pydantic import ValidationError
+from pydantic import ValidationError, model_validator
 from pydantic_core import from_json
 from yarl import URL
 
@@ -33,6 +33,19 @@ class RemoteError(ThreadlineError):
     ) -> None:
         super().__init__("a2a_unreachable" if transient else "a2a_refused", why)
         self.no_effect, self.transient, self.reason = no_effect, transient, reason
+
+
+class _PolledTask(wire.Task):
+    """An agent that streams repeats all of its chunks in each poll. They are checked once."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _only_the_status_while_running(cls, given: object) -> object:
+        match given:
+            case {"status": {"state": "working" | wire.WORKING}}:
+                assert isinstance(given, dict)
+                return {k: v for k, v in given.items() if k not in ("artifacts", "history")}
+        return given
 
 
 def address(target: str) -> str:
@@ -93,6 +106,10 @@ class AgentClient:
 
     async def get(self, task: str) -> wire.Task:
         return await self._call(wire.Task, "GetTask tasks/get GET /tasks/{}", {"id": task})
+
+    async def poll(self, task: str) -> wire.Task:
+        """Like `get`, but a task that is running comes without its artifacts and its history."""
+        return await self._call(_PolledTask, "GetTask tasks/get GET /tasks/{}", {"id": task})
 
     async def cancel(self, task: str) -> wire.Task:
         names = "CancelTask tasks/cancel POST /tasks/{}:cancel"

@@ -123,7 +123,7 @@ class Delivery:
                 with suppress(RemoteError):  # If the task has ended, the next request shows that.
                     await client.cancel(outbound.task)
                     self._cancel_sent = True
-            self._apply(await client.get(outbound.task))
+            self._apply(await client.poll(outbound.task))
 
     async def _send(self, outbound: OutboundTask) -> None:
         ids = {"messageId": self._id, "contextId": outbound.context, "taskId": outbound.task}

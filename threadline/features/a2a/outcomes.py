@@ -39,10 +39,11 @@ def of_task(task: wire.Task, seen: list[str]) -> Outcome | None:
     new = [one for one in task.artifacts if _digest(one) not in seen]
     prose = [] if state in (wire.CANCELED, wire.FAILED, wire.REJECTED) else _answer_among(new)
     texts = [_text(one, titled=len(prose) > 1) for one in prose]
+    in_answer = set(map(id, prose))
     artifacts = [
         Artifact(id=one.artifact_id, name=one.name, parts=[part.to_core() for part in one.parts])
         for one in new
-        if one not in prose
+        if id(one) not in in_answer
     ]
     if not (said or texts) and task.history and task.history[-1].role == "ROLE_AGENT":
         said = task.history[-1]
