@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 from threadline import shapes
 from threadline.api import views
@@ -105,9 +106,10 @@ class ThreadViews:
     def conversation(self, thread: Thread, newest: int = -1, skip: int = 0) -> shapes.Conversation:
         """The summary with all of the thread's messages, or the newest before the last `skip`."""
         store, work = self._store, self._store.states.work(thread.id)
+        summary = cache(store.changes.summary)
         messages: list[shapes.Message] = [
             {
-                **views.receipt(store, one, thread, work),
+                **views.receipt(store, one, thread, work, summary=summary),
                 "sender": one.sender,
                 "sender_name": None if one.sender == OWNER else store.speaker(one.sender)[1],
                 "text": one.text,

@@ -1,6 +1,7 @@
 """Turns stored state into the public shapes. Each key is written out, so none leaks by mistake."""
 
 import json
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import cast, overload
 
@@ -17,6 +18,8 @@ from threadline.core.turn import NO_STEERING
 from threadline.core.work import WorkState
 from threadline.store.store import Store
 from threadline.system.pacing import Paced
+
+Summary = Callable[[str, str | None], tuple[Totals, list[FileChange]]]  # By thread and turn.
 
 HELD = Reason(code="approval", message="The owner has yet to answer. See: threadline approvals")
 _BEHIND = Reason(code="turn", message="The current turn has to end first.")
@@ -72,9 +75,19 @@ def _waiting_on(message: Message, thread: Thread, work: WorkState) -> Reason | N
 
 
 def receipt(
-    store: Store, message: Message, thread: Thread, work: WorkState, *, chunks: bool = True
+    store: Store,
+    message: Message,
+    thread: Thread,
+    work: WorkState,
+    *,
+    chunks: bool = True,
+    summary: Summary | None = None,
 ) -> shapes.Receipt:
-    """Without `chunks`, the artifacts of a running turn are left out."""
+    """Without `chunks`, the artifacts of a running turn are left out.
+
+    Many messages can share a turn, so a list of receipts passes a `summary` that is cached.
+    """
+    summary = summary or store.changes.summary
     artifacts = store.artifacts.so_far(message) if chunks else message.artifacts
     ran = message.turn and message.state in FINAL
     return {
@@ -92,7 +105,7 @@ def receipt(
         "joined": message.joined,
         "artifacts": list(map(_artifact, artifacts)),
         "error": reason(message.error),
-        "changes": changes(*store.changes.summary(thread.id, message.turn)) if ran else None,
+        "changes": changes(*summary(thread.id, message.turn)) if ran else None,
         "kind": message.kind,
         "in_reply_to": message.in_reply_to,
         "hops": message.hops,

@@ -115,7 +115,8 @@ def escape_name(name: str) -> str:
 def listed(paths: Sequence[str | bytes], most: int = 20) -> str:
     """Names files in a sentence."""
     names = (
-        one if isinstance(one, str) else one.decode(errors="backslashreplace") for one in paths
+        one if isinstance(one, str) else one.decode(errors="backslashreplace")
+        for one in paths[:most]
     )
-    shown = list(map(escape_name, names))
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if shown[most:] else "")
+    more = f" and {len(paths) - most} more" if len(paths) > most else ""
+    return ", ".join(map(escape_name, names)) + more

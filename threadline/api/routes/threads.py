@@ -4,6 +4,7 @@ import base64
 import os
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 
 from pydantic import BaseModel, Field
 
@@ -21,6 +22,8 @@ from threadline.router.service import Router
 from threadline.router.targets import find_message_in, find_thread
 from threadline.store.search import MAX_WORDS
 from threadline.store.store import Store
+from threadline.store.threads import ThreadStore
+from threadline.system.pacing import Paced
 
 _ACTIONS = "stop|continue|archive|pin|unpin|revoke|promote|finish|abandon"
 
@@ -81,8 +84,9 @@ class ThreadRoutes:
         if len((asked.search or "").split()) > MAX_WORDS:
             why = f"A search has at most {MAX_WORDS} words. Leave some out."
             raise UsageError("bad_usage", why)
-        found = self._store.threads.latest(
-            asked.limit,
+        query = partial(
+            ThreadStore.latest,
+            limit=asked.limit,
             archived=asked.archived or bool(asked.search),
             folder=asked.folder and os.path.realpath(asked.folder),
             since=asked.since,
@@ -91,7 +95,9 @@ class ThreadRoutes:
             parent=asked.parent and call.caller.own_thread(self._store, asked.parent).id,
             session=call.caller.thread.id if call.caller.thread else None,
         )
-        listed = list(map(self._views.summary, found))
+        store = self._store
+        found = await store.reader.threads(query) if asked.search else query(store.threads)
+        listed = [self._views.summary(thread) async for thread in Paced(found)]
         for shown in listed if call.caller.thread else ():
             shown["doing"] = None  # Steps are the owner's.
         return listed
