@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from threadline.core.answer import Answer
 from threadline.harness.claude import keybindings
 from threadline.harness.claude.failures import failure_of
-from threadline.harness.claude.run_record import RunRecord
+from threadline.harness.claude.run_record import RunReader
 
 HANDOFF = "0123456789ab"
 
@@ -70,7 +70,7 @@ FEEDBACK = told("Stop hook feedback", hookFeedback={})
 def test_the_transcript_shows_how_a_turn_ended(tmp_path, rows, outcome, text, over):
     prompt = told(f"<threadline-{HANDOFF} >", turnOrigin="peer")
     (path := tmp_path / "transcript").write_text("\n".join(map(json.dumps, [prompt, *rows])))
-    record = RunRecord.read(str(path), HANDOFF)
+    record = RunReader().read(str(path), HANDOFF)
     assert (record.outcome, record.answer.text, record.over) == (outcome, text, over)
 
 

@@ -4,7 +4,7 @@ import re
 import sys
 from html import escape
 
-from integration.bench import changes, page, scale, screens, servers, turns
+from integration.bench import changes, load, page, scale, screens, servers, turns
 from integration.sandbox import PROJECT
 
 BENCHMARKS = {
@@ -19,6 +19,7 @@ BENCHMARKS = {
     "scale": scale.large_home,
     "idle": turns.idle,
     "page": page.large_review,
+    "load": load.under_load,
 }
 HEAD = (
     "| Measure | Threadline | Beside | Result | Target | | Samples |\n|---|---|---|---|---|---|---|"

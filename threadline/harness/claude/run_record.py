@@ -89,13 +89,14 @@ class RunRecord:
         return denied
 
 
+@dataclass
 class RunReader:
     """Follows a run through a growing transcript, and parses each of its rows once."""
 
-    def __init__(self) -> None:
-        self._record, self._offset = RunRecord(), 0
-        self._start: tuple[str, int] | None = None
-        self._is_past = False
+    _record: RunRecord = field(default_factory=RunRecord)
+    _start: tuple[str, int] | None = None  # The transcript, and where the run begins in it.
+    _offset: int = 0
+    _is_past: bool = False
 
     def read(self, transcript: str | None, input_id: str | None) -> RunRecord:
         """The caller may change what it gets, but for the rows."""
