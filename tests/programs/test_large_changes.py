@@ -15,6 +15,7 @@ from threadline.api import views
 from threadline.changes import git, undo
 from threadline.changes.diffs import render
 from threadline.changes.snapshots import Snapshots
+from threadline.changes.state import StateFolders
 from threadline.core import outlines
 from threadline.core.changes import Diff, FileChange, joined, summarise
 from threadline.core.config import Changes
@@ -166,6 +167,9 @@ def test_a_snapshot_of_an_unchanged_repository_runs_git_twice_and_misses_no_sett
         with calls_of(git, "_start") as started:
             assert (await snapshots.take(Changes())).tree == first.tree
         assert started.call_count == 2
+        sh(world, "mkdir state; echo secret > state/token")
+        state = StateFolders(folders=frozenset([f"{world.folder}/state"]))
+        assert (await snapshots.take(Changes(), lambda: state)).tree == first.tree
         sh(world, "echo '[core] fileMode = false' >> .git/config; chmod +x a")
         assert (await snapshots.take(Changes())).tree == first.tree
 

@@ -12,7 +12,7 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote_from_bytes, unquote_to_bytes
@@ -41,6 +41,8 @@ auto = 0
 """
 _NO_CONVERSIONS = "* -text -filter -ident -working-tree-encoding !diff !eol\n"
 
+FindState = Callable[[], StateFolders]
+
 
 class FolderTooLarge(Exception):
     """The folder is past the limits of `[changes]`."""
@@ -68,18 +70,17 @@ class Snapshots:
         """What a path from `top` has in front of the same path from the folder."""
         return os.fsencode(os.path.relpath(self.folder, self.top) + "/")
 
-    def exclude(self, state: StateFolders) -> None:
-        """Excludes the state files in these places from all later snapshots of this folder."""
-        self._state |= state
+    async def take(self, limits: Changes, state: FindState = StateFolders) -> Snapshot | None:
+        """Takes a snapshot. Returns None if the folder is too large or git fails.
 
-    async def take(self, limits: Changes) -> Snapshot | None:
-        """Takes a snapshot. Returns None if the folder is too large or git fails."""
+        The state files in the places that `state` finds stay out of this and all later snapshots.
+        """
         async with self.lock:
             attempts = 2 if time.monotonic() >= self._retry_at else 0
             for _ in range(attempts):
                 try:
                     async with asyncio.timeout(SNAPSHOT_TIMEOUT):
-                        return await self._take(limits)
+                        return await self._take(limits, state)
                 except (FolderTooLarge, TimeoutError, GitTimeout):
                     self._retry_at = time.monotonic() + RETRY_INTERVAL
                     await self.discard()
@@ -88,12 +89,12 @@ class Snapshots:
                     await self.discard()  # The store is a cache, so a new one repairs any damage.
         return None
 
-    async def peek(self, limits: Changes) -> Snapshot | None:
+    async def peek(self, limits: Changes, state: FindState = StateFolders) -> Snapshot | None:
         """Like `take`, in the middle of a run. A failure keeps the store, with the run's start."""
         async with self.lock:
             with suppress(FolderTooLarge, ThreadlineError, TimeoutError, OSError):
                 async with asyncio.timeout(SNAPSHOT_TIMEOUT):
-                    return await self._take(limits)
+                    return await self._take(limits, state)
         return None
 
     async def between(self, old: Snapshot, new: Snapshot) -> FileVersions:
@@ -217,10 +218,16 @@ class Snapshots:
             return found.st_ino, found.st_ctime_ns
         return None
 
-    async def _take(self, limits: Changes) -> Snapshot:
-        # The folder's root and settings rarely change, and matter only if a file has changed too.
+    async def _setting(self, state: FindState) -> tuple[str | None, bool, StateFolders]:
+        self._state |= state()
+        return await self.locate(), self.file_mode, self._state
+
+    async def _take(self, limits: Changes, state: FindState) -> Snapshot:
+        # The root, the settings and the places of state rarely change, and that matters only if a
+        # file has changed too. So they are assumed to be as before, and then checked.
         assumed = self._located is not None and self._located == self._git_entry()
-        top, file_mode = self.top if assumed else await self.locate(), self.file_mode
+        before = (self.top, True, self._state) if assumed else await self._setting(state)
+        top, file_mode, _ = before
         if not (self._synced and self.store.exists()):
             self._create_store()
         os.utime(self.store)
@@ -235,12 +242,12 @@ class Snapshots:
                 worktrees_of(top),
             )
         except GitError:
-            if assumed and await self.locate() != top:
-                return await self._take(limits)
+            if assumed and await self._setting(state) != before:
+                return await self._take(limits, state)
             raise
-        is_as_before = not changed and listing.digest() == self._synced
-        if assumed and not is_as_before and (await self.locate(), self.file_mode) != (top, True):
-            return await self._take(limits)
+        is_as_before = not (changed or self._unindexed) and listing.digest() == self._synced
+        if assumed and not is_as_before and await self._setting(state) != before:
+            return await self._take(limits, state)
         self._repositories = listing.repositories
         large = await self._sync(listing, set(split_nul(changed)), file_mode, limits)
         self._tree = self._tree or (await self.git("write-tree")).decode().strip()

@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from threadline.system.environment import settings_folder
@@ -81,6 +82,7 @@ class StateFolders:
             self.user_homes | other.user_homes,
         )
 
+    @lru_cache(maxsize=64)  # noqa: B019 - keeping a few small values alive does no harm
     def within(self, top: str, folder: str) -> StateFilter:
         """The filter for paths from `top`. A place that contains `folder` hides nothing."""
 

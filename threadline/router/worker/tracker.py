@@ -229,9 +229,8 @@ class ChangeTracker:
     async def _snapshot(self, *, running: bool = False) -> Snapshot | None:
         if not self._config().changes.enabled:
             return None
-        self._snapshots.exclude(self._state_folders())
         take = self._snapshots.peek if running else self._snapshots.take
-        return await take(self._config().changes)
+        return await take(self._config().changes, self._state_folders)
 
     async def _baseline(self, wanted: Span, files: Files) -> None:
         base = None if wanted.read_only else await self._snapshot()
