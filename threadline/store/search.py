@@ -66,7 +66,11 @@ def _in_labels(db: Database, word: str) -> Iterator[Condition]:
     """
 
     def distinct(column: str) -> list[str]:
-        return db.column(f"SELECT DISTINCT {column} FROM threads WHERE {column} NOT NULL")
+        """Jumps through the index from value to value. DISTINCT would visit every thread."""
+        least = f"SELECT min({column}) FROM threads"
+        so_far = "FROM found WHERE one NOT NULL"
+        steps = f"{least} UNION ALL SELECT ({least} WHERE {column} > one) {so_far}"
+        return db.column(f"WITH RECURSIVE found(one) AS ({steps}) SELECT one {so_far}")
 
     def has_word(folder: str) -> bool:
         if "/" in word:
