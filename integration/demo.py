@@ -1,6 +1,6 @@
 """`make demo`: the routes, a steered turn, a child and a merge, on the real `claude`.
 
-With --picture, it also draws docs/demo.svg from what it printed.
+With --picture, it also draws docs/images/demo.svg from what it printed.
 """
 
 import json
@@ -129,7 +129,9 @@ def main():
     click.echo("Cleaned up.")
     if "--picture" in sys.argv:
         lines = [line for one in (*steps[:8], steps[9], *steps[11:]) for line in one]
-        (PROJECT / "docs/demo.svg").write_text(picture(lines).replace(str(box.root), "~"), "utf-8")
+        (PROJECT / "docs/images/demo.svg").write_text(
+            picture(lines).replace(str(box.root), "~"), "utf-8"
+        )
 
 
 if __name__ == "__main__":

@@ -99,7 +99,7 @@ def _parameters(subject, method):
 
 def settings():
     """The defaults from the manual, as lines of TOML. Another test holds the manual to the code."""
-    manual = (PROJECT / "docs/configuration.md").read_text("utf-8")
+    manual = (PROJECT / "docs/reference/configuration.md").read_text("utf-8")
     sections = tomllib.loads(re.search(r"```toml\n(.*?)```", manual, re.S)[1])
     return [
         f"{section}.{key} = {json.dumps(value)}"

@@ -85,7 +85,7 @@ def test_the_host_of_ui_url_is_accepted_only_while_it_is_set_and_only_with_the_t
 def test_the_manuals_push_leads_a_phone_through_a_tunnel_to_the_approval(world, chromium):
     port = int(world.client.ui().split("/")[2].partition(":")[2])
     with closing(Tunnel(port, world.root)) as tunnel, closing(PushService()) as pushes:
-        manual = (PROJECT / "docs/browser.md").read_text("utf-8")
+        manual = (PROJECT / "docs/guides/phone.md").read_text("utf-8")
         [config] = re.findall(r"```toml\n(.*?)```", manual, re.S)
         config = config.replace("https://laptop.example.net", tunnel.url)
         world.configure(config.replace("https://ntfy.example.net", pushes.url))

@@ -11,7 +11,7 @@ from integration.sandbox import THREADLINE, call, until
 from integration.world import script
 from threadline.client import ThreadlineError
 
-PAGE = Path(__file__).parent.parent / "docs/command.md"
+PAGE = Path(__file__).parent.parent / "docs/reference/command-agents.md"
 
 
 @pytest.fixture(autouse=True)

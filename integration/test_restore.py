@@ -1,4 +1,4 @@
-"""Going back to a copy of the database or of the home, as docs/daemon.md says."""
+"""Going back to a copy of the database or of the home, as docs/reference/daemon.md says."""
 
 from contextlib import closing
 

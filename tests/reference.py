@@ -14,6 +14,16 @@ from threadline.harness.builtin import HARNESSES
 from threadline_cli.main import COMMANDS, cli
 
 DOCS = Path(__file__).parent.parent / "docs"
+REFERENCE = DOCS / "reference"
+
+COMMANDS_INTRO = """# Commands
+
+This page has the help of every command, with its examples and options. The same text is printed by:
+
+```sh
+threadline COMMAND --help
+```
+"""
 
 
 def sections(command, parent=None):
@@ -75,17 +85,17 @@ def harness_table():
 
 
 def pages():
-    harnesses = (DOCS / "harnesses.md").read_text("utf-8")
-    around = (DOCS / "configuration.md").read_text("utf-8")
+    harnesses = (REFERENCE / "harnesses.md").read_text("utf-8")
+    around = (REFERENCE / "configuration.md").read_text("utf-8")
     before, _, after = around.split("```", 2)
     start, _, end = re.split(r"(?<=<!-- table -->)|(?=<!-- end -->)", harnesses)
     return {
         "harnesses.md": f"{start}\n\n{harness_table()}\n\n{end}",
-        "commands.md": "\n".join(["# Commands\n", *sections(cli)]),
+        "commands.md": "\n".join([COMMANDS_INTRO, *sections(cli)]),
         "configuration.md": "".join([before, "```toml\n", "\n".join(settings()), "```", after]),
     }
 
 
 if __name__ == "__main__":
     for name, text in pages().items():
-        (DOCS / name).write_text(text, "utf-8")
+        (REFERENCE / name).write_text(text, "utf-8")

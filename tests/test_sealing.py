@@ -22,7 +22,7 @@ from threadline.features.peers.identity import (
 )
 from threadline.relay import protocol
 
-VECTORS = json.loads((Path(__file__).parent.parent / "docs/vectors.json").read_text())
+VECTORS = json.loads((Path(__file__).parent.parent / "docs/internals/vectors.json").read_text())
 ALICE, BOB, EVE = (Identity(bytes([n]) * identity.SEED_SIZE) for n in (1, 2, 3))
 FRAME = Frame("00" * 16, 7, b'{"type":"cancel","id":"m-1"}')
 SEALED = seal(BOB.signer, ALICE.key, ALICE.card, "id", FRAME)

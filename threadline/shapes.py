@@ -220,7 +220,7 @@ class Step(TypedDict):
     state: str | None  # An approval's.
 
 
-# A line of a stream: `type`, and what docs/turns.md lists for that type.
+# A line of a stream: `type`, and what docs/reference/turns.md lists for that type.
 Update = dict[str, Any]
 
 
@@ -505,7 +505,7 @@ class Check(TypedDict):
     message: str
 
 
-# A line of a trail: `n`, `at`, `thread`, `kind`, and what docs/audit.md lists for that kind.
+# A line of a trail: `n`, `at`, `thread`, `kind`, and what docs/reference/audit.md lists for it.
 AuditRecord = dict[str, Any]
 
 

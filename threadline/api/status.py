@@ -8,7 +8,7 @@ from threadline.store.store import Store
 
 
 def status_of(store: Store, thread: Thread, work: WorkState) -> str:
-    """The first word that fits wins. docs/messages.md has the same table."""
+    """The first word that fits wins. docs/reference/threads.md has the same table."""
     kinds, last = {item.kind for item in store.inbox.listed_in(thread.id)}, _last(store, thread)
     merge, outcome = work.folder.merge, thread.worktree and thread.worktree.outcome
     last_failed = last and last.state != "cancelled" and (last.error or last.failed_check)

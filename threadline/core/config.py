@@ -26,35 +26,35 @@ class Section(BaseModel):
 
 class Sessions(Section):
     max_warm: Count = 8  # headless processes at once; each holds 150 to 200 MB
-    idle_timeout: Duration = 10 * 60  # then an idle process is closed
+    idle_timeout: Duration = 10 * 60  # an idle process is closed after this
 
 
 class Turns(Section):
-    time_limit: Duration = 2 * 3600  # of work in one turn
+    time_limit: Duration = 2 * 3600  # the longest that one turn may work
     retry_delay: Duration = 2  # the first wait after a rate limit or an overload
-    retry_for: Duration = 6 * 3600  # then the message fails
-    login_retry: Duration = 10 * 60  # between tries while the login has lapsed
-    background_idle: Duration = 30  # then a child stops waiting for an idle background command
+    retry_for: Duration = 6 * 3600  # a message fails after retrying for this long
+    login_retry: Duration = 10 * 60  # the wait between tries while the login is expired
+    background_idle: Duration = 30  # how long a child waits for an idle background command
 
 
 class Threads(Section):
-    max_queued: Count = 1000  # messages that wait in one thread
-    history_limit: Count = 100_000  # characters of history for a session that lost its transcript
-    archive_after: Duration = 7 * 86400  # of idleness
+    max_queued: Count = 1000  # the most messages that may wait in one thread
+    history_limit: Count = 100_000  # characters of history given to a replacement session
+    archive_after: Duration = 7 * 86400  # an idle thread is archived after this
 
 
 class Steps(Section):
-    keep: Duration = 7 * 86400  # then a turn's steps are deleted; its messages and reply stay
+    keep: Duration = 7 * 86400  # steps are deleted after this; messages and replies stay
     max_output: Annotated[int, Field(ge=100)] = 8000  # characters kept of each tool's output
 
 
 class Approvals(Section):
-    timeout: Duration = 30 * 60  # then a request for permission is denied
+    timeout: Duration = 30 * 60  # a request for permission is denied after this
 
 
 class Notify(Section):
-    command: str = ""  # see below
-    patience: Duration = 60  # before a notice that a draft or a dialog holds a message up
+    command: str = ""  # the shell command that notifies you
+    patience: Duration = 60  # how long a draft or a dialog may block before you are notified
 
 
 class Limits(Section):
@@ -74,13 +74,13 @@ class Changes(Section):
 
 
 class Checks(Section):
-    time_limit: Duration = 30 * 60  # of a check, a setup, or a merge's hooks
+    time_limit: Duration = 30 * 60  # for one check, one setup, or a merge's hooks
     retries: Annotated[int, Field(ge=0)] = 2  # how often the agent is asked to fix a failed check
 
 
 class Worktrees(Section):
     first_port: Annotated[int, Field(ge=1024, le=65000)] = 20_000
-    ports: Annotated[int, Field(gt=0, le=500)] = 10  # for each worktree
+    ports: Annotated[int, Field(gt=0, le=500)] = 10  # how many ports each worktree gets
     keep_discarded: Duration = 7 * 86400
 
 
@@ -88,20 +88,20 @@ class Titles(Section):
     enabled: bool = True
     model: str = ""  # empty for the harness's cheapest
     interval: Count = 15  # messages between checks for a new subject
-    length: Count = 60  # characters
+    length: Count = 60  # the most characters in a title
 
 
 class Review(Section):
-    time_limit: Duration = 30 * 60  # after the last activity in the page
-    silence: Duration = 30  # with no page open, before the command warns
+    time_limit: Duration = 30 * 60  # a review ends after this long with no activity
+    silence: Duration = 30  # the command warns if no page is open for this long
 
 
 class Peers(Section):
     rate: Count = 3600  # messages an hour from each peer
     day_usd: Dollars = 5  # what each peer may cost in a day
     max_open: Count = 5000  # unfinished messages from each peer, and unconfirmed messages to each
-    day_mb: Count = 100  # of files from each peer in a day
-    keep: Duration = 7 * 86400  # how long mail waits for an offline peer, or a held message for you
+    day_mb: Count = 100  # megabytes of files from each peer in a day
+    keep: Duration = 7 * 86400  # how long a message waits for an offline peer, or for approval
 
 
 def _address(text: str) -> str:
@@ -143,7 +143,7 @@ class A2A(Section):
     publish_about: bool = False  # put each agent's --about in its card, which anyone can read
     push_networks: list[Network] = []  # private networks that pushes may go to, as "10.0.0.0/8"
     push_for: Duration = 86400  # how long a push is tried
-    day_mb: Count = 500  # of files from each client in a day
+    day_mb: Count = 500  # megabytes of files from each client in a day
 
 
 def _https_origin(text: str) -> str:
@@ -154,7 +154,7 @@ def _https_origin(text: str) -> str:
 
 
 class Ui(Section):
-    url: Annotated[str, AfterValidator(_https_origin)] = ""  # of your own HTTPS tunnel or proxy
+    url: Annotated[str, AfterValidator(_https_origin)] = ""  # your HTTPS tunnel or proxy
 
 
 class Audit(Section):
@@ -167,12 +167,12 @@ class Memory(Section):
     enabled: bool = False
     store: Folder = ""  # the folder for the projects' stores; empty for memory/ in the home
     model: str = ""  # for captures; empty for Claude's cheapest
-    capture: bool = True  # after each turn
+    capture: bool = True  # whether facts are captured after each turn
     min_length: Annotated[int, Field(ge=0)] = 16  # characters that a turn needs to be captured
     peers: list[Name] = []  # the peers who get recall, and whose turns are captured
-    patience: Duration = 10  # for Memoir to start, or for a capture before a switch
-    time_limit: Duration = 5 * 60  # of one capture
-    idle_timeout: Duration = 10 * 60  # then memoir-mcp is closed
+    patience: Duration = 10  # the wait for Memoir to start, or for a capture to end
+    time_limit: Duration = 5 * 60  # the longest that one capture may run
+    idle_timeout: Duration = 10 * 60  # an idle memoir-mcp is closed after this
 
 
 def _command(text: str) -> str:
@@ -200,7 +200,7 @@ class Config(Section):
     checks: Checks = Checks()  # see worktrees.md
     worktrees: Worktrees = Worktrees()
     titles: Titles = Titles()
-    ui: Ui = Ui()  # see browser.md
+    ui: Ui = Ui()  # see board.md
     review: Review = Review()  # see review.md
     peers: Peers = Peers()  # see peers.md
     a2a: A2A = A2A()  # see a2a.md

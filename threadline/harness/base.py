@@ -1,8 +1,8 @@
 """The interface between the router and a harness: the adapter for one kind of agent program.
 
 To add a harness, subclass `Harness` and `Session` and implement their abstract methods; the others
-have defaults. Then list it in `builtin.py`. docs/architecture.md has all the steps, and `command/`
-is the smallest example. The router calls, in this order:
+have defaults. Then list it in `builtin.py`. docs/internals/architecture.md has all the steps, and
+`command/` is the smallest example. The router calls, in this order:
 
     when                          what
     an agent or thread is added   Harness.validate, limit
@@ -291,7 +291,7 @@ class Capabilities:
     records_tool_output: bool = False  # `tool_outputs` can read the transcript.
     asks_with: str | None = None  # How a session ends its turn with a question, for it to read.
     max_wait: float | None = None  # Seconds that a tool may wait, before the program gives it up.
-    # The rest only describes the harness, for the table in docs/harnesses.md.
+    # The rest only describes the harness, for the table in docs/reference/harnesses.md.
     tested_with: str | None = None  # The program's version.
     steers: bool = False  # A message can join a running turn.
     copies_sessions: bool = False  # Otherwise a fork is given the thread's history.

@@ -1,4 +1,4 @@
-"""The wire format and request signatures that a relay and its clients use: docs/protocol.md."""
+"""The wire format and request signatures of a relay and its clients: docs/internals/protocol.md."""
 
 import hashlib
 import time

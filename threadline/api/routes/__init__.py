@@ -1,1 +1,1 @@
-"""The control API's routes, by subject. docs/api.md describes them."""
+"""The control API's routes, by subject. docs/reference/api.md describes them."""

@@ -1,1 +1,1 @@
-"""Exchanges sealed messages with other people's homes, through relays. See docs/protocol.md."""
+"""Exchanges sealed messages with other homes, through relays. See docs/internals/protocol.md."""

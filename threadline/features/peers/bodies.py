@@ -1,4 +1,4 @@
-"""The bodies of the frames that peers exchange. docs/protocol.md describes them."""
+"""The bodies of the frames that peers exchange. docs/internals/protocol.md describes them."""
 
 from typing import Annotated, Literal
 

@@ -1,1 +1,1 @@
-"""Any agent that speaks the Agent Client Protocol, version 1. docs/acp.md is the manual."""
+"""Any agent that speaks the Agent Client Protocol, version 1. See docs/reference/harnesses.md."""

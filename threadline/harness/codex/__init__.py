@@ -1,1 +1,1 @@
-"""The harness for OpenAI's Codex CLI. docs/codex.md says how it differs from Claude."""
+"""The harness for OpenAI's Codex CLI. docs/reference/harnesses.md compares it with Claude."""

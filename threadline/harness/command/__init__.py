@@ -1,1 +1,1 @@
-"""Any program that reads and writes JSON lines. docs/command.md has the protocol."""
+"""Any program that reads and writes JSON lines. See docs/reference/command-agents.md."""

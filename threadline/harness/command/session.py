@@ -41,7 +41,7 @@ class OutputPart(Part):
 
 
 class OutputLine(BaseModel):
-    """One line of the program's output, as docs/command.md defines it."""
+    """One line of the program's output, as docs/reference/command-agents.md defines it."""
 
     model_config = ConfigDict(extra="forbid")  # A misspelt key mustn't give an empty answer.
 
