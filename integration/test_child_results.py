@@ -41,7 +41,7 @@ def test_a_child_does_not_wait_for_a_server_and_says_that_it_was_left(world):
     )
     world.ask("Go\n" + child(server + "[[say It is up.]]"))
     (result,) = results(world, 1)
-    assert "unfinished work: 'dev server'" in result and result.endswith("It is up.")
+    assert "unfinished work: “dev server”" in result and result.endswith("It is up.")
     until(lambda: not is_running(int((world.folder / "pid").read_text())))
 
 

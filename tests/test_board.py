@@ -46,7 +46,7 @@ def test_a_reply_that_ends_with_no_options_has_none(reply):
             "Busy. Wait, or press the Stop button.",
         ),
         ("Wait, or run: threadline merge a --cancel", "Wait, or press the Cancel merge button."),
-        ("To go on apart: threadline fork a --worktree", "To go on apart: press the Fork button."),
+        ("To continue: threadline fork a --worktree", "To continue: press the Fork button."),
         ("Wait, or run: threadline cancel b", "Wait, or press the Cancel button in that thread."),
         ("Nothing was undone. See: threadline diff a", "Nothing was undone."),
         ("It asks. Answer it with: threadline attach a", None),

@@ -26,7 +26,7 @@ def test_a_childs_wait_has_a_limit(world, monkeypatch, work, listening, seconds)
     assert world.messages("demo", "result") == []
     world.advance(3)
     (result,) = world.messages("demo", "result")
-    assert "unfinished work: 'slow'" in result["text"]
+    assert "unfinished work: “slow”" in result["text"]
 
 
 def test_the_result_has_the_answer_to_the_owners_correction_and_says_so(world):
@@ -45,7 +45,7 @@ def test_a_failed_childs_result_names_its_unfinished_work(world):
     assert any(agent.pending for agent in world.machine.living())
     world.client.cancel(one["messages"][0]["id"])
     (result,) = results(world, 1)
-    assert "It ended with unfinished work: 'slow'" in result, result
+    assert "It ended with unfinished work: “slow”" in result, result
 
 
 def test_a_failed_childs_result_names_no_work_that_has_ended(world):

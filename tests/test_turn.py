@@ -36,7 +36,8 @@ def test_back_off_doubles_up_to_a_ceiling():
 def test_a_crashed_turn_gets_three_more_tries():
     turn, why = running(), Reason(code="agent_exited", message="Gone.")
     assert [turn.crashed(why, 0) for _ in range(3)] == [{}] * 3
-    assert turn.crashed(why, 0)["m"].state == "failed"
+    ending = turn.crashed(why, 0)["m"]
+    assert (ending.state, ending.error.message) == ("failed", "Gone. The turn was tried 4 times.")
 
 
 def test_an_answer_that_beats_a_cancel_is_reported_as_an_answer():

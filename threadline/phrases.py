@@ -7,7 +7,7 @@ from typing import Any
 
 from threadline.core.durations import format_duration
 from threadline.core.states import FINAL
-from threadline.core.text import dollars, listed
+from threadline.core.text import dollars, listed, quoted
 from threadline.shapes import Changes, Cost, Memory, Merge, Message, Receipt, Spend, Thread
 
 _CHECK_WORDS = {True: "check passed", False: "check failed", None: "not checked"}
@@ -92,7 +92,7 @@ def warnings(receipt: Receipt) -> list[str]:
         for call in receipt["denied"]
     ]
     if (check := receipt["check"] if check_failed(receipt) else None) and receipt["state"] in FINAL:
-        lines.append(f"The check {check['command']!r} failed:\n{check['output']}")
+        lines.append(f"The check {quoted(check['command'], 200)} failed:\n{check['output']}")
     if receipt["history_rebuilt"]:
         lines.append(
             "The session lacked some or all of this conversation, so it was given the thread's log."

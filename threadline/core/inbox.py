@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from threadline.core import attention
 from threadline.core.folder_work import Merge
 from threadline.core.models import OWNER, Approval, Message, Reason, Thread, new_id
-from threadline.core.text import listed, one_line
+from threadline.core.text import listed, one_line, quoted
 
 ItemKind = Literal[
     "approval", "question", "failed", "denied", "check_failed", "limit", "stuck", "unmerged",
@@ -55,7 +55,7 @@ def of_outcome(message: Message, thread: Thread) -> Item | None:
     if message.needs_input:
         return of_question(thread, message.reply or "").model_copy(update=names)
     if check := message.failed_check:
-        text = f"The check {one_line(check.command, 200)!r} failed: {_end(check.output, 300)}"
+        text = f"The check {quoted(check.command, 200)} failed: {_end(check.output, 300)}"
         return Item(**names, kind="check_failed", text=text, remedy=retry)
     return None
 

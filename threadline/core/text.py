@@ -104,6 +104,11 @@ def escape_name(name: str) -> str:
     return escape_invisible(name).replace("\n", r"\n")
 
 
+def quoted(text: str, width: int) -> str:
+    """Quotes a command in a sentence, on one line. Its own quotes and backslashes stay as typed."""
+    return f"“{escape_invisible(one_line(text, width))}”"
+
+
 def listed(paths: Sequence[str | bytes], most: int = 20) -> str:
     """Names files in a sentence."""
     names = (

@@ -40,6 +40,7 @@ MAX_BATCH = 200
 BATCH_CAPACITY = 256_000  # Characters.
 ENVELOPE_SIZE = 150
 CRASH_TRIES = 3
+_NEVER_STARTED = "It never confirmed the message. Check the agent's program and its arguments."
 MAX_BACKOFF = 300
 MAX_LAUNCH_BACKOFF = 30
 
@@ -388,7 +389,7 @@ class Turn(BaseModel):
             self.answer, self.reminded = Answer(), False
             self.worked |= self.confirmed
         self._lose_process()
-        return self._restart(why, now)
+        return self._restart(why, now, started=self.worked)
 
     def postpone(self, why: Reason, now: float) -> None:
         """The machine can't start the agent. The turn waits, for however long that lasts."""
@@ -412,10 +413,11 @@ class Turn(BaseModel):
         for joined in self.joining:
             joined.state = "in_doubt"
 
-    def _restart(self, why: Reason, now: float) -> Endings:
+    def _restart(self, why: Reason, now: float, *, started: bool = True) -> Endings:
         self.crashes += 1
         if self.crashes > CRASH_TRIES:
-            self.end(failed(why.code, f"{why.message} Gave up after {CRASH_TRIES} more tries."))
+            outcome = f"The turn was tried {self.crashes} times." if started else _NEVER_STARTED
+            self.end(failed(why.code, f"{why.message} {outcome}"))
         else:
             self._pause("restarting", f"{why.message} Trying again.", now + (self.crashes - 1) / 2)
         return self.settle()

@@ -43,8 +43,7 @@ class Destinations:
             found = self._remote(caller, send, name) or self._resolve(caller, send, name)
         if isinstance(found, Thread):
             if send.worktree and not found.worktree:
-                why = f"Thread {found.label} can't have a worktree. --worktree goes with a new"
-                raise UsageError("bad_usage", f"{why} thread on this machine.")
+                raise _worktree_refusal(found)
             _check_settings(found, send)
             return found
         agent, profile = found
@@ -160,6 +159,15 @@ def _folder_for(caller: Caller, send: Send) -> str:
     if not folder.is_relative_to(own):
         raise ThreadlineError("not_allowed", f"You can start a thread only in your folder, {own}.")
     return find_folder(str(folder))
+
+
+def _worktree_refusal(thread: Thread) -> UsageError:
+    if thread.remote:
+        why = f"--worktree works only on this machine, and {thread.agent} runs elsewhere."
+        return UsageError("bad_usage", f"{why} Leave the option out.")
+    why = f"Thread {thread.label} exists already, and --worktree applies only to a new thread."
+    remedy = f"To continue in a worktree: threadline fork {thread.label} --worktree"
+    return UsageError("bad_usage", f"{why} {remedy}")
 
 
 def _check_settings(thread: Thread, send: Send) -> None:

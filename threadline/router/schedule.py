@@ -9,7 +9,7 @@ from threadline.core.days import format_moment
 from threadline.core.errors import ThreadlineError
 from threadline.core.models import OWNER, Message, Reason, Thread
 from threadline.core.states import FINAL
-from threadline.core.text import check_message, one_line
+from threadline.core.text import check_message, one_line, quoted
 from threadline.core.turn import Ending, failed
 from threadline.router import attachments, steering
 from threadline.router.extensions import Extensions
@@ -117,7 +117,7 @@ class Schedule:
                 f"{name} ended as {message.state}: {one_line(error.message, 300)}"
             )
         if check := checked.failed_check:
-            raise _dependency_failed(f"{name} failed its check {one_line(check.command, 200)!r}.")
+            raise _dependency_failed(f"{name} failed its check {quoted(check.command, 200)}.")
         return message
 
     def _after_questions(

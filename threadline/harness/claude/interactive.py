@@ -14,7 +14,7 @@ from threadline.core.errors import ThreadlineError
 from threadline.core.models import Reason
 from threadline.core.next_action import STARTING
 from threadline.core.session_events import Declined, Event, Mode, NotesDelivered, ToolUsed
-from threadline.core.text import one_line, printable
+from threadline.core.text import printable, quoted
 from threadline.core.work import Launch, ResumeEntry, WorkState
 from threadline.harness import rows
 from threadline.harness.base import Files, Prompt, Session
@@ -322,7 +322,7 @@ class Interactive(Session):
             return Reason(code="dialog", message="Claude is asking something before it starts.")
         if screen.strip() and age > STUCK_TIMEOUT:
             last = [line for line in map(printable, lines) if line.strip()][-1]
-            why = f"Claude hasn't started. Its screen ends with {one_line(last, 100)!r}."
+            why = f"Claude hasn't started. Its screen ends with {quoted(last, 100)}."
             return Reason(code="dialog", message=why)
         return STARTING
 

@@ -5,13 +5,13 @@ import json
 from threadline.changes import combining
 from threadline.core.folder_work import Merge
 from threadline.core.models import CheckResult, Reason, Thread
-from threadline.core.text import listed, one_line
+from threadline.core.text import listed, quoted
 
 COMMIT_REFUSED = "Git or a hook refused the commit, so nothing landed."
 
 
 def check_failed(check: CheckResult) -> Reason:
-    why = f"The check {one_line(check.command, 200)!r} failed, so nothing landed."
+    why = f"The check {quoted(check.command, 200)} failed, so nothing landed."
     return Reason(code="check_failed", message=why)
 
 

@@ -60,7 +60,7 @@ class Merges:
             raise ThreadlineError("not_allowed", why)
         if (worktree := thread.worktree) is None:
             why = f"Thread {thread.label} has no worktree: its changes are in its folder already."
-            remedy = f"To go on apart: threadline fork {thread.label} --worktree"
+            remedy = f"To continue in a worktree: threadline fork {thread.label} --worktree"
             raise UsageError("no_worktree", f"{why} {remedy}")
         if caller.origin != OWNER and not thread.merges_into(caller.thread):
             why = "A session that works for a peer can merge only into its own folder."

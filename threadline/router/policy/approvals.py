@@ -6,7 +6,7 @@ from threadline.core.durations import format_duration
 from threadline.core.errors import ThreadlineError
 from threadline.core.models import Approval, Denial, Reason, Verdict, new_id
 from threadline.core.session_events import PermissionRequested
-from threadline.core.text import one_line
+from threadline.core.text import quoted
 from threadline.core.turn import Turn, cancelled
 from threadline.harness.base import Session
 from threadline.router.config_file import CurrentConfig
@@ -91,6 +91,6 @@ def refusal(approval: Approval) -> Reason | None:
 
 
 def waiting_on(approval: Approval) -> Reason:
-    call = one_line(approval.call, 120)
+    call = quoted(approval.call, 120)
     remedy = f"Answer with: threadline approve {approval.id}, or: threadline deny {approval.id}"
-    return Reason(code="approval", message=f"The agent asks to use {call!r}. {remedy}")
+    return Reason(code="approval", message=f"The agent asks to use {call}. {remedy}")

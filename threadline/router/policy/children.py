@@ -164,7 +164,7 @@ async def _commit_worktree(thread: Thread, parent: Thread | None) -> str | None:
 
 def _needs_moving(thread: Thread, wanted: Lifecycle) -> bool:
     if thread.parent is None:
-        why = f"Thread {thread.label} isn't a child. To put it away: threadline archive"
+        why = f"Thread {thread.label} isn't a child. To hide it: threadline archive"
         raise ThreadlineError("not_a_child", f"{why} {thread.label}")
     if thread.state in ("complete", "abandoned") and thread.state != wanted:
         why = f"Thread {thread.label} is {thread.state} already."

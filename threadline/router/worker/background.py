@@ -7,7 +7,7 @@ from contextlib import suppress
 from threadline.core.config import Turns
 from threadline.core.models import Reason
 from threadline.core.session_events import PendingWork
-from threadline.core.text import one_line
+from threadline.core.text import quoted
 from threadline.harness.base import Session
 from threadline.router.controller import ThreadController
 from threadline.system.activity import activity_below
@@ -32,7 +32,7 @@ class BackgroundWait:
         self, controller: ThreadController, session: Session, limits: Turns
     ) -> Reason | None:
         """What the child still waits for."""
-        names = [repr(one_line(work.description, 80)) for work in session.pending]
+        names = [quoted(work.description, 80) for work in session.pending]
         unfinished = ", ".join(names) or ("a run of its own" if session.running else None)
         with controller.commit():
             controller.note_unfinished(unfinished)

@@ -9,7 +9,7 @@ from threadline.core import actions as do
 from threadline.core import inbox
 from threadline.core.errors import ThreadlineError
 from threadline.core.models import Reason
-from threadline.core.text import one_line
+from threadline.core.text import one_line, quoted
 from threadline.core.turn import failed
 from threadline.router.config_file import CurrentConfig
 from threadline.router.controller import ThreadController
@@ -79,7 +79,7 @@ class FolderActions:
         controller, worktree = self._controller, self._controller.thread.worktree
         assert worktree
         project, folder = projects.project_of(self._config(), controller.thread)
-        shown = repr(one_line(project.setup, 200))
+        shown = quoted(project.setup, 200)
 
         def then(result: ScriptResult) -> None:
             if result.passed:

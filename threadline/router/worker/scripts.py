@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from threadline.changes.generated import Generated
 from threadline.core.folder_work import RunningScript, ScriptPurpose
 from threadline.core.models import CheckResult, Reason, new_id
-from threadline.core.text import one_line
+from threadline.core.text import quoted
 from threadline.harness.registry import Harnesses
 from threadline.router.config_file import CurrentConfig
 from threadline.router.controller import ThreadController
@@ -90,7 +90,7 @@ class ThreadScripts:
         """Like `run`, for a check. Returns the reason to wait, while the check is running."""
         script = self.shell(check.command, folder)
         ended = await self.run(purpose, script, lambda result: then(result.as_run_of(check)))
-        running = f"The check is running: {one_line(check.command, 200)!r}."
+        running = f"The check is running: {quoted(check.command, 200)}."
         return None if ended else Reason(code=purpose, message=running)
 
     async def stop(self) -> None:
