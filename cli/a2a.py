@@ -18,7 +18,7 @@ _SERVER_OFF = 'The server is off. In config.toml, under [a2a], set listen = "127
 
 @click.group(cls=Group)
 def a2a() -> None:
-    """Serve agents over A2A, and reach others: token, add, list, remove.
+    """Serve your agents over the A2A protocol, and reach other A2A agents.
 
     $ threadline a2a token ci --agent api --access read
     $ threadline a2a add docs https://docs.example.com

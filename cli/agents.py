@@ -14,7 +14,7 @@ from threadline_cli.output import report, wants_json
 
 @click.group(cls=Group)
 def agent() -> None:
-    """Name a folder and a way to run it: add, list, remove.
+    """Add, list or remove agents: named folders with their settings.
 
     $ threadline agent add api ~/src/api --access read
     $ threadline send api "How does login work?" --wait
@@ -28,22 +28,24 @@ def agent() -> None:
 @click.option(
     "--harness",
     default="claude",
-    help="The program: claude (default), codex, gemini, opencode, copilot, goose, qwen, kimi, "
-    "acp or command.",
+    help="The agent program: claude (default), codex, gemini, opencode, copilot, goose, qwen, "
+    "kimi, acp or command.",
 )
-@click.option("--interactive", is_flag=True, help="Run the harness's own terminal interface.")
-@click.option("--access", type=ACCESS_LEVELS, default="full", help="What sessions may do (full).")
-@click.option("--model", help="The model, as the harness names it.")
-@click.option("--env", multiple=True, metavar="K=V", help="Set a variable. May be repeated.")
+@click.option("--interactive", is_flag=True, help="Run its terminal interface, in tmux.")
+@click.option("--access", type=ACCESS_LEVELS, default="full", help="What it may do. Default: full.")
+@click.option("--model", help="The model, by the name that the program uses.")
+@click.option(
+    "--env", multiple=True, metavar="K=V", help="Set an environment variable. May be repeated."
+)
 @click.option("--about", metavar="TEXT", help="What the agent is for. Other agents read this.")
 @click.option(
     "--max-running",
     type=click.IntRange(min=1),
     metavar="N",
-    help="The most threads at work at once.",
+    help="The most threads that may work at once.",
 )
 def add(name: str, folder: str, env: Sequence[str], **profile: Any) -> None:
-    """Add an agent. ARGS go to its harness.
+    """Save a folder and its settings under a name. ARGS go to the agent program.
 
     $ threadline agent add reviewer . --access read --model sonnet
     $ threadline agent add api ~/src/api -- --allowedTools "Bash(make *)"

@@ -74,7 +74,7 @@ def ask(client: Client, approval: Approval, still_wanted: Callable[[], bool]) ->
 @click.command(cls=Command)
 @thread_option("--revoke", metavar="THREAD", help="Withdraw the thread's --always permissions.")
 def approvals(revoke: str | None) -> None:
-    """List what waits for your permission.
+    """List the requests that wait for your permission.
 
     $ threadline approvals
     $ threadline approvals --revoke login
@@ -93,12 +93,13 @@ def approvals(revoke: str | None) -> None:
 @click.argument("ids", metavar="ID...", nargs=-1, required=True, shell_complete=_complete)
 @click.option("--always", is_flag=True, help="Also allow similar calls in that thread from now on.")
 def approve(ids: tuple[str, ...], always: bool) -> int:
-    """Give a permission that an agent waits for, or that timed out.
+    """Allow a tool call that an agent asked permission for.
 
     $ threadline approve a-3f9a
     $ threadline approve a-3f9a a-77c0 --always
 
-    After a time-out, the agent is told to make the call again and go on.
+    If the request has timed out, the agent is told to make the call again. This also lets in a
+    peer's held message.
     """
 
     def approve_one(word: str) -> None:
@@ -119,7 +120,7 @@ def approve(ids: tuple[str, ...], always: bool) -> int:
 @click.command(cls=Command)
 @click.argument("words", metavar="ID... [NOTE]", nargs=-1, required=True, shell_complete=_complete)
 def deny(words: tuple[str, ...]) -> int:
-    """Refuse a permission. The turn goes on without it.
+    """Refuse a tool call. The agent's turn goes on without it.
 
     $ threadline deny a-3f9a a-77c0
     $ threadline deny a-3f9a "Use make test instead"    # the agent is told

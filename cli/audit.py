@@ -23,11 +23,11 @@ def audit() -> None:
 @thread_argument
 @click.argument("task")
 def start(thread: str, task: str) -> None:
-    """Open an audit session, as the thread's current one.
+    """Start recording what the thread's agent does for a task.
 
     $ threadline audit start login "Fix the timeout"
 
-    The agent's next input tells it of the audit, earlier work and corrections.
+    With its next message, the agent is told about the audit, earlier work and corrections.
     """
     started = Client().start_audit(thread, task)
     report(started, f"{started['id']}\n{started['folder']}\n{started['text']}")

@@ -37,9 +37,9 @@ def _print_ssh_hint(url: str) -> None:
 
 @click.command(cls=Command)
 @no_open_option
-@click.option("--new-token", is_flag=True, help="Revoke every earlier URL, and its open pages.")
+@click.option("--new-token", is_flag=True, help="Make a new URL. Earlier URLs stop working.")
 def ui(no_open: bool, new_token: bool) -> None:
-    """Open a live page with every thread, and what needs you.
+    """Open the board: a live web page with every thread.
 
     $ threadline ui
     $ threadline ui --no-open
@@ -72,13 +72,13 @@ def ui(no_open: bool, new_token: bool) -> None:
 def review(
     thread: str, base: str | None, files: Sequence[str], no_open: bool, cancel: bool, **flags: bool
 ) -> int:
-    """Review a thread's changes line by line, and send it your findings.
+    """Comment on a thread's changes, line by line, in your browser.
 
     $ threadline review login
     $ threadline review login --base main --files src,README.md
     $ threadline review login --cancel
 
-    A running turn finishes first. The diff then opens in your browser, until you submit.
+    A running turn finishes first. When you submit the review, the agent gets your comments.
     """
     sources = {**flags, "base": base is not None}
     source, *others = [name for name, given in sources.items() if given] or ["thread"]

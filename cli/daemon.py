@@ -125,7 +125,7 @@ def uninstall() -> None:
 
 @click.command(cls=Command)
 def doctor() -> int:
-    """Check the programs, the account, the config and delivery.
+    """Check that the programs, the account, the config and message delivery work.
 
     $ threadline doctor
 
@@ -153,7 +153,7 @@ def doctor() -> int:
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"], case_sensitive=False))
 @click.pass_context
 def completion(ctx: click.Context, shell: str) -> None:
-    """Print the script that completes commands and names.
+    """Print the script for tab completion in your shell.
 
     $ eval "$(threadline completion bash)"    # in ~/.bashrc; likewise for zsh
     $ threadline completion fish | source

@@ -47,7 +47,7 @@ def inbox(count: bool) -> None:
     $ threadline inbox
     $ tmux set -g status-right '#(threadline inbox --count) for you'
 
-    Under the list come the unread answers and today's spend.
+    The list ends with the threads that have unread answers, and today's cost.
     """
     client = Client()
     if count:
@@ -75,10 +75,10 @@ def inbox(count: bool) -> None:
     shell_complete=completer("items", "threads"),
 )
 def dismiss(words: tuple[str, ...]) -> int:
-    """Take items out of the inbox, and do nothing else about them.
+    """Remove items from the inbox without acting on them.
 
     $ threadline dismiss m-3f9a i-77c0
-    $ threadline dismiss login    # all of that thread's
+    $ threadline dismiss login    # all of that thread's items
     """
 
     def dismiss_one(word: str) -> None:

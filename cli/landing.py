@@ -29,22 +29,26 @@ _COLOURS = {"working": "cyan", "unmerged": "yellow", "merged": "green"}
 
 
 @thread_command
-@click.option("--check", metavar="CMD", help="Run this first, in place of the project's check.")
+@click.option(
+    "--check", metavar="CMD", help="Merge only if this passes. Replaces the project's check."
+)
 @click.option("--keep", is_flag=True, help="Keep the worktree and its branch.")
-@click.option("--message", "-m", metavar="TEXT", help="The commit's message (the thread's title).")
-@click.option("--no-squash", is_flag=True, help="Land each turn's commit, and not one for all.")
-@click.option("--into", metavar="DIR", help="The checkout for a peer's patch (the current one).")
+@click.option("--message", "-m", metavar="TEXT", help="The commit message. Default: the title.")
+@click.option("--no-squash", is_flag=True, help="Keep one commit for each turn.")
+@click.option(
+    "--into", metavar="DIR", help="For work done at a peer: your checkout. Default: here."
+)
 @click.option("--no-wait", is_flag=True, help="Return at once. The merge goes on.")
 @click.option("--cancel", is_flag=True, help="Stop the merge that is under way.")
 def merge(
     thread: str, check: str | None, keep: bool, message: str | None, into: str | None, **flags: bool
 ) -> int:
-    """Put a thread's work on the branch that it came from.
+    """Merge a thread's worktree into the branch that it came from.
 
     $ threadline merge login
     $ threadline merge login --check "make test" -m "Hash the passwords"
 
-    The thread's turn ends first. A conflict goes to the agent, and the merge then goes on.
+    The merge waits for the thread's turn to end. If there is a conflict, the agent resolves it.
     """
     client = Client()
     if flags["cancel"]:
@@ -95,7 +99,7 @@ def discard(thread: str, restore: bool) -> None:
     $ threadline discard jwt
     $ threadline discard jwt --restore
 
-    This also takes the worktree of a thread that has been deleted.
+    This also works on the worktree of a thread that has been deleted.
     """
     if restore:
         return report_thread(Client().restore(thread), "Restored the worktree of {}.")
@@ -130,9 +134,9 @@ def _row(worktree: ListedWorktree) -> list[Cell]:
 
 
 @click.command(cls=Command)
-@click.option("--prune", is_flag=True, help="Remove those that are merged.")
+@click.option("--prune", is_flag=True, help="Remove the worktrees that are merged.")
 def worktrees(prune: bool) -> None:
-    """List the worktrees, those of deleted threads too.
+    """List all worktrees, including those of deleted threads.
 
     $ threadline worktrees
     $ threadline worktrees --prune
@@ -146,9 +150,9 @@ def worktrees(prune: bool) -> None:
 
 
 @thread_command
-@click.option("--message", "-m", metavar="ID", help="That message's turn, or an earlier undo.")
+@click.option("--message", "-m", metavar="ID", help="Undo this message's turn, or this undo.")
 def undo(thread: str, message: str | None) -> None:
-    """Take back what a thread's latest turn did to the files.
+    """Revert the file changes of a thread's latest turn.
 
     $ threadline undo login
     $ threadline undo login --message m-3f9a
@@ -171,16 +175,19 @@ _HISTORY = {
 
 
 @thread_command
-@click.option("--at", metavar="MESSAGE", help="Only up to this message and its answer.")
+@click.option("--at", metavar="MESSAGE", help="Copy only up to this message and its answer.")
 @click.option("--name", "-n", help="Give the new thread a name.")
 @click.option(
-    "--worktree", is_flag=True, help="Give it a worktree, with the files as they were then."
+    "--worktree", is_flag=True, help="Give it a worktree, with the files as of that point."
 )
 def fork(thread: str, at: str | None, name: str | None, worktree: bool) -> None:
-    """Make a new thread with a copy of the conversation.
+    """Copy a conversation into a new, independent thread.
 
     $ threadline fork login --name login-jwt --worktree
     $ threadline fork login --at m-3f9a
+
+    Use this to try another approach. To hand off a subtask and get its result back, use
+    threadline branch.
     """
     made = Client().fork(thread, at=at, name=name, worktree=worktree)
     report(made, label := made["name"] or made["id"])
@@ -190,12 +197,12 @@ def fork(thread: str, at: str | None, name: str | None, worktree: bool) -> None:
 @thread_command
 @click.argument("command", nargs=-1, metavar="-- COMMAND...")
 def exec(thread: str, command: tuple[str, ...]) -> int:
-    """Run a command in a thread's folder, with its ports.
+    """Run a command in a thread's folder or worktree.
 
     $ threadline exec login -- make test
     $ threadline exec login -- sh -c 'npm start -- --port $THREADLINE_PORT'
 
-    The exit status is the command's.
+    In a worktree, the command gets THREADLINE_PORT. The exit status is the command's.
     """
     if not (command and command[0]):
         raise UsageError(

@@ -14,30 +14,44 @@ from threadline.home import Home
 from threadline_cli.base import Group
 from threadline_cli.output import INTERRUPTED, USAGE, print_error
 
-# Each heading of the help, with its module and its commands.
-SECTIONS = {
-    "Messages": ("messages", ["send", "wait", "cancel", "retry"]),
-    "What needs you": ("inbox", ["inbox", "dismiss", "usage"]),
-    "Looking": ("views", ["threads", "show", "watch", "diff"]),
-    "Landing the work": ("landing", ["merge", "discard", "worktrees", "undo", "fork", "exec"]),
-    "In the browser": ("browser", ["ui", "review"]),
-    "At the keyboard": ("screens", ["claude", "attach"]),
-    "Agents that you started": ("sessions", ["sessions", "adopt", "mcp"]),
-    "Approvals": ("approvals", ["approvals", "approve", "deny"]),
-    "Threads": (
-        "threads",
-        ["stop", "reset", "continue", "title", "archive", "pin", "unpin", "delete"],
-    ),
-    "Children": ("threads", ["branch", "finish", "abandon", "promote"]),
-    "Agents": ("agents", ["agent"]),
-    "Peers": ("peers", ["relay", "invite", "join", "peers", "peer"]),
-    "A2A": ("a2a", ["a2a"]),
-    "Audit": ("audit", ["audit"]),
-    "Memory": ("memory", ["memory"]),
-    "Set-up": ("daemon", ["daemon", "doctor", "completion"]),
+# The commands in each module, in the order of the manual's reference.
+_MODULES = {
+    "messages": "send wait cancel retry",
+    "inbox": "inbox dismiss usage",
+    "approvals": "approvals approve deny",
+    "views": "threads show watch diff",
+    "landing": "merge discard worktrees undo fork exec",
+    "browser": "ui review",
+    "threads": "stop reset continue title archive pin unpin delete branch finish abandon promote",
+    "screens": "claude attach",
+    "sessions": "sessions adopt mcp",
+    "agents": "agent",
+    "peers": "relay invite join peers peer",
+    "a2a": "a2a",
+    "audit": "audit",
+    "memory": "memory",
+    "daemon": "daemon doctor completion",
 }
 # The module of each command.
-COMMANDS = {name: module for module, names in SECTIONS.values() for name in names}
+COMMANDS = {name: module for module, names in _MODULES.items() for name in names.split()}
+
+# The help gives a line to each of these commands.
+_DESCRIBED = {
+    "Everyday commands": "send wait threads show inbox approve deny review merge ui",
+    "Following and correcting work": "watch diff cancel retry continue undo discard stop",
+    "Agents and more threads": "agent fork branch claude attach adopt",
+}
+# It only names the rest, so that it stays short.
+_NAMED = {
+    "Inbox and cost": "approvals dismiss usage",
+    "Worktrees": "worktrees exec",
+    "Child threads": "finish abandon promote",
+    "Tidying threads": "title archive pin unpin reset delete",
+    "Your other tools": "sessions mcp",
+    "Other people": "invite join peers peer relay a2a",
+    "Optional features": "audit memory",
+    "Setup": "doctor daemon completion",
+}
 
 
 def _disabled_features() -> set[str]:
@@ -68,23 +82,27 @@ class LazyGroup(Group):
         ctx.fail(f"There is no command {cmd_name}.{suggestion}")
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for heading, names in _DESCRIBED.items():
+            commands = filter(None, (self.get_command(ctx, name) for name in names.split()))
+            with formatter.section(heading):
+                formatter.write_dl([(f"{c.name:<8}", c.get_short_help_str(66)) for c in commands])
         offered = self.list_commands(ctx)
-        for heading, (_, names) in SECTIONS.items():
-            commands = filter(None, (self.get_command(ctx, n) for n in names if n in offered))
-            if rows := [(f"{c.name:<10}", c.get_short_help_str(66)) for c in commands]:
-                with formatter.section(heading):
-                    formatter.write_dl(rows)
+        rows = {k: [n for n in names.split() if n in offered] for k, names in _NAMED.items()}
+        with formatter.section("More commands"):
+            formatter.write_dl([(k, ", ".join(names)) for k, names in rows.items() if names])
+        formatter.write_paragraph()
+        formatter.write_text("For a command's examples and options: threadline COMMAND --help")
 
 
 @click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(threadline.__version__, message="threadline %(version)s")
 def cli() -> None:
-    """Durable threads for coding agents.
+    """Give coding agents work, follow it, and merge it. A thread is one lasting conversation.
 
-    $ threadline send . "Remember the word teal" --thread demo --wait
-    $ threadline send demo "Which word?" --wait
-    $ threadline threads
-    $ threadline show demo
+    $ threadline send . "Hash the passwords" --thread login --worktree
+    $ threadline send login "Use bcrypt, not md5" --now
+    $ threadline inbox
+    $ threadline merge login
     """
 
 

@@ -32,7 +32,7 @@ def _print_capture(capture: Capture) -> None:
 
 @click.group(cls=Group)
 def memory() -> None:
-    """See and change what new threads are told of this project.
+    """See and change the facts that new threads are told about this project.
 
     $ threadline memory onboard
     $ threadline memory recall tests
@@ -110,7 +110,7 @@ def forget(path: str, thread: str | None) -> None:
 @memory.command()
 @scope_option
 def onboard(thread: str | None) -> int:
-    """Seed this branch's memory from the repository.
+    """Collect this branch's first facts from the repository.
 
     $ threadline memory onboard
 

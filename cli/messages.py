@@ -28,10 +28,10 @@ timeout_option = click.option(
     type=float,
     callback=_check_seconds,
     metavar="SECONDS",
-    help="Wait this long at most, then exit with 3. The message stays open.",
+    help="Wait this long at most, then exit with 3. The agent keeps working.",
 )
 stream_option = click.option(
-    "--stream", is_flag=True, help="Wait, and print the text and tools as they come, in a pipe too."
+    "--stream", is_flag=True, help="Wait, and print text and tool calls live, even in a pipe."
 )
 message_options = option_set(
     click.option(
@@ -48,27 +48,29 @@ message_options = option_set(
         type=click.Path(allow_dash=True, readable=False),
         metavar="FILE",
         multiple=True,
-        help="Send a log, a diff or an image too; - is standard input. May be repeated.",
+        help="Attach a log, a diff or an image; - is standard input. May be repeated.",
     ),
     click.option(
         "--schema", type=click.File("rb"), help="Ask for an answer that fits this JSON Schema."
     ),
     click.option(
-        "--check", metavar="CMD", help="Run this after the turn. The agent fixes a failure."
+        "--check", metavar="CMD", help="Run this after the turn, and have the agent fix a failure."
     ),
     click.option(
         "--after",
         metavar="MESSAGE",
         multiple=True,
-        help="Wait for that message's answer, and pass it on. May be repeated.",
+        help="Start once that message is answered, and pass its answer on. May be repeated.",
     ),
-    click.option("--at", metavar="WHEN", help="Wait until then: 03:00, 2026-12-25, 45m…"),
+    click.option("--at", metavar="WHEN", help="Start at that time: 03:00, 2026-12-25, 45m…"),
     click.option("--model", metavar="MODEL", help="The new thread's model."),
-    click.option("--access", type=ACCESS_LEVELS, help="Lower the new thread's access."),
+    click.option(
+        "--access", type=ACCESS_LEVELS, help="Give the new thread less access than usual."
+    ),
     click.option(
         "--worktree", is_flag=True, help="Give the new thread its own git worktree and branch."
     ),
-    click.option("--id", metavar="ID", help="A key that makes the send safe to repeat."),
+    click.option("--id", metavar="ID", help="Your own key. A second send with it does nothing."),
     wait_option,
     stream_option,
     timeout_option,
@@ -188,14 +190,16 @@ def send_text(method: Callable[..., Receipt], target: str, text: str | None, **o
 @click.command(cls=Command)
 @click.argument("target", required=False, shell_complete=_complete_target)
 @click.argument("text", required=False)
-@click.option("--continue", "-c", "latest", is_flag=True, help="Use this folder's latest thread.")
+@click.option(
+    "--continue", "-c", "latest", is_flag=True, help="Continue this folder's latest thread."
+)
 @thread_option("--thread", "-t", metavar="NAME", help="Create this thread, or continue it.")
 @click.option("--now", is_flag=True, help="Join the running turn, after its current step.")
-@click.option("--interrupt", is_flag=True, help="Stop the running turn, and go in at once.")
-@click.option("--no-reply", is_flag=True, help="From a session: send a notice, with no reply.")
+@click.option("--interrupt", is_flag=True, help="Stop the running turn, and deliver this next.")
+@click.option("--no-reply", is_flag=True, help="For agents: don't send the answer back.")
 @message_options
 def send(target: str | None, text: str | None, **options: Any) -> int:
-    """Send a message to a thread, agent, folder, agent@peer or URL.
+    """Send a message, and start a thread if needed.
 
     $ threadline send . "Why is login slow?" --thread login --wait
     $ threadline send login "Fix it" --wait
@@ -204,7 +208,8 @@ def send(target: str | None, text: str | None, **options: Any) -> int:
     $ git diff | threadline send reviewer "Review this" --attach - --wait
     $ threadline send docs "Describe the new API" --after m-3f9a --at 03:00
 
-    An agent or a folder starts a new thread. Put -- before text that starts with a dash.
+    TARGET is a thread, or else where a new thread starts: a folder, an agent, a peer's
+    AGENT@PEER or an A2A agent's URL. Put -- before text that starts with a dash.
     """
     if options["latest"]:
         if text is not None or options["thread"]:
@@ -233,7 +238,7 @@ def _wait_for_each(client: Client, ids: Sequence[str], timeout: float | None, st
 @stream_option
 @timeout_option
 def wait(messages: tuple[str, ...], stream: bool, timeout: float | None) -> int:
-    """Wait for messages' answers, and print them in that order.
+    """Wait for the answers to messages, and print them in order.
 
     $ id=$(threadline send login "Run the slow tests")
     $ threadline wait $id --timeout 600
@@ -299,7 +304,7 @@ def _report_cancelled(receipt: Receipt) -> int:
 @stream_option
 @timeout_option
 def retry(messages: tuple[str, ...], wait: bool, stream: bool, timeout: float | None) -> int:
-    """Send finished messages again, as new messages.
+    """Send failed or finished messages again.
 
     $ threadline retry m-3f9a --wait
     $ threadline retry m-3f9a m-77c0

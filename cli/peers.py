@@ -15,13 +15,17 @@ from threadline_cli.output import FAILED, TIMED_OUT, echo, hint, report, wants_j
 
 peer_argument = click.argument("name", shell_complete=completer("peers"))
 agent_option = click.option(
-    "--agent", "agents", multiple=True, shell_complete=completer("agents"), help="May be repeated."
+    "--agent",
+    "agents",
+    multiple=True,
+    shell_complete=completer("agents"),
+    help="An agent. May be repeated.",
 )
 token_option = click.option(
     "--token",
     envvar="THREADLINE_RELAY_TOKEN",
     show_envvar=True,
-    help="The relay's admission token.",
+    help="The relay's password, if it has one.",
 )
 _limit_option = partial(click.option, type=click.IntRange(min=1), show_default=True)
 
@@ -42,7 +46,7 @@ trust_options = option_set(
         type=ACCESS_LEVELS,
         multiple=True,
         callback=_one_level,
-        help="What they may do in those agents (read).",
+        help="What they may do with those agents. Default: read.",
     ),
     click.option(
         "--worktree/--no-worktree", default=None, help="Keep their edits out of your checkout."
@@ -74,7 +78,7 @@ def _access_list(agents: Mapping[str, str]) -> str:
 @click.command(cls=Command)
 @click.argument("name")
 @trust_options
-@click.option("--expires", default="24h", metavar="TIME", help="How long the code works (24h).")
+@click.option("--expires", default="24h", metavar="TIME", help="How long it works. Default: 24h.")
 def invite(
     name: str, agents: Sequence[str], access: str | None, expires: str, **limits: Any
 ) -> None:
@@ -91,19 +95,29 @@ def invite(
     limits["hold"] = bool(limits["hold"])
     invitation = Client().invite(name, agents, access or "read", expires=seconds, **limits)
     report(invitation, invitation["code"])
-    hint(f"Give it to {name} in private. They run: threadline join CODE --as YOURNAME")
+    hint(f"Give the code to {name} in private. They run: threadline join CODE --inviter NAME")
+    hint("NAME is what they will call you, as in: threadline send AGENT@NAME")
     advise_on_access(access, limits["worktree"])
 
 
 @click.command(cls=Command)
 @click.argument("code")
-@click.option("--as", "name", required=True, help="Your name for the person who invited you.")
+@click.option(
+    "--inviter",
+    "--as",
+    "name",
+    required=True,
+    metavar="NAME",
+    help="What to call the person who invited you. You then send to AGENT@NAME.",
+)
 @token_option
-@click.option("--timeout", type=float, default=30, metavar="SECONDS", help="How long to wait (30).")
+@click.option(
+    "--timeout", type=float, default=30, metavar="SECONDS", help="How long to wait (30 s)."
+)
 def join(code: str, name: str, token: str | None, timeout: float) -> int:
-    """Accept an invitation.
+    """Accept an invitation to use someone's agents.
 
-    $ threadline join tl1-… --as alice
+    $ threadline join tl1-… --inviter alice
     $ threadline send api@alice "How does login work?" --wait
     """
     joined = Client().join(code, name, token=token, timeout=timeout)
@@ -138,7 +152,7 @@ def _row(peer: Peer) -> list[Cell]:
 
 @click.command(cls=Command)
 def peers() -> None:
-    """List your peers, and check which are reachable.
+    """List the people you are linked with, and check who is reachable.
 
     $ threadline peers
     """
@@ -211,7 +225,7 @@ def reset() -> None:
 
 @click.group(cls=Group)
 def relay() -> None:
-    """Run or choose the server through which peers talk.
+    """Run or choose the relay: the server that forwards messages between peers.
 
     $ threadline relay serve --listen 127.0.0.1:7410
     $ threadline relay use https://relay.example.com
@@ -222,7 +236,7 @@ def relay() -> None:
 @click.argument("url")
 @token_option
 def use(url: str, token: str | None) -> None:
-    """Receive your mail at this relay. Your peers are told, and open invitations end."""
+    """Receive messages at this relay. Your peers are told, and unused invitations end."""
     chosen = Client().use_relay(url, token=token)
     report(chosen, f"Using {chosen['url']}. Your fingerprint is {chosen['fingerprint']}.")
 
@@ -234,16 +248,16 @@ def use(url: str, token: str | None) -> None:
     metavar="URL",
     envvar="THREADLINE_RELAY_DATABASE",
     show_envvar=True,
-    help="postgresql://…, or an SQLite file (relay.db in the home).",
+    help="postgresql://…, or an SQLite file (default: relay.db in THREADLINE_HOME).",
 )
 @token_option
-@_limit_option("--mailboxes", default=10_000, help="The most mailboxes to keep.")
-@_limit_option("--letters", default=1000, help="The most letters from one sender in a mailbox.")
+@_limit_option("--mailboxes", default=10_000, help="The most mailboxes. Each user has one.")
+@_limit_option("--letters", default=1000, help="The most messages from one sender in a mailbox.")
 @_limit_option("--megabytes", default=64, help="The most megabytes from one sender in a mailbox.")
-@_limit_option("--total-megabytes", default=10_000, help="The most megabytes of all mail.")
+@_limit_option("--total-megabytes", default=10_000, help="The most megabytes in all mailboxes.")
 @_limit_option("--rate", default=200, help="The most requests a second for one key.")
 def serve(listen: str, database: str | None, token: str | None, **limits: int) -> None:
-    """Run a relay in the foreground. It can read none of the mail."""
+    """Run a relay in the foreground. It can't read the messages that it forwards."""
     import asyncio
     import logging
 

@@ -103,11 +103,11 @@ def _open(thread: str, ask: Callable[[Client, bool], Screen], detach: bool) -> N
 @thread_option("--name", "-n", required=True, help="The thread's name.")
 @detach_option
 def claude(args: Sequence[str], name: str, detach: bool) -> None:
-    """Start your own Claude Code as a thread that messages reach.
+    """Open Claude Code yourself, as a thread that can get messages.
 
     $ threadline claude --name api
     $ threadline claude --name api -- --model opus
-    $ threadline claude --name old -- --continue    # brings in a conversation
+    $ threadline claude --name old -- --continue    # an earlier conversation
 
     Claude runs in this tmux pane, or else in a new one. An existing name reopens its thread.
     """
@@ -117,10 +117,10 @@ def claude(args: Sequence[str], name: str, detach: bool) -> None:
 @thread_command
 @detach_option
 def attach(thread: str, detach: bool) -> None:
-    """Take over a thread at the keyboard. Messages keep arriving.
+    """Open a thread in Claude Code's own terminal interface.
 
     $ threadline attach login
 
-    A headless session finishes its turn first.
+    A running turn finishes first. Messages keep arriving while you are attached.
     """
     _open(thread, lambda client, here: client.attach(thread, own_pane=here), detach)

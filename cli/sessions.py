@@ -49,15 +49,16 @@ def sessions(here: bool, search: str | None, limit: int) -> None:
 @click.argument("session")
 @click.option("--name", "-n", help="The thread's name.")
 @click.option(
-    "--access", type=ACCESS_LEVELS, default="full", help="Hold its resumes to read or edit."
+    "--access", type=ACCESS_LEVELS, default="full", help="Limit what it may do when resumed."
 )
 def adopt(session: str, name: str | None, access: str) -> None:
-    """Turn a conversation that `sessions` lists into a thread.
+    """Make a thread of an existing Claude or Codex conversation.
 
     $ threadline adopt 3f9a61c2 --name login
 
-    A running Claude takes messages where it is. With --access, and for a running Codex, they wait
-    until it exits. After that it is resumed headless.
+    threadline sessions lists the conversations. A running Claude gets messages without a restart.
+    With --access, and for a running Codex, messages wait until the process exits. Threadline then
+    resumes the conversation in the background.
     """
     thread = Client().adopt(session, name=name, access=access)
     label, pid = thread["name"] or thread["id"], thread["session"]["pid"]
@@ -66,20 +67,25 @@ def adopt(session: str, name: str | None, access: str) -> None:
 
 
 @click.command(cls=Command)
-@click.option("--access", type=ACCESS_LEVELS, default="full", help="What its work may do (full).")
-@click.option("--name", "-n", help="The caller's name. Otherwise it is named for its program.")
+@click.option(
+    "--access",
+    type=ACCESS_LEVELS,
+    default="full",
+    help="Limits the threads that it starts. Default: full.",
+)
+@click.option("--name", "-n", help="The client's name. Default: mcp-PROGRAM.")
 @click.option(
     "--folder",
     type=click.Path(exists=True, file_okay=False),
     default=".",
-    help="The caller's own folder, if it isn't the current one.",
+    help="The client's folder. Default: the current folder.",
 )
 def mcp(access: str, name: str | None, folder: str) -> None:
     """Give Threadline's tools to an MCP client, on standard input and output.
 
     $ claude mcp add --scope user threadline -- threadline mcp
 
-    The client runs this command. It calls as a session does, and never as you.
+    The client runs this command. It gets an agent's rights, so it can't approve anything.
     """
     with collector_paused():
         from threadline_cli.mcp_server import serve

@@ -4,13 +4,17 @@ from typing import Any
 
 import click
 
-from threadline.client import Client
+from threadline.client import Client, Thread
 from threadline.core.attention import PAUSES
 from threadline.core.text import dollars
 from threadline.phrases import plural
 from threadline_cli.base import Command, completer, thread_argument, thread_command
 from threadline_cli.messages import message_options, send_text
 from threadline_cli.output import for_each, hint, report, report_thread
+
+
+def _is_mcp_client(thread: Thread) -> bool:
+    return thread["opener"] == "mcp"
 
 
 @thread_command
@@ -24,11 +28,14 @@ def stop(thread: str, cancel_queued: bool) -> None:
     A running turn is cancelled.
     """
     stopped = Client().stop(thread, cancel_queued=cancel_queued)
+    if _is_mcp_client(stopped):
+        why = "so Threadline has no process to stop. To disconnect it, close that program."
+        return report_thread(stopped, f"{{}} is an MCP client, {why}")
     after = "The next message resumes it."
     if stopped["activity"] != "stopped":
         waiting = plural(stopped["queued"], "queued message") if stopped["queued"] else "a message"
         after = f"It starts again for {waiting}; --cancel-queued prevents that."
-    report_thread(stopped, f"Stopped {{}}. {after}")
+    return report_thread(stopped, f"Stopped {{}}. {after}")
 
 
 _RAISED = {
@@ -42,7 +49,7 @@ _RAISED = {
 @thread_argument
 @click.option("--budget", type=float, metavar="USD", help="Let the thread spend this much more.")
 def continue_thread(thread: str, budget: float | None) -> None:
-    """Resume a thread that a limit or an expired login has paused.
+    """Unpause a thread that hit a limit or an expired login.
 
     $ threadline continue login --budget 10
     $ claude auth login && threadline continue login
@@ -62,7 +69,7 @@ def continue_thread(thread: str, budget: float | None) -> None:
 
 @thread_command
 def reset(thread: str) -> None:
-    """Move a thread to a new session, which is given its history.
+    """Restart a thread in a new session, with its message history.
 
     $ threadline reset login
 
@@ -77,7 +84,7 @@ _SOURCES = {"first_line": "From its first line.", "model": "From a model.", "own
 @thread_command
 @click.argument("text", required=False)
 def title(thread: str, text: str | None) -> None:
-    """Show a thread's title and where it came from, or set it for good.
+    """Show a thread's title and where it came from, or set it permanently.
 
     $ threadline title login
     $ threadline title login "Slow login on staging"
@@ -94,12 +101,16 @@ def archive(thread: str) -> None:
 
     $ threadline archive login
     """
-    report_thread(Client().archive(thread), "Archived {}. A new message reopens it.")
+    archived = Client().archive(thread)
+    after = "A new message reopens it."
+    if _is_mcp_client(archived):
+        after = "That only hides this MCP client from the list: it can still send messages."
+    report_thread(archived, f"Archived {{}}. {after}")
 
 
 @thread_command
 def pin(thread: str) -> None:
-    """Keep a thread from being archived for idleness.
+    """Keep an idle thread from being archived automatically.
 
     $ threadline pin t-3f9a
     """
@@ -108,7 +119,7 @@ def pin(thread: str) -> None:
 
 @thread_command
 def unpin(thread: str) -> None:
-    """Let a pinned thread be archived for idleness again.
+    """Let a pinned thread be archived automatically again.
 
     $ threadline unpin t-3f9a
     """
@@ -143,22 +154,25 @@ def _delete(thread: str) -> None:
 @click.option("--agent", shell_complete=completer("agents"), help="Run the child on this agent.")
 @message_options
 def branch(thread: str, text: str | None, **options: Any) -> int:
-    """Start a child thread, with a session of its own.
+    """Hand a subtask to a new child thread, which reports back.
 
     $ threadline branch login "Try it with JWT instead" --name jwt --worktree --wait
     $ threadline send jwt "Add a test" --wait
     $ threadline finish jwt
+
+    The child gets its task and a short note about THREAD, but not the conversation. To copy the
+    conversation, use threadline fork. No git branch is made, unless you give --worktree.
     """
     return send_text(Client.branch, thread, text, **options)
 
 
 @thread_command
 def finish(thread: str) -> None:
-    """Give a child's last answer and its changes to its parent.
+    """End a child, and send its last answer and change summary to its parent.
 
     $ threadline finish jwt
 
-    The child's open messages end first, and then the child is archived.
+    The child first finishes its messages, and is then archived. Its work isn't merged.
     """
     report_thread(Client().finish(thread), "Finished {}. Its parent has the result.")
 

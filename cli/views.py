@@ -66,8 +66,10 @@ def _row(thread: Thread, prefix: str) -> list[Cell]:
 @click.command(cls=Command)
 @click.option("--here", is_flag=True, help="Only threads in this folder.")
 @click.option("--tree", is_flag=True, help="Draw children under their parents.")
-@click.option("--since", metavar="WHEN", help="Only if active since 2h, yesterday, 2026-12-25…")
-@click.option("--search", metavar="WORDS", help="Only threads with all these words, archived too.")
+@click.option(
+    "--since", metavar="WHEN", help="Only threads active since: 2h, yesterday, 2026-12-25…"
+)
+@click.option("--search", metavar="WORDS", help="Only threads with all these words, even archived.")
 @click.option("--all", "archived", is_flag=True, help="Include archived threads.")
 @click.option("--limit", type=click.IntRange(min=1), default=200, help="The most to list (200).")
 def threads(
@@ -190,7 +192,7 @@ def _print_conversation(shown: Conversation, steps: list[Step]) -> None:
 
 
 @thread_command
-@click.option("--steps", is_flag=True, help="Also each turn's text, tool calls and their results.")
+@click.option("--steps", is_flag=True, help="Include each tool call and its result.")
 def show(thread: str, steps: bool) -> None:
     """Show a thread's conversation, and mark its answers read.
 
@@ -257,7 +259,7 @@ def _describe(event: Event) -> str:
 @click.command(cls=Command)
 @click.argument("thread", required=False, shell_complete=completer("threads"))
 def watch(thread: str | None) -> None:
-    """Follow what happens, in one thread or in all, until Ctrl-C.
+    """Print events live, for one thread or all, until Ctrl-C.
 
     $ threadline watch
     $ threadline watch login --json    # one event a line
@@ -297,7 +299,7 @@ def print_changes(changes: Changes) -> None:
 @click.option("--patch", "-p", is_flag=True, help="Print a patch that git apply takes.")
 @click.option("--message", "-m", metavar="ID", help="Only what that message's turn changed.")
 def diff(thread: str, patch: bool, message: str | None) -> None:
-    """Show what a thread has changed, its running turn included.
+    """Show which files a thread has changed so far.
 
     $ threadline diff login
     $ threadline diff login --patch

@@ -58,7 +58,7 @@ def _command(command, name, parent):
             if option.multiple:
                 yield f"{subject}: {flag} repeated"
         if option.required:
-            yield f"{subject}: requires {option.opts[0]}"
+            yield f"{subject}: requires {min(option.opts)}"  # In whatever order the help has them.
     if isinstance(command, click.Group):
         for child in command.list_commands(context):
             yield from _command(command.get_command(context, child), child, context)
