@@ -5,7 +5,6 @@ The file's name keeps it out of `make test`, which needs no conda.
 
 import json
 import os
-import re
 import shlex
 import shutil
 import subprocess
@@ -17,8 +16,9 @@ import pytest
 
 from integration import firefox
 from integration.landing_kit import project, subjects
+from integration.manual import blocks
 from integration.proxy import RecordingProxy
-from integration.sandbox import CLAUDE, PROJECT, Sandbox, copy_project, tool
+from integration.sandbox import CLAUDE, Sandbox, copy_project, tool
 from integration.turn_kit import QUESTION
 
 NOBODY = 65534
@@ -136,9 +136,9 @@ def exercise(machine, question):
 
 def test_the_readmes_first_screen_on_conda_forges_python(machine, conda):
     machine.link(**conda)
-    blocks = re.findall(r"```sh\n(.*?)```", (PROJECT / "README.md").read_text("utf-8"), re.S)
-    assert "pip install ." in blocks[0] and "threadline send" in blocks[1]
-    done = machine.run("sh", "-ec", blocks[1])
+    install, first_run, *_ = blocks("README.md")
+    assert "pip install ." in install and "threadline send" in first_run
+    done = machine.run("sh", "-ec", first_run)
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.startswith("I'll remember teal.\nThe word is teal.\n")
     routes = [message["route"] for message in machine.threadline("show", "demo")["messages"]]

@@ -62,9 +62,10 @@ def opened(world, tab, files=None, before=None):
 class Reviewing:
     """A running `threadline review demo`, with the requests that its page would make."""
 
-    def __init__(self, world, *arguments, command=THREADLINE, **options):
-        self.process = world.start(command, "review", "demo", "--no-open", *arguments, **options)
-        self._url = None
+    def __init__(self, world, *arguments, command=THREADLINE, process=None, **options):
+        """`process` is a review command that the test has started itself."""
+        review = (command, "review", "demo", "--no-open", *arguments)
+        self.process, self._url = process or world.start(*review, **options), None
 
     @property
     def url(self):

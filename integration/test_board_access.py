@@ -1,7 +1,6 @@
 """Who may see the pages, from this machine and through the owner's tunnel."""
 
 import json
-import re
 import shutil
 import socket
 from contextlib import closing
@@ -9,9 +8,13 @@ from contextlib import closing
 from playwright.sync_api import expect
 
 from integration.board_kit import phone, send
+from integration.landing_kit import sh
+from integration.manual import blocks
 from integration.reviewing import fetch, runs
-from integration.sandbox import PROJECT, THREADLINE, tool, until
+from integration.sandbox import THREADLINE, tool, until
 from integration.tunnel import PushService, Tunnel
+
+PHONE = "docs/guides/phone.md"
 
 
 def test_only_the_token_from_this_host_and_origin_opens_it(world):
@@ -83,14 +86,14 @@ def test_the_host_of_ui_url_is_accepted_only_while_it_is_set_and_only_with_the_t
 
 
 def test_the_manuals_push_leads_a_phone_through_a_tunnel_to_the_approval(world, chromium):
-    port = int(world.client.ui().split("/")[2].partition(":")[2])
+    print_url, save_token, new_token = blocks(PHONE)
+    port = int((url := sh(world, print_url).strip()).split("/")[2].partition(":")[2])
     with closing(Tunnel(port, world.root)) as tunnel, closing(PushService()) as pushes:
-        manual = (PROJECT / "docs/guides/phone.md").read_text("utf-8")
-        [config] = re.findall(r"```toml\n(.*?)```", manual, re.S)
+        config = "\n".join(blocks(PHONE, "toml"))
         config = config.replace("https://laptop.example.net", tunnel.url)
         world.configure(config.replace("https://ntfy.example.net", pushes.url))
         world.add_script("curl", f'exec {shutil.which("curl")} "$@"')
-        (world.user / ".ntfy-header").write_text("Authorization: Bearer secret\n")
+        sh(world, save_token.replace("TOKEN", "secret"))
         message = world.send(tool("Bash", command="sh -c 'touch one'") + "[[say Done]]")
         headers, text = until(lambda: pushes.received and pushes.received[0], "a push")
         assert "touch one" in text and headers["Authorization"] == "Bearer secret"
@@ -104,3 +107,5 @@ def test_the_manuals_push_leads_a_phone_through_a_tunnel_to_the_approval(world, 
             tab.shows(".reply", "seen: MK-a")
             world.kill_daemon()
             expect(tab("#offline")).to_contain_text("isn't answering")
+
+    assert (fetch(sh(world, new_token).strip())[0], fetch(url)[0]) == (200, 403)

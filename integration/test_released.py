@@ -8,6 +8,8 @@ import pytest
 import threadline
 from integration import codex
 from integration.backups import back_up, back_up_home
+from integration.landing_kit import sh
+from integration.manual import blocks
 from integration.relays import Relay
 from integration.release import VERSIONS, Release, ReleasedUser
 from integration.sandbox import THREADLINE, tool, until
@@ -95,6 +97,23 @@ def test_a_restricted_session_that_a_release_started_restarts_with_the_users_rul
     for kind, text in {"headless": reading("payroll.csv"), "codex": "again"}.items():
         assert world.final(world.client.send(kind, text)["id"])["route"] == "resume"
     assert "PRIVATE" not in sent(world.model)
+
+
+def test_the_guides_upgrade_leaves_a_backup_that_the_release_can_go_back_to(world, release):
+    upgrade, go_back = blocks("docs/guides/upgrading.md")
+    released = ReleasedUser(release, world)
+    released("agent", "add", "bot", ".", *PROGRAM)
+    released("send", "bot", "MK-a", "--thread", "demo", "--wait")
+    released("stop", "demo")
+    sh(world, upgrade)
+    assert world.client.daemon_status()["version"] == threadline.__version__
+    world.client.set_title("demo", "After the upgrade")
+    world.client.stop_daemon()
+    assert released("threads")["error"]["code"] == "database_too_new"
+
+    sh(world, go_back)
+    assert released("show", "demo")["title"] == "MK-a"
+    assert released("send", "demo", "MK-b", "--wait")["reply"] == "seen: MK-a MK-b"
 
 
 def link(world, alice, relay, inviter="alice"):
