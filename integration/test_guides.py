@@ -104,7 +104,8 @@ def test_an_overnight_batch_is_in_the_mornings_inbox(world):
     teach(world, actions)
 
     sh(world, add)
-    sh(world, queue.replace("--at 03:00", "--at 1s"))
+    printed = sh(world, queue.replace("--at 03:00", "--at 1s"))
+    assert [world.final(message)["state"] for message in printed.split()] == ["answered"] * 2
     until(lambda: set(world.inbox()) == {("unmerged", "orders"), ("question", "deps")})
     listed = sh(world, morning)
     assert "→ threadline merge orders" in listed and "→ threadline send deps ANSWER" in listed
