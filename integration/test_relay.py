@@ -1,11 +1,14 @@
 """The relay server, on both of its stores."""
 
+import asyncio
 import base64
 import json
+import sqlite3
 import time
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -15,6 +18,7 @@ from integration.relays import Relay
 from integration.sandbox import until
 from threadline.client import ThreadlineError
 from threadline.relay import databases, protocol
+from threadline.relay.mailboxes import Limits, Mailboxes
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
@@ -181,3 +185,39 @@ def test_a_relay_refuses_a_sqlite_that_is_too_old(monkeypatch, tmp_path):
     monkeypatch.setattr("sqlite3.sqlite_version_info", (3, 34, 1))
     with pytest.raises(ThreadlineError, match=r"needs SQLite 3\.35"):
         databases.Sqlite(str(tmp_path / "relay.db"), print)
+
+
+def test_of_posts_that_share_a_commit_only_the_refused_one_is_undone(tmp_path):
+    def letters(*ids):
+        return [protocol.Letter(id=one, data=b"x") for one in ids]
+
+    async def scenario():
+        database = await databases.connect(str(tmp_path / "relay.db"), print)
+        boxes = Mailboxes(database, Limits(letters=2))
+        await boxes.register("box", protocol.Mailbox(card=b"", senders=[key := "0" * 64]), 1)
+        posts = [boxes.put("box", key, letters(*ids)) for ids in ("a", "bc", "d")]
+        first, refused, last = await asyncio.gather(*posts, return_exceptions=True)
+        assert (first, refused.code, last) == (1, "mailbox_full", 1)
+        with closing(sqlite3.connect(tmp_path / "relay.db")) as other:
+            assert other.execute("SELECT id FROM mail").fetchall() == [("a",), ("d",)]
+        await database.close()
+
+    asyncio.run(scenario())
+
+
+def test_no_post_is_confirmed_when_its_shared_commit_is_undone(tmp_path):
+    async def scenario():
+        database = await databases.connect(str(tmp_path / "relay.db"), print)
+        boxes = Mailboxes(database, Limits())
+        await boxes.register("box", protocol.Mailbox(card=b"", senders=[key := "0" * 64]), 1)
+        async with database.transaction() as run:
+            await run("PRAGMA max_page_count = 50")  # As on a full disk.
+        sizes = {"small": 1, "large": 10**6, "later": 1}
+        letters = [protocol.Letter(id=name, data=b"x" * size) for name, size in sizes.items()]
+        posts = [boxes.put("box", key, [letter]) for letter in letters]
+        results = await asyncio.gather(*posts, return_exceptions=True)
+        assert [type(one) for one in results] == [databases.StoreDown, databases.StoreDown, int]
+        assert [one.id for one in await boxes.take("box", [])] == ["later"]
+        await database.close()
+
+    asyncio.run(scenario())

@@ -25,6 +25,11 @@ def not_text() -> UsageError:
     return UsageError("not_text", "The message isn't UTF-8 text. Save it as UTF-8 and send again.")
 
 
+def most_json_values(data: bytes) -> int:
+    """An upper bound, found without parsing. A parsed value takes up to 100 times its size."""
+    return 1 + sum(map(data.count, (b",", b"[", b"{")))
+
+
 def check_message(text: str) -> None:
     try:
         size = len(text.encode())

@@ -59,7 +59,10 @@ async def connect(url: str, wake: Wake) -> Database:
 
 
 class Sqlite:
-    """Storage for a single relay. A transaction never suspends, so each runs alone."""
+    """Storage for a single relay. A transaction never suspends, so each runs alone.
+
+    The transactions of requests that arrive together are savepoints, and share one commit.
+    """
 
     def __init__(self, path: str, wake: Wake) -> None:
         if sqlite3.sqlite_version_info < (3, 35):  # Older versions have no RETURNING.
@@ -67,6 +70,7 @@ class Sqlite:
             why = f"A relay needs SQLite 3.35 or later, and this Python has {found}."
             raise ThreadlineError("sqlite_too_old", f"{why} Use a newer Python, or PostgreSQL.")
         self._wake = wake
+        self._waiting: list[asyncio.Future[None]] = []  # For the open batch's commit.
         try:
             self._db = sqlite3.connect(path, isolation_level=None)
             # Senders keep their mail until its recipient confirms, so a commit needn't be synced.
@@ -76,21 +80,50 @@ class Sqlite:
 
     @asynccontextmanager
     async def transaction(self, mailbox: str = "") -> AsyncIterator[Run]:
-        async def run(sql: str, *values: object) -> Sequence[Any]:
-            return self._db.execute(sql.replace("$", "?"), values).fetchall()
-
+        loop = asyncio.get_running_loop()
         try:
-            with self._db:
+            if not self._db.in_transaction:
                 self._db.execute("BEGIN")
-                yield run
+                loop.call_soon(self._commit)
+            self._db.execute("SAVEPOINT one")
+            try:
+                yield self._run
+            except BaseException:
+                if self._db.in_transaction:
+                    self._db.execute("ROLLBACK TO one")
+                raise
+            self._db.execute("RELEASE one")
         except sqlite3.Error as error:
+            self._fail(error)  # After some errors, SQLite has undone the whole batch.
             raise StoreDown(error) from error
+        self._waiting.append(committed := loop.create_future())
+        await committed
 
     async def announce(self, run: Run, mailbox: str) -> None:
         self._wake(mailbox)
 
     async def close(self) -> None:
         self._db.close()
+
+    async def _run(self, sql: str, *values: object) -> Sequence[Any]:
+        return self._db.execute(sql.replace("$", "?"), values).fetchall()
+
+    def _commit(self) -> None:
+        try:
+            self._db.commit()
+        except sqlite3.Error as error:
+            self._fail(error)
+        for committed in self._take_waiting():
+            committed.set_result(None)
+
+    def _fail(self, error: sqlite3.Error) -> None:
+        for committed in self._take_waiting():
+            committed.set_exception(StoreDown(error))
+        self._db.rollback()
+
+    def _take_waiting(self) -> list[asyncio.Future[None]]:
+        waiting, self._waiting = self._waiting, []
+        return [one for one in waiting if not one.cancelled()]
 
 
 class Postgres:

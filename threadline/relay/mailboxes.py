@@ -69,7 +69,7 @@ class Mailboxes:
             if count > limits.letters or (used or 0) > limits.megabytes * 2**20:
                 raise Refusal(429, "mailbox_full", "This sender's share of the mailbox is full.", 5)
             await self._db.announce(run, key)
-        self.counts["bytes"] += size
+            self.counts["bytes"] += size  # Before the commit, for the other posts of its batch.
         return new
 
     async def take(self, key: str, done: list[str]) -> list[Stored]:

@@ -17,6 +17,7 @@ from aiohttp.typedefs import Handler
 from pydantic import ValidationError
 
 from threadline.core.errors import ThreadlineError
+from threadline.core.text import most_json_values
 from threadline.relay import databases, protocol
 from threadline.relay.mailboxes import Limits, Mailboxes
 from threadline.relay.protocol import MAX_BODY, Fetch, Fetched, Mailbox, Post, Posted, Refusal, Wire
@@ -27,6 +28,11 @@ W = TypeVar("W", bound=Wire)
 
 BURST_SECONDS = 2  # Seconds' worth of requests that may come at once.
 SWEEP_INTERVAL = 60
+# A relay is busy for a second after it has had BUSY_POSTS posts under way at once. A busy relay
+# leaves FETCH_INTERVAL between a mailbox's deliveries, so one signed fetch carries several letters.
+BUSY_POSTS, FETCH_INTERVAL = 8, 0.1
+MAX_VALUES = 10_000  # Ten times what the largest request has.
+_MALFORMED = "The request isn't well formed, or is too large."
 _MAILBOX = "/v1/mailboxes/{key:[0-9a-f]{64}}"
 
 
@@ -56,6 +62,7 @@ class Relay:
         self._mailboxes, self._waiters, self._rate, self._token = mailboxes, waiters, rate, token
         self._busy_until: dict[str, float] = {}
         self._responses: Counter[int] = Counter()
+        self._open_posts, self._busy_at = 0, -math.inf
         self.app = web.Application(middlewares=[self._handle_errors], client_max_size=MAX_BODY)
         self.app.router.add_put(_MAILBOX, self._register)
         self.app.router.add_get(f"{_MAILBOX}/card", self._card)
@@ -87,15 +94,22 @@ class Relay:
     async def _post(self, request: web.Request) -> web.Response:
         key = request.match_info["key"]
         sender, _, post = await self._authenticate(request, Post)
+        self._open_posts += 1
+        if self._open_posts >= BUSY_POSTS:
+            self._busy_at = time.monotonic()
         try:
             return _reply(Posted(new=await self._mailboxes.put(key, sender, post.mail)))
         except Refusal as refusal:
             if refusal.status == 404:  # After a database wipe, the owner must register again now.
                 self._waiters.wake(key)
             raise
+        finally:
+            self._open_posts -= 1
 
     async def _fetch(self, request: web.Request) -> web.Response:
         key, _, fetch = await self._authenticate(request, Fetch, by_owner=True)
+        if fetch.done and fetch.wait and time.monotonic() - self._busy_at < 1:
+            await asyncio.sleep(FETCH_INTERVAL)
         arrived = self._waiters.setdefault(key, asyncio.Event())
         if not (mail := await self._mailboxes.take(key, fetch.done)) and fetch.wait:
             with suppress(TimeoutError):
@@ -130,6 +144,8 @@ class Relay:
             retry_after = math.ceil(busy_until - now - BURST_SECONDS)
             raise Refusal(429, "too_fast", "Too many requests.", retry_after)
         self._busy_until[key] = busy_until + 1 / self._rate
+        if most_json_values(body) > MAX_VALUES:
+            raise Refusal(400, "bad_request", _MALFORMED)
         return key, at, model.model_validate_json(body)
 
     @web.middleware
@@ -144,8 +160,7 @@ class Relay:
             log.warning("%s", error.message)
             response = _refuse(Refusal(503, "store_down", "The relay's database fails.", 2))
         except (ValidationError, ConnectionError):
-            why = "The request isn't well formed, or is too large."
-            response = _refuse(Refusal(400, "bad_request", why))
+            response = _refuse(Refusal(400, "bad_request", _MALFORMED))
         self._responses[response.status] += 1
         return response
 
