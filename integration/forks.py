@@ -84,14 +84,14 @@ def become_a_daemon(env, output, database):
 
 def serve():
     gc.disable()  # Imports make little garbage.
+    import mcp  # noqa: F401 - A daemon imports the SDK when it first uses Memoir.
     from aiohttp import web
 
-    from threadline.api import mcp_host, tools
+    from threadline.api import tools
     from threadline.daemon import server
     from threadline.store.schema import migrations, open_database
 
     async def build_once(folder):
-        mcp_host.manager()  # The SDK imports its asyncio backend only inside a loop.
         app = server.App(Home(folder), time.time, server.HARNESSES, mock.AsyncMock(), "")
         # These compile each route's pattern.
         server.control_api(app, mock.Mock())

@@ -106,22 +106,14 @@ def test_doctor_names_a_daemon_that_is_stopped_by_a_signal(world):
 
 def test_a_job_that_fails_is_restarted_and_doctor_shows_it(world):
     world.errors_expected = True
-    shim = world.root / "sitecustomize.py"  # The import of the tools fails while this file exists.
-    shim.write_text(
-        "import os, sys\n"
-        "def refuse(event, arguments):\n"
-        "    if event == 'import' and arguments[0] == 'mcp.types' and os.path.exists(__file__):\n"
-        "        raise OSError(24, 'Too many open files')\n"
-        "sys.addaudithook(refuse)\n"
-    )
-    world.cli("daemon", "start", env={"PYTHONPATH": str(world.root)})
-    until(lambda: "Too many open files" in (world.home / "daemon.log").read_text())
-    shim.unlink()
-    checks = doctor(world)
-    assert checks.keys() >= {"jobs", "tools"}
-    assert checks["tools"]["status"] == "ok" and checks["jobs"]["status"] == "warning"
-    assert '"tools" has failed' in checks["jobs"]["message"]
-    assert "Too many open files" in checks["jobs"]["message"]
+    (obstacle := world.home / "journal.stamp").mkdir(parents=True)
+    world.client.start_daemon()
+    until(lambda: "Is a directory" in (world.home / "daemon.log").read_text())
+    obstacle.rmdir()
+    jobs = doctor(world)["jobs"]
+    assert jobs["status"] == "warning"
+    assert '"journal mark" has failed' in jobs["message"] and "Is a directory" in jobs["message"]
+    until(obstacle.is_file, "the job to run again")
 
 
 def test_doctor_starts_the_daemon_runs_a_process_and_leaves_nothing_behind(world):

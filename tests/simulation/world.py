@@ -77,7 +77,6 @@ class Simulation(Driver):
                 self.daemon.bury()
             self.daemon = Daemon(self.loop, self.machine, Home(self.home))
             self.loop.run_until_complete(self.daemon.app.start())
-            self.daemon.app.router.tools_ready.set()
         return self.daemon.app
 
     def kill_daemon(self):

@@ -1,73 +1,107 @@
-"""Serves the tools with the official MCP SDK, which speaks ASGI, from an aiohttp route."""
+"""Serves the tools as an MCP server over HTTP, with one JSON response to each request.
 
-import asyncio
-from collections.abc import MutableMapping
+The server keeps no state, so a session doesn't notice a new daemon. The official SDK isn't used
+here, because its import would add a second to the daemon's start. The tests use the SDK's client.
+"""
+
+import logging
 from typing import Any
 
-import mcp.types as types
 from aiohttp import web
-from mcp.server.context import ServerRequestContext
-from mcp.server.lowlevel import Server
-from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from pydantic_core import from_json
 
 import threadline
 from threadline.api import tools
-from threadline.api.http import MAX_BODY
+from threadline.api.http import reply
 from threadline.api.toolsets import Toolsets
 from threadline.core.envelope import INSTRUCTIONS
 
+log = logging.getLogger(__name__)
 
-async def _list(ctx: ServerRequestContext[Any], params: object) -> types.ListToolsResult:
-    assert ctx.request
-    listed = [tools.described(name, tool) for name, (tool, _) in ctx.request.scope["tools"].items()]
-    return types.ListToolsResult.model_validate({"tools": listed})
+# A client of these versions begins with `initialize`. A later client begins with `server/discover`,
+# and names its version in each request.
+HANDSHAKE_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
+VERSION = "2026-07-28"
 
+PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND = -32700, -32600, -32601
+INVALID_PARAMS, INTERNAL_ERROR, UNSUPPORTED_VERSION = -32602, -32603, -32022
 
-async def _call(
-    ctx: ServerRequestContext[Any], params: types.CallToolRequestParams
-) -> types.CallToolResult:
-    assert ctx.request
-    scope = ctx.request.scope
-    text, failed = await scope["toolsets"].call(scope["tools"], params.name, params.arguments or {})
-    return types.CallToolResult(content=[types.TextContent(text=text)], is_error=failed)
+_SERVER = {"name": "threadline", "version": threadline.__version__}
+_ABOUT = {"capabilities": {"tools": {"listChanged": False}}, "instructions": INSTRUCTIONS}
+_COMPLETE = {"resultType": "complete", "_meta": {"io.modelcontextprotocol/serverInfo": _SERVER}}
+_NOT_CACHED = {"cacheScope": "private", "ttlMs": 0}
 
-
-def manager() -> StreamableHTTPSessionManager:
-    """Stateless, so that a session doesn't notice a new daemon."""
-    server = Server(
-        "threadline",
-        version=threadline.__version__,
-        instructions=INSTRUCTIONS,
-        on_list_tools=_list,
-        on_call_tool=_call,
-    )
-    return StreamableHTTPSessionManager(
-        server,
-        json_response=True,
-        stateless=True,
-        max_request_body_size=MAX_BODY,
-        json_cancel_on_disconnect=True,
-    )
+Json = dict[str, Any]
 
 
-async def serve(
-    sdk: StreamableHTTPSessionManager,
-    request: web.Request,
-    toolsets: Toolsets,
-    allowed: tools.Toolset,
-) -> web.Response:
-    incoming: asyncio.Queue[MutableMapping[str, Any]] = asyncio.Queue()
-    incoming.put_nowait({"type": "http.request", "body": await request.read()})
-    sent: list[MutableMapping[str, Any]] = []
+class RpcError(Exception):
+    """A JSON-RPC error to answer with."""
 
-    async def send(message: MutableMapping[str, Any]) -> None:
-        sent.append(message)
+    def __init__(self, code: int, message: str, **more: object) -> None:
+        self.code, self.shown = code, {"code": code, "message": message, **more}
 
-    scope = {"type": "http", "method": request.method, "path": request.path, "query_string": b""}
-    headers = [(name.lower(), value) for name, value in request.raw_headers]
-    ours = {"headers": headers, "toolsets": toolsets, "tools": allowed}
-    await sdk.handle_request({**scope, **ours}, incoming.get, send)
-    start, *parts = sent
-    response_headers = {name.decode(): value.decode() for name, value in start["headers"]}
-    body = b"".join(part.get("body", b"") for part in parts)
-    return web.Response(status=start["status"], headers=response_headers, body=body)
+
+async def serve(request: web.Request, toolsets: Toolsets, allowed: tools.Toolset) -> web.Response:
+    version = request.headers.get("MCP-Protocol-Version", HANDSHAKE_VERSIONS[-1])
+    modern, request_id = version not in HANDSHAKE_VERSIONS, None
+    try:
+        message = _parse(await request.read())
+        if "id" not in message:
+            return web.Response(status=202)  # A client cancels a call by closing its connection.
+        request_id, method, params = message["id"], message["method"], message["params"]
+        if method == "initialize":
+            result = _initialize(params)
+        elif modern and version != VERSION:
+            data = {"supported": [VERSION], "requested": version}
+            raise RpcError(UNSUPPORTED_VERSION, "Unsupported protocol version.", data=data)
+        elif method == "tools/call":
+            result = await _call(toolsets, allowed, params) | (_COMPLETE if modern else {})
+        else:
+            result = _describe(method, allowed) | (_COMPLETE | _NOT_CACHED if modern else {})
+    except RpcError as error:
+        # A client of the earlier versions reads an error only from a response with status 200.
+        status = 404 if error.code == METHOD_NOT_FOUND else 400
+        if request_id is not None and (not modern or error.code == INTERNAL_ERROR):
+            status = 200
+        return reply({"jsonrpc": "2.0", "id": request_id, "error": error.shown}, status)
+    return reply({"jsonrpc": "2.0", "id": request_id, "result": result})
+
+
+def _parse(body: bytes) -> Json:
+    try:
+        message = from_json(body)
+    except ValueError as error:
+        raise RpcError(PARSE_ERROR, f"The body isn't JSON: {error}.") from None
+    match message:
+        case {"jsonrpc": "2.0", "method": str()} if isinstance(message.get("params") or {}, dict):
+            return {**message, "params": message.get("params") or {}}
+    raise RpcError(INVALID_REQUEST, "Send one JSON-RPC request.")
+
+
+def _initialize(params: Json) -> Json:
+    asked = params.get("protocolVersion")
+    version = asked if asked in HANDSHAKE_VERSIONS else HANDSHAKE_VERSIONS[-1]
+    return {"protocolVersion": version, "serverInfo": _SERVER, **_ABOUT}
+
+
+def _describe(method: str, allowed: tools.Toolset) -> Json:
+    match method:
+        case "server/discover":
+            return {"supportedVersions": [VERSION], **_ABOUT}
+        case "tools/list":
+            return {"tools": [tools.described(name, tool) for name, (tool, _) in allowed.items()]}
+        case "ping":
+            return {}
+    raise RpcError(METHOD_NOT_FOUND, "Method not found.")
+
+
+async def _call(toolsets: Toolsets, allowed: tools.Toolset, params: Json) -> Json:
+    name, arguments = params.get("name"), params.get("arguments") or {}
+    if not (isinstance(name, str) and isinstance(arguments, dict)):
+        raise RpcError(INVALID_PARAMS, "A call has a name, and an object of arguments.")
+    try:
+        text, failed = await toolsets.call(allowed, name, arguments)
+    except Exception as error:
+        log.exception("a tool failed")
+        raise RpcError(INTERNAL_ERROR, f"Threadline failed with {type(error).__name__}.") from None
+    return {"content": [{"type": "text", "text": text}], "isError": failed}

@@ -1,21 +1,15 @@
 """The port on loopback, where a session's token opens its tools. The pages are served there too."""
 
-import asyncio
-import importlib
 import socket
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from aiohttp import web
 
+from threadline.api import mcp_host
 from threadline.api.http import MAX_BODY
 from threadline.api.toolsets import Toolsets
 from threadline.home import Home
-from threadline.system.imports import collector_paused
-
-if TYPE_CHECKING:
-    from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
 
 def bind(home: Home) -> socket.socket:
@@ -28,34 +22,14 @@ def bind(home: Home) -> socket.socket:
     return listener
 
 
-class Loopback:
+def loopback_app(toolsets: Toolsets) -> web.Application:
     """Serves the sessions' tools at /mcp."""
 
-    def __init__(self, toolsets: Toolsets, ready: asyncio.Event) -> None:
-        self._toolsets, self._ready = toolsets, ready
-        self._sdk: asyncio.Future[StreamableHTTPSessionManager] = asyncio.Future()
-        self.app = web.Application(client_max_size=MAX_BODY)
-        self.app.router.add_post("/mcp", self._mcp)
-
-    async def host_tools(self) -> None:
-        # The SDK takes a second to import, which no command should have to wait for.
-        try:
-            with collector_paused():
-                host = await asyncio.to_thread(importlib.import_module, "threadline.api.mcp_host")
-        finally:
-            self._ready.set()
-        sdk = host.manager()
-        async with sdk.run():
-            self._sdk.set_result(sdk)
-            try:
-                await asyncio.Future()
-            finally:
-                self._sdk = asyncio.Future()  # If this job is restarted, requests wait for that.
-
-    async def _mcp(self, request: web.Request) -> web.Response:
-        if (tools := self._toolsets.opened_by(request.headers.get("Authorization", ""))) is None:
+    async def mcp(request: web.Request) -> web.Response:
+        if (tools := toolsets.opened_by(request.headers.get("Authorization", ""))) is None:
             raise web.HTTPForbidden
-        sdk = await asyncio.shield(self._sdk)
-        from threadline.api.mcp_host import serve
+        return await mcp_host.serve(request, toolsets, tools)
 
-        return await serve(sdk, request, self._toolsets, tools)
+    app = web.Application(client_max_size=MAX_BODY)
+    app.router.add_post("/mcp", mcp)
+    return app

@@ -18,7 +18,7 @@ from threadline.daemon.callers import caller_of
 from threadline.daemon.control_socket import ControlSocket
 from threadline.daemon.lock import HomeLock, identity
 from threadline.daemon.logs import log_loop_error, log_to
-from threadline.daemon.loopback import Loopback, bind
+from threadline.daemon.loopback import bind, loopback_app
 from threadline.daemon.wiring import App
 from threadline.harness.builtin import HARNESSES
 from threadline.home import Home
@@ -61,18 +61,17 @@ async def _serve(
     listener = bind(home)
     url, launcher = f"http://127.0.0.1:{listener.getsockname()[1]}", Launcher(home, umask)
     app = App(home, time.time, HARNESSES, launcher, url)
-    router, loopback = app.router, Loopback(app.toolsets, app.router.tools_ready)
+    router, loopback = app.router, loopback_app(app.toolsets)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, router.leave)
     pages = control_api(app, None)
     app.site.add_to(pages)
-    loopback.app.add_subapp(PREFIX, pages)
+    loopback.add_subapp(PREFIX, pages)
     control, local = runners = [
         web.AppRunner(served, access_log=None, handler_cancellation=True, shutdown_timeout=1)
-        for served in (control_api(app, partial(caller_of, router, launcher)), loopback.app)
+        for served in (control_api(app, partial(caller_of, router, launcher)), loopback)
     ]
     await app.start()
-    app.jobs.start("tools", loopback.host_tools)
     socket = None
     try:
         for runner in runners:

@@ -54,7 +54,7 @@ from threadline.router.worker.facts import FactFinder
 from threadline.router.worker.folder import FolderActions
 from threadline.router.worker.loop import Worker
 from threadline.router.worker.merge import MergeStages
-from threadline.router.worker.process import AgentProcess, ToolServer
+from threadline.router.worker.process import AgentProcess
 from threadline.router.worker.prompt import PromptBuilder
 from threadline.router.worker.scripts import ThreadScripts
 from threadline.router.worker.steps import StepRecorder
@@ -80,7 +80,7 @@ class Router:
         url: str,
     ) -> None:
         self.home, self.store, self.clock, self.harnesses = home, store, clock, harnesses
-        self.url, self.tools_ready = url, asyncio.Event()  # Where sessions find their tools.
+        self.url = url  # Where sessions find their tools.
         self.leaving = asyncio.Event()
         self._config, self._launcher = config, launcher
         self._snapshots = SnapshotCache(Path(home.path))
@@ -253,10 +253,10 @@ class Router:
         controller = ThreadController(thread, store, self._replies, config, clock)
         self._controllers.add(controller)
         prompts = PromptBuilder(controller, store, config, self._extensions)
-        tracker, tools = self._new_tracker(controller), ToolServer(self.url, self.tools_ready)
+        tracker = self._new_tracker(controller)
         # fmt: off
         process = AgentProcess(
-            controller, self.variables, clock, self.harnesses, self._launcher, tools, pool,
+            controller, self.variables, clock, self.harnesses, self._launcher, self.url, pool,
             self._extensions, self._approvals, self._attachments, self._events, self._steps,
             prompts, tracker)
         finder = FactFinder(

@@ -1,8 +1,11 @@
 """Makes large imports cheaper."""
 
+import asyncio
 import gc
+import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 
 @contextmanager
@@ -16,3 +19,14 @@ def collector_paused() -> Iterator[None]:
         gc.freeze()
         if was_enabled:
             gc.enable()
+
+
+async def import_in_thread(module: str) -> None:
+    """Imports a large module while the event loop goes on."""
+    await asyncio.to_thread(_import, module)
+
+
+@cache
+def _import(module: str) -> None:
+    with collector_paused():
+        importlib.import_module(module)

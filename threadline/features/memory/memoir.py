@@ -11,6 +11,7 @@ from threadline.core.errors import ThreadlineError
 from threadline.core.text import one_line
 from threadline.router.service import Router
 from threadline.system.environment import find_program
+from threadline.system.imports import import_in_thread
 
 CALL_TIMEOUT = 60  # For a start, or for one call.
 # The user's git settings, such as signing and hooks, must not apply to the store's commits.
@@ -68,7 +69,7 @@ class Memoir:
             await asyncio.wait([self._task])
 
     async def _serve(self, program: str) -> None:
-        await self._router.tools_ready.wait()  # By then the SDK is imported, off the event loop.
+        await import_in_thread("mcp")
         from mcp import Client, StdioServerParameters
         from mcp.client.stdio import stdio_client
 

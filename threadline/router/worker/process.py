@@ -33,14 +33,6 @@ log = logging.getLogger(__name__)
 CLAIM_TIMEOUT = 10  # For a pane to take up a launch.
 
 
-@dataclass(frozen=True)
-class ToolServer:
-    """Where sessions find Threadline's tools."""
-
-    url: str
-    ready: asyncio.Event
-
-
 @dataclass
 class AgentProcess:
     """Keeps a thread's launch in step with the real process, and holds the harness's `Session`."""
@@ -50,7 +42,7 @@ class AgentProcess:
     _clock: Clock
     _harnesses: Harnesses
     _launcher: Launcher
-    _tools: ToolServer
+    _tools_url: str
     _pool: WorkerPool
     _extensions: Extensions
     _approvals: Approvals
@@ -82,7 +74,7 @@ class AgentProcess:
 
     def has_stale_tools(self, launch: Launch) -> bool:
         providers = self._extensions.serving(self._controller.thread)
-        return (launch.url, launch.providers) != (self._tools.url, providers)
+        return (launch.url, launch.providers) != (self._tools_url, providers)
 
     async def start(
         self, route: Route | None, transcript: str | None, options: LaunchOptions | None = None
@@ -108,8 +100,7 @@ class AgentProcess:
         log.info("%s: %s %s as %s", controller.thread.id, how, start.entry.session_id, launch.id)
         try:
             argv = await asyncio.to_thread(self._prepare, start, options.umask)
-            if launch.interactive:  # A screen would take its first message without its tools.
-                await self._tools.ready.wait()
+            if launch.interactive:  # The time that preparing took isn't the screen's.
                 with controller.commit():
                     controller.restart_launch_timer()
             if not options.own_pane:
@@ -189,7 +180,7 @@ class AgentProcess:
             interactive=interactive,
             at=self._clock(),
             route=route,
-            url=self._tools.url,
+            url=self._tools_url,
             providers=self._extensions.serving(controller.thread),
             resumes=transcript is not None,
             forks=forks,
