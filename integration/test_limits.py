@@ -9,6 +9,7 @@ import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
 import httpx
 import pytest
@@ -32,6 +33,14 @@ DEEP = b"[" * 200_000
 def cap(pid):
     resource.prlimit(pid, resource.RLIMIT_DATA, (MEMORY, MEMORY))
     resource.prlimit(pid, resource.RLIMIT_CPU, (SECONDS, SECONDS))
+
+
+def peak_memory(pid):
+    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024
+
+
+def empty_objects(size):
+    return b'{"mail": [%b{}]}' % (b"{}," * (size // 3))
 
 
 @pytest.fixture
@@ -115,6 +124,9 @@ def test_an_a2a_clients_requests(capped):
         a2a_kit.message({"data": [0] * 2_000_000}),
     ):
         assert client.refusal("SendMessage", message=message).code == -32602
+    before = peak_memory(daemon := world.client.daemon_status()["pid"])
+    assert client.http("POST", content=empty_objects(15 * MIB)).json()["error"]["code"] == -32602
+    assert peak_memory(daemon) - before < 60 * MIB
     assert world.client.threads() == []
 
 
@@ -140,6 +152,9 @@ def test_a_relays_requests(world):
     owner, sender, _ = users(relay)
     assert endless(("127.0.0.1", relay.port), f"/v1/mailboxes/{owner.key}/mail") == 413
     assert sender.call("POST", f"{owner.key}/mail", DEEP) == (400, "bad_request")
+    before, body = peak_memory(relay.process.pid), empty_objects(10 * MIB)
+    assert sender.call("POST", f"{owner.key}/mail", body) == (400, "bad_request")
+    assert peak_memory(relay.process.pid) - before < 60 * MIB
     assert sender.post(owner, *map(str, range(201))) == (400, "bad_request")
     assert sender.post(owner, "a", size=8 * MIB + 1) == (400, "bad_request")
     assert sender.post(owner, "a", size=8 * MIB) == {"new": 1}

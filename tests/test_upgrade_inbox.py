@@ -2,6 +2,7 @@
 
 import json
 from contextlib import closing
+from types import SimpleNamespace
 
 from tests.rows import add_thread, message
 from threadline.core.changes import Totals
@@ -30,7 +31,8 @@ def old_home(path, monkeypatch):
             "remote": {"state": "answered"},
         }.items():
             row = message(id=f"m-{thread}", thread=thread, cost=Cost(usd=1), **fields)
-            db.insert("messages", ((name, value) for name, value in row if name not in NEW_COLUMNS))
+            old = {name: value for name, value in row if name not in NEW_COLUMNS}
+            db.insert("messages", SimpleNamespace(**old))
         work = json.dumps({"waiting_on": {"code": "cost_limit", "message": "Spent."}})
         db.run("UPDATE resume_entries SET live = true, work = ? WHERE thread = 'paused'", work)
     monkeypatch.undo()

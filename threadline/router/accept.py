@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -80,7 +81,7 @@ class Intake:
         if send.attachments:
             content = Content([Part(text=send.text), *(one.as_part() for one in send.attachments)])
         files = [part for part in content.parts if part.raw is not None] if content else []
-        self._config.reload()
+        store.check_once("config", self._config.reload)
         with store.transaction():
             if caller.thread:  # The session's access may have been lowered since the request began.
                 caller = replace(caller, thread=find_thread(store, caller.id))
@@ -182,18 +183,21 @@ class Intake:
         return "request"
 
     def _admit(self, caller: Caller, thread: Thread, files: list[bytes], deferred: bool) -> None:
-        if not caller.access_to(self._store, thread.agent):
-            raise self._destinations.not_shared(caller)
-        check_has_agent(thread)
         if not caller.may_write_to(self._store, thread):
+            if not caller.access_to(self._store, thread.agent):
+                raise self._destinations.not_shared(caller)
+            check_has_agent(thread)
             why = "That thread has more access than its sender, so it can't be messaged."
             hint = " If it asked you something, your final answer goes back to it by itself."
             raise ThreadlineError("not_allowed", why if caller.peer else why + hint)
         if thread.remote and not deferred:  # Its transport has limits of its own.
             return
         if not thread.remote:
-            self._opener.check_runnable(thread.profile, thread.present_folder)
-            self._attachments.check(thread, files)
+            profile, folder = thread.profile, thread.present_folder
+            runnable = partial(self._opener.check_runnable, profile, folder)
+            self._store.check_once((profile.model_dump_json(), folder), runnable)
+            if files:
+                self._attachments.check(thread, files)
         limit = self._config().threads.max_queued
         if caller.peer:
             self._sharing.admit(caller.peer)

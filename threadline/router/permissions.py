@@ -38,8 +38,7 @@ class Caller:
         """The most access that the caller may have in that agent's threads, if any."""
         if self.origin == OWNER:
             return self.access
-        peer = store.peers.get(self.origin)
-        shared = peer.trust.shares.get(agent or "") if peer else None
+        shared = store.peers.shared(self.origin, agent or "")
         return shared and (self.access if exceeds(shared, self.access) else shared)
 
     def sees(self, thread: Thread) -> bool:

@@ -3,11 +3,11 @@
 import asyncio
 import json
 import sqlite3
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, TypeVar, cast, get_args, get_origin
 
 from pydantic import BaseModel
 from pydantic_core import to_json
@@ -20,7 +20,11 @@ M = TypeVar("M", bound=BaseModel)
 
 Clock = Callable[[], float]  # Unix time.
 
+CACHED_TABLE = "peers"  # Each request of a peer reads its row several times.
+
 _STORED_AS_JSON = (BaseModel, list, dict)
+_STORED_AS_IS = {str, int, float, bool, bytes, type(None)}
+_decode = json.JSONDecoder().raw_decode  # Twice as fast as json.loads on a short cell.
 
 
 class Database:
@@ -32,7 +36,15 @@ class Database:
         self._group: list[tuple[Callable[[], Any], asyncio.Future[Any]]] = []
         self._touched: set[str] = set()
         self._rollback_hooks: list[Callable[[], None]] = []
+        self._checked: set[Hashable] = set()
         self._waiters: dict[str | None, asyncio.Event] = {}
+        self._cached: dict[Hashable, Any] = {}
+        self._db.create_function("clear_cache", 0, self._cached.clear)
+        for change in ("INSERT", "UPDATE", "DELETE"):
+            self.run(
+                f"CREATE TEMP TRIGGER clear_on_{change} AFTER {change} ON {CACHED_TABLE}"
+                " BEGIN SELECT clear_cache(); END"
+            )
 
     def close(self) -> None:
         self._db.close()
@@ -52,7 +64,7 @@ class Database:
             self._rolled_back()
             raise
         finally:
-            self._rollback_hooks = []
+            self._rollback_hooks, self._checked = [], set()
             touched, self._touched = self._touched, set()
         for thread in (*touched, None) if touched else ():
             self.notify(thread)
@@ -61,7 +73,15 @@ class Database:
         """Calls the hook if the present changes are undone, even by an outer transaction."""
         self._rollback_hooks.append(hook)
 
+    def check_once(self, key: Hashable, check: Callable[[], object]) -> None:
+        """Runs a check of something outside the database, unless this transaction has passed it."""
+        if key not in self._checked:
+            check()
+            if self._db.in_transaction:
+                self._checked.add(key)
+
     def _rolled_back(self, first_hook: int = 0) -> None:
+        self._cached.clear()
         for hook in dict.fromkeys(self._rollback_hooks[first_hook:]):
             hook()
 
@@ -116,10 +136,12 @@ class Database:
 
     def each(self, model: type[M], sql: str, *values: object) -> Iterator[M]:
         """Reads the rows one at a time, for a caller that may stop early."""
+        json_fields = _json_fields(model)
         for row in self.rows(sql, *values):
             fields = dict(zip(row.keys(), row, strict=True))
-            for name in _json_fields(model) & fields.keys():
-                fields[name] = fields[name] and json.loads(fields[name])
+            for name in json_fields:
+                if cell := fields.get(name):
+                    fields[name] = _decode(cell)[0]
             yield model.model_validate(fields)
 
     def select(self, model: type[M], sql: str, *values: object) -> list[M]:
@@ -128,8 +150,18 @@ class Database:
     def first(self, model: type[M], sql: str, *values: object) -> M | None:
         return next(self.each(model, f"{sql} LIMIT 1", *values), None)
 
+    def cached(self, model: type[M], condition: str, *values: object) -> M | None:
+        """A row of CACHED_TABLE, kept until that table changes. The caller mustn't change it."""
+        key = (condition, values)
+        if key not in self._cached:
+            sql = f"SELECT * FROM {CACHED_TABLE} WHERE {condition}"
+            if (found := self.first(model, sql, *values)) is None:
+                return None
+            self._cached[key] = found
+        return cast(M, self._cached[key])
+
     def insert(self, table: str, model: BaseModel, *, replace: bool = False) -> None:
-        fields = {name: value for name, value in model if name != "seq"}
+        fields = {name: value for name, value in vars(model).items() if name != "seq"}
         verb, marks = "REPLACE" if replace else "INSERT", ", ".join("?" * len(fields))
         self.run(f"{verb} INTO {table} ({', '.join(fields)}) VALUES ({marks})", *_cells(fields))
 
@@ -166,5 +198,8 @@ def _json_fields(model: type[BaseModel]) -> set[str]:
 
 
 def _cells(fields: Mapping[str, object]) -> list[object]:
-    values = fields.values()
-    return [to_json(one).decode() if isinstance(one, _STORED_AS_JSON) else one for one in values]
+    return [one if type(one) in _STORED_AS_IS else _cell(one) for one in fields.values()]
+
+
+def _cell(value: object) -> object:
+    return to_json(value).decode() if isinstance(value, _STORED_AS_JSON) else value

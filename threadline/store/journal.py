@@ -123,10 +123,13 @@ class Follower:
         """Follows for ever. What happens while `enabled` returns false is skipped for good."""
         while True:
             try:
+                while not enabled():
+                    changed = self._db.next_change(self._thread)
+                    self._skip()
+                    await changed.wait()
                 async for entries in self:
                     if not enabled():
-                        self._skip()
-                        continue
+                        break
                     if self._name and self._saved is None:
                         self.checkpoint(self.position)
                     await handle(entries)

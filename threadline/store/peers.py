@@ -1,5 +1,6 @@
 """The queries for peers, and for invitations to become one."""
 
+from threadline.core.models import Access
 from threadline.core.peers import Invitation, Peer
 from threadline.store.journal import Queries
 
@@ -9,6 +10,11 @@ class PeerStore(Queries):
 
     def get(self, peer: str) -> Peer | None:
         return self._db.first(Peer, "SELECT * FROM peers WHERE id = ?", peer)
+
+    def shared(self, peer: str, agent: str) -> Access | None:
+        """The access that the peer has to the agent, if any."""
+        found = self._db.cached(Peer, "id = ?", peer)
+        return found.trust.shares.get(agent) if found else None
 
     def named(self, name: str) -> Peer | None:
         return self._db.first(Peer, "SELECT * FROM peers WHERE name = ?", name.lower())

@@ -38,6 +38,7 @@ class Store:
         self.transaction, self.together = db.transaction, db.together
         self.on_rollback, self.touch, self.next_change = db.on_rollback, db.touch, db.next_change
         self.notify, self.notify_all = db.notify, db.notify_all
+        self.check_once = db.check_once
 
     async def until(self, subject: str, condition: Callable[[], object]) -> None:
         """Tests the condition now, and after each commit that touches the subject."""

@@ -16,7 +16,7 @@ class Task(BaseModel):
     context: str
     thread: str
     latest: str
-    dismissed_at: float | None  # When it was cancelled while it waited for input.
+    dismissed_at: float | None = None  # When it was cancelled while it waited for input.
     state: str
     at: float
 

@@ -1,6 +1,7 @@
 """Serves the agent cards, and the service over its two bindings: JSON-RPC and HTTP+JSON."""
 
 import hashlib
+from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -10,6 +11,7 @@ from aiohttp.http import HttpProcessingError
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
+from threadline.core.text import most_json_values
 from threadline.features.a2a import errors, legacy, tokens
 from threadline.features.a2a.cards import card
 from threadline.features.a2a.errors import A2AError
@@ -21,6 +23,7 @@ from threadline.features.a2a.wire import CARD, Json
 from threadline.router.service import Router
 
 MAX_BODY = 16 * 1024 * 1024
+MAX_VALUES = 1_200_000  # More than 1 MiB of text and data, with its metadata, can seem to have.
 MAX_REQUESTS = 256  # At once, from one client.
 JSON, A2A_JSON = "application/json", "application/a2a+json"
 
@@ -51,7 +54,10 @@ class Exchange:
                 return {}
             if "Content-Type" in request.headers and request.content_type not in (JSON, A2A_JSON):
                 raise A2AError("CONTENT_TYPE_NOT_SUPPORTED", f"Send Content-Type: {JSON}")
-            body = from_json(data.decode("utf-8-sig"), allow_inf_nan=False)
+            if most_json_values(data) > MAX_VALUES:
+                why = "A message has at most 1 MiB of text and data. Send more as a file."
+                raise A2AError("INVALID_PARAMS", why)
+            body = from_json(data.removeprefix(BOM_UTF8), allow_inf_nan=False)
         except web.HTTPRequestEntityTooLarge:
             raise too_large from None
         except (ValueError, web.RequestPayloadError, HttpProcessingError) as error:

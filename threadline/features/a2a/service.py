@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 
 from pydantic_core import to_json
 
-from threadline.core.models import new_id
+from threadline.core.models import Message, new_id
 from threadline.core.parts import as_text
 from threadline.core.peers import Peer
 from threadline.features.a2a import views, wire
@@ -29,6 +29,7 @@ PAGE_BYTES = 8 * 1024 * 1024
 _OUR_CONTEXT = re.compile(r"ctx-[0-9a-f]{24}")
 
 Stream = AsyncIterator[Json | None]  # None stands for a keep-alive.
+Accepted = tuple[Task, list[Message] | None]  # A new task comes with its message.
 
 
 def _invalid(why: str) -> A2AError:
@@ -55,7 +56,9 @@ class Service:
     # Tasks
 
     async def send(self, asked: wire.SendMessage) -> Json:
-        task, options = await self._accept(asked), asked.configuration
+        (task, messages), options = await self._accept(asked), asked.configuration
+        if messages and options.return_immediately:
+            return {"task": views.task(self._store, task, options.history_length, messages)}
         while task.state in wire.RUNNING and not options.return_immediately:
             await self._store.next_change(task.thread).wait()
             task = self._task(task.id)
@@ -66,7 +69,7 @@ class Service:
         return {"task": shown}
 
     async def stream(self, asked: wire.SendMessage) -> Stream:
-        task = await self._accept(asked)
+        task, _ = await self._accept(asked)
         return self._follow(task, asked.configuration.history_length, task.state in wire.RUNNING)
 
     async def subscribe(self, asked: wire.TaskQuery) -> Stream:
@@ -144,7 +147,7 @@ class Service:
             self._store.messages.mark_read([task.latest])
         return views.task(self._store, task, history)
 
-    async def _accept(self, asked: wire.SendMessage) -> Task:
+    async def _accept(self, asked: wire.SendMessage) -> Accepted:
         given = asked.message
         if push := asked.configuration.task_push_notification_config:
             await self._pusher.check(push.url)
@@ -152,7 +155,7 @@ class Service:
             raise _invalid("The metadata is over 64 KiB. Send it as a part.")
         return await self._store.together(lambda: self._store_task(given, push))
 
-    def _store_task(self, given: wire.UserMessage, push: wire.PushConfig | None) -> Task:
+    def _store_task(self, given: wire.UserMessage, push: wire.PushConfig | None) -> Accepted:
         """Accepts the message into a new task, or the task that it answers. A repeat is ignored."""
         store = self._store
         client, parts = self.client(), [part.to_core() for part in given.parts]
@@ -162,7 +165,7 @@ class Service:
             same = task and task.agent == self._agent and first.text == send.text
             same = same and first.metadata == given.metadata
             if task and same and {given.context_id, given.task_id} <= {"", task.context, task.id}:
-                return task
+                return task, None
             raise _invalid("That messageId was used for another message. Use a new one.")
         earlier = self._continued(given) if given.task_id else None
         context = earlier.context if earlier else given.context_id or new_id("ctx", 12)
@@ -174,15 +177,14 @@ class Service:
         message = self._router.accept(Caller(peer=client), send, handle=handle, content=content)
         if earlier:
             store.continue_task(earlier.id, message.id)
+            task = self._task(earlier.id)
         else:
-            store.add_task(message, self._agent, context)
+            task = store.add_task(message, self._agent, context)
         if message.created_at - (client.heard_at or 0) > 1:
             store.peers.change(client.id, heard_at=message.created_at)
-        task = store.task(earlier.id if earlier else message.id)
-        assert task
         if push:
             self._add_push(task, push)
-        return task
+        return task, None if earlier else [message]
 
     def _continued(self, given: wire.UserMessage) -> Task:
         task = self._task(given.task_id)

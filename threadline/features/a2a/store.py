@@ -3,6 +3,7 @@
 from threadline.core.models import Message, Thread
 from threadline.core.peers import Peer
 from threadline.features.a2a.models import A2AAgent, OutboundTask, Push, Task, TaskDismissed
+from threadline.features.a2a.wire import SUBMITTED
 from threadline.store.messages import OPEN
 from threadline.store.store import Store
 
@@ -23,8 +24,7 @@ class A2AStore(Store):
     """Adds the A2A feature's queries to the core's."""
 
     def client_by_key(self, key: str) -> Peer | None:
-        sql = "SELECT * FROM peers WHERE key = ? AND via = 'a2a' AND state = 'active'"
-        return self._db.first(Peer, sql, key)
+        return self._db.cached(Peer, "key = ? AND via = 'a2a' AND state = 'active'", key)
 
     def served_agents(self) -> list[str]:
         """The agents that some client may reach, oldest first."""
@@ -37,9 +37,11 @@ class A2AStore(Store):
     def task(self, task: str) -> Task | None:
         return self._db.first(Task, f"SELECT * FROM {_TASKS} WHERE id = ?", task)
 
-    def add_task(self, first: Message, agent: str, context: str) -> None:
+    def add_task(self, first: Message, agent: str, context: str) -> Task:
         sql = "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?1, NULL)"
         self._db.run(sql, first.id, first.sender, agent, context, first.thread)
+        ids = {"id": first.id, "client": first.sender, "thread": first.thread, "latest": first.id}
+        return Task(**ids, agent=agent, context=context, state=SUBMITTED, at=first.updated_at)
 
     def continue_task(self, task: str, latest: str) -> None:
         self._db.update("tasks", task, {"latest": latest})

@@ -23,10 +23,18 @@ _FINAL_STATES = {
 }
 
 
-def task(store: A2AStore, stored: Task, history: int | None = None, artifacts: bool = True) -> Json:
-    messages = store.chain(stored.latest)
+def task(
+    store: A2AStore,
+    stored: Task,
+    history: int | None = None,
+    messages: list[Message] | None = None,
+    *,
+    artifacts: bool = True,
+) -> Json:
+    """`messages` are the task's, if the caller has them at hand."""
+    messages = messages or store.chain(stored.latest)
     status: Json = {"state": stored.state, "timestamp": timestamp(stored.at)}
-    said = _final_message(stored, messages[-1]) or _waiting_message(store, stored)
+    said = _final_message(stored, messages[-1]) or _waiting_message(store, stored, messages[-1])
     if said and not stored.dismissed_at:
         status["message"] = said
     shown: Json = {"id": stored.id, "contextId": stored.context, "status": status}
@@ -160,10 +168,10 @@ def _final_message(stored: Task, message: Message) -> Json | None:
     return None
 
 
-def _waiting_message(store: A2AStore, stored: Task) -> Json | None:
+def _waiting_message(store: A2AStore, stored: Task, latest: Message) -> Json | None:
     if stored.state not in wire.RUNNING:
         return None
-    held = any(one.message == stored.latest for one in store.approvals.held_messages(stored.thread))
+    held = latest.state == "held"
     code = "hold" if held else peer_errors.wait_code(store.states.work(stored.thread).waiting_on)
     why = f"The agent waits for {peer_errors.waits_for(code or '')}."
     return _agent_message(stored, f"{stored.latest}-{code}", why) if code else None
