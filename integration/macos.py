@@ -176,7 +176,7 @@ def crash(*_):
 
 def simulate():
     # These choose their platform's code as they are imported, and must go on working on Linux.
-    for name in ("aiohttp.web", "sysconfig", "uuid", "zoneinfo", "pydantic", "watchdog.events"):
+    for name in ("aiohttp.web", "sysconfig", "uuid", "zoneinfo", "pydantic"):
         importlib.import_module(name)
     sys.modules["psutil._psutil_osx"] = psutil_extension()
     sys.platform = "darwin"

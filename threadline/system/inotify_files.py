@@ -1,68 +1,54 @@
-"""File events on Linux, from watchdog's inotify observer."""
+"""File events on Linux, from inotify."""
 
 import asyncio
-import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
-from watchdog import events
-from watchdog.observers import Observer
-from watchdog.observers.api import ObservedWatch
+from inotify_simple import INotify, flags
 
-_CHANGES: list[type[events.FileSystemEvent]] = [
-    events.FileCreatedEvent,
-    events.FileModifiedEvent,
-    events.FileMovedEvent,
-    events.DirDeletedEvent,
-]
+_CHANGES = flags.CREATE | flags.MODIFY | flags.MOVED_TO | flags.MOVE_SELF | flags.ONLYDIR
 
 
-class InotifyFiles(events.FileSystemEventHandler):
+class InotifyFiles:
     """Watches each file's folder, never recursively: a user's supply of watches is small."""
 
     def __init__(self, changed: Callable[[Path], None]) -> None:
         self._loop, self._changed = asyncio.get_running_loop(), changed
-        self._files: set[Path] = set()
-        self._folders: dict[Path, tuple[ObservedWatch, os.stat_result]] = {}
-        self._observer = Observer()
-        self._observer.start()
+        self._watches: dict[Path, tuple[int, str]] = {}  # By file: its folder's watch, its name.
+        self._inotify: INotify | None = None
 
     def add(self, file: Path) -> bool:
         """Returns whether a new watch began. Raises OSError if the file can't be watched."""
-        self._files.add(file)
-        folder, status = file.parent, file.parent.stat()
-        if folder in self._folders:
-            if os.path.samestat(self._folders[folder][1], status):
-                return False
-            self._unschedule(folder)  # Another folder has taken its place.
-        watch = self._observer.schedule(self, folder, event_filter=_CHANGES)
-        self._folders[folder] = watch, status
-        return True
+        if self._inotify is None:  # A user's supply of these can run out too.
+            self._inotify = INotify()
+            self._loop.add_reader(self._inotify, self._read_events)
+        # The number stays the same until another folder takes this one's place.
+        watch = self._inotify.add_watch(file.parent, _CHANGES), file.name
+        before, self._watches[file] = self._watches.get(file), watch
+        if before and before != watch:
+            self._release({before[0]})
+        return before != watch
 
     def keep_only(self, files: set[Path]) -> None:
-        self._files &= files
-        # Each watch costs a thread, and folders come and go for weeks.
-        for folder in self._folders.keys() - {file.parent for file in self._files}:
-            self._unschedule(folder)
+        self._release({self._watches.pop(file)[0] for file in self._watches.keys() - files})
 
     def close(self) -> None:
-        self._observer.stop()
-        self._observer.join()
+        if self._inotify:
+            self._loop.remove_reader(self._inotify)
+            self._inotify.close()
 
-    def on_any_event(self, event: events.FileSystemEvent) -> None:
-        """Runs in the observer's thread."""
-        path = Path(os.fsdecode(event.dest_path or event.src_path))
-        if isinstance(event, events.DirDeletedEvent):
-            self._loop.call_soon_threadsafe(self._folder_deleted, path)
-        elif path in self._files:
-            self._loop.call_soon_threadsafe(self._changed, path)
-
-    def _folder_deleted(self, folder: Path) -> None:
-        """Drops the watch. A new folder can reuse the inode number, so `add` wouldn't notice."""
-        if folder in self._folders:
-            self._unschedule(folder)
-            for file in [file for file in self._files if file.parent == folder]:
+    def _read_events(self) -> None:
+        assert self._inotify
+        fired = {(event.wd, event.name) for event in self._inotify.read(timeout=0)}
+        overflowed = (-1, "") in fired
+        for file, watch in list(self._watches.items()):
+            # An event with no name says that the folder itself was moved or deleted.
+            if overflowed or watch in fired or (watch[0], "") in fired:
                 self._changed(file)
 
-    def _unschedule(self, folder: Path) -> None:
-        self._observer.unschedule(self._folders.pop(folder)[0])
+    def _release(self, numbers: set[int]) -> None:
+        for number in numbers - {number for number, _ in self._watches.values()}:
+            assert self._inotify
+            with suppress(OSError):  # A deleted folder takes its watch along.
+                self._inotify.rm_watch(number)

@@ -1,7 +1,6 @@
 """File events on macOS, from kqueue.
 
-Neither of watchdog's observers will do. FSEvents is silent about a file that its writer keeps open,
-and the kqueue observer opens every file in the folder.
+FSEvents won't do, because it is silent about a file that its writer keeps open.
 """
 
 import asyncio
