@@ -22,6 +22,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -46,11 +47,11 @@ class Files:
     home: Path
     launch: str
 
-    @property
+    @cached_property
     def folder(self) -> Path:
         return self.home / "run" / self.launch
 
-    @property
+    @cached_property
     def spool(self) -> Path:
         """The process's output. All spools share a folder, so that one watch covers them."""
         return self.home / "spool" / self.launch

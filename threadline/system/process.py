@@ -113,7 +113,11 @@ def launch_of(pid: int, agents: Mapping[str, Process | None]) -> str | None:
 
     Raises NoSuchProcess if the process ends before that is known.
     """
+    oldest = min((agent.started if agent else -math.inf for agent in agents.values()), default=0)
     for relative in table.ancestry(pid):
+        # Linux's start times never go back, so an older process can't come from any of the agents.
+        if sys.platform == "linux" and table.start_time(relative) < oldest - _STORED_TOLERANCE:
+            break
         if (mark := _mark(relative)) in agents:
             return mark
         origin = tracker.agent_of(relative)

@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +38,7 @@ class Installation(BaseModel):
     policy: dict[str, Any] = {}  # The managed settings.
     managed_mcp: bool = False  # A managed-mcp.json is the only source of MCP servers.
 
-    @property
+    @cached_property
     def home(self) -> Path:
         return Path(os.path.realpath(self.env.get("HOME") or os.path.expanduser("~")))
 

@@ -318,20 +318,24 @@ class Settings:
                 listed = rules.parse(permissions(layer.values).get(kind))
                 yield [rules.anchored(rule, layer.anchor) for rule in listed], layer.native
             # Claude reads little from above its folder, but those rules cover the folder's files.
-            for folder in dict.fromkeys((self.folder, self.source)):
-                for above, values in self._files_above(folder):
-                    listed = rules.parse(permissions(values).get(kind))
-                    yield [rules.from_above(rule, above, folder) for rule in listed], False
+            for folder, above, values in self._files_above:
+                listed = rules.parse(permissions(values).get(kind))
+                yield [rules.from_above(rule, above, folder) for rule in listed], False
         if "deny" in kinds:
             words = arguments.values(self._args, arguments.DISALLOWING)
             listed = rules.parse([text for word in words for text in rules.split(word)])
             yield [rules.anchored(rule, self.folder) for rule in listed], True
 
-    def _files_above(self, folder: Path) -> Iterator[tuple[Path, Json]]:
-        for above in checkouts.up_to_root(folder)[1:]:
-            for kind, name in (("project", "settings.json"), ("local", "settings.local.json")):
-                if self.loads(kind) and above != self.installation.home:
-                    yield above, read(above / ".claude" / name)
+    @cached_property
+    def _files_above(self) -> list[tuple[Path, Path, Json]]:
+        """For each settings file above the folder or its source: that, its place and its values."""
+        return [
+            (folder, above, read(above / ".claude" / name))
+            for folder in dict.fromkeys((self.folder, self.source))
+            for above in checkouts.up_to_root(folder)[1:]
+            for kind, name in (("project", "settings.json"), ("local", "settings.local.json"))
+            if self.loads(kind) and above != self.installation.home
+        ]
 
     def readable(self, paths: list[Path]) -> list[Path]:
         """The paths that no rule forbids a session to read."""

@@ -37,7 +37,7 @@ from threadline.system.fifo import StuckError
 log = logging.getLogger(__name__)
 
 AT_ONCE = 0.0
-DRAFT_INTERVAL = 0.04  # The least time between two reads of text that is being written.
+DRAFT_INTERVAL = 0.02  # The least time between two reads of text that is being written.
 
 
 @dataclass
