@@ -23,10 +23,14 @@ test-agents: setup integration/node_modules/installed integration/agents/node_mo
 test-platforms: setup micromamba
 	$(BIN)/pytest integration/platforms.py $(ARGS)
 
+# From a wheel, as users install it. The .pth file adds integration/, after the installed packages.
 bench: setup
 	@sh integration/system-packages.sh chromium
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
-	$(BIN)/python -m integration.bench $(ARGS)
+	$(PYTHON) -m venv .venv-bench
+	rm -rf build/lib
+	.venv-bench/bin/pip install --quiet --constraint constraints.txt '.[dev,bench]'
+	echo '$(CURDIR)' > "$$(echo .venv-bench/lib/*/site-packages)/checkout.pth"
+	.venv-bench/bin/python -P -m integration.bench $(ARGS)
 
 soak: setup
 	$(BIN)/python -m integration.soak $(ARGS)

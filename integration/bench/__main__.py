@@ -4,13 +4,17 @@ import re
 import sys
 from html import escape
 
-from integration.bench import changes, page, scale, screens, servers, turns
+from integration.bench import acp, changes, page, scale, screens, servers, steering, turns
 from integration.sandbox import PROJECT
 
 BENCHMARKS = {
     "screens": screens.idle_sessions,
     "warm": turns.warm,
     "cold": turns.cold,
+    "first": turns.first,
+    "now": steering.now,
+    "deltas": steering.deltas,
+    "acp": acp.turns,
     "command": turns.command,
     "a2a": servers.a2a,
     "relay": servers.relay,

@@ -10,10 +10,12 @@ from unittest import mock
 
 from integration.world import World
 
+PAUSE = 0.1  # For what each side still does after it has answered.
+
 
 @contextmanager
-def sandbox():
-    with closing(World()) as world, mock.patch.dict(os.environ, world.env, clear=True):
+def sandbox(model=None):
+    with closing(World(model)) as world, mock.patch.dict(os.environ, world.env, clear=True):
         yield world
 
 
@@ -28,6 +30,14 @@ def in_turn(rounds, *measures, warm_up=2):
     """The samples of each. They take turns, so that the machine's moods fall on all alike."""
     samples = [[measure(number) for measure in measures] for number in range(warm_up + rounds)]
     return [list(column) for column in zip(*samples[warm_up:], strict=True)]
+
+
+def settled(measure):
+    def once(number):
+        time.sleep(PAUSE)
+        return measure(number)
+
+    return once
 
 
 def to_the_model(world, marker, send, *arguments):

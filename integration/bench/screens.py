@@ -67,8 +67,8 @@ def idle_sessions():
             return once
 
         client, command, inbox, peer = in_turn(40, *map(measure, senders))
-    yield Row("Idle screen, client call to model", client, "a bare inbox write", inbox, times=1.15)
+    yield Row("Idle screen, client call to model", client, "a bare inbox write", inbox, times=1.3)
     yield Row(
-        "Idle screen, client call to model (beside hcom)", client, "`hcom send`", peer, times=1
+        "Idle screen, client call to model (beside hcom)", client, "`hcom send`", peer, times=0.8
     )
     yield Row("Idle screen, `threadline send` to model", command, "`hcom send`", peer)

@@ -8,25 +8,32 @@ from contextlib import closing
 
 import psutil
 
-from integration.bench.kit import Row, in_turn, sandbox, timed, to_the_model
+from integration.bench.kit import Row, in_turn, sandbox, settled, timed, to_the_model
 from integration.relays import Relay, pair
 from integration.reviewing import repository
+from integration.sandbox import until
 from integration.world import World
 
 STREAM = ["-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"]
-PAUSE = 0.1  # For what each still does after it has answered.
+IMPORTS = "import aiohttp.web, click; from pydantic import BaseModel"
 
 
 def answered(claude):
     next(line for line in claude.stdout if json.loads(line)["type"] == "result")
 
 
-def settled(measure):
-    def once(number):
-        time.sleep(PAUSE)
-        return measure(number)
+def write_message(claude, text):
+    line = {"type": "user", "message": {"role": "user", "content": text}}
+    print(json.dumps(line), file=claude.stdin, flush=True)
 
-    return once
+
+def one_answer(world, *options):
+    """The time from the start of a bare `claude -p` until its result."""
+    started = time.perf_counter()
+    with world.start("claude", "-p", *STREAM[3:], *options, "hello") as claude:
+        claude.stdin.close()
+        answered(claude)
+        return (time.perf_counter() - started) * 1000
 
 
 def warm():
@@ -34,13 +41,12 @@ def warm():
         repository(world)
 
         def ask(text):
-            line = {"type": "user", "message": {"role": "user", "content": text}}
-            print(json.dumps(line), file=claude.stdin, flush=True)
+            write_message(claude, text)
             answered(claude)
 
         measures = (settled(lambda n, way=way: timed(way, f"Turn {n}")) for way in (world.ask, ask))
         ours, bare = in_turn(100, *measures)
-    yield Row("Warm headless turn, call to answer", ours, "bare stream-json", bare, more=25)
+    yield Row("Warm headless turn, call to answer", ours, "bare stream-json", bare, times=1.5)
 
 
 def cold():
@@ -55,15 +61,32 @@ def cold():
 
         def bare(number):
             flag = "--resume" if number in sessions else "--session-id"
-            session, started = sessions.setdefault(number, str(uuid.uuid4())), time.perf_counter()
-            with world.start("claude", "-p", *STREAM[3:], flag, session, "hello") as claude:
-                claude.stdin.close()
-                answered(claude)
-                return (time.perf_counter() - started) * 1000
+            return one_answer(world, flag, sessions.setdefault(number, str(uuid.uuid4())))
 
         spawn, bare_spawn, resume, bare_resume = in_turn(20, ours, bare, ours, bare)
     yield Row("Spawn, call to answer", spawn, "`claude -p`", bare_spawn, times=1.25)
     yield Row("Resume, call to answer", resume, "`claude -p --resume`", bare_resume, times=1.25)
+
+
+def first():
+    with sandbox() as world:
+        repository(world)
+
+        def ours(number):
+            name = f"thread{number}"
+            took = timed(world.cli, "send", ".", "hello", "--thread", name, "--wait", check=True)
+            world.client.stop(name)
+            world.client.stop_daemon()
+            until(lambda: not world.processes(), "the daemon and tmux to exit")
+            return took
+
+        def bare(_):
+            imports = timed(world.run, sys.executable, "-c", IMPORTS, check=True)
+            return imports + one_answer(world)
+
+        first, floor = in_turn(15, ours, bare)
+    beside = "importing aiohttp, pydantic and click, and `claude -p`"
+    yield Row("First answer, with no daemon running", first, beside, floor, times=1.6)
 
 
 def command():
