@@ -58,7 +58,7 @@ def _command(command, name, parent):
             if option.multiple:
                 yield f"{subject}: {flag} repeated"
         if option.required:
-            yield f"{subject}: requires {option.opts[0]}"
+            yield f"{subject}: requires {min(option.opts)}"  # In whatever order the help has them.
     if isinstance(command, click.Group):
         for child in command.list_commands(context):
             yield from _command(command.get_command(context, child), child, context)
@@ -99,7 +99,7 @@ def _parameters(subject, method):
 
 def settings():
     """The defaults from the manual, as lines of TOML. Another test holds the manual to the code."""
-    manual = (PROJECT / "docs/configuration.md").read_text("utf-8")
+    manual = (PROJECT / "docs/reference/configuration.md").read_text("utf-8")
     sections = tomllib.loads(re.search(r"```toml\n(.*?)```", manual, re.S)[1])
     return [
         f"{section}.{key} = {json.dumps(value)}"

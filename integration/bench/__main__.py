@@ -4,13 +4,17 @@ import re
 import sys
 from html import escape
 
-from integration.bench import changes, load, page, scale, screens, servers, turns
+from integration.bench import acp, changes, load, page, scale, screens, servers, steering, turns
 from integration.sandbox import PROJECT
 
 BENCHMARKS = {
     "screens": screens.idle_sessions,
     "warm": turns.warm,
     "cold": turns.cold,
+    "first": turns.first,
+    "now": steering.now,
+    "deltas": steering.deltas,
+    "acp": acp.turns,
     "command": turns.command,
     "a2a": servers.a2a,
     "relay": servers.relay,
@@ -60,7 +64,10 @@ def main(names):
             print(row.line(), flush=True)
             rows.append(row)
     if not names:
-        manual, table = PROJECT / "docs/benchmarks.md", [HEAD, *(row.line() for row in rows), ""]
+        manual, table = (
+            PROJECT / "docs/internals/benchmarks.md",
+            [HEAD, *(row.line() for row in rows), ""],
+        )
         text = re.sub(re.escape(HEAD) + r"\n(\|.*\n)+", "\n".join(table), manual.read_text("utf-8"))
         manual.write_text(text, "utf-8")
         manual.with_suffix(".svg").write_text(chart(rows), "utf-8")

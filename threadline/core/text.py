@@ -25,6 +25,11 @@ def not_text() -> UsageError:
     return UsageError("not_text", "The message isn't UTF-8 text. Save it as UTF-8 and send again.")
 
 
+def most_json_values(data: bytes) -> int:
+    """An upper bound, found without parsing. A parsed value takes up to 100 times its size."""
+    return 1 + sum(map(data.count, (b",", b"[", b"{")))
+
+
 def check_message(text: str) -> None:
     try:
         size = len(text.encode())
@@ -110,6 +115,11 @@ def dollars(amount: float) -> str:
 def escape_name(name: str) -> str:
     """Shows every character of a name, on one line."""
     return escape_invisible(name).replace("\n", r"\n")
+
+
+def quoted(text: str, width: int) -> str:
+    """Quotes a command in a sentence, on one line. Its own quotes and backslashes stay as typed."""
+    return f"“{escape_invisible(one_line(text, width))}”"
 
 
 def listed(paths: Sequence[str | bytes], most: int = 20) -> str:

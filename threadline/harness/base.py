@@ -1,8 +1,8 @@
 """The interface between the router and a harness: the adapter for one kind of agent program.
 
 To add a harness, subclass `Harness` and `Session` and implement their abstract methods; the others
-have defaults. Then list it in `builtin.py`. docs/architecture.md has all the steps, and `command/`
-is the smallest example. The router calls, in this order:
+have defaults. Then list it in `builtin.py`. docs/internals/architecture.md has all the steps, and
+`command/` is the smallest example. The router calls, in this order:
 
     when                          what
     an agent or thread is added   Harness.validate, limit
@@ -23,6 +23,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -48,11 +49,11 @@ class Files:
     home: Path
     launch: str
 
-    @property
+    @cached_property
     def folder(self) -> Path:
         return self.home / "run" / self.launch
 
-    @property
+    @cached_property
     def spool(self) -> Path:
         """The process's output. All spools share a folder, so that one watch covers them."""
         return self.home / "spool" / self.launch
@@ -308,7 +309,7 @@ class Capabilities:
     records_tool_output: bool = False  # `tool_outputs` can read the transcript.
     asks_with: str | None = None  # How a session ends its turn with a question, for it to read.
     max_wait: float | None = None  # Seconds that a tool may wait, before the program gives it up.
-    # The rest only describes the harness, for the table in docs/harnesses.md.
+    # The rest only describes the harness, for the table in docs/reference/harnesses.md.
     tested_with: str | None = None  # The program's version.
     steers: bool = False  # A message can join a running turn.
     copies_sessions: bool = False  # Otherwise a fork is given the thread's history.
@@ -399,8 +400,13 @@ class Harness(ABC):
         """Whether the error output of a process that exited says that its session is unusable."""
         return False
 
+    def will_never_start(self, last_words: str) -> bool:
+        """Whether the program has refused its arguments, so that another try would be useless."""
+        wrong = r"unknown option|option '|too many arguments|unexpected argument|invalid value"
+        return bool(re.search(rf"(?m)^error: ({wrong})", last_words))
+
     def may_start_later(self, last_words: str) -> bool:
-        """Whether an exit before any input is worth waiting out. Wrong arguments stay wrong."""
+        """Whether an exit before any input is worth waiting out, with no limit on the tries."""
         return not re.search(r"(?m)^error: ", last_words)
 
     def forget(self, entry: ResumeEntry) -> None:

@@ -33,14 +33,6 @@ log = logging.getLogger(__name__)
 CLAIM_TIMEOUT = 10  # For a pane to take up a launch.
 
 
-@dataclass(frozen=True)
-class ToolServer:
-    """Where sessions find Threadline's tools."""
-
-    url: str
-    ready: asyncio.Event
-
-
 @dataclass
 class AgentProcess:
     """Keeps a thread's launch in step with the real process, and holds the harness's `Session`."""
@@ -50,7 +42,7 @@ class AgentProcess:
     _clock: Clock
     _harnesses: Harnesses
     _launcher: Launcher
-    _tools: ToolServer
+    _tools_url: str
     _pool: WorkerPool
     _extensions: Extensions
     _approvals: Approvals
@@ -82,7 +74,7 @@ class AgentProcess:
 
     def has_stale_tools(self, launch: Launch) -> bool:
         providers = self._extensions.serving(self._controller.thread)
-        return (launch.url, launch.providers) != (self._tools.url, providers)
+        return (launch.url, launch.providers) != (self._tools_url, providers)
 
     async def start(
         self, route: Route | None, transcript: str | None, options: LaunchOptions | None = None
@@ -113,8 +105,7 @@ class AgentProcess:
         log.info("%s: %s %s as %s", controller.thread.id, how, start.entry.session_id, launch.id)
         try:
             argv = await asyncio.to_thread(self._prepare, start, options.umask)
-            if launch.interactive:  # A screen would take its first message without its tools.
-                await self._tools.ready.wait()
+            if launch.interactive:  # The time that preparing took isn't the screen's.
                 with controller.commit():
                     controller.restart_launch_timer()
             if not options.own_pane:
@@ -199,7 +190,7 @@ class AgentProcess:
             interactive=interactive,
             at=self._clock(),
             route=route,
-            url=self._tools.url,
+            url=self._tools_url,
             providers=self._extensions.serving(controller.thread),
             resumes=transcript is not None,
             forks=forks,
@@ -280,7 +271,10 @@ class AgentProcess:
         quotable = not (launch.interactive and launch.ready)
         detail = one_line(said, 300).rstrip(".") if quotable else ""
         why = f"The agent exited: {detail}." if detail else "The agent exited."
-        if starting and quotable and self.harness.may_start_later(said):
+        if starting and quotable and self.harness.will_never_start(said):
+            why += " Add the agent again with settings that it accepts, and start a new thread."
+            self._end(files, Reason(code="agent_exited", message=why), "fail")
+        elif starting and quotable and self.harness.may_start_later(said):
             self._end(files, Reason(code="launch_failed", message=why), "wait")
         else:
             self._end(files, Reason(code="agent_exited", message=why), "retry")
