@@ -116,8 +116,7 @@ class ProgramSession(Session):
         if not (self.running and self.draft):
             self.draft, cursor.draft_from = "", None
         self.only_drafted = bool(self.draft and (has_read or self.only_drafted)) and not events
-        is_chatter = all(map(_may_repeat, events)) and not self.behind
-        self.streaming = (has_read or self.streaming) and is_chatter
+        self.streaming = has_read and not self.behind and all(map(_may_repeat, events))
         return events
 
     async def offer(self, prompt: Prompt) -> Reason | None:
