@@ -6,6 +6,7 @@ import pytest
 
 from tests.counting import calls_of, calls_on_the_loop
 from tests.rows import add_thread
+from threadline.core.errors import ThreadlineError
 from threadline.core.models import Message
 from threadline.core.session_events import Wrote
 from threadline.store import search
@@ -82,3 +83,13 @@ def test_the_board_searches_again_only_if_it_could_find_something_else(world):
     assert found() == ["second", "first"]
     world.client.delete("first")
     assert found() == ["second"]
+
+
+def test_damage_that_a_search_finds_stops_all_writing(world):
+    def damaged(_):
+        raise ThreadlineError("database_damaged", "It is damaged.")
+
+    with pytest.raises(ThreadlineError, match="damaged"):
+        asyncio.run(world.stored.reader.threads(damaged))
+    with pytest.raises(ThreadlineError, match="readonly"):
+        add_thread(world.stored, "t-new")

@@ -7,6 +7,7 @@ from contextlib import closing
 from threading import Event
 from typing import TypeVar
 
+from threadline.core.errors import ThreadlineError
 from threadline.store.database import Database
 from threadline.store.schema import explain
 from threadline.store.threads import ThreadStore
@@ -50,5 +51,9 @@ class Reader:
         try:
             async with self._slots:
                 return await asyncio.to_thread(read)
+        except ThreadlineError as error:
+            if error.code == "database_damaged":  # As if the main connection had found that.
+                self._db.run("PRAGMA query_only = ON")
+            raise
         finally:
             abandoned.set()
