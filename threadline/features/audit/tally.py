@@ -28,7 +28,13 @@ def of_kind(records: list[Record], kind: str, *states: str) -> list[Record]:
 
 
 def counts(records: list[Record]) -> dict[str, int]:
-    return {name: len(of_kind(records, *which)) for name, which in COUNTS.items()}
+    by_kind: dict[str, list[Record]] = {}
+    for one in records:
+        by_kind.setdefault(one["kind"], []).append(one)
+    return {
+        name: len(of_kind(by_kind.get(kind, []), kind, *states))
+        for name, (kind, *states) in COUNTS.items()
+    }
 
 
 def operations(records: list[Record]) -> dict[str, Any]:
