@@ -4,10 +4,9 @@ import itertools
 import json
 import socket
 import sys
-import threading
 import time
 import uuid
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 
 import psutil
@@ -23,7 +22,7 @@ from threadline.client import Client
 SEND_INTERVAL = 0.05
 LONG_QUEUE = "[threads]\nmax_queued = 100000"
 LEAST_SECONDS = 5  # A heavy thing is repeated for this long, which makes 100 sends.
-# Its message is a method's name and a number.
+# A message to this agent is a function's name and a number.
 PROGRAM = """import json, os, sys, time
 
 def say(**line):
@@ -90,7 +89,7 @@ def daemon(world):
     return psutil.Process(world.client.daemon_status()["pid"])
 
 
-def send_steadily(world, stop):
+def send_steadily(world, ended):
     """Each send counts from when it was due, so a stall counts in every send that it delays."""
     client, samples = Client(world.home), []
     thread = f"steady-{uuid.uuid4().hex}"
@@ -98,7 +97,8 @@ def send_steadily(world, stop):
     started = time.perf_counter() + 0.5  # By then its process has started.
     for number in itertools.count():
         due = started + number * SEND_INTERVAL
-        if stop.wait(max(due - time.perf_counter(), 0)) and due > stop.at:
+        time.sleep(max(due - time.perf_counter(), 0))
+        if ended.done() and due > ended.result():
             break
         sent = client.send("steady", "hold", thread=thread)
         samples.append((time.perf_counter() - due) * 1000)
@@ -108,17 +108,16 @@ def send_steadily(world, stop):
 
 def beside(name, world, quiet, heavy):
     """Repeats `heavy`, which is given the round's number, while both daemons get the same sends."""
-    stop = threading.Event()
+    ended = Future()  # With the time.
     with ThreadPoolExecutor(2) as pool:
-        sending = [pool.submit(send_steadily, one, stop) for one in (world, quiet)]
+        sending = [pool.submit(send_steadily, one, ended) for one in (world, quiet)]
         try:
             time.sleep(0.5)
             until, number = time.monotonic() + LEAST_SECONDS, 0
             while time.monotonic() < until:
                 heavy(number := number + 1)
         finally:
-            stop.at = time.perf_counter()
-            stop.set()
+            ended.set_result(time.perf_counter())
         ours, theirs = (one.result() for one in sending)
     return SlowestRow(f"Send during {name}", ours, "a quiet daemon", theirs, more=100)
 
@@ -289,12 +288,13 @@ def growth():
         repository(world)
         add_program(world)
         world.default = "heavy"
+        world.ask("chunks 1")  # Starts the process.
         for kind, what, size in [("chunks", "artifact chunks", 150), ("deltas", "deltas", 1_500)]:
             many, few = in_turn(
                 3,
                 lambda _, text=f"{kind} {size * 10}": cpu_time(world, text, "demo", 1),
                 lambda _, text=f"{kind} {size}": cpu_time(world, text, "demo", 2),
-                warm_up=0 if kind == "deltas" else 1,
+                warm_up=0,
             )
             yield Row(f"CPU for {size * 10:,} {what}", many, f"{size:,} of them", few, times=12)
         [stray] = in_turn(3, lambda _: cpu_time(world, "stray 20", "demo", 1), warm_up=0)
