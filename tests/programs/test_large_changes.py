@@ -119,7 +119,7 @@ def test_other_work_goes_on_while_many_files_are_compared_and_taken_back(world):
         assert paused.call_count > 200
         with pauses() as paused:
             await undo.apply(snapshots, await undo.plan(snapshots, [ends]), 0)
-        assert paused.call_count > 600
+        assert paused.call_count > 1500
 
     asyncio.run(run())
 
