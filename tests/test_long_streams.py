@@ -134,7 +134,7 @@ def test_a_burst_of_chunks_is_read_in_several_commits(tmp_path):
     program.write(*[{"type": "artifact", "text": "x", "append": True}] * 1000, {"type": "answer"})
     while not batches or program.session.behind:
         batches.append(program.poll())
-    assert sum(map(len, batches)) == 1001 and max(map(len, batches)) < 250
+    assert sum(map(len, batches)) == 1001 and max(map(len, batches)) == command.MAX_EVENTS
     assert isinstance([one for batch in batches for one in batch][-1], Ended)
 
 

@@ -27,7 +27,7 @@ class Part(BaseModel):
     metadata: dict[str, Any] | None = None
 
     def shown(self) -> dict[str, Any]:
-        fields = {name: value for name, value in self if name in _PUBLIC and value is not None}
+        fields = {k: v for k, v in vars(self).items() if v is not None and k in _PUBLIC}
         return fields if fields.keys() & {"text", "url", "path"} else {"data": None, **fields}
 
 

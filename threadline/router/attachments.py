@@ -51,15 +51,12 @@ class Attachments:
                 part.path = str(shutil.copy(part.path, self._folder(thread)))
         return copies
 
-    def add_artifact(self, message_id: str, made: Produced) -> None:
-        message = self._store.messages.get(message_id)
-        assert message
-        parts = self.keep(message.thread, made.artifact.parts)
-        new = made.artifact.model_copy(update={"parts": parts})
+    def add_artifact(self, thread: str, message: str, made: Produced) -> None:
+        new = made.artifact.model_copy(update={"parts": self.keep(thread, made.artifact.parts)})
         append = made.append and self._store.artifacts.has(message, new.id)
-        self._store.artifacts.add(message.id, new, append=append)
+        self._store.artifacts.add(message, new, append=append)
         event = ArtifactAdded(artifact=new.shown(), append=append, last=made.last)
-        self._store.journal.record(message.thread, event, message.id)
+        self._store.journal.record(thread, event, message)
 
     def remove(self, thread: str) -> None:
         shutil.rmtree(self._folder(thread), ignore_errors=True)

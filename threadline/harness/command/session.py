@@ -28,7 +28,7 @@ from threadline.harness.feed import Feed
 from threadline.harness.rows import Row, parse_one
 from threadline.system.pacing import Paced
 
-MAX_EVENTS = 50  # After this many, the rest of the output waits for the next commit.
+MAX_EVENTS = 30  # After this many, the rest of the output waits for the next commit.
 
 
 class OutputPart(Part):
@@ -100,13 +100,16 @@ class ProgramSession(Session):
             await self._read_draft_again(cursor.draft_from)
         events: list[Event] = []
         async for block in Paced(cursor.new_blocks(self.files.spool, finished=not alive)):
-            block_start = cursor.offset - len(block)
-            for raw in self._lines_to_parse(block):
+            block_start, lines = cursor.offset - len(block), iter(self._lines_to_parse(block))
+            for raw in lines:
                 if row := self._parse(raw):
                     cursor.draft_from = cursor.draft_from if self.draft else block_start
                     events += self._translate(row)
                 else:
                     stray = raw or stray
+                if len(events) >= MAX_EVENTS:
+                    cursor.offset -= len(b"\n".join(lines))  # The rest of the block.
+                    break
             if len(events) >= MAX_EVENTS:
                 break
         self.behind = len(events) >= MAX_EVENTS

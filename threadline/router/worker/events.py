@@ -79,7 +79,7 @@ class EventHandler:
             case said.Progress() if turn:
                 self._steps.progress(controller, turn.messages[0], event.text)
             case said.Produced() if turn:
-                self._attachments.add_artifact(turn.messages[0], event)
+                self._attachments.add_artifact(thread, turn.messages[0], event)
             case said.Ended():
                 self._run_ended(controller, event)
 
