@@ -67,5 +67,5 @@ def calls_on_the_loop(world, owner, *names):
 def pauses():
     """Records each point at which a long computation would let other tasks run."""
     watched = mock.Mock(wraps=asyncio)
-    with mock.patch.multiple(pacing, SLICE=0, asyncio=watched):
+    with mock.patch.multiple(pacing, SLICE=0, ROUNDS=1, asyncio=watched):
         yield watched.sleep

@@ -10,7 +10,8 @@ from typing import Generic, Self, TypeVar
 
 T = TypeVar("T")
 
-SLICE = 0.002  # Seconds. A request takes several rounds of the loop, and waits this long in each.
+SLICE = 0.003  # Seconds.
+ROUNDS = 6  # Of the loop, between slices. A request needs several, and an idle one costs little.
 
 
 class Paced(Generic[T]):
@@ -25,7 +26,8 @@ class Paced(Generic[T]):
 
     async def __anext__(self) -> T:
         if self._now() >= self._until:
-            await asyncio.sleep(0)
+            for _ in range(ROUNDS):
+                await asyncio.sleep(0)
             self._until = self._now() + SLICE
         for item in self._items:
             return item
