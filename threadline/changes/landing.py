@@ -4,6 +4,7 @@ The steps that write are shell scripts. They are run apart from the daemon, so i
 """
 
 import os
+import stat
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -125,9 +126,12 @@ def in_the_way(root: bytes, path: bytes) -> list[bytes]:
     """The files and links that are at the path, below it, or in the place of one of its folders."""
     parts = path.split(b"/")
     for count in range(1, len(parts) + 1):
-        place = os.path.join(root, *parts[:count])
-        if os.path.islink(place) or (os.path.exists(place) and not os.path.isdir(place)):
-            return [b"/".join(parts[:count])]
+        place = b"/".join(parts[:count])
+        try:
+            if not stat.S_ISDIR(os.lstat(os.path.join(root, place)).st_mode):
+                return [place]
+        except OSError:
+            return []
     found = []
     for folder, folders, files in os.walk(os.path.join(root, path)):
         links = (name for name in folders if os.path.islink(os.path.join(folder, name)))

@@ -3,7 +3,7 @@
 import os
 import stat
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, groupby
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote_to_bytes
@@ -161,17 +161,19 @@ async def _write_all(
     snapshots: Snapshots, top: str, files: dict[str, File | None], umask: int
 ) -> None:
     own = Path(top, os.path.relpath(snapshots.folder, snapshots.top))
-    paths = {name: Path(top, decoded(name)) async for name in Paced(files)}
-    async for path in Paced(paths[name] for name, file in files.items() if file is None):
-        if path.parent.resolve() == path.parent and (path.is_symlink() or path.is_file()):
-            path.unlink()
+    removed = (decoded(name) for name, file in files.items() if file is None)
+    async for inside, names in Paced(groupby(removed, os.path.dirname)):
+        parent = Path(top, inside)
+        async for name in Paced(names if parent.resolve() == parent else ()):
+            if os.path.islink(path := os.path.join(top, name)) or os.path.isfile(path):
+                os.unlink(path)
         with suppress(OSError):  # Ends at the first folder that holds something else.
-            for folder in (folder for folder in path.parents if own in folder.parents):
+            for folder in (one for one in (parent, *parent.parents) if own in one.parents):
                 folder.rmdir()
     private = snapshots.private_files()
     async for name, file in Paced(files.items()):
         if file:
-            _write(paths[name], file, umask | (0o077 if name in private else 0))
+            _write(Path(top, decoded(name)), file, umask | (0o077 if name in private else 0))
 
 
 def _write(path: Path, file: File, umask: int) -> None:
