@@ -146,7 +146,8 @@ def test_an_agent_that_cannot_start_fails_the_message_with_its_last_words(world,
     receipt = world.ask("hello")
     assert (receipt["state"], receipt["error"]["code"]) == ("failed", "agent_exited")
     assert "--no-such-flag" in receipt["error"]["message"]
-    assert receipt["error"]["message"].endswith("Check the agent's program and its arguments.")
+    assert "Add the agent again" in receipt["error"]["message"]
+    assert (world.home / "daemon.log").read_text().count(": spawn ") == 1, "no try can mend this"
 
 
 @pytest.mark.parametrize("kind", ["headless", "inbox"])

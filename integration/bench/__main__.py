@@ -63,7 +63,10 @@ def main(names):
             print(row.line(), flush=True)
             rows.append(row)
     if not names:
-        manual, table = PROJECT / "docs/benchmarks.md", [HEAD, *(row.line() for row in rows), ""]
+        manual, table = (
+            PROJECT / "docs/internals/benchmarks.md",
+            [HEAD, *(row.line() for row in rows), ""],
+        )
         text = re.sub(re.escape(HEAD) + r"\n(\|.*\n)+", "\n".join(table), manual.read_text("utf-8"))
         manual.write_text(text, "utf-8")
         manual.with_suffix(".svg").write_text(chart(rows), "utf-8")

@@ -391,6 +391,12 @@ class Turn(BaseModel):
         self._lose_process()
         return self._restart(why, now, started=self.worked)
 
+    def fail(self, why: Reason) -> Endings:
+        """The agent is gone, and no other try could succeed."""
+        self._lose_process()
+        self.end(failed(why.code, why.message))
+        return self.settle()
+
     def postpone(self, why: Reason, now: float) -> None:
         """The machine can't start the agent. The turn waits, for however long that lasts."""
         delay = min(0.5 * 2 ** min(self.setbacks, 10), MAX_LAUNCH_BACKOFF)

@@ -383,8 +383,13 @@ class Harness(ABC):
         """Whether the error output of a process that exited says that its session is unusable."""
         return False
 
+    def will_never_start(self, last_words: str) -> bool:
+        """Whether the program has refused its arguments, so that another try would be useless."""
+        wrong = r"unknown option|option '|too many arguments|unexpected argument|invalid value"
+        return bool(re.search(rf"(?m)^error: ({wrong})", last_words))
+
     def may_start_later(self, last_words: str) -> bool:
-        """Whether an exit before any input is worth waiting out. Wrong arguments stay wrong."""
+        """Whether an exit before any input is worth waiting out, with no limit on the tries."""
         return not re.search(r"(?m)^error: ", last_words)
 
     def forget(self, entry: ResumeEntry) -> None:

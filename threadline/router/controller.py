@@ -25,7 +25,6 @@ from threadline.core.turn import (
     SessionAddress,
     Turn,
     cancelled,
-    failed,
     next_batch,
     refused,
 )
@@ -321,10 +320,8 @@ class ThreadController(ThreadState):
             else:
                 if not turn.begun:  # The failure is that of the messages that the launch was for.
                     turn.messages = [message.id for message in self._next_batch(BATCH_CAPACITY)]
-                if consequence == "fail":
-                    turn.end(failed(why.code, why.message))
                 retries = consequence == "retry"
-                self._finish(turn, turn.crashed(why, self._clock()) if retries else turn.settle())
+                self._finish(turn, turn.crashed(why, self._clock()) if retries else turn.fail(why))
         self._store.journal.record(self.thread.id, SessionClosed())
 
     # The session

@@ -18,7 +18,7 @@ from threadline.harness.rows import Row
 
 VERSION = 1
 STEPS = ("initialize", "open", "model")
-_FATAL = "error: "  # `Harness.may_start_later` fails the message for this. Otherwise it waits.
+FATAL = "error: The agent "  # Such last words fail the message. After others, the message waits.
 UNRESUMABLE = "The agent can't load the session."
 
 
@@ -63,7 +63,7 @@ class Handshake:
         elif step == "initialize":
             cursor.abilities = result.get("agentCapabilities") or {}
             if result.get("protocolVersion") != VERSION:
-                cursor.failure = f"{_FATAL}The agent doesn't speak version {VERSION} of ACP."
+                cursor.failure = f"{FATAL}doesn't speak version {VERSION} of ACP."
             # Access was lowered. The session would load the settings of its old folder.
             elif self._launch.resumes and self._record.header().get("folder") != self._setup.folder:
                 cursor.failure = UNRESUMABLE
@@ -99,12 +99,12 @@ class Handshake:
         if error.get("code") == LOGIN_NEEDED:
             return f"{said}. Run the agent in a terminal, and log in."
         if step == "model":
-            return f"{_FATAL}The agent didn't take the model {self._setup.model}: {said}"
+            return f"{FATAL}didn't take the model {self._setup.model}: {said}"
         return UNRESUMABLE if step == "open" and self._launch.resumes else said
 
     def _created(self, result: Row) -> list[Event]:
         if not isinstance(session := result.get("sessionId"), str):
-            self._cursor.failure = f"{_FATAL}The agent gave its session no id."
+            self._cursor.failure = f"{FATAL}gave its session no id."
             return []
         resumable = self._can("loadSession") or self._can("sessionCapabilities.resume")
         self._cursor.session = session

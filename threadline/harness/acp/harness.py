@@ -15,7 +15,7 @@ from threadline.core.work import ResumeEntry, WorkState
 from threadline.harness import probe
 from threadline.harness.acp.agents import AGENTS, UNKNOWN, Agent
 from threadline.harness.acp.cursor import SETUP_FILE, Setup
-from threadline.harness.acp.handshake import UNRESUMABLE
+from threadline.harness.acp.handshake import FATAL, UNRESUMABLE
 from threadline.harness.acp.record import FILE_NAME, Record
 from threadline.harness.acp.session import HAD_A_PROMPT, AcpSession
 from threadline.harness.base import (
@@ -106,6 +106,9 @@ class Acp(Harness):
 
     def refused_to_resume(self, last_words: str) -> bool:
         return last_words == UNRESUMABLE
+
+    def will_never_start(self, last_words: str) -> bool:
+        return last_words.startswith(FATAL) or super().will_never_start(last_words)
 
     def may_start_later(self, last_words: str) -> bool:
         # A message that crashes the agent before the model answers mustn't be tried for ever.

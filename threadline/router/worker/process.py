@@ -262,7 +262,10 @@ class AgentProcess:
         quotable = not (launch.interactive and launch.ready)
         detail = one_line(said, 300).rstrip(".") if quotable else ""
         why = f"The agent exited: {detail}." if detail else "The agent exited."
-        if starting and quotable and self.harness.may_start_later(said):
+        if starting and quotable and self.harness.will_never_start(said):
+            why += " Add the agent again with settings that it accepts, and start a new thread."
+            self._end(files, Reason(code="agent_exited", message=why), "fail")
+        elif starting and quotable and self.harness.may_start_later(said):
             self._end(files, Reason(code="launch_failed", message=why), "wait")
         else:
             self._end(files, Reason(code="agent_exited", message=why), "retry")
