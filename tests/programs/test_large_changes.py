@@ -23,11 +23,13 @@ from threadline.features.audit import trail
 from threadline.features.audit.feature import AuditFeature
 from threadline.features.review.store import ReviewStore
 from threadline.home import Home
+from threadline.store.changes import ChangeStore
 from threadline.store.database import Database
 from threadline.store.schema import migrations
 from threadline.store.store import Store
 from threadline.web.review_page import page_values
 from threadline.web.templating import render_paced
+from threadline_cli.views import print_changes
 
 MANY = "mkdir many; for n in $(seq 1000); do echo $n > many/$n; done"
 FEW = MANY.replace("1000", "200")
@@ -194,3 +196,21 @@ def test_changes_that_were_stored_without_outlines_have_their_summary(tmp_path, 
         stored = Store(db).changes
         assert [*stored.outlines("t", None).values()] == [*map(outlines.Outline.of, diffs)]
         assert views.changes(*stored.summary("t", None)) == views.changes(*summarise(diffs))
+
+
+def test_a_turn_that_many_messages_share_is_summarised_once(world):
+    world.hold("First")
+    batch = [world.send(f"MK-{number}") for number in range(10)]
+    world.model.release("gate")
+    world.final(batch[-1])
+    with calls_of(ChangeStore, "summary") as summarised:
+        world.client.show("demo")
+    assert summarised.call_count == 3  # Two turns, and the thread.
+
+
+def test_a_shortened_list_ends_with_the_way_to_the_rest(capsys):
+    files = [FileChange(path=str(number), status="added") for number in range(1500)]
+    print_changes(views.changes(*summarise([Diff(files=files)])), "threadline diff demo")
+    lines = capsys.readouterr().out.splitlines()
+    assert len(lines) == 303 and lines[-1].startswith("1,500 files")
+    assert lines[-2] == "… and 1,200 more. List them all with: threadline diff demo"
