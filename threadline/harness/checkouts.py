@@ -7,11 +7,13 @@ import os
 import re
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from itertools import chain
 from pathlib import Path
 
 
 def root(folder: Path) -> Path | None:
-    return next((path for path in (folder, *folder.parents) if os.path.exists(path / ".git")), None)
+    places = chain([folder], folder.parents)
+    return next((path for path in places if os.path.exists(f"{path}/.git")), None)
 
 
 def in_our_worktree(folder: Path, home: Path) -> bool:
@@ -22,7 +24,7 @@ def in_our_worktree(folder: Path, home: Path) -> bool:
 def up_to_root(folder: Path) -> list[Path]:
     """The folder, then each folder above it in the same checkout."""
     top = root(folder) or folder
-    return [path for path in (folder, *folder.parents) if path.is_relative_to(top)]
+    return [folder, *folder.parents[: len(folder.parts) - len(top.parts)]]
 
 
 def main_root(folder: Path) -> Path | None:

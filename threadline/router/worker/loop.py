@@ -67,11 +67,10 @@ class Worker:
     async def step(self) -> float | None:
         try:
             try:
-                session, in_flight = await self._catch_up()
-                asking = self._asking is not None
-                facts = await self._finder.gather(session, asking=asking, in_flight=in_flight)
-                seconds = await self._carry_out(next_action(facts), session)
-                self._wake_threads_in_line()
+                action, seconds = await self._act()
+                # The agent gets a stored input before the daemon turns to other work.
+                if isinstance(action, do.AddInput | do.AddJoiningInput):
+                    _, seconds = await self._act()
             except StuckError:  # The agent has stopped reading its input.
                 seconds = await self._carry_out(do.CloseProcess(), None)
         except Exception as error:  # A full disk, say. Nothing is lost by trying again.
@@ -89,6 +88,14 @@ class Worker:
         self._process.detach()
         self._folder.close()
         self._controllers.remove(self._controller.thread.id)
+
+    async def _act(self) -> tuple[do.Action, float | None]:
+        session, in_flight = await self._catch_up()
+        asking = self._asking is not None
+        facts = await self._finder.gather(session, asking=asking, in_flight=in_flight)
+        seconds = await self._carry_out(action := next_action(facts), session)
+        self._wake_threads_in_line()
+        return action, seconds
 
     async def _catch_up(self) -> tuple[Session | None, bool]:
         """Stores what has happened. Returns the session, and whether an answer is in flight."""
@@ -109,8 +116,10 @@ class Worker:
             in_flight = between_turns and self._waits.answer_in_flight(
                 thread.id, seen, running=running
             )
-            turn = controller.next_turn()
-        if turn:
+            if controller.work.turn:
+                controller.next_turn()
+        # A new turn holds nothing yet, so it can wait for the next commit and share that sync.
+        if controller.work.turn or controller.next_turn():
             await self._adoption.follow_settings(controller)
         return session, in_flight
 
