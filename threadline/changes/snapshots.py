@@ -12,7 +12,7 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote_from_bytes, unquote_to_bytes
@@ -65,10 +65,15 @@ class Snapshots:
         """Excludes the state files in these places from all later snapshots of this folder."""
         self._state |= state
 
-    async def take(self, limits: Changes) -> Snapshot | None:
-        """Takes a snapshot. Returns None if the folder is too large or git fails."""
+    async def take(
+        self, limits: Changes, wanted: Callable[[], object] = lambda: True
+    ) -> Snapshot | None:
+        """Takes a snapshot, if it is still `wanted` when those ahead of it have been taken.
+
+        Returns None if it isn't, or if the folder is too large or git fails.
+        """
         async with self.lock:
-            attempts = 2 if time.monotonic() >= self._retry_at else 0
+            attempts = 2 if wanted() and time.monotonic() >= self._retry_at else 0
             for _ in range(attempts):
                 try:
                     async with asyncio.timeout(SNAPSHOT_TIMEOUT):

@@ -2,9 +2,10 @@
 
 import asyncio
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from threadline.changes import linked
@@ -223,15 +224,21 @@ class ChangeTracker:
         # Never since the span's start, which a daemon that was away learns of late.
         return written > (base.at if base else launch.at) - MTIME_RESOLUTION
 
-    async def _snapshot(self, *, running: bool = False) -> Snapshot | None:
+    async def _snapshot(
+        self, *, running: bool = False, wanted: Callable[[], object] = lambda: True
+    ) -> Snapshot | None:
         if not self._config().changes.enabled:
             return None
         self._snapshots.exclude(self._state_folders())
-        take = self._snapshots.peek if running else self._snapshots.take
+        take = self._snapshots.peek if running else partial(self._snapshots.take, wanted=wanted)
         return await take(self._config().changes)
 
     async def _baseline(self, wanted: Span, files: Files) -> None:
-        base = None if wanted.read_only else await self._snapshot()
+        def is_open() -> bool:
+            return bool((span := self._controller.work.span) and span.id == wanted.id)
+
+        # Runs can end faster than snapshots are taken. Theirs would then queue up without limit.
+        base = None if wanted.read_only else await self._snapshot(wanted=is_open)
         del self._baselines[wanted.id]
         if (span := self._controller.work.span) and span.id == wanted.id:
             with suppress(ThreadlineError), self._controller.commit():
