@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, get_args, get_origin
+from weakref import WeakValueDictionary
 
 from pydantic import BaseModel
 from pydantic_core import to_json
@@ -32,7 +33,9 @@ class Database:
         self._group: list[tuple[Callable[[], Any], asyncio.Future[Any]]] = []
         self._touched: set[str] = set()
         self._rollback_hooks: list[Callable[[], None]] = []
-        self._waiters: dict[str | None, asyncio.Event] = {}
+        # Weak, since a subject may never be touched again once its last waiter has left.
+        self._waiters = WeakValueDictionary[str | None, asyncio.Event]()
+        self.read_up_to: dict[str, int] = {}  # How far the journal's named followers are.
 
     def close(self) -> None:
         self._db.close()
