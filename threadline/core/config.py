@@ -48,6 +48,10 @@ class Steps(Section):
     max_output: Annotated[int, Field(ge=100)] = 8000  # characters kept of each tool's output
 
 
+class Journal(Section):
+    keep: Duration = 90 * 86400  # then an event is deleted, though never before steps.keep
+
+
 class Approvals(Section):
     timeout: Duration = 30 * 60  # then a request for permission is denied
 
@@ -193,6 +197,7 @@ class Config(Section):
     turns: Turns = Turns()
     threads: Threads = Threads()
     steps: Steps = Steps()  # see turns.md
+    journal: Journal = Journal()
     approvals: Approvals = Approvals()
     notify: Notify = Notify()
     limits: Limits = Limits()  # see agents.md

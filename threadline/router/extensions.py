@@ -75,6 +75,7 @@ class Extensions:
     transports: dict[str, RemoteTransport] = field(default_factory=dict)
     providers: dict[str, ContextProvider] = field(default_factory=dict)
     secrets: list[Callable[[], Iterable[str]]] = field(default_factory=list)
+    needed_events: list[str] = field(default_factory=list)
 
     def serving(self, thread: Thread) -> list[str]:
         return [name for name, provider in self.providers.items() if provider.serves(thread)]

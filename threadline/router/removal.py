@@ -1,5 +1,6 @@
 """Archives and deletes threads."""
 
+import asyncio
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,6 +27,7 @@ class Leftovers(BaseModel):
     harness: str | None
     entry: ResumeEntry
     worktree: Worktree | None
+    earlier_sessions: list[str] = []  # Those that it left, as at a reset.
 
 
 @dataclass
@@ -77,24 +79,45 @@ class Removal:
             self._store.inbox.settle_outcomes(thread.id)
 
     def delete(self, thread: Thread) -> Leftovers:
-        entry = ResumeEntry(**dict(self._store.states.entry(thread.id).address))
-        with self._store.transaction():
-            self._replies.release(self._store.questions.asked_of(thread.id))
-            self._store.threads.delete(thread.id)
-            self._store.touch(OUTCOMES)
+        store = self._store
+        left = Leftovers(
+            thread=thread.id,
+            harness=None if thread.remote else thread.profile.harness,
+            entry=ResumeEntry(**dict(store.states.entry(thread.id).address)),
+            worktree=thread.worktree,
+            earlier_sessions=[
+                session
+                for session in store.messages.sessions(thread.id)
+                if store.states.thread_of_session(session) is None
+            ],
+        )
+        with store.transaction():
+            self._replies.release(store.questions.asked_of(thread.id))
+            store.threads.delete(thread.id)
+            store.space.add_deletion(thread.id, left.model_dump_json())
+            store.touch(OUTCOMES)
             if thread.worktree and thread.worktree.base:
-                self._store.worktrees.keep(KeptWorktree.of(thread))
-        harness = None if thread.remote else thread.profile.harness
-        return Leftovers(thread=thread.id, harness=harness, entry=entry, worktree=thread.worktree)
+                store.worktrees.keep(KeptWorktree.of(thread))
+        return left
+
+    async def remove_files(self, left: Leftovers) -> None:
+        """Safe to repeat. There may be many files, so the event loop goes on meanwhile."""
+        await asyncio.to_thread(self._remove_files, left)
 
     async def remove_leftovers(self, left: Leftovers) -> bool:
         """Returns whether a worktree stays, because it has unmerged work or is still in use."""
-        self._attachments.remove(left.thread)
-        if left.harness:
-            self._harnesses[left.harness].forget(left.entry)
+        await self.remove_files(left)
         stays = bool(left.worktree and left.worktree.base and Path(left.worktree.path).exists())
         if left.worktree and stays and not self._store.threads.within(left.worktree.path):
             stays = not await worktree_state.remove_if_merged(left.worktree)
         if not stays:
             self._store.worktrees.forget(left.thread)
         return stays
+
+    def _remove_files(self, left: Leftovers) -> None:
+        self._attachments.remove(left.thread)
+        if left.harness:
+            harness = self._harnesses[left.harness]
+            harness.forget(left.entry)
+            for session in left.earlier_sessions:
+                harness.forget(ResumeEntry(session_id=session, config_dir=left.entry.config_dir))

@@ -30,9 +30,12 @@ class Replies:
             return
         store = self._store
         store.touch(OUTCOMES)
+        holders: dict[str, str] = {}  # By answer: the first of its messages, which stores it.
         for message, given in endings.items():
             ending = self._fitted(message, given)
             reply = ending.model_dump(exclude={"state", "error"}, exclude_defaults=True)
+            if ending.reply and (holder := holders.setdefault(ending.reply, message)) != message:
+                reply |= {"reply": "", "reply_in": holder}
             unread = ending.state != "cancelled"
             store.messages.move(message, ending.state, error=ending.error, unread=unread, **reply)
             self._update_inbox(message)

@@ -42,6 +42,7 @@ from threadline.router.policy.waits import Waits
 from threadline.router.pool import WorkerPool
 from threadline.router.removal import Removal
 from threadline.router.replies import Replies
+from threadline.router.retention import Retention
 from threadline.router.schedule import Schedule
 from threadline.router.screens import Screens
 from threadline.router.secrets import Scrubber
@@ -120,6 +121,7 @@ class Router:
             store, config, clock, pool, controllers, extensions, intake, replies, approvals, limits,
             schedule)
         removal = Removal(store, harnesses, commands, replies, attachments)
+        retention = Retention(store, config, clock, extensions, removal)
         agents = Agents(store, harnesses, opener, sharing, pool)
         self.inbox = Inbox(store)
         upkeep = Upkeep(
@@ -174,7 +176,9 @@ class Router:
         self.jobs: dict[str, Callable[[], Awaitable[None]]] = {
             "schedule": schedule.run,
             "tidy": upkeep.tidy,
-            "old steps": upkeep.expire_steps,
+            "old steps": retention.expire_steps,
+            "old events": retention.prune_journal,
+            "space": retention.give_space_back,
             "discarded work": self.discards.expire,
             "expiry": upkeep.expire_held_messages,
             "journal mark": partial(restore_detection.keep_mark, home, store),
@@ -196,6 +200,10 @@ class Router:
 
     def add_secrets(self, source: Callable[[], Iterable[str]]) -> None:
         self._extensions.secrets.append(source)
+
+    def keep_events(self, condition: str) -> None:
+        """Keeps the journal's `events` that meet the SQL condition from being pruned."""
+        self._extensions.needed_events.append(condition)
 
     def start(self) -> None:
         """Takes up what the last daemon left. No worker runs before the caller's next await."""

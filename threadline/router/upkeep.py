@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Upkeep:
-    """Archives idle threads, trims caches, and expires steps and held messages."""
+    """Archives idle threads, trims caches, and expires held messages."""
 
     _store: Store
     _config: CurrentConfig
@@ -49,13 +49,6 @@ class Upkeep:
             except (ThreadlineError, OSError):
                 log.exception("tidying failed")
             await asyncio.sleep(min(age, 3600))
-
-    async def expire_steps(self) -> None:
-        """Sleeps first, so that after a long stop an audit reads the steps before they go."""
-        while True:
-            await asyncio.sleep(max(min(self._config().steps.keep / 4, 60), 1))
-            while self._store.journal.expire_steps(self._clock() - self._config().steps.keep):
-                await asyncio.sleep(0)
 
     async def expire_held_messages(self) -> None:
         while True:

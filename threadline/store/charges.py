@@ -7,11 +7,11 @@ from threadline.store.journal import Queries
 
 Grouping = Literal["day", "thread", "agent", "peer"]
 
-COST_SUMS = ", ".join(f"sum(json_extract(cost, '$.{name}'))" for name in Cost.model_fields)
+_COST_SUMS = ", ".join(f"sum(json_extract(cost, '$.{name}'))" for name in Cost.model_fields)
 
 
 def summed_cost(sums: list[float | None]) -> Cost:
-    """Takes the columns of `COST_SUMS`."""
+    """Takes a sum for each field of `Cost`, in order."""
     known = {k: v for k, v in zip(Cost.model_fields, sums, strict=True) if v is not None}
     return Cost() + Cost(**known)
 
@@ -30,7 +30,7 @@ class ChargeStore(Queries):
         """For each group, the sum of its charges with a price, and the sum of those without."""
         key = f"date(at + {utc_offset:d}, 'unixepoch')" if by == "day" else by
         sql = (
-            f"SELECT {key}, {COST_SUMS} FROM charges WHERE at >= ? AND at < ?"
+            f"SELECT {key}, {_COST_SUMS} FROM charges WHERE at >= ? AND at < ?"
             " GROUP BY 1, json_extract(cost, '$.usd') IS NULL ORDER BY 1"
         )
         found: dict[str | None, list[Cost]] = {}

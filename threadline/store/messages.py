@@ -6,11 +6,17 @@ from sqlite3 import Row
 from threadline.core.journal import MessageMoved, Said
 from threadline.core.models import OWNER, Cost, Message, Remark
 from threadline.core.states import State, check_transition
-from threadline.store.charges import COST_SUMS, summed_cost
+from threadline.store.charges import summed_cost
 from threadline.store.journal import Queries
 
 OPEN = "state IN ('held', 'queued', 'sent', 'delivered')"
 _IN_QUEUE = "state = 'queued' AND NOT deferred"
+_TOKENS = ", ".join(f"CAST({name} AS INTEGER)" for name in Cost.model_fields if name != "usd")
+# Read messages through this. Those that share an answer have only the id of the one that stores it.
+SELECT_MESSAGES = (
+    "SELECT *, ifnull((SELECT reply FROM messages AS holder WHERE holder.id = messages.reply_in),"
+    " reply) AS reply FROM messages"
+)
 
 
 class MessageStore(Queries):
@@ -156,7 +162,7 @@ class MessageStore(Queries):
         return self._db.rows(sql, thread, session)
 
     def count(self, thread: str) -> int:
-        return self._count("thread = ?", thread)
+        return self._db.value("SELECT messages FROM totals WHERE thread = ?", thread) or 0
 
     def count_after(self, message: Message) -> int:
         return self._count("thread = ? AND seq > ?", message.thread, message.seq)
@@ -179,13 +185,10 @@ class MessageStore(Queries):
 
     def totals(self, thread: str) -> tuple[int, int, Cost]:
         """How many messages the thread has, how many answers are unread, and what all has cost."""
-        sql = (
-            f"SELECT total(counts), total(unread), {COST_SUMS} FROM ("
-            " SELECT 1 AS counts, unread, cost FROM messages WHERE thread = ?1 UNION ALL"
-            " SELECT 0, unread, cost FROM remarks WHERE thread = ?1)"
-        )
-        count, unread, *spent = self._db.run(sql, thread)[0]
-        return int(count), int(unread), summed_cost(spent)
+        sql = f"SELECT messages, unread, iif(priced, usd, NULL), {_TOKENS} FROM totals"
+        for count, unread, *spent in self._db.run(f"{sql} WHERE thread = ?", thread):
+            return count, unread, summed_cost(spent)
+        return 0, 0, Cost()
 
     def add(self, message: Message) -> None:
         self._db.insert("messages", message)
@@ -196,9 +199,19 @@ class MessageStore(Queries):
 
     def copy_history(self, thread: str, copies: list[Message]) -> None:
         """Stores a fork's earlier messages. They aren't news, so the journal has none of them."""
+        holders = {message.reply: message.id for message in copies[::-1] if message.reply}
         for message in copies:
-            self._db.insert("messages", message)
+            if (holder := holders.get(message.reply or "", message.id)) == message.id:
+                self._db.insert("messages", message)
+            else:
+                self._db.insert("messages", message.model_copy(update={"reply": ""}))
+                self.change(message.id, reply_in=holder)
         self._db.touch(thread)
+
+    def sessions(self, thread: str) -> list[str]:
+        """Those in which the thread's turns have run. A fork's copies name another thread's."""
+        which = "thread = ? AND turn NOT NULL AND session_id NOT NULL"
+        return self._db.column(f"SELECT DISTINCT session_id FROM messages WHERE {which}", thread)
 
     def first_of_turn(self, thread: str, turn: str) -> Message | None:
         return next(self._where("thread = ? AND turn = ? ORDER BY seq LIMIT 1", thread, turn), None)
@@ -250,7 +263,7 @@ class MessageStore(Queries):
         self._journal.record(thread, Said(kind="remark", text=text, cost=cost))
 
     def _where(self, condition: str, *values: object) -> Iterator[Message]:
-        return self._db.each(Message, f"SELECT * FROM messages WHERE {condition}", *values)
+        return self._db.each(Message, f"{SELECT_MESSAGES} WHERE {condition}", *values)
 
     def _count(self, condition: str, *values: object) -> int:
         return int(self._db.value(f"SELECT count(*) FROM messages WHERE {condition}", *values))

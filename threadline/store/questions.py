@@ -2,6 +2,7 @@
 
 from threadline.core.models import OWN_WORK, OWNER, Message
 from threadline.store.journal import Queries
+from threadline.store.messages import SELECT_MESSAGES
 
 # As `Message.is_own_work`, but without a wake-up call that never ran.
 _OWN_WORK = f"(kind IN {OWN_WORK} OR (sender = thread AND input_id NOT NULL))"
@@ -48,7 +49,7 @@ class QuestionStore(Queries):
         return self._last(child, "sender = ? AND input_id NOT NULL", OWNER)
 
     def _where(self, condition: str, *values: object) -> list[Message]:
-        return self._db.select(Message, f"SELECT * FROM messages WHERE {condition}", *values)
+        return self._db.select(Message, f"{SELECT_MESSAGES} WHERE {condition}", *values)
 
     def _last(self, thread: str, condition: str, *values: object) -> Message | None:
         found = self._where(

@@ -3,7 +3,7 @@
 import logging
 import os
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from importlib import resources
 from pathlib import Path
 
@@ -13,6 +13,7 @@ log = logging.getLogger(__name__)
 
 # A full check reads every page. Above this size it is left to `doctor`, to keep start-up quick.
 CHECKED_AT_START = 16 * 1024 * 1024
+KEPT_OF_THE_LOG = 8 * 1024 * 1024  # Of the write-ahead log, after a large commit has stretched it.
 OLDEST = (3, 37, 0)  # For STRICT tables.
 
 
@@ -59,7 +60,9 @@ def open_database(path: Path, scripts: list[str]) -> sqlite3.Connection:
         )
         if version < len(scripts):
             _upgrade(db, path, version, scripts)
+        _make_shrinkable(db)
         db.executescript("PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY")
+        db.execute(f"PRAGMA journal_size_limit = {KEPT_OF_THE_LOG}")
         return db
     except sqlite3.Error as error:
         raise explain(error, path) from error
@@ -113,6 +116,7 @@ def _create(path: Path, scripts: list[str]) -> None:
     draft = path.with_suffix(".new")
     draft.unlink(missing_ok=True)
     with closing(sqlite3.connect(draft, isolation_level=None)) as db:
+        db.execute("PRAGMA auto_vacuum = INCREMENTAL")
         _apply(db, 0, scripts)
     draft.chmod(0o600)
     os.replace(draft, path)
@@ -137,6 +141,18 @@ def _upgrade(db: sqlite3.Connection, path: Path, version: int, scripts: list[str
             f"Upgrading {path} failed ({error}) and was rolled back. The earlier Threadline "
             f"still opens it, and {backup} is a copy.",
         ) from error
+
+
+def _make_shrinkable(db: sqlite3.Connection) -> None:
+    """Rewrites a database of an earlier version once, so that free pages can be cut off it."""
+    if db.execute("PRAGMA auto_vacuum").fetchone()[0]:
+        return
+    try:
+        db.executescript("PRAGMA auto_vacuum = INCREMENTAL; VACUUM")
+    except sqlite3.OperationalError as error:  # As for lack of room. It is one transaction.
+        log.warning("the database can't shrink until a later start has rewritten it: %s", error)
+    with suppress(sqlite3.OperationalError):
+        db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # The log has held a whole copy.
 
 
 def _apply(db: sqlite3.Connection, version: int, scripts: list[str]) -> None:

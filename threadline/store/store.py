@@ -17,6 +17,7 @@ from threadline.store.peers import PeerStore
 from threadline.store.questions import QuestionStore
 from threadline.store.requests import RequestStore
 from threadline.store.settings import SettingStore
+from threadline.store.space import SpaceStore
 from threadline.store.states import StateStore
 from threadline.store.threads import ThreadStore
 from threadline.store.worktrees import WorktreeStore
@@ -32,7 +33,7 @@ class Store:
         self.approvals, self.budgets = ApprovalStore(db), BudgetStore(db)
         self.changes, self.peers = ChangeStore(db), PeerStore(db)
         self.worktrees, self.inbox = WorktreeStore(db), InboxStore(db)
-        self.charges = ChargeStore(db)
+        self.charges, self.space = ChargeStore(db), SpaceStore(db)
         self.requests, self.settings = RequestStore(db), SettingStore(db)
         self.journal, self.follower = Journal(db), partial(Follower, db)
         self.transaction, self.together = db.transaction, db.together
