@@ -10,7 +10,7 @@ from threadline.core.peers import Trust
 from threadline.features.a2a import tokens
 from threadline.features.a2a.listener import Listener
 from threadline.features.a2a.models import A2AAgent
-from threadline.features.a2a.store import A2AStore
+from threadline.features.a2a.store import NEEDED_EVENTS, A2AStore
 from threadline.features.a2a.transport import A2ATransport
 from threadline.harness.base import Check
 from threadline.router.service import Router
@@ -36,6 +36,7 @@ class A2AFeature(Feature):
         self._listener = Listener(router, self._store)
         self._transport = A2ATransport(router, self._store)
         router.add_transport("a2a", self._transport)
+        router.keep_events(NEEDED_EVENTS)
 
     async def start(self) -> None:
         await self._listener.sync()

@@ -2,8 +2,9 @@
 
 from threadline.core.models import Message, Thread
 from threadline.core.peers import Peer
+from threadline.core.states import FINAL
 from threadline.features.a2a.models import A2AAgent, OutboundTask, Push, Task, TaskDismissed
-from threadline.store.messages import OPEN
+from threadline.store.messages import OPEN, SELECT_MESSAGES
 from threadline.store.store import Store
 
 # A task's state follows from the state of its latest message.
@@ -17,6 +18,15 @@ _TASKS = """(
         ELSE 'SUBMITTED' END AS state
     FROM tasks JOIN messages ON messages.id = latest
 )"""
+
+# A push target gets the end of its task even if it is added later, and each event since its last.
+NEEDED_EVENTS = f"""
+    (kind IN {(*FINAL, "dismissed")} AND message IN (SELECT latest FROM tasks))
+    OR EXISTS (
+        SELECT 1 FROM pushes INDEXED BY pushes_pending CROSS JOIN tasks ON tasks.id = task
+        WHERE after NOT NULL AND after < events.seq AND tasks.thread = events.thread
+    )
+"""
 
 
 class A2AStore(Store):
@@ -62,7 +72,7 @@ class A2AStore(Store):
         """A task's messages in order, up to the message `last`."""
         sql = (
             "WITH RECURSIVE back(id) AS (SELECT ? UNION SELECT in_reply_to FROM messages"
-            " JOIN back USING (id)) SELECT * FROM messages WHERE id IN back ORDER BY seq"
+            f" JOIN back USING (id)) {SELECT_MESSAGES} WHERE id IN back ORDER BY seq"
         )
         return self._db.select(Message, sql, last)
 

@@ -4,6 +4,7 @@ import json
 
 from threadline.core.models import Message
 from threadline.features.memory.models import Capture, Fact, Facts, KnownFact, Site
+from threadline.store.messages import SELECT_MESSAGES
 from threadline.store.store import Store
 
 
@@ -51,7 +52,7 @@ class MemoryStore(Store):
         self._db.run(sql, thread, turn, site.model_dump_json())
 
     def answered_in(self, thread: str, turn: str) -> list[Message]:
-        sql = "SELECT * FROM messages WHERE thread = ? AND turn = ? AND state = 'answered'"
+        sql = f"{SELECT_MESSAGES} WHERE thread = ? AND turn = ? AND state = 'answered'"
         return self._db.select(Message, f"{sql} ORDER BY seq", thread, turn)
 
     def add_capture(self, capture: Capture) -> None:

@@ -21,7 +21,7 @@ from threadline.features.peers.mailbox import OwnMailbox
 from threadline.features.peers.receiver import Receiver
 from threadline.features.peers.reporter import Reporter
 from threadline.features.peers.restores import RestoreDetector
-from threadline.features.peers.store import LinkStore
+from threadline.features.peers.store import NEEDED_EVENTS, LinkStore
 from threadline.features.peers.transport import NAME, RelayTransport
 from threadline.router.service import Router
 from threadline.store.database import Database
@@ -63,6 +63,7 @@ class PeersFeature(Feature):
         self._receiver = Receiver(router, store, mailbox, links, restores, self._transport)
         self._commands = PeerCommands(router, store, mailbox, links)
         router.add_transport(NAME, self._transport)
+        router.keep_events(NEEDED_EVENTS)
 
     def jobs(self) -> dict[str, Job]:
         return {"peers": self._run}

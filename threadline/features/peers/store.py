@@ -11,6 +11,16 @@ from threadline.features.peers.bodies import Skip, encode
 from threadline.store.messages import OPEN
 from threadline.store.store import Store
 
+# The last delivery in each thread with a peer, for `any_delivered`.
+NEEDED_EVENTS = """
+    kind = 'delivered'
+    AND (SELECT json_extract(location, '$.peer') FROM threads WHERE id = events.thread) NOT NULL
+    AND NOT EXISTS (
+        SELECT 1 FROM events AS later INDEXED BY events_by_thread
+        WHERE later.thread = events.thread AND later.seq > events.seq AND later.kind = 'delivered'
+    )
+"""
+
 
 class Outgoing(BaseModel):
     peer: str
