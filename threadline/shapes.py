@@ -565,6 +565,7 @@ class AuditReport(TypedDict):
     user_feedback: list[AuditRecord]
     backlog: dict[str, Any]
     data_integrity: list[dict[str, Any]]
+    journal_pruned: bool  # The counts of threads without an audit are too low.
     review: dict[str, Any] | None
 
 

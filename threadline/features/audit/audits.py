@@ -230,7 +230,7 @@ class Audits(ContextProvider):
         audit.summary = _summary_line(found.records, len(audit.anomalies))
         recorder.save(audit)
         recorder.current = self._store.current_audits()
-        recorder.write()
+        recorder.catch_up()
         self._router.wake(audit.thread)
         return audit
 

@@ -135,6 +135,9 @@ def report(day: Json) -> str:
         _section("Backlog", _backlog(day["backlog"])),
         _section("Data integrity", _integrity(day["data_integrity"])),
     ]
+    if day.get("journal_pruned"):  # An earlier release's daemon doesn't say.
+        why = "The journal of that time has been pruned (journal.keep)"
+        parts.insert(1, f"{why}, so threads without an audit are counted too low.\n")
     if review := day["review"]:
         parts += [_section("Trends", _trends(review)), _section("Unusual", _unusual(review))]
     return "\n".join(parts)

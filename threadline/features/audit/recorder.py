@@ -20,6 +20,8 @@ class Recorder:
         self._router, self._home, self._store, self.scrub = router, router.home, store, scrub
         self.current = store.current_audits()
         self._follower = store.follower("audit")
+        if not self.current:  # Or the checkpoint of an earlier audit would keep the journal.
+            self._follower.skip()
 
     def audit_of(self, thread: str) -> str | None:
         """The thread's audit, or its nearest ancestor's. So an event is in one trail at most."""
@@ -35,7 +37,9 @@ class Recorder:
         await self._store.follower().run(on_change, lambda: self._router.config.audit.enabled)
 
     def catch_up(self) -> None:
-        for entries in self._follower.batches() if self.current else ():
+        if not self.current:
+            self._follower.skip()
+        for entries in self._follower.batches():
             self._record(entries)
         self.write()
 

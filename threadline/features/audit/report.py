@@ -52,6 +52,7 @@ async def build(
         "user_feedback": tally.of_kind(records, "correction"),
         "backlog": backlog,
         "data_integrity": integrity,
+        "journal_pruned": store.journal.is_pruned_since(midnights[0]),
         "review": _review(day, before, records) if before else None,
     }
 
