@@ -12,7 +12,7 @@ from threadline.api import views
 from threadline.api.routing import Call, Number, Stream, route
 from threadline.api.step_views import StepViews
 from threadline.api.thread_views import ThreadViews
-from threadline.core.errors import UsageError
+from threadline.core.errors import ThreadlineError, UsageError
 from threadline.core.models import Thread
 from threadline.core.text import one_line
 from threadline.router.removal import Leftovers
@@ -209,6 +209,9 @@ class ThreadRoutes:
     async def events(self, call: Call) -> Stream:
         asked, store = call.query(Watch), self._store
         thread = None if asked.thread is None else find_thread(store, asked.thread).id
+        if asked.after and store.journal.is_pruned_after(asked.after, thread):
+            why = f"Some events after {asked.after} have been deleted (journal.keep)."
+            raise ThreadlineError("events_pruned", f"{why} For all that are left, give after=0.")
         follower = store.follower(thread=thread, after=asked.after)
         yield [{"after": follower.position}]
         async for entries in follower:
