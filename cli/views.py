@@ -148,7 +148,8 @@ def _print_steps(steps: list[Step]) -> None:
         click.echo(f"  {line}")
 
 
-def _print_message(message: Message, agent: str, steps: list[Step]) -> None:
+def _print_message(message: Message, agent: str, steps: list[Step], answered_at: str) -> None:
+    """`answered_at` is the message under which this one's reply is printed."""
     kind = "" if message["kind"] == "request" else f" · {message['kind']}"
     sent = f"  {clock(message['created_at'])} · {message['id']}{kind}"
     click.echo(f"\n{style(phrases.sender(message), 'blue', bold=True)}{style(sent, dim=True)}")
@@ -159,7 +160,9 @@ def _print_message(message: Message, agent: str, steps: list[Step]) -> None:
     colour = "red" if message["error"] else _COLOURS.get(message["state"], "yellow")
     facts = phrases.facts(message)
     click.echo(_byline(agent, colour, message["updated_at"], facts, message["unread"]))
-    if message["reply"]:
+    if answered_at != message["id"]:
+        echo(f"  It shares the answer to {answered_at}, below.", dim=True)
+    elif message["reply"]:
         _print_quoted(message["reply"])
     for line in phrases.artifacts(message):
         _print_quoted(line)
@@ -169,8 +172,18 @@ def _print_message(message: Message, agent: str, steps: list[Step]) -> None:
         echo(f"  {warning}", "yellow")
 
 
+def _answer_key(message: Message) -> object:
+    """Equal for messages that share an answer. A fork's copies have no turn to show that."""
+    reply, turn = message["reply"], message["turn"]
+    return (turn, reply) if reply and (turn or len(reply) > 200) else message["id"]
+
+
 def _print_conversation(shown: Conversation, steps: list[Step]) -> None:
-    """A turn's steps go under its first message. Those between turns go by their time."""
+    """A turn's steps go under its first message, and its answer under its last.
+
+    The steps between turns go by their time.
+    """
+    last_with = {_answer_key(message): message["id"] for message in shown["messages"]}
     agent, by_turn = shown["agent"] or shown["harness"], dict[str, list[Step]]()
     asides: list[Remark | Step] = [*shown["remarks"]]
     for step in steps:
@@ -186,7 +199,7 @@ def _print_conversation(shown: Conversation, steps: list[Step]) -> None:
             own = by_turn.pop(message["turn"] or "", [])
             if own and own[-1]["kind"] == "text" and own[-1]["text"] == message["reply"]:
                 own.pop()  # The reply follows.
-            _print_message(message, agent, own)
+            _print_message(message, agent, own, last_with[_answer_key(message)])
 
 
 @thread_command
