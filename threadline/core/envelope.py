@@ -112,7 +112,7 @@ def history(input_id: str, newest_first: Iterable[Message], limit: int) -> str:
     """Earlier messages and replies in about `limit` characters. The oldest are cut first."""
     kept: list[str] = []
     cut = False
-    for body, fields in (part for message in newest_first for part in _parts(message)):
+    for body, fields in _history_parts(newest_first):
         limit -= ENVELOPE_SIZE
         if limit > 0:
             kept.append(wrap(input_id, body[-limit:], fields))
@@ -132,9 +132,18 @@ def _body(message: Message) -> str:
     return as_text(message.parts) if message.parts else message.text
 
 
+def _history_parts(newest_first: Iterable[Message]) -> Iterable[tuple[str, dict[str, str]]]:
+    """The answer that a turn's messages share is given once, after the last of them."""
+    later = None
+    for message in newest_first:
+        shared = message.turn and later == (message.turn, message.reply)
+        if message.reply is not None and not shared:
+            yield message.reply, {"from": "you", "earlier": "reply"}
+        yield from _parts(message)
+        later = message.turn, message.reply
+
+
 def _parts(message: Message) -> Iterable[tuple[str, dict[str, str]]]:
-    if message.reply is not None:
-        yield message.reply, {"from": "you", "earlier": "reply"}
     # The API might refuse the new session too, for the same text.
     refused = message.error and message.error.code == "api_error"
     body = "(Left out, because its turn ended in an API error.)" if refused else _body(message)
