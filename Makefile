@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-fast test-agents test-platforms test-programs bench soak lint docs setup micromamba
+.PHONY: demo test test-fast test-agents test-platforms test-programs bench soak soak-agents soak-programs lint docs setup micromamba
 
 demo: setup
 	@$(BIN)/python -m integration.demo
@@ -28,8 +28,15 @@ bench: setup
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python -m integration.bench $(ARGS)
 
-soak: setup
-	$(BIN)/python -m integration.soak $(ARGS)
+# Each soak keeps its state below SOAK_DIR. After any interruption, the same command goes on.
+SOAK_DIR ?= /var/tmp/threadline-soak
+soak: soak-agents soak-programs
+
+soak-agents: setup integration/node_modules/installed
+	$(BIN)/python -m integration.soak agents $(SOAK_DIR)/agents $(ARGS)
+
+soak-programs: setup
+	$(BIN)/python -m integration.soak programs $(SOAK_DIR)/programs $(ARGS)
 
 # The link lets mypy find cli/ under the name that it is installed as.
 lint: .venv/installed

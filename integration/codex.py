@@ -34,9 +34,9 @@ def configure(world, toml="", retries=0):
 
 
 def install(world):
-    if not home(world).exists():
+    if not (world.bin / "codex").exists():
         assert PROGRAM.exists(), "run: make integration/node_modules/installed"
-        home(world).mkdir()
+        home(world).mkdir(exist_ok=True)
         (world.bin / "codex").symlink_to(PROGRAM)
         (world.bin / "node").symlink_to(NODE)
         configure(world)

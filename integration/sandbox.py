@@ -82,7 +82,7 @@ class Sandbox:
         self.home = self.user / ".threadline"
         self.claude_dir = self.user / ".claude"
         for folder in (self.user, self.folder, self.bin, runtime, self.claude_dir):
-            folder.mkdir(mode=0o700)
+            folder.mkdir(mode=0o700, exist_ok=True)
         programs = {"claude": CLAUDE, "tmux": shutil.which("tmux"), "git": shutil.which("git")}
         for name, path in {**programs, "threadline": THREADLINE}.items():
             (self.bin / name).symlink_to(path)

@@ -6,21 +6,6 @@ import psutil
 import pytest
 
 from integration.sandbox import THREADLINE, hooks, is_running, until
-from integration.soak import Judge, Soak
-
-
-@pytest.mark.timeout(600)
-def test_300_messages_through_random_kills_and_api_errors(world):
-    world.use(Judge(seed=1))
-    report = Soak(world, messages=300, kills=20, seed=1, max_warm=4).run()
-    print(report)
-    assert not any(report["faults"].values())
-    expected = {"answered", "cancelled (interrupted)"}
-    assert expected <= report["states"].keys() <= {*expected, "failed (agent_exited)"}
-    assert report["steering"].keys() == {"now", "interrupt"}
-    assert report["states"].total() == 300
-    assert report["kills"].keys() == {"daemon", "agent", "tmux"}
-    assert report["model"]["api_errors"]
 
 
 def test_a_waiting_send_carries_on_when_the_daemon_is_killed(world):

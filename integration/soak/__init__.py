@@ -1,0 +1,1 @@
+"""`make soak`: messages through random kills and troubles, judged from the agents' side."""
