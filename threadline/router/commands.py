@@ -62,7 +62,9 @@ class Commands:
     async def _start(self, message: Message, *, await_worktree: bool) -> str:
         def copied() -> bool:
             thread = self._store.threads.get(message.thread)
-            return not (thread and thread.awaits_worktree) or self._is_final(message.id)
+            why = self._store.states.work(message.thread).waiting_on
+            given_up = self._is_final(message.id) or bool(why and why.code == "fault")
+            return given_up or not (thread and thread.awaits_worktree)
 
         self._pool.wake(message.thread)
         await asyncio.sleep(0)  # Lets the worker take a step, so the receipt says what is next.

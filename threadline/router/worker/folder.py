@@ -1,6 +1,8 @@
 """Carries out a worker's actions on its thread's folder."""
 
+import errno
 import logging
+import os
 from dataclasses import dataclass
 from typing import assert_never
 
@@ -69,6 +71,8 @@ class FolderActions:
         try:
             await self._worktrees.make(controller, self._scripts.umask)
         except ThreadlineError as error:
+            if controller.work.turn and _is_a_full_disk(error):
+                raise  # The messages aren't at fault, so the worker shows why and tries again.
             with controller.commit():
                 controller.stop(failed(error.code, error.message), queue=True)
                 controller.change_folder(creating=False, creation_error=Reason.of(error))
@@ -134,3 +138,9 @@ class FolderActions:
     def _may_have_changed_files(self, turn: str) -> bool:
         totals, _ = self._store.changes.summary(self._controller.thread.id, turn)
         return bool(totals.total_files or totals.estimated)
+
+
+def _is_a_full_disk(error: ThreadlineError) -> bool:
+    """Git gives the cause only in words."""
+    causes = map(os.strerror, (errno.ENOSPC, errno.EDQUOT))
+    return error.code == "disk_full" or any(cause in error.message for cause in causes)
