@@ -38,6 +38,8 @@ def test_a_sound_run_has_no_faults_even_with_a_shared_turn_or_a_message_that_a_k
     assert faults() == set()
     shared = {"reply": "a2", "turn": "u2"}
     assert faults([request(0, 1, 2, answer="a2")], {0: shared, 1: shared}) == set()
+    joined = {"reply": "a1\n\na2", "turn": "u2"}
+    assert faults(changed={1: joined, 2: joined}) == set()
     assert faults([request(0, inputs="x"), *SOUND]) == set()
 
 
@@ -72,6 +74,8 @@ INTERRUPTED = {"state": "cancelled", "error": "interrupted", "reply": None}
         ({"reply": "a0"}, "misreported"),
         ({"reply": "a2"}, "misreported"),
         ({"reply": "a"}, "misreported"),
+        ({"reply": "a0\n\na1"}, "misreported"),
+        ({"reply": "a1\n\na1"}, "misreported"),
         (INTERRUPTED, "misreported"),
         (CRASHED, "lost"),
         ({"state": "failed", "error": "dependency_failed"}, "lost"),

@@ -83,12 +83,17 @@ class Judge:
         (thread, number), receipt = key, self.receipts[key]
         if not self.evidence.given[key]:
             return "lost", "it is called answered, and the agent never got it"
-        if (answer := self.evidence.answers.get(receipt["reply"])) is None:
+        # If a message joins just as the model ends its turn, the reply has both of its answers.
+        texts = receipt["reply"].split("\n\n")
+        answers = [self.evidence.answers.get(text) for text in texts]
+        if not all(answers) or len({one.read for one in answers}) < len(texts):
             return "misreported", f"no answer was {receipt['reply']!r}"
-        if answer.thread != thread or number not in answer.read:
+        if number not in answers[-1].read:
             return "misreported", "its reply was written without it"
-        if self.receipts.get((thread, answer.read[-1]), {}).get("turn") != receipt["turn"]:
-            return "misreported", "its reply is that of a later turn"
+        for answer in answers:
+            last = self.receipts.get((answer.thread, answer.read[-1]), {})
+            if (answer.thread, last.get("turn")) != (thread, receipt["turn"]):
+                return "misreported", "its reply is that of another turn"
         if dependency:
             given = self.evidence.dependencies.get((dependency["id"], receipt["id"]))
             if given is None or given != dependency["reply"]:
@@ -96,7 +101,7 @@ class Judge:
         return None
 
     def _of_merges(self):
-        landed, last_merged = Counter(self.branch.commits.values()), set()
+        landed, last_merged, known = Counter(self.branch.commits.values()), set(), {None}
         for merge in self.merges:
             key, subject = (merge["thread"], merge["number"]), merge["subject"]
             if landed[subject] > 1:
@@ -106,9 +111,10 @@ class Judge:
                     yield "misreported", key, f"its merge landed, and is called {merge['state']}"
                 continue
             last_merged.add(key)
-            # With nothing new to land, a merge has no commit.
-            if merge["commit"] and self.branch.commits.get(merge["commit"]) != subject:
+            # With nothing new to land, a merge has no commit, or is the thread's last merge again.
+            if merge["commit"] not in known and self.branch.commits.get(merge["commit"]) != subject:
                 yield "misreported", key, "the branch lacks its merge's commit"
+            known.add(merge["commit"])
         for burst in self.bursts:
             if burst.merged and (key := (burst.thread, burst.numbers[-1])) not in last_merged:
                 yield "lost", key, "its merge never succeeded"
