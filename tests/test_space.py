@@ -94,7 +94,7 @@ def test_deleting_a_thread_gives_its_space_back(world, crashes):
         world.client.start_daemon()
     else:
         world.client.delete("large")
-    world.until(lambda: size(world) < empty + 50_000 and not files.exists(), seconds=10)
+    world.until(lambda: size(world) < empty + 50_000 and not files.exists(), seconds=2)
     assert [one["name"] for one in world.client.threads(search="kept")] == ["demo"]
     world.db.run("INSERT INTO message_words (message_words, rank) VALUES ('integrity-check', 1)")
 
@@ -106,7 +106,7 @@ def test_space_goes_back_in_small_steps_and_never_waits_for_a_reader(world):
     with closing(sqlite3.connect(world.home / "threadline.db")) as reader:
         reader.execute("BEGIN").execute("SELECT * FROM threads").fetchall()
         world.db.run("PRAGMA busy_timeout = 999999999")
-        assert len([*store.space.shrink()]) > 3
+        assert 3 < len([*store.space.shrink()]) < 30
     assert world.db.value("PRAGMA busy_timeout") == 999999999
 
 

@@ -43,7 +43,9 @@ class SpaceStore(Queries):
     def shrink(self) -> Iterator[None]:
         """Cuts the free pages off the database, and then empties its write-ahead log."""
         while free := self._free_pages():
-            self._db.run(f"PRAGMA incremental_vacuum({PAGES})")
+            with self._db.transaction():
+                for _ in range(min(free, PAGES)):  # Python 3.11 stops this pragma after one page.
+                    self._db.run("PRAGMA incremental_vacuum(1)")
             if self._free_pages() == free:  # An old database, which couldn't be converted yet.
                 break
             yield
