@@ -24,7 +24,7 @@ from threadline.harness.builtin import HARNESSES
 from threadline.home import Home
 from threadline.router.launcher import Launcher
 from threadline.router.service import Router
-from threadline.system import descriptors
+from threadline.system import allocator, descriptors
 from threadline.tmux.server import TmuxError, restore_socket
 from threadline.web.auth import PREFIX
 
@@ -82,6 +82,7 @@ async def _serve(
         socket = ControlSocket(home, control.server)
         restore = partial(_restore_files, home, identity(home.database), lock, socket, router)
         app.jobs.start("files", restore)
+        app.jobs.start("free memory", allocator.keep_trimming)
         log.info("Threadline %s listens, as pid %d", threadline.__version__, os.getpid())
         on_ready()
         gc.freeze()  # What is there by now stays, and needn't be searched for garbage again.
