@@ -1,7 +1,7 @@
 """Archives and deletes threads."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -39,6 +39,7 @@ class Removal:
     _commands: Commands
     _replies: Replies
     _attachments: Attachments
+    _removing: asyncio.Lock = field(default_factory=asyncio.Lock)  # The route and a job both do it.
 
     async def quiesce(
         self, thread: Thread, *, to_delete: bool = False, to_discard: bool = False
@@ -102,7 +103,8 @@ class Removal:
 
     async def remove_files(self, left: Leftovers) -> None:
         """Safe to repeat. There may be many files, so the event loop goes on meanwhile."""
-        await asyncio.to_thread(self._remove_files, left)
+        async with self._removing:
+            await asyncio.to_thread(self._remove_files, left)
 
     async def remove_leftovers(self, left: Leftovers) -> bool:
         """Returns whether a worktree stays, because it has unmerged work or is still in use."""
