@@ -153,8 +153,8 @@ def test_what_a_program_got_is_judged(log, found):
 def samples(megabytes, restart_at=None):
     return [
         {"done": done, "daemon": 1 + (done >= (restart_at or 9999)), "mb": megabytes(done)}
-        | {"files": 9, "threads": 9}
-        for done in range(400, 1001, 5)
+        | {"with libraries": 9, "files": 9, "threads": 9}
+        for done in range(300, 1001, 5)
     ]
 
 
@@ -170,7 +170,7 @@ def test_memory_is_flat_if_it_rises_little_whatever_a_restart_does_to_it(rise, f
 
 
 def test_memory_that_was_hardly_measured_is_not_called_flat():
-    assert memory.verdict(samples(lambda done: 100)[:30], 1000)["flat"] is None
+    assert memory.verdict(samples(lambda done: 100)[:50], 1000)["flat"] is None
 
 
 def test_a_log_outlasts_a_torn_line(tmp_path):

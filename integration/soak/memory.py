@@ -1,7 +1,8 @@
 """Samples the daemon's memory, and says whether it is flat over the second half of a soak.
 
-Flat means that the least-squares line through the resident size, against the number of ended
-messages, rises by no more than `MAX_RISE` over that half.
+Flat means that the least-squares line through the daemon's own resident memory, against the number
+of ended messages, rises by no more than `MAX_RISE` over that half. The pages of its libraries are
+left out, since the system drops and reloads them as it likes.
 """
 
 from itertools import groupby
@@ -13,17 +14,26 @@ from threadline.system.process_table import BOOT_ID
 
 MAX_RISE = 2.0  # MB.
 SAMPLES = 200
-WARM_UP = 0.1  # The share of all messages that a new daemon has for filling its caches.
-LAST_DAEMON_KILL = 0.5 - WARM_UP
 LEAST_SEEN = 0.25  # The share of the second half that the samples must cover.
+
+
+def warm_up(messages):
+    """How many messages a new daemon has for filling its caches, all of which have a limit."""
+    return min(messages / 5, 10_000)
+
+
+def may_kill_daemon(done, messages):
+    return done < messages / 2 - warm_up(messages)
 
 
 def sample(pid, done):
     daemon = psutil.Process(pid)
+    held = daemon.memory_info()
     return {
         "done": done,
         "daemon": [pid, BOOT_ID],
-        "mb": round(daemon.memory_info().rss / 1e6, 2),
+        "mb": round((held.rss - getattr(held, "shared", 0)) / 1e6, 2),
+        "with libraries": round(held.rss / 1e6, 2),
         "files": daemon.num_fds(),
         "threads": daemon.num_threads(),
     }
@@ -36,9 +46,8 @@ def verdict(samples, messages):
     lives = [life for life in lives if life[-1]["done"] >= half]
     counted = []
     for life in lives:
-        # Only a daemon that was started by a restart can be cold in the second half.
-        warm = life[0]["done"] + WARM_UP * messages if life[0]["done"] > half * 0.9 else half
-        counted += filter(None, [[one for one in life if one["done"] >= max(warm, half)]])
+        start = max(half, life[0]["done"] + warm_up(messages))  # A restart leaves a cold daemon.
+        counted += filter(None, [[one for one in life if one["done"] >= start]])
     seen = sum(life[-1]["done"] - life[0]["done"] for life in counted)
     every = [one for life in lives for one in life if one["done"] >= half]
     shown = [*every[: -1 : max(len(every) // 10, 1)], *every[-1:]]
@@ -46,8 +55,9 @@ def verdict(samples, messages):
         "flat": None,
         "split by a restart": len(lives) > 1,
         "messages measured": seen,
-        "samples (messages, MB, open files, threads)": [
-            [one[name] for name in ("done", "mb", "files", "threads")] for one in shown
+        "samples (messages, MB, MB with libraries, open files, threads)": [
+            [one[name] for name in ("done", "mb", "with libraries", "files", "threads")]
+            for one in shown
         ],
     }
     if seen < LEAST_SEEN * half:

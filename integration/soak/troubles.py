@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 import psutil
 
 from integration.sandbox import until
-from integration.soak.memory import LAST_DAEMON_KILL
+from integration.soak.memory import may_kill_daemon
 from threadline.core.turn import CRASH_TRIES
 
 EARLY = ["daemon", "daemon", "agent", "tmux"]
@@ -47,7 +47,7 @@ class Troubles:
             self._disk.free()
 
     def _kill(self, count):
-        early = self._progress.done < self._plan.messages * LAST_DAEMON_KILL
+        early = may_kill_daemon(self._progress.done, self._plan.messages)
         victims = EARLY if early else LATE
         victim = victims[count % len(victims)]
         with suppress(psutil.Error, sqlite3.OperationalError):
@@ -64,14 +64,14 @@ class Troubles:
 
     def _agents(self):
         """By pid, how often each agent has died in its turn, or -1 if it has no turn."""
-        pid, crashes = (f"json_extract(work, '$.{one}')" for one in _FIELDS)
-        sql = f"SELECT {pid}, max(ifnull({crashes}, -1)) FROM resume_entries WHERE live GROUP BY 1"
+        sql = (
+            "SELECT json_extract(work, '$.launch.process.pid'),"
+            " max(ifnull(json_extract(work, '$.turn.crashes'), -1))"
+            " FROM resume_entries WHERE live GROUP BY 1"
+        )
         uri = f"{(self._world.home / 'threadline.db').as_uri()}?mode=ro"
         with closing(sqlite3.connect(uri, uri=True)) as db:
             return dict(db.execute(sql))
-
-
-_FIELDS = "launch.process.pid", "turn.crashes"
 
 
 def _is_a(victim, process, agents):
