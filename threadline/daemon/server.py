@@ -38,6 +38,7 @@ def run(home: Home, on_ready: Callable[[], None], lock: int | None = None) -> No
     # Agents get the user's own mask back; all that the daemon makes is private.
     umask = os.umask(0o077)
     descriptors.raise_limit()
+    allocator.use_one_arena()
     try:
         home.create()
         held = HomeLock(home, lock)
