@@ -168,6 +168,7 @@ class ServerCursor(Cursor):
                     yield events.Wrote(run.apply(item, ""))
             case "item/completed", {"item": {"type": "userMessage", "clientId": str(input_id)}}:
                 run.input_id, run.confirmed = run.input_id if run.confirmed else input_id, True
+                yield events.Wrote(run.written.finish())  # The model had tried to end with that.
                 yield events.Confirmed(input_id)
             case "item/completed", {"item": {"type": "agentMessage", "text": str(text)} as item}:
                 if item.get("delivery"):  # Meant for the sender, while the work goes on.

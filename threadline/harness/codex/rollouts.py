@@ -84,6 +84,7 @@ def ended_turn(path: str, input_id: str) -> tuple[Run, Row] | None:
                 run = Run(id=event["turn_id"], input_id=input_id, confirmed=True)
             case {"type": "item_completed", "item": {"client_id": str(given)}} if run:
                 run.joined.append(given)
+                run.written.finish()
             case {"type": "item_completed", "item": item} if run and event["turn_id"] == run.id:
                 parts = item["content"] if item["type"] == "AgentMessage" else []
                 run.apply(item, "".join(part.get("text", "") for part in parts))
