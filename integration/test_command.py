@@ -210,3 +210,11 @@ def test_a_token_for_one_command_does_not_reach_the_agents(world):
     answer = "{'id': json.loads(input())['id'], 'type': 'answer', 'text': str(os.environ)}"
     runs(world, f"print(json.dumps({answer}))")
     assert "PRIVATE" not in world.ask("Hello")["reply"]
+
+
+def test_all_that_a_program_wrote_before_it_exited_is_read(world):
+    kinds = ["progress"] * 600 + ["answer"]
+    lines = "\n".join(json.dumps({"id": "ID", "type": kind, "text": "x"}) for kind in kinds)
+    program = f"import json; print({lines!r}.replace('ID', json.loads(input())['id']))"
+    world.agent("command", "brief", args=[sys.executable, "-c", program])
+    assert world.ask("hello")["reply"] == "x"

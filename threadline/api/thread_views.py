@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 from threadline import shapes
 from threadline.api import views
@@ -22,10 +23,10 @@ class ThreadViews:
     _is_alive: Callable[[Process], bool]
     _features: list[Feature]
 
-    def receipt(self, message_id: str) -> shapes.Receipt:
+    def receipt(self, message_id: str, *, chunks: bool = True) -> shapes.Receipt:
         store, message = self._store, find_message(self._store, message_id)
         thread = find_thread(store, message.thread)
-        shown = views.receipt(store, message, thread, store.states.work(thread.id))
+        shown = views.receipt(store, message, thread, store.states.work(thread.id), chunks=chunks)
         for feature in self._features:
             feature.add_to_receipt(shown, thread)
         return shown
@@ -105,9 +106,10 @@ class ThreadViews:
     def conversation(self, thread: Thread, newest: int = -1, skip: int = 0) -> shapes.Conversation:
         """The summary with all of the thread's messages, or the newest before the last `skip`."""
         store, work = self._store, self._store.states.work(thread.id)
+        summary = cache(store.changes.summary)
         messages: list[shapes.Message] = [
             {
-                **views.receipt(store, one, thread, work),
+                **views.receipt(store, one, thread, work, summary=summary),
                 "sender": one.sender,
                 "sender_name": None if one.sender == OWNER else store.speaker(one.sender)[1],
                 "text": one.text,

@@ -12,7 +12,7 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote_from_bytes, unquote_to_bytes
@@ -24,6 +24,7 @@ from threadline.changes.state import StateFolders
 from threadline.core.changes import MAX_FILE_BYTES, FileVersions, Snapshot
 from threadline.core.config import Changes
 from threadline.core.errors import ThreadlineError
+from threadline.system.pacing import Paced
 
 MAX_NEW_BYTES = 1024**3
 SNAPSHOT_TIMEOUT = 120
@@ -39,6 +40,8 @@ quotePath = false
 auto = 0
 """
 _NO_CONVERSIONS = "* -text -filter -ident -working-tree-encoding !diff !eol\n"
+
+FindState = Callable[[], StateFolders]
 
 
 class FolderTooLarge(Exception):
@@ -60,24 +63,30 @@ class Snapshots:
         self._flagged: str | None = None
         self._repositories: set[bytes] = set()
         self._retry_at = 0.0
+        self._located: tuple[int, int] | None = None  # `.git` as `locate` last found it, if usual.
 
-    def exclude(self, state: StateFolders) -> None:
-        """Excludes the state files in these places from all later snapshots of this folder."""
-        self._state |= state
+    @property
+    def prefix(self) -> bytes:
+        """What a path from `top` has in front of the same path from the folder."""
+        return os.fsencode(os.path.relpath(self.folder, self.top) + "/")
 
     async def take(
-        self, limits: Changes, wanted: Callable[[], object] = lambda: True
+        self,
+        limits: Changes,
+        state: FindState = StateFolders,
+        wanted: Callable[[], object] = lambda: True,
     ) -> Snapshot | None:
         """Takes a snapshot, if it is still `wanted` when those ahead of it have been taken.
 
         Returns None if it isn't, or if the folder is too large or git fails.
+        The state files in the places that `state` finds stay out of this and all later snapshots.
         """
         async with self.lock:
             attempts = 2 if wanted() and time.monotonic() >= self._retry_at else 0
             for _ in range(attempts):
                 try:
                     async with asyncio.timeout(SNAPSHOT_TIMEOUT):
-                        return await self._take(limits)
+                        return await self._take(limits, state)
                 except (FolderTooLarge, TimeoutError, GitTimeout):
                     self._retry_at = time.monotonic() + RETRY_INTERVAL
                     await self.discard()
@@ -86,12 +95,12 @@ class Snapshots:
                     await self.discard()  # The store is a cache, so a new one repairs any damage.
         return None
 
-    async def peek(self, limits: Changes) -> Snapshot | None:
+    async def peek(self, limits: Changes, state: FindState = StateFolders) -> Snapshot | None:
         """Like `take`, in the middle of a run. A failure keeps the store, with the run's start."""
         async with self.lock:
             with suppress(FolderTooLarge, ThreadlineError, TimeoutError, OSError):
                 async with asyncio.timeout(SNAPSHOT_TIMEOUT):
-                    return await self._take(limits)
+                    return await self._take(limits, state)
         return None
 
     async def between(self, old: Snapshot, new: Snapshot) -> FileVersions:
@@ -99,20 +108,21 @@ class Snapshots:
         sides: dict[str, list[str | None]] = {}
         if old.tree != new.tree:
             found = split_nul(await self.git("diff-tree", "-r", "-z", old.tree, new.tree))
-            for info, path in zip(found[::2], found[1::2], strict=True):
+            async for info, path in Paced(zip(found[::2], found[1::2], strict=True)):
                 *modes, before, after, _ = info[1:].decode().split()
                 pairs = zip(modes, (before, after), strict=True)
                 sides[quote_from_bytes(path)] = [f"{m} {b}" if int(m) else None for m, b in pairs]
         for side, snapshot in enumerate((old, new)):
             for name, known_by in snapshot.large.items():
                 sides.setdefault(name, [None, None])[side] = f"large {known_by}"
-        missing = [unquote_to_bytes(name) for name, (_, after) in sides.items() if after is None]
-        hidden = {quote_from_bytes(path) for path, _ in self._existing_files(missing)}
+        missing = [name for name, (_, after) in sides.items() if after is None]
+        existing = self._existing_files(map(unquote_to_bytes, missing))
+        hidden = {quote_from_bytes(path) async for path, _ in existing}
         if missing and old.flagged != new.flagged:
             hidden |= self._flagged_in(new)
         return {
             name: (before, after)
-            for name, (before, after) in sides.items()
+            async for name, (before, after) in Paced(sides.items())
             if before != after and name not in hidden
         }
 
@@ -135,7 +145,7 @@ class Snapshots:
             return os.lstat(os.path.join(os.fsencode(self.top), unquote_to_bytes(name)))
         return None
 
-    def spurious_changes(self, ends: FileVersions, old: Snapshot, new: Snapshot) -> set[str]:
+    async def spurious_changes(self, ends: FileVersions, old: Snapshot, new: Snapshot) -> set[str]:
         """The files that only became visible to git, or came or went with a whole worktree.
 
         An edit to such a file is missed, since there is no earlier version to compare with.
@@ -143,8 +153,8 @@ class Snapshots:
         added = {name for name, (before, _) in ends.items() if before is None}
         found = added & self._flagged_in(old) if old.flagged != new.flagged else set()
         moved = {before for before, after in ends.values() if after is None}
-        new_rules = any(os.path.basename(name) == ".gitignore" for name in ends)
-        for name in added:
+        new_rules = any(name == ".gitignore" or name.endswith("/.gitignore") for name in ends)
+        async for name in Paced(added):
             older = (info := self.stat(name)) and info.st_ctime < old.at
             if older and ends[name][1] not in moved:
                 found.update([name] if new_rules or not self._may_have_moved(name, old.at) else [])
@@ -168,7 +178,7 @@ class Snapshots:
         """Raises `GitError` if the store lacks any of the files."""
         command = ("cat-file", "--batch=%(objectsize)")
         source, contents = io.BytesIO(await self.git(*command, stdin="\n".join(blobs).encode())), []
-        for _ in blobs:
+        async for _ in Paced(blobs):
             if not (size := source.readline().strip()).isdigit():
                 raise GitError("the store no longer has a file of the snapshot")
             if len(content := source.read(int(size) + 1)) <= int(size):
@@ -178,9 +188,8 @@ class Snapshots:
 
     async def store_blobs(self, contents: list[bytes]) -> list[str]:
         """Adds files to the store, and returns their ids."""
-        commands = (
-            b"blob\nmark :1\ndata %d\n%s\nget-mark :1\n" % (len(one), one) for one in contents
-        )
+        command = b"blob\nmark :1\ndata %d\n%s\nget-mark :1\n"
+        commands = [command % (len(one), one) async for one in Paced(contents)]
         return (await self.git("fast-import", "--quiet", stdin=b"".join(commands))).decode().split()
 
     async def discard(self) -> None:
@@ -201,25 +210,50 @@ class Snapshots:
 
     async def locate(self) -> str | None:
         """Sets `top` and `file_mode`. Returns the root of the repository, if there is one."""
+        self._located, entry = None, self._git_entry()
         top, file_mode = await asyncio.gather(find_top(self.folder), tracks_file_mode(self.folder))
         if self._synced and (top or self.folder) != self.top:
             await self.discard()  # The store's paths start at another root.
         self.top, self.file_mode = top or self.folder, file_mode or not top
+        self._located = entry if top == self.folder and file_mode else None
         return top
 
-    async def _take(self, limits: Changes) -> Snapshot:
-        top, file_mode = await self.locate(), self.file_mode
+    def _git_entry(self) -> tuple[int, int] | None:
+        with suppress(OSError):
+            found = os.stat(os.path.join(self.folder, ".git"))
+            return found.st_ino, found.st_ctime_ns
+        return None
+
+    async def _setting(self, state: FindState) -> tuple[str | None, bool, StateFolders]:
+        self._state |= state()
+        return await self.locate(), self.file_mode, self._state
+
+    async def _take(self, limits: Changes, state: FindState) -> Snapshot:
+        # The root, the settings and the places of state rarely change, and that matters only if a
+        # file has changed too. So they are assumed to be as before, and then checked.
+        assumed = self._located is not None and self._located == self._git_entry()
+        before = (self.top, True, self._state) if assumed else await self._setting(state)
+        top, file_mode, _ = before
         if not (self._synced and self.store.exists()):
             self._create_store()
         os.utime(self.store)
         at = self.store.stat().st_mtime  # By the clock that stamps the files.
         (self.store / "index.lock").unlink(missing_ok=True)  # Left by a git that was killed.
         listing = Listing(self.top, self._state.within(self.top, self.folder))
-        _, changed, worktrees = await asyncio.gather(
-            listing.read(self.folder, self.store, repository=bool(top)),
-            self.git(*config_args(f"core.fileMode={file_mode}"), "diff-files", "-z", "--name-only"),
-            worktrees_of(top),
-        )
+        compare = (*config_args(f"core.fileMode={file_mode}"), "diff-files", "-z", "--name-only")
+        try:
+            _, changed, worktrees = await asyncio.gather(
+                listing.read(self.folder, self.store, repository=bool(top)),
+                self.git(*compare),
+                worktrees_of(top),
+            )
+        except GitError:
+            if assumed and await self._setting(state) != before:
+                return await self._take(limits, state)
+            raise
+        is_as_before = not (changed or self._unindexed) and listing.digest() == self._synced
+        if assumed and not is_as_before and await self._setting(state) != before:
+            return await self._take(limits, state)
         self._repositories = listing.repositories
         large = await self._sync(listing, set(split_nul(changed)), file_mode, limits)
         self._tree = self._tree or (await self.git("write-tree")).decode().strip()
@@ -242,13 +276,13 @@ class Snapshots:
         new, gone = self._unindexed, set[bytes]()
         if digest != synced:
             indexed = set(split_nul(await self.git("ls-files", "-z")))
-            visible, flagged = await asyncio.to_thread(listing.files)
+            visible, flagged = await listing.files()
             new, gone = visible - indexed, indexed - visible
             self._flagged = self._store_path_list(flagged)
         paths = sorted(new | (changed - gone))
         if len(paths) > limits.max_files:
             raise FolderTooLarge
-        kept, large = await asyncio.to_thread(self._split_by_size, paths)
+        kept, large = await self._split_by_size(paths)
         self._unindexed = set(paths).difference(kept)
         gone |= self._unindexed & changed
         if kept or gone:
@@ -265,10 +299,10 @@ class Snapshots:
         self._synced = digest
         return large
 
-    def _split_by_size(self, paths: list[bytes]) -> tuple[list[bytes], dict[str, str]]:
+    async def _split_by_size(self, paths: list[bytes]) -> tuple[list[bytes], dict[str, str]]:
         """Returns the paths to index, and a size:time stamp for each large or unreadable file."""
         kept, large, size, private = [], {}, 0, []
-        for path, found in self._existing_files(paths):
+        async for path, found in self._existing_files(paths):
             readable = os.access(os.path.join(os.fsencode(self.top), path), os.R_OK)
             if stat.S_ISREG(found.st_mode) and (found.st_size > MAX_FILE_BYTES or not readable):
                 large[quote_from_bytes(path)] = stamp(found)
@@ -283,10 +317,12 @@ class Snapshots:
             raise FolderTooLarge
         return kept, large
 
-    def _existing_files(self, paths: Iterable[bytes]) -> Iterator[tuple[bytes, os.stat_result]]:
+    async def _existing_files(
+        self, paths: Iterable[bytes]
+    ) -> AsyncIterator[tuple[bytes, os.stat_result]]:
         """Yields the paths that are a file or a link on disk, and aren't below a linked folder."""
         top, resolve = os.fsencode(self.top), functools.cache(os.path.realpath)
-        for path in paths:
+        async for path in Paced(paths):
             folder = os.path.dirname(location := os.path.join(top, path))
             with suppress(OSError):
                 kind = stat.S_IFMT((found := os.lstat(location)).st_mode)

@@ -96,6 +96,14 @@ def well_formed(text: str) -> str:
     return re.sub(r"[\ud800-\udfff]", "\ufffd", text)
 
 
+def append_text(owner: object, attribute: str, text: str) -> None:
+    """`+=` on an attribute copies the whole string. Python extends it in place only in a local."""
+    whole = getattr(owner, attribute)
+    setattr(owner, attribute, "")
+    whole += text
+    setattr(owner, attribute, whole)
+
+
 def is_well_formed(text: str) -> bool:
     return well_formed(text) == text
 
@@ -117,7 +125,8 @@ def quoted(text: str, width: int) -> str:
 def listed(paths: Sequence[str | bytes], most: int = 20) -> str:
     """Names files in a sentence."""
     names = (
-        one if isinstance(one, str) else one.decode(errors="backslashreplace") for one in paths
+        one if isinstance(one, str) else one.decode(errors="backslashreplace")
+        for one in paths[:most]
     )
-    shown = list(map(escape_name, names))
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if shown[most:] else "")
+    more = f" and {len(paths) - most} more" if len(paths) > most else ""
+    return ", ".join(map(escape_name, names)) + more

@@ -32,6 +32,7 @@ class Replies:
         store.touch(OUTCOMES)
         holders: dict[str, str] = {}  # By answer: the first of its messages, which stores it.
         for message, given in endings.items():
+            store.artifacts.assemble(message)
             ending = self._fitted(message, given)
             reply = ending.model_dump(exclude={"state", "error"}, exclude_defaults=True)
             if ending.reply and (holder := holders.setdefault(ending.reply, message)) != message:

@@ -6,6 +6,7 @@ from functools import partial
 from threadline.core.models import OWNER
 from threadline.store.agents import AgentStore
 from threadline.store.approvals import ApprovalStore
+from threadline.store.artifacts import ArtifactStore
 from threadline.store.budgets import BudgetStore
 from threadline.store.changes import ChangeStore
 from threadline.store.charges import ChargeStore
@@ -15,6 +16,7 @@ from threadline.store.journal import Follower, Journal
 from threadline.store.messages import MessageStore
 from threadline.store.peers import PeerStore
 from threadline.store.questions import QuestionStore
+from threadline.store.reader import Reader
 from threadline.store.requests import RequestStore
 from threadline.store.settings import SettingStore
 from threadline.store.space import SpaceStore
@@ -33,8 +35,10 @@ class Store:
         self.approvals, self.budgets = ApprovalStore(db), BudgetStore(db)
         self.changes, self.peers = ChangeStore(db), PeerStore(db)
         self.worktrees, self.inbox = WorktreeStore(db), InboxStore(db)
-        self.charges, self.space = ChargeStore(db), SpaceStore(db)
+        self.charges, self.artifacts = ChargeStore(db), ArtifactStore(db)
+        self.space = SpaceStore(db)
         self.requests, self.settings = RequestStore(db), SettingStore(db)
+        self.reader = Reader(db)
         self.journal, self.follower = Journal(db), partial(Follower, db)
         self.transaction, self.together = db.transaction, db.together
         self.on_rollback, self.touch, self.next_change = db.on_rollback, db.touch, db.next_change

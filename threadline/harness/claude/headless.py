@@ -14,9 +14,10 @@ from threadline.harness import rows
 from threadline.harness.base import Files, Prompt, Session
 from threadline.harness.claude import hooks, status_files, transcripts, vocabulary
 from threadline.harness.claude.output import UUID, HeadlessCursor
-from threadline.harness.claude.run_record import RunRecord
+from threadline.harness.claude.run_record import RunReader, RunRecord
 from threadline.harness.rows import time_of
 from threadline.system.fifo import write_fifo
+from threadline.system.pacing import Paced
 
 MAX_JOINING = 20
 LOST_OUTPUT_TIMEOUT = 2.0  # How long Claude is idle with no result, before the result is lost.
@@ -47,7 +48,7 @@ class Headless(Session):
         found = self._locate()
         lines = cursor.new_lines(self.files.spool)
         deltas = bool(lines) or self.only_drafted
-        for raw in lines:
+        async for raw in Paced(lines):
             line = rows.parse_one(raw)
             cursor.torn |= line is None and raw.startswith(b"{")  # A wrapper may print other text.
             if not (line and cursor.apply_delta(line)):
@@ -147,7 +148,7 @@ class Headless(Session):
         return self._work.turn.active_id if self._work.turn else None
 
     def _record(self, input_id: str | None) -> RunRecord:
-        return RunRecord.read(transcripts.find(self._entry), input_id)
+        return RunReader().read(transcripts.find(self._entry), input_id)
 
     def _spool_is_torn(self) -> bool:
         with self.files.spool.open("rb") as spool:
