@@ -70,13 +70,19 @@ class Snapshots:
         """What a path from `top` has in front of the same path from the folder."""
         return os.fsencode(os.path.relpath(self.folder, self.top) + "/")
 
-    async def take(self, limits: Changes, state: FindState = StateFolders) -> Snapshot | None:
-        """Takes a snapshot. Returns None if the folder is too large or git fails.
+    async def take(
+        self,
+        limits: Changes,
+        state: FindState = StateFolders,
+        wanted: Callable[[], object] = lambda: True,
+    ) -> Snapshot | None:
+        """Takes a snapshot, if it is still `wanted` when those ahead of it have been taken.
 
+        Returns None if it isn't, or if the folder is too large or git fails.
         The state files in the places that `state` finds stay out of this and all later snapshots.
         """
         async with self.lock:
-            attempts = 2 if time.monotonic() >= self._retry_at else 0
+            attempts = 2 if wanted() and time.monotonic() >= self._retry_at else 0
             for _ in range(attempts):
                 try:
                     async with asyncio.timeout(SNAPSHOT_TIMEOUT):

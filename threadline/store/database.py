@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast, get_args, get_origin
+from weakref import WeakValueDictionary
 
 from pydantic import BaseModel
 from pydantic_core import to_json
@@ -37,7 +38,9 @@ class Database:
         self._touched: set[str] = set()
         self._rollback_hooks: list[Callable[[], None]] = []
         self._checked: set[Hashable] = set()
-        self._waiters: dict[str | None, asyncio.Event] = {}
+        # Weak, since a subject may never be touched again once its last waiter has left.
+        self._waiters = WeakValueDictionary[str | None, asyncio.Event]()
+        self.read_up_to: dict[str, int] = {}  # How far the journal's named followers are.
         self._cached: dict[Hashable, Any] = {}
         self._db.create_function("clear_cache", 0, self._cached.clear)
         for change in ("INSERT", "UPDATE", "DELETE"):

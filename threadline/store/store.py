@@ -19,6 +19,7 @@ from threadline.store.questions import QuestionStore
 from threadline.store.reader import Reader
 from threadline.store.requests import RequestStore
 from threadline.store.settings import SettingStore
+from threadline.store.space import SpaceStore
 from threadline.store.states import StateStore
 from threadline.store.threads import ThreadStore
 from threadline.store.worktrees import WorktreeStore
@@ -35,6 +36,7 @@ class Store:
         self.changes, self.peers = ChangeStore(db), PeerStore(db)
         self.worktrees, self.inbox = WorktreeStore(db), InboxStore(db)
         self.charges, self.artifacts = ChargeStore(db), ArtifactStore(db)
+        self.space = SpaceStore(db)
         self.requests, self.settings = RequestStore(db), SettingStore(db)
         self.reader = Reader(db)
         self.journal, self.follower = Journal(db), partial(Follower, db)

@@ -24,6 +24,7 @@ class Recorder:
         self.current = store.current_audits()
         self._follower = store.follower("audit")
         self._changes = 0  # Counts the changes to stored audits.
+        self._release_journal()
 
     def audit_of(self, thread: str) -> str | None:
         """The thread's audit, or its nearest ancestor's. So an event is in one trail at most."""
@@ -39,10 +40,16 @@ class Recorder:
         await self._store.follower().run(on_change, lambda: self._router.config.audit.enabled)
 
     def catch_up(self) -> None:
+        self._release_journal()
         for entries in self._follower.batches() if self.current else ():
             audits: dict[str, Audit] = {}
             self._commit(audits, list(self._lines(entries, audits)), entries[-1].seq)
         self.write()
+
+    def _release_journal(self) -> None:
+        """With no audit, the checkpoint of an earlier one would keep events from being pruned."""
+        if not self.current:
+            self._follower.skip()
 
     async def _catch_up_in_slices(self) -> None:
         """One entry can make thousands of records, so other work goes on between them."""
