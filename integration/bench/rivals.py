@@ -6,11 +6,19 @@ import sys
 def bare(port, folder):
     from aiohttp import web
 
+    from threadline.relay import protocol
+
     async def take(request):
         return web.json_response({"size": len(await request.read())})
 
+    async def check(request):
+        proof = request.headers["Authorization"]
+        protocol.signer(proof, request.method, request.path, await request.read())
+        return web.json_response({})
+
     app = web.Application()
     app.router.add_post("/", take)
+    app.router.add_post("/v1/{rest:.*}", check)
     web.run_app(app, host="127.0.0.1", port=port, access_log=None, print=None)
 
 

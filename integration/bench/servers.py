@@ -9,6 +9,8 @@ import socket
 import sys
 import time
 from contextlib import asynccontextmanager, contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import psutil
 
@@ -16,8 +18,12 @@ from integration import a2a_kit
 from integration.bench.kit import Row, in_turn, sandbox
 from integration.relays import Relay
 from integration.sandbox import PROJECT, until
+from tests.rows import add_thread, message
+from threadline.core.models import new_id
+from threadline.features.a2a.store import A2AStore
 from threadline.features.peers.identity import SEED_SIZE, Frame, Identity, seal
 from threadline.relay import protocol
+from threadline.store.database import Database
 
 CLIENTS, ROUNDS = 32, 5
 ECHO = """import json, sys
@@ -90,6 +96,26 @@ def sends(port, each, text, path="/", clients=CLIENTS, **headers):
     return rate(clients * each, [in_order(port, batch) for batch in batches])
 
 
+def only_stored(_, each=100):
+    """The rate at which the store alone writes the rows of sends, 32 to a commit."""
+    with TemporaryDirectory(dir="/tmp") as folder:
+        store = A2AStore(db := Database(Path(folder, "db"), time.time))
+        threads = [add_thread(store, new_id("t", 6)).id for _ in range(CLIENTS)]
+        sent = [
+            [message(id=new_id("m"), thread=thread, key=new_id("k")) for thread in threads]
+            for _ in range(each)
+        ]
+        started = time.perf_counter()
+        for batch in sent:
+            with store.transaction():
+                for one in batch:
+                    store.messages.add(one)
+                    store.add_task(one, "bot", one.thread)
+        seconds = time.perf_counter() - started
+        db.close()
+    return CLIENTS * each / seconds
+
+
 def a2a():
     def ours(text):
         with sandbox() as world:
@@ -107,12 +133,13 @@ def a2a():
             sends(port, 1, "hello", clients=1)  # It makes its table on first use.
             return sends(port, 6, "hello")
 
-    busy, working, sdk = in_turn(
-        ROUNDS, lambda _: ours("hold"), lambda _: ours("hello"), theirs, warm_up=0
+    busy, working, sdk, floor = in_turn(
+        ROUNDS, lambda _: ours("hold"), lambda _: ours("hello"), theirs, only_stored, warm_up=0
     )
     beside = ("`a2a-sdk` on SQLite", sdk)
     yield Row("A2A sends accepted, agents in long turns", busy, *beside, unit="/s", at_least=25)
     yield Row("A2A sends accepted, agents echoing", working, *beside, unit="/s", at_least=25)
+    yield Row("Floor: the same sends only stored, with no server", floor, *beside, unit="/s")
 
 
 def signed(who, place, value, method="POST"):
@@ -176,9 +203,16 @@ def relay(each=100):
             batch = [request("/", b"x" * 1024)] * 5 * each
             return rate(CLIENTS * len(batch), [in_order(port, batch) for _ in range(CLIENTS)])
 
-        single, batched, taken = in_turn(ROUNDS, lambda _: ours(1), lambda _: ours(10), bare)
+        def only_checked(_):
+            batch = posts(Identity(os.urandom(SEED_SIZE)), each, 1)
+            return rate(CLIENTS * each, [in_order(port, batch) for _ in range(CLIENTS)])
+
+        single, batched, taken, floor = in_turn(
+            ROUNDS, lambda _: ours(1), lambda _: ours(10), bare, only_checked
+        )
         memory = asyncio.run(memory_with_waiting(server, registered(server.port, 5000)))
     beside = {"beside": "bare aiohttp's requests", "theirs": taken, "unit": "/s"}
     yield Row("Relay, 1 KB messages stored and fetched", single, **beside, at_least=0.2)
     yield Row("The same, posted ten at a time", batched, **beside)
+    yield Row("Floor: aiohttp that only checks each post's signature", floor, **beside)
     yield Row("Relay, memory with 5,000 waiting peers", [memory], unit="MB", under=500)

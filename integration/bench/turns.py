@@ -9,6 +9,7 @@ from contextlib import closing
 import psutil
 
 from integration.bench.kit import Row, in_turn, sandbox, settled, timed, to_the_model
+from integration.bench.servers import ECHO
 from integration.relays import Relay, pair
 from integration.reviewing import repository
 from integration.sandbox import until
@@ -16,6 +17,7 @@ from integration.world import World
 
 STREAM = ["-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"]
 IMPORTS = "import aiohttp.web, click; from pydantic import BaseModel"
+DAEMON_IMPORTS = "import gc, os; gc.disable(); import threadline.daemon.server; os._exit(0)"
 
 
 def answered(claude):
@@ -37,16 +39,21 @@ def one_answer(world, *options):
 
 
 def warm():
-    with sandbox() as world, world.start("claude", *STREAM) as claude:
+    with sandbox() as world, world.start("claude", *STREAM) as claude, closing(World()) as router:
         repository(world)
 
         def ask(text):
             write_message(claude, text)
             answered(claude)
 
-        measures = (settled(lambda n, way=way: timed(way, f"Turn {n}")) for way in (world.ask, ask))
-        ours, bare = in_turn(100, *measures)
+        router.cli("daemon", "start")
+        router.configure("[changes]\nenabled = false")
+        router.agent("command", args=[sys.executable, "-c", ECHO])
+        ways = (world.ask, ask, router.ask)
+        measures = (settled(lambda n, way=way: timed(way, f"Turn {n}")) for way in ways)
+        ours, bare, echoed = in_turn(100, *measures)
     yield Row("Warm headless turn, call to answer", ours, "bare stream-json", bare, times=1.5)
+    yield Row("Floor: a turn of a program that answers at once", echoed, "bare stream-json", bare)
 
 
 def cold():
@@ -63,9 +70,21 @@ def cold():
             flag = "--resume" if number in sessions else "--session-id"
             return one_answer(world, flag, sessions.setdefault(number, str(uuid.uuid4())))
 
-        spawn, bare_spawn, resume, bare_resume = in_turn(20, ours, bare, ours, bare)
+        def equipped(_):
+            started = time.perf_counter()
+            with world.start("claude", *our_arguments) as claude:
+                write_message(claude, "hello")
+                answered(claude)
+                return (time.perf_counter() - started) * 1000
+
+        world.ask("hello")  # It stays, so that its tools and hooks can be used again.
+        our_arguments = psutil.Process(world.session()["pid"]).cmdline()[1:-2]
+        spawn, bare_spawn, resume, bare_resume, floor = in_turn(
+            20, ours, bare, ours, bare, equipped
+        )
     yield Row("Spawn, call to answer", spawn, "`claude -p`", bare_spawn, times=1.25)
     yield Row("Resume, call to answer", resume, "`claude -p --resume`", bare_resume, times=1.25)
+    yield Row("Floor: `claude` with our tools and hooks", floor, "`claude -p`", bare_spawn)
 
 
 def first():
@@ -80,13 +99,15 @@ def first():
             until(lambda: not world.processes(), "the daemon and tmux to exit")
             return took
 
-        def bare(_):
-            imports = timed(world.run, sys.executable, "-c", IMPORTS, check=True)
-            return imports + one_answer(world)
+        def bare(imports):
+            return timed(world.run, sys.executable, "-c", imports, check=True) + one_answer(world)
 
-        first, floor = in_turn(15, ours, bare)
+        first, libraries, floor = in_turn(
+            15, ours, lambda _: bare(IMPORTS), lambda _: bare(DAEMON_IMPORTS)
+        )
     beside = "importing aiohttp, pydantic and click, and `claude -p`"
-    yield Row("First answer, with no daemon running", first, beside, floor, times=1.6)
+    yield Row("First answer, with no daemon running", first, beside, libraries, times=1.6)
+    yield Row("Floor: importing the daemon's code, and `claude -p`", floor, "the same", libraries)
 
 
 def command():

@@ -5,9 +5,9 @@ only the standard library. It isn't a shell script because a shell refuses, chan
 variables, such as UID in bash.
 """
 
+import _signal as signal  # type: ignore[import-not-found]  # `signal` takes 7 ms, for its enums.
 import os
 import resource
-import signal
 import sys
 
 
