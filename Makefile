@@ -26,7 +26,7 @@ test-platforms: setup micromamba
 # From a wheel, as users install it. The .pth file adds integration/, after the installed packages.
 bench: setup
 	@sh integration/system-packages.sh chromium
-	$(PYTHON) -m venv .venv-bench
+	$(PYTHON) -m venv --clear .venv-bench
 	rm -rf build/lib
 	.venv-bench/bin/pip install --quiet --constraint constraints.txt '.[dev,bench]'
 	echo '$(CURDIR)' > "$$(echo .venv-bench/lib/*/site-packages)/checkout.pth"
