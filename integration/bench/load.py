@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import socket
 import sys
 import time
@@ -109,6 +110,7 @@ def send_steadily(world, ended):
 def beside(name, world, quiet, heavy):
     """Repeats `heavy`, which is given the round's number, while both daemons get the same sends."""
     ended = Future()  # With the time.
+    os.sync()  # Or both daemons' commits would wait for what the setup has written.
     with ThreadPoolExecutor(2) as pool:
         sending = [pool.submit(send_steadily, one, ended) for one in (world, quiet)]
         try:

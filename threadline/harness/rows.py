@@ -10,6 +10,7 @@ from typing import Any
 
 from threadline.core.text import well_formed
 from threadline.core.work import ResumeEntry
+from threadline.system.pacing import with_pauses
 
 Row = dict[str, Any]
 
@@ -34,7 +35,7 @@ def read(path: str | Path, offset: int = 0, *, containing: bytes = b"") -> Itera
     """Yields a file's rows from that byte on. Only lines that contain the text are parsed."""
     with open(path, "rb") as file:
         file.seek(offset)
-        yield from parse(line for line in file if containing in line)
+        yield from parse(line for line in with_pauses(file) if containing in line)
 
 
 def backwards(
@@ -43,14 +44,18 @@ def backwards(
     """Yields the rows that hold the text, last first, with their offsets. No file has no rows."""
     with suppress(FileNotFoundError), open(path or "", "rb") as file:
         end, needle = file.seek(0, os.SEEK_END) if before is None else before, containing.encode()
-        while end > 0:
-            start, block = _lines_before(file.fileno(), end)
+        for start, block in with_pauses(_blocks_before(file.fileno(), end)):
             at = len(block)
             while (hit := block.rfind(needle, 0, at)) >= 0:
                 at = block.rfind(b"\n", 0, hit) + 1
                 if row := parse_one(block[at : block.find(b"\n", hit) + 1 or None]):
                     yield start + at, row
-            end = start
+
+
+def _blocks_before(file: int, end: int) -> Iterator[tuple[int, bytes]]:
+    while end > 0:
+        end, block = _lines_before(file, end)
+        yield end, block
 
 
 def _lines_before(file: int, end: int) -> tuple[int, bytes]:

@@ -1,11 +1,13 @@
 """Shares the event loop between a long computation and everything else.
 
-A thread is no help with work in Python: each SQL statement on the loop gives the interpreter's lock
-up, and then waits milliseconds to get it back from that thread.
+A thread alone is no help with work in Python: each SQL statement on the loop gives the
+interpreter's lock up, and then waits to get it back from that thread.
 """
 
 import asyncio
-from collections.abc import Iterable
+import threading
+import time
+from collections.abc import Iterable, Iterator
 from typing import Generic, Self, TypeVar
 
 T = TypeVar("T")
@@ -32,3 +34,16 @@ class Paced(Generic[T]):
         for item in self._items:
             return item
         raise StopAsyncIteration
+
+
+def with_pauses(items: Iterable[T]) -> Iterator[T]:
+    """In a thread, leaves the interpreter's lock to the event loop for half of the time."""
+    if threading.current_thread() is threading.main_thread():
+        yield from items
+        return
+    until = time.monotonic() + SLICE
+    for item in items:
+        yield item
+        if time.monotonic() >= until:
+            time.sleep(SLICE)
+            until = time.monotonic() + SLICE
