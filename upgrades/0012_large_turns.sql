@@ -8,6 +8,9 @@ CREATE TABLE artifact_chunks (
 ) STRICT;
 CREATE INDEX artifact_chunks_by_message ON artifact_chunks (message, artifact);
 
+-- A large diff is written ahead, in several commits. Its rows count once they have left this table.
+CREATE TABLE staged_changes (seq INTEGER PRIMARY KEY REFERENCES changes ON DELETE CASCADE) STRICT;
+
 -- What a row of changes is about, so that totals and later turns needn't read the row itself.
 CREATE TABLE change_outlines (
     seq     INTEGER PRIMARY KEY REFERENCES changes ON DELETE CASCADE,

@@ -17,7 +17,7 @@ from threadline.changes.diffs import render
 from threadline.changes.snapshots import Snapshots
 from threadline.changes.state import StateFolders
 from threadline.core import outlines
-from threadline.core.changes import Diff, FileChange, joined, summarise
+from threadline.core.changes import Diff, DiffSegment, FileChange, joined, summarise
 from threadline.core.config import Changes
 from threadline.features.audit import trail
 from threadline.features.audit.feature import AuditFeature
@@ -32,6 +32,7 @@ from threadline.web.templating import render_paced
 from threadline_cli.views import print_changes
 
 MANY = "mkdir many; for n in $(seq 1000); do echo $n > many/$n; done"
+TURNS = (None, "u-1")
 FEW = MANY.replace("1000", "200")
 
 
@@ -69,6 +70,26 @@ def test_a_summary_lists_the_first_files_and_diff_lists_them_all(world):
     assert for_a_peer.patch == world.client.patch("demo")[0] and len(segments) == 10
     assert world.client.undo("demo")["changes"]["omitted_files"] == 700
     assert world.client.diff("demo")["diffs"] == [] and not (world.folder / "many").exists()
+
+
+def test_a_large_diff_is_written_ahead_and_counts_only_once_it_is_saved(tmp_path):
+    def segments(name):
+        files = (FileChange(path=f"{name}{n}", status="added", additions=1) for n in range(20))
+        return [DiffSegment(turn=turn, diff=Diff(files=[one])) for one in files for turn in TURNS]
+
+    with closing(Database(tmp_path / "db", lambda: 0)) as db:
+        changes = (store := Store(db)).changes
+        add_thread(store, "t")
+        asyncio.run(changes.prepare("t", segments("before a crash")))
+        prepared = asyncio.run(changes.prepare("t", segments("f")))
+        assert db.value("SELECT count(*) FROM changes") == 40
+        assert changes.last_turn("t") is None and not changes.has("t", "u-1")
+        assert [*changes.segments("t", None)] == [] == changes.summary("t", None)[1]
+        changes.save("t", prepared)
+        for turn in TURNS:
+            saved = [one.diff.files[0].path for one in changes.segments("t", turn)]
+            assert saved == [f"f{n}" for n in range(20)]
+        assert store.threads.get("t").changes.additions == 20
 
 
 def test_an_edit_after_a_large_turn_is_netted_without_reading_or_writing_the_rest(world):

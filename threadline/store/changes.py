@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from itertools import count
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from threadline.core.changes import (
     MAX_SUMMARISED,
@@ -19,7 +19,12 @@ from threadline.core.outlines import Outline, first_files, totals_of
 from threadline.store.journal import Queries
 from threadline.system.pacing import Paced
 
-_OF_TURN = "thread = ? AND turn IS ?"
+T = TypeVar("T")
+
+STAGED_AT_ONCE = 8  # Segments, in one commit.
+
+_SAVED = "seq NOT IN (SELECT seq FROM staged_changes)"
+_OF_TURN = f"thread = ? AND turn IS ? AND {_SAVED}"
 _LISTED = "seq IN (SELECT value FROM json_each(?))"
 
 
@@ -38,9 +43,13 @@ class EncodedSegment(NamedTuple):
         return cls(one.seq, one.turn, diff, one.patch, outline.model_dump_json())
 
 
-async def encoded(segments: list[DiffSegment]) -> list[EncodedSegment]:
-    """Does most of the work of saving ahead of the commit, in which nothing else can run."""
-    return [EncodedSegment.of(one) async for one in Paced(segments)]
+class StagedSegment(NamedTuple):
+    """A segment whose rows are written, and hidden until it is saved."""
+
+    seq: int
+
+
+PreparedSegment = EncodedSegment | StagedSegment
 
 
 class ChangeStore(Queries):
@@ -86,21 +95,35 @@ class ChangeStore(Queries):
         files = by_file(file for seq in seqs for file in diffs[seq].files)
         return totals_of(outlines), [file for file in files if file.path in paths]
 
-    def save(self, thread: str, segments: Sequence[DiffSegment | EncodedSegment]) -> None:
-        for given in segments:
-            one = EncodedSegment.of(given) if isinstance(given, DiffSegment) else given
-            values = one.seq, thread, one.turn, one.diff, one.patch
-            self._db.run("REPLACE INTO changes VALUES (?, ?, ?, ?, ?)", *values)
-            self._db.run(
-                "REPLACE INTO change_outlines VALUES (last_insert_rowid(), ?)", one.outline
-            )
+    async def prepare(self, thread: str, segments: list[DiffSegment]) -> list[PreparedSegment]:
+        """Does most of the work of `save` ahead of its commit, in which nothing else can run."""
+        sql = "SELECT seq FROM staged_changes CROSS JOIN changes USING (seq) WHERE thread = ?"
+        async for left_by_a_crash in Paced(_batches(self._db.column(sql, thread))):
+            self._db.run(f"DELETE FROM changes WHERE {_LISTED}", json.dumps(left_by_a_crash))
+        encoded = [EncodedSegment.of(one) async for one in Paced(segments)]
+        if len(new := [one for one in encoded if one.seq is None]) <= STAGED_AT_ONCE:
+            return [*encoded]
+        prepared: list[PreparedSegment] = [one for one in encoded if one.seq is not None]
+        async for batch in Paced(_batches(new)):
+            with self._db.transaction():
+                for one in batch:
+                    prepared.append(StagedSegment(seq := self._write(thread, one)))
+                    self._db.run("INSERT INTO staged_changes VALUES (?)", seq)
+        return prepared
+
+    def save(self, thread: str, segments: Sequence[DiffSegment | PreparedSegment]) -> None:
+        for one in segments:
+            if isinstance(one, StagedSegment):
+                self._db.run("DELETE FROM staged_changes WHERE seq = ?", one.seq)
+            else:
+                self._write(thread, EncodedSegment.of(one) if isinstance(one, DiffSegment) else one)
         totals = self.totals(thread, None)
         self._db.update("threads", thread, {"changes": totals})
         self._journal.record(thread, ChangesSaved(**dict(totals)))
 
     def last_turn(self, thread: str) -> tuple[str, int] | None:
         """The latest turn or undo that has changes, and their `seq`."""
-        which = "thread = ? AND turn NOT NULL AND turn NOT LIKE 'd-%'"
+        which = f"thread = ? AND turn NOT NULL AND turn NOT LIKE 'd-%' AND {_SAVED}"
         sql = f"SELECT turn, seq FROM changes WHERE {which} ORDER BY seq DESC LIMIT 1"
         return next(((row[0], row[1]) for row in self._db.rows(sql, thread)), None)
 
@@ -123,6 +146,12 @@ class ChangeStore(Queries):
         later = f"{select} turn IS NULL AND json_extract(snapshot, '$.at') >= ? ORDER BY seq"
         return at_end or self._db.first(Checkpoint, later, thread, ended_at)
 
+    def _write(self, thread: str, one: EncodedSegment) -> int:
+        sql = "REPLACE INTO changes VALUES (?, ?, ?, ?, ?) RETURNING seq"
+        seq: int = self._db.value(sql, one.seq, thread, one.turn, one.diff, one.patch)
+        self._db.run("REPLACE INTO change_outlines VALUES (?, ?)", seq, one.outline)
+        return seq
+
     def _where(self, condition: str, *values: object, patches: bool) -> Iterator[DiffSegment]:
         """Fetches the rows at once, so that they are of one moment, and parses each when asked."""
         columns = "seq, turn, diff, " + ("patch" if patches else "x''")
@@ -133,3 +162,7 @@ class ChangeStore(Queries):
             DiffSegment(seq=seq, turn=turn, diff=Diff.model_validate_json(diff), patch=patch)
             for seq, turn, diff, patch in rows
         )
+
+
+def _batches(items: list[T]) -> Iterator[list[T]]:
+    return (items[at : at + STAGED_AT_ONCE] for at in range(0, len(items), STAGED_AT_ONCE))

@@ -16,7 +16,6 @@ from threadline.core.models import Reason, Thread, new_id
 from threadline.router.controller import ThreadController
 from threadline.router.controllers import Controllers
 from threadline.router.targets import find_folder, find_message_in
-from threadline.store.changes import encoded
 from threadline.store.store import Store
 from threadline.system.pacing import Paced
 
@@ -87,7 +86,7 @@ class Undos:
         whole = await self._new_totals(snapshots, thread, planned)
         what = "an earlier undo" if planned.of.startswith(PREFIX) else f"your work on {planned.of}"
         own = await split(DiffSegment(turn=planned.id, diff=diff, patch=patch), snapshots.prefix)
-        segments = await encoded([*own, *whole])
+        segments = await self._store.changes.prepare(thread.id, [*own, *whole])
         effect = describe(*summarise([diff]))
         with controller.commit():
             self._store.changes.save(thread.id, segments)

@@ -21,7 +21,6 @@ from threadline.home import Home
 from threadline.router.config_file import CurrentConfig
 from threadline.router.controller import ThreadController
 from threadline.router.landing import projects
-from threadline.store.changes import encoded
 from threadline.store.database import Clock
 from threadline.store.store import Store
 
@@ -53,7 +52,8 @@ class Worktrees:
             inherited = []
             if start.base and start.folder:
                 whole = await combining.difference(worktree.path, start.base, first, inside)
-                inherited = await encoded(await split(whole)) if whole.diff.files else []
+                parts = await split(whole) if whole.diff.files else []
+                inherited = await self._store.changes.prepare(thread.id, parts)
             work = (
                 await combining.changed_paths(worktree.path, start.base, first)
                 if start.base

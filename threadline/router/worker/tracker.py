@@ -37,7 +37,7 @@ from threadline.router.config_file import CurrentConfig
 from threadline.router.controller import ThreadController
 from threadline.router.controllers import Controllers
 from threadline.router.extensions import Extensions
-from threadline.store.changes import EncodedSegment, encoded
+from threadline.store.changes import PreparedSegment
 from threadline.store.database import Clock
 from threadline.store.store import Store
 from threadline.system.pacing import Paced
@@ -51,7 +51,7 @@ class Update:
     """What a batch of events does to the thread's changes. It is stored in the events' commit."""
 
     span: Span | None
-    segments: list[EncodedSegment] = field(default_factory=list)
+    segments: list[PreparedSegment] = field(default_factory=list)
     touched: FilesTouched | None = None
     snapshots: list[tuple[str | None, Snapshot]] = field(default_factory=list)  # For checkpoints.
 
@@ -266,8 +266,9 @@ class ChangeTracker:
             return end
         parts = await split(segment, self._snapshots.prefix)
         # Once for the thread, and once for its turn. A typed run is known by its span.
-        for turn in (None, span.turn or span.id):
-            update.segments += await encoded(await self._extend(turn, segment, parts))
+        segments = await self._extend(None, segment, parts)
+        segments += await self._extend(span.turn or span.id, segment, parts)
+        update.segments = await self._store.changes.prepare(self._controller.thread.id, segments)
         return end
 
     async def _measure(
