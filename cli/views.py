@@ -20,6 +20,7 @@ from threadline_cli.layout import Cell, ago, clock, table
 from threadline_cli.output import echo, report, style, wants_json, warn
 from threadline_cli.steps import record_lines
 
+LONG_ANSWER = 200  # Characters. In a fork, a shorter answer is simply printed again.
 _COLOURS = {
     "working": "cyan",
     "background": "cyan",
@@ -163,7 +164,7 @@ def _print_message(message: Message, agent: str, steps: list[Step], answered_at:
     facts = phrases.facts(message)
     click.echo(_byline(agent, colour, message["updated_at"], facts, message["unread"]))
     if answered_at != message["id"]:
-        echo(f"  It shares the answer to {answered_at}, below.", dim=True)
+        echo(f"  It has the same answer as {answered_at}, below.", dim=True)
     elif message["reply"]:
         _print_quoted(message["reply"])
     for line in phrases.artifacts(message):
@@ -177,7 +178,7 @@ def _print_message(message: Message, agent: str, steps: list[Step], answered_at:
 def _answer_key(message: Message) -> object:
     """Equal for messages that share an answer. A fork's copies have no turn to show that."""
     reply, turn = message["reply"], message["turn"]
-    return (turn, reply) if reply and (turn or len(reply) > 200) else message["id"]
+    return (turn, reply) if reply and (turn or len(reply) > LONG_ANSWER) else message["id"]
 
 
 def _print_conversation(shown: Conversation, steps: list[Step]) -> None:

@@ -41,6 +41,16 @@ def test_an_agent_that_cannot_load_is_given_the_history(world):
     assert world.ask("MK-b")["history_rebuilt"]
 
 
+def test_deleting_a_thread_removes_the_records_of_its_earlier_sessions(world):
+    add(world)
+    for _ in range(3):  # This agent gives each session the same id.
+        world.ask("hello")
+        world.client.reset("demo")
+    assert len([*world.home.glob("sessions/*/record.jsonl")]) == 3
+    world.client.delete("demo")
+    assert [*world.home.glob("sessions/*/*")] == []
+
+
 def test_two_sessions_with_one_id_stay_apart(world):
     add(world)
     (other := world.root / "other").mkdir()

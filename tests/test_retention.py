@@ -148,6 +148,8 @@ def test_a_task_keeps_its_end_and_what_a_push_target_has_yet_to_get(world, store
     blank = dict.fromkeys(("id", "url", "token", "scheme", "credentials"), "")
     tasks.save_push(Push(task="pushing", legacy=False, after=tasks.journal.end() - 2, **blank))
     end = tasks.last_event_seq("ended", "ended")
+    world.advance(1)
+    tasks.journal.record("pushing", MessageMoved(kind="sent"))  # Of a later task.
     world.advance(2 * KEEP)
     assert kinds(world) == ["answered", "delivered", "answered"]
     assert tasks.last_event_seq("ended", "ended") == end

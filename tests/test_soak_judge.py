@@ -14,7 +14,7 @@ BURST = Burst("t", range(3), None, writes=False, merged=False)
 
 def request(*numbers, answer=None, inputs=None, **more):
     added = [list(pair) for pair in zip(inputs or map(str, numbers), numbers, strict=True)]
-    usual = {"thread": "t", "kept": 0, "told_of_loss": False, "dependencies": []}
+    usual = {"thread": "t", "kept": 0, "at": 5, "told_of_loss": [], "dependencies": []}
     return usual | {"added": added, "answer": answer, **more}
 
 
@@ -43,6 +43,12 @@ def test_a_sound_run_has_no_faults_even_with_a_shared_turn_or_a_message_that_a_k
     assert faults([request(0, inputs="x"), *SOUND]) == set()
 
 
+def test_only_a_kill_excuses_giving_an_answered_message_again():
+    again = [request(0, inputs="x", answer="erased"), *SOUND]
+    assert faults(again, deaths=[(5, "t")]) == set()
+    assert faults(again, deaths=[(5, "other"), (6, "t")]) == {"repeated"}
+
+
 @pytest.mark.parametrize(
     ("requests", "kind"),
     [
@@ -58,7 +64,9 @@ def test_what_the_model_got_is_judged(requests, kind):
 
 
 def test_a_message_may_be_forgotten_only_with_a_word_and_overtaken_only_by_steering():
-    assert faults([*SOUND[:2], request(2, answer="a2", told_of_loss=True)]) == set()
+    assert faults([*SOUND[:2], request(2, answer="a2", told_of_loss=["x"])]) == set()
+    told_earlier = [request(0, answer="a0", told_of_loss=["x"]), SOUND[1]]
+    assert faults([*told_earlier, request(1, 2, answer="a2", told_of_loss=["x"])]) == {"lost"}
     steered = [SOUND[0], request(0, 2, answer="a2"), request(0, 2, 1, answer="a1")]
     assert faults(steered) == {"out of order"}
     assert faults(steered, overtakes={("t", 2): 0}) == set()
@@ -87,8 +95,9 @@ def test_a_receipt_is_judged(fields, kind):
 
 def test_an_ending_is_excused_only_by_what_the_soak_did():
     assert faults(changed={1: INTERRUPTED}, burst=replace(BURST, last="interrupt")) == set()
-    assert faults(changed={1: CRASHED}, deaths=[1, 2, 3, 4]) == set()
-    assert faults(changed={1: CRASHED}, deaths=[1, 2, 3, 11]) == {"lost"}
+    three = [(1, "t"), (2, None), (3, "t")]
+    assert faults(changed={1: CRASHED}, deaths=[*three, (4, "t")]) == set()
+    assert faults(changed={1: CRASHED}, deaths=[*three, (4, "other"), (11, "t")]) == {"lost"}
 
 
 def test_what_is_stored_at_the_end_is_what_the_waits_returned():
@@ -166,7 +175,7 @@ def test_memory_is_flat_if_it_rises_little_whatever_a_restart_does_to_it(rise, f
         return 100 + rise * done / 500 - cold / 10
 
     verdict = memory.verdict(samples(megabytes, restart_at), 1000)
-    assert (verdict["flat"], verdict["split by a restart"]) == (flat, bool(restart_at))
+    assert (verdict["flat"], verdict["daemons"]) == (flat, 2 if restart_at else 1)
 
 
 def test_memory_that_was_hardly_measured_is_not_called_flat():

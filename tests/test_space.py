@@ -58,7 +58,7 @@ def test_show_prints_it_once(world, batch, capsys):
         views._print_conversation(shown := world.client.show(thread), [])
         printed = capsys.readouterr().out
         assert printed.count(ANSWER) == 1 and "seen: MK-first" in printed
-        assert printed.count(f"shares the answer to {shown['messages'][-1]['id']}") == 9
+        assert printed.count(f"the same answer as {shown['messages'][-1]['id']}") == 9
 
 
 def test_a_new_session_is_told_it_once(world, batch):

@@ -40,6 +40,13 @@ def test_a_crashed_turn_gets_three_more_tries():
     assert (ending.state, ending.error.message) == ("failed", "Gone. The turn was tried 4 times.")
 
 
+def test_a_delivered_message_is_never_called_unconfirmed():
+    turn = running()
+    turn.ended(Ended("h", "transient", "Overloaded"), 0, Turns())
+    *_, last = (turn.crashed(Reason(code="agent_exited", message="Gone."), 0) for _ in range(4))
+    assert last["m"].error.message == "Gone. The turn was tried 4 times."
+
+
 def test_an_answer_that_beats_a_cancel_is_reported_as_an_answer():
     turn = running()
     turn.end(cancelled("cancelled", ""))

@@ -28,6 +28,8 @@ class Evidence:
     repeated: set = field(default_factory=set)
     out_of_order: set = field(default_factory=set)
     forgotten: set = field(default_factory=set)  # Gone from a conversation, with no word of it.
+    # A message that the model answered, and got in another input: the times of the two requests.
+    given_again: dict = field(default_factory=dict)
     not_given: set = field(default_factory=set)  # Called confirmed, though the agent never had it.
 
     def add_dependencies(self, found):
@@ -42,6 +44,7 @@ def of_requests(requests, overtakes):
     """
     evidence, conversations = Evidence(), defaultdict(list)
     inputs, newest = defaultdict(dict), defaultdict(lambda: -1)  # By thread.
+    answered, notices, excused = {}, defaultdict(list), defaultdict(set)
     for request in requests:
         thread = request["thread"]
         conversations[thread][request["kept"] :] = request["added"]
@@ -51,13 +54,20 @@ def of_requests(requests, overtakes):
                 evidence.repeated.add((thread, number))
             elif number < before or (number not in known and number < newest[thread]):
                 evidence.out_of_order.add((thread, number))
-            known.setdefault(number, set()).add(input_id)
+            if input_id not in known.setdefault(number, set()) and (thread, number) in answered:
+                evidence.given_again[thread, number] = answered.pop((thread, number)), request["at"]
+            known[number].add(input_id)
             before = max(before, overtakes.get((thread, number), number))
             newest[thread] = max(newest[thread], before)
             here.add(number)
-        if not request["told_of_loss"]:
-            evidence.forgotten |= {(thread, n) for n in known.keys() - here if n < before}
+        if set(request["told_of_loss"]) - set(notices[thread]):  # A notice excuses no later loss.
+            notices[thread] += request["told_of_loss"]
+            excused[thread] |= known.keys() - here
+        missing = known.keys() - here - excused[thread]
+        evidence.forgotten |= {(thread, n) for n in missing if n < before}
         if request["answer"]:
+            for number in here:
+                answered.setdefault((thread, number), request["at"])
             read = tuple(number for _, number in conversations[thread])
             evidence.answers[request["answer"]] = Answer(thread, read)
         evidence.add_dependencies(request["dependencies"])

@@ -8,6 +8,7 @@ from integration.soak.model import file_of
 from threadline.core.turn import CRASH_TRIES
 
 KINDS = ("lost", "repeated", "out of order", "misreported")
+IN_FLIGHT = 2  # Seconds by which the model may log a request after its agent has died.
 
 
 @dataclass
@@ -27,7 +28,7 @@ class Judge:
     stored: dict  # The same messages as `show` has them at the end, and any others.
     evidence: Evidence
     dependencies: dict = field(default_factory=dict)  # The id that each was sent `--after`.
-    deaths: list = field(default_factory=list)  # When the soak did what may end an agent.
+    deaths: list = field(default_factory=list)  # The time and the thread, or None for every thread.
     merges: list = field(default_factory=list)
     branch: Branch = field(default_factory=Branch)
 
@@ -56,6 +57,9 @@ class Judge:
             yield "repeated", key, "it was stored without being sent"
         for key in sorted(evidence.repeated):
             yield "repeated", key, "the agent got it twice"
+        for key, (answered_at, again_at) in sorted(evidence.given_again.items()):
+            if not self._deaths(key[0], answered_at - IN_FLIGHT, again_at):
+                yield "repeated", key, "the agent answered it, and got it again with no kill"
         for key in sorted(evidence.out_of_order):
             yield "out of order", key, "the agent got it after a later message"
         for key in sorted(evidence.not_given):
@@ -63,6 +67,9 @@ class Judge:
         for key in sorted(evidence.forgotten):
             if self.receipts.get(key, {}).get("state") == "answered":
                 yield "lost", key, "it left the conversation in silence"
+
+    def _deaths(self, thread, start, end):
+        return sum(start <= at <= end and whose in (thread, None) for at, whose in self.deaths)
 
     def _of_receipt(self, key, interruptible, dependency):
         receipt = self.receipts[key]
@@ -72,7 +79,7 @@ class Judge:
         if receipt["state"] == "cancelled":
             rightly = interruptible and receipt["error"] == "interrupted"
             return None if rightly else ("misreported", "it was cancelled with no interrupt")
-        deaths = sum(receipt["from"] <= at <= receipt["until"] for at in self.deaths)
+        deaths = self._deaths(key[0], receipt["from"], receipt["until"])
         if ending == ("failed", "agent_exited") and deaths > CRASH_TRIES:
             return None
         if ending == ("failed", "dependency_failed") and dependency and dependency["error"]:

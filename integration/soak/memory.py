@@ -13,6 +13,7 @@ import psutil
 from threadline.system.process_table import BOOT_ID
 
 MAX_RISE = 2.0  # MB.
+MAX_MORE_FILES = 20  # Each running session takes a few.
 SAMPLES = 200
 LEAST_SEEN = 0.25  # The share of the second half that the samples must cover.
 
@@ -53,7 +54,7 @@ def verdict(samples, messages):
     shown = [*every[: -1 : max(len(every) // 10, 1)], *every[-1:]]
     report = {
         "flat": None,
-        "split by a restart": len(lives) > 1,
+        "daemons": len(lives),
         "messages measured": seen,
         "samples (messages, MB, MB with libraries, open files, threads)": [
             [one[name] for name in ("done", "mb", "with libraries", "files", "threads")]
@@ -62,9 +63,12 @@ def verdict(samples, messages):
     }
     if seen < LEAST_SEEN * half:
         return report
-    slope = linear_regression(_centred(counted, "done"), _centred(counted, "mb")).slope
-    rise = {"MB per 1,000 messages": round(slope * 1000, 4), "rise in MB": round(slope * half, 2)}
-    return report | {"flat": slope * half <= MAX_RISE} | rise
+    megabytes, files = (
+        linear_regression(_centred(counted, "done"), _centred(counted, name)).slope * half
+        for name in ("mb", "files")
+    )
+    rise = {"rise in MB": round(megabytes, 2), "rise in open files": round(files, 1)}
+    return report | {"flat": megabytes <= MAX_RISE and files <= MAX_MORE_FILES} | rise
 
 
 def _centred(lives, name):

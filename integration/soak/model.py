@@ -21,6 +21,7 @@ from integration.soak.plan import SLOW, WRITE
 MESSAGE = re.compile(
     r'<threadline-(\w+) from="owner" thread="(\w+)" message="[\w-]+">\nMK-(\d+)\b(.*)'
 )
+LOSS = re.compile(r'<threadline-(\w+) from="threadline">\nPart or all of this thread')
 LIMIT_SECONDS = 6
 
 
@@ -118,7 +119,8 @@ class LoggingModel(ModelServer):
             thread=thread,
             kept=kept,
             added=now[kept:],
-            told_of_loss="session was lost" in inputs,
+            at=time.time(),
+            told_of_loss=LOSS.findall(inputs),
             dependencies=dependencies_in(inputs)[-2:],
             answer=text,
             status=refusal if isinstance(refusal, int) else 200,

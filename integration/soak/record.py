@@ -33,6 +33,7 @@ class Record:
         self.bursts = Log(folder / "bursts.jsonl")  # Those that have ended, with their receipts.
         self.merges = Log(folder / "merges.jsonl")
         self.troubles = Log(folder / "troubles.jsonl")
+        self.failures = Log(folder / "failures.jsonl")  # Such as a stuck message.
         self.memory = Log(folder / "memory.jsonl")
         self.pieces = Log(folder / "pieces.jsonl")  # One entry for each start of the soak.
 

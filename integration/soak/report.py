@@ -27,12 +27,14 @@ def build(world, plan, record):
         found = evidence.of_requests(record.requests, overtakes)
     starts = [one["at"] for one in record.pieces]
     after = {(one["thread"], one["number"]): one["id"] for one in record.dependencies if one["id"]}
-    deaths = [one["at"] for one in troubles if one["kind"] in ("agent", "tmux")] + starts[1:]
+    deaths = [(one["at"], one["thread"]) for one in troubles if one["kind"] in ("agent", "tmux")]
+    deaths += [(at, None) for at in starts[1:]]
     branch = _branch(world) if merges else Branch()
     judge = Judge(bursts, receipts, _stored(world, plan), found, after, deaths, merges, branch)
     caused = Counter(one["kind"] for one in troubles)
     return {
         "faults": judge.faults(),
+        "failures": [one["error"] for one in record.failures],
         "memory": memory.verdict(list(record.memory), plan.messages),
         "troubles left out": len(plan.troubles()) - len(troubles),
         "states": Counter(_ending(one["state"], one["error"]) for one in receipts.values()),
@@ -65,7 +67,14 @@ def shortfalls(report):
     found = [f"{len(faults)} {kind}" for kind, faults in report["faults"].items() if faults]
     flat = report["memory"]["flat"]
     if not flat:
-        found.append("memory grew" if flat is False else "too little of the memory was measured")
+        found.append(
+            "memory or open files grew"
+            if flat is False
+            else "too little of the memory was measured"
+        )
+    found += report["failures"]
+    if report["memory"]["daemons"] > report["restarts"] + 1:
+        found.append("the daemon died by itself")
     if report["troubles left out"]:
         found.append("the messages ended before all troubles had come")
     return found

@@ -25,7 +25,9 @@ def run(world, plan, record, disk=None, show=lambda done: None):
             job()
         except Over:
             pass
-        except BaseException:
+        except BaseException as error:
+            if not progress.over:  # Or running the soak again would hide this.
+                record.failures.add(error=repr(error), at=time.time())
             progress.end()
             raise
 

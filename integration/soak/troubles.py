@@ -53,25 +53,26 @@ class Troubles:
         with suppress(psutil.Error, sqlite3.OperationalError):
             agents = self._agents()
             # One more death would fail that turn's messages, as it is meant to.
-            spared = any(crashes >= CRASH_TRIES for crashes in agents.values())
+            spared = any(crashes >= CRASH_TRIES for crashes, _ in agents.values())
             found = [one for one in self._world.processes() if _is_a(victim, one, agents)]
             if found and not spared:
-                at_work = [one for one in found if agents.get(one.pid, -1) >= 0]
-                self._chance.choice(at_work or found).kill()
-                self._log.add(kind=victim, at=time.time())
+                at_work = [one for one in found if one.pid in agents and agents[one.pid][0] >= 0]
+                (chosen := self._chance.choice(at_work or found)).kill()
+                thread = agents[chosen.pid][1] if victim == "agent" else None
+                self._log.add(kind=victim, thread=thread, at=time.time())
                 return True
         return False
 
     def _agents(self):
-        """By pid, how often each agent has died in its turn, or -1 if it has no turn."""
+        """By pid: how often each agent has died in its turn (-1 with no turn), and its thread."""
         sql = (
             "SELECT json_extract(work, '$.launch.process.pid'),"
-            " max(ifnull(json_extract(work, '$.turn.crashes'), -1))"
-            " FROM resume_entries WHERE live GROUP BY 1"
+            " max(ifnull(json_extract(work, '$.turn.crashes'), -1)), name"
+            " FROM resume_entries JOIN threads ON id = thread WHERE live GROUP BY 1"
         )
         uri = f"{(self._world.home / 'threadline.db').as_uri()}?mode=ro"
         with closing(sqlite3.connect(uri, uri=True)) as db:
-            return dict(db.execute(sql))
+            return {pid: (crashes, name) for pid, crashes, name in db.execute(sql)}
 
 
 def _is_a(victim, process, agents):

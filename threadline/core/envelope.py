@@ -136,11 +136,12 @@ def _history_parts(newest_first: Iterable[Message]) -> Iterable[tuple[str, dict[
     """The answer that a turn's messages share is given once, after the last of them."""
     later = None
     for message in newest_first:
-        shared = message.turn and later == (message.turn, message.reply)
+        turn = message.turn or message.input_id  # A fork's copies have no turn.
+        shared = turn and later == (turn, message.reply)
         if message.reply is not None and not shared:
             yield message.reply, {"from": "you", "earlier": "reply"}
         yield from _parts(message)
-        later = message.turn, message.reply
+        later = turn, message.reply
 
 
 def _parts(message: Message) -> Iterable[tuple[str, dict[str, str]]]:

@@ -389,7 +389,7 @@ class Turn(BaseModel):
             self.answer, self.reminded = Answer(), False
             self.worked |= self.confirmed
         self._lose_process()
-        return self._restart(why, now, started=self.worked)
+        return self._restart(why, now, started=self.delivered)
 
     def fail(self, why: Reason) -> Endings:
         """The agent is gone, and no other try could succeed."""

@@ -409,6 +409,10 @@ class Harness(ABC):
         """Whether an exit before any input is worth waiting out, with no limit on the tries."""
         return not re.search(r"(?m)^error: ", last_words)
 
+    def earlier_session(self, session_id: str, config_dir: str | None) -> ResumeEntry:
+        """What `forget` needs for a session that its thread has left."""
+        return ResumeEntry(session_id=session_id, config_dir=config_dir)
+
     def forget(self, entry: ResumeEntry) -> None:
         """Removes what the harness keeps in Threadline's home for a deleted thread."""
         return

@@ -27,7 +27,7 @@ class Leftovers(BaseModel):
     harness: str | None
     entry: ResumeEntry
     worktree: Worktree | None
-    earlier_sessions: list[str] = []  # Those that it left, as at a reset.
+    earlier_sessions: list[ResumeEntry] = []  # Those that it left, as at a reset.
 
 
 @dataclass
@@ -86,12 +86,13 @@ class Removal:
             harness=None if thread.remote else thread.profile.harness,
             entry=ResumeEntry(**dict(store.states.entry(thread.id).address)),
             worktree=thread.worktree,
-            earlier_sessions=[
-                session
+        )
+        if left.harness:
+            left.earlier_sessions = [
+                self._harnesses[left.harness].earlier_session(session, left.entry.config_dir)
                 for session in store.messages.sessions(thread.id)
                 if store.states.thread_of_session(session) is None
-            ],
-        )
+            ]
         with store.transaction():
             self._replies.release(store.questions.asked_of(thread.id))
             store.threads.delete(thread.id)
@@ -119,7 +120,5 @@ class Removal:
     def _remove_files(self, left: Leftovers) -> None:
         self._attachments.remove(left.thread)
         if left.harness:
-            harness = self._harnesses[left.harness]
-            harness.forget(left.entry)
-            for session in left.earlier_sessions:
-                harness.forget(ResumeEntry(session_id=session, config_dir=left.entry.config_dir))
+            for entry in (left.entry, *left.earlier_sessions):
+                self._harnesses[left.harness].forget(entry)

@@ -7,21 +7,20 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast, get_args, get_origin
+from typing import Any, TypeVar, get_args, get_origin
 from weakref import WeakValueDictionary
 
 from pydantic import BaseModel
 from pydantic_core import to_json
 
 from threadline.core.errors import ThreadlineError
+from threadline.core.peers import Peer
 from threadline.store.schema import explain, migrations, open_database
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 
 Clock = Callable[[], float]  # Unix time.
-
-CACHED_TABLE = "peers"  # Each request of a peer reads its row several times.
 
 _STORED_AS_JSON = (BaseModel, list, dict)
 _STORED_AS_IS = {str, int, float, bool, bytes, type(None)}
@@ -41,12 +40,12 @@ class Database:
         # Weak, since a subject may never be touched again once its last waiter has left.
         self._waiters = WeakValueDictionary[str | None, asyncio.Event]()
         self.read_up_to: dict[str, int] = {}  # How far the journal's named followers are.
-        self._cached: dict[Hashable, Any] = {}
-        self._db.create_function("clear_cache", 0, self._cached.clear)
+        self._peers: dict[Hashable, Peer] = {}
+        self._db.create_function("forget_peers", 0, self._peers.clear)
         for change in ("INSERT", "UPDATE", "DELETE"):
             self.run(
-                f"CREATE TEMP TRIGGER clear_on_{change} AFTER {change} ON {CACHED_TABLE}"
-                " BEGIN SELECT clear_cache(); END"
+                f"CREATE TEMP TRIGGER clear_on_{change} AFTER {change} ON peers"
+                " BEGIN SELECT forget_peers(); END"
             )
 
     def close(self) -> None:
@@ -84,7 +83,7 @@ class Database:
                 self._checked.add(key)
 
     def _rolled_back(self, first_hook: int = 0) -> None:
-        self._cached.clear()
+        self._peers.clear()
         for hook in dict.fromkeys(self._rollback_hooks[first_hook:]):
             hook()
 
@@ -153,15 +152,12 @@ class Database:
     def first(self, model: type[M], sql: str, *values: object) -> M | None:
         return next(self.each(model, f"{sql} LIMIT 1", *values), None)
 
-    def cached(self, model: type[M], condition: str, *values: object) -> M | None:
-        """A row of CACHED_TABLE, kept until that table changes. The caller mustn't change it."""
-        key = (condition, values)
-        if key not in self._cached:
-            sql = f"SELECT * FROM {CACHED_TABLE} WHERE {condition}"
-            if (found := self.first(model, sql, *values)) is None:
-                return None
-            self._cached[key] = found
-        return cast(M, self._cached[key])
+    def cached_peer(self, condition: str, *values: object) -> Peer | None:
+        """Each request of a peer needs its row several times. The caller mustn't change it."""
+        key, sql = (condition, values), f"SELECT * FROM peers WHERE {condition}"
+        if key not in self._peers and (found := self.first(Peer, sql, *values)):
+            self._peers[key] = found
+        return self._peers.get(key)
 
     def insert(self, table: str, model: BaseModel, *, replace: bool = False) -> None:
         fields = {name: value for name, value in vars(model).items() if name != "seq"}

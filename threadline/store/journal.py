@@ -114,6 +114,7 @@ class Journal:
         return next(iter(self._db.column(sql, thread, message)), None)
 
     def end(self) -> int:
+        """The newest entry that is still there. Unlike `count`, this can go back."""
         return self._db.value("SELECT max(seq) FROM events") or 0
 
     def count(self) -> int:

@@ -13,7 +13,7 @@ class PeerStore(Queries):
 
     def shared(self, peer: str, agent: str) -> Access | None:
         """The access that the peer has to the agent, if any."""
-        found = self._db.cached(Peer, "id = ?", peer)
+        found = self._db.cached_peer("id = ?", peer)
         return found.trust.shares.get(agent) if found else None
 
     def named(self, name: str) -> Peer | None:

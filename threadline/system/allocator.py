@@ -17,6 +17,7 @@ def use_one_arena() -> None:
 
 
 def trim() -> bool:
+    """Returns whether this C library can trim at all."""
     return _call("malloc_trim", 0)
 
 

@@ -20,12 +20,14 @@ _TASKS = """(
     FROM tasks JOIN messages ON messages.id = latest
 )"""
 
-# A push target gets the end of its task even if it is added later, and each event since its last.
+# A push target gets the end of its task even if it is added later, and the task's events since
+# its last. An abandoned task mustn't keep the later events of its thread.
 NEEDED_EVENTS = f"""
     (kind IN {(*FINAL, "dismissed")} AND message IN (SELECT latest FROM tasks))
     OR EXISTS (
         SELECT 1 FROM pushes INDEXED BY pushes_pending CROSS JOIN tasks ON tasks.id = task
         WHERE after NOT NULL AND after < events.seq AND tasks.thread = events.thread
+            AND events.at <= (SELECT updated_at FROM messages WHERE id = latest)
     )
 """
 
@@ -34,7 +36,7 @@ class A2AStore(Store):
     """Adds the A2A feature's queries to the core's."""
 
     def client_by_key(self, key: str) -> Peer | None:
-        return self._db.cached(Peer, "key = ? AND via = 'a2a' AND state = 'active'", key)
+        return self._db.cached_peer("key = ? AND via = 'a2a' AND state = 'active'", key)
 
     def served_agents(self) -> list[str]:
         """The agents that some client may reach, oldest first."""

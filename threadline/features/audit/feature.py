@@ -16,6 +16,7 @@ from threadline.features.audit import report, tools
 from threadline.features.audit.audits import Audits
 from threadline.features.audit.recorder import Recorder
 from threadline.features.audit.store import AuditStore
+from threadline.harness.base import Check
 from threadline.router.service import Router
 from threadline.router.targets import find_thread
 from threadline.store.database import Database
@@ -62,6 +63,13 @@ class AuditFeature(Feature):
 
     def jobs(self) -> dict[str, Job]:
         return {"audit": self._recorder.run}
+
+    def checks(self) -> list[Check]:
+        if self._router.config.audit.enabled or not (found := self._recorder.audited_threads()):
+            return []
+        why = f"Auditing is off while {found[0].label} has an open audit, so no event expires."
+        remedy = "Set audit.enabled, and end the audit with: threadline audit end"
+        return [Check(name="audit", status="warning", message=f"{why} {remedy} {found[0].label}")]
 
     def tools(self, thread: Thread) -> Toolset:
         toolset: Toolset = {"audit_recover": (tools.Recover, (self._router, self._audits, thread))}

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from threadline.core.journal import JournalEntry
+from threadline.core.models import Thread
 from threadline.core.text import well_formed
 from threadline.features.audit import markdown, records, tally, trail
 from threadline.features.audit.models import Audit, Record
@@ -31,6 +32,10 @@ class Recorder:
         line = [thread, *self._store.threads.ancestors(thread)] if self.current else []
         return next((self.current[one] for one in line if one in self.current), None)
 
+    def audited_threads(self) -> list[Thread]:
+        """An audit stays open when its thread is deleted, but has nothing more to record."""
+        return list(filter(None, map(self._store.threads.get, self.current)))
+
     async def run(self) -> None:
         """Records for ever. The cue is another follower, which skips while auditing is off."""
 
@@ -48,7 +53,7 @@ class Recorder:
 
     def _release_journal(self) -> None:
         """With no audit, the checkpoint of an earlier one would keep events from being pruned."""
-        if not self.current:
+        if not self.audited_threads():
             self._follower.skip()
 
     async def _catch_up_in_slices(self) -> None:

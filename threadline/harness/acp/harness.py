@@ -16,7 +16,7 @@ from threadline.harness import probe
 from threadline.harness.acp.agents import AGENTS, UNKNOWN, Agent
 from threadline.harness.acp.cursor import SETUP_FILE, Setup
 from threadline.harness.acp.handshake import FATAL, UNRESUMABLE
-from threadline.harness.acp.record import FILE_NAME, Record
+from threadline.harness.acp.record import FILE_NAME, Record, find_record
 from threadline.harness.acp.session import HAD_A_PROMPT, AcpSession
 from threadline.harness.base import (
     NO_RIVAL_CHECK,
@@ -113,6 +113,9 @@ class Acp(Harness):
     def may_start_later(self, last_words: str) -> bool:
         # A message that crashes the agent before the model answers mustn't be tried for ever.
         return not last_words.endswith(HAD_A_PROMPT) and super().may_start_later(last_words)
+
+    def earlier_session(self, session_id: str, config_dir: str | None) -> ResumeEntry:
+        return ResumeEntry(transcript=config_dir and find_record(Path(config_dir), session_id))
 
     def forget(self, entry: ResumeEntry) -> None:
         if entry.transcript and Path(entry.transcript).name == FILE_NAME:

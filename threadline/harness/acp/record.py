@@ -94,5 +94,18 @@ class Record:
         shutil.rmtree(self.path.parent, ignore_errors=True)
 
     def _claim(self, session: str) -> Path:
-        name = hashlib.sha256(ascii(session).encode()).hexdigest()
-        return self.path.parent.parent / "acp-ids" / name
+        return _claim_in(self.path.parent.parent, session)
+
+
+def find_record(sessions: Path, session_id: str) -> str | None:
+    """The record's path, by the id that `Record.begin` has returned."""
+    with suppress(OSError):
+        return str(sessions / os.readlink(_claim_in(sessions, session_id)) / FILE_NAME)
+    shared_id = re.search(r"~([0-9a-f]{8})$", session_id)
+    return (
+        next(map(str, sessions.glob(f"{shared_id[1]}-*/{FILE_NAME}")), None) if shared_id else None
+    )
+
+
+def _claim_in(sessions: Path, session: str) -> Path:
+    return sessions / "acp-ids" / hashlib.sha256(ascii(session).encode()).hexdigest()

@@ -105,7 +105,7 @@ class AgentProcess:
         log.info("%s: %s %s as %s", controller.thread.id, how, start.entry.session_id, launch.id)
         try:
             argv = await asyncio.to_thread(self._prepare, start, options.umask)
-            if launch.interactive:  # The time that preparing took isn't the screen's.
+            if launch.interactive:  # A slow start counts as stuck, so time it from here.
                 with controller.commit():
                     controller.restart_launch_timer()
             if not options.own_pane:
