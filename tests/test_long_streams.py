@@ -43,10 +43,32 @@ def test_a_late_chunk_costs_what_an_early_one_does_even_while_someone_waits(worl
         with database_traffic(world) as traffic:
             produce(world, "x" * 1000)
         sizes.append(traffic.size)
-    assert sizes[-1] < 1.2 * sizes[2]
+    assert sizes[-1] < 1.2 * sizes[17]
     world.model.release("gate")
     world.until(waiting.done)
-    assert [len(texts(line["receipt"]).get("log", ())) for line in waiting.result()] == [0, 30]
+    counts = [len(texts(line["receipt"]).get("log", ())) for line in waiting.result()]
+    assert counts == [*range(17), 30]
+
+
+def test_a_replaced_artifact_is_not_kept(world):
+    message = world.hold("MK-a")
+    for text, name in [("a", "log"), ("b", "out"), ("c", "log")]:
+        produce(world, text, name, append=False)
+    assert [*texts(world.client.receipt(message)).items()] == [("log", ["c"]), ("out", ["b"])]
+    assert world.db.value("SELECT count(*) FROM artifact_chunks") == 2
+
+
+def test_no_agent_starts_for_a_message_that_is_cancelled_while_the_transcript_is_read(world):
+    def cancel(*_):
+        world.app.router.stop(world.stored.threads.get("demo"), cancel_queued=True)
+        return set()
+
+    world.ask("MK-a")
+    world.client.stop("demo")
+    with mock.patch.object(type(world.app.router.harnesses["claude"]), "remembered", cancel):
+        assert world.final(world.send("MK-b"))["state"] == "cancelled"
+    world.advance(1)
+    assert not world.machine.living()
 
 
 @pytest.mark.parametrize("ending", ["answered", "cancelled"])

@@ -95,6 +95,8 @@ def test_an_open_audit_gets_all_that_happened_while_it_was_off_and_an_ended_one_
     audit_is("false")
     world.ask("MK-b")
     world.advance(2 * KEEP)
+    [warning] = next(one for one in world.app._features if one.tool_prefix == "audit").checks()
+    assert "threadline audit end demo" in warning.message
     audit_is("true")
     world.client.end_audit(audit)
     assert "seen: MK-a MK-b" in (world.home / "audit" / audit / "trail.jsonl").read_text()
@@ -135,6 +137,18 @@ def test_a_thread_with_a_peer_still_knows_that_it_has_been_delivered_to(world, s
         store.journal.record("t", MessageMoved(kind=kind))
     world.advance(2 * KEEP)
     assert LinkStore(world.db).any_delivered("t") and kinds(world) == ["delivered"]
+
+
+def test_the_audit_of_a_deleted_thread_keeps_no_events(world):
+    world.configure(f"{BRIEFLY}[audit]\nenabled = true")
+    world.ask("MK-a")
+    world.client.start_audit("demo", "Check")
+    world.configure(BRIEFLY)
+    world.client.delete("demo")
+    world.kill_daemon()
+    world.ask("MK-b", "other")
+    world.advance(2 * KEEP)
+    assert kinds(world) == []
 
 
 def test_a_task_keeps_its_end_and_what_a_push_target_has_yet_to_get(world, store):

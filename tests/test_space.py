@@ -61,9 +61,11 @@ def test_show_prints_it_once(world, batch, capsys):
         assert printed.count(f"the same answer as {shown['messages'][-1]['id']}") == 9
 
 
-def test_a_new_session_is_told_it_once(world, batch):
-    world.client.reset("demo")
-    world.ask("MK-next")
+@pytest.mark.parametrize("thread", ["demo", "copy"])
+def test_a_new_session_is_told_it_once(world, batch, thread):
+    world.client.fork("demo", name="copy")
+    world.client.reset(thread)
+    world.final(world.client.send(thread, "MK-next")["id"])
     assert world.last.markers == [
         "MK-first",
         "MK-first",
@@ -107,7 +109,18 @@ def test_space_goes_back_in_small_steps_and_never_waits_for_a_reader(world):
         reader.execute("BEGIN").execute("SELECT * FROM threads").fetchall()
         world.db.run("PRAGMA busy_timeout = 999999999")
         assert 3 < len([*store.space.shrink()]) < 30
+        assert not store.space.empty_log()
     assert world.db.value("PRAGMA busy_timeout") == 999999999
+
+
+def test_deleted_text_leaves_the_log_once_a_reader_has_gone(world):
+    world.ask("zebra")
+    with closing(sqlite3.connect(world.home / "threadline.db")) as reader:
+        reader.execute("BEGIN").execute("SELECT * FROM threads").fetchall()
+        world.client.delete("demo")
+        world.advance(5)
+    world.advance(10)
+    assert b"zebra" not in (world.home / "threadline.db-wal").read_bytes()
 
 
 def test_deleting_a_thread_removes_its_earlier_sessions_but_not_its_sources(world, monkeypatch):

@@ -235,3 +235,23 @@ def test_a_shortened_list_ends_with_the_way_to_the_rest(capsys):
     lines = capsys.readouterr().out.splitlines()
     assert len(lines) == 303 and lines[-1].startswith("1,500 files")
     assert lines[-2] == "… and 1,200 more. List them all with: threadline diff demo"
+
+
+def test_state_stays_out_of_later_snapshots_though_nothing_had_changed_when_it_was_named(world):
+    async def changed():
+        snapshots = Snapshots(world.home, str(world.folder))
+        before = await snapshots.take(Changes())
+        state = StateFolders(folders=frozenset([f"{world.folder}/state"]))
+        await snapshots.take(Changes(), lambda: state)
+        sh(world, "mkdir state; echo secret > state/token")
+        return await snapshots.between(before, await snapshots.take(Changes()))
+
+    assert asyncio.run(changed()) == {}
+
+
+def test_a_file_that_is_renamed_onto_a_deleted_one_has_the_counts_of_both():
+    edited = FileChange(path="p", status="modified", additions=1)
+    deleted = FileChange(path="q", status="deleted", deletions=31)
+    renamed = FileChange(path="q", old_path="p", status="renamed")
+    totals, _ = summarise([Diff(files=[edited, deleted]), Diff(files=[renamed])])
+    assert (totals.total_files, totals.additions, totals.deletions) == (1, 1, 31)

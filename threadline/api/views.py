@@ -171,7 +171,9 @@ def _artifact(stored: Artifact) -> shapes.Artifact:
     return {"id": stored.id, "name": stored.name, "parts": stored.shown()["parts"]}
 
 
-def changes(totals: Totals, files: list[FileChange] | None = None) -> shapes.Changes:
+def changes(
+    totals: Totals, files: list[FileChange] | None = None, most: int | None = MAX_SUMMARISED
+) -> shapes.Changes:
     shown: shapes.Changes = {
         "total_files": totals.total_files,
         "additions": totals.additions,
@@ -180,7 +182,7 @@ def changes(totals: Totals, files: list[FileChange] | None = None) -> shapes.Cha
         "overlap": totals.overlap,
     }
     if files is not None:
-        shown["diffs"] = list(map(_file_change, files[:MAX_SUMMARISED]))
+        shown["diffs"] = list(map(_file_change, files[:most]))
         if omitted := totals.total_files - len(shown["diffs"]):
             shown["omitted_files"] = omitted
     return shown

@@ -224,16 +224,16 @@ class Snapshots:
             return found.st_ino, found.st_ctime_ns
         return None
 
-    async def _setting(self, state: FindState) -> tuple[str | None, bool, StateFolders]:
-        self._state |= state()
-        return await self.locate(), self.file_mode, self._state
+    async def _root_and_file_mode(self) -> tuple[str | None, bool]:
+        return await self.locate(), self.file_mode
 
     async def _take(self, limits: Changes, state: FindState) -> Snapshot:
-        # The root, the settings and the places of state rarely change, and that matters only if a
-        # file has changed too. So they are assumed to be as before, and then checked.
+        self._state |= state()
+        # The root and core.fileMode rarely change, and that matters only if a file has changed
+        # too. So they are assumed to be as before, and then checked.
         assumed = self._located is not None and self._located == self._git_entry()
-        before = (self.top, True, self._state) if assumed else await self._setting(state)
-        top, file_mode, _ = before
+        before = (self.top, True) if assumed else await self._root_and_file_mode()
+        top, file_mode = before
         if not (self._synced and self.store.exists()):
             self._create_store()
         os.utime(self.store)
@@ -248,11 +248,11 @@ class Snapshots:
                 worktrees_of(top),
             )
         except GitError:
-            if assumed and await self._setting(state) != before:
+            if assumed and await self._root_and_file_mode() != before:
                 return await self._take(limits, state)
             raise
         is_as_before = not (changed or self._unindexed) and listing.digest() == self._synced
-        if assumed and not is_as_before and await self._setting(state) != before:
+        if assumed and not is_as_before and await self._root_and_file_mode() != before:
             return await self._take(limits, state)
         self._repositories = listing.repositories
         large = await self._sync(listing, set(split_nul(changed)), file_mode, limits)

@@ -123,8 +123,9 @@ def by_file(changes: Iterable[FileChange]) -> list[FileChange]:
     rows: dict[str, FileChange] = {}
     for change in changes:
         row = change
-        if earlier := rows.pop(change.old_path or change.path, None) or rows.get(change.path):
-            row = change.model_copy()
+        moved, replaced = rows.pop(change.old_path or "", None), rows.pop(change.path, None)
+        for earlier in filter(None, (replaced, moved)):
+            row = row.model_copy()
             row.additions += earlier.additions
             row.deletions += earlier.deletions
             row.binary |= earlier.binary

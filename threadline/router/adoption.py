@@ -100,7 +100,7 @@ class Adoption:
         self, controller: ThreadController, transcript: str | None, inputs: set[str]
     ) -> None:
         thread, entry = controller.refresh(), controller.entry
-        if not (found := self.adoptable_process(thread, entry)):
+        if controller.deleted or not (found := self.adoptable_process(thread, entry)):
             return
         launch = Launch(
             id=new_id("l"), interactive=True, in_place=True, at=self._clock(), route=None, url=""

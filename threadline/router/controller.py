@@ -61,6 +61,10 @@ class ThreadController(ThreadState):
             self.work.turn = (self.work.turn or Turn(id=new_id("u"))) if queued else None
         return self.work.turn
 
+    def has_work(self) -> bool:
+        begun = self.work.turn and self.work.turn.begun
+        return not self.deleted and bool(begun or self._store.messages.has_queue(self.thread.id))
+
     def take_place(self) -> None:
         if self.work.turn:
             self.work.turn.has_place = True

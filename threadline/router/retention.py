@@ -14,6 +14,7 @@ from threadline.store.store import Store
 
 PAUSE = 0.01  # Between two batches. A request takes many rounds of the event loop.
 SPACE_INTERVAL = 600
+READER_INTERVAL = 5  # While a reader keeps the log, which may hold deleted text.
 
 
 @dataclass
@@ -41,7 +42,7 @@ class Retention:
 
     async def give_space_back(self) -> None:
         """Also finishes a deletion that a crash has cut short."""
-        space = self._store.space
+        space, log_is_empty = self._store.space, True
         while True:
             deleted, deletions = self._store.next_change(DELETIONS), space.deletions()
             for leftovers in deletions.values():
@@ -49,10 +50,11 @@ class Retention:
             if deletions:
                 await _paced(space.merge_search_index())
                 space.end_deletions(list(deletions))
-            if deletions or space.has_spare_room():
+            if deletions or space.has_spare_room() or not log_is_empty:
                 await _paced(space.shrink())
+                log_is_empty = space.empty_log()
             with suppress(TimeoutError):
-                async with asyncio.timeout(SPACE_INTERVAL):
+                async with asyncio.timeout(SPACE_INTERVAL if log_is_empty else READER_INTERVAL):
                     await deleted.wait()
 
     def _journal_age(self) -> float:

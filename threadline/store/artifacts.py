@@ -13,8 +13,11 @@ class ArtifactStore(Queries):
     """Keeps each chunk in a row of its own, so that adding one doesn't rewrite the others."""
 
     def add(self, message: str, chunk: Artifact, *, append: bool) -> None:
-        values = message, chunk.id, append, chunk.model_dump_json(exclude_defaults=True)
-        self._db.run("INSERT INTO artifact_chunks VALUES (NULL, ?, ?, ?, ?)", *values)
+        """A chunk that replaces its artifact takes the place of that artifact's first row."""
+        sql = "DELETE FROM artifact_chunks WHERE message = ? AND artifact = ? RETURNING seq"
+        place = None if append else min(self._db.column(sql, message, chunk.id), default=None)
+        values = place, message, chunk.id, append, chunk.model_dump_json(exclude_defaults=True)
+        self._db.run("INSERT INTO artifact_chunks VALUES (?, ?, ?, ?, ?)", *values)
 
     def has(self, message: str, artifact: str) -> bool:
         sql = "SELECT 1 FROM artifact_chunks WHERE message = ? AND artifact = ? LIMIT 1"

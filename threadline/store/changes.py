@@ -67,6 +67,7 @@ class ChangeStore(Queries):
     async def read(
         self, thread: str, turn: str | None, *, patches: bool = False
     ) -> list[DiffSegment]:
+        """The same as `segments`, while other tasks go on."""
         return [one async for one in Paced(self.segments(thread, turn, patches=patches))]
 
     def numbered(self, seqs: list[int]) -> Iterator[DiffSegment]:

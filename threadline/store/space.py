@@ -41,7 +41,7 @@ class SpaceStore(Queries):
         return self._free_pages() > SPARE_PAGES
 
     def shrink(self) -> Iterator[None]:
-        """Cuts the free pages off the database, and then empties its write-ahead log."""
+        """Cuts the free pages off the database."""
         while free := self._free_pages():
             with self._db.transaction():
                 for _ in range(min(free, PAGES)):  # Python 3.11 stops this pragma after one page.
@@ -49,10 +49,13 @@ class SpaceStore(Queries):
             if self._free_pages() == free:  # An old database, which couldn't be converted yet.
                 break
             yield
+
+    def empty_log(self) -> bool:
+        """Returns False if a reader, such as a search, still needs the write-ahead log."""
         timeout = self._db.value("SELECT * FROM pragma_busy_timeout")
         self._db.run("PRAGMA busy_timeout = 0")  # Never wait for a reader, such as a backup.
         try:
-            self._db.run("PRAGMA wal_checkpoint(TRUNCATE)")
+            return not self._db.value("PRAGMA wal_checkpoint(TRUNCATE)")
         finally:
             self._db.run(f"PRAGMA busy_timeout = {timeout:d}")
 

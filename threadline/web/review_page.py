@@ -86,15 +86,15 @@ async def page_values(store: ReviewStore, review: Review, *, recent: bool) -> di
         "round": store.next_round(review.thread),
         "totals": summarise([Diff(files=[one.change for one in shown])])[0],
         "files": files,
-        "tree": _outline(_joined(tree)),
+        "tree": _tree_rows(_joined(tree)),
     }
 
 
-def _outline(folder: Folder) -> Iterator[str | File | None]:
+def _tree_rows(folder: Folder) -> Iterator[str | File | None]:
     """A name opens a folder and None closes it. A macro would be rendered in one piece."""
     for name, inner in folder.folders.items():
         yield name
-        yield from _outline(inner)
+        yield from _tree_rows(inner)
         yield None
     yield from folder.files
 

@@ -10,6 +10,7 @@ from threadline.api.routing import Call, Number, Stream, route
 from threadline.api.step_views import StepViews, TurnStream
 from threadline.api.thread_views import ThreadViews
 from threadline.core.errors import ThreadlineError
+from threadline.core.journal import JournalEntry
 from threadline.core.models import Message, Reason, Thread
 from threadline.core.states import FINAL
 from threadline.router.replies import outcome
@@ -17,6 +18,8 @@ from threadline.router.send import Send
 from threadline.router.service import Router
 from threadline.router.targets import find_approval
 from threadline.store.store import Store
+
+FIRST_CHUNKS = 16
 
 
 class Retry(BaseModel):
@@ -31,6 +34,33 @@ class Wait(BaseModel):
 class Verdict(BaseModel):
     always: bool = False
     note: str | None = Field(None, max_length=10_000)
+
+
+@dataclass
+class _Receipts:
+    """Decides when one wait sends its receipt again.
+
+    A receipt repeats every earlier chunk of an artifact. So after the first few chunks, it is sent
+    again only each time that their number has doubled.
+    """
+
+    _views: ThreadViews
+    _message: str
+    last: shapes.Receipt | None = None  # Without the chunks.
+    _chunks: int = 0
+    _chunks_sent: int = 0
+
+    def news(self, entries: list[JournalEntry]) -> list[object]:
+        self._chunks += sum(
+            (one.kind, one.message) == ("artifact", self._message) for one in entries
+        )
+        sent = self._chunks_sent
+        has_grown = self._chunks > (sent if sent < FIRST_CHUNKS else 2 * sent)
+        before, self.last = self.last, self._views.receipt(self._message, chunks=False)
+        if self.last == before and not has_grown:
+            return []
+        self._chunks_sent, has_chunks = self._chunks, self.last["state"] == "delivered"
+        return [{"receipt": self._views.receipt(self._message) if has_chunks else self.last}]
 
 
 @dataclass
@@ -70,7 +100,7 @@ class MessageRoutes:
 
     @route("GET", "/messages/{message}/wait", sessions=True)
     async def wait(self, call: Call) -> Stream:
-        store, message, last = self._store, self._message(call), None
+        store, message = self._store, self._message(call)
         if call.caller.thread:
             yield [{}]
             yield await self._wait_as_session(call.caller.thread, message)
@@ -79,13 +109,14 @@ class MessageRoutes:
             async for lines in self._stream(message, asked.after):
                 yield lines
             return
+        receipts = _Receipts(self._views, message.id)
         async for entries in store.follower(thread=message.thread):
             if store.messages.get(message.id) is None:
                 return  # Deleted. The client hears so when it asks again.
-            shown = self._views.receipt(message.id, chunks=False)
+            changed, shown = receipts.news(entries), receipts.last
+            assert shown
             steps = [one for one in entries if one.kind in ("tool", "progress")]
             events = [{"event": views.event(store, one)} for one in steps]
-            changed, last = [self._receipt_line(shown)] if shown != last else [], shown
             yield [*changed, *(events if shown["state"] == "delivered" else [])]
             if shown["state"] in FINAL:
                 store.messages.mark_read([message.id])
@@ -109,24 +140,18 @@ class MessageRoutes:
     def _message(self, call: Call) -> Message:
         return call.caller.sent_message(self._store, call.words["message"])
 
-    def _receipt_line(self, shown: shapes.Receipt) -> object:
-        """A wait doesn't count a chunk as a change, or it would repeat every earlier chunk."""
-        is_whole = shown["state"] != "delivered"
-        return {"receipt": shown if is_whole else self._views.receipt(shown["id"])}
-
     async def _stream(self, message: Message, after: int | None) -> Stream:
         """The turn's steps from the message's delivery on, then its draft, then its receipt."""
-        store, scrubber, last = self._store, self._router.scrubber, None
+        store, scrubber = self._store, self._router.scrubber
+        receipts = _Receipts(self._views, message.id)
         start = after or store.journal.delivery_of(message.thread, message.id)
         turn = TurnStream(StepViews(store, scrubber), message.id, start is not None)
         scrubber.learn(store.threads.get(message.thread))
         async for entries in store.follower(thread=message.thread, after=start):
             if (now := store.messages.get(message.id)) is None:
                 return
-            shown, ended = self._views.receipt(message.id, chunks=False), now.state in FINAL
-            lines: list[object] = []
-            if shown != last and not (ended and entries):  # The final receipt comes last.
-                lines.append(self._receipt_line(last := shown))
+            ended = now.state in FINAL
+            lines = [] if ended and entries else receipts.news(entries)  # The final one comes last.
             lines += turn.lines(entries, now)
             if not (entries or ended):  # A draft is newer than every entry.
                 lines += turn.draft_lines(self._router.draft_for(now))

@@ -24,7 +24,7 @@ class Recorder:
         self._router, self._home, self._store, self.scrub = router, router.home, store, scrub
         self.current = store.current_audits()
         self._follower = store.follower("audit")
-        self._changes = 0  # Counts the changes to stored audits.
+        self._version = 0  # Counts the changes to stored audits.
         self._release_journal()
 
     def audit_of(self, thread: str) -> str | None:
@@ -59,9 +59,9 @@ class Recorder:
     async def _catch_up_in_slices(self) -> None:
         """One entry can make thousands of records, so other work goes on between them."""
         for entries in self._follower.batches() if self.current else ():
-            audits, basis = dict[str, Audit](), (self._changes, self._follower.position)
+            audits, basis = dict[str, Audit](), (self._version, self._follower.position)
             lines = [one async for one in Paced(self._lines(entries, audits))]
-            if basis != (self._changes, self._follower.position):  # Our copies are out of date.
+            if basis != (self._version, self._follower.position):  # Our copies are out of date.
                 return self.catch_up()
             self._commit(audits, lines, entries[-1].seq)
         self.write()
@@ -114,7 +114,7 @@ class Recorder:
 
     def save(self, audit: Audit) -> None:
         fields = {name: value for name, value in audit if name not in ("id", "watched")}
-        self._changes += 1
+        self._version += 1
         self._store.change_audit(audit.id, **fields)
 
     def write(self) -> None:
@@ -130,7 +130,7 @@ class Recorder:
                         trail.write_file(self._home, audit, name, content)
             except OSError as error:
                 raise self._home.explain(error) from error
-            self._changes += 1
+            self._version += 1
             self._store.change_audit(audit.id, size=size, pending=None)
 
     def _summary(self, audit: Audit) -> str:

@@ -189,7 +189,7 @@ class ReviewFeature(Feature):
             "files": review.scope.files,
             "waiting_on": views.reason(self.reviews.waiting_on(review)),
             "error": views.reason(review.error),
-            "changes": views.changes(*summarise([review.diff])),
+            "changes": views.changes(*summarise([review.diff]), most=None),
             "round": review.round,
             "notes": review.notes,
             "message": review.message,

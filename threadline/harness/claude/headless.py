@@ -12,7 +12,7 @@ from threadline.core.session_events import Event
 from threadline.core.work import Launch, ResumeEntry, WorkState
 from threadline.harness import rows
 from threadline.harness.base import Files, Prompt, Session
-from threadline.harness.claude import hooks, status_files, transcripts, vocabulary
+from threadline.harness.claude import hooks, mentions, status_files, transcripts, vocabulary
 from threadline.harness.claude.output import UUID, HeadlessCursor
 from threadline.harness.claude.run_record import RunReader, RunRecord
 from threadline.harness.rows import time_of
@@ -44,6 +44,7 @@ class Headless(Session):
 
     async def poll(self, entry: ResumeEntry, work: WorkState, *, alive: bool) -> list[Event]:
         self._entry, self._work, cursor = entry, work, self.cursor
+        await mentions.read_ahead(entry.transcript)
         idle_since = await self._check_status() if alive else None
         found = self._locate()
         lines = cursor.new_lines(self.files.spool)

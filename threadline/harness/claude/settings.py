@@ -328,7 +328,7 @@ class Settings:
 
     @cached_property
     def _files_above(self) -> list[tuple[Path, Path, Json]]:
-        """For each settings file above the folder or its source: that, its place and its values."""
+        """The folder or its source, a folder above that, and the values of a file there."""
         return [
             (folder, above, read(above / ".claude" / name))
             for folder in dict.fromkeys((self.folder, self.source))

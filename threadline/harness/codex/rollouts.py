@@ -76,7 +76,7 @@ def _holder(lock: str) -> int | None:
     for process in chain(_holders.copy(), all_processes()):
         with suppress(*UNREADABLE):
             if "codex" in process.name() and lock in open_paths(process):
-                if process not in _holders:
+                if process not in _holders.copy():
                     _holders.appendleft(process)
                 return process.pid
     return None

@@ -18,6 +18,8 @@ from threadline.router.targets import check_has_agent, find_message_in, find_thr
 from threadline.router.threads import ThreadOpener
 from threadline.store.store import Store
 
+READ_TRIES = 3
+
 
 class ForkRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
@@ -62,11 +64,12 @@ class Forks:
         """Reads the transcript off the event loop. Call `fork` next, with no await in between."""
         check_has_agent(source)
         plan = self._history(source, asked)
-        while True:
+        for _ in range(READ_TRIES):
             point = await asyncio.to_thread(self._point, source, plan)
             before, plan = plan, self._history(find_thread(self._store, source.id), asked)
             if plan.basis == before.basis:  # No turn has begun or ended meanwhile.
                 return replace(plan, point=point)
+        return replace(plan, point=self._point(source, plan))  # On the loop, no turn can move.
 
     def fork(self, source: Thread, asked: ForkRequest, plan: ForkPlan) -> tuple[str, bool]:
         """Returns the new thread's id, and whether its harness will copy the session itself."""

@@ -86,6 +86,8 @@ class AgentProcess:
             if self._controller.entry.unusable or not self._controller.entry.session_id:
                 return []  # The thread has left that session meanwhile. The next step starts anew.
         profile = self._controller.refresh().profile
+        if route and not self._controller.has_work():
+            return []  # Its messages were cancelled while the transcript was being read.
         options = options or LaunchOptions(profile, self._harnesses.environment(profile))
         launch = await self._store_launch(route, transcript, inputs, options)
         controller, files = self._controller, self._launcher.files(launch.id)
