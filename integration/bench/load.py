@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import socket
+import subprocess
 import sys
 import time
 import uuid
@@ -17,12 +18,14 @@ from integration.bench import scale
 from integration.bench.kit import Row, in_turn, p99, sandbox
 from integration.bench.servers import request
 from integration.reviewing import repository
+from integration.sandbox import THREADLINE
 from integration.world import World
 from threadline.client import Client
 
 SEND_INTERVAL = 0.05
 LONG_QUEUE = "[threads]\nmax_queued = 100000"
 LEAST_SECONDS = 5  # A heavy thing is repeated for this long, which makes 100 sends.
+LONGEST_JOB = 1800  # Seconds.
 # A message to this agent is a function's name and a number.
 PROGRAM = """import json, os, sys, time
 
@@ -79,7 +82,9 @@ def add_program(world, name="heavy", folder=None, **options):
 
 def run(world, *arguments):
     """By the command, since parsing a large response here would hold up the senders."""
-    return world.cli(*arguments, check=True).stdout
+    with world.start(THREADLINE, *arguments, stdout=subprocess.DEVNULL) as command:
+        _, errors = command.communicate(timeout=LONGEST_JOB)
+    assert command.returncode == 0, errors
 
 
 def ask(world, text, thread, *options):
@@ -147,8 +152,8 @@ def two_daemons():
 def streams():
     for kind, what, sizes in [
         ("deltas", "a stream of {:,} deltas", (1_500, 15_000)),
-        ("chunks", "an artifact of {:,} chunks", (150, 1_500)),
-        ("stray", "{} MB of stray output", (2, 20)),
+        ("chunks", "an artifact of {:,} chunks", (1_500, 15_000)),
+        ("stray", "{} MB of stray output", (20, 200)),
     ]:
         with two_daemons() as (world, quiet):
             for size in sizes:
@@ -160,7 +165,7 @@ def streams():
 
 
 def many_files():
-    for size in (1_500, 15_000):
+    for size in (15_000, 150_000):
         with two_daemons() as (world, quiet):
 
             def turn(number, size=size):
@@ -185,7 +190,7 @@ def many_files():
 
 
 def searches():
-    for threads in (10_000, 100_000):
+    for threads in (100_000, 1_000_000):
         with sandbox() as world, closing(World()) as quiet:
             scale.fill(world, threads)
             for one in (world, quiet):
@@ -216,7 +221,7 @@ def pad(transcript, megabytes):
 
 
 def transcripts():
-    for size in (10, 100):
+    for size in (100, 1_000):
         with two_daemons() as (world, quiet):
             world.agent("headless")
             world.ask("hello")
@@ -235,7 +240,7 @@ def transcripts():
 
 
 def oversize_requests():
-    for size in (1.5, 15):
+    for size in (1.5, 15, 150):
         with two_daemons() as (world, quiet):
             a2a_kit.serve(world, LONG_QUEUE)
             process = daemon(world)
