@@ -110,10 +110,10 @@ def test_a_job_that_fails_is_restarted_and_doctor_shows_it(world):
     world.client.start_daemon()
     until(lambda: "Is a directory" in (world.home / "daemon.log").read_text())
     obstacle.rmdir()
+    until(obstacle.is_file, "the job to run again")
     jobs = doctor(world)["jobs"]
     assert jobs["status"] == "warning"
     assert '"journal mark" has failed' in jobs["message"] and "Is a directory" in jobs["message"]
-    until(obstacle.is_file, "the job to run again")
 
 
 def test_doctor_starts_the_daemon_runs_a_process_and_leaves_nothing_behind(world):

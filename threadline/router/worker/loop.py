@@ -116,10 +116,8 @@ class Worker:
             in_flight = between_turns and self._waits.answer_in_flight(
                 thread.id, seen, running=running
             )
-            if controller.work.turn:
-                controller.next_turn()
-        # A new turn holds nothing yet, so it can wait for the next commit and share that sync.
-        if controller.work.turn or controller.next_turn():
+            turn = controller.next_turn()
+        if turn:
             await self._adoption.follow_settings(controller)
         return session, in_flight
 
