@@ -9,7 +9,7 @@ import time
 import pytest
 
 from integration.replies import Refusal, subscription_limit
-from integration.sandbox import CLAUDE, tool, until
+from integration.sandbox import CLAUDE, stopped, tool, until
 
 FIVE_DAYS = 5 * 86400
 
@@ -155,8 +155,10 @@ def test_the_users_own_key_submits_a_pasted_line_and_with_none_the_receipt_says_
     message = world.send("MK-a")
     assert "keybindings.json" in world.waits_on(message, "submit_key")["waiting_on"]["message"]
     until(lambda: world.screen().box() == "")
-    bind(**{"shift+enter": "chat:submit"})
-    world.client.stop("demo")
+    agent = world.session()["pid"]
+    with stopped(world.client.daemon_status()["pid"]):  # Only a new Claude may get the new key.
+        bind(**{"shift+enter": "chat:submit"})
+        world.kill(agent)
     assert world.final(message)["reply"] == "seen: MK-a"
 
 
