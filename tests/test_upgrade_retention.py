@@ -68,4 +68,5 @@ def test_the_file_shrinks(db, path):
     for thread in db.column("SELECT id FROM threads"):
         store.threads.delete(thread)
     list(store.space.shrink())
+    assert store.space.empty_log()
     assert path.stat().st_size < before - len(ANSWER) * 0.9
