@@ -28,9 +28,10 @@ W = TypeVar("W", bound=Wire)
 
 BURST_SECONDS = 2  # Seconds' worth of requests that may come at once.
 SWEEP_INTERVAL = 60
-# A relay is busy for a second after it has had BUSY_POSTS posts under way at once. A busy relay
-# leaves FETCH_INTERVAL between a mailbox's deliveries, so one signed fetch carries several letters.
-BUSY_POSTS, FETCH_INTERVAL = 8, 0.1
+BUSY_POSTS = 8  # So many posts under way at once make the relay busy,
+BUSY_SECONDS = 1  # for this long.
+# A busy relay leaves this between a mailbox's deliveries, so one fetch carries several letters.
+FETCH_INTERVAL = 0.1
 MAX_VALUES = 10_000  # Ten times what the largest request has.
 _MALFORMED = "The request isn't well formed, or is too large."
 _MAILBOX = "/v1/mailboxes/{key:[0-9a-f]{64}}"
@@ -108,7 +109,7 @@ class Relay:
 
     async def _fetch(self, request: web.Request) -> web.Response:
         key, _, fetch = await self._authenticate(request, Fetch, by_owner=True)
-        if fetch.done and fetch.wait and time.monotonic() - self._busy_at < 1:
+        if fetch.done and fetch.wait and time.monotonic() - self._busy_at < BUSY_SECONDS:
             await asyncio.sleep(FETCH_INTERVAL)
         arrived = self._waiters.setdefault(key, asyncio.Event())
         if not (mail := await self._mailboxes.take(key, fetch.done)) and fetch.wait:

@@ -62,6 +62,7 @@ class ThreadController(ThreadState):
         return self.work.turn
 
     def has_work(self) -> bool:
+        """Whether the thread still has a begun turn or a queued message."""
         begun = self.work.turn and self.work.turn.begun
         return not self.deleted and bool(begun or self._store.messages.has_queue(self.thread.id))
 

@@ -23,7 +23,7 @@ from threadline.features.a2a.wire import CARD, Json
 from threadline.router.service import Router
 
 MAX_BODY = 16 * 1024 * 1024
-MAX_VALUES = 1_200_000  # More than 1 MiB of text and data, with its metadata, can seem to have.
+MAX_VALUES = 1_200_000  # A valid request stays below this, even if all of its text is commas.
 MAX_REQUESTS = 256  # At once, from one client.
 JSON, A2A_JSON = "application/json", "application/a2a+json"
 
