@@ -14,8 +14,9 @@ from threadline.core.session_events import Ended, Produced, Wrote
 from threadline.core.work import Launch, ResumeEntry, WorkState
 from threadline.features.a2a.client import AgentClient
 from threadline.features.a2a.models import A2AAgent
-from threadline.harness.base import Cursor, Files
+from threadline.harness.base import Files
 from threadline.harness.command import session as command
+from threadline.harness.cursor import Cursor
 from threadline.router.secrets import DraftMask, Scrubber
 
 SECRET = "hunter2 hunter2"

@@ -9,7 +9,8 @@ from integration.model_server import Model
 from tests.simulation.agent import COST, Agent
 from threadline.core.session_events import Confirmed, Ended, Withdrawn
 from threadline.core.work import Pane, Process
-from threadline.harness.base import Capabilities, Command, Cursor, Harness, Session
+from threadline.harness.base import Capabilities, Command, Harness, Session
+from threadline.harness.cursor import Cursor
 from threadline.router.launcher import Launcher
 from threadline.router.scripts import Scripts
 

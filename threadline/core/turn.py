@@ -40,7 +40,7 @@ MAX_BATCH = 200
 BATCH_CAPACITY = 256_000  # Characters.
 ENVELOPE_SIZE = 150
 CRASH_TRIES = 3
-_NEVER_STARTED = "It never confirmed the message. Check the agent's program and its arguments."
+_NEVER_STARTED = "The agent never confirmed the message. Check its program and its arguments."
 MAX_BACKOFF = 300
 MAX_LAUNCH_BACKOFF = 30
 

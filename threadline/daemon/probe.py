@@ -12,7 +12,8 @@ from threadline.core.errors import ThreadlineError
 from threadline.core.models import new_id
 from threadline.core.text import one_line
 from threadline.core.work import Pane, Process
-from threadline.harness.base import Check, Command, Cursor
+from threadline.harness.base import Check, Command
+from threadline.harness.cursor import Cursor
 from threadline.harness.feed import Feed
 from threadline.home import Home
 from threadline.router import launch_files

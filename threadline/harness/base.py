@@ -17,7 +17,6 @@ The router starts and ends the process itself. The process outlives the daemon, 
 repeat any call on a new `Session`. All that a session must remember belongs in its `Cursor`.
 """
 
-import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
@@ -27,17 +26,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, PrivateAttr
+from pydantic import BaseModel
 
 from threadline.core.errors import UsageError
 from threadline.core.models import Access, Approval, Cost, Message, Profile, Reason, Thread, exceeds
 from threadline.core.session_events import Event, PendingWork
 from threadline.core.turn import BATCH_CAPACITY
 from threadline.core.work import Launch, ResumeEntry, WorkState
+from threadline.harness.cursor import Cursor
 from threadline.harness.finder import SessionFinder
 
 MAX_SPOOL_BYTES = 32 * 1024 * 1024  # Past this, the process is replaced, and its spool with it.
-BLOCK_BYTES = 8 * 1024  # Of a spool. Little enough to be dealt with in a few milliseconds.
 USUAL_MAX_WAIT = 50.0  # Seconds. Many MCP clients give a call up after 60.
 NO_RIVAL_CHECK = "Threadline can't see whether you have opened the session yourself."
 
@@ -175,38 +174,6 @@ class Check(BaseModel):
     name: str
     status: Literal["ok", "warning", "failed"]
     message: str
-
-
-class Cursor(BaseModel):
-    """A session's read position in its spool. A subclass adds what the output has shown so far.
-
-    The cursor is stored in the same commit as the events, so nothing is read twice. The next
-    release reads it too, so a renamed field needs an alias.
-    """
-
-    offset: int = 0
-    # Where an unfinished line starts, and how far it is known to reach.
-    _unfinished: tuple[int, int] = PrivateAttr((0, 0))
-
-    def new_blocks(self, spool: Path, *, finished: bool = False) -> Iterator[bytes]:
-        """Yields what is there now, a few whole lines at a time, and moves past each block."""
-        with spool.open("rb", buffering=0) as file:
-            size, (start, reached) = os.fstat(file.fileno()).st_size, self._unfinished
-            at = reached if start == self.offset and not finished else self.offset
-            while data := os.pread(file.fileno(), max(min(BLOCK_BYTES, size - at), 0), at):
-                newline, at = data.rfind(b"\n"), at + len(data)
-                # The writer may be in the middle of a line.
-                if (is_last := finished and at == size) or newline >= 0:
-                    start, self.offset = (
-                        self.offset,
-                        at - (0 if is_last else len(data) - newline - 1),
-                    )
-                    yield os.pread(file.fileno(), self.offset - start, start)
-            self._unfinished = self.offset, at
-
-    def new_lines(self, spool: Path, *, finished: bool = False) -> list[bytes]:
-        blocks = self.new_blocks(spool, finished=finished)
-        return [line for block in blocks for line in block.split(b"\n") if line]
 
 
 class Session(ABC):

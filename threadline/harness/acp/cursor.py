@@ -16,7 +16,8 @@ from threadline.harness.acp import background
 from threadline.harness.acp.agents import Agent
 from threadline.harness.acp.run import Run, cost_of
 from threadline.harness.acp.tool_calls import ASKING, ToolCall
-from threadline.harness.base import Cursor, Files
+from threadline.harness.base import Files
+from threadline.harness.cursor import Cursor
 from threadline.harness.path_policy import OUT_OF_REACH, PathPolicy
 from threadline.harness.rows import Row
 

@@ -13,7 +13,8 @@ from threadline.harness.acp import prompts
 from threadline.harness.acp.cursor import AcpCursor, Setup, timed_rows
 from threadline.harness.acp.record import Record
 from threadline.harness.acp.run import LOGIN_NEEDED, error_text
-from threadline.harness.base import Cursor, Files
+from threadline.harness.base import Files
+from threadline.harness.cursor import Cursor
 from threadline.harness.rows import Row
 
 VERSION = 1

@@ -10,13 +10,13 @@ from threadline.core import session_events as events
 from threadline.core.answer import Answer
 from threadline.core.session_events import Event, Outcome, PendingWork
 from threadline.core.text import well_formed
-from threadline.harness.base import Cursor
 from threadline.harness.claude import transcripts
 from threadline.harness.claude.failures import outcome_of
 from threadline.harness.claude.messages import ends_with
 from threadline.harness.claude.run_record import RunReader, RunRecord
 from threadline.harness.claude.transcript_steps import Subagents, TurnSteps
 from threadline.harness.claude.vocabulary import tool_used
+from threadline.harness.cursor import Cursor
 from threadline.harness.rows import Row, time_of
 
 _TASK_REPORT = "<task-notification"

@@ -11,13 +11,13 @@ from threadline.core.answer import Answer
 from threadline.core.models import Denial, Profile, Reason
 from threadline.core.session_events import Event, Outcome, UsageLimit
 from threadline.core.text import append_text, well_formed
-from threadline.harness.base import Cursor
 from threadline.harness.claude import vocabulary
 from threadline.harness.claude.background import BackgroundTasks
 from threadline.harness.claude.failures import failure_of, outcome_of
 from threadline.harness.claude.messages import ends_with
 from threadline.harness.claude.run_record import RunRecord
 from threadline.harness.claude.steps import steps_of
+from threadline.harness.cursor import Cursor
 from threadline.harness.rows import Row
 
 UUID = "74687265-6164-4c69-ae65-"  # With an input's id appended, this is a whole UUID.

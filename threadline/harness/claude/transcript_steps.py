@@ -12,11 +12,11 @@ from pydantic import BaseModel, Field
 from threadline.core.answer import Answer
 from threadline.core.session_events import Blocked, Confirmed, Event, ToolDone, ToolUsed
 from threadline.harness import rows
-from threadline.harness.base import Cursor
 from threadline.harness.claude import transcripts
 from threadline.harness.claude.messages import blocks_of
 from threadline.harness.claude.run_record import has_typed_text, is_past_the_run, joined_input
 from threadline.harness.claude.steps import steps_of
+from threadline.harness.cursor import Cursor
 from threadline.harness.rows import Row
 
 _SUBAGENT_TOOLS = ("Agent", "Task")

@@ -10,9 +10,9 @@ from threadline.core import session_events as events
 from threadline.core.models import Cost, Denial, Reason
 from threadline.core.session_events import Event
 from threadline.core.text import append_text
-from threadline.harness.base import Cursor
 from threadline.harness.codex import access, install, vocabulary
 from threadline.harness.codex.runs import Run
+from threadline.harness.cursor import Cursor
 from threadline.harness.path_policy import PathPolicy
 from threadline.harness.rows import Row
 

@@ -23,7 +23,8 @@ from threadline.core.session_events import (
 )
 from threadline.core.text import append_text, one_line, well_formed
 from threadline.core.work import ResumeEntry, WorkState
-from threadline.harness.base import Cursor, Files, Prompt, Session
+from threadline.harness.base import Files, Prompt, Session
+from threadline.harness.cursor import Cursor
 from threadline.harness.feed import Feed
 from threadline.harness.rows import Row, parse_one
 from threadline.system.pacing import Paced
