@@ -52,6 +52,8 @@ def ui(no_open: bool, new_token: bool) -> None:
     report({"url": url, "public_url": public_url}, url)
     if public_url:
         echo_err(f"From another device: {public_url}", dim=True)
+    if public_url and new_token:
+        warn("The next notification has the new URL. Make sure that no lost device still gets it.")
     _print_ssh_hint(url)
     if not no_open:
         _open_browser(client, url)

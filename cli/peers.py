@@ -97,6 +97,7 @@ def invite(
     report(invitation, invitation["code"])
     hint(f"Give the code to {name} in private. They run: threadline join CODE --inviter NAME")
     hint("NAME is what they will call you, as in: threadline send AGENT@NAME")
+    hint("If the relay has a token, they also need: --token TOKEN")
     advise_on_access(access, limits["worktree"])
 
 

@@ -236,10 +236,8 @@ def show(thread: str, steps: bool) -> None:
     if family := phrases.dotted(parent, children, branch):
         echo(family, dim=True)
     if (merge := shown.get("merge")) and merge["state"] != "merged":
-        echo(
-            f"Merge: {merge['state']}. {merge['error']['message'] if merge['error'] else ''}",
-            "yellow",
-        )
+        why = merge["error"]["message"] if merge["error"] else phrases.merge_progress(merge)
+        echo(f"Merge: {merge['state']}. {why}".rstrip(), "yellow")
     if "audit" in shown:
         echo(f"Audit: {shown['audit']}", dim=True)
     if "memory" in shown:

@@ -108,4 +108,6 @@ def test_the_manuals_push_leads_a_phone_through_a_tunnel_to_the_approval(world, 
             world.kill_daemon()
             expect(tab("#offline")).to_contain_text("isn't answering")
 
-    assert (fetch(sh(world, new_token).strip())[0], fetch(url)[0]) == (200, 403)
+    renewed = world.run("sh", "-ec", new_token)
+    assert (fetch(renewed.stdout.strip())[0], fetch(url)[0]) == (200, 403)
+    assert "The next notification has the new URL" in renewed.stderr

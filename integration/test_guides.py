@@ -75,18 +75,18 @@ def test_parallel_work_is_merged_through_a_failed_check_and_a_conflict(world):
     project(world)
     world.configure(config.replace("~/src/api", str(world.folder)))
     actions = {
-        "Your work conflicts": runs("printf 'home\\nlogin\\nsearch\\n' > routes.py"),
+        "Your work conflicts": runs("printf 'home\\nsignup\\nsearch\\n' > routes.py"),
         "test ! -e broken": runs("rm broken"),
-        "Hash the passwords": runs("test -e installed && echo login >> routes.py; touch broken"),
+        "Add a signup form": runs("test -e installed && echo signup >> routes.py; touch broken"),
         "Add a search page": runs("echo search >> routes.py"),
     }
     teach(world, actions)
 
     sh(world, start)
-    assert "+login" in sh(world, look) and read(world, "routes.py") == "home\n"
+    assert "+signup" in sh(world, look) and read(world, "routes.py") == "home\n"
     assert sh(world, merge).count("check passed") == 2
-    assert subjects(world) == ["Add a search page", "Hash the passwords", "first"]
-    assert read(world, "routes.py") == "home\nlogin\nsearch\n"
+    assert subjects(world) == ["Add a search page", "Add a signup form", "first"]
+    assert read(world, "routes.py") == "home\nsignup\nsearch\n"
     assert world.git("status", "--short") == "" and world.client.worktrees() == []
 
 

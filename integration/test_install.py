@@ -52,6 +52,15 @@ def test_a_newer_command_replaces_an_older_daemon_and_no_turn_ends(installed, wo
     assert (world.session()["pid"], world.client.daemon_status()["version"]) == (agent, "99.0.0")
 
 
+def test_a_daemon_whose_virtualenv_is_deleted_is_replaced_by_the_next_command(installed, world):
+    assert world.run(installed, "threads").returncode == 0
+    assert world.running("threadline.daemon") == [pid := world.client.daemon_status()["pid"]]
+    assert psutil.Process(pid).cmdline()[0].startswith(str(installed.parent))
+    shutil.rmtree(installed.parent.parent)
+    assert world.cli("send", ".", "MK-a", "--timeout", "30").stdout == "seen: MK-a\n"
+    assert world.client.daemon_status()["pid"] == pid
+
+
 def test_the_service_finds_its_programs_and_its_restart_leaves_the_agents_running(world):
     """Runs what the installed file says, from a bare environment, as its manager would."""
     for manager in ("systemctl", "launchctl"):  # Or the test would reach the user's own.

@@ -120,6 +120,16 @@ def test_the_check_runs_on_the_combined_work_and_a_failure_lands_nothing(world):
     assert world.git("show", "--format=", "--name-only").split() == ["ours"]
 
 
+def test_work_whose_own_check_failed_is_checked_again_if_the_project_has_no_check(world):
+    world.configure("[checks]\nretries = 0")
+    sent = start(world, does("touch mine broken"), "demo", check="test ! -e broken")
+    assert world.final(sent)["check"]["passed"] is False
+    assert world.client.merge("demo")["error"]["code"] == "check_failed"
+    work(world, "rm broken")
+    assert world.client.merge("demo")["check"]["passed"] is True
+    assert world.git("show", "--format=", "--name-only").split() == ["mine"]
+
+
 def test_a_commit_during_the_check_is_combined_and_checked_too(world):
     gate = Gate(world)
     work(world, "touch mine")

@@ -129,7 +129,7 @@ def merge_outcome(merge: Merge) -> str:
 
 
 def merge_warnings(merge: Merge) -> list[str]:
-    skipped = "The project's check wasn't run, since this work is from below full access."
+    skipped = "The check wasn't run, since this work is from below full access."
     lines = [skipped] if merge["skipped_check"] else []
     return [*lines, f"The worktree stays. {merge['kept']}"] if merge["kept"] else lines
 

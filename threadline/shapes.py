@@ -71,7 +71,7 @@ class Merge(TypedDict):
     changes: Changes
     conflicts: list[str]  # The files that the agent was asked to resolve.
     check: CheckResult | None
-    skipped_check: str | None  # The project's check, if it mustn't run by itself.
+    skipped_check: str | None  # A check that mustn't run by itself on this work.
     kept: str | None  # Why the worktree stays, although --keep wasn't given.
     waiting_on: Reason | None
     error: Reason | None

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -43,11 +44,16 @@ def _failure(error: ThreadlineError, status: int | None = None) -> web.Response:
     return reply({"error": {"code": error.code, "message": error.message}}, status)
 
 
+def _should_take_over(theirs: list[int]) -> bool:
+    """A newer installation replaces the daemon. So does any other, once the daemon's is deleted."""
+    return theirs > _BUILD or (theirs not in ([], _BUILD) and not os.path.exists(__file__))
+
+
 @web.middleware
 async def conventions(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         theirs = json.loads(request.headers.get("Threadline-Build", "[]"))
-        if theirs > _BUILD and request.path not in _FOR_ANY_BUILD:
+        if _should_take_over(theirs) and request.path not in _FOR_ANY_BUILD:
             return _failure(ThreadlineError("daemon_outdated", "Restart the daemon."), 426)
         return await handler(request)
     except ThreadlineError as error:

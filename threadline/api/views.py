@@ -70,7 +70,7 @@ def _waiting_on(message: Message, thread: Thread, work: WorkState) -> Reason | N
     if message.state == "queued":
         if work.cannot_take_now(message):
             return NO_STEERING
-        return _BEHIND if turn and turn.begun else _NEXT
+        return _BEHIND if turn and turn.begun and message.steer != "now" else _NEXT
     return _UNCONFIRMED if message.state == "sent" else None
 
 

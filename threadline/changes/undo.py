@@ -47,10 +47,10 @@ async def plan(snapshots: Snapshots, periods: list[FileVersions]) -> FileVersion
                 )
             except Overlap:
                 overlaps.add(name)
-    changed = {name: file for name, file in wanted.items() if file != now[name]}
+    changed = {name: file async for name, file in Paced(wanted.items()) if file != now[name]}
     if found := [*map(unquote_to_bytes, overlaps), *await _obstacles(root, changed)]:
         raise _overlap(found)
-    files = [file for name in changed for file in (now[name], changed[name])]
+    files = [file async for name in Paced(changed) for file in (now[name], changed[name])]
     versions = await _store_versions(snapshots, files)
     return dict(zip(changed, zip(versions[::2], versions[1::2], strict=True), strict=True))
 
@@ -59,9 +59,10 @@ async def apply(snapshots: Snapshots, ends: FileVersions, umask: int) -> None:
     """Gives each file its second version. Safe to repeat after a crash."""
     stored, root = await _read_versions(snapshots, [ends]), os.fsencode(top := snapshots.top)
     now = {name: _on_disk(root, name) async for name in Paced(ends)}
-    due = {name: stored[new] for name, (_, new) in ends.items() if now[name] != stored[new]}
-    if edited := [unquote_to_bytes(name) for name in due if now[name] != stored[ends[name][0]]]:
-        raise _overlap(edited)
+    wanted = ((name, stored[new]) for name, (_, new) in ends.items())
+    due = {name: file async for name, file in Paced(wanted) if file != now[name]}
+    if edited := [name async for name in Paced(due) if now[name] != stored[ends[name][0]]]:
+        raise _overlap([*map(unquote_to_bytes, edited)])
     try:
         await _write_all(snapshots, top, due, umask)
     except OSError as error:
@@ -201,15 +202,16 @@ def _write(path: Path, file: File, umask: int) -> None:
 async def _read_versions(
     snapshots: Snapshots, periods: list[FileVersions]
 ) -> dict[str | None, File | None]:
-    versions = sorted({one for ends in periods for pair in ends.values() for one in pair if one})
+    pairs = Paced(pair for ends in periods for pair in ends.values())
+    versions = {one: one.split() async for pair in pairs for one in pair if one}
     try:
-        contents = await snapshots.read_blobs([version.split()[1] for version in versions])
+        contents = await snapshots.read_blobs([blob for _, blob in versions.values()])
     except GitError:  # The store is gone, or lacks a file.
         why = "The copies of the files from that time have been dropped"
         cause = "(changes.max_store_mb, or age)"
         raise ThreadlineError("too_old", f"{why} {cause}. Nothing was changed.") from None
     files = Paced(zip(versions, contents, strict=True))
-    return {None: None, **{one: File(one.split()[0], content) async for one, content in files}}
+    return {None: None, **{one: File(versions[one][0], content) async for one, content in files}}
 
 
 async def _store_versions(snapshots: Snapshots, files: list[File | None]) -> list[str | None]:

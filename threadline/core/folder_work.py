@@ -49,7 +49,7 @@ class Merge(BaseModel):
     squash: bool = True
     given_check: str | None = None  # In place of the project's.
     check: CheckResult | None = None
-    skipped_check: str | None = None  # The project's check, if it mustn't run by itself.
+    skipped_check: str | None = None  # A check that mustn't run by itself on this work.
     stage: MergeStage = "waiting"
     recommit: bool = True  # False after a check, whose own files mustn't become the thread's work.
     rounds: int = 0  # How often the work has been combined with the branch.

@@ -34,7 +34,7 @@ def outcome(thread: Thread, merge: Merge, parent: Thread | None) -> str:
     if merge.resolved:
         lines.append(f"The child resolved conflicts in: {listed(merge.resolved)}.")
     if merge.skipped_check:
-        lines.append("The project's check wasn't run, as the work is from below full access.")
+        lines.append("The check wasn't run, as the work is from below full access.")
     return " ".join(lines)
 
 

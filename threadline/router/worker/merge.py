@@ -180,7 +180,7 @@ class MergeStages:
         """The check is chosen only now, since others may have written to the worktree meanwhile."""
         thread = self._controller.thread
         project, folder = projects.project_of(self._config(), thread)
-        folder = thread.profile.folder if merge.given_check else folder
+        folder = folder if project.check and not merge.given_check else thread.profile.folder
 
         def then(check: CheckResult) -> None:
             stage, error = ("committing", None) if check.passed else ("failed", check_failed(check))
@@ -188,12 +188,17 @@ class MergeStages:
 
         if (check := merge.check) is None or self._controller.work.folder.script is None:
             await copy_included(worktree.root, worktree.path)  # The sync may have removed some.
-            own = project.check if projects.may_run_unasked(thread) else None
-            if not (command := merge.given_check or own):
-                self._move(merge, stage="committing", skipped_check=project.check or None)
+            own = project.check or self._last_failed_check()
+            if not (command := merge.given_check or (projects.may_run_unasked(thread) and own)):
+                self._move(merge, stage="committing", skipped_check=own)
                 return None
             self._move(merge, check=(check := CheckResult(command=command)))
         return await self._scripts.check("merge", check, folder, then)
+
+    def _last_failed_check(self) -> str | None:
+        """The command of the thread's latest `send --check`, if that check failed."""
+        checked = self._store.messages.last_checked(self._controller.thread.id)
+        return checked.failed_check.command if checked and checked.failed_check else None
 
     async def _commit(self, merge: Merge, worktree: Worktree) -> Reason | None:
         path, target, combined = worktree.path, merge.target, merge.combined
