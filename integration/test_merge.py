@@ -241,6 +241,18 @@ def test_merges_into_one_repository_go_one_at_a_time(world):
     assert (len(subjects(world)), len(gate.pids)) == (3, 2)
 
 
+def test_a_turn_in_the_checkout_cannot_undo_a_merge_that_landed_meanwhile(world):
+    work(world, "touch merged")
+    gate = Gate(world)
+    beside = world.send(does(f"{gate.command}; touch own"), "beside")
+    gate.reached()
+    assert world.client.merge("demo")["state"] == "merged"
+    gate.open()
+    assert world.final(beside)["changes"]["overlap"] is True
+    assert "mixed with another thread's" in world.cli("undo", "beside").stderr
+    assert (world.folder / "merged").exists()
+
+
 def test_a_merge_waits_for_the_turn_and_can_be_cancelled(world):
     turn, check = Gate(world, "turn"), Gate(world, "check")
     start(world, does(f"{turn.command}; touch late"))

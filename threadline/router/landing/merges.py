@@ -14,7 +14,7 @@ from threadline.changes.segments import split
 from threadline.core import inbox
 from threadline.core.changes import DiffSegment
 from threadline.core.errors import ThreadlineError, UsageError
-from threadline.core.folder_work import Merge
+from threadline.core.folder_work import Merge, Target
 from threadline.core.journal import MergeMoved
 from threadline.core.models import OWNER, Thread, new_id
 from threadline.router.accept import Intake
@@ -174,6 +174,16 @@ class Merges:
                 controller.track(span.model_copy(update={"tools": True}))
             else:
                 self._store.changes.save(thread, changes)
+
+    def mark_overlap(self, thread: Thread, target: Target) -> None:
+        """A run in the checkout would count the merged files as its own. Only the parent should."""
+        for other in self._controllers if target.checkout else ():
+            span, folder = other.work.span, other.thread.profile.folder
+            if not span or span.overlap or other.thread.id == thread.parent:
+                continue
+            if str(projects.root_of(folder)) == target.checkout:
+                with other.commit():
+                    other.track(span.model_copy(update={"overlap": True}))
 
     def is_behind_another(self, controller: ThreadController) -> bool:
         merge = controller.work.folder.open_merge

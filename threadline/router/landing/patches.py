@@ -107,6 +107,7 @@ class PatchMerges:
         earlier.append(_Landing(seq=seq, commit=commit, target=target, at=time.time(), script=name))
         self._store.settings.save(key, _LANDINGS.dump_json(earlier).decode())
         self._start(name, landing.land_command(target, commit), top, environment({}))
+        self._merges.mark_overlap(thread, target)
         result = await self._finish(key, earlier, top)
         if not await _has(top, await combining.resolve(top, target.ref), commit):
             why = f"{target.branch} has moved, or git refused, so nothing landed. Merge again."

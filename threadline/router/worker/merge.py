@@ -223,6 +223,8 @@ class MergeStages:
     async def _land(self, merge: Merge, worktree: Worktree) -> Reason | None:
         target = merge.target
         assert target
+        if merge.changes.total_files:
+            self._merges.mark_overlap(self._controller.thread, target)
         if not (
             self._controller.work.folder.script or await self._prepare_to_land(merge, worktree)
         ):
