@@ -115,6 +115,11 @@ def test_a_dependent_message_comes_with_the_answer_that_it_waited_for(given, fou
     assert faults(dependencies={("t", 2): "m0"}) == {"out of order"}
 
 
+def test_an_answer_of_several_paragraphs_is_read_whole():
+    prompt = '<threadline-1 from="thread t" re="m0" for="m2">\na\n\nb\n</threadline-1>'
+    assert evidence.dependencies_in(prompt * 2) == [("m0", "m2", "a\n\nb")] * 2
+
+
 FILES = {f"t-{number}.txt": f"{number}\n" for number in range(3)}
 
 

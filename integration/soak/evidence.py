@@ -4,11 +4,13 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-DEPENDENCY = re.compile(r'<threadline-\w+ from="[^"]*" re="([\w-]+)" for="([\w-]+)">\n(.*)')
+DEPENDENCY = re.compile(
+    r'<threadline-\w+ from="[^"]*" re="([\w-]+)" for="([\w-]+)">\n(.*?)\n</threadline-', re.DOTALL
+)
 
 
 def dependencies_in(text):
-    """For each answer that came with a message: the two messages' ids, and its first line."""
+    """For each answer that came with a message: the two messages' ids, and its text."""
     return DEPENDENCY.findall(text)
 
 

@@ -103,7 +103,8 @@ class Judge:
                 return "misreported", "its reply is that of another turn"
         if dependency:
             given = self.evidence.dependencies.get((dependency["id"], receipt["id"]))
-            if given is None or given != dependency["reply"]:
+            # A summary of its changes may follow the reply.
+            if given is None or not f"{given}\n".startswith(f"{dependency['reply']}\n"):
                 return "out of order", "it came without the answer that it waited for"
         return None
 
