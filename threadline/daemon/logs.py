@@ -1,6 +1,7 @@
 """The daemon's log: rotated, and with no message text or secrets in it."""
 
 import asyncio
+import linecache
 import logging
 import traceback
 from logging.handlers import RotatingFileHandler
@@ -21,6 +22,7 @@ class RedactingFormatter(logging.Formatter):
         if record.exc_info and (error := record.exc_info[1]):
             code = getattr(error, "code", None) or getattr(error, "strerror", None) or ""
             frames = "".join(traceback.format_tb(error.__traceback__))
+            linecache.clearcache()  # Or the whole source of each frame would stay in memory.
             line += f"\n{frames}{type(error).__name__} {code}"
         return line
 

@@ -5,6 +5,7 @@ long transcript would stay that much larger for good, and once more for each thr
 """
 
 import asyncio
+import gc
 from contextlib import suppress
 
 TRIM_INTERVAL = 10
@@ -24,6 +25,7 @@ def trim() -> bool:
 async def keep_trimming() -> None:
     while trim():
         await asyncio.sleep(TRIM_INTERVAL)
+        gc.collect()  # Python does so rarely, and keeps the pages that the garbage has filled.
 
 
 def _call(function: str, *arguments: int) -> bool:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+from array import array
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -13,6 +14,7 @@ from threadline.harness import rows
 from threadline.harness.rows import Row
 
 _MENTION = re.compile(rb"threadline-([0-9a-f]{12})")
+_ENTRY_BYTES = 13  # An input's id and a space.
 _CHECKED_BYTES = 4096
 _QUICK_BYTES = 1024 * 1024  # This much is searched in about a millisecond.
 
@@ -22,7 +24,8 @@ class _Index:
 
     def __init__(self) -> None:
         self._lock = Lock()
-        self._offsets: dict[str, list[int]] = {}
+        # Packed, since they grow with every turn. The nth id is in the row at the nth offset.
+        self._ids, self._offsets = bytearray(), array("Q")
         self._end, self._last_bytes, self._inode = 0, b"", 0
 
     def lags(self, path: str) -> bool:
@@ -31,24 +34,31 @@ class _Index:
     def offsets(self, file: BinaryIO, input_id: str | None) -> list[int]:
         with self._lock:
             unfinished = self._catch_up(file)
-            lists = [self._offsets.get(input_id, [])] if input_id else self._offsets.values()
-            found = {offset for offsets in lists for offset in offsets}
+            found = set(self._offsets_of(input_id) if input_id else self._offsets)
             if f"threadline-{input_id or ''}".encode() in unfinished:
                 found.add(self._end)
         return sorted(found, reverse=True)
+
+    def _offsets_of(self, input_id: str) -> Iterator[int]:
+        at, entry = -1, f"{input_id} ".encode()
+        while (at := self._ids.find(entry, at + 1)) >= 0:
+            yield self._offsets[at // _ENTRY_BYTES]
 
     def _catch_up(self, file: BinaryIO) -> bytes:
         """Returns the last line, if it has no end yet."""
         inode = os.fstat(file.fileno()).st_ino
         if (inode, self._before_the_end(file)) != (self._inode, self._last_bytes):
-            self._offsets, self._end, self._inode = {}, 0, inode
+            self._ids, self._offsets, self._end, self._inode = bytearray(), array("Q"), 0, inode
         file.seek(self._end)
         unfinished = b""
         while not unfinished and (block := file.read(rows.BLOCK_BYTES) + file.readline()):
             whole = block.rfind(b"\n") + 1
             for hit in _MENTION.finditer(block, 0, whole):
                 start = self._end + block.rfind(b"\n", 0, hit.start()) + 1
-                self._offsets.setdefault(hit[1].decode(), []).append(start)
+                entry = hit[1] + b" "
+                if not (self._ids.endswith(entry) and self._offsets[-1] == start):
+                    self._ids += entry
+                    self._offsets.append(start)
             self._end, unfinished = self._end + whole, block[whole:]
         self._last_bytes = self._before_the_end(file)
         return unfinished
