@@ -120,14 +120,14 @@ def test_an_answer_of_several_paragraphs_is_read_whole():
     assert evidence.dependencies_in(prompt * 2) == [("m0", "m2", "a\n\nb")] * 2
 
 
-FILES = {f"t-{number}.txt": f"{number}\n" for number in range(3)}
+FILES = {"t.txt": "0\n1\n2\n"}
 
 
 @pytest.mark.parametrize(
     ("states", "branch", "found"),
     [
         (["failed", "merged"], Branch({"c": "try 1"}, FILES), set()),
-        (["merged"], Branch({"c": "try 0"}, FILES | {"t-1.txt": ""}), {"lost"}),
+        (["merged"], Branch({"c": "try 0"}, {"t.txt": "0\n11\n2\n"}), {"lost"}),
         (["merged"], Branch({"c": "try 0", "d": "try 0"}, FILES), {"repeated"}),
         (["merged"], Branch({}, FILES), {"misreported"}),
         (["failed", "merged"], Branch({"b": "try 0", "c": "try 1"}, FILES), {"misreported"}),

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from integration.soak.evidence import Evidence
-from integration.soak.model import file_of
+from integration.soak.model import line_of
 from threadline.core.turn import CRASH_TRIES
 
 KINDS = ("lost", "repeated", "out of order", "misreported")
@@ -127,7 +127,7 @@ class Judge:
             if burst.merged and (key := (burst.thread, burst.numbers[-1])) not in last_merged:
                 yield "lost", key, "its merge never succeeded"
             for key in ((burst.thread, number) for number in burst.numbers if burst.writes):
-                name, text = file_of(*key)
+                name, line = line_of(*key)
                 answered = self.receipts.get(key, {}).get("state") == "answered"
-                if answered and self.branch.files.get(name) != text:
-                    yield "lost", key, "the branch lacks its file"
+                if answered and line not in self.branch.files.get(name, "").splitlines():
+                    yield "lost", key, "the branch lacks its line"

@@ -35,9 +35,12 @@ def inputs_of(body):
     return "\n".join(t for m in body["messages"] if m["role"] != "assistant" for t in texts(m))
 
 
-def file_of(thread, number):
-    """The name and the content of the file that a message has its agent write."""
-    return f"{thread}-{number}.txt", f"{number}\n"
+def line_of(thread, number):
+    """The file that a message has its agent add a line to, and that line.
+
+    With a file for each message, the repository would keep growing, and each snapshot with it.
+    """
+    return f"{thread}.txt", str(number)
 
 
 class LoggingModel(ModelServer):
@@ -90,11 +93,11 @@ class LoggingModel(ModelServer):
         return self._chance.choice([429, 500, 529, 529, 401]) if failing else None
 
     def _call(self, thread, found, slow, tools_run):
-        """A file is written again until it is there, since the disk may have been full."""
+        """A line is written again until it is there, since the disk may have been full."""
         agent = self._plan.agent(thread)
-        wanted = [file_of(thread, number) for _, _, number, rest in found[-6:] if WRITE in rest]
+        wanted = [line_of(thread, number) for _, _, number, rest in found[-6:] if WRITE in rest]
         if missing := [one for one in wanted if not self._is_written(thread, *one)]:
-            command = "; ".join(f"echo {text.strip()} > {name}" for name, text in missing)
+            command = "; ".join(f"echo {line} >> {name}" for name, line in missing)
             shells = {"codex": codex.run, "goose": acp.PROGRAMS["goose"].run}
             directive = shells[agent](command) if agent in shells else tool("Bash", command=command)
         elif slow or (self._chance.random() < 0.2 and not tools_run):
@@ -105,9 +108,9 @@ class LoggingModel(ModelServer):
         name, _, arguments = DIRECTIVE.findall(directive)[0][1].partition(" ")
         return tool_call(name, **json.loads(arguments))
 
-    def _is_written(self, thread, name, text):
+    def _is_written(self, thread, name, line):
         with suppress(OSError):
-            return (self.worktree_of(thread) / name).read_text() == text
+            return line in (self.worktree_of(thread) / name).read_text().splitlines()
         return False
 
     def _note(self, thread, found, inputs, text, refusal):

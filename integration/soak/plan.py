@@ -9,7 +9,7 @@ REAL = (*CLAUDE, "codex", "codex+", "codex", "goose", "goose+")
 
 STEERING = ["now"] * 3 + ["interrupt"]
 SLOW = "Take your time."  # Such a turn calls a tool, so that a message has a place to join.
-WRITE = "Write it down."  # Such a message has the agent write a file.
+WRITE = "Write it down."  # Such a message has the agent add a line to a file.
 
 
 @dataclass(frozen=True)
