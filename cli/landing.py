@@ -30,7 +30,10 @@ _COLOURS = {"working": "cyan", "unmerged": "yellow", "merged": "green"}
 
 @thread_command
 @click.option(
-    "--check", metavar="CMD", help="Merge only if this passes. Replaces the project's check."
+    "--check",
+    metavar="CMD",
+    help="Merge only if this passes. Default: the project's check, or else the thread's last "
+    "--check if that failed. To check nothing, give: true",
 )
 @click.option("--keep", is_flag=True, help="Keep the worktree and its branch.")
 @click.option("--message", "-m", metavar="TEXT", help="The commit message. Default: the title.")

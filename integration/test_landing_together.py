@@ -133,6 +133,18 @@ def test_a_peers_edits_stay_in_worktrees_and_the_peer_reviews_and_merges_them(wo
     assert bob.git("worktree", "list").count("\n") == 1
 
 
+def test_a_peers_work_that_lands_during_a_turn_in_the_checkout_overlaps_the_turn(world, bob):
+    share(world, bob, "command", "full")
+    bob.ask(does("touch merged"))
+    bob.agent("command")
+    gate = Gate(bob)
+    beside = bob.send(does(f"{gate.command}; touch own"), "beside")
+    gate.reached()
+    assert bob.client.merge("demo", into=bob.folder)["state"] == "merged"
+    gate.open()
+    assert bob.final(beside)["changes"]["overlap"] is True
+
+
 def test_a_kill_of_git_as_a_peers_patch_lands_is_put_right_by_the_next_merge(world, bob):
     share(world, bob, "command", "full")
     bob.ask(does("echo x | tee a m z"))

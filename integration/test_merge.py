@@ -21,6 +21,7 @@ from integration.landing_kit import (
 )
 from integration.reviewing import NUMBERED, write
 from integration.sandbox import THREADLINE, until
+from integration.test_changes import slow_git
 from integration.world import COMMAND_AGENT
 
 EDIT = "sed -i.old 's/^value_{0} =.*/value_{0} = {1}/' app.py; rm app.py.old".format
@@ -241,8 +242,14 @@ def test_merges_into_one_repository_go_one_at_a_time(world):
     assert (len(subjects(world)), len(gate.pids)) == (3, 2)
 
 
-def test_a_turn_in_the_checkout_cannot_undo_a_merge_that_landed_meanwhile(world):
-    work(world, "touch merged")
+@pytest.mark.parametrize("checkout", [".", "nested"])
+def test_a_turn_at_or_above_the_checkout_cannot_undo_a_merge_that_landed_meanwhile(world, checkout):
+    sh(world, "git clone -q . nested")
+    program = [sys.executable, "-S", str(COMMAND_AGENT)]
+    world.client.add_agent("inner", world.folder / checkout, harness="command", args=program)
+    world.final(
+        world.client.send("inner", does("touch merged"), thread="demo", worktree=True)["id"]
+    )
     gate = Gate(world)
     beside = world.send(does(f"{gate.command}; touch own"), "beside")
     gate.reached()
@@ -250,7 +257,33 @@ def test_a_turn_in_the_checkout_cannot_undo_a_merge_that_landed_meanwhile(world)
     gate.open()
     assert world.final(beside)["changes"]["overlap"] is True
     assert "mixed with another thread's" in world.cli("undo", "beside").stderr
-    assert (world.folder / "merged").exists()
+    assert (world.folder / checkout / "merged").exists()
+
+
+def test_a_merge_that_lands_during_a_turns_last_snapshot_overlaps_the_turn(world):
+    gate, armed = Gate(world), world.root / "armed"
+    slow_git(world, "*diff-files*", f"if rmdir {armed} 2>/dev/null; then {gate.command}; fi")
+    work(world, "touch merged")
+    beside = world.send(does(f"touch own; mkdir {armed}"), "beside")
+    gate.reached()
+    assert world.client.merge("demo")["state"] == "merged"
+    gate.open()
+    assert world.final(beside)["changes"]["overlap"] is True
+
+
+def test_a_turn_that_blocks_a_merge_can_be_undone(world):
+    work(world, "echo theirs > file")
+    check, turn = Gate(world, "check"), Gate(world, "turn")
+    world.client.merge("demo", check=check.command, wait=False)
+    check.reached()
+    beside = world.send(does(f"echo own > file; {turn.command}"), "beside")
+    turn.reached()
+    check.open()
+    assert finished(world)["error"]["code"] == "overlap"
+    turn.open()
+    assert world.final(beside)["changes"]["overlap"] is False
+    world.client.undo("beside")
+    assert world.client.merge("demo")["state"] == "merged"
 
 
 def test_a_merge_waits_for_the_turn_and_can_be_cancelled(world):

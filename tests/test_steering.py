@@ -99,6 +99,16 @@ def test_a_session_steers_its_own_turn_and_its_childs_and_no_other(world):
     assert results(world, 1)[0].endswith("seen: MK-task MK-fix")
 
 
+def test_a_parents_message_waits_for_the_turn_once_the_budget_is_spent(world):
+    world.ask("Go\n" + child(f"MK-task [[hold gate]]{READ}"))
+    [started] = children(world)
+    world.model_gets("MK-task")
+    world.until(lambda: world.client.show(started["id"])["messages"][0]["state"] == "delivered")
+    world.configure("[limits]\ntree_usd = 0.005")
+    late = steer(world, "MK-late", started["id"], sender="demo")
+    assert world.client.receipt(late)["waiting_on"]["code"] == "turn"
+
+
 def test_flags_that_cannot_go_together_are_refused(world):
     world.ask("Hello")
     assert refusal(lambda: world.client.send("demo", "Hi", now=True, interrupt=True)) == "bad_usage"

@@ -11,7 +11,16 @@ from threadline.core.changes import MAX_SUMMARISED, DiffSegment, FileChange, Tot
 from threadline.core.folder_work import Merge
 from threadline.core.inbox import Item
 from threadline.core.journal import JournalEntry
-from threadline.core.models import Agent, Approval, CheckResult, Cost, Message, Reason, Thread
+from threadline.core.models import (
+    OWNER,
+    Agent,
+    Approval,
+    CheckResult,
+    Cost,
+    Message,
+    Reason,
+    Thread,
+)
 from threadline.core.parts import Artifact
 from threadline.core.states import FINAL
 from threadline.core.turn import NO_STEERING
@@ -70,7 +79,8 @@ def _waiting_on(message: Message, thread: Thread, work: WorkState) -> Reason | N
     if message.state == "queued":
         if work.cannot_take_now(message):
             return NO_STEERING
-        return _BEHIND if turn and turn.begun and message.steer != "now" else _NEXT
+        joins = message.steer == "now" and message.sender == OWNER  # Others may be held back.
+        return _BEHIND if turn and turn.begun and not joins else _NEXT
     return _UNCONFIRMED if message.state == "sent" else None
 
 

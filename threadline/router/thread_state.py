@@ -113,6 +113,12 @@ class ThreadState:
     def track(self, span: Span | None) -> None:
         self.work.span = span
 
+    def mark_overlap(self) -> None:
+        """Someone else is writing where the thread's run is measured."""
+        if (span := self.work.span) and not span.overlap:
+            with self.commit():
+                self.track(span.model_copy(update={"overlap": True}))
+
     # Steps
 
     def note_step(self, at: float, progress: str | None = None) -> None:

@@ -17,6 +17,7 @@ from threadline.core.errors import ThreadlineError, UsageError
 from threadline.core.folder_work import Merge, Target
 from threadline.core.journal import MergeMoved
 from threadline.core.models import OWNER, Thread, new_id
+from threadline.home import Home
 from threadline.router.accept import Intake
 from threadline.router.config_file import ConfigFile
 from threadline.router.controller import ThreadController
@@ -45,6 +46,7 @@ class MergeRequest(BaseModel):
 class Merges:
     """Keeps to one merge at a time in each repository, and tells a parent its merge's outcome."""
 
+    _home: Home
     _store: Store
     _config: ConfigFile
     _pool: WorkerPool
@@ -176,14 +178,17 @@ class Merges:
                 self._store.changes.save(thread, changes)
 
     def mark_overlap(self, thread: Thread, target: Target) -> None:
-        """A run in the checkout would count the merged files as its own. Only the parent should."""
-        for other in self._controllers if target.checkout else ():
-            span, folder = other.work.span, other.thread.profile.folder
-            if not span or span.overlap or other.thread.id == thread.parent:
-                continue
-            if str(projects.root_of(folder)) == target.checkout:
-                with other.commit():
-                    other.track(span.model_copy(update={"overlap": True}))
+        """A run that sees the checkout counts the merged files as its own. Only a parent should."""
+        for other in self._controllers:
+            may_overlap = other.work.span and other.thread.id != thread.parent
+            if may_overlap and target.checkout and self._sees(other.thread, Path(target.checkout)):
+                other.mark_overlap()
+
+    def _sees(self, thread: Thread, checkout: Path) -> bool:
+        """A thread's snapshots have the repositories below its folder, but not our worktrees."""
+        folder = thread.profile.folder
+        is_below = checkout.is_relative_to(folder) and not checkout.is_relative_to(self._home.path)
+        return is_below or projects.root_of(folder) == checkout
 
     def is_behind_another(self, controller: ThreadController) -> bool:
         merge = controller.work.folder.open_merge

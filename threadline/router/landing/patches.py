@@ -109,6 +109,7 @@ class PatchMerges:
         self._start(name, landing.land_command(target, commit), top, environment({}))
         self._merges.mark_overlap(thread, target)
         result = await self._finish(key, earlier, top)
+        self._merges.mark_overlap(thread, target)  # For the runs that have begun meanwhile.
         if not await _has(top, await combining.resolve(top, target.ref), commit):
             why = f"{target.branch} has moved, or git refused, so nothing landed. Merge again."
             raise ThreadlineError("git_failed", f"{why}\n{result.output}")

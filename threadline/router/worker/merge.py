@@ -223,13 +223,12 @@ class MergeStages:
     async def _land(self, merge: Merge, worktree: Worktree) -> Reason | None:
         target = merge.target
         assert target
-        if merge.changes.total_files:
-            self._merges.mark_overlap(self._controller.thread, target)
         if not (
             self._controller.work.folder.script or await self._prepare_to_land(merge, worktree)
         ):
             return None
         assert merge.commit
+        self._merges.mark_overlap(self._controller.thread, target)  # As git starts, and as it ends.
 
         def then(result: ScriptResult) -> None:
             if not (result.passed or result.was_killed):

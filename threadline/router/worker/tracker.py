@@ -132,9 +132,8 @@ class ChangeTracker:
         for other, theirs in self._controllers.neighbours(self._controller.thread) if span else ():
             assert span
             span.overlap |= theirs.tools
-            if span.tools and not theirs.overlap:
-                with other.commit():
-                    other.track(theirs.model_copy(update={"overlap": True}))
+            if span.tools:
+                other.mark_overlap()
         self._controller.track(span)
 
     def start_baseline(self, files: Files) -> None:
@@ -289,7 +288,8 @@ class ChangeTracker:
                 await self._add_elsewhere(diff, span, span.base, end)
         else:
             end = None
-        diff.overlap = span.overlap
+        stored = self._controller.work.span  # It may have been marked during the snapshot.
+        diff.overlap = span.overlap or bool(stored and stored.overlap)
         return DiffSegment(diff=diff, patch=patch), end
 
     async def _add_elsewhere(self, diff: Diff, span: Span, base: Snapshot, end: Snapshot) -> None:
