@@ -242,6 +242,24 @@ def test_merges_into_one_repository_go_one_at_a_time(world):
     assert (len(subjects(world)), len(gate.pids)) == (3, 2)
 
 
+def test_merges_land_in_the_order_of_their_requests_and_pass_one_whose_thread_is_busy(world):
+    check, turn = Gate(world, "check"), Gate(world, "turn")
+    for name in "abcde":
+        work(world, f"touch {name}", name)
+    world.client.merge("a", message="a", check=check.command, wait=False)
+    check.reached()
+    for name in "edcb":
+        world.client.merge(name, message=name, wait=False)
+        until(lambda name=name: "Another merge" in str(world.client.show(name)["waiting_on"]))
+    start(world, does(turn.command), "d")
+    turn.reached()
+    check.open()
+    assert [finished(world, name)["state"] for name in "ecb"] == ["merged"] * 3
+    turn.open()
+    assert finished(world, "d")["state"] == "merged"
+    assert subjects(world) == [*"dbcea", "first"]
+
+
 @pytest.mark.parametrize("checkout", [".", "nested"])
 def test_a_turn_at_or_above_the_checkout_cannot_undo_a_merge_that_landed_meanwhile(world, checkout):
     sh(world, "git clone -q . nested")

@@ -45,6 +45,7 @@ class Merge(BaseModel):
     requester: str  # The owner, or the thread's parent.
     repository: str
     message: str
+    at: float = 0  # When it was asked for. The merges into a repository go in that order.
     keep: bool = False
     squash: bool = True
     given_check: str | None = None  # In place of the project's.

@@ -109,7 +109,7 @@ def next_action(facts: Facts) -> Action:
             assert action
             return action
         case State.MERGING:
-            return Wait(MERGE_AHEAD, IDLE_INTERVAL) if facts.merge_ahead else do.AdvanceMerge()
+            return Wait(MERGE_AHEAD, POLL_INTERVAL) if facts.merge_ahead else do.AdvanceMerge()
         case State.CHECKING:
             return do.CheckWork()
         case State.COMPLETING:

@@ -128,7 +128,8 @@ class Router:
         upkeep = Upkeep(
             store, config, clock, launcher, controllers, commands, self._snapshots, self.inbox)
         self._worktrees = worktrees = Worktrees(home, store, config, clock, self._snapshots)
-        self.merges = merges = Merges(home, store, config, pool, controllers, intake, replies)
+        self.merges = merges = Merges(
+            home, store, config, clock, pool, controllers, intake, replies)
         self.discards = Discards(home, store, config, clock, controllers, worktrees)
         self.undos = Undos(store, controllers, self._snapshots)
         forks = Forks(store, harnesses, controllers, opener, attachments)

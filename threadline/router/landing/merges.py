@@ -17,6 +17,7 @@ from threadline.core.errors import ThreadlineError, UsageError
 from threadline.core.folder_work import Merge, Target
 from threadline.core.journal import MergeMoved
 from threadline.core.models import OWNER, Thread, new_id
+from threadline.core.next_action import MERGE_AHEAD
 from threadline.home import Home
 from threadline.router.accept import Intake
 from threadline.router.config_file import ConfigFile
@@ -28,6 +29,7 @@ from threadline.router.pool import WorkerPool
 from threadline.router.replies import Replies
 from threadline.router.send import Command, Send
 from threadline.router.targets import find_thread
+from threadline.store.database import Clock
 from threadline.store.store import Store
 
 
@@ -49,6 +51,7 @@ class Merges:
     _home: Home
     _store: Store
     _config: ConfigFile
+    _clock: Clock
     _pool: WorkerPool
     _controllers: Controllers
     _intake: Intake
@@ -87,6 +90,7 @@ class Merges:
             requester=caller.id,
             repository=await landing.repository_of(worktree.root),
             message=asked.message or thread.title or f"Merge thread {thread.label}",
+            at=self._clock(),
             keep=asked.keep,
             squash=asked.squash,
             given_check=asked.check,
@@ -191,8 +195,17 @@ class Merges:
         return is_below or projects.root_of(folder) == checkout
 
     def is_behind_another(self, controller: ThreadController) -> bool:
-        merge = controller.work.folder.open_merge
-        return bool(merge and not merge.is_active and self._is_taken(merge.repository))
+        """An older merge goes first if it waits only for the repository, and not for a turn."""
+        if not (merge := controller.work.folder.open_merge) or merge.is_active:
+            return False
+        repository = merge.repository
+        in_line = (
+            one.work.folder.open_merge
+            for one in self._controllers
+            if one.work.waiting_on == MERGE_AHEAD
+        )
+        older = any(one and one.repository == repository and one.at < merge.at for one in in_line)
+        return older or repository in self._taken or self._has_active_merge(repository)
 
     def are_awaited_by(self, thread: str) -> bool:
         merges = (one.work.folder.open_merge for one in self._controllers)
@@ -200,11 +213,13 @@ class Merges:
 
     @asynccontextmanager
     async def taking(self, repository: str) -> AsyncIterator[None]:
-        """Waits for the repository's merge to end, and keeps other merges out."""
-        while self._is_taken(repository):
+        """Keeps other merges from starting in the repository, and waits for its active one."""
+        while repository in self._taken:
             await self._store.next_change(None).wait()
         self._taken.add(repository)
         try:
+            while self._has_active_merge(repository):
+                await self._store.next_change(None).wait()
             yield
         finally:
             self._taken.remove(repository)
@@ -241,10 +256,9 @@ class Merges:
         else:
             self._store.inbox.settle(thread.id, ["unmerged"])
 
-    def _is_taken(self, repository: str) -> bool:
+    def _has_active_merge(self, repository: str) -> bool:
         merges = (one.work.folder.merge for one in self._controllers)
-        active = (merge.repository for merge in merges if merge and merge.is_active)
-        return repository in self._taken or repository in active
+        return any(merge and merge.is_active and merge.repository == repository for merge in merges)
 
     def _record(self, thread: str, merge: Merge) -> None:
         branch, commit = merge.target and merge.target.branch, merge.landed_commit
