@@ -195,4 +195,4 @@ def test_a_log_outlasts_a_torn_line(tmp_path):
 
 def test_a_plan_sends_all_its_messages():
     plan = PLANS["agents"]
-    assert sum(len(one.numbers) for name in plan.names for one in plan.bursts(name)) == 10_000
+    assert sum(len(one.numbers) for name in plan.names for one in plan.bursts(name)) == 20_000

@@ -91,7 +91,7 @@ class Plan:
 
 PLANS = {
     "agents": Plan(
-        REAL, 10_000, 48, 200, senders=12, visit=70, max_warm=9, usage_limits=20, full_disks=10
+        REAL, 20_000, 96, 400, senders=12, visit=70, max_warm=9, usage_limits=40, full_disks=20
     ),
     "programs": Plan(("program",), 200_000, 1000, 2000, senders=8, visit=50, max_warm=16),
 }
