@@ -22,3 +22,10 @@ def test_only_a_childs_unread_input_is_left_out_of_the_loops_errors(caplog):
         for error in (BrokenPipeError(), OSError()):
             log_loop_error(loop, {"exception": error, "future": loop.create_future()})
     assert [type(record.exc_info[1]) for record in caplog.records] == [OSError]
+
+
+def test_the_simulation_leaves_out_a_childs_unread_input_as_the_daemon_does(world, caplog):
+    world.loop.create_future().set_exception(BrokenPipeError())
+    world.loop.create_future().set_exception(OSError())
+    world.errors_expected = True
+    assert [type(record.exc_info[1]) for record in caplog.records] == [OSError]

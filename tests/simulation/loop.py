@@ -2,6 +2,8 @@
 
 import asyncio
 
+from threadline.daemon.logs import log_loop_error
+
 START = 1_800_000_000.0  # Unix time.
 LONGEST_WAIT = 6 * 3600  # Virtual seconds.
 
@@ -12,6 +14,7 @@ class VirtualLoop(asyncio.SelectorEventLoop):
     def __init__(self):
         super().__init__()
         self._now, self._children = 0.0, []
+        self.set_exception_handler(log_loop_error)  # As the daemon does.
 
     def time(self):
         return self._now
